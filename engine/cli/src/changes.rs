@@ -1,0 +1,86 @@
+//! Reads a file of changes, a transaction to a line.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use tallyflow::{Code, Transaction};
+
+use crate::stop::Stop;
+
+pub struct Changes {
+    name: String,
+    reader: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+    number: u64,
+    longest: usize,
+}
+
+/// Why a line is refused.
+pub struct Refusal(Code, String);
+
+impl From<tallyflow::Error> for Refusal {
+    fn from(error: tallyflow::Error) -> Refusal {
+        Refusal(error.code(), error.to_string())
+    }
+}
+
+impl Changes {
+    pub fn open(path: &Path, longest: usize) -> Result<Changes, Stop> {
+        let (name, stream): (_, Box<dyn Read>) = if path == "-" {
+            ("standard input".into(), Box::new(io::stdin()))
+        } else {
+            let file = File::open(path)
+                .map_err(|error| Stop::refused(format_args!("{}: {error}", path.display())))?;
+            (path.display().to_string(), Box::new(file))
+        };
+        Ok(Changes {
+            name,
+            reader: BufReader::with_capacity(1 << 16, stream),
+            line: Vec::new(),
+            number: 0,
+            longest,
+        })
+    }
+
+    /// Whether the next transaction can be read without waiting for more input.
+    pub fn is_ready(&self) -> bool {
+        self.reader.buffer().trim_ascii_start().contains(&b'\n')
+    }
+
+    /// The next line that is not blank, as a transaction or as the reason why it is not one.
+    pub fn next(&mut self) -> Result<Option<Result<Transaction, Refusal>>, Stop> {
+        loop {
+            let unreadable = |error| Stop::refused(format_args!("{}: {error}", self.name));
+            // The rest of a line that was too long is passed over only now, so that refusing it was quick.
+            if self.line.len() > self.longest && !self.line.ends_with(b"\n") {
+                self.reader.skip_until(b'\n').map_err(unreadable)?;
+            }
+            self.line.clear();
+            self.number += 1;
+            let mut bounded = (&mut self.reader).take((self.longest as u64).saturating_add(1));
+            if bounded.read_until(b'\n', &mut self.line).map_err(unreadable)? == 0 {
+                return Ok(None);
+            }
+            if !self.line.trim_ascii().is_empty() || self.line.len() > self.longest {
+                return Ok(Some(self.parse()));
+            }
+        }
+    }
+
+    fn parse(&self) -> Result<Transaction, Refusal> {
+        let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
+        if line.len() > self.longest {
+            let message = format!("its length is past the limit `line_bytes`, which is {}", self.longest);
+            return Err(Refusal(Code::Limit, message));
+        }
+        let text =
+            str::from_utf8(line).map_err(|_| Refusal(Code::Syntax, "this is not UTF-8 text".into()))?;
+        Ok(Transaction::from_json(text.trim_start_matches('\u{feff}'))?)
+    }
+
+    /// A report on the line that was read last.
+    pub fn report(&self, level: &str, Refusal(code, message): Refusal) -> String {
+        format!("{level}[{code}]: {}, line {}: {message}", self.name, self.number)
+    }
+}

@@ -1,0 +1,49 @@
+//! The `tallyflow` command.
+
+mod args;
+mod changes;
+mod document;
+mod output;
+mod run;
+mod stats;
+mod stop;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tallyflow::Engine;
+
+use crate::args::{Args, Command};
+use crate::document::Document;
+use crate::stop::Stop;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let outcome = match &args.command {
+        Command::Run(options) => run::run(options, &args.limits()),
+        Command::Check { document } => {
+            Document::open(document, &args.limits()).and_then(|document| check(&document))
+        }
+        Command::Explain { document, view } => {
+            Document::open(document, &args.limits()).and_then(|document| explain(&document, view.as_deref()))
+        }
+    };
+    outcome.map_or_else(Stop::exit, |()| ExitCode::SUCCESS)
+}
+
+fn check(document: &Document) -> Result<(), Stop> {
+    document.install(&Engine::builder().limits(document.limits).build_inline()?)?;
+    if let Err(undeclared) = document.pipeline.require_inputs(&[]) {
+        stop::say(document.warning(&undeclared, "it is taken for a bag, which `run` must be given data for"));
+    }
+    Ok(writeln!(std::io::stdout(), "{}: ok", document.path.display())?)
+}
+
+fn explain(document: &Document, only: Option<&str>) -> Result<(), Stop> {
+    let engine = Engine::builder().limits(document.limits).build_inline()?;
+    document.install(&engine)?;
+    let views = only.map_or_else(|| document.pipeline.views().collect(), |view| vec![view]);
+    let plans = views.into_iter().map(|view| engine.explain(view)).collect::<Result<Vec<_>, _>>()?;
+    Ok(write!(std::io::stdout(), "{}", plans.join("\n"))?)
+}

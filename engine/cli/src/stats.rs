@@ -1,0 +1,33 @@
+//! `--stats`.
+
+use comfy_table::{Cell, CellAlignment};
+use tallyflow::Stats;
+
+use crate::output;
+
+pub fn report(stats: &Stats) -> String {
+    let mut lines = vec![format!("version {}", stats.version)];
+    for dataset in &stats.datasets {
+        lines.push(format!("dataset {}: {} rows in {} bytes", dataset.name, dataset.rows, dataset.bytes));
+    }
+    for view in &stats.views {
+        let header = ["stage", "rows in", "rows out", "cells evaluated", "groups", "bytes"];
+        let mut table = output::table(header.map(String::from));
+        for stage in &view.stages {
+            let numbers = [stage.rows_in, stage.rows_out, stage.cells_evaluated, stage.groups, stage.bytes];
+            let numbers = numbers.map(|number| Cell::new(number).set_alignment(CellAlignment::Right));
+            table.add_row(
+                [Cell::new(format!("{} {}", stage.stage, stage.op))]
+                    .into_iter()
+                    .chain(numbers)
+                    .collect::<Vec<_>>(),
+            );
+        }
+        lines.push(format!("view {}: {} bytes for reads\n{table}", view.name, view.bytes));
+        for stage in view.stages.iter().filter(|stage| stage.blanked.count() > 0) {
+            let (count, errors) = (stage.blanked.count(), output::errors(&stage.blanked));
+            lines.push(format!("stage {} has {count} null for errors:\n{errors}", stage.stage));
+        }
+    }
+    lines.join("\n")
+}

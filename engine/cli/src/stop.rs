@@ -1,0 +1,57 @@
+//! The ways in which a command ends early, and their exit statuses.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub enum Stop {
+    /// The view is failed at the end, with this report.
+    Failed(String),
+    /// A document, an input or a flag is refused, with this report.
+    Refused(String),
+    /// Whoever was reading the output has gone.
+    PipeClosed,
+}
+
+impl Stop {
+    pub fn refused(message: impl Display) -> Stop {
+        Stop::Refused(format!("error: {message}"))
+    }
+
+    pub fn exit(self) -> ExitCode {
+        let (report, status) = match self {
+            Stop::Failed(report) => (report, 1),
+            Stop::Refused(report) => (report, 2),
+            Stop::PipeClosed => return ExitCode::SUCCESS,
+        };
+        say(report);
+        ExitCode::from(status)
+    }
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub fn say(message: impl Display) {
+    _ = writeln!(io::stderr(), "{message}");
+}
+
+impl From<tallyflow::Error> for Stop {
+    fn from(error: tallyflow::Error) -> Stop {
+        Stop::Refused(format!("error[{}]: {error}", error.code()))
+    }
+}
+
+impl From<tallyflow_sources::Error> for Stop {
+    fn from(error: tallyflow_sources::Error) -> Stop {
+        Stop::refused(error)
+    }
+}
+
+/// For writing the output. An error in reading names its file, so it does not come this way.
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Stop {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Stop::PipeClosed,
+            _ => Stop::refused(format_args!("cannot write the output: {error}")),
+        }
+    }
+}

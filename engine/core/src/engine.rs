@@ -1,0 +1,184 @@
+//! The engine's handle, and its builder.
+
+use std::fmt;
+
+use tallyflow_operators::operator::Settings;
+
+use crate::host::{Host, Inline, Threaded};
+use crate::worker::Halt;
+use crate::{Code, Error, Limits, Pipeline, Query, Result, Snapshot, Stats, Subscription, Transaction};
+
+/// A handle to an engine, which holds datasets and keeps views over them exact.
+///
+/// Clones share the engine. `Engine` is `Send + Sync` and has its own threads; `Engine<Inline>` has the
+/// same methods and runs on the thread that made it. The [crate's front page](crate) has an example.
+#[derive(Clone)]
+pub struct Engine<H: Host = Threaded> {
+    pub(crate) host: H,
+}
+
+impl Engine {
+    /// Starts to configure an engine.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder { workers: 1, limits: Limits::default(), cached_groups: 100_000 }
+    }
+}
+
+impl<H: Host> Engine<H> {
+    /// Installs a pipeline's datasets and views, all or none.
+    ///
+    /// A view replaces the one that has its name, whose subscribers and dependants carry on. A dataset
+    /// may be declared again, and differently while it has no rows. A name that is read but never
+    /// defined becomes an open bag.
+    pub fn install(&self, pipeline: &Pipeline) -> Result<()> {
+        let pipeline = pipeline.clone();
+        self.host.run(move |engine| engine.install(&pipeline))
+    }
+
+    /// Drops a view that no other reads, frees its state, and ends its subscriptions.
+    pub fn drop_view(&self, name: &str) -> Result<()> {
+        let name = name.to_owned();
+        self.host.run(move |engine| engine.drop_view(&name))
+    }
+
+    /// Applies a transaction, all or none, and returns its version once every view and subscriber has it.
+    pub fn commit(&self, transaction: Transaction) -> Result<u64> {
+        self.host.run(move |engine| engine.commit(transaction))
+    }
+
+    /// Starts a read or a subscription.
+    pub fn view(&self, name: &str) -> Result<Query<H>> {
+        let name = name.to_owned();
+        let name = self.host.run(move |engine| engine.has_view(&name).map(|()| name))?;
+        Ok(Query::new(self.host.clone(), name))
+    }
+
+    /// Subscribes to the whole of a view.
+    pub fn subscribe(&self, view: &str) -> Result<Subscription> {
+        self.view(view)?.subscribe()
+    }
+
+    /// The version of the last transaction; 0 before the first.
+    pub fn version(&self) -> Result<u64> {
+        self.host.run(|engine| Ok(engine.version()))
+    }
+
+    /// A view's plan, for people to read. The wording may change in any release.
+    pub fn explain(&self, view: &str) -> Result<String> {
+        let view = view.to_owned();
+        self.host.run(move |engine| engine.explain(&view))
+    }
+
+    /// What every dataset and stage holds and has done. Counting bytes takes a pass over the state.
+    pub fn stats(&self) -> Result<Stats> {
+        self.host.run(|engine| engine.stats())
+    }
+}
+
+impl<H: Host> fmt::Debug for Engine<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
+    }
+}
+
+/// An engine's settings. None of them changes an answer.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct EngineBuilder {
+    workers: usize,
+    limits: Limits,
+    cached_groups: usize,
+}
+
+impl EngineBuilder {
+    /// How many threads share the rows and the work: 1 unless set, and at most 256.
+    pub fn workers(self, workers: usize) -> Self {
+        EngineBuilder { workers, ..self }
+    }
+
+    /// The sizes past which input is refused.
+    pub fn limits(self, limits: Limits) -> Self {
+        EngineBuilder { limits, ..self }
+    }
+
+    /// How many groups each aggregate keeps unpacked on each worker: 100,000 unless set. The others
+    /// stay packed in its arrangement, where they take less memory and are slower to change.
+    pub fn cached_groups(self, cached_groups: usize) -> Self {
+        EngineBuilder { cached_groups, ..self }
+    }
+
+    /// Starts an engine on threads of its own.
+    pub fn build(self) -> Result<Engine> {
+        Ok(Engine { host: Threaded::start(self.workers, self.settings(256)?, self.limits)? })
+    }
+
+    /// Makes an engine with one worker that runs on the calling thread, with no hand-off.
+    pub fn build_inline(self) -> Result<Engine<Inline>> {
+        self.inline(Halt::default())
+    }
+
+    /// Runs a pipeline once over some data, on the calling thread, and gives the rows of one view.
+    ///
+    /// ```
+    /// use tallyflow::{Cancel, Engine, Pipeline, Transaction};
+    ///
+    /// let pipeline = Pipeline::from_yaml("{from: t, pipe: [{op: aggregate, aggs: [{fn: sum, field: x}]}]}")?;
+    /// let data = Transaction::new().insert("t", serde_json::json!({"x": 2}));
+    /// let result = Engine::builder().run_once(&pipeline, "main", data, &Cancel::new())?;
+    /// assert_eq!(result.deserialize::<(i64,)>()?, [(2,)]);
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn run_once(
+        self,
+        pipeline: &Pipeline,
+        view: &str,
+        data: Transaction,
+        cancel: &Cancel,
+    ) -> Result<Snapshot> {
+        let engine = self.inline(cancel.0.clone())?;
+        let run = || {
+            engine.install(pipeline)?;
+            let view = engine.view(view)?;
+            engine.commit(data)?;
+            view.snapshot()
+        };
+        let result = run();
+        cancel.0.check().map_err(|_| Error::new(Code::Cancelled, "the run was cancelled")).and(result)
+    }
+
+    fn inline(self, halt: Halt) -> Result<Engine<Inline>> {
+        Ok(Engine { host: Inline::start(self.settings(1)?, self.limits, halt) })
+    }
+
+    fn settings(&self, most_workers: usize) -> Result<Settings> {
+        self.limits.validate()?;
+        if !(1..=most_workers).contains(&self.workers) {
+            let allowed = if most_workers == 1 {
+                "1 on the calling thread".into()
+            } else {
+                format!("from 1 to {most_workers}")
+            };
+            return Err(Error::new(
+                Code::InvalidParameter,
+                format!("`workers` must be {allowed}, not {}", self.workers),
+            ));
+        }
+        Ok(Settings { row_bytes: self.limits.row_bytes, cached_groups: self.cached_groups })
+    }
+}
+
+/// Stops a [one-off run](EngineBuilder::run_once) from any thread. Clones share the signal.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Halt);
+
+impl Cancel {
+    /// A signal that has not been given.
+    pub fn new() -> Self {
+        Cancel::default()
+    }
+
+    /// Makes every run that was given this signal return [`Code::Cancelled`] soon.
+    pub fn cancel(&self) {
+        self.0.raise();
+    }
+}

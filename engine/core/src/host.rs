@@ -1,0 +1,115 @@
+//! Where an engine runs: on threads of its own, or on the caller's.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crossbeam_channel::Sender;
+use tallyflow_operators::operator::Settings;
+use timely::CommunicationConfig;
+use timely::communication::{Allocator, WorkerGuards};
+
+use crate::runtime::Coordinator;
+use crate::worker::{Halt, Team};
+use crate::{Code, Error, Limits, Result};
+
+/// Where an [`Engine`](crate::Engine) runs: [`Threaded`] or [`Inline`].
+pub trait Host: sealed::Run {}
+
+pub(crate) mod sealed {
+    use super::{Coordinator, Result};
+
+    pub trait Run: Clone {
+        /// Runs a job on the coordinator, and waits for it.
+        fn run<T: Send + 'static>(
+            &self,
+            job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
+        ) -> Result<T>;
+    }
+}
+
+/// The engine has threads of its own, which stop when its last handle is dropped.
+#[derive(Clone)]
+pub struct Threaded(Arc<Threads>);
+
+/// The engine runs within each call, on the calling thread, and cannot leave that thread.
+#[derive(Clone)]
+pub struct Inline(Rc<RefCell<Coordinator>>);
+
+impl Host for Threaded {}
+impl Host for Inline {}
+
+type Job = Box<dyn FnOnce(&mut Coordinator) + Send>;
+
+struct Threads {
+    /// Each caller waits for its answer, so this never has more jobs than there are callers.
+    jobs: Sender<Job>,
+    /// Last, so that it is dropped after the coordinator has been told that no more jobs will come.
+    _workers: Workers,
+}
+
+struct Workers(Option<WorkerGuards<()>>);
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // A worker's panic has been printed already, and callers have been told that the engine stopped.
+        drop(self.0.take().map(WorkerGuards::join));
+    }
+}
+
+impl Threaded {
+    pub(crate) fn start(workers: usize, settings: Settings, limits: Limits) -> Result<Threaded> {
+        let config =
+            if workers == 1 { CommunicationConfig::Thread } else { CommunicationConfig::Process(workers) };
+        let (jobs, inbox) = crossbeam_channel::unbounded::<Job>();
+        let (inbox, halt) = (Mutex::new(Some(inbox)), Halt::default());
+        let work = move |allocator: Allocator| {
+            halt.guard(|| {
+                let leads = allocator.index() == 0;
+                let team = Team::join(allocator, settings, halt.clone());
+                if !leads {
+                    return team.follow();
+                }
+                let inbox = inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let mut coordinator = Coordinator::new(team, limits);
+                for job in inbox.into_iter().flatten().take_while(|_| halt.check().is_ok()) {
+                    job(&mut coordinator);
+                }
+            });
+        };
+        let workers = timely::communication::initialize(config, work)
+            .map_err(|cause| Error::new(Code::Stopped, format!("cannot start a worker: {cause}")))?;
+        Ok(Threaded(Arc::new(Threads { jobs, _workers: Workers(Some(workers)) })))
+    }
+}
+
+impl sealed::Run for Threaded {
+    fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = crossbeam_channel::bounded(1);
+        self.0
+            .jobs
+            .send(Box::new(move |coordinator| _ = answer.send(job(coordinator))))
+            .map_err(|_| Halt::error())?;
+        answered.recv().map_err(|_| Halt::error())?
+    }
+}
+
+impl Inline {
+    pub(crate) fn start(settings: Settings, limits: Limits, halt: Halt) -> Inline {
+        let team = Team::join(Allocator::Thread(Default::default()), settings, halt);
+        Inline(Rc::new(RefCell::new(Coordinator::new(team, limits))))
+    }
+}
+
+impl sealed::Run for Inline {
+    #[inline]
+    fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        job(&mut self.0.borrow_mut())
+    }
+}

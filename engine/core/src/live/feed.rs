@@ -1,0 +1,141 @@
+//! The subscribers who watch the same window of a view. Each event is made once for them all.
+
+use std::sync::Arc;
+
+use tallyflow_operators::operator::Edit;
+
+use super::event::Body;
+use super::net::Net;
+use super::page::Page;
+use super::subscription::Mailer;
+use super::{Moment, Window};
+use crate::row::Layout;
+use crate::{Change, Event, Result, Row, Subscription, ViewErrors};
+
+pub(crate) struct Feed {
+    pub window: Window,
+    /// Needed unless the view's edits are the window's changes as they come.
+    page: Option<Page>,
+    /// Changes not yet sent. They wait here while the view is failed.
+    unsent: Net,
+    /// What the subscribers were last told.
+    layout: Arc<Layout>,
+    errors: Option<ViewErrors>,
+    subscribers: Vec<Mailer>,
+    /// Those who came while the view was failed, and have had no snapshot.
+    newcomers: Vec<Mailer>,
+}
+
+impl Feed {
+    pub fn new(window: Window, moment: &mut Moment<'_>) -> Result<Feed> {
+        let (layout, errors) = (Arc::clone(&moment.finisher.layout), moment.errors.cloned());
+        let (unsent, subscribers, newcomers) = Default::default();
+        let mut feed = Feed { window, page: None, unsent, layout, errors, subscribers, newcomers };
+        feed.open_page(moment)?;
+        Ok(feed)
+    }
+
+    pub fn subscribe(&mut self, buffer: usize, moment: &mut Moment<'_>) -> Result<Subscription> {
+        let (mailer, subscription) = Mailer::new(buffer);
+        if let Some(errors) = &self.errors {
+            mailer.send(&self.event(moment, Body::Failed(errors.clone())));
+            self.newcomers.push(mailer);
+        } else {
+            mailer.send(&self.snapshot(moment)?);
+            self.subscribers.push(mailer);
+        }
+        Ok(subscription)
+    }
+
+    /// Forgets the subscribers who have gone, and returns whether any are left.
+    pub fn prune(&mut self) -> bool {
+        self.subscribers.retain(Mailer::is_heard);
+        self.newcomers.retain(Mailer::is_heard);
+        !(self.subscribers.is_empty() && self.newcomers.is_empty())
+    }
+
+    pub fn subscribers(&self) -> usize {
+        self.subscribers.iter().chain(&self.newcomers).filter(|mailer| mailer.is_heard()).count()
+    }
+
+    /// Follows a tick of the view.
+    pub fn advance(&mut self, edits: &[Edit], scalars_moved: bool, moment: &mut Moment<'_>) -> Result<()> {
+        if let Some(page) = &mut self.page {
+            page.update(edits, scalars_moved, moment, &mut self.unsent)?;
+            return self.publish(None, moment);
+        }
+        let must_wait = self.errors.is_some() || moment.errors.is_some();
+        let mut changes = Vec::with_capacity(edits.len());
+        for edit in edits {
+            let [old, new] =
+                [&edit.old, &edit.new].map(|side| side.as_ref().map(|row| moment.finisher.finish(row)));
+            changes.extend(Change::between(old, new, self.window.positions));
+        }
+        if must_wait {
+            self.unsent.merge(changes);
+            return self.publish(None, moment);
+        }
+        self.publish(Some(changes), moment)
+    }
+
+    /// The first half of moving to another dataflow: notes every row of the old one as removed.
+    pub fn retract_all(&mut self, old: &mut Moment<'_>) -> Result<()> {
+        self.rows(old)?.into_iter().for_each(|row| self.unsent.remove(row));
+        Ok(())
+    }
+
+    /// The second half: notes every row of the new one as added, and sends the difference.
+    pub fn restart(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        self.open_page(moment)?;
+        self.rows(moment)?.into_iter().for_each(|row| self.unsent.add(row));
+        self.publish(None, moment)
+    }
+
+    fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        self.page = (!self.window.is_whole() || moment.finisher.defers()).then(|| Page::new(self.window));
+        self.page.iter_mut().try_for_each(|page| page.update(&[], false, moment, &mut Net::default()))
+    }
+
+    fn rows(&self, moment: &mut Moment<'_>) -> Result<Vec<Row>> {
+        self.page.as_ref().map_or_else(|| moment.read(self.window), |page| Ok(page.shown()))
+    }
+
+    /// Sends whatever is new: the view's errors, or else `changes`, or else those that have been waiting.
+    fn publish(&mut self, changes: Option<Vec<Change>>, moment: &mut Moment<'_>) -> Result<()> {
+        let earlier = std::mem::replace(&mut self.errors, moment.errors.cloned());
+        if let Some(errors) = &self.errors {
+            if earlier != self.errors {
+                let event = self.event(moment, Body::Failed(errors.clone()));
+                self.subscribers.iter().chain(&self.newcomers).for_each(|mailer| mailer.send(&event));
+            }
+            return Ok(());
+        }
+
+        let changes = changes.unwrap_or_else(|| self.unsent.take(self.window.positions));
+        let layout =
+            (!self.layout.looks_like(&moment.finisher.layout)).then(|| Arc::clone(&moment.finisher.layout));
+        if !Arc::ptr_eq(&self.layout, &moment.finisher.layout) {
+            self.layout = Arc::clone(&moment.finisher.layout);
+        }
+        if earlier.is_some() || layout.is_some() || !changes.is_empty() {
+            let event = self.event(moment, Body::Changed { snapshot: false, layout, changes });
+            self.subscribers.iter().for_each(|mailer| mailer.send(&event));
+        }
+        if !self.newcomers.is_empty() {
+            let snapshot = self.snapshot(moment)?;
+            self.newcomers.iter().for_each(|mailer| mailer.send(&snapshot));
+            self.subscribers.append(&mut self.newcomers);
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self, moment: &mut Moment<'_>) -> Result<Event> {
+        let changes = self.rows(moment)?.into_iter().map(|row| Change::Add { row }).collect();
+        Ok(self
+            .event(moment, Body::Changed { snapshot: true, layout: Some(Arc::clone(&self.layout)), changes }))
+    }
+
+    fn event(&self, moment: &Moment<'_>, body: Body) -> Event {
+        Event::new(moment.view.clone(), moment.version, self.window.positions, body)
+    }
+}

@@ -1,0 +1,62 @@
+//! From a view's edits to its subscribers' events.
+
+mod event;
+mod feed;
+mod finish;
+mod net;
+mod page;
+mod subscription;
+
+pub use event::{Change, Event};
+pub(crate) use feed::Feed;
+pub(crate) use finish::Finisher;
+pub use subscription::Subscription;
+
+use tallyflow_operators::value::{self as packed, Key};
+
+use crate::plan::Name;
+use crate::worker::{Range, Team};
+use crate::{Result, Row, ViewErrors};
+
+/// The part of a view that a read or a subscription asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub offset: usize,
+    /// `usize::MAX` for no limit.
+    pub limit: usize,
+    /// Whether a row that only moves is a change.
+    pub positions: bool,
+}
+
+impl Window {
+    pub const WHOLE: Window = Window { offset: 0, limit: usize::MAX, positions: false };
+
+    fn is_whole(self) -> bool {
+        self.offset == 0 && self.limit == usize::MAX
+    }
+}
+
+/// A view as it stands between two ticks.
+pub(crate) struct Moment<'a> {
+    pub view: &'a Name,
+    pub version: u64,
+    pub errors: Option<&'a ViewErrors>,
+    pub finisher: &'a mut Finisher,
+    pub team: &'a mut Team,
+}
+
+impl Moment<'_> {
+    fn fetch(&mut self, range: Range) -> Result<Vec<(Key, packed::Row)>> {
+        self.team.read(self.view, range)
+    }
+
+    /// The finished rows of a window, in order.
+    pub fn read(&mut self, window: Window) -> Result<Vec<Row>> {
+        let range = match window.limit {
+            0 => return Ok(Vec::new()),
+            usize::MAX => Range::All,
+            limit => Range::From(Key::default(), window.offset.saturating_add(limit)),
+        };
+        Ok(self.fetch(range)?.iter().skip(window.offset).map(|(_, row)| self.finisher.finish(row)).collect())
+    }
+}

@@ -1,0 +1,202 @@
+//! One subscriber's queue of events.
+//!
+//! Sending never blocks, and the queue never grows without bound: once it is full, later events
+//! merge into one net change, which is no larger than the view before and after.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use super::event::Body;
+use super::net::Net;
+use crate::row::Layout;
+use crate::{Code, Error, Event, Result};
+
+/// A queue is also full when its events have this many changes between them.
+const MOST_CHANGES: usize = 1 << 20;
+
+/// A view's events: a snapshot, and then one for each version that changes what the subscriber sees.
+///
+/// It ends, once its events have been taken, when the view is dropped or the engine stops. Dropping it
+/// unsubscribes. As an iterator it blocks, so with an inline engine use [`Subscription::try_iter`].
+pub struct Subscription(Arc<Mailbox>);
+
+/// The engine's end of a subscription.
+pub(super) struct Mailer(Weak<Mailbox>);
+
+struct Mailbox {
+    queue: Mutex<Queue>,
+    filled: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    capacity: usize,
+    events: VecDeque<Event>,
+    changes: usize,
+    /// Whether the last event that was queued is a failure.
+    is_failed: bool,
+    /// All that came after the queue filled.
+    backlog: Option<Backlog>,
+    waiters: usize,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Backlog {
+    net: Net,
+    snapshot: bool,
+    layout: Option<Arc<Layout>>,
+    /// The latest event without errors, emptied, and any failure that came after it.
+    good: Option<Event>,
+    failure: Option<Event>,
+}
+
+impl Queue {
+    fn push(&mut self, event: Event) {
+        (self.changes, self.is_failed) = (self.changes + event.changes().len(), event.errors().is_some());
+        self.events.push_back(event);
+    }
+
+    fn pop(&mut self) -> Option<Event> {
+        if self.events.is_empty()
+            && let Some(backlog) = self.backlog.take()
+        {
+            backlog.into_events(self.is_failed).for_each(|event| self.push(event));
+        }
+        self.events.pop_front().inspect(|event| self.changes -= event.changes().len())
+    }
+}
+
+impl Backlog {
+    fn merge(&mut self, event: &Event) {
+        match event.body() {
+            Body::Failed(_) => self.failure = Some(event.clone()),
+            Body::Changed { snapshot, layout, changes } => {
+                self.net.merge(changes.iter().cloned());
+                self.snapshot |= snapshot;
+                self.layout = layout.clone().or(self.layout.take());
+                self.good = Some(event.with_body(Body::Changed {
+                    snapshot: false,
+                    layout: None,
+                    changes: Vec::new(),
+                }));
+                self.failure = None;
+            }
+        }
+    }
+
+    fn into_events(mut self, was_failed: bool) -> impl Iterator<Item = Event> {
+        let good = self.good.and_then(|good| {
+            let (snapshot, layout, mut changes) =
+                (self.snapshot, self.layout, self.net.take(good.has_positions()));
+            if snapshot {
+                changes.sort_by_cached_key(|change| change.row().order_key());
+            }
+            let is_news = was_failed || layout.is_some() || !changes.is_empty();
+            is_news.then(|| good.with_body(Body::Changed { snapshot, layout, changes }))
+        });
+        good.into_iter().chain(self.failure)
+    }
+}
+
+impl Mailbox {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Mailer {
+    pub fn new(capacity: usize) -> (Mailer, Subscription) {
+        let mailbox = Arc::new(Mailbox {
+            queue: Mutex::new(Queue { capacity, ..Queue::default() }),
+            filled: Condvar::new(),
+        });
+        (Mailer(Arc::downgrade(&mailbox)), Subscription(mailbox))
+    }
+
+    pub fn is_heard(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    pub fn send(&self, event: &Event) {
+        self.deliver(|queue| {
+            if queue.backlog.is_some()
+                || queue.events.len() >= queue.capacity
+                || queue.changes >= MOST_CHANGES
+            {
+                queue.backlog.get_or_insert_default().merge(event);
+            } else {
+                queue.push(event.clone());
+            }
+        });
+    }
+
+    fn deliver(&self, change: impl FnOnce(&mut Queue)) {
+        let Some(mailbox) = self.0.upgrade() else { return };
+        let mut queue = mailbox.lock();
+        change(&mut queue);
+        // Notifying is a system call even when nobody waits.
+        if queue.waiters > 0 {
+            mailbox.filled.notify_all();
+        }
+    }
+}
+
+impl Drop for Mailer {
+    fn drop(&mut self) {
+        self.deliver(|queue| queue.closed = true);
+    }
+}
+
+impl Subscription {
+    /// Waits for the next event. `None` means that the subscription has ended.
+    pub fn recv(&self) -> Option<Event> {
+        self.recv_timeout(Duration::MAX).ok().flatten()
+    }
+
+    /// Waits up to `timeout` for the next event. An error means that the subscription has ended.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
+        let (mut queue, mut event) = (self.0.lock(), None);
+        queue.waiters += 1;
+        let nothing_yet = |queue: &mut Queue| {
+            event = queue.pop();
+            event.is_none() && !queue.closed
+        };
+        let (mut queue, _) = self
+            .0
+            .filled
+            .wait_timeout_while(queue, timeout, nothing_yet)
+            .unwrap_or_else(PoisonError::into_inner);
+        queue.waiters -= 1;
+        if event.is_none() && queue.closed {
+            return Err(Error::new(Code::Stopped, "the view was dropped, or the engine has stopped"));
+        }
+        Ok(event)
+    }
+
+    /// The next event, if one is waiting. A commit's events are waiting by the time that it returns.
+    pub fn try_recv(&self) -> Option<Event> {
+        self.0.lock().pop()
+    }
+
+    /// The events that are waiting.
+    pub fn try_iter(&self) -> impl Iterator<Item = Event> {
+        std::iter::from_fn(|| self.try_recv())
+    }
+}
+
+impl Iterator for Subscription {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.recv()
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,264 @@
+//! Pipelines built in code.
+//!
+//! A builder writes a document, so it is checked by the same rules and can be printed and saved.
+//!
+//! ```
+//! use tallyflow::build::{Agg, Dataset, View, desc};
+//! use tallyflow::{Pipeline, Type};
+//!
+//! let sales = Dataset::keyed(["id"]).column("id", Type::Int).column("revenue", Type::Decimal(2));
+//! let best = View::over("sales")
+//!     .filter("revenue > 0")
+//!     .aggregate(["region"], [Agg::count().named("orders"), Agg::of("sum", "revenue").named("total")])
+//!     .sort([desc("total")])
+//!     .limit(3);
+//! let pipeline = Pipeline::builder().dataset("sales", sales).view("best", best).build()?;
+//! # Ok::<(), tallyflow::Error>(())
+//! ```
+
+use std::fmt::Display;
+
+use crate::{Pipeline, Result, Type};
+
+/// A pipeline being built. [`Pipeline::builder`] starts one.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    datasets: String,
+    views: String,
+}
+
+impl Builder {
+    /// Declares a dataset.
+    pub fn dataset(mut self, name: &str, dataset: Dataset) -> Self {
+        let Dataset { key, columns, closed } = dataset;
+        self.datasets +=
+            &format!("  {}: {{key: {key}, columns: {{{columns}}}, closed: {closed}}}\n", quoted(name));
+        self
+    }
+
+    /// Adds a view.
+    pub fn view(mut self, name: &str, view: View) -> Self {
+        self.views += &format!("  {}:\n    from: {}\n    pipe:\n{}", quoted(name), view.from, view.stages);
+        self
+    }
+
+    /// Checks the form of the pipeline.
+    pub fn build(self) -> Result<Pipeline> {
+        Pipeline::from_yaml(&format!("datasets:\n{}views:\n{}", self.datasets, self.views))
+    }
+}
+
+/// A dataset's declaration.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Dataset {
+    key: String,
+    columns: String,
+    closed: bool,
+}
+
+impl Dataset {
+    /// A dataset with one row for each value of these columns.
+    pub fn keyed<'a>(key: impl IntoIterator<Item = &'a str>) -> Self {
+        Dataset { key: names(key), ..Dataset::bag() }
+    }
+
+    /// A dataset that keeps duplicates, in the order of their arrival.
+    pub fn bag() -> Self {
+        Dataset { key: "null".into(), columns: String::new(), closed: false }
+    }
+
+    /// Declares a column.
+    pub fn column(mut self, name: &str, ty: Type) -> Self {
+        self.columns += &format!("{}: {ty}, ", quoted(name));
+        self
+    }
+
+    /// Refuses rows that have an undeclared column.
+    pub fn closed(self) -> Self {
+        Dataset { closed: true, ..self }
+    }
+}
+
+/// A view: its input, and then its stages in order.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct View {
+    from: String,
+    stages: String,
+}
+
+impl View {
+    /// Starts from a dataset or another view.
+    pub fn over(input: &str) -> Self {
+        View { from: quoted(input), stages: String::new() }
+    }
+
+    /// Keeps the rows for which the expression is true.
+    pub fn filter(self, condition: &str) -> Self {
+        self.stage("filter", format!("where: {}", quoted(condition)))
+    }
+
+    /// Keeps only these columns, in this order.
+    pub fn project<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        self.stage("project", format!("select: {}", names(columns)))
+    }
+
+    /// Renames columns all at once, each from the first name to the second.
+    pub fn rename<'a>(self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let pairs = pairs.into_iter().map(|(old, new)| format!("{}: {}", quoted(old), quoted(new)));
+        self.stage("rename", format!("map: {{{}}}", joined(pairs)))
+    }
+
+    /// Removes columns.
+    pub fn drop<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        self.stage("drop", format!("columns: {}", names(columns)))
+    }
+
+    /// Adds a column, or replaces one in place.
+    pub fn compute(self, name: &str, expr: &str) -> Self {
+        self.stage("compute", format!("as: {}, expr: {}", quoted(name), quoted(expr)))
+    }
+
+    /// Sorts, keeping the earlier order among ties.
+    pub fn sort(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
+        self.stage("sort", format!("by: [{}]", joined(keys.into_iter().map(|key| key.0))))
+    }
+
+    /// Keeps the first `n` rows.
+    pub fn limit(self, n: usize) -> Self {
+        self.stage("limit", format!("n: {n}"))
+    }
+
+    /// Passes over the first `n` rows.
+    pub fn skip(self, n: usize) -> Self {
+        self.stage("skip", format!("n: {n}"))
+    }
+
+    /// Gives a row for each value of the keys, or one row in all if there are none.
+    pub fn aggregate<'a>(
+        self,
+        keys: impl IntoIterator<Item = &'a str>,
+        aggs: impl IntoIterator<Item = Agg>,
+    ) -> Self {
+        let aggs = joined(aggs.into_iter().map(|agg| format!("{{{}}}", agg.0)));
+        self.stage("aggregate", format!("keys: {}, aggs: [{aggs}]", names(keys)))
+    }
+
+    /// Adds a sheet's formulas as columns.
+    pub fn sheet(self, sheet: Sheet) -> Self {
+        self.stage("sheet", format!("formulas: [{}]{}", joined(sheet.formulas), sheet.options))
+    }
+
+    fn stage(mut self, op: &str, keys: String) -> Self {
+        self.stages += &format!("      - {{op: {op}, {keys}}}\n");
+        self
+    }
+}
+
+/// A column to sort by. [`asc`] and [`desc`] make one.
+#[derive(Clone, Debug)]
+pub struct SortKey(String);
+
+/// Smallest first, and nulls last.
+pub fn asc(column: &str) -> SortKey {
+    SortKey(quoted(column))
+}
+
+/// Greatest first, and nulls last.
+pub fn desc(column: &str) -> SortKey {
+    SortKey(format!("{{field: {}, dir: desc}}", quoted(column)))
+}
+
+/// One aggregate. Its column is called after its function unless it is [`named`](Agg::named).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Agg(String);
+
+impl Agg {
+    /// The number of rows.
+    pub fn count() -> Self {
+        Agg("fn: count".into())
+    }
+
+    /// A function such as `sum`, of an expression such as `price * quantity`.
+    pub fn of(function: &str, expr: &str) -> Self {
+        Agg(format!("fn: {}, expr: {}", quoted(function), quoted(expr)))
+    }
+
+    /// Names its column.
+    pub fn named(self, name: &str) -> Self {
+        self.with("as", quoted(name))
+    }
+
+    /// Counts equal values once.
+    pub fn distinct(self) -> Self {
+        self.with("distinct", true)
+    }
+
+    /// Takes only the rows for which the expression is true.
+    pub fn filter(self, condition: &str) -> Self {
+        self.with("where", quoted(condition))
+    }
+
+    fn with(self, key: &str, value: impl Display) -> Self {
+        Agg(format!("{}, {key}: {value}", self.0))
+    }
+}
+
+/// Named formulas, which may read each other in any order.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Sheet {
+    formulas: Vec<String>,
+    options: String,
+}
+
+impl Sheet {
+    /// A sheet with no formulas yet.
+    pub fn new() -> Self {
+        Sheet::default()
+    }
+
+    /// Adds a value for each row.
+    pub fn expr(self, name: &str, expr: &str) -> Self {
+        self.formula(name, "expr", expr)
+    }
+
+    /// Adds one value for the whole input, such as `sum(profit)`.
+    pub fn reduce(self, name: &str, expr: &str) -> Self {
+        self.formula(name, "reduce", expr)
+    }
+
+    /// Puts null in a cell that fails, instead of failing the view.
+    pub fn null_on_error(mut self) -> Self {
+        self.options += ", onError: null";
+        self
+    }
+
+    fn formula(mut self, name: &str, key: &str, expr: &str) -> Self {
+        self.formulas.push(format!("{{as: {}, {key}: {}}}", quoted(name), quoted(expr)));
+        self
+    }
+}
+
+/// A YAML string, with everything that YAML would not take as it stands escaped.
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        _ if character.is_control() || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {
+            format!("\\u{:04x}", u32::from(character))
+        }
+        _ => character.into(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    format!("[{}]", joined(names.into_iter().map(quoted)))
+}
+
+fn joined(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}

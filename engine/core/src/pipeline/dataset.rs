@@ -1,0 +1,129 @@
+//! A dataset's declaration.
+
+use super::fields::require_distinct;
+use super::tree::{Node, Text};
+use crate::{Code, Error, Limits, Result, Type};
+
+/// What a pipeline declares about a dataset.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub(crate) name: Text,
+    pub(crate) schema: Schema,
+    file: Option<String>,
+    format: Option<&'static str>,
+}
+
+/// The part of a declaration that the engine goes by.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Schema {
+    /// Empty for a bag.
+    pub key: Vec<String>,
+    pub columns: Vec<(String, ColumnType)>,
+    pub closed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ColumnType {
+    pub ty: Type,
+    /// If a timestamp may be given as a count since 1970, its unit is `10^-places` seconds.
+    pub epoch_places: Option<u8>,
+}
+
+impl ColumnType {
+    pub const ANY: ColumnType = ColumnType { ty: Type::Any, epoch_places: None };
+}
+
+impl Declaration {
+    /// The dataset's name.
+    pub fn name(&self) -> &str {
+        &self.name.value
+    }
+
+    /// The type that a column is declared with, or [`Type::Any`].
+    pub fn column_type(&self, column: &str) -> Type {
+        self.schema
+            .columns
+            .iter()
+            .find(|(name, _)| name == column)
+            .map_or(Type::Any, |(_, declared)| declared.ty)
+    }
+
+    /// The file that its `source` names, relative to the document. The engine itself reads no file.
+    pub fn source_file(&self) -> Option<&str> {
+        self.file.as_deref()
+    }
+
+    /// The `format` that its `source` gives: `csv`, `tsv`, `json` or `ndjson`.
+    pub fn source_format(&self) -> Option<&str> {
+        self.format
+    }
+
+    pub(super) fn read(name: &Text, node: &Node, limits: &Limits) -> Result<Declaration> {
+        let mut declaration =
+            Declaration { name: name.clone(), schema: Schema::default(), file: None, format: None };
+        if node.is_null() {
+            return Ok(declaration);
+        }
+        let fields = node.fields("a dataset", &["key", "columns", "closed", "source"])?;
+        let schema = &mut declaration.schema;
+        schema.closed = fields.optional("closed", Node::flag)?.unwrap_or(false);
+        for (column, ty) in fields.optional("columns", Node::entries)?.unwrap_or_default() {
+            if schema.columns.len() == limits.columns {
+                return Err(Error::limit("the number of columns", "columns", limits.columns).at(&column.span));
+            }
+            schema.columns.push((column.value.clone(), column_type(ty)?));
+        }
+
+        let key = fields.optional("key", |key| key.some("key column", Node::text))?.unwrap_or_default();
+        require_distinct(&key, "key columns")?;
+        let declared = || schema.columns.iter().map(|(name, _)| &**name);
+        if let Some(column) =
+            key.iter().find(|column| schema.closed && !declared().any(|name| name == column.value))
+        {
+            return Err(
+                Error::unknown(Code::UnknownColumn, "column", &column.value, declared()).at(&column.span)
+            );
+        }
+        schema.key = key.into_iter().map(|column| column.value).collect();
+
+        if let Some(source) =
+            fields.optional("source", |source| source.fields("a source", &["file", "format"]))?
+        {
+            let formats =
+                [("csv", "csv"), ("tsv", "tsv"), ("json", "json"), ("ndjson", "ndjson"), ("jsonl", "ndjson")];
+            declaration.file = Some(source.required("file", Node::text)?.value);
+            declaration.format =
+                source.optional("format", |node| node.choice(Code::InvalidParameter, "format", &formats))?;
+        }
+        Ok(declaration)
+    }
+}
+
+fn column_type(node: &Node) -> Result<ColumnType> {
+    if !node.is_map() {
+        return Ok(ColumnType { ty: type_name(node)?, epoch_places: None });
+    }
+    let fields = node.fields("a column", &["type", "unit"])?;
+    let units = [("s", 0), ("ms", 3), ("us", 6), ("ns", 9)];
+    let epoch_places = fields.optional("unit", |unit| unit.choice(Code::InvalidParameter, "unit", &units))?;
+    match fields.required("type", type_name)? {
+        ty if ty != Type::Timestamp && epoch_places.is_some() => {
+            Err(fields.refuse(Code::InvalidParameter, "has a `unit` only if it is a timestamp"))
+        }
+        ty => Ok(ColumnType { ty, epoch_places }),
+    }
+}
+
+fn type_name(node: &Node) -> Result<Type> {
+    let name = node.text().map_err(|_| node.expected("a type"))?.value;
+    Type::parse(&name).ok_or_else(|| unknown_type(&name).at(&node.span))
+}
+
+pub(crate) fn unknown_type(name: &str) -> Error {
+    if name.starts_with("decimal") {
+        let message = "write `decimal(2)`, with the number of digits after the point, from 0 to 38";
+        return Error::new(Code::InvalidParameter, message);
+    }
+    let known = ["bool", "int", "float", "decimal(2)", "text", "date", "timestamp", "json"];
+    Error::unknown(Code::InvalidParameter, "type", name, known)
+}

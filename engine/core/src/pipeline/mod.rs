@@ -1,0 +1,145 @@
+//! Pipelines: the datasets and views of a document, with the place of every key for messages.
+
+pub mod build;
+mod condition;
+mod dataset;
+mod fields;
+mod stage;
+mod tree;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use condition::Condition;
+pub use dataset::Declaration;
+pub(crate) use dataset::{ColumnType, Schema, unknown_type};
+pub(crate) use stage::{Action, Agg, Formula, Input, Sheet, Stage};
+pub(crate) use tree::{Span, Text};
+
+use self::fields::{Fields, require_distinct};
+use self::tree::Node;
+use crate::{Code, Error, Limits, Result};
+
+/// Datasets and views, ready to install. It prints as its document.
+///
+/// Reading one checks its form. Names and expressions are checked when it is installed.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub(crate) document: Arc<str>,
+    pub(crate) datasets: Vec<Declaration>,
+    pub(crate) views: Vec<Arc<Definition>>,
+}
+
+/// A view, as it is written.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    pub name: Text,
+    pub from: Text,
+    pub stages: Vec<Stage>,
+}
+
+impl Pipeline {
+    /// Reads a document in YAML 1.2 or JSON.
+    ///
+    /// ```
+    /// let pipeline = tallyflow::Pipeline::from_yaml("
+    ///     from: sales
+    ///     pipe:
+    ///       - { op: filter, where: revenue > 100 }
+    /// ")?;
+    /// assert!(pipeline.views().eq(["main"]));
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn from_yaml(document: &str) -> Result<Pipeline> {
+        Pipeline::from_yaml_with(document, &Limits::default())
+    }
+
+    /// As [`Pipeline::from_yaml`], within other limits than the default ones.
+    pub fn from_yaml_with(document: &str, limits: &Limits) -> Result<Pipeline> {
+        limits.validate()?;
+        Pipeline::read(document, limits).map_err(|error| error.located_in(document))
+    }
+
+    /// Starts a pipeline in code.
+    pub fn builder() -> build::Builder {
+        build::Builder::default()
+    }
+
+    /// The names of its views, in the order written.
+    pub fn views(&self) -> impl Iterator<Item = &str> {
+        self.views.iter().map(|view| &*view.name.value)
+    }
+
+    /// The datasets that it declares.
+    pub fn datasets(&self) -> &[Declaration] {
+        &self.datasets
+    }
+
+    /// Refuses a name that a view reads, if the pipeline does not define it and it is not among those `supplied`.
+    ///
+    /// Installing takes such a name for an open bag, so this is how to catch a misspelt one.
+    pub fn require_inputs(&self, supplied: &[&str]) -> Result<()> {
+        let known = || {
+            self.datasets.iter().map(Declaration::name).chain(self.views()).chain(supplied.iter().copied())
+        };
+        match self.views.iter().find(|view| !known().any(|name| name == view.from.value)) {
+            Some(view) => {
+                let others = known().filter(|name| *name != view.name.value);
+                let error = Error::unknown(Code::UnknownDataset, "dataset", &view.from.value, others);
+                Err(error.at(&view.from.span).located_in(&self.document))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn read(document: &str, limits: &Limits) -> Result<Pipeline> {
+        let root = tree::parse(document, limits)?;
+        let fields = root.fields("a document", &["datasets", "from", "pipe", "views"])?;
+        let declared = fields.optional("datasets", Node::entries)?.unwrap_or_default();
+        let datasets: Vec<_> = declared
+            .iter()
+            .map(|(name, node)| Declaration::read(name, node, limits))
+            .collect::<Result<_>>()?;
+
+        let has_main = fields.written("from").or(fields.written("pipe")).is_some();
+        let views = match fields.optional("views", Node::entries)? {
+            Some(_) if has_main => {
+                return Err(fields.refuse(Code::InvalidParameter, "has either `from` and `pipe`, or `views`"));
+            }
+            Some(views) => (views.iter())
+                .map(|(name, view)| read_view(name.clone(), &view.fields("a view", &["from", "pipe"])?))
+                .collect::<Result<_>>()?,
+            None if has_main || datasets.is_empty() => {
+                vec![read_view(Text { value: "main".into(), span: fields.span.clone() }, &fields)?]
+            }
+            None => Vec::new(),
+        };
+        let names = datasets.iter().map(|dataset| &dataset.name).chain(views.iter().map(|view| &view.name));
+        require_distinct(names, "datasets or views")?;
+        Ok(Pipeline { document: document.into(), datasets, views })
+    }
+}
+
+fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definition>> {
+    let from = fields.required("from", |from| match from.is_map() {
+        true => from.fields("`from`", &["dataset"])?.required("dataset", Node::text),
+        false => from.text(),
+    })?;
+    Ok(Arc::new(Definition {
+        name,
+        from,
+        stages: fields.optional("pipe", stage::read_pipe)?.unwrap_or_default(),
+    }))
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.document)
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pipeline").field(&self.document).finish()
+    }
+}

@@ -1,0 +1,209 @@
+//! The stages of a view, as they are written.
+
+use super::condition::Condition;
+use super::fields::{Fields, require_distinct};
+use super::tree::{Node, Span, Text};
+use crate::{Code, Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    pub op: &'static str,
+    pub span: Span,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Filter(Condition),
+    Project(Vec<(Text, Input)>),
+    /// Old names and new ones.
+    Rename(Vec<(Text, Text)>),
+    Drop(Vec<Text>),
+    Compute {
+        name: Text,
+        expr: Text,
+    },
+    /// Columns, and whether each descends.
+    Sort(Vec<(Text, bool)>),
+    Limit(usize),
+    Skip(usize),
+    GroupBy(Vec<Text>),
+    Aggregate {
+        keys: Vec<Text>,
+        aggs: Vec<Agg>,
+    },
+    Sheet(Sheet),
+}
+
+/// A column by name, or an expression.
+#[derive(Clone, Debug)]
+pub(crate) enum Input {
+    Field(Text),
+    Expr(Text),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Agg {
+    pub name: Text,
+    pub function: Text,
+    pub input: Option<Input>,
+    pub distinct: bool,
+    pub filter: Option<Condition>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sheet {
+    pub formulas: Vec<Formula>,
+    /// `onError: null`.
+    pub blank_failures: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Formula {
+    pub name: Text,
+    pub text: Text,
+    pub is_reduce: bool,
+}
+
+type Reader = fn(&Fields<'_>) -> Result<Action>;
+
+/// Each op, with its keys and their reader.
+const OPS: [(&str, &[&str], Reader); 11] = [
+    ("filter", &["where"], |stage| stage.required("where", Condition::read).map(Action::Filter)),
+    ("project", &["select"], project),
+    ("rename", &["map"], rename),
+    ("drop", &["columns"], |stage| stage.required("columns", Node::names).map(Action::Drop)),
+    ("compute", &["as", "expr"], compute),
+    ("sort", &["by"], |stage| stage.required("by", |by| by.some("sort key", sort_key)).map(Action::Sort)),
+    ("limit", &["n"], |stage| stage.required("n", Node::count).map(Action::Limit)),
+    ("skip", &["n"], |stage| stage.required("n", Node::count).map(Action::Skip)),
+    ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
+    ("aggregate", &["keys", "aggs", "regime"], aggregate),
+    ("sheet", &["formulas", "onError"], sheet),
+];
+
+/// Reads a `pipe`. The keys of a `groupBy` move into its `aggregate`, and it stays to keep the numbering.
+pub(super) fn read_pipe(node: &Node) -> Result<Vec<Stage>> {
+    let mut stages = node.list(read_stage)?;
+    for at in 0..stages.len() {
+        let Action::GroupBy(grouped) = stages[at].action.clone() else { continue };
+        let span = stages[at].span.clone();
+        let refuse = |message| Err(Error::new(Code::InvalidParameter, message).at(&span));
+        match stages.get_mut(at + 1).map(|next| &mut next.action) {
+            Some(Action::Aggregate { keys, .. }) if keys.is_empty() => *keys = grouped,
+            Some(Action::Aggregate { .. }) => {
+                return refuse("give the keys to `groupBy` or to `aggregate`, not both");
+            }
+            _ => return refuse("`groupBy` must be followed by `aggregate`"),
+        }
+    }
+    for stage in &stages {
+        if let Action::Aggregate { keys, aggs } = &stage.action {
+            require_distinct(keys.iter().chain(aggs.iter().map(|agg| &agg.name)), "columns")?;
+            if keys.is_empty() && aggs.is_empty() {
+                return Err(
+                    Error::new(Code::MissingKey, "`aggregate` needs `aggs` or `keys`").at(&stage.span)
+                );
+            }
+        }
+    }
+    Ok(stages)
+}
+
+fn read_stage(node: &Node) -> Result<Stage> {
+    let written = node.any_fields("a stage")?.required("op", Ok)?;
+    let (op, keys, read) = written.choice(Code::UnknownOp, "op", &OPS.map(|op| (op.0, op)))?;
+    let action = read(&node.fields(&format!("`{op}`"), &[&["op"], keys].concat())?)?;
+    Ok(Stage { op, span: written.span.clone(), action })
+}
+
+fn project(stage: &Fields<'_>) -> Result<Action> {
+    let selection = |node: &Node| {
+        if !node.is_map() {
+            return node.text().map(|name| (name.clone(), Input::Field(name)));
+        }
+        let fields = node.fields("a selected column", &["field", "expr", "as"])?;
+        match input(&fields)?.ok_or_else(|| fields.refuse(Code::MissingKey, "needs `field` or `expr`"))? {
+            Input::Field(field) => {
+                Ok((fields.optional("as", Node::text)?.unwrap_or(field.clone()), Input::Field(field)))
+            }
+            expr => Ok((fields.required("as", Node::text)?, expr)),
+        }
+    };
+    let select = stage.required("select", |select| select.some("column", selection))?;
+    require_distinct(select.iter().map(|(name, _)| name), "columns")?;
+    Ok(Action::Project(select))
+}
+
+fn rename(stage: &Fields<'_>) -> Result<Action> {
+    let map = stage.required("map", Node::entries)?;
+    let pairs = map.iter().map(|(old, new)| Ok((old.clone(), new.text()?))).collect::<Result<Vec<_>>>()?;
+    require_distinct(pairs.iter().map(|(_, new)| new), "columns")?;
+    Ok(Action::Rename(pairs))
+}
+
+fn compute(stage: &Fields<'_>) -> Result<Action> {
+    Ok(Action::Compute { name: stage.required("as", Node::text)?, expr: stage.required("expr", Node::text)? })
+}
+
+fn sort_key(node: &Node) -> Result<(Text, bool)> {
+    if !node.is_map() {
+        return Ok((node.text()?, false));
+    }
+    let fields = node.fields("a sort key", &["field", "dir"])?;
+    let directions = [("asc", false), ("desc", true)];
+    let descending =
+        fields.optional("dir", |dir| dir.choice(Code::InvalidParameter, "direction", &directions))?;
+    Ok((fields.required("field", Node::text)?, descending.unwrap_or(false)))
+}
+
+fn aggregate(stage: &Fields<'_>) -> Result<Action> {
+    let agg = |node: &Node| {
+        let fields = node.fields("an aggregate", &["fn", "field", "expr", "as", "distinct", "where"])?;
+        let function = fields.required("fn", Node::text)?;
+        let is_star =
+            |input: &Input| matches!(input, Input::Field(text) | Input::Expr(text) if text.value == "*");
+        Ok(Agg {
+            name: fields.optional("as", Node::text)?.unwrap_or(function.clone()),
+            function,
+            input: input(&fields)?.filter(|input| !is_star(input)),
+            distinct: fields.optional("distinct", Node::flag)?.unwrap_or(false),
+            filter: fields.optional("where", Condition::read)?,
+        })
+    };
+    stage.optional("regime", |regime| regime.choice(Code::InvalidParameter, "regime", &[("eager", ())]))?;
+    let keys = stage.optional("keys", Node::names)?.unwrap_or_default();
+    Ok(Action::Aggregate { keys, aggs: stage.optional("aggs", |aggs| aggs.list(agg))?.unwrap_or_default() })
+}
+
+fn sheet(stage: &Fields<'_>) -> Result<Action> {
+    let formula = |node: &Node| {
+        let fields = node.fields("a formula", &["as", "expr", "reduce"])?;
+        let name = fields.required("as", Node::text)?;
+        match (fields.optional("expr", Node::text)?, fields.optional("reduce", Node::text)?) {
+            (Some(text), None) => Ok(Formula { name, text, is_reduce: false }),
+            (None, Some(text)) => Ok(Formula { name, text, is_reduce: true }),
+            _ => {
+                let message = format!("formula `{}` needs exactly one of `expr` and `reduce`", name.value);
+                Err(Error::new(Code::InvalidParameter, message).at(&name.span))
+            }
+        }
+    };
+    let formulas = stage.required("formulas", |formulas| formulas.some("formula", formula))?;
+    require_distinct(formulas.iter().map(|formula| &formula.name), "formulas")?;
+    let blank_failures = match stage.written("onError") {
+        Some(mode) => {
+            mode.is_null()
+                || mode.choice(Code::InvalidParameter, "mode", &[("fail", false), ("null", true)])?
+        }
+        None => false,
+    };
+    Ok(Action::Sheet(Sheet { formulas, blank_failures }))
+}
+
+fn input(fields: &Fields<'_>) -> Result<Option<Input>> {
+    match (fields.optional("field", Node::text)?, fields.optional("expr", Node::text)?) {
+        (Some(_), Some(_)) => Err(fields.refuse(Code::InvalidParameter, "has `field` or `expr`, not both")),
+        (field, expr) => Ok(field.map(Input::Field).or(expr.map(Input::Expr))),
+    }
+}

@@ -1,0 +1,124 @@
+//! Plans the `aggregate` stage.
+
+use std::sync::Arc;
+
+use tallyflow_operators::expr::{Expr, Function, Kind, Kinds, Op};
+use tallyflow_operators::reduce::{Aggregate, OnFault, ReduceSpec};
+use tallyflow_operators::value::Datum;
+
+use super::flow::Flow;
+use super::{Binding, NodeOp, Shape, Slot};
+use crate::Result;
+use crate::error::quoted_list;
+use crate::pipeline::{Agg, Text};
+use crate::syntax::{AggregateCall, Parsed, aggregate_named};
+
+impl Flow<'_> {
+    pub(super) fn aggregate(&mut self, keys: &[Text], aggs: &[Agg]) -> Result<()> {
+        let calls = aggs.iter().map(|agg| self.parse_agg(agg)).collect::<Result<Vec<_>>>()?;
+        self.begin(keys.iter().chain(calls.iter().flat_map(AggregateCall::names)));
+
+        let mut output = Shape { fixed: true, ..Shape::default() };
+        let mut add_column = |name: &str, kind| {
+            let slot = output.add_slot(name, kind);
+            output.columns.push(Binding::of_slot(name, slot));
+        };
+        let mut key_slots = Vec::new();
+        for key in keys {
+            let expr = self.bind(&Parsed::name(key))?;
+            key_slots.push(self.slot_for(expr, &key.value));
+            add_column(&key.value, self.shape.kinds[key_slots[key_slots.len() - 1]]);
+        }
+        let (mut aggregates, mut computed) = (Vec::new(), Vec::<(Expr, Slot)>::new());
+        for (agg, call) in aggs.iter().zip(&calls) {
+            self.current.formula = Some(agg.name.value.clone());
+            let [argument, filter] =
+                [&call.argument, &call.filter].map(|part| part.as_ref().map(|part| self.bind(part)));
+            let input = aggregate_input(call, argument.transpose()?, filter.transpose()?, self.shape.known());
+            let column = input.map(|input| match computed.iter().find(|(expr, _)| *expr == input) {
+                Some((_, slot)) => *slot,
+                None => {
+                    let slot = self.slot_for(input.clone(), &agg.name.value);
+                    computed.push((input, slot));
+                    slot
+                }
+            });
+            add_column(
+                &agg.name.value,
+                call.function.kind(column.map_or(Kind::INT, |slot| self.shape.kinds[slot])),
+            );
+            aggregates.push(Aggregate { function: call.function, column, distinct: call.distinct });
+        }
+        output.identify_by_first(keys.len());
+
+        // Reduce reads its columns where they lie, so a node goes before it only if there are steps to run.
+        if !self.steps.is_empty() {
+            let mut keep = Vec::new();
+            for slot in
+                key_slots.iter_mut().chain(aggregates.iter_mut().flat_map(|aggregate| &mut aggregate.column))
+            {
+                *slot = keep.iter().position(|kept| kept == slot).unwrap_or_else(|| {
+                    keep.push(*slot);
+                    keep.len() - 1
+                });
+            }
+            self.map(keep);
+        }
+
+        let group = Shape { columns: output.columns[..keys.len()].to_vec(), ..output.clone() };
+        self.current.input = (!keys.is_empty()).then(|| Arc::new(group.layout()));
+        self.current.formula = None;
+        self.outlet = self.site(None);
+        let spec = ReduceSpec {
+            keys: key_slots,
+            keys_have_one_form: output.kinds[..keys.len()].iter().all(|kind| kind.has_one_form()),
+            aggregates,
+            on_fault: OnFault::Report(aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect()),
+            site: self.outlet,
+        };
+        let regime = match keys {
+            [] => "global".into(),
+            _ => format!("eager, arranged by {}", quoted_list(&output.labels[..keys.len()], "and")),
+        };
+        let note = format!("{}: {regime}", self.current.describe());
+        self.rows = self.node(NodeOp::Reduce(spec), [self.rows], note);
+        (self.shape, self.scalars) = (output, None);
+        Ok(())
+    }
+
+    fn parse_agg(&self, agg: &Agg) -> Result<AggregateCall> {
+        let call = AggregateCall {
+            function: aggregate_named(&agg.function)?,
+            distinct: agg.distinct,
+            argument: agg.input.as_ref().map(|input| Parsed::input(input, self.limits)).transpose()?,
+            filter: agg.filter.as_ref().map(|filter| Parsed::condition(filter, self.limits)).transpose()?,
+            written: agg.function.value.clone(),
+            span: agg.function.span.clone(),
+        };
+        call.checked()
+    }
+}
+
+/// What each row gives an aggregate: null where its filter does not hold, and an error in place of a
+/// value that it cannot take. `None` if it counts every row.
+pub(super) fn aggregate_input(
+    call: &AggregateCall,
+    argument: Option<Expr>,
+    filter: Option<Expr>,
+    known: Kinds<'_>,
+) -> Option<Expr> {
+    let argument =
+        argument.map(|argument| match call.function.needs_numbers() && !argument.kind(known).is_number() {
+            true => Expr::apply(Function::RequireNumber(call.function.name().into()), [argument]),
+            false => argument,
+        });
+    match filter {
+        Some(filter) => Some(only_if(filter, argument.unwrap_or_else(|| Expr::literal(Datum::Bool(true))))),
+        None => argument,
+    }
+}
+
+/// `value` where `condition` holds, and null elsewhere.
+pub(super) fn only_if(condition: Expr, value: Expr) -> Expr {
+    Expr::call(Op::Case, [condition, value, Expr::null()])
+}

@@ -1,0 +1,68 @@
+//! Plans in words.
+
+use std::fmt;
+
+use super::{NodeOp, Plan, Shape, SiteInfo};
+use crate::error::quoted_list;
+
+impl SiteInfo {
+    pub(super) fn describe(&self) -> String {
+        let formula = self.formula.as_ref().map(|formula| format!(" `{formula}`")).unwrap_or_default();
+        format!("stage {} {}{formula}", self.stage, self.op)
+    }
+}
+
+impl Shape {
+    /// The column that shows a slot, or else what it was called before it was hidden.
+    fn describe_slot(&self, slot: usize) -> String {
+        match self.columns.iter().find(|column| column.slot() == Some(slot)) {
+            Some(column) => column.name.clone(),
+            None => format!("{} (hidden)", self.labels[slot]),
+        }
+    }
+
+    pub(super) fn describe_order(&self) -> String {
+        list(
+            self.order
+                .iter()
+                .map(|key| self.describe_slot(key.column) + if key.descending { " desc" } else { "" }),
+        )
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.reduce(|list, item| format!("{list}, {item}")).unwrap_or_else(|| "none".into())
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, (node, note)) in self.dataflow.nodes.iter().zip(&self.notes).enumerate() {
+            let name = match &node.op {
+                NodeOp::Rows(_) => "rows",
+                NodeOp::Scalars(_) => "scalars",
+                NodeOp::Map(_) => "map",
+                NodeOp::Reduce(_) => "reduce",
+                NodeOp::Take(_) => "take",
+                NodeOp::Cells(_) => "cells",
+                NodeOp::Broadcast => "broadcast",
+            };
+            let inputs: String = node.inputs.iter().map(|input| format!(" #{input}")).collect();
+            writeln!(f, "  {:<20}{note}", format!("#{id} {name}{inputs}"))?;
+        }
+        let shape = &self.shape;
+        let columns = list(self.layout.columns.iter().map(|column| format!("{} {}", column.name, column.ty)));
+        writeln!(f, "  columns:  {columns}{}", if shape.fixed { "" } else { "; data may add more" })?;
+        let deferred: Vec<_> = shape
+            .columns
+            .iter()
+            .filter(|column| column.slot().is_none())
+            .map(|column| &column.name)
+            .collect();
+        if !deferred.is_empty() {
+            writeln!(f, "  deferred: {}", quoted_list(&deferred, "and"))?;
+        }
+        writeln!(f, "  identity: {}", list(shape.identity.iter().map(|slot| shape.describe_slot(*slot))))?;
+        writeln!(f, "  order:    {}", shape.describe_order())?;
+        self.unresolved.iter().try_for_each(|error| writeln!(f, "  awaits:   {error}"))
+    }
+}

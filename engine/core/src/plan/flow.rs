@@ -1,0 +1,211 @@
+//! A plan under construction: the nodes so far, and the shape of the rows that they give.
+
+use std::sync::Arc;
+
+use tallyflow_operators::cells::{CellsSpec, Formula};
+use tallyflow_operators::expr::Expr;
+use tallyflow_operators::map::{Action, MapSpec, Step};
+use tallyflow_operators::operator::Site;
+
+use super::{Dataflow, INPUT, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot};
+use crate::error::quoted_list;
+use crate::pipeline::Text;
+use crate::syntax::Parsed;
+use crate::{Code, Error, EvalError, Limits, Result};
+
+pub(super) struct Flow<'a> {
+    pub limits: &'a Limits,
+    pub nodes: Vec<Node>,
+    pub notes: Vec<String>,
+    /// The nodes that give the rows and the scalars.
+    pub rows: NodeId,
+    pub scalars: Option<NodeId>,
+    /// The shape after `steps`.
+    pub shape: Shape,
+    /// Work on `rows` that waits to be fused into one node.
+    pub steps: Vec<Step>,
+    /// The stage being planned, which new sites belong to.
+    pub current: SiteInfo,
+    pub sites: Vec<SiteInfo>,
+    /// The site at which rows last left a node or a step.
+    pub outlet: Site,
+    pub stages: Vec<(&'static str, Site)>,
+    unresolved: Vec<EvalError>,
+}
+
+impl<'a> Flow<'a> {
+    pub fn new(source: &str, mut shape: Shape, limits: &'a Limits) -> Self {
+        shape.columns.iter_mut().for_each(|column| column.site = INPUT);
+        let mut flow = Flow {
+            limits,
+            nodes: Vec::new(),
+            notes: Vec::new(),
+            rows: 0,
+            scalars: None,
+            shape,
+            steps: Vec::new(),
+            current: SiteInfo::default(),
+            sites: vec![SiteInfo::default()],
+            outlet: INPUT,
+            stages: Vec::new(),
+            unresolved: Vec::new(),
+        };
+        flow.rows = flow.node(NodeOp::Rows(source.into()), [], format!("`{source}`"));
+        if !flow.shape.scalars.is_empty() {
+            flow.scalars = Some(flow.node(NodeOp::Scalars(source.into()), [], format!("of `{source}`")));
+        }
+        flow
+    }
+
+    pub fn node(&mut self, op: NodeOp, inputs: impl IntoIterator<Item = NodeId>, note: String) -> NodeId {
+        self.nodes.push(Node { inputs: inputs.into_iter().collect(), op });
+        self.notes.push(note);
+        self.nodes.len() - 1
+    }
+
+    /// A new site in the current stage.
+    pub fn site(&mut self, formula: Option<&str>) -> Site {
+        self.sites.push(SiteInfo { formula: formula.map(Into::into), ..self.current.clone() });
+        self.sites.len() - 1
+    }
+
+    /// Makes real the deferred columns among `names`, and then takes the rows to be the current stage's input.
+    pub fn begin<'n>(&mut self, names: impl IntoIterator<Item = &'n Text>) {
+        let names: Vec<&str> = names.into_iter().map(|name| &*name.value).collect();
+        let is_deferred =
+            |name: &&str| self.shape.find(name).is_some_and(|at| self.shape.columns[at].slot().is_none());
+        if names.iter().any(is_deferred) {
+            self.flush();
+            let width = self.shape.width();
+            let cells = self.shape.make_real(|column| names.contains(&&*column.name));
+            let formulas =
+                cells.into_iter().map(|(expr, site)| Formula { expr, hazard: None, site }).collect();
+            let note = format!("stores {}, which it reads", quoted_list(&self.shape.labels[width..], "and"));
+            self.cells(width, formulas, false, note);
+        }
+        self.current.input = Some(Arc::new(self.shape.layout()));
+    }
+
+    /// The position of a column. One that an open input lacks may yet arrive, and until then is `None`.
+    pub fn find(&mut self, name: &Text) -> Result<Option<usize>> {
+        let found = self.shape.find(&name.value);
+        if found.is_none() {
+            self.unknown_column(name, [])?;
+        }
+        Ok(found)
+    }
+
+    pub fn unknown_column<'n>(
+        &mut self,
+        name: &Text,
+        also_known: impl IntoIterator<Item = &'n str>,
+    ) -> Result<()> {
+        let mut known: Vec<&str> = self.shape.columns.iter().map(|column| &*column.name).collect();
+        also_known.into_iter().for_each(|name| known.push(name));
+        let error = Error::unknown(Code::UnknownColumn, "column", &name.value, known);
+        self.bad_name(error.at(&name.span))
+    }
+
+    /// Refuses a name if the columns are fixed. Otherwise it is an evaluation error, and planning goes on.
+    pub fn bad_name(&mut self, error: Error) -> Result<()> {
+        if self.shape.fixed {
+            return Err(error);
+        }
+        let error = self.current.error(error.code(), error.message());
+        if !self.unresolved.contains(&error) {
+            self.unresolved.push(error);
+        }
+        Ok(())
+    }
+
+    /// An expression over the current columns.
+    pub fn bind(&mut self, parsed: &Parsed) -> Result<Expr> {
+        parsed.bind_names(|name| {
+            Ok(self.find(name)?.map_or_else(Expr::null, |at| self.shape.columns[at].value.clone()))
+        })
+    }
+
+    pub fn step(&mut self, action: Action, expr: Expr, formula: Option<&str>) {
+        self.outlet = self.site(formula);
+        self.steps.push(Step { action, expr, site: self.outlet });
+    }
+
+    /// The slot that holds an expression's value, computing it if need be.
+    pub fn slot_for(&mut self, expr: Expr, name: &str) -> Slot {
+        if let Expr::Column(slot) = expr {
+            return slot;
+        }
+        let slot = self.shape.add_slot(name, expr.kind(self.shape.known()));
+        self.step(Action::Append, expr, Some(name));
+        slot
+    }
+
+    /// Turns the waiting steps into a node that gives only the slots `keep`. The shape is the caller's to mend.
+    pub fn map(&mut self, keep: Vec<Slot>) {
+        let steps = std::mem::take(&mut self.steps);
+        let width = self.shape.width() - steps.iter().filter(|step| step.action == Action::Append).count();
+        let mut parts: Vec<String> = steps.iter().map(|step| self.sites[step.site].describe()).collect();
+        parts.push(format!("keeps {} of {} values", keep.len(), self.shape.width()));
+        self.rows = self.node(NodeOp::Map(MapSpec { width, steps, keep }), [self.rows], parts.join("; "));
+    }
+
+    /// Runs the waiting steps and sheds dead slots, ahead of a node that stores rows.
+    pub fn flush(&mut self) {
+        let live = self.shape.live_slots();
+        if !self.steps.is_empty() || live.len() < self.shape.width() {
+            self.map(live.clone());
+            self.shape.narrow(&live);
+        }
+    }
+
+    /// Adds a node whose stored cells fill the slots from `width` on. There must be no waiting steps.
+    pub fn cells(
+        &mut self,
+        width: usize,
+        formulas: Vec<Formula>,
+        blank_failures: bool,
+        note: String,
+    ) -> Site {
+        let site = self.site(None);
+        let keep = (0..self.shape.width()).collect();
+        self.rows =
+            self.cells_over(self.rows, CellsSpec { width, formulas, keep, blank_failures, site }, note);
+        site
+    }
+
+    /// Adds a node of cells over any rows, with the scalars as its second input if it reads them.
+    pub fn cells_over(&mut self, rows: NodeId, spec: CellsSpec, note: String) -> NodeId {
+        let reads_scalars = spec.formulas.iter().any(|formula| formula.expr.scalars().next().is_some());
+        let inputs = [Some(rows), self.scalars.filter(|_| reads_scalars)];
+        self.node(
+            NodeOp::Cells(spec),
+            inputs.into_iter().flatten(),
+            format!("{}: {note}", self.current.describe()),
+        )
+    }
+
+    pub fn finish(mut self) -> Plan {
+        // A node that keeps its own rows serves reads too, which is worth more than shedding slots.
+        if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Rows(_)) {
+            self.flush();
+        }
+        let mut finished = self.shape.clone();
+        let deferred = finished.make_real(|_| true);
+        if deferred.is_empty() {
+            (self.scalars, self.shape.scalars) = (None, Vec::new());
+        }
+        let Flow { nodes, notes, rows, scalars, shape, sites, stages, unresolved, .. } = self;
+        let dataflow =
+            Arc::new(Dataflow { nodes, rows, scalars, order: shape.order.clone(), sites: sites.len() });
+        Plan {
+            dataflow,
+            shape,
+            deferred,
+            layout: Arc::new(finished.layout()),
+            sites,
+            stages,
+            unresolved,
+            notes,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Plans: what a view computes, as plain data with every name resolved to a position.
+//!
+//! A plan's [`Dataflow`] goes to the workers, which render it. The rest stays with the coordinator,
+//! which uses it to name rows, errors and statistics.
+
+mod aggregate;
+mod explain;
+mod flow;
+mod order;
+mod shape;
+mod sheet;
+mod stages;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tallyflow_operators::cells::CellsSpec;
+use tallyflow_operators::expr::Expr;
+use tallyflow_operators::map::MapSpec;
+use tallyflow_operators::operator::Site;
+use tallyflow_operators::reduce::ReduceSpec;
+use tallyflow_operators::take::TakeSpec;
+use tallyflow_operators::value::SortKey;
+
+pub(crate) use order::dependency_order;
+pub(crate) use shape::{Binding, Shape, Slot};
+
+use crate::pipeline::Definition;
+use crate::row::Layout;
+use crate::{Code, EvalError, Limits, Result};
+
+/// The name of a dataset or a view.
+pub(crate) type Name = Arc<str>;
+
+/// A position in [`Dataflow::nodes`].
+pub(crate) type NodeId = usize;
+
+/// The site of a view's input, and of work that belongs to no stage.
+pub(crate) const INPUT: Site = 0;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Dataflow {
+    /// Each reads only nodes before it.
+    pub nodes: Vec<Node>,
+    /// The node that gives the view's rows.
+    pub rows: NodeId,
+    /// The node that gives the one row of scalars that deferred columns read.
+    pub scalars: Option<NodeId>,
+    /// The total order of the rows.
+    pub order: Vec<SortKey>,
+    /// How many sites there are.
+    pub sites: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub inputs: Vec<NodeId>,
+    pub op: NodeOp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum NodeOp {
+    /// The rows of a dataset or a view.
+    Rows(Name),
+    /// The scalars of a view.
+    Scalars(Name),
+    Map(MapSpec),
+    Reduce(ReduceSpec),
+    Take(TakeSpec),
+    /// Reads rows, and then scalars if it needs any.
+    Cells(CellsSpec),
+    /// Gives every worker a copy of a row, which makes it a row of scalars.
+    Broadcast,
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub dataflow: Arc<Dataflow>,
+    /// The rows as the dataflow gives them, for views built on this one.
+    pub shape: Shape,
+    /// The cells that finish such a row, in the order in which they are appended to it.
+    pub deferred: Vec<(Expr, Site)>,
+    /// The finished rows.
+    pub layout: Arc<Layout>,
+    pub sites: Vec<SiteInfo>,
+    /// Each stage's op, and the site at which its rows leave it.
+    pub stages: Vec<(&'static str, Site)>,
+    /// Names that an open input lacks or repeats. They are errors while the datasets under it have rows.
+    pub unresolved: Vec<EvalError>,
+    /// For each node, what it does, in words.
+    notes: Vec<String>,
+}
+
+/// What a [`Site`] is.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SiteInfo {
+    /// Counting from 1; 0 for [`INPUT`].
+    pub stage: usize,
+    pub op: &'static str,
+    pub formula: Option<String>,
+    /// The layout of the rows that fail here, if they mean anything to a reader.
+    pub input: Option<Arc<Layout>>,
+    /// Whether a failure here only leaves a null, and does not fail the view.
+    pub tolerated: bool,
+}
+
+impl SiteInfo {
+    /// An error here, in no particular row.
+    pub fn error(&self, code: Code, message: &str) -> EvalError {
+        let SiteInfo { stage, op, ref formula, .. } = *self;
+        EvalError {
+            code,
+            view: None,
+            stage,
+            op,
+            formula: formula.clone(),
+            message: message.into(),
+            row: None,
+        }
+    }
+}
+
+impl Plan {
+    /// Plans a view over an input of this shape.
+    pub fn new(view: &Definition, input: Shape, limits: &Limits) -> Result<Plan> {
+        let mut flow = flow::Flow::new(&view.from.value, input, limits);
+        for stage in &view.stages {
+            flow.stage(stage)?;
+        }
+        Ok(flow.finish())
+    }
+}

@@ -1,0 +1,141 @@
+//! What is known about the rows at some point of a pipeline: their columns, identity and order.
+//!
+//! A packed row has *slots*. A column names a slot, or is deferred; a slot that no column names is
+//! hidden. So renaming, dropping and sorting change only the shape, and cost nothing for a row.
+
+use tallyflow_operators::expr::{Expr, Kind, Kinds};
+use tallyflow_operators::operator::Site;
+use tallyflow_operators::value::SortKey;
+
+use super::INPUT;
+use crate::Column;
+use crate::row::Layout;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Shape {
+    pub columns: Vec<Binding>,
+    /// The kind of each slot.
+    pub kinds: Vec<Kind>,
+    /// What `explain` calls each slot.
+    pub labels: Vec<String>,
+    pub scalars: Vec<Kind>,
+    /// The slots of a row's identity.
+    pub identity: Vec<usize>,
+    /// A total order: it ends with the identity.
+    pub order: Vec<SortKey>,
+    /// Whether the columns are all known, so that no data can add one.
+    pub fixed: bool,
+}
+
+/// A column, and where its value comes from.
+#[derive(Clone, Debug)]
+pub(crate) struct Binding {
+    pub name: String,
+    /// A slot, or else a deferred expression over the slots and the scalars that cannot fail.
+    pub value: Expr,
+    /// Where evaluations of a deferred expression are put down.
+    pub site: Site,
+}
+
+pub(crate) type Slot = usize;
+
+impl Binding {
+    pub fn of_slot(name: &str, slot: Slot) -> Binding {
+        Binding { name: name.into(), value: Expr::Column(slot), site: INPUT }
+    }
+
+    /// `None` if it is deferred.
+    pub fn slot(&self) -> Option<Slot> {
+        if let Expr::Column(slot) = self.value { Some(slot) } else { None }
+    }
+}
+
+impl Shape {
+    pub fn width(&self) -> usize {
+        self.kinds.len()
+    }
+
+    pub fn known(&self) -> Kinds<'_> {
+        Kinds { columns: &self.kinds, scalars: &self.scalars }
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub fn add_slot(&mut self, label: &str, kind: Kind) -> Slot {
+        self.kinds.push(kind);
+        self.labels.push(label.into());
+        self.width() - 1
+    }
+
+    /// Adds a column at the end, or replaces the one with its name in place.
+    pub fn set(&mut self, column: Binding) {
+        match self.find(&column.name) {
+            Some(at) => self.columns[at] = column,
+            None => self.columns.push(column),
+        }
+    }
+
+    /// Makes the first `len` slots the identity, and their ascending order the order.
+    pub fn identify_by_first(&mut self, len: usize) {
+        self.identity = (0..len).collect();
+        self.order = (0..len).map(SortKey::ascending).collect();
+    }
+
+    pub fn identity_keys(&self) -> Vec<SortKey> {
+        self.identity.iter().copied().map(SortKey::ascending).collect()
+    }
+
+    /// The slots that anything still needs, in order.
+    pub fn live_slots(&self) -> Vec<Slot> {
+        let read = self.columns.iter().flat_map(|column| column.value.columns());
+        let mut slots: Vec<Slot> = read.chain(self.order.iter().map(|key| key.column)).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        slots
+    }
+
+    /// Renumbers everything for rows that have only the slots `kept`, which must be in order and include the live ones.
+    pub fn narrow(&mut self, kept: &[Slot]) {
+        let moved = |slot: Slot| kept.binary_search(&slot).expect("a live slot is kept");
+        for column in &mut self.columns {
+            column.value = column.value.substitute(&mut |slot| Expr::Column(moved(slot)));
+        }
+        self.identity.iter_mut().for_each(|slot| *slot = moved(*slot));
+        self.order.iter_mut().for_each(|key| key.column = moved(key.column));
+        self.kinds = kept.iter().map(|slot| self.kinds[*slot]).collect();
+        self.labels = kept.iter().map(|slot| self.labels[*slot].clone()).collect();
+    }
+
+    /// The layout of the rows as they are packed, which leaves out the deferred columns.
+    pub fn layout(&self) -> Layout {
+        let real = || self.columns.iter().filter_map(|column| Some((&column.name, column.slot()?)));
+        let mut shown = vec![false; self.width()];
+        real().for_each(|(_, slot)| shown[slot] = true);
+        let name_of = |slot: &Slot| real().find(|(_, shown)| shown == slot).map(|(name, _)| name.clone());
+        Layout {
+            columns: real()
+                .map(|(name, slot)| Column { name: name.clone(), ty: self.kinds[slot].type_of() })
+                .collect(),
+            slots: real().map(|(_, slot)| slot).collect(),
+            shown,
+            identity: self.identity_keys(),
+            order: self.order.clone(),
+            key: self.identity.iter().map(name_of).collect(),
+        }
+    }
+
+    /// Gives each deferred column that `wanted` picks a new slot, and returns what must be put in those slots.
+    pub fn make_real(&mut self, wanted: impl Fn(&Binding) -> bool) -> Vec<(Expr, Site)> {
+        let mut cells = Vec::new();
+        for at in 0..self.columns.len() {
+            if self.columns[at].slot().is_none() && wanted(&self.columns[at]) {
+                let Binding { name, value, site } = self.columns[at].clone();
+                self.columns[at] = Binding::of_slot(&name, self.add_slot(&name, value.kind(self.known())));
+                cells.push((value, site));
+            }
+        }
+        cells
+    }
+}

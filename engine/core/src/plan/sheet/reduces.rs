@@ -1,0 +1,152 @@
+//! Plans one level of a sheet's reduces.
+//!
+//! The Reduce's row is its aggregates, of which the first counts the rows, and then their faults.
+//! The reduces are cells of that row, and the scalars are the earlier scalars and then those cells.
+
+use tallyflow_operators::cells::{CellsSpec, Formula};
+use tallyflow_operators::expr::{Comparison, Expr, Function, Kind, Kinds, Op};
+use tallyflow_operators::reduce::{Aggregate, AggregateFn, OnFault, ReduceSpec};
+use tallyflow_operators::value::Datum;
+
+use super::Planner;
+use crate::Result;
+use crate::error::quoted_list;
+use crate::plan::aggregate::{aggregate_input, only_if};
+use crate::plan::{Binding, INPUT, NodeOp, SiteInfo, Slot};
+use crate::syntax::{AggregateCall, Reference};
+
+const ROWS: usize = 0;
+
+/// What a level's reduces ask of the layer under them.
+pub(super) struct Reduces {
+    aggregates: Vec<Aggregate>,
+    /// Each formula, and what each of its calls comes to.
+    formulas: Vec<(usize, Vec<Call>)>,
+}
+
+/// Positions among the aggregates.
+struct Call {
+    result: usize,
+    /// With `onError: null`, the count of the rows in which its input fails.
+    failures: Option<usize>,
+}
+
+impl Reduces {
+    fn position(&mut self, function: AggregateFn, column: Option<Slot>, distinct: bool) -> usize {
+        let aggregate = Aggregate { function, column, distinct };
+        self.aggregates.iter().position(|known| *known == aggregate).unwrap_or_else(|| {
+            self.aggregates.push(aggregate);
+            self.aggregates.len() - 1
+        })
+    }
+
+    /// `expr`, unless there are no rows to hold it, or one of its aggregates has no result.
+    fn guarded(&self, expr: Expr, calls: &[Call]) -> Expr {
+        let compare = |at, comparison| {
+            Expr::call(Op::Compare(comparison), [Expr::Column(at), Expr::literal(Datum::Int(0))])
+        };
+        let mut branches = vec![compare(ROWS, Comparison::Equal), Expr::null()];
+        for call in calls {
+            branches.extend(
+                call.failures.into_iter().flat_map(|at| [compare(at, Comparison::Greater), Expr::null()]),
+            );
+            if self.aggregates[call.result].function.can_fail() {
+                let fault = Expr::Column(self.aggregates.len() + call.result);
+                let failed = Expr::apply(Function::Not, [Expr::apply(Function::IsNull, [fault.clone()])]);
+                branches.extend([failed, Expr::apply(Function::Raise, [fault])]);
+            }
+        }
+        branches.push(expr);
+        Expr::call(Op::Case, branches)
+    }
+}
+
+impl Planner<'_, '_> {
+    /// Adds the inputs of these reduces' aggregates to the layer.
+    pub(super) fn gather(&mut self, formulas: Vec<usize>) -> Result<Reduces> {
+        let mut reduces = Reduces { aggregates: Vec::new(), formulas: Vec::new() };
+        reduces.position(AggregateFn::Count, None, false);
+        for at in formulas {
+            self.flow.current.formula = Some(self.formulas.name(at).into());
+            let calls = self.formulas.parsed[at].aggregates().map(|call| self.call(call, at, &mut reduces));
+            let calls = calls.collect::<Result<_>>()?;
+            reduces.formulas.push((at, calls));
+        }
+        Ok(reduces)
+    }
+
+    fn call(&mut self, call: &AggregateCall, formula: usize, reduces: &mut Reduces) -> Result<Call> {
+        let [argument, filter] =
+            [&call.argument, &call.filter].map(|part| part.as_ref().map(|part| self.bind(part)));
+        let Some(input) =
+            aggregate_input(call, argument.transpose()?, filter.transpose()?, self.flow.shape.known())
+        else {
+            return Ok(Call { result: ROWS, failures: None });
+        };
+        let (site, label) =
+            (self.flow.site(Some(self.formulas.name(formula))), format!("input of {}", call.written));
+        let may_fail = input.hazards(self.flow.shape.known()).is_none_or(|hazards| !hazards.is_empty());
+        let failures = (self.blank_failures && may_fail).then(|| {
+            let failed = only_if(Expr::call(Op::Fails, [input.clone()]), Expr::literal(Datum::Bool(true)));
+            let column = self.store(failed, &format!("failures of {}", call.written), site);
+            reduces.position(AggregateFn::Count, Some(column), false)
+        });
+        let column = self.store(input, &label, site);
+        Ok(Call { result: reduces.position(call.function, Some(column), call.distinct), failures })
+    }
+
+    /// Aggregates the layer, works out the reduces, and makes them scalars.
+    pub(super) fn reduce(&mut self, reduces: Reduces) -> Result<()> {
+        if reduces.formulas.is_empty() {
+            return Ok(());
+        }
+        let shape = &self.flow.shape;
+        let result = |aggregate: &Aggregate| {
+            aggregate.function.kind(aggregate.column.map_or(Kind::INT, |at| shape.kinds[at]))
+        };
+        let mut kinds: Vec<Kind> = reduces.aggregates.iter().map(result).collect();
+        let width = 2 * kinds.len();
+        kinds.resize(width, Kind::ANY);
+        kinds.extend(&shape.scalars);
+
+        let earlier = shape.scalars.len();
+        let mut cells: Vec<_> =
+            (0..earlier).map(|at| Formula { expr: Expr::Scalar(at), hazard: None, site: INPUT }).collect();
+        for (at, calls) in &reduces.formulas {
+            let mut results = calls.iter().map(|call| call.result);
+            let expr = self.formulas.parsed[*at].bind(|reference| match reference {
+                Reference::Aggregate(_) => Ok(Expr::Column(results.next().expect("each call was gathered"))),
+                Reference::Name(name) => self.resolve(name).map(|scalar| match scalar {
+                    Expr::Scalar(at) => Expr::Column(width + at),
+                    other => other,
+                }),
+            })?;
+            let (name, kind) = (self.formulas.name(*at), expr.kind(Kinds { columns: &kinds, scalars: &[] }));
+            kinds.push(kind);
+            self.flow.shape.scalars.push(kind);
+            self.columns[*at] =
+                Some(Binding { name: name.into(), value: Expr::Scalar(cells.len()), site: INPUT });
+            let site = self.flow.site(Some(name));
+            self.flow.sites[site] = SiteInfo { input: None, ..self.flow.sites[site].clone() };
+            cells.push(Formula { expr: reduces.guarded(expr, calls), hazard: None, site });
+        }
+
+        let flow = &mut *self.flow;
+        let names: Vec<&str> = reduces.formulas.iter().map(|(at, _)| self.formulas.name(*at)).collect();
+        let (aggregates, site) = (reduces.aggregates, flow.site(None));
+        let spec = ReduceSpec {
+            keys: Vec::new(),
+            keys_have_one_form: true,
+            aggregates,
+            on_fault: OnFault::Append,
+            site,
+        };
+        let totals =
+            flow.node(NodeOp::Reduce(spec), [flow.rows], format!("{}: global", flow.current.describe()));
+        let keep = (width..width + cells.len()).collect();
+        let spec = CellsSpec { width, formulas: cells, keep, blank_failures: true, site: flow.site(None) };
+        let scalars = flow.cells_over(totals, spec, format!("works out {}", quoted_list(&names, "and")));
+        flow.scalars = Some(flow.node(NodeOp::Broadcast, [scalars], "to every worker, as scalars".into()));
+        Ok(())
+    }
+}

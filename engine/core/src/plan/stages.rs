@@ -1,0 +1,154 @@
+//! Plans the stages that need no more than a few lines each.
+
+use tallyflow_operators::expr::Expr;
+use tallyflow_operators::map::Action as StepAction;
+use tallyflow_operators::take::TakeSpec;
+use tallyflow_operators::value::SortKey;
+
+use super::flow::Flow;
+use super::{Binding, NodeOp, SiteInfo};
+use crate::pipeline::{Action, Condition, Input, Stage, Text};
+use crate::syntax::Parsed;
+use crate::{Code, Error, Result};
+
+impl Flow<'_> {
+    pub(super) fn stage(&mut self, stage: &Stage) -> Result<()> {
+        self.current = SiteInfo { stage: self.stages.len() + 1, op: stage.op, ..SiteInfo::default() };
+        match &stage.action {
+            Action::Filter(condition) => self.filter(condition)?,
+            Action::Project(select) => self.project(select)?,
+            Action::Rename(pairs) => self.rename(pairs)?,
+            Action::Drop(names) => self.drop_columns(names)?,
+            Action::Compute { name, expr } => self.compute(name, expr)?,
+            Action::Sort(keys) => self.sort(keys)?,
+            Action::Limit(count) => self.take(0, *count),
+            Action::Skip(count) => self.take(*count, usize::MAX),
+            // Its keys are the next stage's too, but a wrong one is this stage's mistake.
+            Action::GroupBy(keys) => keys.iter().try_for_each(|key| self.find(key).map(drop))?,
+            Action::Aggregate { keys, aggs } => self.aggregate(keys, aggs)?,
+            Action::Sheet(sheet) => self.sheet(sheet)?,
+        }
+        self.stages.push((stage.op, self.outlet));
+        if self.shape.columns.len() > self.limits.columns {
+            self.current.formula = None;
+            self.bad_name(
+                Error::limit("the number of columns", "columns", self.limits.columns).at(&stage.span),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn filter(&mut self, condition: &Condition) -> Result<()> {
+        let parsed = Parsed::condition(condition, self.limits)?;
+        self.begin(parsed.names());
+        let expr = self.bind(&parsed)?;
+        self.step(StepAction::Filter, expr, None);
+        Ok(())
+    }
+
+    fn project(&mut self, select: &[(Text, Input)]) -> Result<()> {
+        let parsed =
+            select.iter().map(|(_, input)| Parsed::input(input, self.limits)).collect::<Result<Vec<_>>>()?;
+        // A column that is only passed along stays deferred if it is.
+        self.begin(parsed.iter().filter(|parsed| parsed.as_name().is_none()).flat_map(Parsed::names));
+        let columns = select.iter().zip(&parsed).map(|((name, _), parsed)| self.column(&name.value, parsed));
+        self.shape.columns = columns.collect::<Result<_>>()?;
+        self.shape.fixed = true;
+        Ok(())
+    }
+
+    fn compute(&mut self, name: &Text, expr: &Text) -> Result<()> {
+        let parsed = Parsed::new(expr, self.limits)?;
+        self.begin(parsed.names());
+        let column = self.column(&name.value, &parsed)?;
+        self.shape.set(column);
+        Ok(())
+    }
+
+    fn column(&mut self, name: &str, parsed: &Parsed) -> Result<Binding> {
+        if let Some(at) = parsed.as_name().and_then(|source| self.shape.find(&source.value)) {
+            return Ok(Binding { name: name.into(), ..self.shape.columns[at].clone() });
+        }
+        self.current.formula = Some(name.into());
+        let expr = self.bind(parsed)?;
+        Ok(Binding::of_slot(name, self.slot_for(expr, name)))
+    }
+
+    fn rename(&mut self, pairs: &[(Text, Text)]) -> Result<()> {
+        let found = pairs.iter().map(|(old, _)| self.find(old)).collect::<Result<Vec<_>>>()?;
+        let mut displaced = Vec::new();
+        for (_, new) in pairs {
+            if let Some(at) = self.shape.find(&new.value).filter(|at| !found.contains(&Some(*at))) {
+                let message =
+                    format!("two columns would be called `{}`; drop or rename the other", new.value);
+                self.bad_name(Error::new(Code::NameClash, message).at(&new.span))?;
+                displaced.push(at);
+            }
+        }
+        for ((_, new), at) in pairs.iter().zip(found) {
+            match at {
+                Some(at) => self.shape.columns[at].name.clone_from(&new.value),
+                // Later stages can still read the new name, so that the one mistake gives one error.
+                None => {
+                    let slot = self.slot_for(Expr::null(), &new.value);
+                    self.shape.columns.push(Binding::of_slot(&new.value, slot));
+                }
+            }
+        }
+        self.remove_columns(&displaced);
+        Ok(())
+    }
+
+    fn drop_columns(&mut self, names: &[Text]) -> Result<()> {
+        let found =
+            names.iter().filter_map(|name| self.find(name).transpose()).collect::<Result<Vec<_>>>()?;
+        self.remove_columns(&found);
+        Ok(())
+    }
+
+    fn remove_columns(&mut self, positions: &[usize]) {
+        let mut at = 0..;
+        self.shape.columns.retain(|_| at.next().is_some_and(|at| !positions.contains(&at)));
+    }
+
+    fn sort(&mut self, keys: &[(Text, bool)]) -> Result<()> {
+        self.begin(keys.iter().map(|(name, _)| name));
+        let mut order = Vec::new();
+        for (name, descending) in keys {
+            let slot = self.find(name)?.and_then(|at| self.shape.columns[at].slot());
+            order.extend(slot.map(|column| SortKey { column, descending: *descending }));
+        }
+        // Ties fall to the order so far. A slot that comes a second time can break none.
+        order.append(&mut self.shape.order);
+        for key in order {
+            if self.shape.order.iter().all(|earlier| earlier.column != key.column) {
+                self.shape.order.push(key);
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, skip: usize, limit: usize) {
+        let previous = self.stages.last().map(|(op, _)| *op);
+        if let (Some("skip" | "limit"), NodeOp::Take(spec)) = (previous, &mut self.nodes[self.rows].op) {
+            (spec.skip, spec.limit) = (
+                spec.skip.saturating_add(skip),
+                match spec.limit {
+                    usize::MAX => limit,
+                    earlier => earlier.saturating_sub(skip).min(limit),
+                },
+            );
+            self.notes[self.rows] += &format!(", {}", self.current.describe());
+            return;
+        }
+        self.flush();
+        self.outlet = self.site(None);
+        let (order, identity) = (self.shape.order.clone(), self.shape.identity_keys());
+        let note = format!("by {}; {}", self.shape.describe_order(), self.current.describe());
+        self.rows = self.node(
+            NodeOp::Take(TakeSpec { order, identity, skip, limit, site: self.outlet }),
+            [self.rows],
+            note,
+        );
+    }
+}

@@ -1,0 +1,161 @@
+//! A view's rows as a host sees them: packed values, and the layout that names them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
+use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, SortKey};
+
+use crate::{Result, Type, Value, deserialize};
+
+/// A column of a view.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Column {
+    /// Its name.
+    pub name: String,
+    /// Its type, or [`Type::Any`] if the pipeline does not fix one.
+    pub ty: Type,
+}
+
+impl Serialize for Column {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut column = serializer.serialize_struct("Column", 2)?;
+        column.serialize_field("name", &self.name)?;
+        column.serialize_field("type", &self.ty.to_string())?;
+        column.end()
+    }
+}
+
+/// Where a packed row has its columns, its identity and its order. The last two may use hidden slots.
+#[derive(Debug, Default)]
+pub(crate) struct Layout {
+    pub columns: Vec<Column>,
+    /// The slot of each column.
+    pub slots: Vec<usize>,
+    /// For each slot, whether a column shows it.
+    pub shown: Vec<bool>,
+    pub identity: Vec<SortKey>,
+    pub order: Vec<SortKey>,
+    /// The columns that show the identity, if all of it is shown.
+    pub key: Option<Vec<String>>,
+}
+
+impl Layout {
+    /// Whether a subscriber would be told the same about both.
+    pub fn looks_like(&self, other: &Layout) -> bool {
+        std::ptr::eq(self, other) || (self.columns == other.columns && self.key == other.key)
+    }
+}
+
+/// A row of a view. It is cheap to clone, and prints as a JSON object.
+#[derive(Clone)]
+pub struct Row {
+    layout: Arc<Layout>,
+    packed: packed::Row,
+}
+
+impl Row {
+    #[inline]
+    pub(crate) fn new(layout: &Arc<Layout>, packed: packed::Row) -> Row {
+        Row { layout: Arc::clone(layout), packed }
+    }
+
+    /// The value of a column, or `None` if the view has no such column.
+    pub fn get(&self, column: &str) -> Option<Value> {
+        self.datum(column).map(Value::owning)
+    }
+
+    /// The view's columns.
+    pub fn columns(&self) -> &[Column] {
+        &self.layout.columns
+    }
+
+    /// The values, in the order of the columns.
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.cells().map(|(_, datum)| Value::owning(datum))
+    }
+
+    /// Converts it to a serde type: a struct or a map by the columns' names, or a tuple by their order.
+    pub fn deserialize<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        deserialize::row(self)
+    }
+
+    /// Opaque text, unique in the view, whose byte order is the order of the rows.
+    pub fn position(&self) -> String {
+        self.order_key().to_string()
+    }
+
+    pub(crate) fn order_key(&self) -> Key {
+        KeyBuf::default().position(&self.packed, &self.layout.order)
+    }
+
+    pub(crate) fn identity(&self, keys: &mut KeyBuf) -> Key {
+        keys.position(&self.packed, &self.layout.identity)
+    }
+
+    pub(crate) fn cells(&self) -> impl ExactSizeIterator<Item = (&str, Datum<'_>)> {
+        let mut datums = Datums::new();
+        self.packed.unpack_into(self.layout.shown.len(), &mut datums);
+        (self.layout.columns.iter().zip(&self.layout.slots))
+            .map(move |(column, slot)| (&*column.name, datums[*slot]))
+    }
+
+    fn datum(&self, column: &str) -> Option<Datum<'_>> {
+        let at = self.layout.columns.iter().position(|known| known.name == column)?;
+        Some(self.packed.get(self.layout.slots[at]))
+    }
+}
+
+/// Rows are equal if their values are. A column that one of them lacks counts as null.
+impl PartialEq for Row {
+    #[inline]
+    fn eq(&self, other: &Row) -> bool {
+        if Arc::ptr_eq(&self.layout, &other.layout) {
+            let mut slots = self.layout.shown.iter().zip(self.packed.padded().zip(other.packed.padded()));
+            return slots.all(|(shown, (ours, theirs))| !shown || ours == theirs);
+        }
+        let within = |one: &Row, other: &Row| {
+            one.cells().all(|(name, datum)| datum == other.datum(name).unwrap_or(Datum::Null))
+        };
+        within(self, other) && within(other, self)
+    }
+}
+
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.cells())
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A view's rows at one version, in order.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The version that they are as of.
+    pub version: u64,
+    /// The view's columns.
+    pub columns: Vec<Column>,
+    /// The rows.
+    pub rows: Vec<Row>,
+}
+
+impl Snapshot {
+    /// Converts every row to a serde type.
+    pub fn deserialize<'a, T: Deserialize<'a>>(&'a self) -> Result<Vec<T>> {
+        self.rows.iter().map(Row::deserialize).collect()
+    }
+}

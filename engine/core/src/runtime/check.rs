@@ -1,0 +1,306 @@
+//! Checks a whole transaction, and turns it into writes for the workers that own its rows.
+//!
+//! It reads no stored row and changes nothing, so a refusal leaves no trace.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use foldhash::fast::RandomState;
+use smallvec::smallvec;
+use tallyflow_operators::dataflow::shard_of;
+use tallyflow_operators::table::{Addressing, Write};
+use tallyflow_operators::value::digits::Digits;
+use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, convert, json};
+
+use super::catalog::Catalog;
+use super::dataset::{Dataset, Field};
+use crate::error::quoted_list;
+use crate::pipeline::ColumnType;
+use crate::plan::Name;
+use crate::transaction::{Cell, Draft, Header, Op};
+use crate::{Code, Error, Limits, Result, Type};
+
+/// What a transaction does to one dataset.
+pub(super) struct Batch {
+    pub name: Name,
+    /// The dataset's new form, if it gains a column or an inferred type.
+    pub changed: Option<Dataset>,
+    pub arrivals: i64,
+    /// For each worker.
+    pub writes: Vec<Vec<Write>>,
+}
+
+struct Target<'a> {
+    name: &'a Name,
+    dataset: Cow<'a, Dataset>,
+    arrivals: i64,
+    writes: Vec<Vec<Write>>,
+}
+
+/// A header with its names looked up.
+struct Resolved {
+    target: usize,
+    /// `None` for a column that the dataset lacks, which a delete does not add.
+    fields: Vec<Option<Field>>,
+}
+
+struct Checker<'a> {
+    draft: &'a Draft,
+    catalog: &'a Catalog,
+    limits: &'a Limits,
+    workers: usize,
+    targets: Vec<Target<'a>>,
+    resolved: Vec<Resolved>,
+    /// The change at which each key of the current load was first seen.
+    loaded: HashMap<Key, usize, RandomState>,
+    packer: RowBuf,
+    keys: KeyBuf,
+}
+
+pub(super) fn check(draft: &Draft, catalog: &Catalog, limits: &Limits, workers: usize) -> Result<Vec<Batch>> {
+    let (targets, resolved, loaded, packer, keys) = Default::default();
+    let mut checker = Checker { draft, catalog, limits, workers, targets, resolved, loaded, packer, keys };
+    let mut next = 0;
+    for load in &draft.loads {
+        let end = (load.first + load.lines.len()).min(draft.changes.len());
+        checker.changes(next..load.first, false)?;
+        let target = checker.target(&load.dataset).map_err(|error| error.about(&load.name))?;
+        checker.changes(load.first..end, true)?;
+        for (column, ty) in &load.suggestions {
+            if let Some(field) = checker.targets[target].dataset.to_mut().columns.get_mut(column) {
+                field.inferred.get_or_insert(*ty);
+            }
+        }
+        (next, checker.loaded) = (end, HashMap::default());
+    }
+    checker.changes(next..draft.changes.len(), false)?;
+    if let Some(error) = &draft.error {
+        return Err(error.clone());
+    }
+    let batches = checker.targets.into_iter().map(|Target { name, dataset, arrivals, writes }| {
+        let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
+        Batch { name: name.clone(), changed, arrivals, writes }
+    });
+    Ok(batches.collect())
+}
+
+impl Checker<'_> {
+    fn changes(&mut self, changes: std::ops::Range<usize>, in_load: bool) -> Result<()> {
+        changes
+            .into_iter()
+            .try_for_each(|at| self.change(at, in_load).map_err(|error| error.about(self.draft.place(at))))
+    }
+
+    #[inline]
+    fn change(&mut self, at: usize, in_load: bool) -> Result<()> {
+        let (entry, (cells, bytes)) = (self.draft.changes[at], self.draft.cells(at));
+        let header = &self.draft.headers[entry.header];
+        // Headers are numbered in the order of their first use.
+        if entry.header == self.resolved.len() {
+            let resolved = self.resolve(header)?;
+            self.resolved.push(resolved);
+        }
+        if bytes > self.limits.row_bytes {
+            return Err(Error::limit("the row's size", "row_bytes", self.limits.row_bytes));
+        }
+        if entry.depth > self.limits.json_depth {
+            return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
+        }
+
+        let Resolved { target, fields } = &self.resolved[entry.header];
+        let target = &mut self.targets[*target];
+        let (key, addressing) = (&target.dataset.schema.key, target.dataset.addressing());
+        let mut row: Datums<'_> = smallvec![Datum::Null; target.dataset.width];
+        let (mut given, mut has_stray_value) = (0, false);
+        for (index, cell) in cells.enumerate() {
+            let name = || header.columns.as_ref().map_or_else(|| &*key[index], |columns| &*columns[index]);
+            match fields.get(index) {
+                Some(Some(field)) => {
+                    row[field.slot] =
+                        fit(cell, field).map_err(|error| error.about(format_args!("column `{}`", name())))?
+                }
+                _ => has_stray_value |= !matches!(cell, Cell::Typed(Datum::Null)),
+            }
+            given += 1;
+        }
+        if given != fields.len() {
+            let message = format!(
+                "the key of `{}` is {}, but {given} values are given",
+                target.name,
+                quoted_list(key, "and")
+            );
+            return Err(Error::new(Code::InvalidChange, message));
+        }
+        if let Some(missing) = row[..key.len()].iter().position(|datum| datum.is_null()) {
+            let message = format!("the key `{}` of `{}` is missing or null", key[missing], target.name);
+            return Err(Error::new(Code::InvalidChange, message));
+        }
+
+        let key = row[..key.len()].iter().copied();
+        let write = match (header.op, addressing) {
+            (Op::Insert, _) => {
+                target.arrivals += 1;
+                let arrival =
+                    if addressing == Addressing::Bag { Datum::Int(target.arrivals) } else { row[0] };
+                self.packer.push(arrival);
+                Write::Insert(self.packer.pack(row[1..].iter().copied()))
+            }
+            (Op::Update, _) => {
+                let patch = fields
+                    .iter()
+                    .flatten()
+                    .flat_map(|field| [Datum::Int(field.slot as i64), row[field.slot]]);
+                Write::Patch(self.packer.pack(key.chain(patch)))
+            }
+            // No row of a bag equals one with a value in a column that it has never had.
+            (Op::Delete, Addressing::Bag) if has_stray_value => return Ok(()),
+            (Op::Delete, Addressing::Bag) => Write::Delete(self.packer.pack(row.iter().copied())),
+            (Op::Delete, Addressing::Key(_)) => Write::Delete(self.packer.pack(key)),
+        };
+
+        let must_be_new = in_load && addressing != Addressing::Bag;
+        let mut worker = 0;
+        if self.workers > 1 || must_be_new {
+            let address = self.keys.encode(addressing.address(write.row()));
+            worker = (shard_of(address) % self.workers as u64) as usize;
+            if must_be_new && let Some(earlier) = self.loaded.insert(Key::new(address), at) {
+                let key: Vec<String> =
+                    addressing.address(write.row()).map(|datum| datum.to_string()).collect();
+                let message =
+                    format!("the key {} was already used at {}", key.join(", "), self.draft.place(earlier));
+                return Err(Error::new(Code::DuplicateKey, message));
+            }
+        }
+        target.writes[worker].push(write);
+        Ok(())
+    }
+
+    fn target(&mut self, name: &str) -> Result<usize> {
+        if let Some(at) = self.targets.iter().position(|target| **target.name == *name) {
+            return Ok(at);
+        }
+        let Some((name, dataset)) = self.catalog.datasets.get_key_value(name) else {
+            if self.catalog.views.contains_key(name) {
+                return Err(Error::new(
+                    Code::UnknownDataset,
+                    format!("`{name}` is a view, and only a dataset can be changed"),
+                ));
+            }
+            return Err(Error::unknown(
+                Code::UnknownDataset,
+                "dataset",
+                name,
+                self.catalog.datasets.keys().map(|name| &**name),
+            ));
+        };
+        // Most transactions have one target, so only the first is given its room ahead.
+        let room = if self.targets.is_empty() { self.draft.changes.len().div_ceil(self.workers) } else { 0 };
+        let writes = (0..self.workers).map(|_| Vec::with_capacity(room)).collect();
+        self.targets.push(Target {
+            name,
+            dataset: Cow::Borrowed(dataset),
+            arrivals: dataset.arrivals,
+            writes,
+        });
+        Ok(self.targets.len() - 1)
+    }
+
+    fn resolve(&mut self, header: &Header) -> Result<Resolved> {
+        let refuse = |message: String| Err(Error::new(Code::InvalidChange, message));
+        let target = self.target(&header.dataset)?;
+        let Target { name, dataset, .. } = &mut self.targets[target];
+        let is_bag = dataset.schema.key.is_empty();
+        let columns = match (&header.columns, header.op) {
+            (_, Op::Update) if is_bag => {
+                return refuse(format!(
+                    "cannot update `{name}`, which has no key; delete the row and insert another"
+                ));
+            }
+            (Some(columns), _) => Cow::Borrowed(&columns[..]),
+            (None, Op::Delete) if !is_bag => {
+                dataset.schema.key.iter().map(|key| key.clone().into()).collect()
+            }
+            (None, _) => return refuse(format!("a row of `{name}` must be a struct, a map or an object")),
+        };
+
+        let (mut fields, mut taken) =
+            (Vec::with_capacity(columns.len()), smallvec::SmallVec::<[bool; 32]>::new());
+        for column in columns.iter() {
+            let field = match dataset.columns.get(&**column) {
+                Some(field) => Some(*field),
+                None if dataset.schema.closed => {
+                    let error = Error::unknown(
+                        Code::UnknownColumn,
+                        "column",
+                        column,
+                        dataset.columns.keys().map(String::as_str),
+                    );
+                    return Err(error.about(format_args!("`{name}` is closed")));
+                }
+                None if header.op == Op::Delete => dataset.key_slot(column).map(|slot| Field {
+                    slot,
+                    declared: ColumnType::ANY,
+                    inferred: None,
+                }),
+                None if dataset.columns.len() >= self.limits.columns => {
+                    return Err(Error::limit(
+                        &format!("the number of columns in `{name}`"),
+                        "columns",
+                        self.limits.columns,
+                    ));
+                }
+                None => Some(dataset.to_mut().add_column(column, ColumnType::ANY)),
+            };
+            taken.resize(dataset.width, false);
+            if field.is_some_and(|field| std::mem::replace(&mut taken[field.slot], true)) {
+                return refuse(json::repeated_name(column));
+            }
+            fields.push(field);
+        }
+        Ok(Resolved { target, fields })
+    }
+}
+
+/// The value that a column makes of a cell.
+#[inline]
+fn fit<'a>(cell: Cell<'a>, field: &Field) -> Result<Datum<'a>> {
+    match cell {
+        Cell::Typed(datum) if datum.type_of() == field.declared.ty => Ok(datum),
+        _ if field.declared.ty == Type::Any => undeclared(cell, field.inferred),
+        _ => declared(cell, field.declared),
+    }
+}
+
+#[inline]
+fn undeclared(cell: Cell<'_>, inferred: Option<Type>) -> Result<Datum<'_>> {
+    let taken = inferred.and_then(|ty| match cell {
+        // Text that looks like a number is still text, but JSON has no other way to write a time.
+        Cell::Typed(Datum::Text(_)) if !matches!(ty, Type::Date | Type::Timestamp) => None,
+        Cell::Typed(datum) => convert::losslessly(datum, ty),
+        Cell::Spelt(number) => convert::parse(number, ty),
+    });
+    match (taken, cell) {
+        (Some(datum), _) | (None, Cell::Typed(datum)) => Ok(datum),
+        (None, Cell::Spelt(number)) => {
+            json::number_by_spelling(number).map_err(|message| Error::new(Code::Overflow, message))
+        }
+    }
+}
+
+fn declared(cell: Cell<'_>, column: ColumnType) -> Result<Datum<'_>> {
+    let converted = match cell {
+        Cell::Typed(datum) => convert::losslessly(datum, column.ty),
+        Cell::Spelt(number) => convert::parse(number, column.ty),
+    };
+    let count = || match cell {
+        Cell::Spelt(number) | Cell::Typed(Datum::Text(number)) => Digits::parse(number),
+        Cell::Typed(datum) => datum.as_digits(),
+    };
+    converted.or_else(|| convert::from_epoch(count()?, column.epoch_places?)).ok_or_else(|| {
+        let value = match cell {
+            Cell::Typed(datum) => datum.describe(),
+            Cell::Spelt(number) => format!("the number {number:.60}"),
+        };
+        Error::new(Code::WrongType, format!("{value} does not fit the type {}", column.ty))
+    })
+}

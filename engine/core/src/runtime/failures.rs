@@ -1,0 +1,56 @@
+//! The rows that fail in one view now, in the order in which they are shown.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use tallyflow_operators::operator::Failure;
+use tallyflow_operators::value::{Key, KeyBuf};
+
+use crate::plan::SiteInfo;
+use crate::{Code, EvalError, Row, ViewErrors};
+
+/// The failures of one stage, by the position of the failing row.
+#[derive(Default)]
+pub(super) struct StageFailures(BTreeMap<(Key, Failure), i64>);
+
+impl StageFailures {
+    /// Notes that a failure came (`diff` 1) or went (-1). Within a tick they may do so in any order.
+    pub fn update(&mut self, failure: Failure, diff: i64, site: &SiteInfo) {
+        let order = site.input.as_ref().map_or(&[][..], |layout| &layout.order);
+        match self.0.entry((KeyBuf::default().position(&failure.row, order), failure)) {
+            Entry::Vacant(vacant) => _ = vacant.insert(diff),
+            Entry::Occupied(held) if held.get() + diff == 0 => _ = held.remove(),
+            Entry::Occupied(mut held) => *held.get_mut() += diff,
+        }
+    }
+
+    /// A failure has its row's identity in it, so none occurs twice.
+    pub fn count(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    pub fn errors(&self, sites: &[SiteInfo]) -> impl Iterator<Item = EvalError> {
+        self.0.keys().map(|(_, Failure { site, row, fault })| {
+            let row = sites[*site].input.as_ref().map(|layout| Row::new(layout, row.clone()));
+            EvalError { row, ..sites[*site].error(Code::of(fault.cause()), fault.message()) }
+        })
+    }
+}
+
+/// Gathers a view's errors: all are counted, and the first hundred kept.
+#[derive(Default)]
+pub(super) struct Tally {
+    first: Vec<EvalError>,
+    count: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, errors: impl IntoIterator<Item = EvalError>, count: u64) {
+        self.first.extend(errors.into_iter().take(ViewErrors::SHOWN - self.first.len()));
+        self.count += count;
+    }
+
+    pub fn finish(self) -> Option<ViewErrors> {
+        (self.count > 0).then(|| ViewErrors { first: self.first.into(), count: self.count })
+    }
+}

@@ -1,0 +1,158 @@
+//! The coordinator: it checks what the host asks, has the workers carry it out, and tells the subscribers.
+//!
+//! It runs on the first worker's thread and does one thing at a time, so every read and every
+//! snapshot falls exactly between two versions.
+
+mod catalog;
+mod check;
+mod dataset;
+mod failures;
+mod install;
+mod view;
+
+use std::sync::Arc;
+
+use tallyflow_operators::operator::Tick;
+use tallyflow_operators::table::Write;
+
+use self::catalog::Catalog;
+use self::install::Revision;
+use crate::live::{Subscription, Window};
+use crate::plan::Name;
+use crate::stats::{DatasetStats, Stats};
+use crate::worker::{Step, TableWork, Team, ViewWork};
+use crate::{Limits, Pipeline, Result, Snapshot, Transaction};
+
+// Public only so that the sealed `Host` trait may name it; the module is not.
+pub struct Coordinator {
+    team: Team,
+    limits: Limits,
+    catalog: Catalog,
+    version: u64,
+    tick: Tick,
+}
+
+impl Coordinator {
+    pub(crate) fn new(team: Team, limits: Limits) -> Self {
+        Coordinator { team, limits, catalog: Catalog::default(), version: 0, tick: 0 }
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
+        let revision = Revision::installing(pipeline, &self.catalog, &self.limits);
+        let revision = revision.map_err(|error| error.located_in(&pipeline.document))?;
+        let tables = (revision.datasets.iter())
+            .map(|(name, dataset)| TableWork {
+                name: name.clone(),
+                create: Some(dataset.addressing()),
+                writes: Vec::new(),
+            })
+            .collect();
+        self.advance(revision, tables, Vec::new())?;
+        self.drop_unused(Vec::new())
+    }
+
+    pub(crate) fn drop_view(&mut self, name: &str) -> Result<()> {
+        let name = self.catalog.remove_view(name)?;
+        self.drop_unused(vec![name])
+    }
+
+    /// Has the workers forget `dropped`, and the undeclared datasets that were never written and are no longer read.
+    fn drop_unused(&mut self, mut dropped: Vec<Name>) -> Result<()> {
+        dropped.extend(self.catalog.remove_unused_datasets());
+        if !dropped.is_empty() {
+            self.tick += 1;
+            self.team.step(Step { tick: self.tick, dropped, ..Step::default() }, Vec::new())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<u64> {
+        let batches = check::check(transaction.draft(), &self.catalog, &self.limits, self.team.size())?;
+        drop(transaction);
+        let (mut tables, mut writes, mut widened, mut arrivals) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for batch in batches {
+            widened.extend(batch.changed.map(|dataset| (batch.name.clone(), dataset)));
+            arrivals.push(batch.arrivals);
+            tables.push(TableWork { name: batch.name, create: None, writes: Vec::new() });
+            writes.push(batch.writes);
+        }
+        let revision = Revision::widening(widened, &self.catalog, &self.limits)?;
+        self.version += 1;
+        let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
+        self.advance(revision, tables, writes)?;
+        for (name, arrivals) in written.iter().zip(arrivals) {
+            self.catalog.datasets[name].arrivals = arrivals;
+        }
+        Ok(self.version)
+    }
+
+    /// Runs one tick: puts a revision into force, applies writes, and brings every view concerned up to date.
+    fn advance(
+        &mut self,
+        revision: Revision,
+        tables: Vec<TableWork>,
+        writes: Vec<Vec<Vec<Write>>>,
+    ) -> Result<()> {
+        let Coordinator { team, catalog, .. } = self;
+        let mut rebuilt = Vec::new();
+        catalog.datasets.extend(revision.datasets);
+        for (definition, plan) in revision.views {
+            rebuilt.push(catalog.put_view(definition, plan, team)?);
+        }
+
+        let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
+        let concerned = catalog.downstream(&written, &rebuilt);
+        let work = concerned.iter().map(|at| {
+            let view = &catalog.views[*at];
+            let build = view.is_new().then(|| Arc::clone(&view.plan.dataflow));
+            ViewWork { name: view.name.clone(), depth: view.depth, build, watched: view.is_watched() }
+        });
+        self.tick += 1;
+        let report =
+            team.step(Step { tick: self.tick, dropped: Vec::new(), tables, views: work.collect() }, writes)?;
+
+        for (name, rows) in written.iter().zip(report.table_rows) {
+            catalog.datasets[name].rows = rows;
+        }
+        for (at, report) in concerned.into_iter().zip(report.views) {
+            let input = catalog.input_of(at);
+            catalog.views[at].advance(report, input, self.version, &self.limits, team)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_view(&self, name: &str) -> Result<()> {
+        self.catalog.find_view(name).map(drop)
+    }
+
+    pub(crate) fn read(&mut self, name: &str, window: Window) -> Result<Snapshot> {
+        let at = self.catalog.find_view(name)?;
+        self.catalog.views[at].read(window, self.version, &mut self.team)
+    }
+
+    pub(crate) fn subscribe(&mut self, name: &str, window: Window, buffer: usize) -> Result<Subscription> {
+        let at = self.catalog.find_view(name)?;
+        self.catalog.views[at].subscribe(window, buffer, self.version, &mut self.team)
+    }
+
+    pub(crate) fn explain(&self, name: &str) -> Result<String> {
+        Ok(format!("view {name}\n{}", self.catalog.views[self.catalog.find_view(name)?].plan))
+    }
+
+    pub(crate) fn stats(&mut self) -> Result<Stats> {
+        let mut stats = Stats { version: self.version, datasets: Vec::new(), views: Vec::new() };
+        for (name, dataset) in &self.catalog.datasets {
+            let bytes = self.team.measure(name)?[0].bytes;
+            stats.datasets.push(DatasetStats { name: name.to_string(), rows: dataset.rows as u64, bytes });
+        }
+        for (name, view) in &self.catalog.views {
+            stats.views.push(view.stats(self.team.measure(name)?));
+        }
+        Ok(stats)
+    }
+}

@@ -1,0 +1,74 @@
+//! What an engine holds, and how much work each stage has done.
+
+use crate::ViewErrors;
+
+/// An engine's statistics at one version.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The version.
+    pub version: u64,
+    /// The datasets, in the order in which they were first installed.
+    pub datasets: Vec<DatasetStats>,
+    /// The views, likewise.
+    pub views: Vec<ViewStats>,
+}
+
+impl Stats {
+    /// The statistics of the view with this name.
+    pub fn view(&self, name: &str) -> Option<&ViewStats> {
+        self.views.iter().find(|view| view.name == name)
+    }
+}
+
+/// What a dataset holds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DatasetStats {
+    /// Its name.
+    pub name: String,
+    /// Its rows.
+    pub rows: u64,
+    /// About how much memory they take.
+    pub bytes: u64,
+}
+
+/// What a view holds and has done.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ViewStats {
+    /// Its name.
+    pub name: String,
+    /// Its stages, in order.
+    pub stages: Vec<StageStats>,
+    /// About how much memory it takes for reads, beyond what its stages hold.
+    pub bytes: u64,
+    /// How many subscriptions it has.
+    pub subscribers: usize,
+}
+
+/// What a stage holds, and what it has done since its view was installed or its dataset last gained a column.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StageStats {
+    /// Its number, counting from 1.
+    pub stage: usize,
+    /// Its op.
+    pub op: &'static str,
+    /// Adds, edits and removes that came in.
+    pub rows_in: u64,
+    /// Adds, edits and removes that went out.
+    pub rows_out: u64,
+    /// Formulas and computed values evaluated, deferred ones included.
+    pub cells_evaluated: u64,
+    /// How often a row was added to a group or taken from one.
+    pub accumulator_updates: u64,
+    /// How often a group was not in the cache, and was read from the arrangement.
+    pub arrangement_reads: u64,
+    /// Groups held now.
+    pub groups: u64,
+    /// About how much memory its state takes now.
+    pub bytes: u64,
+    /// The errors behind the cells that are null now because of `onError: null`.
+    pub blanked: ViewErrors,
+}

@@ -1,0 +1,134 @@
+//! Calls of functions and aggregates.
+
+use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
+use tallyflow_operators::expr::{Expr, Function, Op, Part, Pattern, Period, Signature};
+use tallyflow_operators::reduce::AggregateFn;
+use tallyflow_operators::value::Datum;
+
+use super::convert::Converter;
+use super::{AggregateCall, Parsed, Reference, tokens};
+use crate::pipeline::Text;
+use crate::{Code, Error, Result};
+
+/// Functions that make sense only over a window, even when they are written without `over`.
+const WINDOW_FUNCTIONS: [&str; 11] = [
+    "row_number",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+    "cume_dist",
+    "ntile",
+    "lag",
+    "lead",
+    "first_value",
+    "last_value",
+    "nth_value",
+];
+
+impl Converter<'_> {
+    pub(super) fn call(&mut self, call: ast::Function) -> Result<Expr> {
+        let ([name], FunctionArguments::List(list)) = (&call.name.0[..], &call.args) else {
+            return Err(self.unsupported(call));
+        };
+        let name = self.word(name.as_ident().ok_or_else(|| self.unsupported(&call))?.clone());
+        if WINDOW_FUNCTIONS.contains(&&*name.value.to_lowercase()) {
+            return Err(tokens::window_function(&name.value, &name.span));
+        }
+        let is_plain = call.parameters == FunctionArguments::None && call.null_treatment.is_none();
+        if !is_plain || call.over.is_some() || !list.clauses.is_empty() || !call.within_group.is_empty() {
+            return Err(self.unsupported(call));
+        }
+        let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        let aggregate =
+            AggregateFn::named(&name.value).map(|function| (function, format!("{}{}", call.name, call.args)));
+        let arguments = self.arguments(call.args, aggregate.is_some())?;
+
+        if let Some((function, written)) = aggregate {
+            require_arity(&name, arguments.len(), 0, 1)?;
+            let argument =
+                arguments.into_iter().next().map(|argument| self.within_aggregate(argument)).transpose()?;
+            let filter = call.filter.map(|filter| self.within_aggregate(*filter)).transpose()?;
+            let call = AggregateCall { function, distinct, argument, filter, written, span: name.span };
+            return Ok(self.refer(Reference::Aggregate(call.checked()?.into())));
+        }
+        let Some(signature) = Signature::all().find(|known| known.name.eq_ignore_ascii_case(&name.value))
+        else {
+            let known =
+                Signature::all().map(|known| known.name).chain(AggregateFn::ALL.map(|(name, _)| name));
+            return Err(Error::unknown(Code::UnknownFunction, "function", &name.value, known).at(&name.span));
+        };
+        if distinct || call.filter.is_some() {
+            let message =
+                format!("`{}` is not an aggregate, so it takes no `distinct` or `filter`", name.value);
+            return Err(Error::new(Code::InvalidParameter, message).at(&name.span));
+        }
+        require_arity(&name, arguments.len(), *signature.arity.start(), *signature.arity.end())?;
+        prepared(signature.op, self.all(arguments)?).map_err(|error| error.at(&name.span))
+    }
+
+    /// A lone `*`, where it is allowed, is the same as no argument.
+    fn arguments(&self, arguments: FunctionArguments, allow_star: bool) -> Result<Vec<ast::Expr>> {
+        let FunctionArguments::List(list) = arguments else { return Ok(Vec::new()) };
+        if allow_star && list.args == [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] {
+            return Ok(Vec::new());
+        }
+        let plain = list.args.into_iter().map(|argument| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Ok(argument),
+            other => Err(self.unsupported(other)),
+        });
+        plain.collect()
+    }
+
+    fn within_aggregate(&self, tree: ast::Expr) -> Result<Parsed> {
+        Converter::new(self.text, self.limits, self.depth).finish(tree)?.without_aggregates(|inner| {
+            format!(
+                "`{}` is inside another aggregate; give it a `reduce` of its own, and use that name",
+                inner.written
+            )
+        })
+    }
+}
+
+/// The aggregate with this name.
+pub(crate) fn aggregate_named(name: &Text) -> Result<AggregateFn> {
+    AggregateFn::named(&name.value).ok_or_else(|| {
+        let known = AggregateFn::ALL.map(|(name, _)| name);
+        Error::unknown(Code::UnknownFunction, "aggregate", &name.value, known).at(&name.span)
+    })
+}
+
+fn require_arity(name: &Text, given: usize, least: usize, most: usize) -> Result<()> {
+    let wanted = match (least, most) {
+        _ if (least..=most).contains(&given) => return Ok(()),
+        (_, usize::MAX) => format!("at least {least} argument"),
+        (_, 1) => "1 argument".into(),
+        _ if least == most => format!("{least} arguments"),
+        _ => format!("{least} or {most} arguments"),
+    };
+    Err(Error::new(Code::InvalidParameter, format!("`{}` takes {wanted}, not {given}", name.value))
+        .at(&name.span))
+}
+
+/// An operation whose constant pattern or unit of time has been checked, and compiled once for all rows.
+pub(super) fn prepared(op: Op, mut operands: Vec<Expr>) -> Result<Expr> {
+    let constant = |at: usize| match operands.get(at)?.as_literal()? {
+        Datum::Text(text) => Some(text),
+        _ => None,
+    };
+    let refuse = |message| Error::new(Code::InvalidParameter, message);
+    let function = match (&op, constant(0), constant(1)) {
+        (Op::Apply(Function::Matches(syntax, _)), _, Some(pattern)) => {
+            Function::Matches(*syntax, Some(Pattern::new(*syntax, pattern).map_err(refuse)?))
+        }
+        (Op::Apply(Function::DateTrunc), Some(unit), _) => {
+            Period::named(unit).map(|_| Function::DateTrunc).map_err(refuse)?
+        }
+        (Op::Apply(Function::ExtractNamed), Some(part), _) => {
+            let part = Part::named(part).map_err(refuse)?;
+            operands.remove(0);
+            Function::Extract(part)
+        }
+        _ => return Ok(Expr::Call(op, operands)),
+    };
+    Ok(Expr::apply(function, operands))
+}

@@ -1,0 +1,211 @@
+//! Transactions, as a host builds them.
+//!
+//! A transaction knows no dataset's columns. It packs each change's values as they come, and names
+//! them in a *header* that changes of the same form share, so the engine looks a name up only once.
+
+mod json;
+mod serialize;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Serialize;
+use tallyflow_operators::value::{Datum, Packed, RowBuf};
+
+use crate::{Error, Type};
+
+/// A list of changes to any datasets, applied in order and seen all at once.
+///
+/// A row is any serde struct or map. A `serde_json::value::RawValue` is read as the JSON that it holds,
+/// with every digit. Whatever is wrong with a change is reported by [`Engine::commit`](crate::Engine::commit).
+///
+/// ```
+/// # use tallyflow::Transaction;
+/// use serde_json::json;
+///
+/// let transaction = Transaction::new()
+///     .insert("sales", &json!({"id": 7, "region": "north", "revenue": 120}))
+///     .update("sales", &json!({"id": 7, "revenue": 130}))
+///     .delete("sales", 3);
+/// assert_eq!(transaction.len(), 3);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Transaction(Box<Draft>);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Draft {
+    pub headers: Vec<Header>,
+    pub changes: Vec<Entry>,
+    cells: RowBuf,
+    /// Where in `cells` there is text that is really a number, kept as spelt until its column is known.
+    spelt: Vec<usize>,
+    pub loads: Vec<Origin>,
+    /// The first change that could not be packed.
+    pub error: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Insert,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Header {
+    pub op: Op,
+    pub dataset: String,
+    /// `None` if the values are a key's, in its order.
+    pub columns: Option<Vec<Cow<'static, str>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub header: usize,
+    /// Where its cells end; they start where the last change's end.
+    end: usize,
+    /// How deeply its values nest.
+    pub depth: usize,
+}
+
+/// The run of changes that a [`Load`] made.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub name: String,
+    pub dataset: String,
+    pub first: usize,
+    /// The line of each of its changes.
+    pub lines: Vec<u64>,
+    pub suggestions: Vec<(String, Type)>,
+}
+
+/// A value as it was given.
+#[derive(Clone, Copy)]
+pub(crate) enum Cell<'a> {
+    Typed(Datum<'a>),
+    /// A number from JSON text, whose type depends on its column.
+    Spelt(&'a str),
+}
+
+impl Transaction {
+    /// A transaction with no changes.
+    pub fn new() -> Self {
+        Transaction::default()
+    }
+
+    /// Adds a row. In a keyed dataset it replaces the whole row that has its key.
+    pub fn insert(self, dataset: &str, row: impl Serialize) -> Self {
+        self.with(Op::Insert, dataset, row)
+    }
+
+    /// Sets the columns given, in the row that has their key. It does nothing if there is no such row.
+    pub fn update(self, dataset: &str, patch: impl Serialize) -> Self {
+        self.with(Op::Update, dataset, patch)
+    }
+
+    /// Removes the row with this key, given as a value, a tuple or a row. From a bag, the oldest equal row.
+    pub fn delete(self, dataset: &str, key: impl Serialize) -> Self {
+        self.with(Op::Delete, dataset, key)
+    }
+
+    /// Starts to insert rows that come from the file or table called `origin`.
+    pub fn load(&mut self, dataset: &str, origin: &str) -> Load<'_> {
+        let (name, dataset, first) = (origin.into(), dataset.into(), self.len());
+        self.0.loads.push(Origin { name, dataset, first, lines: Vec::new(), suggestions: Vec::new() });
+        Load { draft: &mut self.0 }
+    }
+
+    /// How many changes it has.
+    pub fn len(&self) -> usize {
+        self.0.changes.len()
+    }
+
+    /// Whether it has no changes. Committing it still takes a version.
+    pub fn is_empty(&self) -> bool {
+        self.0.changes.is_empty()
+    }
+
+    /// The datasets that its changes name, perhaps with repeats.
+    pub fn datasets(&self) -> impl Iterator<Item = &str> {
+        self.0.headers.iter().map(|header| &*header.dataset)
+    }
+
+    fn with(mut self, op: Op, dataset: &str, row: impl Serialize) -> Self {
+        self.0.push(op, dataset, &row);
+        self
+    }
+
+    pub(crate) fn draft(&self) -> &Draft {
+        &self.0
+    }
+}
+
+/// Inserts one source's rows into a transaction. A refusal names the source and the line, and a key
+/// that occurs twice in it is refused instead of replacing the earlier row.
+#[derive(Debug)]
+pub struct Load<'a> {
+    draft: &'a mut Draft,
+}
+
+impl Load<'_> {
+    /// Inserts the row that starts on this line.
+    pub fn insert(&mut self, line: u64, row: impl Serialize) {
+        self.origin().lines.push(line);
+        let dataset = self.origin().dataset.clone();
+        self.draft.push(Op::Insert, &dataset, &row);
+    }
+
+    /// Gives the type that was inferred for an undeclared column. Later values that fit it take it.
+    pub fn inferred(&mut self, column: &str, ty: Type) {
+        self.origin().suggestions.push((column.into(), ty));
+    }
+
+    fn origin(&mut self) -> &mut Origin {
+        self.draft.loads.last_mut().expect("a load has its origin")
+    }
+}
+
+impl Draft {
+    fn push(&mut self, op: Op, dataset: &str, row: &impl Serialize) {
+        if self.error.is_some() {
+            return;
+        }
+        match serialize::pack(self, op, dataset, row) {
+            Ok((header, depth)) => {
+                self.changes.push(Entry { header, end: self.cells.as_bytes().len(), depth })
+            }
+            Err(error) => self.error = Some(error.about(self.place(self.changes.len()))),
+        }
+    }
+
+    /// The values of a change, in the order of its header, and the bytes that they take.
+    #[inline]
+    pub fn cells(&self, change: usize) -> (impl Iterator<Item = Cell<'_>>, usize) {
+        let start = change.checked_sub(1).map_or(0, |previous| self.changes[previous].end);
+        let end = self.changes[change].end;
+        let mut spelt = &self.spelt[self.spelt.partition_point(|offset| *offset < start)..];
+        let mut packed = Packed::new(&self.cells.as_bytes()[start..end]);
+        let cells = std::iter::from_fn(move || {
+            let offset = end - packed.as_bytes().len();
+            Some(match packed.next()? {
+                Datum::Text(number) if spelt.first() == Some(&offset) => {
+                    spelt = &spelt[1..];
+                    Cell::Spelt(number)
+                }
+                datum => Cell::Typed(datum),
+            })
+        });
+        (cells, end - start)
+    }
+
+    /// Names a change in a message.
+    pub fn place(&self, change: usize) -> impl fmt::Display + use<> {
+        let in_load =
+            self.loads.iter().find_map(|load| Some((load, load.lines.get(change.checked_sub(load.first)?)?)));
+        match in_load {
+            Some((load, line)) => format!("{}, line {line}", load.name),
+            None => format!("change {}", change + 1),
+        }
+    }
+}

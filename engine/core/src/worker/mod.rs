@@ -1,0 +1,10 @@
+//! The workers: each holds a share of every dataset and runs a share of every view's dataflow.
+
+mod protocol;
+mod render;
+mod shard;
+mod store;
+mod team;
+
+pub(crate) use protocol::{Range, Step, TableWork, ViewReport, ViewWork};
+pub(crate) use team::{Halt, Team};

@@ -1,0 +1,118 @@
+//! What the coordinator and the workers say to each other. It is all plain data, so that it can cross processes.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tallyflow_operators::operator::{Edit, Failure, Measure, Site, Tick};
+use tallyflow_operators::table::{Addressing, Write};
+use tallyflow_operators::value::{Key, Row};
+
+use crate::plan::{Dataflow, Name};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Command {
+    Step(Step),
+    Read(Name, Range),
+    Measure(Name),
+}
+
+/// One tick. Every worker gets the same one but for its writes, and does these things in this order.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub tick: Tick,
+    /// Datasets and views to forget.
+    pub dropped: Vec<Name>,
+    pub tables: Vec<TableWork>,
+    /// In order of depth.
+    pub views: Vec<ViewWork>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct TableWork {
+    pub name: Name,
+    /// Starts the dataset afresh.
+    pub create: Option<Addressing>,
+    pub writes: Vec<Write>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ViewWork {
+    pub name: Name,
+    /// How many views lie between it and a dataset. Those of one depth run side by side.
+    pub depth: usize,
+    /// Replaces its dataflow with this one, filled from its input. Otherwise it is fed the tick's edits.
+    pub build: Option<Arc<Dataflow>>,
+    /// Whether the coordinator wants its edits.
+    pub watched: bool,
+}
+
+/// Some rows of a view, by their positions.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Range {
+    All,
+    /// The first so many from a position on.
+    From(Key, usize),
+    /// The last so many before a position.
+    Before(Key, usize),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Step(Report),
+    /// In order.
+    Read(Vec<(Key, Row)>),
+    /// For each site. The input's has the bytes of the dataset or of the view's own store.
+    Measure(Vec<Measure>),
+}
+
+/// What came of a step, in the order of its tables and its views.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub table_rows: Vec<usize>,
+    pub views: Vec<ViewReport>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ViewReport {
+    pub edits: Vec<Edit>,
+    /// The new scalars, if they moved.
+    pub scalars: Option<Row>,
+    pub failures: Vec<(Failure, i64)>,
+    /// The rows held at each site that holds any.
+    pub held: Vec<(Site, usize)>,
+}
+
+impl Reply {
+    /// Takes in another worker's reply to the same command.
+    pub fn merge(&mut self, other: Reply) {
+        match (self, other) {
+            (Reply::Step(ours), Reply::Step(theirs)) => {
+                ours.table_rows.iter_mut().zip(theirs.table_rows).for_each(|(ours, theirs)| *ours += theirs);
+                ours.views.iter_mut().zip(theirs.views).for_each(|(ours, theirs)| ours.merge(theirs));
+            }
+            (Reply::Read(ours), Reply::Read(theirs)) => {
+                ours.extend(theirs);
+                // The stable sort finds the two runs and only merges them.
+                ours.sort_by(|left, right| left.0.cmp(&right.0));
+            }
+            (Reply::Measure(ours), Reply::Measure(theirs)) => {
+                ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
+            }
+            _ => unreachable!("workers answer a command alike"),
+        }
+    }
+}
+
+impl ViewReport {
+    /// Every worker has the same scalars, so those need no merging.
+    fn merge(&mut self, other: ViewReport) {
+        self.edits.extend(other.edits);
+        self.failures.extend(other.failures);
+        for (site, rows) in other.held {
+            match self.held.iter_mut().find(|(ours, _)| *ours == site) {
+                Some((_, ours)) => *ours += rows,
+                None => self.held.push((site, rows)),
+            }
+        }
+    }
+}

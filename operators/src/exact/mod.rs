@@ -1,0 +1,14 @@
+//! Exact sums, and results that are rounded once.
+//!
+//! Nothing here rounds until a result is asked for, so a value that is added and then removed
+//! leaves no trace, and the order of the changes does not matter.
+
+mod moments;
+mod round;
+mod wide;
+
+pub use moments::Moments;
+pub use round::quotient;
+
+/// Floats hold every integer up to this one.
+pub const EXACT_FLOAT_LIMIT: u64 = 1 << f64::MANTISSA_DIGITS;

@@ -1,0 +1,90 @@
+//! `+ - * / %`. Ints stay ints and decimals stay exact, until a float or a division comes in.
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::Fault;
+use crate::value::{Datum, Decimal, decimal};
+
+/// An arithmetic operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl Arithmetic {
+    #[inline]
+    pub(super) fn apply(self, left: Datum<'_>, right: Datum<'_>) -> Result<Datum<'static>, Fault> {
+        match (left, right) {
+            (Datum::Null, _) | (_, Datum::Null) => Ok(Datum::Null),
+            (Datum::Int(left), Datum::Int(right)) => self.ints(left, right),
+            (Datum::Float(left), Datum::Float(right)) => self.floats(left, right),
+            _ => self.mixed(left, right),
+        }
+    }
+
+    /// Whether a zero on the right is an error.
+    pub(super) fn divides(self) -> bool {
+        matches!(self, Arithmetic::Divide | Arithmetic::Remainder)
+    }
+
+    fn mixed(self, left: Datum<'_>, right: Datum<'_>) -> Result<Datum<'static>, Fault> {
+        if let (Some(left), Some(right)) = (left.as_decimal(), right.as_decimal()) {
+            return self.decimals(left, right);
+        }
+        let symbol = ["+", "-", "*", "/", "%"][self as usize];
+        let float =
+            |datum: Datum<'_>| datum.as_float().ok_or_else(|| Fault::wrong_type(symbol, "numbers", datum));
+        self.floats(float(left)?, float(right)?)
+    }
+
+    #[inline]
+    fn ints(self, left: i64, right: i64) -> Result<Datum<'static>, Fault> {
+        let result = match self {
+            Arithmetic::Add => left.checked_add(right),
+            Arithmetic::Subtract => left.checked_sub(right),
+            Arithmetic::Multiply => left.checked_mul(right),
+            _ if right == 0 => return Err(Fault::division_by_zero()),
+            Arithmetic::Divide => return Ok(Datum::Float(decimal::divide(left.into(), right.into()))),
+            Arithmetic::Remainder => Some(left.wrapping_rem(right)),
+        };
+        checked_int(result)
+    }
+
+    fn decimals(self, left: Decimal, right: Decimal) -> Result<Datum<'static>, Fault> {
+        checked_decimal(match self {
+            Arithmetic::Add => decimal::add(left, right),
+            Arithmetic::Subtract => decimal::add(left, decimal::negate(right)),
+            Arithmetic::Multiply => decimal::multiply(left, right),
+            _ if right.units() == 0 => return Err(Fault::division_by_zero()),
+            Arithmetic::Divide => return Ok(Datum::Float(decimal::divide(left, right))),
+            Arithmetic::Remainder => decimal::remainder(left, right),
+        })
+    }
+
+    #[inline]
+    fn floats(self, left: f64, right: f64) -> Result<Datum<'static>, Fault> {
+        Ok(Datum::Float(match self {
+            Arithmetic::Add => left + right,
+            Arithmetic::Subtract => left - right,
+            Arithmetic::Multiply => left * right,
+            _ if right == 0.0 => return Err(Fault::division_by_zero()),
+            Arithmetic::Divide => left / right,
+            Arithmetic::Remainder => left % right,
+        }))
+    }
+}
+
+#[inline]
+pub(super) fn checked_int(result: Option<i64>) -> Result<Datum<'static>, Fault> {
+    result.map(Datum::Int).ok_or_else(|| Fault::overflow("a 64-bit int"))
+}
+
+#[inline]
+pub(super) fn checked_decimal(result: Option<Decimal>) -> Result<Datum<'static>, Fault> {
+    result.map(Datum::Decimal).ok_or_else(|| Fault::overflow("a decimal of 38 digits"))
+}

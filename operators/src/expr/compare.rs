@@ -1,0 +1,61 @@
+//! Comparisons in expressions. Unlike a sort, they refuse to order values of different kinds.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Cause, Fault};
+use crate::value::{Datum, Timestamp};
+
+/// A comparison operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    /// Whether it holds; unknown if either side is null.
+    #[inline]
+    pub(super) fn test(self, left: Datum<'_>, right: Datum<'_>) -> Result<Option<bool>, Fault> {
+        if left.is_null() || right.is_null() {
+            return Ok(None);
+        }
+        Ok(Some(match self {
+            Comparison::Equal => equal(left, right),
+            Comparison::NotEqual => !equal(left, right),
+            Comparison::Less => order(left, right)?.is_lt(),
+            Comparison::LessOrEqual => order(left, right)?.is_le(),
+            Comparison::Greater => order(left, right)?.is_gt(),
+            Comparison::GreaterOrEqual => order(left, right)?.is_ge(),
+        }))
+    }
+}
+
+/// Whether two values are equal. Null equals null.
+#[inline]
+pub(super) fn equal(left: Datum<'_>, right: Datum<'_>) -> bool {
+    try_order(left, right) == Some(Ordering::Equal)
+}
+
+#[inline]
+pub(super) fn order(left: Datum<'_>, right: Datum<'_>) -> Result<Ordering, Fault> {
+    try_order(left, right).ok_or_else(|| {
+        Fault::new(Cause::WrongType, format!("cannot compare {} with {}", left.describe(), right.describe()))
+    })
+}
+
+#[inline]
+fn try_order(left: Datum<'_>, right: Datum<'_>) -> Option<Ordering> {
+    match (left, right) {
+        _ if left.rank() == right.rank() => Some(left.cmp(&right)),
+        (Datum::Text(text), time) => Some(time.as_instant()?.cmp(&Timestamp::parse(text)?).reverse()),
+        (time, Datum::Text(text)) => Some(time.as_instant()?.cmp(&Timestamp::parse(text)?)),
+        _ => (left.type_of() == right.type_of()).then(|| left.cmp(&right)),
+    }
+}

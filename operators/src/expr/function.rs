@@ -1,0 +1,261 @@
+//! Functions of values: their names, how many arguments each takes, and where each is computed.
+
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::eval::{Scratch, ternary, truth};
+use super::{Interval, Op, Part, Pattern, Syntax, calendar, cast, compare, math, text};
+use crate::fault::{Cause, Fault};
+use crate::value::{Datum, Packed, RowBuf, Type};
+
+/// A function whose arguments are all evaluated first. Most give null if any argument is null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "most are named as in the expression language")]
+pub enum Function {
+    Not,
+    IsNull,
+    IsDistinct,
+    NullIf,
+    Least,
+    Greatest,
+
+    Negate,
+    Abs,
+    Sign,
+    Round,
+    Floor,
+    Ceil,
+    Sqrt,
+    Power,
+    Exp,
+    Ln,
+    Log10,
+
+    Lower,
+    Upper,
+    Length,
+    Trim,
+    Substr,
+    Replace,
+    Concat,
+    /// `||`.
+    Append,
+    SplitPart,
+    StartsWith,
+    EndsWith,
+    Contains,
+    /// Whether text matches a pattern, which is compiled ahead if it is a constant.
+    Matches(Syntax, Option<Pattern>),
+
+    DateTrunc,
+    /// The part of a time that the first argument names.
+    ExtractNamed,
+    Extract(Part),
+    /// Adds an interval to a time.
+    Shift(Interval),
+
+    Cast(Type),
+    TryCast(Type),
+    /// A list's element or an object's entry.
+    Element,
+    /// Its argument, if that is a number. It guards the input of the aggregate that it names.
+    RequireNumber(String),
+    /// Fails with the fault that [`Fault::pack`] made.
+    Raise,
+}
+
+/// A function that an expression can call by name.
+pub struct Signature {
+    /// In lower case.
+    pub name: &'static str,
+    /// How many arguments it takes.
+    pub arity: RangeInclusive<usize>,
+    /// What a call compiles to.
+    pub op: Op,
+}
+
+impl Signature {
+    /// Every built-in function.
+    pub fn all() -> impl Iterator<Item = Signature> {
+        use Function::*;
+        const MANY: usize = usize::MAX;
+        let functions = [
+            ("abs", 1..=1, Abs),
+            ("ceil", 1..=1, Ceil),
+            ("concat", 1..=MANY, Concat),
+            ("contains", 2..=2, Contains),
+            ("date_trunc", 2..=2, DateTrunc),
+            ("day", 1..=1, Extract(Part::Day)),
+            ("ends_with", 2..=2, EndsWith),
+            ("epoch", 1..=1, Extract(Part::Epoch)),
+            ("exp", 1..=1, Exp),
+            ("extract", 2..=2, ExtractNamed),
+            ("floor", 1..=1, Floor),
+            ("greatest", 1..=MANY, Greatest),
+            ("hour", 1..=1, Extract(Part::Hour)),
+            ("least", 1..=MANY, Least),
+            ("length", 1..=1, Length),
+            ("ln", 1..=1, Ln),
+            ("log10", 1..=1, Log10),
+            ("lower", 1..=1, Lower),
+            ("month", 1..=1, Extract(Part::Month)),
+            ("nullif", 2..=2, NullIf),
+            ("power", 2..=2, Power),
+            ("regexp_like", 2..=2, Matches(Syntax::Regex, None)),
+            ("replace", 3..=3, Replace),
+            ("round", 1..=2, Round),
+            ("sign", 1..=1, Sign),
+            ("split_part", 3..=3, SplitPart),
+            ("sqrt", 1..=1, Sqrt),
+            ("starts_with", 2..=2, StartsWith),
+            ("substr", 2..=3, Substr),
+            ("trim", 1..=2, Trim),
+            ("upper", 1..=1, Upper),
+            ("year", 1..=1, Extract(Part::Year)),
+        ];
+        let lazy = [("coalesce", 1..=MANY, Op::Coalesce), ("if", 3..=3, Op::Case)];
+        let eager = functions.into_iter().map(|(name, arity, function)| (name, arity, Op::Apply(function)));
+        eager.chain(lazy).map(|(name, arity, op)| Signature { name, arity, op })
+    }
+}
+
+impl Function {
+    pub(super) fn apply<'a>(
+        &self,
+        arguments: &[Datum<'a>],
+        scratch: &'a Scratch,
+    ) -> Result<Datum<'a>, Fault> {
+        use Function::*;
+        let first = arguments[0];
+        let named = |name| Arguments { name, values: arguments };
+        match self {
+            Not => Ok(ternary(truth("not", first)?.map(|truth| !truth))),
+            IsNull => Ok(first.is_null().into()),
+            IsDistinct => Ok((!compare::equal(first, arguments[1])).into()),
+            NullIf => Ok(if compare::equal(first, arguments[1]) { Datum::Null } else { first }),
+            Least => extreme(arguments, Ordering::Less),
+            Greatest => extreme(arguments, Ordering::Greater),
+            Concat => text::concat(arguments, scratch),
+
+            _ if arguments.iter().any(|argument| argument.is_null()) => Ok(Datum::Null),
+
+            Negate => math::negate(named("-")),
+            Abs => math::abs(named("abs")),
+            Sign => math::sign(named("sign")),
+            Round => math::round(named("round")),
+            Floor => math::floor(named("floor")),
+            Ceil => math::ceil(named("ceil")),
+            Sqrt => math::sqrt(named("sqrt")),
+            Power => math::power(named("power")),
+            Exp => Ok(Datum::Float(libm::exp(named("exp").float(0)?))),
+            Ln => math::logarithm(named("ln"), libm::log),
+            Log10 => math::logarithm(named("log10"), libm::log10),
+
+            Lower => scratch.text(&named("lower").text(0)?.to_lowercase()),
+            Upper => scratch.text(&named("upper").text(0)?.to_uppercase()),
+            Length => Ok(Datum::Int(named("length").text(0)?.chars().count() as i64)),
+            Trim => text::trim(named("trim")),
+            Substr => text::substr(named("substr")),
+            Replace => text::replace(named("replace"), scratch),
+            Append => text::append(named("||"), scratch),
+            SplitPart => text::split_part(named("split_part")),
+            StartsWith => {
+                named("starts_with").two_texts().map(|(text, start)| text.starts_with(start).into())
+            }
+            EndsWith => named("ends_with").two_texts().map(|(text, end)| text.ends_with(end).into()),
+            Contains => named("contains").two_texts().map(|(text, part)| text.contains(part).into()),
+            Matches(syntax, compiled) => text::matches(named(syntax.name()), *syntax, compiled.as_ref()),
+
+            DateTrunc => calendar::date_trunc(named("date_trunc")),
+            ExtractNamed => calendar::extract(named("extract")),
+            Extract(part) => Ok(part.of(named(part.name()).time(0)?)),
+            Shift(interval) => interval.after(named("interval").time(0)?),
+
+            Cast(to) => cast::cast(first, *to, scratch),
+            TryCast(to) => Ok(cast::cast(first, *to, scratch).unwrap_or(Datum::Null)),
+            Element => element(first, arguments[1]),
+            RequireNumber(_) if first.is_number() => Ok(first),
+            RequireNumber(aggregate) => Err(Fault::wrong_type(aggregate, "numbers", first)),
+            Raise => Err(Fault::unpack(first)),
+        }
+    }
+}
+
+/// A call's arguments, with the name to blame when one has the wrong type.
+#[derive(Clone, Copy)]
+pub(super) struct Arguments<'a, 'call> {
+    pub name: &'static str,
+    pub values: &'call [Datum<'a>],
+}
+
+impl<'a> Arguments<'a, '_> {
+    pub fn wrong(self, at: usize, wanted: &str) -> Fault {
+        Fault::wrong_type(self.name, wanted, self.values[at])
+    }
+
+    pub fn float(self, at: usize) -> Result<f64, Fault> {
+        self.values[at].as_float().ok_or_else(|| self.wrong(at, "a number"))
+    }
+
+    pub fn int(self, at: usize) -> Result<i64, Fault> {
+        if let Datum::Int(int) = self.values[at] { Ok(int) } else { Err(self.wrong(at, "an int")) }
+    }
+
+    pub fn text(self, at: usize) -> Result<&'a str, Fault> {
+        if let Datum::Text(text) = self.values[at] { Ok(text) } else { Err(self.wrong(at, "text")) }
+    }
+
+    pub fn two_texts(self) -> Result<(&'a str, &'a str), Fault> {
+        Ok((self.text(0)?, self.text(1)?))
+    }
+
+    /// An argument that may have been left out.
+    pub fn optional<T>(
+        self,
+        at: usize,
+        read: fn(Self, usize) -> Result<T, Fault>,
+    ) -> Result<Option<T>, Fault> {
+        (at < self.values.len()).then(|| read(self, at)).transpose()
+    }
+}
+
+fn extreme<'a>(arguments: &[Datum<'a>], wanted: Ordering) -> Result<Datum<'a>, Fault> {
+    let mut values = arguments.iter().copied().filter(|value| !value.is_null());
+    let first = values.next().unwrap_or(Datum::Null);
+    values
+        .try_fold(first, |best, value| Ok(if compare::order(value, best)? == wanted { value } else { best }))
+}
+
+/// Null when the path leads nowhere, since one row's JSON need not have another's shape.
+fn element<'a>(container: Datum<'a>, step: Datum<'_>) -> Result<Datum<'a>, Fault> {
+    let found = match (container, step) {
+        (Datum::List(mut items), Datum::Int(index)) => index.try_into().ok().and_then(|at| items.nth(at)),
+        (Datum::Object(entries), Datum::Text(wanted)) => {
+            entries.entries().find_map(|(name, value)| (name == wanted).then_some(value))
+        }
+        (_, Datum::Int(_) | Datum::Text(_)) => None,
+        _ => return Err(Fault::wrong_type("[]", "an int or text", step)),
+    };
+    Ok(found.unwrap_or(Datum::Null))
+}
+
+impl Fault {
+    /// Appends the fault to a row as one value, for [`Function::Raise`] to fail with.
+    pub fn pack(&self, row: &mut RowBuf) {
+        let mut fields = RowBuf::default();
+        fields.push(Datum::Int(self.cause() as i64));
+        fields.push(Datum::Text(self.message()));
+        row.push(Datum::List(Packed::new(fields.as_bytes())));
+    }
+
+    fn unpack(packed: Datum<'_>) -> Fault {
+        if let Datum::List(mut fields) = packed
+            && let (Some(Datum::Int(cause)), Some(Datum::Text(message))) = (fields.next(), fields.next())
+        {
+            return Fault::new(Cause::ALL[cause as usize], message);
+        }
+        unreachable!("only a packed fault is raised")
+    }
+}

@@ -1,0 +1,74 @@
+//! Proves that an expression cannot fail in any row, so long as the scalars behave.
+//!
+//! `profit / total` over numbers can fail only while `total = 0`. That *hazard* reads no column, so
+//! testing it once stands in for evaluating every row, which is what lets a sheet defer the cell.
+
+use super::{Arithmetic, Comparison, Expr, Function, Kind, Kinds, Op};
+use crate::value::Datum;
+
+impl Expr {
+    /// Conditions on the scalars alone, of which one is true whenever this expression fails in some row.
+    /// `None` if failure may depend on the row.
+    pub fn hazards(&self, known: Kinds<'_>) -> Option<Vec<Expr>> {
+        let mut hazards = Vec::new();
+        self.collect_hazards(known, &mut hazards).map(|()| hazards)
+    }
+
+    fn reads_no_column(&self) -> bool {
+        self.columns().next().is_none()
+    }
+
+    fn collect_hazards(&self, known: Kinds<'_>, hazards: &mut Vec<Expr>) -> Option<()> {
+        let (op, operands) = match self {
+            Expr::Call(op, operands) if !matches!(op, Op::OrNull | Op::Fails) => (op, operands),
+            _ => return Some(()),
+        };
+        if self.reads_no_column() {
+            hazards.push(Expr::call(Op::Fails, [self.clone()]));
+            return Some(());
+        }
+        operands.iter().try_for_each(|operand| operand.collect_hazards(known, hazards))?;
+
+        let kinds: Vec<Kind> = operands.iter().map(|operand| operand.kind(known)).collect();
+        let is_bool = |kind: &Kind| matches!(*kind, Kind::BOOL | Kind::Null);
+        let all_numbers = kinds.iter().all(|kind| kind.is_number());
+        use Function::*;
+        let safe = match op {
+            Op::Arithmetic(operators) => {
+                all_numbers && arithmetic_is_safe(operators, operands, &kinds, hazards)
+            }
+            Op::Coalesce | Op::In | Op::Switch | Op::Compare(Comparison::Equal | Comparison::NotEqual) => {
+                true
+            }
+            Op::Apply(IsNull | IsDistinct | NullIf | TryCast(_)) => true,
+            Op::Compare(_) | Op::Between | Op::Apply(Least | Greatest | Sign | Exp) => all_numbers,
+            Op::And | Op::Or | Op::Apply(Not) => kinds.iter().all(is_bool),
+            Op::Case => kinds.as_chunks().0.iter().all(|[condition, _]| is_bool(condition)),
+            Op::Apply(Negate | Abs | Floor | Ceil | Round) => {
+                matches!(kinds[..], [Kind::FLOAT] | [Kind::FLOAT, Kind::INT])
+            }
+            _ => false,
+        };
+        safe.then_some(())
+    }
+}
+
+/// Floats never overflow to an error, so only a zero divisor can fail, and it must be the same in every row.
+fn arithmetic_is_safe(
+    operators: &[Arithmetic],
+    operands: &[Expr],
+    kinds: &[Kind],
+    hazards: &mut Vec<Expr>,
+) -> bool {
+    let mut result = kinds[0];
+    operators.iter().zip(&operands[1..]).zip(&kinds[1..]).all(|((operator, operand), kind)| {
+        result = result.combine(*operator, *kind);
+        if operator.divides() && operand.reads_no_column() {
+            hazards.push(Expr::call(
+                Op::Compare(Comparison::Equal),
+                [operand.clone(), Expr::literal(Datum::Int(0))],
+            ));
+        }
+        result == Kind::FLOAT && (!operator.divides() || operand.reads_no_column())
+    })
+}

@@ -1,0 +1,79 @@
+//! `like`, `ilike` and `regexp_like` patterns, all compiled to regular expressions, which match in linear time.
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+/// How a pattern is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Syntax {
+    /// `%` is any text, `_` any character, and `\` escapes the next one.
+    Like,
+    /// As `Like`, ignoring case.
+    ILike,
+    /// The `regex` crate's.
+    Regex,
+}
+
+impl Syntax {
+    pub(super) fn name(self) -> &'static str {
+        ["like", "ilike", "regexp_like"][self as usize]
+    }
+}
+
+/// A compiled pattern.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    /// Compiles a pattern, or says what is wrong with it.
+    pub fn new(syntax: Syntax, pattern: &str) -> Result<Self, String> {
+        Pattern::try_from(match syntax {
+            Syntax::Like => format!("(?s)^{}$", translate_like(pattern)?),
+            Syntax::ILike => format!("(?si)^{}$", translate_like(pattern)?),
+            Syntax::Regex => pattern.into(),
+        })
+    }
+
+    pub(super) fn matches(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+fn translate_like(pattern: &str) -> Result<String, String> {
+    let (mut regex, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        let literal = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
+        regex += &match character {
+            '%' => ".*".into(),
+            '_' => ".".into(),
+            '\\' => literal(characters.next().ok_or("a `like` pattern cannot end with a lone backslash")?),
+            _ => literal(character),
+        };
+    }
+    Ok(regex)
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(regex: String) -> Result<Self, String> {
+        Regex::new(&regex).map(Pattern).map_err(|error| {
+            // A syntax error draws the pattern over several lines, and gives the cause on the last.
+            let drawn = error.to_string();
+            format!("bad pattern: {}", drawn.lines().last().unwrap_or_default().trim_start_matches("error: "))
+        })
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> String {
+        pattern.0.as_str().into()
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}

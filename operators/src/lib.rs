@@ -1,0 +1,19 @@
+//! The values, rows, expressions, accumulators and dataflow operators inside `tallyflow`.
+//!
+//! This crate knows nothing of documents, files or threads, and its API is not stable: programs
+//! use the `tallyflow` crate.
+
+pub mod cells;
+pub mod dataflow;
+pub mod exact;
+pub mod expr;
+pub mod fault;
+pub mod map;
+pub mod operator;
+pub mod reduce;
+pub mod table;
+pub mod take;
+pub mod value;
+
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,169 @@
+//! What every operator takes, gives and reports.
+//!
+//! Operators pass [`Edit`]s, and keep two rules that let those after them skip all sorting and pairing:
+//!
+//! - a tick has at most one edit for an identity;
+//! - all the edits of an identity leave from the same worker.
+
+use std::cell::RefCell;
+use std::ops::AddAssign;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::Fault;
+use crate::value::Row;
+
+/// The dataflow's time. The runtime finishes one tick before it starts the next.
+pub type Tick = u64;
+
+/// A place in a plan, such as one formula of one stage, to which errors and work are put down.
+pub type Site = usize;
+
+/// The net change to one identity: an add, a remove, or a row's old and new forms, which differ.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edit {
+    /// The row before, if there was one.
+    pub old: Option<Row>,
+    /// The row after, if there is one.
+    pub new: Option<Row>,
+}
+
+impl Edit {
+    /// The change from `old` to `new`, unless they are the same.
+    #[inline]
+    pub fn between(old: Option<Row>, new: Option<Row>) -> Option<Edit> {
+        (old != new).then_some(Edit { old, new })
+    }
+
+    /// A row that was not there before.
+    #[inline]
+    pub fn add(row: Row) -> Edit {
+        Edit { old: None, new: Some(row) }
+    }
+
+    /// A row that has gone.
+    #[inline]
+    pub fn remove(row: Row) -> Edit {
+        Edit { old: Some(row), new: None }
+    }
+
+    /// The old row with -1, then the new row with 1.
+    #[inline]
+    pub fn sides(&self) -> impl Iterator<Item = (&Row, i64)> {
+        self.old.iter().map(|row| (row, -1)).chain(self.new.iter().map(|row| (row, 1)))
+    }
+}
+
+/// An evaluation error in one row.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Failure {
+    /// Where it happened.
+    pub site: Site,
+    /// The row as the operator had it there.
+    pub row: Row,
+    /// What went wrong.
+    pub fault: Fault,
+}
+
+/// The failures that came (1) and went (-1) in one dataflow on one worker, since they were last taken.
+#[derive(Clone, Debug, Default)]
+pub struct Failures(Rc<RefCell<Vec<(Failure, i64)>>>);
+
+impl Failures {
+    /// Notes that a failure came or went.
+    #[cold]
+    pub fn record(&self, site: Site, row: Row, fault: Fault, diff: i64) {
+        self.0.borrow_mut().push((Failure { site, row, fault }, diff));
+    }
+
+    /// Takes what has been noted.
+    pub fn take(&self) -> Vec<(Failure, i64)> {
+        self.0.take()
+    }
+}
+
+/// The settings that operators need.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// The longest value that an expression may make.
+    pub row_bytes: usize,
+    /// How many groups each Reduce keeps unpacked in front of its arrangement.
+    pub cached_groups: usize,
+}
+
+/// What the operators of one dataflow share on one worker.
+#[derive(Clone, Debug)]
+pub struct Context {
+    /// The engine's settings.
+    pub settings: Settings,
+    /// Where evaluation errors go.
+    pub failures: Failures,
+}
+
+/// The work done at a site so far, and the state that it holds now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measure {
+    /// Edits that left.
+    pub rows_out: u64,
+    /// Formulas and computed columns evaluated.
+    pub cells: u64,
+    /// Rows added to or taken from a group's accumulators.
+    pub folds: u64,
+    /// Groups that were read back from an arrangement.
+    pub loads: u64,
+    /// Groups held.
+    pub groups: u64,
+    /// Bytes of state.
+    pub bytes: u64,
+}
+
+impl AddAssign for Measure {
+    fn add_assign(&mut self, other: Measure) {
+        self.rows_out += other.rows_out;
+        self.cells += other.cells;
+        self.folds += other.folds;
+        self.loads += other.loads;
+        self.groups += other.groups;
+        self.bytes += other.bytes;
+    }
+}
+
+/// The logic of a dataflow operator on one worker. [`crate::dataflow`] gives it its place in a graph.
+pub trait Operator: 'static {
+    /// Whether it has work to do once a tick's input is complete.
+    fn settles(&self) -> bool {
+        true
+    }
+
+    /// Takes some of a tick's edits from the input numbered `port`, and may give edits out at once.
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>);
+
+    /// Gives out the rest of a tick's edits. Called for the first tick, and for every one that had input.
+    fn settle(&mut self, _tick: Tick, _out: &mut Vec<Edit>) {}
+
+    /// Adds its work and state to the measures of its sites.
+    fn measure(&self, sites: &mut [Measure]);
+
+    /// The site that holds rows, and how many, for the limit on them.
+    fn held(&self) -> Option<(Site, usize)> {
+        None
+    }
+
+    /// Its present output, if it keeps that anyway, so that a view need not keep a copy.
+    fn output(&mut self) -> Option<&mut dyn Scan> {
+        None
+    }
+}
+
+/// Rows that can be read between ticks.
+pub trait Scan {
+    /// Visits every row, in no particular order.
+    fn scan(&mut self, visit: &mut dyn FnMut(Row));
+}
+
+/// Whether a collection has so much spare room that it should give some back.
+#[inline]
+pub fn is_sparse(len: usize, capacity: usize) -> bool {
+    capacity > 4 * len + 64
+}

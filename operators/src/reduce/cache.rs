@@ -1,0 +1,204 @@
+//! The write-back cache of unpacked groups that stands in front of a Reduce's arrangement.
+//!
+//! A miss seeks the arrangement. Changed groups are written back all together: before a scan, and
+//! when a tick leaves more groups here than the capacity, after which the colder half is let go.
+
+use bincode::Options;
+use foldhash::fast::RandomState;
+use hashbrown::HashMap;
+use indexmap::IndexMap;
+
+use super::arrangement::{Arrangement, Record};
+use super::group::{Accumulators, Recipe, Values};
+use super::multiset::Multiset;
+use crate::operator::{Failure, Scan, Tick, is_sparse};
+use crate::value::{Key, Row};
+
+/// An unpacked group.
+pub(super) struct Group {
+    pub accumulators: Accumulators,
+    pub values: Values,
+    /// What it last gave out: a row, or a failure, or neither if it had no rows.
+    pub row: Option<Row>,
+    pub failure: Option<Box<Failure>>,
+    /// The last tick that changed it, or `TOUCHED` while that tick is still open.
+    changed: Tick,
+    /// Whether the arrangement has a record of it, which may be out of date.
+    arranged: bool,
+}
+
+const TOUCHED: Tick = Tick::MAX;
+
+impl Group {
+    fn exists(&self) -> bool {
+        self.row.is_some() || self.failure.is_some()
+    }
+
+    fn record(&self) -> Option<Record> {
+        self.exists().then(|| {
+            let packed = bincode::options().serialize(&(&self.accumulators, &self.failure));
+            Record { row: self.row.clone(), accumulators: packed.expect("accumulators serialise").into() }
+        })
+    }
+}
+
+pub(super) struct Cache {
+    capacity: usize,
+    groups: IndexMap<Key, Group, RandomState>,
+    /// The positions of the groups that the open tick has changed.
+    touched: Vec<usize>,
+    arrangement: Arrangement,
+    /// The ordered values of the groups that are not cached. They are too large to pack and unpack.
+    parked: HashMap<Key, Values, RandomState>,
+    /// The last tick that settled, and the first that has not been written back.
+    now: Tick,
+    unwritten: Tick,
+    /// Groups that exist, here or in the arrangement.
+    live: usize,
+    /// How often an arranged group has ceased to exist since the last write.
+    buried: usize,
+    loads: u64,
+}
+
+impl Cache {
+    pub fn new(capacity: usize) -> Self {
+        Cache {
+            capacity,
+            groups: IndexMap::default(),
+            touched: Vec::new(),
+            arrangement: Arrangement::new(),
+            parked: HashMap::default(),
+            now: 0,
+            unwritten: 0,
+            live: 0,
+            buried: 0,
+            loads: 0,
+        }
+    }
+
+    /// The group with this key, to be changed in the open tick.
+    #[inline]
+    pub fn touch(&mut self, key: &[u8], recipe: &Recipe) -> &mut Group {
+        let at = self.groups.get_index_of(key).unwrap_or_else(|| self.load(Key::new(key), recipe));
+        let group = &mut self.groups[at];
+        if std::mem::replace(&mut group.changed, TOUCHED) != TOUCHED {
+            self.touched.push(at);
+        }
+        group
+    }
+
+    #[cold]
+    fn load(&mut self, key: Key, recipe: &Recipe) -> usize {
+        let record = self.arrangement.get(&key);
+        let (accumulators, failure) = match record {
+            Some(record) => {
+                bincode::options().deserialize(&record.accumulators).expect("a record is as written")
+            }
+            None => (recipe.no_accumulators(), None),
+        };
+        self.loads += u64::from(record.is_some());
+        let values = self.parked.remove(&key).unwrap_or_else(|| recipe.no_values());
+        let row = record.and_then(|record| record.row.clone());
+        let group = Group { accumulators, values, row, failure, changed: 0, arranged: record.is_some() };
+        self.groups.insert_full(key, group).0
+    }
+
+    /// How many groups the open tick has changed.
+    pub fn touched(&self) -> usize {
+        self.touched.len()
+    }
+
+    /// Ends a tick, having `finish` set the row or the failure of each group that it changed.
+    #[inline]
+    pub fn settle(&mut self, tick: Tick, mut finish: impl FnMut(&mut Group)) {
+        self.now = tick;
+        self.touched.retain(|at| {
+            let group = &mut self.groups[*at];
+            self.live -= usize::from(group.exists());
+            finish(group);
+            group.changed = tick;
+            self.live += usize::from(group.exists());
+            self.buried += usize::from(!group.exists() && group.arranged);
+            !group.exists() && !group.arranged
+        });
+        // What remains left no trace anywhere. From the back, so that no removal moves another's group.
+        self.touched.sort_unstable();
+        while let Some(at) = self.touched.pop() {
+            self.groups.swap_remove_index(at);
+        }
+        if self.groups.len() > self.capacity {
+            self.write_back();
+            self.evict();
+        } else if self.buried > self.live {
+            self.write_back();
+        }
+        self.tidy();
+    }
+
+    fn write_back(&mut self) {
+        let (tick, mut updates) = (self.now, Vec::new());
+        self.groups.retain(|key, group| {
+            if group.changed >= self.unwritten {
+                let old = if group.arranged { self.arrangement.get(key) } else { None };
+                let new = group.record();
+                if old != new.as_ref() {
+                    updates.extend(old.map(|old| ((key.clone(), old.clone()), tick, -1)));
+                    updates.extend(new.map(|new| ((key.clone(), new), tick, 1)));
+                }
+                group.arranged = true;
+            }
+            group.exists()
+        });
+        self.arrangement.write(tick, updates);
+        (self.unwritten, self.buried) = (tick + 1, 0);
+    }
+
+    /// Keeps only the groups that changed most recently. All must have been written back.
+    fn evict(&mut self) {
+        self.groups.sort_unstable_by_key(|_, group| std::cmp::Reverse(group.changed));
+        let evicted = self.groups.drain(self.capacity.div_ceil(2).min(self.groups.len())..);
+        self.parked
+            .extend(evicted.map(|(key, group)| (key, group.values)).filter(|(_, values)| !values.is_empty()));
+    }
+
+    fn tidy(&mut self) {
+        if is_sparse(self.groups.len(), self.groups.capacity()) {
+            self.groups.shrink_to(2 * self.groups.len());
+        }
+        if is_sparse(self.groups.len(), self.touched.capacity()) {
+            self.touched = Vec::new();
+        }
+        if is_sparse(self.parked.len(), self.parked.capacity()) {
+            self.parked.shrink_to_fit();
+        }
+    }
+
+    /// How many groups exist.
+    pub fn groups(&self) -> usize {
+        self.live
+    }
+
+    /// How many groups have been read back from the arrangement.
+    pub fn loads(&self) -> u64 {
+        self.loads
+    }
+
+    pub fn bytes(&self) -> usize {
+        let values =
+            |values: &Values| size_of_val(&**values) + values.iter().map(Multiset::heap_size).sum::<usize>();
+        let cached = self.groups.iter().map(|(key, group)| {
+            let row = group.row.as_ref().map_or(0, Row::heap_size);
+            key.heap_size() + row + group.accumulators.heap_size() + values(&group.values)
+        });
+        let slots =
+            self.groups.capacity() * size_of::<(u64, usize, Key, Group)>() + self.parked.allocation_size();
+        slots + cached.chain(self.parked.values().map(values)).sum::<usize>() + self.arrangement.bytes()
+    }
+}
+
+impl Scan for Cache {
+    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
+        self.write_back();
+        self.arrangement.for_each(|record| record.row.iter().cloned().for_each(&mut *visit));
+    }
+}

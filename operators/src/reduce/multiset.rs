@@ -1,0 +1,68 @@
+//! The values of one column in one group, in order: what `min`, `max` and `distinct` need.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use crate::value::{Datum, Row};
+
+/// A value, ordered by the comparator and then by form, so that `1` and `1.0` are neighbours.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Form(Row);
+
+impl Ord for Form {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.get(0).cmp(&other.0.get(0)).then_with(|| self.0.cmp(&other.0))
+    }
+}
+
+impl PartialOrd for Form {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Values and how often each occurs. Every operation is O(log values).
+#[derive(Debug, Default)]
+pub(super) struct Multiset(BTreeMap<Form, i64>);
+
+impl Multiset {
+    /// Adds (`diff` 1) or removes (-1) the one value of a row. Returns whether its form came or went.
+    pub fn update(&mut self, value: Row, diff: i64) -> bool {
+        match self.0.entry(Form(value)) {
+            Entry::Vacant(vacant) => _ = vacant.insert(diff),
+            Entry::Occupied(held) if held.get() + diff == 0 => _ = held.remove(),
+            Entry::Occupied(mut held) => {
+                *held.get_mut() += diff;
+                return false;
+            }
+        }
+        true
+    }
+
+    /// What it means for the distinct values that the form `value` just came or went. The first of
+    /// some equal forms stands for them all, so this gives nothing if an earlier one is held, and
+    /// otherwise the next one, if any, whose place `value` takes or gives up.
+    pub fn displaced_by(&self, value: &Row) -> Option<Option<Datum<'_>>> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let form = Form(value.clone());
+        let equal = |(held, _): &(&Form, &i64)| held.0.get(0) == value.get(0);
+        if self.0.range(..&form).next_back().filter(equal).is_some() {
+            return None;
+        }
+        Some(self.0.range((Excluded(&form), Unbounded)).next().filter(equal).map(|(held, _)| held.0.get(0)))
+    }
+
+    pub fn min(&self) -> Datum<'_> {
+        self.0.first_key_value().map_or(Datum::Null, |(form, _)| form.0.get(0))
+    }
+
+    pub fn max(&self) -> Datum<'_> {
+        self.0.last_key_value().map_or(Datum::Null, |(form, _)| form.0.get(0))
+    }
+
+    pub fn heap_size(&self) -> usize {
+        self.0.keys().map(|form| size_of::<(Form, i64)>() * 3 / 2 + form.0.heap_size()).sum()
+    }
+}

@@ -1,0 +1,181 @@
+//! Numbers as decimal digits: the common ground of ints, decimals, floats and written numbers.
+
+use std::cmp::Ordering;
+
+use super::decimal::{Decimal, MAX_DIGITS};
+
+/// The finite number `±significand × 10^exponent`.
+///
+/// The significand has at most 38 digits and no trailing zero, so equal numbers have equal fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digits {
+    /// Whether the number is below zero.
+    pub negative: bool,
+    /// The digits.
+    pub significand: u128,
+    /// The power of ten of the last digit.
+    pub exponent: i32,
+}
+
+/// What to do with digits that do not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    /// Refuse to lose any.
+    Exact,
+    /// To the nearest, with halves away from zero.
+    Nearest,
+    /// Towards negative infinity.
+    Floor,
+    /// Towards positive infinity.
+    Ceiling,
+}
+
+/// Past any float or decimal, and small enough that sums of exponents cannot overflow.
+const FARTHEST_EXPONENT: i64 = 1 << 29;
+
+impl Digits {
+    fn new(negative: bool, mut significand: u128, mut exponent: i32) -> Self {
+        if significand == 0 {
+            return Digits { negative: false, significand, exponent: 0 };
+        }
+        while significand.is_multiple_of(10) {
+            significand /= 10;
+            exponent += 1;
+        }
+        Digits { negative, significand, exponent }
+    }
+
+    /// The shortest decimal that prints a float, or `None` if it is not finite.
+    pub fn of_float(float: f64) -> Option<Self> {
+        float.is_finite().then(|| Digits::parse(zmij::Buffer::new().format_finite(float)))?
+    }
+
+    /// Reads a number such as `-12.50` or `1e3`. `None` if it is not one, or has over 38 significant digits.
+    pub fn parse(text: &str) -> Option<Self> {
+        let negative = text.starts_with('-');
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let (body, power) = match unsigned.split_once(['e', 'E']) {
+            Some((body, power)) => (body, i64::from(power.parse::<i32>().ok()?)),
+            None => (unsigned, 0),
+        };
+        let (whole, fraction) = body.split_once('.').unwrap_or((body, ""));
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
+        // Zeros are held back until another digit follows, so that trailing ones take no room.
+        let (mut significand, mut zeros) = (0u128, 0u32);
+        for byte in whole.bytes().chain(fraction.bytes()) {
+            match byte {
+                b'0' => zeros += u32::from(significand != 0),
+                b'1'..=b'9' => {
+                    let shifted = significand.checked_mul(power_of_ten(zeros + 1)?)?;
+                    significand = shifted.checked_add(u128::from(byte - b'0'))?;
+                    zeros = 0;
+                }
+                _ => return None,
+            }
+        }
+        let exponent = power + i64::from(zeros) - fraction.len() as i64;
+        let exponent = exponent.clamp(-FARTHEST_EXPONENT, FARTHEST_EXPONENT) as i32;
+        (significand < power_of_ten(MAX_DIGITS.into())?).then(|| Digits::new(negative, significand, exponent))
+    }
+
+    /// How many digits the significand has.
+    pub fn count(self) -> i32 {
+        self.significand.checked_ilog10().map_or(0, |log| log as i32 + 1)
+    }
+
+    /// The number times `10^places`, as an integer. `None` if it is too large, or not exact when it must be.
+    pub fn shifted(self, places: i32, rounding: Rounding) -> Option<i128> {
+        let exponent = self.exponent + places;
+        let magnitude = if self.significand == 0 {
+            0
+        } else if exponent >= 0 {
+            self.significand.checked_mul(power_of_ten(exponent as u32)?)?
+        } else {
+            // The last digit is not zero, so something is always cut off here.
+            let unit = power_of_ten(exponent.unsigned_abs()).unwrap_or(u128::MAX);
+            let away = match rounding {
+                Rounding::Exact => return None,
+                Rounding::Nearest => self.significand % unit >= unit / 2,
+                Rounding::Floor => self.negative,
+                Rounding::Ceiling => !self.negative,
+            };
+            self.significand / unit + u128::from(away)
+        };
+        let magnitude = i128::try_from(magnitude).ok()?;
+        Some(if self.negative { -magnitude } else { magnitude })
+    }
+
+    /// The number rounded to `places` after the point, or before it if `places` is negative.
+    pub fn rounded(self, places: i32, rounding: Rounding) -> Self {
+        match self.shifted(places, rounding) {
+            Some(units) => Digits::new(units < 0, units.unsigned_abs(), -places),
+            None => self,
+        }
+    }
+
+    /// The number as an int, if it fits.
+    pub fn to_int(self, rounding: Rounding) -> Option<i64> {
+        self.shifted(0, rounding)?.try_into().ok()
+    }
+
+    /// The number as a decimal of this scale, if it fits.
+    pub fn to_decimal(self, scale: u8, rounding: Rounding) -> Option<Decimal> {
+        Decimal::new(self.shifted(scale.into(), rounding)?, scale)
+    }
+
+    /// The nearest float.
+    pub fn to_float(self) -> f64 {
+        let sign = if self.negative { "-" } else { "" };
+        format!("{sign}{}e{}", self.significand, self.exponent).parse().expect("digits spell a float")
+    }
+
+    fn signum(self) -> i8 {
+        if self.negative { -1 } else { i8::from(self.significand != 0) }
+    }
+
+    /// Orders numbers of one sign: by the place of the first digit, then by the digits from the left.
+    fn magnitude(self) -> (i32, u128) {
+        let padding = (i32::from(MAX_DIGITS) - self.count()) as u32;
+        (self.exponent + self.count(), self.significand * 10u128.pow(padding))
+    }
+}
+
+impl From<Decimal> for Digits {
+    fn from(decimal: Decimal) -> Self {
+        Digits::new(decimal.units() < 0, decimal.units().unsigned_abs(), -i32::from(decimal.scale()))
+    }
+}
+
+impl Ord for Digits {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_magnitude = self.magnitude().cmp(&other.magnitude());
+        self.signum().cmp(&other.signum()).then(if self.negative {
+            by_magnitude.reverse()
+        } else {
+            by_magnitude
+        })
+    }
+}
+
+impl PartialOrd for Digits {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// `10^exponent`, if it fits.
+#[inline]
+pub fn power_of_ten(exponent: u32) -> Option<u128> {
+    const POWERS: [u128; 39] = {
+        let mut powers = [1; 39];
+        let mut at = 1;
+        while at < powers.len() {
+            powers[at] = powers[at - 1] * 10;
+            at += 1;
+        }
+        powers
+    };
+    POWERS.get(exponent as usize).copied()
+}

@@ -1,0 +1,227 @@
+//! Values to and from JSON, with every digit kept.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, Visitor};
+use serde::ser::{self, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::digits::Digits;
+use super::{Date, Datum, Decimal, RowBuf, Timestamp};
+
+/// The deepest nesting that can be handled at all, whatever the limit is set to.
+pub const DEEPEST: usize = 256;
+
+/// The newtype name that wraps a decimal. Formats ignore these names; transactions keep the type by them.
+pub const DECIMAL: &str = "$tallyflow::Decimal";
+/// The newtype name that wraps the text of NaN or an infinity.
+pub const FLOAT: &str = "$tallyflow::Float";
+/// The newtype name that wraps the text of a date.
+pub const DATE: &str = "$tallyflow::Date";
+/// The newtype name that wraps the text of a timestamp.
+pub const TIMESTAMP: &str = "$tallyflow::Timestamp";
+
+/// Packs the value that JSON text spells, and returns how deeply it nests.
+pub fn pack(text: &str, into: &mut RowBuf) -> Result<usize, String> {
+    let valid: &RawValue = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    Reader::new(valid.get()).pack_value(into, 0)
+}
+
+/// The number that JSON spells so: an int, a decimal past 64 bits, or a float if it has a point or an exponent.
+pub fn number_by_spelling(text: &str) -> Result<Datum<'static>, String> {
+    let number = if text.contains(['.', 'e', 'E']) {
+        text.parse().ok().filter(|float: &f64| float.is_finite()).map(Datum::Float)
+    } else {
+        text.parse().ok().map(Datum::Int).or_else(|| Decimal::parse(text).map(Datum::Decimal))
+    };
+    number.ok_or_else(|| format!("the number {text:.60} is too large"))
+}
+
+/// Walks JSON text that is already known to be valid. `serde_json` would turn numbers into floats.
+pub struct Reader<'a>(&'a str);
+
+impl<'a> Reader<'a> {
+    /// Starts on the text of a `RawValue`.
+    pub fn new(valid: &'a str) -> Self {
+        Reader(valid)
+    }
+
+    /// Passes over separators, and then over `token` if it is next.
+    pub fn eat(&mut self, token: &str) -> bool {
+        self.0 = self.0.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
+        self.0.strip_prefix(token).map(|rest| self.0 = rest).is_some()
+    }
+
+    /// Takes the next value if it is a number, as it is spelt.
+    pub fn number(&mut self) -> Option<&'a str> {
+        self.eat("");
+        self.0.starts_with(|first: char| first == '-' || first.is_ascii_digit()).then(|| {
+            let len = self
+                .0
+                .bytes()
+                .take_while(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E'));
+            self.take(len.count())
+        })
+    }
+
+    /// Takes the next value, which must be a string.
+    pub fn string(&mut self) -> Result<Cow<'a, str>, String> {
+        self.eat("");
+        let (mut end, mut escaped) = (1, false);
+        while let Some(&byte) = self.0.as_bytes().get(end).filter(|byte| **byte != b'"') {
+            escaped |= byte == b'\\';
+            end += if byte == b'\\' { 2 } else { 1 };
+        }
+        let quoted = self.take(end + 1);
+        if escaped {
+            serde_json::from_str(quoted)
+                .map(Cow::Owned)
+                .map_err(|_| "a `\\u` escape is half of a pair".into())
+        } else {
+            Ok(Cow::Borrowed(&quoted[1..end]))
+        }
+    }
+
+    /// Packs the next value, which lies inside `depth` others, and returns the greatest depth reached.
+    pub fn pack_value(&mut self, into: &mut RowBuf, depth: usize) -> Result<usize, String> {
+        if depth > DEEPEST {
+            return Err(too_deep());
+        }
+        let (start, mut deepest) = (into.as_bytes().len(), depth + 1);
+        if self.eat("[") {
+            while !self.eat("]") {
+                deepest = deepest.max(self.pack_value(into, depth + 1)?);
+            }
+            into.wrap_list(start);
+        } else if self.eat("{") {
+            while !self.eat("}") {
+                into.push(Datum::Text(&self.string()?));
+                deepest = deepest.max(self.pack_value(into, depth + 1)?);
+            }
+            into.wrap_object(start).map_err(|name| repeated_name(&name))?;
+        } else {
+            self.pack_scalar(into)?;
+            return Ok(depth);
+        }
+        Ok(deepest)
+    }
+
+    fn pack_scalar(&mut self, into: &mut RowBuf) -> Result<(), String> {
+        match self.number() {
+            Some(number) => into.push(number_by_spelling(number)?),
+            None if self.eat("null") => into.push(Datum::Null),
+            None if self.eat("true") => into.push(Datum::Bool(true)),
+            None if self.eat("false") => into.push(Datum::Bool(false)),
+            None => into.push(Datum::Text(&self.string()?)),
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, len: usize) -> &'a str {
+        let (taken, rest) = self.0.split_at(len);
+        self.0 = rest;
+        taken
+    }
+}
+
+/// The message for nesting past [`DEEPEST`].
+pub fn too_deep() -> String {
+    format!("a value is nested more than {DEEPEST} deep, past the limit `json_depth`")
+}
+
+/// The message for an object with two entries of one name.
+pub fn repeated_name(name: &str) -> String {
+    format!("`{name}` is given twice in one object")
+}
+
+impl Serialize for Datum<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Datum::Null => serializer.serialize_unit(),
+            Datum::Bool(truth) => serializer.serialize_bool(truth),
+            Datum::Int(int) => serializer.serialize_i64(int),
+            Datum::Float(float) if float.is_finite() => serializer.serialize_f64(float),
+            Datum::Float(_) => serializer.serialize_newtype_struct(FLOAT, &self.to_string()),
+            Datum::Decimal(decimal) => decimal.serialize(serializer),
+            Datum::Text(text) => serializer.serialize_str(text),
+            Datum::Date(date) => date.serialize(serializer),
+            Datum::Timestamp(instant) => instant.serialize(serializer),
+            Datum::List(items) => serializer.collect_seq(items),
+            Datum::Object(entries) => serializer.collect_map(entries.entries()),
+        }
+    }
+}
+
+/// With `serde_json`, a number with all its digits.
+impl Serialize for Decimal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let number = RawValue::from_string(self.to_string()).map_err(ser::Error::custom)?;
+        serializer.serialize_newtype_struct(DECIMAL, &number)
+    }
+}
+
+impl Serialize for Date {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(DATE, &self.to_string())
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(TIMESTAMP, &self.to_string())
+    }
+}
+
+/// Reads a value from its text, or from a number by way of its text.
+struct Parsing<T>(&'static str, fn(&str) -> Option<T>);
+
+impl<'de, T> Visitor<'de> for Parsing<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        self.1(text).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+
+    fn visit_i64<E: de::Error>(self, int: i64) -> Result<T, E> {
+        self.visit_str(&int.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, int: u64) -> Result<T, E> {
+        self.visit_str(&int.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, float: f64) -> Result<T, E> {
+        match Digits::of_float(float) {
+            Some(_) => self.visit_str(&float.to_string()),
+            None => Err(E::invalid_value(de::Unexpected::Float(float), &self)),
+        }
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<T, D::Error> {
+        inner.deserialize_any(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Decimal {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer
+            .deserialize_newtype_struct(DECIMAL, Parsing("a decimal of up to 38 digits", Decimal::parse))
+    }
+}
+
+impl<'de> Deserialize<'de> for Date {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parsing("a date such as 2026-03-01", Date::parse))
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parsing("a timestamp such as 2026-03-01T09:30:00Z", Timestamp::parse))
+    }
+}

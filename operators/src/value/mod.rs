@@ -1,0 +1,22 @@
+//! Values, the one comparator, and the two byte forms of a row.
+//!
+//! A [`Row`] packs values so that they can be read back. A [`Key`] encodes them so that comparing
+//! bytes is comparing values. A [`Datum`] is one value, borrowed from a row.
+
+mod bytes;
+pub mod convert;
+mod datum;
+pub mod decimal;
+pub mod digits;
+pub mod json;
+mod key;
+mod row;
+pub mod time;
+mod types;
+
+pub use datum::Datum;
+pub use decimal::Decimal;
+pub use key::{Key, KeyBuf, SortKey};
+pub use row::{Datums, Packed, Row, RowBuf};
+pub use time::{Date, Timestamp};
+pub use types::Type;
