@@ -20,6 +20,9 @@ pub type Tick = u64;
 /// A place in a plan, such as one formula of one stage, to which errors and work are put down.
 pub type Site = usize;
 
+/// How many changes have their state fetched together, in a loop of its own, so that the cache misses overlap.
+pub(crate) const STRIDE: usize = 32;
+
 /// The net change to one identity: an add, a remove, or a row's old and new forms, which differ.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
@@ -165,5 +168,5 @@ pub trait Scan {
 /// Whether a collection has so much spare room that it should give some back.
 #[inline]
 pub fn is_sparse(len: usize, capacity: usize) -> bool {
-    capacity > 4 * len + 64
+    capacity > 4 * len + 16
 }

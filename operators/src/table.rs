@@ -11,8 +11,8 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use serde::{Deserialize, Serialize};
 
-use crate::operator::{Edit, Scan, is_sparse};
-use crate::value::{Datum, Datums, KeyBuf, Row, RowBuf};
+use crate::operator::{Edit, STRIDE, Scan, is_sparse};
+use crate::value::{Datum, Datums, KeyBuf, Packed, Row, RowBuf};
 
 /// A checked change to a dataset.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,17 +46,17 @@ pub enum Addressing {
 impl Addressing {
     /// The values by which a row is found.
     #[inline]
-    pub fn address(self, row: &Row) -> impl Iterator<Item = Datum<'_>> {
-        let (skip, take) = match self {
-            Addressing::Key(len) => (0, len),
-            Addressing::Bag => (1, usize::MAX),
-        };
-        row.datums().skip(skip).take(take)
+    pub fn address(self, row: &Row) -> Packed<'_> {
+        match self {
+            Addressing::Key(len) => row.datums().split_at(len).0,
+            Addressing::Bag => row.datums().split_at(1).1,
+        }
     }
 
     #[inline]
     fn same(self, left: &Row, right: &Row) -> bool {
-        self.address(left).eq(self.address(right))
+        let (left, right) = (self.address(left), self.address(right));
+        left.as_bytes() == right.as_bytes() || left.eq(right)
     }
 }
 
@@ -84,9 +84,6 @@ pub struct Table {
     len: usize,
     packer: RowBuf,
 }
-
-/// How many writes have their rows fetched together, so that the cache misses overlap.
-const STRIDE: usize = 32;
 
 impl Table {
     /// An empty table.
@@ -216,10 +213,10 @@ fn replace(held: &mut Row, row: Row) -> Edit {
 
 fn patched(row: &Row, patch: &Row, key_len: usize, packer: &mut RowBuf) -> Row {
     let mut columns: Datums<'_> = row.datums().collect();
-    let mut changes = patch.padded().skip(key_len);
-    while let (Some(Datum::Int(position)), Some(value)) = (changes.next(), changes.next()) {
+    let mut changes = patch.datums().skip(key_len);
+    while let Some(Datum::Int(position)) = changes.next() {
         columns.resize(columns.len().max(position as usize + 1), Datum::Null);
-        columns[position as usize] = value;
+        columns[position as usize] = changes.next().unwrap_or(Datum::Null);
     }
     packer.pack(columns)
 }

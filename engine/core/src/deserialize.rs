@@ -49,6 +49,7 @@ impl<'de, I: Iterator<Item = (&'de str, Datum<'de>)>> Deserializer<'de> for Colu
         visitor.visit_map(self)
     }
 
+    #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
         SeqDeserializer::new(self.cells.map(|(_, datum)| Cell(datum))).deserialize_any(visitor)
     }
@@ -89,6 +90,7 @@ impl<'de> IntoDeserializer<'de, DeError> for Cell<'de> {
 }
 
 impl<'de> Cell<'de> {
+    #[inline]
     fn integer<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
         if let Datum::Int(int) = self.0 {
             return visitor.visit_i64(int);
@@ -104,6 +106,7 @@ impl<'de> Cell<'de> {
         }
     }
 
+    #[inline]
     fn float<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
         match self.0.as_float() {
             Some(float) => visitor.visit_f64(float),
@@ -121,6 +124,7 @@ impl<'de> Cell<'de> {
 
 macro_rules! forward {
     ($target:ident: $($method:ident)*) => {$(
+        #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
             self.$target(visitor)
         }

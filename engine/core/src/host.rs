@@ -48,12 +48,13 @@ struct Threads {
     _workers: Workers,
 }
 
-struct Workers(Option<WorkerGuards<()>>);
+/// The mutex is only there to make the guards `Sync`.
+struct Workers(Mutex<Option<WorkerGuards<()>>>);
 
 impl Drop for Workers {
     fn drop(&mut self) {
         // A worker's panic has been printed already, and callers have been told that the engine stopped.
-        drop(self.0.take().map(WorkerGuards::join));
+        drop(self.0.get_mut().unwrap_or_else(PoisonError::into_inner).take().map(WorkerGuards::join));
     }
 }
 
@@ -79,7 +80,7 @@ impl Threaded {
         };
         let workers = timely::communication::initialize(config, work)
             .map_err(|cause| Error::new(Code::Stopped, format!("cannot start a worker: {cause}")))?;
-        Ok(Threaded(Arc::new(Threads { jobs, _workers: Workers(Some(workers)) })))
+        Ok(Threaded(Arc::new(Threads { jobs, _workers: Workers(Mutex::new(Some(workers))) })))
     }
 }
 

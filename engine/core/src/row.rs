@@ -1,11 +1,13 @@
 //! A view's rows as a host sees them: packed values, and the layout that names them.
 
 use std::fmt;
+use std::iter::Zip;
+use std::slice::Iter;
 use std::sync::Arc;
 
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
-use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, SortKey};
+use tallyflow_operators::value::{self as packed, Datum, Key, KeyBuf, Packed, SortKey};
 
 use crate::{Result, Type, Value, deserialize};
 
@@ -95,11 +97,15 @@ impl Row {
         keys.position(&self.packed, &self.layout.identity)
     }
 
-    pub(crate) fn cells(&self) -> impl ExactSizeIterator<Item = (&str, Datum<'_>)> {
-        let mut datums = Datums::new();
-        self.packed.unpack_into(self.layout.shown.len(), &mut datums);
-        (self.layout.columns.iter().zip(&self.layout.slots))
-            .map(move |(column, slot)| (&*column.name, datums[*slot]))
+    /// Each column's name and value.
+    #[inline]
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (&str, Datum<'_>)> {
+        Cells {
+            columns: self.layout.columns.iter().zip(&self.layout.slots),
+            row: &self.packed,
+            rest: self.packed.datums(),
+            next: 0,
+        }
     }
 
     fn datum(&self, column: &str) -> Option<Datum<'_>> {
@@ -108,13 +114,47 @@ impl Row {
     }
 }
 
+/// Walks a row's columns. Their slots mostly come in order, so each is sought from the one before.
+struct Cells<'a> {
+    columns: Zip<Iter<'a, Column>, Iter<'a, usize>>,
+    row: &'a packed::Row,
+    /// The values from slot `next` on.
+    rest: Packed<'a>,
+    next: usize,
+}
+
+impl<'a> Iterator for Cells<'a> {
+    type Item = (&'a str, Datum<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (column, &slot) = self.columns.next()?;
+        if slot != self.next {
+            let (from, skipped) =
+                if slot < self.next { (self.row.datums(), slot) } else { (self.rest, slot - self.next) };
+            self.rest = from.split_at(skipped).1;
+        }
+        self.next = slot + 1;
+        Some((&column.name, self.rest.next_or_null()))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.columns.size_hint()
+    }
+}
+
 /// Rows are equal if their values are. A column that one of them lacks counts as null.
 impl PartialEq for Row {
     #[inline]
     fn eq(&self, other: &Row) -> bool {
         if Arc::ptr_eq(&self.layout, &other.layout) {
-            let mut slots = self.layout.shown.iter().zip(self.packed.padded().zip(other.packed.padded()));
-            return slots.all(|(shown, (ours, theirs))| !shown || ours == theirs);
+            let (mut ours, mut theirs) = (self.packed.datums(), other.packed.datums());
+            for shown in &self.layout.shown {
+                if ours.next_or_null() != theirs.next_or_null() && *shown {
+                    return false;
+                }
+            }
+            return true;
         }
         let within = |one: &Row, other: &Row| {
             one.cells().all(|(name, datum)| datum == other.datum(name).unwrap_or(Datum::Null))

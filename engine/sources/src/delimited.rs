@@ -73,7 +73,7 @@ fn column_names(header: &StringRecord, delimiter: u8) -> Result<Vec<String>, Str
     }
 }
 
-/// A file's records, each with the line on which it starts. Blank lines are passed over.
+/// A file's records, each with the line on which it starts. Blank rows are passed over.
 struct Records<'a> {
     text: &'a str,
     reader: csv::Reader<&'a [u8]>,
@@ -92,6 +92,16 @@ impl<'a> Records<'a> {
     }
 
     fn next(&mut self) -> Result<Option<(u64, &StringRecord)>, Problem> {
+        while let Some((line, written)) = self.read()? {
+            if self.record.iter().any(|cell| !cell.trim().is_empty()) || written.contains('"') {
+                return Ok(Some((line, &self.record)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads a record, and returns its line and its text.
+    fn read(&mut self) -> Result<Option<(u64, &'a str)>, Problem> {
         let start = self.reader.position().byte() as usize;
         let found = self.reader.read_record(&mut self.record);
         let written =
@@ -109,7 +119,7 @@ impl<'a> Records<'a> {
         {
             return Err(Problem::new(line, "a quote in this row is never closed"));
         }
-        Ok(Some((line, &self.record)))
+        Ok(Some((line, written)))
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct Inference {
     ty: Option<Type>,
     /// The most digits before the point, which with the scale must fit a decimal.
     whole_digits: usize,
+    /// Whether there is a whole number that a float would change.
+    has_long_integer: bool,
 }
 
 impl Inference {
@@ -28,6 +30,9 @@ impl Inference {
         self.whole_digits = self
             .whole_digits
             .max(cell.trim_start_matches('-').bytes().take_while(u8::is_ascii_digit).count());
+        self.has_long_integer |= matches!(seen, Type::Int | Type::Decimal(0))
+            && self.whole_digits > f64::DIGITS as usize
+            && value(cell, Type::Float) != value(cell, seen);
         self.ty = Some(self.ty.map_or(seen, |known| widest(known, seen)));
     }
 
@@ -35,6 +40,7 @@ impl Inference {
     pub fn finish(self) -> Option<Type> {
         self.ty.map(|ty| match ty {
             Type::Decimal(scale) if self.whole_digits + usize::from(scale) > 38 => Type::Text,
+            Type::Float if self.has_long_integer => Type::Text,
             ty => ty,
         })
     }

@@ -175,8 +175,7 @@ impl Moments {
 
     /// The sum of ints and decimals in units of the scale, if it fits.
     fn large_total(&self) -> Option<i128> {
-        let sum = self.scaled_sum();
-        (sum.mantissa << sum.exponent).try_into().ok()
+        self.scaled_sum().in_units_of(0).try_into().ok()
     }
 
     /// What NaN and the infinities make of the sum, if there are any.

@@ -62,6 +62,11 @@ impl Dyadic {
         nearest(root, exponent / 2, inexact || root * root != quotient)
     }
 
+    /// The number as a count of `2^exponent`, which must be no more than its own unit.
+    pub fn in_units_of(self, exponent: i32) -> BigInt {
+        self.mantissa << (self.exponent - exponent)
+    }
+
     /// The leading 120 to 122 bits of the quotient's magnitude, their even exponent, and whether more follow.
     fn divide(&self, divisor: &BigUint) -> (u128, i32, bool) {
         let magnitude = self.mantissa.magnitude();
@@ -85,8 +90,7 @@ impl Add for Dyadic {
 
     fn add(self, other: Dyadic) -> Dyadic {
         let exponent = self.exponent.min(other.exponent);
-        let aligned = |number: Dyadic| number.mantissa << (number.exponent - exponent);
-        Dyadic { mantissa: aligned(self) + aligned(other), exponent }
+        Dyadic { mantissa: self.in_units_of(exponent) + other.in_units_of(exponent), exponent }
     }
 }
 

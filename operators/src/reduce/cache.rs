@@ -3,10 +3,13 @@
 //! A miss seeks the arrangement. Changed groups are written back all together: before a scan, and
 //! when a tick leaves more groups here than the capacity, after which the colder half is let go.
 
+use std::hash::BuildHasher;
+
 use bincode::Options;
 use foldhash::fast::RandomState;
 use hashbrown::HashMap;
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
 
 use super::arrangement::{Arrangement, Record};
 use super::group::{Accumulators, Recipe, Values};
@@ -76,10 +79,29 @@ impl Cache {
         }
     }
 
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        self.groups.hasher().hash_one(key)
+    }
+
+    /// Brings the group that probably has this hash into the processor's cache.
+    #[inline]
+    pub fn warm(&self, hash: u64) {
+        if let Some((key, group)) = self.groups.raw_entry_v1().from_hash(hash, |_| true) {
+            std::hint::black_box((
+                key.heap_size(),
+                group.accumulators.warm(),
+                group.row.is_some(),
+                group.changed,
+            ));
+        }
+    }
+
     /// The group with this key, to be changed in the open tick.
     #[inline]
-    pub fn touch(&mut self, key: &[u8], recipe: &Recipe) -> &mut Group {
-        let at = self.groups.get_index_of(key).unwrap_or_else(|| self.load(Key::new(key), recipe));
+    pub fn touch(&mut self, hash: u64, key: &Key, recipe: &Recipe) -> &mut Group {
+        let cached = self.groups.raw_entry_v1().index_from_hash(hash, |held| held == key);
+        let at = cached.unwrap_or_else(|| self.load(key.clone(), recipe));
         let group = &mut self.groups[at];
         if std::mem::replace(&mut group.changed, TOUCHED) != TOUCHED {
             self.touched.push(at);

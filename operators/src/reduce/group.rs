@@ -32,6 +32,12 @@ impl Accumulators {
         self.forms.iter().map(|(form, _)| form).min()
     }
 
+    /// Reads a word from each of its cache lines.
+    #[inline]
+    pub fn warm(&self) -> i64 {
+        self.forms.first().map_or(0, |(_, rows)| *rows) + self.moments.first().map_or(0, Moments::count)
+    }
+
     pub fn heap_size(&self) -> usize {
         let inline = if self.moments.spilled() { self.moments.capacity() * size_of::<Moments>() } else { 0 };
         let forms = self.forms.iter().map(|(form, _)| form.heap_size());
@@ -161,7 +167,7 @@ impl Recipe {
         packer: &mut RowBuf,
     ) -> Result<Row, Box<Failure>> {
         if let Some(key) = accumulators.key() {
-            key.padded().take(self.spec.keys.len()).for_each(|datum| packer.push(datum));
+            packer.push_row(key, self.spec.keys.len());
         }
         let mut faults = Vec::new();
         for (at, (aggregate, source)) in self.spec.aggregates.iter().zip(&self.sources).enumerate() {

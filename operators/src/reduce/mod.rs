@@ -18,8 +18,8 @@ pub use aggregate::{Aggregate, AggregateFn};
 use self::cache::Cache;
 use self::group::Recipe;
 use crate::dataflow::shard_of;
-use crate::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick};
-use crate::value::{Datum, Datums, KeyBuf, Row, RowBuf};
+use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Scan, Site, Tick};
+use crate::value::{Datum, Key, KeyBuf, Row, RowBuf};
 
 /// The plan of a [`Reduce`]. Its output is the keys, and then the aggregates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl Reduce {
         let recipe = Recipe::new(spec);
         let mut cache = Cache::new(context.settings.cached_groups);
         if first && recipe.spec.keys.is_empty() {
-            cache.touch(&[], &recipe);
+            cache.touch(cache.hash(&[]), &Key::default(), &recipe);
         }
         Reduce {
             width: recipe.columns.iter().max().map_or(0, |last| last + 1),
@@ -83,34 +83,47 @@ impl Reduce {
             measure: Measure::default(),
         }
     }
+}
 
-    #[inline]
-    fn fold(&mut self, row: &[Datum<'_>], diff: i64) {
-        let key = self.keys.encode(self.recipe.spec.keys.iter().map(|at| row[*at]));
-        let group = self.cache.touch(key, &self.recipe);
-        self.recipe.fold(row, diff, (&mut group.accumulators, &mut group.values), &mut self.packer);
-        self.measure.folds += 1;
-    }
+/// One side of an edit, on its way into a group.
+struct Fold {
+    key: Key,
+    hash: u64,
+    diff: i64,
+    /// Where its unpacked values start.
+    start: usize,
 }
 
 impl Operator for Reduce {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
-        let (mut old, mut new) = (Datums::new(), Datums::new());
-        for edit in edits.iter() {
-            for (row, columns) in [(&edit.old, &mut old), (&edit.new, &mut new)] {
-                columns.clear();
-                row.iter().for_each(|row| row.unpack_into(self.width, columns));
+        let Reduce { recipe, width, cache, keys, packer, .. } = self;
+        let mut values = vec![Datum::Null; 2 * *width * edits.len().min(STRIDE)];
+        let mut folds = Vec::with_capacity(2 * edits.len().min(STRIDE));
+        for edits in edits.chunks(STRIDE) {
+            for (at, edit) in edits.iter().enumerate() {
+                let start = 2 * *width * at;
+                let (old, new) = values[start..start + 2 * *width].split_at_mut(*width);
+                edit.old.iter().for_each(|row| row.unpack_over(old));
+                edit.new.iter().for_each(|row| row.unpack_over(new));
+                let (had, has) = (edit.old.is_some(), edit.new.is_some());
+                if had && has && recipe.columns.iter().all(|at| old[*at].is_identical(new[*at])) {
+                    continue;
+                }
+                for (present, row, diff, start) in [(had, &*old, -1, start), (has, &*new, 1, start + *width)]
+                {
+                    if present {
+                        let key = keys.encode(recipe.spec.keys.iter().map(|at| row[*at]));
+                        folds.push(Fold { hash: cache.hash(key), key: Key::new(key), diff, start });
+                    }
+                }
             }
-            let (had, has) = (edit.old.is_some(), edit.new.is_some());
-            if had && has && self.recipe.columns.iter().all(|at| old[*at].is_identical(new[*at])) {
-                continue;
+            folds.iter().for_each(|fold| cache.warm(fold.hash));
+            for Fold { key, hash, diff, start } in &folds {
+                let group = cache.touch(*hash, key, recipe);
+                recipe.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.values), packer);
             }
-            if had {
-                self.fold(&old, -1);
-            }
-            if has {
-                self.fold(&new, 1);
-            }
+            self.measure.folds += folds.len() as u64;
+            folds.clear();
         }
     }
 

@@ -12,6 +12,8 @@ use crate::exact::EXACT_FLOAT_LIMIT;
 /// `Ord` and `Eq` are the one comparator: numbers by value whatever their type, a date as its
 /// midnight, and across types bool, number, text, time, list, object, null.
 #[derive(Clone, Copy, Debug)]
+// A whole word for the tag starts every payload on a word, which makes copies cheaper.
+#[repr(u64)]
 #[expect(missing_docs, reason = "the variants are the types")]
 pub enum Datum<'a> {
     Null,

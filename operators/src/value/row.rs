@@ -55,20 +55,23 @@ impl Row {
     /// The value at a position; null past the end.
     #[inline]
     pub fn get(&self, position: usize) -> Datum<'_> {
-        self.datums().nth(position).unwrap_or(Datum::Null)
-    }
-
-    /// The values, and then nulls for ever.
-    #[inline]
-    pub fn padded(&self) -> impl Iterator<Item = Datum<'_>> {
-        let mut datums = self.datums();
-        std::iter::repeat_with(move || datums.next().unwrap_or(Datum::Null))
+        self.datums().split_at(position).1.next_or_null()
     }
 
     /// Appends the first `width` values to `datums`.
     #[inline]
     pub fn unpack_into<'a>(&'a self, width: usize, datums: &mut Datums<'a>) {
-        datums.extend(self.padded().take(width));
+        let start = datums.len();
+        datums.resize(start + width, Datum::Null);
+        self.unpack_over(&mut datums[start..]);
+    }
+
+    /// Overwrites `slots` with the first values.
+    pub fn unpack_over<'a>(&'a self, slots: &mut [Datum<'a>]) {
+        let mut packed = self.datums();
+        for slot in slots {
+            *slot = packed.next_or_null();
+        }
     }
 
     /// The bytes held outside the value itself.
@@ -98,6 +101,39 @@ impl<'a> Packed<'a> {
     #[inline]
     pub fn as_bytes(self) -> &'a [u8] {
         self.0
+    }
+
+    /// The next value; null past the end.
+    // This is inlined into every loop over a row. Were a datum returned through memory, copying it
+    // on would stall on the narrow stores that had just built it.
+    #[inline(always)]
+    pub fn next_or_null(&mut self) -> Datum<'a> {
+        match self.0.split_off_first() {
+            Some(tag) => self.value(*tag),
+            None => Datum::Null,
+        }
+    }
+
+    /// The first `count` values, and the rest.
+    #[inline]
+    pub fn split_at(self, count: usize) -> (Packed<'a>, Packed<'a>) {
+        let mut rest = self;
+        for _ in 0..count {
+            rest.skip_value();
+        }
+        (Packed(&self.0[..self.0.len() - rest.0.len()]), rest)
+    }
+
+    #[inline(always)]
+    fn skip_value(&mut self) {
+        /// The length of the payload of each tag below `TEXT`.
+        const LENGTHS: [u8; TEXT as usize] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17, 4, 8];
+        match self.0.split_off_first().copied() {
+            Some(tag @ ..TEXT) => self.slice(LENGTHS[usize::from(tag)].into()),
+            Some(tag @ SHORT_TEXT..) => self.slice(usize::from(tag - SHORT_TEXT)),
+            Some(_) => self.sized(),
+            None => &[],
+        };
     }
 
     /// The names and values of an object.
@@ -130,15 +166,11 @@ impl<'a> Packed<'a> {
         let [scale] = self.fixed();
         Datum::Decimal(Decimal::new(units(self.fixed()), scale).expect("a packed decimal is in range"))
     }
-}
-
-impl<'a> Iterator for Packed<'a> {
-    type Item = Datum<'a>;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Datum<'a>> {
+    fn value(&mut self, tag: u8) -> Datum<'a> {
         let text = |bytes| Datum::Text(str::from_utf8(bytes).expect("packed text is UTF-8"));
-        Some(match *self.0.split_off_first()? {
+        match tag {
             NULL => Datum::Null,
             FALSE => Datum::Bool(false),
             TRUE => Datum::Bool(true),
@@ -156,7 +188,17 @@ impl<'a> Iterator for Packed<'a> {
             LIST => Datum::List(Packed(self.sized())),
             OBJECT => Datum::Object(Packed(self.sized())),
             tag => text(self.slice(usize::from(tag - SHORT_TEXT))),
-        })
+        }
+    }
+}
+
+impl<'a> Iterator for Packed<'a> {
+    type Item = Datum<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Datum<'a>> {
+        let tag = *self.0.split_off_first()?;
+        Some(self.value(tag))
     }
 }
 
@@ -182,6 +224,15 @@ impl RowBuf {
             self.push(datum);
         }
         self.finish()
+    }
+
+    /// Appends the first `width` values of a row.
+    #[inline]
+    pub fn push_row(&mut self, row: &Row, width: usize) {
+        let mut packed = row.datums();
+        for _ in 0..width {
+            self.push(packed.next_or_null());
+        }
     }
 
     /// Takes the values pushed so far as a row.

@@ -67,8 +67,8 @@ impl Feed {
         let must_wait = self.errors.is_some() || moment.errors.is_some();
         let mut changes = Vec::with_capacity(edits.len());
         for edit in edits {
-            let [old, new] =
-                [&edit.old, &edit.new].map(|side| side.as_ref().map(|row| moment.finisher.finish(row)));
+            let old = edit.old.as_ref().map(|row| moment.finisher.finish(row));
+            let new = edit.new.as_ref().map(|row| moment.finisher.finish(row));
             changes.extend(Change::between(old, new, self.window.positions));
         }
         if must_wait {

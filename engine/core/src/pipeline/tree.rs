@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use granit_parser::{Event, Parser, ScalarStyle, ScanError};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
 use crate::{Code, Error, Limits, Result};
 
@@ -50,7 +50,7 @@ pub(super) fn parse(document: &str, limits: &Limits) -> Result<Node> {
     }
     let events = Parser::new_from_str(document).map(|event| match event {
         Ok((event, span)) => Ok((event, span.byte_range().unwrap_or(0..0))),
-        Err(error) => Err(syntax_error(&error, document)),
+        Err(error) => Err(syntax_error(&error, document, limits)),
     });
     let events = events.filter(|event| {
         !matches!(
@@ -68,9 +68,17 @@ pub(super) fn parse(document: &str, limits: &Limits) -> Result<Node> {
     }
 }
 
-fn syntax_error(error: &ScanError, document: &str) -> Error {
+fn syntax_error(error: &ScanError, document: &str, limits: &Limits) -> Error {
     let offset = document.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
-    Error::new(Code::Syntax, format!("not YAML or JSON: {}", error.info())).at(&(offset..offset))
+    let error = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => too_deep(limits),
+        _ => Error::new(Code::Syntax, format!("not YAML or JSON: {}", error.info())),
+    };
+    error.at(&(offset..offset))
+}
+
+fn too_deep(limits: &Limits) -> Error {
+    Error::limit("the document's nesting", "json_depth", limits.json_depth)
 }
 
 struct Anchored {
@@ -169,7 +177,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> Reader<'a, I> {
             .at(span));
         }
         if depth > json_depth {
-            return Err(Error::limit("the document's nesting", "json_depth", json_depth).at(span));
+            return Err(too_deep(self.limits).at(span));
         }
         Ok(())
     }

@@ -44,7 +44,7 @@ pub(super) fn with_tree<T: Send>(
 ) -> Result<T> {
     let tokens = tokenize(text, limits)?;
     // The parser spends a level on each precedence that it passes, so the true depth is checked in `convert`.
-    let levels = (4 * limits.expression_depth + 8).min(tokens.len() + 1);
+    let levels = (4 * limits.expression_depth + 8).min(tokens.len() + 2);
     // Its frames are large, and a long run of operators is a deep tree even to drop.
     let stack = (levels << 17) + (tokens.len() << 10);
     let run = move || convert(parse(text, tokens, levels, limits)?);

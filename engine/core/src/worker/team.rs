@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
+use std::time::Instant;
 
 use tallyflow_operators::operator::{Measure, Settings};
 use tallyflow_operators::table::Write;
@@ -83,7 +84,8 @@ impl<T: timely::ExchangeData> Channel<T> {
 
 impl Team {
     pub fn join(allocator: Allocator, settings: Settings, halt: Halt) -> Team {
-        let mut worker = Worker::new(WorkerConfig::default(), allocator, None);
+        // A timely worker that has no clock never parks.
+        let mut worker = Worker::new(WorkerConfig::default(), allocator, Some(Instant::now()));
         let mut open = InputHandleVec::new();
         let (commands, replies) = worker.dataflow(|scope| {
             open.to_stream(scope);

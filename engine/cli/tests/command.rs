@@ -1,0 +1,203 @@
+//! The binary, as a user runs it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+const DOCUMENT: &str = "
+datasets:
+  t: {key: [id], columns: {id: int, x: int}, source: {file: rows.txt, format: csv}}
+views:
+  ratios: {from: t, pipe: [{op: compute, as: ratio, expr: 6 / x}]}
+";
+
+struct Folder(TempDir);
+
+/// The exit status, the standard output and the standard error.
+type Outcome = (i32, String, String);
+
+impl Folder {
+    fn new() -> Folder {
+        let folder = Folder(TempDir::new().unwrap());
+        std::fs::create_dir(folder.0.path().join("in")).unwrap();
+        folder.with("in/doc.yaml", DOCUMENT).with("in/rows.txt", "id,x,note\n1,2,\"=1+1, or so\"\n2,-3,\n")
+    }
+
+    fn with(self, name: &str, text: &str) -> Folder {
+        std::fs::write(self.0.path().join(name), text).unwrap();
+        self
+    }
+
+    fn start(&self, arguments: &str) -> Child {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tallyflow"));
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    fn run(&self, arguments: &str, input: &str) -> Outcome {
+        let mut child = self.start(arguments);
+        // It may have refused its arguments and gone already.
+        _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        finish(child)
+    }
+}
+
+fn finish(child: Child) -> Outcome {
+    let output = child.wait_with_output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn set(id: i64, x: &str) -> String {
+    format!("{{\"op\": \"upsert\", \"dataset\": \"t\", \"row\": {{\"id\": {id}, \"x\": {x}}}}}\n")
+}
+
+#[test]
+fn rows_are_printed_in_each_format() {
+    let printed = |flags: &str| Folder::new().run(&format!("run in/doc.yaml{flags}"), "").1;
+    let objects =
+        [r#"{"id":1,"x":2,"note":"=1+1, or so","ratio":3.0}"#, r#"{"id":2,"x":-3,"note":null,"ratio":-2.0}"#];
+    assert_eq!(printed(""), "id,x,note,ratio\n1,2,\"'=1+1, or so\",3.0\n2,-3,,-2.0\n");
+    assert_eq!(printed(" --raw-text --workers 2"), "id,x,note,ratio\n1,2,\"=1+1, or so\",3.0\n2,-3,,-2.0\n");
+    assert_eq!(printed(" --format ndjson"), objects.join("\n") + "\n");
+    assert_eq!(printed(" --format json"), format!("[\n  {}\n]\n", objects.join(",\n  ")));
+    assert!(printed(" --format table").contains("│  1 ┆  2 ┆ =1+1, or so ┆   3.0 │"));
+}
+
+#[test]
+fn data_takes_the_place_of_a_source() {
+    let outcome = Folder::new().run("run in/doc.yaml --data t=-", r#"{"id": 7, "x": 4}"#);
+    assert_eq!(outcome, (0, "id,x,ratio\n7,4,1.5\n".into(), "".into()));
+}
+
+#[test]
+fn a_refused_line_stops_the_run_unless_it_is_skipped_and_takes_no_version() {
+    let input = format!("{}\n{}not json\n{}", set(1, "1"), set(1, "1.5"), set(1, "3"));
+    let (status, events, message) = Folder::new().run("run in/doc.yaml --changes - --emit changes", &input);
+    assert_eq!((status, events.lines().count()), (2, 2));
+    assert_eq!(
+        message,
+        "error[wrong_type]: standard input, line 3: change 1: column `x`: the number 1.5 does not fit the type int\n"
+    );
+
+    let (status, events, messages) =
+        Folder::new().run("run in/doc.yaml --changes - --emit changes --skip-bad", &input);
+    assert!(status == 0 && events.lines().last().unwrap().contains(r#""version":3,"#), "{events}");
+    assert!(
+        messages.contains("line 3: change 1") && messages.contains("skipped[syntax]: standard input, line 4"),
+        "{messages}"
+    );
+}
+
+#[test]
+fn a_line_past_the_limit_is_refused_by_name_and_the_next_is_still_read() {
+    let input = format!("{}\n{}", "x".repeat(1_000), set(1, "6"));
+    let (status, rows, message) =
+        Folder::new().run("run in/doc.yaml --changes - --skip-bad --limit line_bytes=100", &input);
+    assert!(status == 0 && rows.contains("1,6,,1.0") && message.lines().count() == 1, "{message}");
+    assert!(message.contains("line 1: its length is past the limit `line_bytes`"), "{message}");
+}
+
+#[test]
+fn a_view_that_is_failed_at_the_end_exits_with_one_and_prints_no_rows() {
+    let (status, rows, message) = Folder::new().run("run in/doc.yaml --changes -", &set(2, "0"));
+    assert_eq!((status, &*rows), (1, ""));
+    assert!(
+        message.contains(r#"stage 1 (compute), `ratio`: division by zero, in the row {"id":2,"x":0"#),
+        "{message}"
+    );
+    assert_eq!(Folder::new().run("run in/doc.yaml --changes -", &(set(2, "0") + &set(2, "1"))).0, 0);
+}
+
+#[test]
+fn each_event_is_flushed_before_more_input_comes() {
+    let folder = Folder::new();
+    let mut child = folder.start("run in/doc.yaml --changes - --emit changes");
+    let (mut input, mut events) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    assert!(events.next().unwrap().unwrap().contains(r#""snapshot":true"#));
+    input.write_all((set(3, "1") + "\n{\"op\": ").as_bytes()).unwrap();
+    assert!(events.next().unwrap().unwrap().contains(r#""version":2"#));
+    drop(input);
+    assert_eq!(finish(child).0, 2);
+}
+
+#[test]
+fn a_closed_pipe_is_a_quiet_exit() {
+    for flags in ["", " --format table", " --emit changes"] {
+        let folder = Folder::new();
+        let mut child = folder.start(&format!("run in/doc.yaml --data t=-{flags}"));
+        drop(child.stdout.take());
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(String::from_iter((0..5_000).map(|id| format!("{{\"id\": {id}}}\n"))).as_bytes())
+            .unwrap();
+        assert_eq!(finish(child), (0, "".into(), "".into()));
+    }
+}
+
+#[test]
+fn check_shows_a_mistake_on_its_line() {
+    let folder = Folder::new()
+        .with("bad.yaml", "from: t\npipe:\n  - op: compute\n    as: n\n    expr: 1 + lenght(x)\n");
+    let expected = "\
+error[unknown_function]: unknown function `lenght`; did you mean `length`?
+ --> bad.yaml:5:15
+  |
+5 |     expr: 1 + lenght(x)
+  |               ^^^^^^
+";
+    assert_eq!(folder.run("check bad.yaml", ""), (2, "".into(), expected.into()));
+    assert_eq!(folder.run("check in/doc.yaml", ""), (0, "in/doc.yaml: ok\n".into(), "".into()));
+}
+
+#[test]
+fn an_undeclared_name_needs_data() {
+    let folder = Folder::new().with("doc.yaml", "from: t");
+    for arguments in ["run doc.yaml", "run doc.yaml --changes -"] {
+        let (status, _, message) = folder.run(arguments, "");
+        assert!(
+            status == 2 && message.contains("unknown dataset `t`") && message.contains("--data"),
+            "{message}"
+        );
+    }
+    assert_eq!(folder.run("run doc.yaml --changes -", &set(1, "2")), (0, "id,x\n1,2\n".into(), "".into()));
+    let (status, _, warning) = folder.run("check doc.yaml", "");
+    assert!(status == 0 && warning.starts_with("warning[unknown_dataset]"), "{warning}");
+}
+
+#[test]
+fn bad_flags_and_missing_files_are_refused_by_name() {
+    let refused = [
+        ("run nowhere.yaml", "nowhere.yaml"),
+        ("run in/doc.yaml --data t=nowhere.csv", "nowhere.csv"),
+        ("run in/doc.yaml --data u=in/rows.txt", "unknown dataset `u`"),
+        ("run in/doc.yaml --changes nowhere.ndjson", "nowhere.ndjson"),
+        ("run in/doc.yaml --view ratio", "did you mean `ratios`?"),
+        ("run in/doc.yaml --workers 0", "`workers`"),
+        ("run in/doc.yaml --data t=- --changes -", "only once"),
+        ("run in/doc.yaml --emit changes --format csv", "`ndjson`"),
+        ("run in/doc.yaml --limit document_bytes=10", "`document_bytes`"),
+    ];
+    for (arguments, words) in refused {
+        let (status, output, message) = Folder::new().run(arguments, "");
+        assert!(status == 2 && output.is_empty() && message.contains(words), "{arguments}: {message}");
+    }
+}
+
+#[test]
+fn explain_and_stats_describe_each_stage() {
+    assert!(Folder::new().run("explain in/doc.yaml", "").1.contains("stage 1 compute `ratio`"));
+    let (_, _, stats) = Folder::new().run("run in/doc.yaml --stats", "");
+    assert!(
+        stats.contains("dataset t: 2 rows")
+            && stats.contains("│ 1 compute ┆       2 ┆        2 ┆               2 ┆"),
+        "{stats}"
+    );
+}

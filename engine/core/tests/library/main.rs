@@ -1,0 +1,13 @@
+//! The library as a host uses it.
+
+mod documents;
+mod errors;
+mod events;
+mod expressions;
+mod lifecycle;
+mod limits;
+mod pitfalls;
+mod serde_types;
+mod support;
+mod transactions;
+mod work;

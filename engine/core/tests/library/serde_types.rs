@@ -1,0 +1,88 @@
+//! Any serde type goes in, and comes out again.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tallyflow::{Code, Date, Decimal, Timestamp, Transaction, Value};
+
+use crate::support::*;
+
+#[derive(Serialize, Deserialize, Debug, PartialEq)]
+enum State {
+    Open,
+    Held(u8),
+    Moved(i32, i32),
+    Closed { by: String },
+}
+
+#[derive(Serialize, Deserialize, Debug, PartialEq)]
+struct Id(u32);
+
+#[derive(Serialize, Deserialize, Debug, PartialEq)]
+struct Order {
+    id: Id,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+    price: Decimal,
+    day: Date,
+    at: Timestamp,
+    big: u64,
+    ratio: f32,
+    states: Vec<State>,
+    state: State,
+    #[serde(rename = "line items")]
+    items: BTreeMap<String, (bool, char)>,
+}
+
+#[test]
+fn a_struct_comes_back_as_it_went_in() {
+    let order = |id: u32| Order {
+        id: Id(id),
+        note: id.is_multiple_of(2).then(|| "é".repeat(200)),
+        price: Decimal::parse("12345678901234567890.10").unwrap(),
+        day: Date::parse("2026-03-01").unwrap(),
+        at: Timestamp::parse("2026-03-01T09:30:00.5Z").unwrap(),
+        big: u64::MAX,
+        ratio: 0.1,
+        states: vec![State::Open, State::Held(1), State::Moved(-1, 2)],
+        state: State::Closed { by: "me".into() },
+        items: [("b".into(), (true, 'x')), ("a".into(), (false, 'y'))].into(),
+    };
+    let fixture = pipe("");
+    fixture
+        .engine
+        .commit((0..4).fold(Transaction::new(), |transaction, id| transaction.insert("t", order(id))))
+        .unwrap();
+    let view = fixture.engine.view("main").unwrap();
+    assert_eq!(view.read::<Order>().unwrap(), [0, 1, 2, 3].map(order));
+    let row = &view.snapshot().unwrap().rows[0];
+    assert!(matches!((row.get("price"), row.get("day")), (Some(Value::Decimal(_)), Some(Value::Date(_)))));
+    assert_eq!((row.get("ratio"), row.get("absent")), (Some(Value::Float(0.1)), None));
+}
+
+#[test]
+fn a_row_that_is_read_can_be_inserted_with_its_types() {
+    let (from, to) =
+        (typed("id: int, d: decimal(2), f: float, day: date", ""), pipe("{op: compute, as: f, expr: f + d}"));
+    from.insert(r#"{"id": 1, "d": 1.5, "f": "NaN", "day": "2026-03-01"}"#);
+    to.engine
+        .commit(
+            Transaction::new().insert("t", &from.engine.view("main").unwrap().snapshot().unwrap().rows[0]),
+        )
+        .unwrap();
+    assert_eq!(to.rows(), "1 1.50 NaN 2026-03-01");
+}
+
+#[test]
+fn a_decimal_is_read_as_a_float_as_text_or_as_a_whole_number_but_never_cut() {
+    let fixture = typed("id: int, d: decimal(2)", "{op: drop, columns: id}");
+    let view = fixture.insert(r#"{"id": 1, "d": 12}"#).engine.view("main").unwrap();
+    assert_eq!(view.read::<(f64,)>().unwrap(), [(12.0,)]);
+    assert_eq!(view.read::<(String,)>().unwrap(), [("12.00".into(),)]);
+    assert_eq!(view.read::<(u8,)>().unwrap(), [(12,)]);
+    fixture.insert(r#"{"id": 1, "d": 12.5}"#);
+    assert_eq!(view.read::<serde_json::Value>().unwrap(), [json!({"d": 12.5})]);
+    let error = view.read::<BTreeMap<String, i64>>().unwrap_err();
+    assert!(error.code() == Code::WrongType && error.message().contains("column `d`"), "{error}");
+}

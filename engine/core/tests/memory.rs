@@ -1,0 +1,83 @@
+//! Memory follows the live rows and views. An inline engine allocates only on this thread, where it is counted.
+
+use serde_json::json;
+use tallyflow::{Engine, Inline, Pipeline, Transaction};
+
+const DOCUMENT: &str = "
+datasets: {t: {key: id, columns: {id: int, x: int}, closed: true}}
+views:
+  groups: {from: t, pipe: [{op: aggregate, keys: id, aggs: [{fn: sum, field: x}, {fn: max, field: x}]}]}
+  top: {from: groups, pipe: [{op: sort, by: sum}, {op: limit, n: 5}]}
+  plain: {from: t, pipe: [{op: filter, where: x >= 0}]}
+  sheet: {from: t, pipe: [{op: sheet, formulas: [{as: total, reduce: sum(x)}, {as: share, expr: x / total}]}]}
+";
+
+/// How many more bytes are held after `work` than before.
+fn growth(work: impl FnOnce()) -> i64 {
+    allocation_counter::measure(work).bytes_current
+}
+
+fn engine() -> Engine<Inline> {
+    let engine = Engine::builder().cached_groups(100).build_inline().unwrap();
+    engine.install(&Pipeline::from_yaml(DOCUMENT).unwrap()).unwrap();
+    engine
+}
+
+fn change(engine: &Engine<Inline>, inserts: std::ops::Range<i64>, deletes: std::ops::Range<i64>) {
+    let transaction = inserts
+        .fold(Transaction::new(), |transaction, id| transaction.insert("t", json!({"id": id, "x": id + 1})));
+    engine.commit(deletes.fold(transaction, |transaction, id| transaction.delete("t", id))).unwrap();
+}
+
+#[test]
+fn versions_with_no_data_take_no_memory() {
+    let engine = engine();
+    let idle = || (0..500).for_each(|round| change(&engine, 0..0, 0..round % 2));
+    idle();
+    assert!(growth(idle) < 1_000);
+}
+
+#[test]
+fn memory_comes_back_when_everything_is_deleted() {
+    let engine = engine();
+    let held = growth(|| change(&engine, 0..20_000, 0..0));
+    let freed =
+        -growth(|| (0..20).for_each(|batch| change(&engine, 0..0, batch * 1_000..(batch + 1) * 1_000)));
+    assert!(held - freed < held / 20, "{held} bytes were held, and {freed} freed");
+}
+
+#[test]
+fn memory_is_level_while_rows_pass_through() {
+    let engine = engine();
+    let page = engine.view("sheet").unwrap().offset(3).limit(3).buffer(4).subscribe().unwrap();
+    let slide = |from: i64| {
+        (from..from + 150).for_each(|at| change(&engine, at * 20..at * 20 + 20, at * 20 - 400..at * 20 - 380))
+    };
+    let warm = growth(|| slide(0));
+    let later = growth(|| (1..4).for_each(|round| slide(round * 150)));
+    assert!(later < warm / 4, "{warm} bytes at first, and {later} more later");
+    assert_eq!(page.try_iter().count(), 5);
+}
+
+#[test]
+fn views_and_subscribers_that_come_and_go_leave_nothing_behind() {
+    let engine = engine();
+    change(&engine, 0..50, 0..0);
+    let visitor = Pipeline::from_yaml(
+        "views: {visitor: {from: sheet, pipe: [{op: sort, by: share}, {op: limit, n: 3}]}}",
+    )
+    .unwrap();
+    let churn = || {
+        for offset in 0..100 {
+            engine.install(&visitor).unwrap();
+            engine.install(&visitor).unwrap();
+            drop([
+                engine.subscribe("visitor").unwrap(),
+                engine.view("plain").unwrap().offset(offset).subscribe().unwrap(),
+            ]);
+            engine.drop_view("visitor").unwrap();
+        }
+    };
+    churn();
+    assert!(growth(churn) < 2_000);
+}

@@ -1,0 +1,244 @@
+//! Random pipelines and changes. Values come from small pools, so that ties, twins and empty groups are common.
+
+use fastrand::Rng;
+
+use crate::expr::{Agg, Expr};
+use crate::oracle::{Formula, Sheet, Stage};
+use crate::value::Val;
+
+/// What a column mostly holds, so that most expressions make sense and a few do not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Holds {
+    Numbers,
+    Text,
+    Bools,
+    Anything,
+}
+
+pub type Columns = Vec<(String, Holds)>;
+
+pub const DECLARED: [(&str, &str); 5] =
+    [("g", "text"), ("x", "int"), ("f", "float"), ("d", "decimal(2)"), ("ok", "bool")];
+
+pub fn dataset_columns() -> Columns {
+    use Holds::*;
+    let columns = [
+        ("g", Text),
+        ("x", Numbers),
+        ("f", Numbers),
+        ("d", Numbers),
+        ("ok", Bools),
+        ("id", Numbers),
+        ("n", Numbers),
+        ("m", Anything),
+    ];
+    columns.map(|(name, holds)| (name.into(), holds)).into()
+}
+
+pub struct Generator {
+    pub rng: Rng,
+    names: usize,
+}
+
+impl Generator {
+    pub fn new(seed: u64) -> Self {
+        Generator { rng: Rng::with_seed(seed), names: 0 }
+    }
+
+    pub fn one_in(&mut self, odds: u32) -> bool {
+        self.rng.u32(..odds) == 0
+    }
+
+    pub fn pick<T: Clone>(&mut self, options: &[T]) -> T {
+        options[self.rng.usize(..options.len())].clone()
+    }
+
+    /// Some columns of a row, `id` first. `late` is one that no view mentions.
+    pub fn row(&mut self, late: bool) -> Vec<(String, Val)> {
+        let id = self.rng.i64(0..14);
+        let mut row = vec![("id".into(), if self.one_in(12) { Val::Float(id as f64) } else { Val::Int(id) })];
+        for name in ["g", "x", "f", "d", "ok", "n", "m", "late"] {
+            if !self.one_in(5) && (late || name != "late") {
+                row.push((name.into(), if self.one_in(10) { Val::Null } else { self.value(name) }));
+            }
+        }
+        row
+    }
+
+    fn value(&mut self, column: &str) -> Val {
+        let extreme = self.one_in(40);
+        match column {
+            "g" | "late" => {
+                Val::Text(self.pick(&["a", "b", "", "a text that is too long to be held inline"]).into())
+            }
+            "x" if extreme => Val::Int(self.pick(&[i64::MAX, i64::MIN, (1 << 53) + 1])),
+            "x" => Val::Int(self.rng.i64(-3..6)),
+            "f" if extreme => Val::Float(self.pick(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e100])),
+            "f" => Val::Float(self.pick(&[0.0, -0.0, 0.1, 1.0, -2.5, 1e16, -1e16, 1e-39, 3.3])),
+            "d" if extreme => Val::Dec(9 * 10i128.pow(37), 2),
+            "d" => Val::Dec(self.pick(&[0, 10, 100, -315, 1250]), 2),
+            "ok" => Val::Bool(self.rng.bool()),
+            "m" if self.one_in(3) => self.pick(&[Val::Text("1".into()), Val::Bool(true)]),
+            _ => self.pick(&[
+                Val::Int(1),
+                Val::Float(1.0),
+                Val::Dec(10, 1),
+                Val::Int(2),
+                Val::Float(0.1),
+                Val::Dec(100, 3),
+            ]),
+        }
+    }
+
+    fn fresh(&mut self) -> String {
+        self.names += 1;
+        format!("c{}", self.names)
+    }
+
+    fn expr(&mut self, holds: Holds, columns: &Columns, depth: u32) -> Expr {
+        // The newest columns are favoured, so that stages and formulas build on each other.
+        let fitting = columns.iter().filter(|column| column.1 == holds || holds == Holds::Anything);
+        let fitting: Vec<_> = fitting.clone().chain(fitting.rev().take(2)).collect();
+        if depth == 0 || self.one_in(4) {
+            return match holds {
+                _ if self.one_in(150) && !columns.is_empty() => Expr::Name(self.pick(columns).0),
+                _ if !fitting.is_empty() && !self.one_in(6) => Expr::Name(self.pick(&fitting).0.clone()),
+                Holds::Text => Expr::Literal(Val::Text("a".into())),
+                Holds::Bools => Expr::Literal(self.pick(&[Val::Bool(true), Val::Bool(true), Val::Null])),
+                _ => Expr::Literal(self.pick(&[Val::Int(2), Val::Int(-1), Val::Dec(15, 1), Val::Float(0.5)])),
+            };
+        }
+        use Holds::*;
+        let (name, operands): (_, &[Holds]) = match (holds, self.rng.u32(..12)) {
+            (_, 0) => ("if", &[Bools, holds, holds]),
+            (_, 1) | (Anything, _) => ("coalesce", &[holds, holds]),
+            (Text, _) => ("||", &[Text, Text]),
+            (Numbers, 2) => ("abs", &[Numbers]),
+            (Numbers, 3) => ("nullif", &[Numbers, Numbers]),
+            (Numbers, _) => (self.pick(&["+", "+", "-", "-", "*", "/", "/", "%"]), &[Numbers, Numbers]),
+            (Bools, 2) => ("not", &[Bools]),
+            (Bools, 3..=5) => (self.pick(&["and", "or", "or"]), &[Bools, Bools]),
+            (Bools, 6..=7) => {
+                (self.pick(&["=", "is distinct from", "is distinct from"]), &[Anything, Anything])
+            }
+            (Bools, _) => (self.pick(&["<", ">="]), &[Numbers, Numbers]),
+        };
+        let mut parts: Vec<_> = operands.iter().map(|holds| self.expr(*holds, columns, depth - 1)).collect();
+        if matches!(name, "if" | "coalesce" | "abs" | "nullif" | "not") {
+            return Expr::Call(name, parts);
+        }
+        if matches!(name, "/" | "%") && !self.one_in(3) {
+            parts[1] = Expr::Call("nullif", vec![parts[1].clone(), Expr::Literal(Val::Int(0))]);
+        }
+        Expr::Infix(parts.remove(0).into(), name, parts.remove(0).into())
+    }
+
+    fn any_expr(&mut self, columns: &Columns) -> (Expr, Holds) {
+        let holds = self.pick(&[Holds::Numbers, Holds::Numbers, Holds::Numbers, Holds::Bools, Holds::Text]);
+        let depth = self.rng.u32(1..3);
+        (self.expr(holds, columns, depth), holds)
+    }
+
+    fn agg(&mut self, columns: &Columns) -> (Agg, Holds) {
+        let functions =
+            ["count", "sum", "sum", "avg", "min", "max", "variance", "stddev", "var_pop", "stddev_pop"];
+        let function = self.pick(&functions);
+        let takes = match function {
+            "count" | "min" | "max" if self.one_in(2) => Holds::Anything,
+            _ => Holds::Numbers,
+        };
+        let depth = self.one_in(3).into();
+        let argument = (function != "count" || self.one_in(2)).then(|| self.expr(takes, columns, depth));
+        let filter = self.one_in(5).then(|| self.expr(Holds::Bools, columns, 1));
+        let distinct = argument.is_some() && self.one_in(4);
+        (
+            Agg { function, argument, distinct, filter },
+            if function == "count" { Holds::Numbers } else { takes },
+        )
+    }
+
+    /// Some stages over `columns`, which become those of the result.
+    pub fn stages(&mut self, columns: &mut Columns) -> Vec<Stage> {
+        (0..self.rng.u32(0..5)).map(|_| self.stage(columns)).collect()
+    }
+
+    fn stage(&mut self, columns: &mut Columns) -> Stage {
+        match self.rng.u32(..18) {
+            0..=1 => Stage::Filter(self.expr(Holds::Bools, columns, 2)),
+            2..=3 => {
+                let (expr, holds) = self.any_expr(columns);
+                let name = if self.one_in(3) { self.pick(&columns[..]).0 } else { self.fresh() };
+                columns.retain(|column| column.0 != name);
+                columns.push((name.clone(), holds));
+                Stage::Compute(name, expr)
+            }
+            4 => {
+                let input = std::mem::take(columns);
+                let select = (0..self.rng.u32(1..5)).map(|_| {
+                    let (kept, name) = (self.pick(&input), self.fresh());
+                    let (expr, holds) =
+                        if self.one_in(3) { self.any_expr(&input) } else { (Expr::Name(kept.0), kept.1) };
+                    columns.push((name.clone(), holds));
+                    (name, expr)
+                });
+                Stage::Project(select.collect())
+            }
+            5 => {
+                let at = self.rng.usize(..columns.len());
+                let new = self.fresh();
+                Stage::Rename(vec![(std::mem::replace(&mut columns[at].0, new.clone()), new)])
+            }
+            6 if columns.len() > 1 => Stage::Drop(columns.remove(self.rng.usize(..columns.len())).0),
+            6..=8 => Stage::Sort(
+                (0..self.rng.u32(1..3)).map(|_| (self.pick(&columns[..]).0, self.rng.bool())).collect(),
+            ),
+            9..=10 => Stage::Limit(self.rng.usize(0..9)),
+            11 => Stage::Skip(self.rng.usize(0..4)),
+            12..=14 => {
+                let input = std::mem::take(columns);
+                columns.extend((0..self.pick(&[0, 1, 1, 1, 2])).map(|_| self.pick(&input)));
+                columns.dedup();
+                let keys = columns.iter().map(|key| key.0.clone()).collect();
+                let aggs = (0..self.rng.u32(1..4)).map(|_| {
+                    let ((agg, holds), name) = (self.agg(&input), self.fresh());
+                    columns.push((name.clone(), holds));
+                    (name, agg)
+                });
+                Stage::Aggregate(keys, aggs.collect())
+            }
+            _ => Stage::Sheet(self.sheet(columns)),
+        }
+    }
+
+    fn sheet(&mut self, columns: &mut Columns) -> Sheet {
+        // A formula that replaces an input column hides it from every other, so that column goes first.
+        let mut replaced =
+            (columns.len() > 1 && self.one_in(4)).then(|| columns.remove(self.rng.usize(..columns.len())).0);
+        let (mut formulas, mut reduces) = (Vec::new(), Columns::new());
+        for _ in 0..self.rng.u32(1..6) {
+            let (name, is_reduce) = (replaced.take().unwrap_or_else(|| self.fresh()), self.rng.u32(..5) < 2);
+            let (expr, holds) =
+                if is_reduce { self.reduce(columns, &reduces) } else { self.any_expr(columns) };
+            reduces.extend(is_reduce.then(|| (name.clone(), holds)));
+            columns.push((name.clone(), holds));
+            formulas.push(Formula { name, expr, is_reduce });
+        }
+        let mut written = Vec::from_iter(0..formulas.len());
+        self.rng.shuffle(&mut written);
+        Sheet { formulas, written, blank_failures: self.one_in(3) }
+    }
+
+    fn reduce(&mut self, columns: &Columns, reduces: &Columns) -> (Expr, Holds) {
+        let (agg, holds) = self.agg(columns);
+        let expr = Expr::Aggregate(agg.into());
+        if holds != Holds::Numbers || self.one_in(2) {
+            return (expr, holds);
+        }
+        let other = if self.one_in(2) {
+            Expr::Aggregate(self.agg(columns).0.into())
+        } else {
+            self.expr(holds, reduces, 1)
+        };
+        (Expr::Infix(expr.into(), self.pick(&["+", "-", "/"]), other.into()), holds)
+    }
+}

@@ -1,0 +1,268 @@
+//! Random pipelines under random transactions, held at every version to a from-scratch evaluator.
+//!
+//! Each run is seeded. `TALLYFLOW_SEEDS=1000..9000` runs other seeds than the usual ones.
+
+mod expr;
+mod generate;
+mod oracle;
+mod replica;
+mod value;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Serialize, Serializer};
+use serde_json::json;
+use tallyflow::{Engine, EngineBuilder, Host, Pipeline, Transaction, Type};
+
+use crate::generate::{Columns, DECLARED, Generator, dataset_columns};
+use crate::oracle::{Op, Stage, Table, evaluate};
+use crate::replica::Replica;
+use crate::value::Val;
+
+#[test]
+fn views_equal_the_from_scratch_evaluator_inline() {
+    explore(0..300, || Engine::builder().build_inline().unwrap());
+}
+
+#[test]
+fn views_equal_the_from_scratch_evaluator_on_three_workers() {
+    explore(300..420, || Engine::builder().workers(3).build().unwrap());
+}
+
+#[test]
+fn views_stay_equal_when_accumulators_come_from_the_arrangement() {
+    let tiny_cache = || EngineBuilder::cached_groups(Engine::builder(), 1);
+    assert!(explore(500..650, || tiny_cache().build_inline().unwrap()).arrangement_reads > 100);
+    assert!(explore(650..710, || tiny_cache().workers(3).build().unwrap()).arrangement_reads > 20);
+}
+
+/// What the runs came across, so that a generator that stopped exercising something would be noticed.
+#[derive(Debug, Default)]
+struct Coverage {
+    with_rows: u64,
+    failed: u64,
+    arrangement_reads: u64,
+}
+
+fn explore<H: Host>(usual: Range<u64>, start: impl Fn() -> Engine<H>) -> Coverage {
+    let chosen = std::env::var("TALLYFLOW_SEEDS").ok().map(|seeds| {
+        let (first, end) = seeds.split_once("..").expect("seeds such as 0..100");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let mut coverage = Coverage::default();
+    for seed in chosen.unwrap_or(usual) {
+        Run::new(seed, start()).play(&mut coverage);
+    }
+    assert!(coverage.with_rows > coverage.failed && coverage.failed > 0, "{coverage:?}");
+    coverage
+}
+
+struct View {
+    name: String,
+    from: String,
+    stages: Vec<Stage>,
+    columns: Columns,
+    /// The first is read only now and then, through a buffer of one event.
+    replicas: Vec<Replica>,
+}
+
+struct Run<H: Host> {
+    engine: Engine<H>,
+    random: Generator,
+    /// `t` is keyed and `b` is a bag.
+    datasets: BTreeMap<String, Table>,
+    views: Vec<View>,
+    arrivals: i64,
+    /// All that has been done, for the report of a failure.
+    log: Vec<String>,
+}
+
+struct InOrder<'a>(&'a [(String, Val)]);
+
+impl Serialize for InOrder<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value.to_engine())))
+    }
+}
+
+impl<H: Host> Run<H> {
+    fn new(seed: u64, engine: Engine<H>) -> Self {
+        let columns = DECLARED.map(|(name, ty)| format!("{name}: {ty}")).join(", ");
+        let document =
+            format!("datasets: {{t: {{key: [id], columns: {{{columns}}}}}, b: {{columns: {{{columns}}}}}}}");
+        engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
+        let empty = Table { columns: DECLARED.map(|(name, _)| name.into()).into(), ..Table::default() };
+        let datasets = [("t".into(), empty.clone()), ("b".into(), empty)].into();
+        Run {
+            engine,
+            random: Generator::new(seed),
+            datasets,
+            views: Vec::new(),
+            arrivals: 0,
+            log: vec![format!("seed {seed}")],
+        }
+    }
+
+    fn play(&mut self, coverage: &mut Coverage) {
+        self.add_view();
+        for step in 0..16 {
+            match self.random.rng.u32(..12) {
+                0..=1 if self.views.len() < 3 => self.add_view(),
+                2 => self.replace_last_view(),
+                3 if self.views.len() > 1 => self.engine.drop_view(&self.views.pop().unwrap().name).unwrap(),
+                _ => self.commit(step),
+            }
+            self.check(coverage);
+        }
+        let stats = self.engine.stats().unwrap();
+        coverage.arrangement_reads += stats
+            .views
+            .iter()
+            .flat_map(|view| &view.stages)
+            .map(|stage| stage.arrangement_reads)
+            .sum::<u64>();
+    }
+
+    fn install(&mut self, at: usize, replicas: Vec<Replica>) {
+        let (from, mut columns) = match self.random.rng.usize(..at + 2) {
+            input if input < at => (self.views[input].name.clone(), self.views[input].columns.clone()),
+            _ => (self.random.pick(&["t", "t", "b"]).into(), dataset_columns()),
+        };
+        let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns));
+        let document = json!({"views": {&name: {"from": from, "pipe": Vec::from_iter(stages.iter().map(Stage::document))}}});
+        self.log.push(document.to_string());
+        self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()).unwrap();
+        self.views.push(View { name, from, stages, columns, replicas });
+    }
+
+    fn add_view(&mut self) {
+        self.install(self.views.len(), Vec::new());
+        let view = self.views.last_mut().unwrap();
+        for buffer in [1, 100, 100].into_iter().take(self.random.rng.usize(..5)) {
+            let (offset, limit) = self.random.pick(&[
+                (0, usize::MAX),
+                (0, usize::MAX),
+                (0, 3),
+                (2, 3),
+                (3, usize::MAX),
+                (1, 0),
+            ]);
+            let (query, positions) = (
+                self.engine.view(&view.name).unwrap().offset(offset).limit(limit).buffer(buffer),
+                self.random.rng.bool(),
+            );
+            let subscription = if positions { query.positions() } else { query }.subscribe().unwrap();
+            view.replicas.push(Replica::new(subscription, offset, limit, positions));
+        }
+    }
+
+    fn replace_last_view(&mut self) {
+        let mut replicas = self.views.pop().unwrap().replicas;
+        replicas.iter_mut().for_each(Replica::view_was_replaced);
+        self.install(self.views.len(), replicas);
+    }
+
+    fn commit(&mut self, step: usize) {
+        let mut transaction = Transaction::new();
+        let drains = self.random.one_in(20);
+        for _ in 0..if drains { 60 } else { self.random.pick(&[1, 2, 4, 8, 16]) } {
+            let name = self.random.pick(&["t", "t", "b"]);
+            let op = if drains {
+                Op::Delete
+            } else {
+                self.random.pick(&[Op::Insert, Op::Insert, Op::Insert, Op::Update, Op::Delete])
+            };
+            let (table, mut row) = (self.datasets.get_mut(name).unwrap(), self.random.row(step > 8));
+            if !table.rows.is_empty()
+                && (drains || (name == "b" && (op != Op::Insert || self.random.one_in(4))))
+            {
+                row = self.random.pick(&table.rows).cells.into_iter().collect();
+            }
+            let op = if name == "b" && op == Op::Update { Op::Insert } else { op };
+            if op == Op::Update {
+                row.retain(|(column, _)| column == "id" || self.random.one_in(3));
+            }
+            self.log.push(format!("{op:?} {name} {row:?}"));
+            self.arrivals += 1;
+            table.change(op, &row, (name == "b").then_some(self.arrivals));
+            transaction = match op {
+                Op::Insert => transaction.insert(name, InOrder(&row)),
+                Op::Update => transaction.update(name, InOrder(&row)),
+                Op::Delete => transaction.delete(name, InOrder(&row)),
+            };
+        }
+        self.log.push(format!("version {}", self.engine.commit(transaction).unwrap()));
+    }
+
+    fn check(&mut self, coverage: &mut Coverage) {
+        let mut tables = self.datasets.clone();
+        for view in &mut self.views {
+            let expected = evaluate(tables[&view.from].clone(), &view.stages);
+            coverage.failed += u64::from(!expected.errors.is_empty());
+            coverage.with_rows += u64::from(expected.errors.is_empty() && !expected.rows.is_empty());
+            // A read writes the cache back, so there must be stretches without one.
+            if view.replicas.is_empty() || self.random.one_in(2) {
+                let (offset, limit) = if self.random.one_in(10) { (1, 4) } else { (0, usize::MAX) };
+                check_read(
+                    self.engine.view(&view.name).unwrap().offset(offset).limit(limit).snapshot(),
+                    &expected,
+                    offset,
+                    limit,
+                );
+            }
+            let skips_the_slow_one = !self.random.one_in(4);
+            view.replicas
+                .iter_mut()
+                .skip(skips_the_slow_one.into())
+                .for_each(|replica| replica.check(&expected));
+            tables.insert(view.name.clone(), expected);
+        }
+    }
+}
+
+impl<H: Host> Drop for Run<H> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.log.join("\n"));
+        }
+    }
+}
+
+/// A read must be identical to the evaluator's rows: in order, in type, and to the last bit.
+fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, offset: usize, limit: usize) {
+    let snapshot = match read {
+        Ok(snapshot) => snapshot,
+        Err(error) => {
+            let errors = error.view_errors().unwrap().first();
+            assert_eq!(Some(errors[0].stage), expected.errors.first().map(|(stage, _)| *stage), "{error}");
+            let found: Vec<_> = errors.iter().map(|error| (error.stage, error.code.as_str())).collect();
+            assert!(
+                expected.errors_are_open || found == expected.errors,
+                "{errors:?}\n{:?}",
+                expected.errors
+            );
+            return;
+        }
+    };
+    assert_eq!(expected.errors, []);
+    assert!(
+        snapshot.columns.iter().map(|column| &column.name).eq(&expected.columns),
+        "{:?}",
+        snapshot.columns
+    );
+    let found: Vec<Vec<_>> =
+        snapshot.rows.iter().map(|row| row.values().map(Val::from_engine).collect()).collect();
+    let window = expected.rows.iter().skip(offset).take(limit);
+    let wanted: Vec<Vec<_>> =
+        window.map(|row| expected.columns.iter().map(|name| row.get(name)).collect()).collect();
+    assert_eq!(format!("{found:?}"), format!("{wanted:?}"));
+    for (value, column) in found.iter().flat_map(|row| row.iter().zip(&snapshot.columns)) {
+        let fits = match (value, column.ty) {
+            (Val::Dec(_, scale), Type::Decimal(declared)) => *scale == u32::from(declared),
+            (Val::Null, _) | (_, Type::Any) | (Val::Bool(_), Type::Bool) | (Val::Int(_), Type::Int) => true,
+            (value, ty) => matches!((value, ty), (Val::Float(_), Type::Float) | (Val::Text(_), Type::Text)),
+        };
+        assert!(fits, "{value:?} in {column:?}");
+    }
+}

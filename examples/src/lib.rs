@@ -1,0 +1,6 @@
+//! Runs the Rust in the README and in `docs/` as tests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/library.md")]
+struct Docs;
