@@ -150,8 +150,7 @@ impl Calculator {
         for (formula, state) in self.spec.formulas.iter().zip(&mut self.states) {
             let was_live = state.live;
             state.moved = state.scalars.iter().any(differs);
-            state.live =
-                formula.hazard.as_ref().is_none_or(|hazard| hazard.holds("", &scope).unwrap_or(true));
+            state.live = formula.hazard.as_ref().is_none_or(|hazard| hazard.holds(&scope).unwrap_or(true));
             stale |= state.moved && (was_live || state.live);
         }
         stale

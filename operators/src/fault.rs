@@ -17,12 +17,23 @@ pub enum Cause {
     InvalidValue,
     /// The result is larger than a limit allows.
     Limit,
+    /// The host's code failed or panicked.
+    Host,
+    /// A typed column could not be written to its file or read back.
+    Spill,
 }
 
 impl Cause {
     /// Every cause, indexed by its discriminant.
-    pub const ALL: [Cause; 5] =
-        [Cause::DivisionByZero, Cause::Overflow, Cause::WrongType, Cause::InvalidValue, Cause::Limit];
+    pub const ALL: [Cause; 7] = [
+        Cause::DivisionByZero,
+        Cause::Overflow,
+        Cause::WrongType,
+        Cause::InvalidValue,
+        Cause::Limit,
+        Cause::Host,
+        Cause::Spill,
+    ];
 }
 
 /// A cause and its wording. Boxed, so that a `Result` is no larger than a datum.
@@ -58,6 +69,17 @@ impl Fault {
     #[cold]
     pub fn invalid(message: impl Into<String>) -> Self {
         Fault::new(Cause::InvalidValue, message)
+    }
+
+    /// Fails if a computed value of `len` bytes is past the limit on rows.
+    pub fn unless_within(len: usize, row_bytes: usize) -> Result<(), Fault> {
+        if len <= row_bytes {
+            return Ok(());
+        }
+        Err(Fault::new(
+            Cause::Limit,
+            format!("the result is longer than {row_bytes} bytes, the limit `row_bytes`"),
+        ))
     }
 
     /// The kind of fault.

@@ -8,11 +8,13 @@ pub mod dataflow;
 pub mod exact;
 pub mod expr;
 pub mod fault;
+pub mod hosted;
 pub mod map;
 pub mod operator;
 pub mod reduce;
 pub mod table;
 pub mod take;
+pub mod tree;
 pub mod value;
 
 #[cfg(test)]

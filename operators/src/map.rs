@@ -70,7 +70,7 @@ impl Map {
         for (passed, step) in self.spec.steps.iter().enumerate() {
             let scope = Scope { columns: &columns, scalars: &[], scratch: &self.scratch };
             let goes_on = match step.action {
-                Action::Filter => step.expr.holds("where", &scope),
+                Action::Filter => step.expr.holds(&scope),
                 Action::Append => {
                     self.measures[passed].cells += 1;
                     step.expr.eval(&scope).map(|value| columns.push(value)).map(|()| true)

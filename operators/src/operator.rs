@@ -6,12 +6,15 @@
 //! - all the edits of an identity leave from the same worker.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::AddAssign;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
+use crate::reduce::Pool;
 use crate::value::Row;
 
 /// The dataflow's time. The runtime finishes one tick before it starts the next.
@@ -87,12 +90,14 @@ impl Failures {
 }
 
 /// The settings that operators need.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// The longest value that an expression may make.
     pub row_bytes: usize,
     /// How many groups each Reduce keeps unpacked in front of its arrangement.
     pub cached_groups: usize,
+    /// Where typed columns spill, if not in the system's temporary folder.
+    pub spill_dir: Option<PathBuf>,
 }
 
 /// What the operators of one dataflow share on one worker.
@@ -102,6 +107,15 @@ pub struct Context {
     pub settings: Settings,
     /// Where evaluation errors go.
     pub failures: Failures,
+    /// The typed columns under each budget, by its site.
+    pub(crate) pools: RefCell<HashMap<Site, Rc<RefCell<Pool>>>>,
+}
+
+impl Context {
+    /// The context of a new dataflow.
+    pub fn new(settings: Settings) -> Self {
+        Context { settings, failures: Failures::default(), pools: RefCell::default() }
+    }
 }
 
 /// The work done at a site so far, and the state that it holds now.
@@ -119,6 +133,10 @@ pub struct Measure {
     pub groups: u64,
     /// Bytes of state.
     pub bytes: u64,
+    /// Those of them that are typed columns.
+    pub column_bytes: u64,
+    /// Bytes of typed columns that are in a file instead.
+    pub spilled_bytes: u64,
 }
 
 impl AddAssign for Measure {
@@ -129,6 +147,8 @@ impl AddAssign for Measure {
         self.loads += other.loads;
         self.groups += other.groups;
         self.bytes += other.bytes;
+        self.column_bytes += other.column_bytes;
+        self.spilled_bytes += other.spilled_bytes;
     }
 }
 

@@ -24,9 +24,16 @@ pub fn report(stats: &Stats) -> String {
             );
         }
         lines.push(format!("view {}: {} bytes for reads\n{table}", view.name, view.bytes));
+        for stage in view.stages.iter().filter(|stage| stage.column_bytes + stage.spilled_bytes > 0) {
+            let (resident, spilled) = (stage.column_bytes, stage.spilled_bytes);
+            lines.push(format!(
+                "stage {}: typed columns have {resident} bytes in memory and {spilled} spilled",
+                stage.stage
+            ));
+        }
         for stage in view.stages.iter().filter(|stage| stage.blanked.count() > 0) {
             let (count, errors) = (stage.blanked.count(), output::errors(&stage.blanked));
-            lines.push(format!("stage {} has {count} null for errors:\n{errors}", stage.stage));
+            lines.push(format!("stage {}: cells that are null for an error: {count}\n{errors}", stage.stage));
         }
     }
     lines.join("\n")

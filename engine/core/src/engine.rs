@@ -1,12 +1,17 @@
 //! The engine's handle, and its builder.
 
 use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use tallyflow_operators::operator::Settings;
 
+use crate::extend::{self, Aggregate, Capabilities, Compiler, Failure, Language, Sheets};
 use crate::host::{Host, Inline, Threaded};
 use crate::worker::Halt;
-use crate::{Code, Error, Limits, Pipeline, Query, Result, Snapshot, Stats, Subscription, Transaction};
+use crate::{
+    Code, Error, Limits, Pipeline, Query, Result, Snapshot, Stats, Subscription, Transaction, Value,
+};
 
 /// A handle to an engine, which holds datasets and keeps views over them exact.
 ///
@@ -20,7 +25,7 @@ pub struct Engine<H: Host = Threaded> {
 impl Engine {
     /// Starts to configure an engine.
     pub fn builder() -> EngineBuilder {
-        EngineBuilder { workers: 1, limits: Limits::default(), cached_groups: 100_000 }
+        EngineBuilder { workers: 1, language: Language::default(), cached_groups: 100_000, spill_dir: None }
     }
 }
 
@@ -63,6 +68,11 @@ impl<H: Host> Engine<H> {
         self.host.run(|engine| Ok(engine.version()))
     }
 
+    /// The stages, functions and aggregates that it has.
+    pub fn capabilities(&self) -> Result<Capabilities> {
+        self.host.run(|engine| Ok(engine.capabilities()))
+    }
+
     /// A view's plan, for people to read. The wording may change in any release.
     pub fn explain(&self, view: &str) -> Result<String> {
         let view = view.to_owned();
@@ -81,13 +91,14 @@ impl<H: Host> fmt::Debug for Engine<H> {
     }
 }
 
-/// An engine's settings. None of them changes an answer.
+/// An engine's settings, and what its host adds to it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EngineBuilder {
     workers: usize,
-    limits: Limits,
+    language: Language,
     cached_groups: usize,
+    spill_dir: Option<PathBuf>,
 }
 
 impl EngineBuilder {
@@ -97,8 +108,9 @@ impl EngineBuilder {
     }
 
     /// The sizes past which input is refused.
-    pub fn limits(self, limits: Limits) -> Self {
-        EngineBuilder { limits, ..self }
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.language.limits = limits;
+        self
     }
 
     /// How many groups each aggregate keeps unpacked on each worker: 100,000 unless set. The others
@@ -107,9 +119,51 @@ impl EngineBuilder {
         EngineBuilder { cached_groups, ..self }
     }
 
+    /// The folder in which a sheet's typed columns spill, in place of the system's temporary one.
+    pub fn spill_dir(self, folder: impl Into<PathBuf>) -> Self {
+        EngineBuilder { spill_dir: Some(folder.into()), ..self }
+    }
+
+    /// Registers a deterministic scalar function of so many `arguments`, which may be null. A name that is
+    /// built in or already registered is refused when the engine is built.
+    ///
+    /// ```
+    /// let engine = tallyflow::Engine::builder()
+    ///     .function("celsius", 1, |arguments| Ok(arguments[0].as_f64().map(|degrees| (degrees - 32.0) / 1.8)))
+    ///     .build()?;
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn function<V: Into<Value>>(
+        mut self,
+        name: &str,
+        arguments: usize,
+        function: impl Fn(&[Value]) -> Result<V, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        self.language.add_function(arguments, extend::scalar(name, function));
+        self
+    }
+
+    /// Registers an aggregate, under the same rule for names.
+    pub fn aggregate(mut self, name: &str, aggregate: Aggregate) -> Self {
+        self.language.add_aggregate(name, aggregate);
+        self
+    }
+
+    /// Has sheets get their formulas from this compiler. Other stages keep the built-in language.
+    pub fn compiler(mut self, compiler: impl Compiler) -> Self {
+        self.language.sheets = Sheets::Hosted(Arc::new(compiler));
+        self
+    }
+
+    /// Leaves sheets with no compiler, so that the engine refuses them.
+    pub fn without_compiler(mut self) -> Self {
+        self.language.sheets = Sheets::Unavailable;
+        self
+    }
+
     /// Starts an engine on threads of its own.
     pub fn build(self) -> Result<Engine> {
-        Ok(Engine { host: Threaded::start(self.workers, self.settings(256)?, self.limits)? })
+        Ok(Engine { host: Threaded::start(self.workers, self.settings(256)?, self.language)? })
     }
 
     /// Makes an engine with one worker that runs on the calling thread, with no hand-off.
@@ -147,11 +201,11 @@ impl EngineBuilder {
     }
 
     fn inline(self, halt: Halt) -> Result<Engine<Inline>> {
-        Ok(Engine { host: Inline::start(self.settings(1)?, self.limits, halt) })
+        Ok(Engine { host: Inline::start(self.settings(1)?, self.language, halt) })
     }
 
     fn settings(&self, most_workers: usize) -> Result<Settings> {
-        self.limits.validate()?;
+        self.language.validate()?;
         if !(1..=most_workers).contains(&self.workers) {
             let allowed = if most_workers == 1 {
                 "1 on the calling thread".into()
@@ -163,7 +217,11 @@ impl EngineBuilder {
                 format!("`workers` must be {allowed}, not {}", self.workers),
             ));
         }
-        Ok(Settings { row_bytes: self.limits.row_bytes, cached_groups: self.cached_groups })
+        Ok(Settings {
+            row_bytes: self.language.limits.row_bytes,
+            cached_groups: self.cached_groups,
+            spill_dir: self.spill_dir.clone(),
+        })
     }
 }
 

@@ -73,6 +73,12 @@ codes! {
     DivisionByZero = "division_by_zero",
     /// A result does not fit its type.
     Overflow = "overflow",
+    /// A registered function or aggregate gave an error, or panicked.
+    FunctionFailed = "function_failed",
+    /// A typed column could not be written to its temporary file, or read back.
+    SpillFailed = "spill_failed",
+    /// This engine was built without the stage.
+    Unavailable = "unavailable",
     /// The view has evaluation errors, which [`Error::view_errors`] gives.
     ViewFailed = "view_failed",
     /// A one-off run was cancelled.
@@ -95,6 +101,8 @@ impl Code {
             Cause::WrongType => Code::WrongType,
             Cause::InvalidValue => Code::InvalidValue,
             Cause::Limit => Code::Limit,
+            Cause::Host => Code::FunctionFailed,
+            Cause::Spill => Code::SpillFailed,
         }
     }
 }
@@ -221,7 +229,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     const LONGEST: usize = 100;
     let comparable = known.iter().filter(|known| known.len().max(name.len()) <= LONGEST);
     let distances =

@@ -9,9 +9,10 @@ use tallyflow_operators::operator::Settings;
 use timely::CommunicationConfig;
 use timely::communication::{Allocator, WorkerGuards};
 
+use crate::extend::Language;
 use crate::runtime::Coordinator;
 use crate::worker::{Halt, Team};
-use crate::{Code, Error, Limits, Result};
+use crate::{Code, Error, Result};
 
 /// Where an [`Engine`](crate::Engine) runs: [`Threaded`] or [`Inline`].
 pub trait Host: sealed::Run {}
@@ -59,7 +60,7 @@ impl Drop for Workers {
 }
 
 impl Threaded {
-    pub(crate) fn start(workers: usize, settings: Settings, limits: Limits) -> Result<Threaded> {
+    pub(crate) fn start(workers: usize, settings: Settings, language: Language) -> Result<Threaded> {
         let config =
             if workers == 1 { CommunicationConfig::Thread } else { CommunicationConfig::Process(workers) };
         let (jobs, inbox) = crossbeam_channel::unbounded::<Job>();
@@ -67,12 +68,12 @@ impl Threaded {
         let work = move |allocator: Allocator| {
             halt.guard(|| {
                 let leads = allocator.index() == 0;
-                let team = Team::join(allocator, settings, halt.clone());
+                let team = Team::join(allocator, settings.clone(), halt.clone());
                 if !leads {
                     return team.follow();
                 }
                 let inbox = inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
-                let mut coordinator = Coordinator::new(team, limits);
+                let mut coordinator = Coordinator::new(team, language.clone());
                 for job in inbox.into_iter().flatten().take_while(|_| halt.check().is_ok()) {
                     job(&mut coordinator);
                 }
@@ -99,9 +100,9 @@ impl sealed::Run for Threaded {
 }
 
 impl Inline {
-    pub(crate) fn start(settings: Settings, limits: Limits, halt: Halt) -> Inline {
+    pub(crate) fn start(settings: Settings, language: Language, halt: Halt) -> Inline {
         let team = Team::join(Allocator::Thread(Default::default()), settings, halt);
-        Inline(Rc::new(RefCell::new(Coordinator::new(team, limits))))
+        Inline(Rc::new(RefCell::new(Coordinator::new(team, language))))
     }
 }
 

@@ -37,6 +37,7 @@
 mod deserialize;
 mod engine;
 mod error;
+pub mod extend;
 mod host;
 mod limits;
 mod live;

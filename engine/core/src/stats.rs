@@ -69,6 +69,10 @@ pub struct StageStats {
     pub groups: u64,
     /// About how much memory its state takes now.
     pub bytes: u64,
+    /// How much of that is typed columns, which a sheet's `columnBudgetBytes` caps.
+    pub column_bytes: u64,
+    /// The bytes of typed columns that are in a temporary file instead.
+    pub spilled_bytes: u64,
     /// The errors behind the cells that are null now because of `onError: null`.
     pub blanked: ViewErrors,
 }

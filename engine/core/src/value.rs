@@ -61,6 +61,11 @@ impl fmt::Display for Json {
 }
 
 impl Value {
+    /// Any number, as the nearest float.
+    pub fn as_f64(&self) -> Option<f64> {
+        self.datum().as_float()
+    }
+
     pub(crate) fn owning(datum: Datum<'_>) -> Value {
         match datum {
             Datum::Null => Value::Null,
@@ -102,6 +107,12 @@ macro_rules! from {
 
 from!(bool => Bool, i32 => Int, i64 => Int, f64 => Float, &str => Text, String => Text);
 from!(Decimal => Decimal, Date => Date, Timestamp => Timestamp);
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(source: Option<T>) -> Value {
+        source.map_or(Value::Null, Into::into)
+    }
+}
 
 impl Ord for Value {
     fn cmp(&self, other: &Self) -> Ordering {

@@ -46,7 +46,7 @@ pub(crate) fn read(
 
     while let Some((line, record)) = records.next()? {
         if record.len() != columns.len() {
-            let cause = format!("this row has {} cells, but the header has {}", record.len(), columns.len());
+            let cause = format!("the header has {} cells, but this row has {}", columns.len(), record.len());
             return Err(Problem::new(line, cause));
         }
         load.insert(line, Row { columns: &columns, record });
@@ -76,6 +76,7 @@ fn column_names(header: &StringRecord, delimiter: u8) -> Result<Vec<String>, Str
 /// A file's records, each with the line on which it starts. Blank rows are passed over.
 struct Records<'a> {
     text: &'a str,
+    delimiter: u8,
     reader: csv::Reader<&'a [u8]>,
     record: StringRecord,
     lines: Lines<'a>,
@@ -88,7 +89,7 @@ impl<'a> Records<'a> {
             .has_headers(false)
             .flexible(true)
             .from_reader(text.as_bytes());
-        Records { text, reader, record: StringRecord::new(), lines: Lines::new(text.as_bytes()) }
+        Records { text, delimiter, reader, record: StringRecord::new(), lines: Lines::new(text.as_bytes()) }
     }
 
     fn next(&mut self) -> Result<Option<(u64, &StringRecord)>, Problem> {
@@ -110,16 +111,34 @@ impl<'a> Records<'a> {
         if !found.map_err(|error| Problem::new(line, error))? {
             return Ok(None);
         }
-        // The reader lets a quote that is never closed swallow the rest of the file.
-        let last = self.record.iter().next_back().unwrap_or_default();
-        let is_last = self.reader.position().byte() as usize == self.text.len();
-        if is_last
-            && written.ends_with(&format!("\"{}", last.replace('"', "\"\"")))
-            && written.matches('"').count() % 2 == 1
-        {
-            return Err(Problem::new(line, "a quote in this row is never closed"));
-        }
+        check_quotes(written.as_bytes(), self.delimiter).map_err(|cause| Problem::new(line, cause))?;
         Ok(Some((line, written)))
+    }
+}
+
+/// The `csv` crate forgives a stray quote, and lets it swallow the rows up to the next one.
+fn check_quotes(mut record: &[u8], delimiter: u8) -> Result<(), &'static str> {
+    if !record.contains(&b'"') {
+        return Ok(());
+    }
+    loop {
+        let is_quoted = record.starts_with(b"\"");
+        // A doubled quote closes the cell and opens it again.
+        while let Some(inside) = record.strip_prefix(b"\"") {
+            record = &inside[inside
+                .iter()
+                .position(|byte| *byte == b'"')
+                .ok_or("a quote in this row is never closed")?
+                + 1..];
+        }
+        let end = record.iter().position(|byte| *byte == delimiter);
+        if is_quoted && !record[..end.unwrap_or(record.len())].trim_ascii().is_empty() {
+            return Err(
+                "a quoted cell in this row has text after its closing quote; write a quote within it twice",
+            );
+        }
+        let Some(end) = end else { return Ok(()) };
+        record = &record[end + 1..];
     }
 }
 

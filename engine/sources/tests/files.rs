@@ -77,16 +77,21 @@ fn every_format_gives_the_same_rows() {
 
 #[test]
 fn a_refusal_names_the_line_and_the_cause() {
-    let refused: [(&str, &[u8], &str); 11] = [
+    let refused: [(&str, &[u8], &str); 12] = [
         (
             "t.csv",
             b"id,x\r\n1,\"a\r\nb\"\r\n\r\n2\r\n",
-            "t.csv, line 5: this row has 1 cells, but the header has 2",
+            "t.csv, line 5: the header has 2 cells, but this row has 1",
         ),
         ("t.csv", b"id,x\n1,a\n2,\"b\n3,c\n", "t.csv, line 3: a quote in this row is never closed"),
         ("t.csv", b"id,x\n1,a\n1,b\n", "t.csv, line 3: the key 1 was already used at t.csv, line 2"),
         ("t.csv", b"id,x\n1.5,a\n", "t.csv, line 2: column `id`: the text \"1.5\" does not fit the type int"),
         ("t.csv", b"id,x\n,a\n", "t.csv, line 2: the key `id` of `t` is missing or null"),
+        (
+            "t.tsv",
+            b"id\tx\n1\t\"a\n2\t5\" nail\n",
+            "t.tsv, line 2: a quoted cell in this row has text after its closing quote; write a quote within it twice",
+        ),
         ("t.csv", b"id,id\n", "t.csv, line 1: two columns are called `id`"),
         (
             "t.csv",

@@ -74,7 +74,12 @@ pub struct Interval {
 impl Interval {
     /// Reads counts and their units, such as `1 month -2 days`, `1.5 hours` or `1h30m`.
     pub fn parse(text: &str) -> Result<Interval, String> {
-        let malformed = || format!("`{text:.60}` is not an interval; write one like '2 days' or '1h30m'");
+        let malformed = || {
+            format!(
+                "`{:.60}` is not an interval; write one like '2 days' or '1h30m', with whole months",
+                text.trim()
+            )
+        };
         let (mut interval, mut rest) = (Interval::default(), text.trim());
         loop {
             let (count, after) = rest.split_at(rest.find(char::is_alphabetic).ok_or_else(malformed)?);

@@ -20,7 +20,7 @@ pub(super) fn cast<'a>(datum: Datum<'a>, to: Type, scratch: &'a Scratch) -> Resu
         (Datum::Text(text), Type::Json) => {
             let mut packed = RowBuf::default();
             let nested = json::pack(text, &mut packed).is_ok_and(|depth| depth > 0);
-            nested.then(|| scratch.value(&packed)).transpose()?
+            nested.then(|| scratch.value(&packed.finish())).transpose()?
         }
         (Datum::Text(text), Type::Decimal(_)) => Digits::parse(text.trim()).map(rounded).transpose()?,
         (Datum::Text(text), _) => parse(text.trim(), to),

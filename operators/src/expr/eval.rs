@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Comparison, Expr, Op};
 use crate::fault::{Cause, Fault};
-use crate::value::{Datum, Packed, RowBuf};
+use crate::value::{Datum, Packed, Row};
 
 /// Room for the text and JSON that expressions make. Clear it between rows.
 #[derive(Debug)]
@@ -28,11 +28,7 @@ impl Scratch {
 
     /// Fails if a value of this length would be too long. Call it before building one that can grow.
     pub(super) fn admit(&self, len: usize) -> Result<(), Fault> {
-        if len <= self.row_bytes {
-            return Ok(());
-        }
-        let message = format!("the result is longer than {} bytes, the limit `row_bytes`", self.row_bytes);
-        Err(Fault::new(Cause::Limit, message))
+        Fault::unless_within(len, self.row_bytes)
     }
 
     /// Keeps text.
@@ -41,10 +37,11 @@ impl Scratch {
         Ok(Datum::Text(self.arena.alloc_str(text)))
     }
 
-    /// Keeps the first value of a buffer.
-    pub fn value(&self, packed: &RowBuf) -> Result<Datum<'_>, Fault> {
-        self.admit(packed.as_bytes().len())?;
-        Ok(Packed::new(self.arena.alloc_slice_copy(packed.as_bytes())).next().unwrap_or(Datum::Null))
+    /// Keeps the one value of a row.
+    pub fn value(&self, row: &Row) -> Result<Datum<'_>, Fault> {
+        let bytes = row.datums().as_bytes();
+        self.admit(bytes.len())?;
+        Ok(Packed::new(self.arena.alloc_slice_copy(bytes)).next_or_null())
     }
 }
 
@@ -71,15 +68,23 @@ impl Expr {
         }
     }
 
-    /// Whether the expression is true, as the condition of `operation`. Null is not.
+    /// Whether the expression is true, as a condition. Null is not.
     #[inline]
-    pub fn holds<'a>(&'a self, operation: &str, scope: &Scope<'a, '_>) -> Result<bool, Fault> {
-        Ok(truth(operation, self.eval(scope)?)? == Some(true))
+    pub fn holds<'a>(&'a self, scope: &Scope<'a, '_>) -> Result<bool, Fault> {
+        match self.eval(scope)? {
+            Datum::Bool(truth) => Ok(truth),
+            Datum::Null => Ok(false),
+            other => Err(Fault::new(
+                Cause::WrongType,
+                format!("a condition must be true or false, not {}", other.describe()),
+            )),
+        }
     }
 }
 
 fn call<'a>(op: &'a Op, operands: &'a [Expr], scope: &Scope<'a, '_>) -> Result<Datum<'a>, Fault> {
-    let (first, rest) = operands.split_first().expect("every operation has an operand");
+    // Only a host's function can have no operands.
+    let (first, rest) = operands.split_first().unwrap_or((&Expr::Column(0), &[]));
     let truths = |name| operands.iter().map(move |operand| truth(name, operand.eval(scope)?));
     match op {
         Op::Arithmetic(operators) => {
@@ -101,7 +106,7 @@ fn call<'a>(op: &'a Op, operands: &'a [Expr], scope: &Scope<'a, '_>) -> Result<D
             let ends = [Comparison::GreaterOrEqual, Comparison::LessOrEqual].into_iter().zip(rest);
             until(false, ends.map(|(comparison, end)| comparison.test(subject, end.eval(scope)?)))
         }
-        Op::Case => choose(operands, |condition| condition.holds("when", scope))?.eval(scope),
+        Op::Case => choose(operands, |condition| condition.holds(scope))?.eval(scope),
         Op::Switch => {
             let subject = first.eval(scope)?;
             let matches =

@@ -6,8 +6,9 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use super::eval::{Scratch, ternary, truth};
-use super::{Interval, Op, Part, Pattern, Syntax, calendar, cast, compare, math, text};
+use super::{Interval, Kind, Need, Op, Part, Pattern, Syntax, calendar, cast, compare, math, text};
 use crate::fault::{Cause, Fault};
+use crate::hosted::{Hosted, Scalar};
 use crate::value::{Datum, Packed, RowBuf, Type};
 
 /// A function whose arguments are all evaluated first. Most give null if any argument is null.
@@ -60,16 +61,19 @@ pub enum Function {
     TryCast(Type),
     /// A list's element or an object's entry.
     Element,
-    /// Its argument, if that is a number. It guards the input of the aggregate that it names.
-    RequireNumber(String),
+    /// Its argument, if that is what the operation that it names needs.
+    Require(Need, String),
+    /// A host's function. It is given nulls too.
+    Hosted(Hosted<Scalar>),
     /// Fails with the fault that [`Fault::pack`] made.
     Raise,
 }
 
 /// A function that an expression can call by name.
+#[derive(Clone, Debug)]
 pub struct Signature {
-    /// In lower case.
-    pub name: &'static str,
+    /// Calls may write it in any case.
+    pub name: String,
     /// How many arguments it takes.
     pub arity: RangeInclusive<usize>,
     /// What a call compiles to.
@@ -78,7 +82,7 @@ pub struct Signature {
 
 impl Signature {
     /// Every built-in function.
-    pub fn all() -> impl Iterator<Item = Signature> {
+    pub fn built_in() -> impl Iterator<Item = Signature> {
         use Function::*;
         const MANY: usize = usize::MAX;
         let functions = [
@@ -117,7 +121,7 @@ impl Signature {
         ];
         let lazy = [("coalesce", 1..=MANY, Op::Coalesce), ("if", 3..=3, Op::Case)];
         let eager = functions.into_iter().map(|(name, arity, function)| (name, arity, Op::Apply(function)));
-        eager.chain(lazy).map(|(name, arity, op)| Signature { name, arity, op })
+        eager.chain(lazy).map(|(name, arity, op)| Signature { name: name.into(), arity, op })
     }
 }
 
@@ -128,7 +132,7 @@ impl Function {
         scratch: &'a Scratch,
     ) -> Result<Datum<'a>, Fault> {
         use Function::*;
-        let first = arguments[0];
+        let first = arguments.first().copied().unwrap_or(Datum::Null);
         let named = |name| Arguments { name, values: arguments };
         match self {
             Not => Ok(ternary(truth("not", first)?.map(|truth| !truth))),
@@ -138,6 +142,7 @@ impl Function {
             Least => extreme(arguments, Ordering::Less),
             Greatest => extreme(arguments, Ordering::Greater),
             Concat => text::concat(arguments, scratch),
+            Hosted(function) => scratch.value(&function.run(|function| function(arguments))?),
 
             _ if arguments.iter().any(|argument| argument.is_null()) => Ok(Datum::Null),
 
@@ -176,8 +181,8 @@ impl Function {
             Cast(to) => cast::cast(first, *to, scratch),
             TryCast(to) => Ok(cast::cast(first, *to, scratch).unwrap_or(Datum::Null)),
             Element => element(first, arguments[1]),
-            RequireNumber(_) if first.is_number() => Ok(first),
-            RequireNumber(aggregate) => Err(Fault::wrong_type(aggregate, "numbers", first)),
+            Require(need, _) if need.is_met_by(Kind::Of(first.type_of())) => Ok(first),
+            Require(need, operation) => Err(Fault::wrong_type(operation, need.describe(), first)),
             Raise => Err(Fault::unpack(first)),
         }
     }

@@ -14,6 +14,34 @@ impl Expr {
         self.collect_hazards(known, &mut hazards).map(|()| hazards)
     }
 
+    /// Takes out the part that is evaluated first, if it computes something from the row alone, and puts
+    /// `Column(slot)` in its place: `100 * x` from `round(100 * x / total, 1)`. Whatever is wrong with that
+    /// part is the first thing wrong with the whole, so storing it apart changes no error.
+    pub fn take_leading_row_part(&mut self, slot: usize) -> Option<Expr> {
+        let reads_no_scalar = |expr: &Expr| expr.scalars().next().is_none();
+        if reads_no_scalar(self) {
+            let computes = matches!(self, Expr::Call(..)) && !self.reads_no_column();
+            return computes.then(|| std::mem::replace(self, Expr::Column(slot)));
+        }
+        match self {
+            Expr::Call(Op::Arithmetic(operators), operands) => {
+                let leading = operands.iter().take_while(|operand| reads_no_scalar(operand)).count();
+                if leading > 1 {
+                    let part = Expr::Call(
+                        Op::Arithmetic(operators.drain(..leading - 1).collect()),
+                        operands.drain(..leading).collect(),
+                    );
+                    operands.insert(0, part);
+                }
+                operands[0].take_leading_row_part(slot)
+            }
+            Expr::Call(Op::Apply(Function::Negate | Function::Abs | Function::Round), operands) => {
+                operands[0].take_leading_row_part(slot)
+            }
+            _ => None,
+        }
+    }
+
     fn reads_no_column(&self) -> bool {
         self.columns().next().is_none()
     }

@@ -1,5 +1,7 @@
 //! What can be known of an expression's values before any row is seen.
 
+use serde::{Deserialize, Serialize};
+
 use super::math::rounded_scale;
 use super::{Arithmetic, Expr, Function, Op};
 use crate::value::decimal::MAX_DIGITS;
@@ -23,6 +25,39 @@ pub struct Kinds<'a> {
     pub columns: &'a [Kind],
     /// By position among the scalars.
     pub scalars: &'a [Kind],
+}
+
+/// What an operation's input must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Need {
+    Numbers,
+    Ints,
+    Bools,
+    Text,
+}
+
+impl Need {
+    /// The values of a kind that meet it.
+    pub fn narrow(self, kind: Kind) -> Kind {
+        match self {
+            _ if kind == Kind::Null => kind,
+            Need::Numbers if kind.is_number() => kind,
+            Need::Numbers => Kind::Number,
+            Need::Ints => Kind::INT,
+            Need::Bools => Kind::BOOL,
+            Need::Text => Kind::Of(Type::Text),
+        }
+    }
+
+    /// Whether all the values of a kind meet it.
+    pub fn is_met_by(self, kind: Kind) -> bool {
+        self.narrow(kind) == kind
+    }
+
+    pub(super) fn describe(self) -> &'static str {
+        ["numbers", "ints", "true or false", "text"][self as usize]
+    }
 }
 
 impl Kind {
@@ -50,9 +85,8 @@ impl Kind {
         !matches!(self, Kind::Number | Kind::Of(Type::Any | Type::Float | Type::Json))
     }
 
-    /// The values of this kind that are numbers.
-    pub fn numbers(self) -> Kind {
-        if self.is_number() { self } else { Kind::Number }
+    fn numbers(self) -> Kind {
+        Need::Numbers.narrow(self)
     }
 
     fn or(self, other: Kind) -> Kind {
@@ -117,7 +151,8 @@ impl Expr {
             Op::Arithmetic(operators) => (operators.iter().zip(&operands[1..]))
                 .fold(first(), |left, (operator, right)| left.combine(*operator, right.kind(known))),
             Op::OrNull | Op::Apply(NullIf) => first(),
-            Op::Apply(Negate | Abs | RequireNumber(_)) => first().numbers(),
+            Op::Apply(Negate | Abs) => first().numbers(),
+            Op::Apply(Require(need, _)) => need.narrow(first()),
             Op::Apply(Sign | Floor | Ceil) => first().rounded(Some(0)),
             Op::Apply(Round) => first().rounded(match operands.get(1).map(Expr::as_literal) {
                 None => Some(0),
@@ -136,7 +171,7 @@ impl Expr {
             Op::Apply(Extract(part)) => Kind::Of(part.type_of()),
             Op::Apply(ExtractNamed) => Kind::Number,
             Op::Apply(Cast(to) | TryCast(to)) => Kind::Of(*to),
-            Op::Apply(Element) => Kind::ANY,
+            Op::Apply(Element | Hosted(_)) => Kind::ANY,
             Op::Apply(Raise) => Kind::Null,
         }
     }

@@ -19,7 +19,7 @@ pub use calendar::{Interval, Part, Period};
 pub use compare::Comparison;
 pub use eval::{Scope, Scratch};
 pub use function::{Function, Signature};
-pub use kind::{Kind, Kinds};
+pub use kind::{Kind, Kinds, Need};
 pub use pattern::{Pattern, Syntax};
 
 use crate::value::{Datum, Row};

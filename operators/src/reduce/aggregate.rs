@@ -1,12 +1,14 @@
-//! The aggregate functions: their names, and what each needs to be kept.
+//! The aggregate functions: their names, what they take, and what they give.
 
 use serde::{Deserialize, Serialize};
 
-use crate::expr::Kind;
+use crate::expr::{Kind, Need};
+use crate::hosted::{Hosted, Kernel, Start};
+use crate::value::{Datum, Type};
 
-/// An aggregate function.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "they are named as in a document")]
+/// An aggregate function, with its constant arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the built-in ones are named as in a document")]
 pub enum AggregateFn {
     Count,
     Sum,
@@ -17,6 +19,20 @@ pub enum AggregateFn {
     StddevPop,
     Min,
     Max,
+    BoolAnd,
+    BoolOr,
+    Median,
+    Percentile(f64),
+    First,
+    Last,
+    List,
+    StringAgg(String),
+    /// A host's invertible aggregate. Like the next two, it has the type of its result.
+    Accumulator(Hosted<Start>, Type),
+    /// A host's function of a column of floats.
+    FloatKernel(Hosted<Kernel<f64>>, Type),
+    /// A host's function of a column of ints.
+    IntKernel(Hosted<Kernel<i64>>, Type),
 }
 
 /// One aggregate of a Reduce.
@@ -30,65 +46,102 @@ pub struct Aggregate {
     pub distinct: bool,
 }
 
-/// How much of a column's moments must be kept. Each level includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Power {
-    Count,
-    Sum,
-    Squares,
-}
-
 impl AggregateFn {
-    /// Every function, with its name.
-    pub const ALL: [(&str, AggregateFn); 9] = [
-        ("count", AggregateFn::Count),
-        ("sum", AggregateFn::Sum),
-        ("avg", AggregateFn::Avg),
-        ("variance", AggregateFn::Variance),
-        ("stddev", AggregateFn::Stddev),
-        ("var_pop", AggregateFn::VarPop),
-        ("stddev_pop", AggregateFn::StddevPop),
-        ("min", AggregateFn::Min),
-        ("max", AggregateFn::Max),
-    ];
-
-    /// The function with this name, in any case.
-    pub fn named(name: &str) -> Option<AggregateFn> {
-        Self::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, function)| *function)
+    /// The built-in functions. Those that take a constant have a stand-in for it.
+    pub fn built_in() -> [AggregateFn; 17] {
+        use AggregateFn::*;
+        let (percentile, string_agg) = (Percentile(0.0), StringAgg(String::new()));
+        [
+            Count, Sum, Avg, Variance, Stddev, VarPop, StddevPop, Min, Max, BoolAnd, BoolOr, Median,
+            percentile, First, Last, List, string_agg,
+        ]
     }
 
-    /// Its name in a document.
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].0
-    }
-
-    /// Whether it takes only numbers. The plan must keep anything else from reaching it.
-    pub fn needs_numbers(self) -> bool {
-        self.power() > Some(Power::Count)
-    }
-
-    /// Whether it can have no result, as a sum that overflows has none.
-    pub fn can_fail(self) -> bool {
-        self == AggregateFn::Sum
-    }
-
-    /// The kind of its result, given that of its input.
-    pub fn kind(self, input: Kind) -> Kind {
-        match self {
-            AggregateFn::Count => Kind::INT,
-            AggregateFn::Sum => input.numbers(),
-            AggregateFn::Min | AggregateFn::Max => input,
-            _ => Kind::FLOAT,
+    /// The function with the constants that follow its input, or what is wrong with them.
+    pub fn with_constants(self, constants: &[Datum<'_>]) -> Result<AggregateFn, String> {
+        match (&self, constants) {
+            (AggregateFn::Percentile(_), _) => match constants
+                .first()
+                .and_then(|fraction| fraction.as_float())
+            {
+                Some(fraction @ 0.0..=1.0) if constants.len() == 1 => Ok(AggregateFn::Percentile(fraction)),
+                _ => Err("`percentile` takes one constant after its input: a number from 0 to 1".into()),
+            },
+            (AggregateFn::StringAgg(_), [Datum::Text(separator)]) => {
+                Ok(AggregateFn::StringAgg((*separator).into()))
+            }
+            (AggregateFn::StringAgg(_), _) => {
+                Err("`string_agg` takes one constant after its input: the separator".into())
+            }
+            (_, []) => Ok(self),
+            _ => Err(format!("`{}` takes only its input, and no more arguments", self.name())),
         }
     }
 
-    /// The moments that it needs, or `None` if it needs the values themselves.
-    pub(super) fn power(self) -> Option<Power> {
+    /// Its name in a document.
+    pub fn name(&self) -> &str {
+        use AggregateFn::*;
         match self {
-            AggregateFn::Count => Some(Power::Count),
-            AggregateFn::Sum | AggregateFn::Avg => Some(Power::Sum),
-            AggregateFn::Min | AggregateFn::Max => None,
-            _ => Some(Power::Squares),
+            Count => "count",
+            Sum => "sum",
+            Avg => "avg",
+            Variance => "variance",
+            Stddev => "stddev",
+            VarPop => "var_pop",
+            StddevPop => "stddev_pop",
+            Min => "min",
+            Max => "max",
+            BoolAnd => "bool_and",
+            BoolOr => "bool_or",
+            Median => "median",
+            Percentile(_) => "percentile",
+            First => "first",
+            Last => "last",
+            List => "list",
+            StringAgg(_) => "string_agg",
+            Accumulator(code, _) => code.name(),
+            FloatKernel(code, _) => code.name(),
+            IntKernel(code, _) => code.name(),
+        }
+    }
+
+    /// What its input must be. The plan must keep anything else from reaching it.
+    pub fn needs(&self) -> Option<Need> {
+        use AggregateFn::*;
+        match self {
+            Sum | Avg | Variance | Stddev | VarPop | StddevPop | Median | Percentile(_) | FloatKernel(..) => {
+                Some(Need::Numbers)
+            }
+            IntKernel(..) => Some(Need::Ints),
+            BoolAnd | BoolOr => Some(Need::Bools),
+            StringAgg(_) => Some(Need::Text),
+            Count | Min | Max | First | Last | List | Accumulator(..) => None,
+        }
+    }
+
+    /// Whether its result depends on the order of the rows.
+    pub fn follows_row_order(&self) -> bool {
+        matches!(self, AggregateFn::First | AggregateFn::Last | AggregateFn::List | AggregateFn::StringAgg(_))
+    }
+
+    /// Whether it can have no result, as a sum that overflows has none.
+    pub fn can_fail(&self) -> bool {
+        use AggregateFn::*;
+        matches!(self, Sum | List | StringAgg(_) | Accumulator(..) | FloatKernel(..) | IntKernel(..))
+    }
+
+    /// The kind of its result, given that of its input.
+    pub fn kind(&self, input: Kind) -> Kind {
+        use AggregateFn::*;
+        match self {
+            Count => Kind::INT,
+            Sum => Need::Numbers.narrow(input),
+            Min | Max | First | Last => input,
+            Avg | Variance | Stddev | VarPop | StddevPop | Median | Percentile(_) => Kind::FLOAT,
+            BoolAnd | BoolOr => Kind::BOOL,
+            List => Kind::Of(Type::Json),
+            StringAgg(_) => Kind::Of(Type::Text),
+            Accumulator(_, ty) | FloatKernel(_, ty) | IntKernel(_, ty) => Kind::Of(*ty),
         }
     }
 }

@@ -12,15 +12,15 @@ use indexmap::IndexMap;
 use indexmap::map::RawEntryApiV1;
 
 use super::arrangement::{Arrangement, Record};
-use super::group::{Accumulators, Recipe, Values};
-use super::multiset::Multiset;
-use crate::operator::{Failure, Scan, Tick, is_sparse};
+use super::group::{Accumulators, Holding, Holdings};
+use super::recipe::Recipe;
+use crate::operator::{Failure, Measure, Scan, Tick, is_sparse};
 use crate::value::{Key, Row};
 
 /// An unpacked group.
 pub(super) struct Group {
     pub accumulators: Accumulators,
-    pub values: Values,
+    pub holdings: Holdings,
     /// What it last gave out: a row, or a failure, or neither if it had no rows.
     pub row: Option<Row>,
     pub failure: Option<Box<Failure>>,
@@ -51,8 +51,8 @@ pub(super) struct Cache {
     /// The positions of the groups that the open tick has changed.
     touched: Vec<usize>,
     arrangement: Arrangement,
-    /// The ordered values of the groups that are not cached. They are too large to pack and unpack.
-    parked: HashMap<Key, Values, RandomState>,
+    /// The holdings of the groups that are not cached, which cannot be packed or are too large to.
+    parked: HashMap<Key, Holdings, RandomState>,
     /// The last tick that settled, and the first that has not been written back.
     now: Tick,
     unwritten: Tick,
@@ -119,9 +119,9 @@ impl Cache {
             None => (recipe.no_accumulators(), None),
         };
         self.loads += u64::from(record.is_some());
-        let values = self.parked.remove(&key).unwrap_or_else(|| recipe.no_values());
+        let holdings = self.parked.remove(&key).unwrap_or_else(|| recipe.no_holdings());
         let row = record.and_then(|record| record.row.clone());
-        let group = Group { accumulators, values, row, failure, changed: 0, arranged: record.is_some() };
+        let group = Group { accumulators, holdings, row, failure, changed: 0, arranged: record.is_some() };
         self.groups.insert_full(key, group).0
     }
 
@@ -179,8 +179,9 @@ impl Cache {
     fn evict(&mut self) {
         self.groups.sort_unstable_by_key(|_, group| std::cmp::Reverse(group.changed));
         let evicted = self.groups.drain(self.capacity.div_ceil(2).min(self.groups.len())..);
-        self.parked
-            .extend(evicted.map(|(key, group)| (key, group.values)).filter(|(_, values)| !values.is_empty()));
+        self.parked.extend(
+            evicted.map(|(key, group)| (key, group.holdings)).filter(|(_, holdings)| !holdings.is_empty()),
+        );
     }
 
     fn tidy(&mut self) {
@@ -200,21 +201,23 @@ impl Cache {
         self.live
     }
 
-    /// How many groups have been read back from the arrangement.
-    pub fn loads(&self) -> u64 {
-        self.loads
-    }
-
-    pub fn bytes(&self) -> usize {
-        let values =
-            |values: &Values| size_of_val(&**values) + values.iter().map(Multiset::heap_size).sum::<usize>();
+    pub fn measure(&self) -> Measure {
+        let holdings =
+            || self.groups.values().map(|group| &group.holdings).chain(self.parked.values()).flatten();
         let cached = self.groups.iter().map(|(key, group)| {
-            let row = group.row.as_ref().map_or(0, Row::heap_size);
-            key.heap_size() + row + group.accumulators.heap_size() + values(&group.values)
+            key.heap_size() + group.row.as_ref().map_or(0, Row::heap_size) + group.accumulators.heap_size()
         });
+        let held = holdings().map(|holding| size_of::<Holding>() + holding.heap_size());
         let slots =
             self.groups.capacity() * size_of::<(u64, usize, Key, Group)>() + self.parked.allocation_size();
-        slots + cached.chain(self.parked.values().map(values)).sum::<usize>() + self.arrangement.bytes()
+        let columns = holdings().filter(|holding| matches!(holding, Holding::Column(_)));
+        Measure {
+            loads: self.loads,
+            groups: self.live as u64,
+            bytes: (slots + cached.chain(held).sum::<usize>() + self.arrangement.bytes()) as u64,
+            column_bytes: columns.map(Holding::heap_size).sum::<usize>() as u64,
+            ..Measure::default()
+        }
     }
 }
 

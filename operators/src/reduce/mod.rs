@@ -1,25 +1,33 @@
 //! Aggregates rows by group.
 //!
 //! State: for each group, its output row and its accumulators, in a differential arrangement behind
-//! a bounded write-back cache. `min`, `max` and `distinct` also keep the group's values, in order.
+//! a bounded write-back cache. Aggregates that need the values themselves also keep those, in order.
 //! Cost: a change updates the accumulators of the groups that it leaves and enters, and reads no
-//! other row: O(1), or O(log values) with ordered values, or O(log groups) on a cache miss.
+//! other row: O(1), or O(log values) with ordered values, or O(log groups) on a cache miss. `list`,
+//! `string_agg` and a host's kernel then go over the group's values, once in a tick.
 
+mod accumulator;
 mod aggregate;
 mod arrangement;
 mod cache;
+mod column;
 mod group;
 mod multiset;
+mod pool;
+mod recipe;
+mod sequence;
 
 use serde::{Deserialize, Serialize};
 
 pub use aggregate::{Aggregate, AggregateFn};
+pub use pool::Budget;
+pub(crate) use pool::Pool;
 
 use self::cache::Cache;
-use self::group::Recipe;
+use self::recipe::Recipe;
 use crate::dataflow::shard_of;
 use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Scan, Site, Tick};
-use crate::value::{Datum, Key, KeyBuf, Row, RowBuf};
+use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey};
 
 /// The plan of a [`Reduce`]. Its output is the keys, and then the aggregates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +38,10 @@ pub struct ReduceSpec {
     pub keys_have_one_form: bool,
     /// What to compute for each group.
     pub aggregates: Vec<Aggregate>,
+    /// The order of the input's rows, if an aggregate follows it.
+    pub order: Vec<SortKey>,
+    /// A cap on the typed columns in memory. Only a Reduce with no keys may have one.
+    pub budget: Option<Budget>,
     /// What becomes of a group when an aggregate has no result, as when a sum overflows.
     pub on_fault: OnFault,
     /// Where its work is put down.
@@ -68,7 +80,7 @@ pub struct Reduce {
 impl Reduce {
     /// The operator for one worker. The `first` worker has the group of a Reduce with no keys.
     pub fn new(spec: ReduceSpec, first: bool, context: &Context) -> Self {
-        let recipe = Recipe::new(spec);
+        let recipe = Recipe::new(spec, context);
         let mut cache = Cache::new(context.settings.cached_groups);
         if first && recipe.spec.keys.is_empty() {
             cache.touch(cache.hash(&[]), &Key::default(), &recipe);
@@ -120,7 +132,7 @@ impl Operator for Reduce {
             folds.iter().for_each(|fold| cache.warm(fold.hash));
             for Fold { key, hash, diff, start } in &folds {
                 let group = cache.touch(*hash, key, recipe);
-                recipe.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.values), packer);
+                recipe.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.holdings), packer);
             }
             self.measure.folds += folds.len() as u64;
             folds.clear();
@@ -133,7 +145,7 @@ impl Operator for Reduce {
         self.cache.settle(tick, |group| {
             let exists = !group.accumulators.is_empty() || recipe.spec.keys.is_empty();
             let (row, failure) =
-                match exists.then(|| recipe.finish(&group.accumulators, &group.values, packer)) {
+                match exists.then(|| recipe.finish(&group.accumulators, &mut group.holdings, packer)) {
                     Some(Ok(row)) => (Some(row), None),
                     Some(Err(failure)) => (None, Some(failure)),
                     None => (None, None),
@@ -151,8 +163,9 @@ impl Operator for Reduce {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let (groups, bytes) = (self.cache.groups() as u64, self.cache.bytes() as u64);
-        sites[self.recipe.spec.site] += Measure { groups, bytes, loads: self.cache.loads(), ..self.measure };
+        sites[self.recipe.spec.site] += self.measure;
+        sites[self.recipe.spec.site] += self.cache.measure();
+        self.recipe.pool.iter().for_each(|pool| pool.borrow().measure(sites));
     }
 
     fn held(&self) -> Option<(Site, usize)> {

@@ -1,4 +1,4 @@
-//! The values of one column in one group, in order: what `min`, `max` and `distinct` need.
+//! The values of one column in one group, in order: what `min`, `max`, the bool aggregates and `distinct` need.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -44,14 +44,14 @@ impl Multiset {
     /// What it means for the distinct values that the form `value` just came or went. The first of
     /// some equal forms stands for them all, so this gives nothing if an earlier one is held, and
     /// otherwise the next one, if any, whose place `value` takes or gives up.
-    pub fn displaced_by(&self, value: &Row) -> Option<Option<Datum<'_>>> {
+    pub fn displaced_by(&self, value: &Row) -> Option<Option<Row>> {
         use std::ops::Bound::{Excluded, Unbounded};
         let form = Form(value.clone());
         let equal = |(held, _): &(&Form, &i64)| held.0.get(0) == value.get(0);
         if self.0.range(..&form).next_back().filter(equal).is_some() {
             return None;
         }
-        Some(self.0.range((Excluded(&form), Unbounded)).next().filter(equal).map(|(held, _)| held.0.get(0)))
+        Some(self.0.range((Excluded(&form), Unbounded)).next().filter(equal).map(|(held, _)| held.0.clone()))
     }
 
     pub fn min(&self) -> Datum<'_> {

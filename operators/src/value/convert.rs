@@ -47,13 +47,13 @@ fn exact_number(digits: Digits, to: Type) -> Option<Datum<'static>> {
     }
 }
 
-/// A number with a point or an exponent means the nearest float, but a whole number must be held exactly.
+/// A number with a point or an exponent means the nearest float, unless that is zero. A whole number must be exact.
 fn parse_float(text: &str) -> Option<f64> {
     let float: f64 = text.parse().ok()?;
     let kept = if !float.is_finite() {
         matches!(text, "NaN" | "Infinity" | "-Infinity")
     } else {
-        text.contains(['.', 'e', 'E']) || Digits::parse(text) == Digits::of_float(float)
+        (float != 0.0 && text.contains(['.', 'e', 'E'])) || Digits::parse(text) == Digits::of_float(float)
     };
     kept.then_some(float)
 }
@@ -105,6 +105,7 @@ mod tests {
             (Datum::Int((1 << 53) + 1), Type::Float),
             (Datum::Text("9007199254740993"), Type::Float),
             (Datum::Text("1e999"), Type::Float),
+            (Datum::Text("1e-400"), Type::Float),
             (Datum::Int(12), Type::Text),
             (Datum::Int(1), Type::Bool),
             (Datum::Int(1), Type::Timestamp),

@@ -67,6 +67,11 @@ impl Key {
         Key(Bytes::new(bytes))
     }
 
+    /// The key of one value.
+    pub fn of(datum: Datum<'_>) -> Self {
+        Key::new(KeyBuf::default().encode([datum]))
+    }
+
     /// The least key above this one.
     pub fn successor(&self) -> Key {
         Key::new(&[self.0.as_slice(), &[0]].concat())
@@ -111,6 +116,11 @@ impl KeyBuf {
     pub fn position(&mut self, row: &Row, order: &[SortKey]) -> Key {
         let mut datums = Datums::new();
         row.unpack_into(order.iter().map(|key| key.column + 1).max().unwrap_or(0), &mut datums);
+        self.position_of(&datums, order)
+    }
+
+    /// An unpacked row's place in an order.
+    pub fn position_of(&mut self, datums: &[Datum<'_>], order: &[SortKey]) -> Key {
         self.0.clear();
         for key in order {
             let (start, datum) = (self.0.len(), datums[key.column]);

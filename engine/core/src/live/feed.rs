@@ -60,18 +60,19 @@ impl Feed {
 
     /// Follows a tick of the view.
     pub fn advance(&mut self, edits: &[Edit], scalars_moved: bool, moment: &mut Moment<'_>) -> Result<()> {
-        if let Some(page) = &mut self.page {
-            page.update(edits, scalars_moved, moment, &mut self.unsent)?;
-            return self.publish(None, moment);
-        }
-        let must_wait = self.errors.is_some() || moment.errors.is_some();
-        let mut changes = Vec::with_capacity(edits.len());
-        for edit in edits {
-            let old = edit.old.as_ref().map(|row| moment.finisher.finish(row));
-            let new = edit.new.as_ref().map(|row| moment.finisher.finish(row));
-            changes.extend(Change::between(old, new, self.window.positions));
-        }
-        if must_wait {
+        let changes = match &mut self.page {
+            Some(page) => page.update(edits, scalars_moved, moment)?,
+            None => {
+                let mut changes = Vec::with_capacity(edits.len());
+                for edit in edits {
+                    let old = edit.old.as_ref().map(|row| moment.finisher.finish(row));
+                    let new = edit.new.as_ref().map(|row| moment.finisher.finish(row));
+                    changes.extend(Change::between(old, new, self.window.positions));
+                }
+                changes
+            }
+        };
+        if self.errors.is_some() || moment.errors.is_some() {
             self.unsent.merge(changes);
             return self.publish(None, moment);
         }
@@ -93,7 +94,7 @@ impl Feed {
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         self.page = (!self.window.is_whole() || moment.finisher.defers()).then(|| Page::new(self.window));
-        self.page.iter_mut().try_for_each(|page| page.update(&[], false, moment, &mut Net::default()))
+        self.page.iter_mut().try_for_each(|page| page.update(&[], false, moment).map(drop))
     }
 
     fn rows(&self, moment: &mut Moment<'_>) -> Result<Vec<Row>> {

@@ -10,9 +10,9 @@ use tallyflow_operators::operator::Edit;
 use tallyflow_operators::value::{self as packed, Key, KeyBuf};
 
 use super::net::Net;
-use super::{Moment, Window};
+use super::{Finisher, Moment, Window};
 use crate::worker::Range;
-use crate::{Result, Row};
+use crate::{Change, Result, Row};
 
 pub(super) struct Page {
     window: Window,
@@ -39,14 +39,13 @@ impl Page {
         self.shown.values().cloned().collect()
     }
 
-    /// Follows a tick, and merges into `net` what changed on the page.
+    /// Follows a tick, and returns what changed on the page.
     pub fn update(
         &mut self,
         edits: &[Edit],
         scalars_moved: bool,
         moment: &mut Moment<'_>,
-        net: &mut Net,
-    ) -> Result<()> {
+    ) -> Result<Vec<Change>> {
         for (row, diff) in edits.iter().flat_map(Edit::sides) {
             let position = self.keys.position(row, &moment.finisher.layout.order);
             if position < self.start {
@@ -57,22 +56,38 @@ impl Page {
         }
         self.extend(moment)?;
         self.trim();
-        if scalars_moved {
-            self.stale.extend(self.rows.keys().cloned());
-        }
+        Ok(self.show(scalars_moved, moment.finisher))
+    }
 
-        let mut stale = std::mem::take(&mut self.stale);
+    /// Brings `shown` up to date.
+    fn show(&mut self, scalars_moved: bool, finisher: &mut Finisher) -> Vec<Change> {
+        let (mut stale, mut net) = (std::mem::take(&mut self.stale), Net::default());
         stale.sort();
         stale.dedup();
         // All removals go first, since a row may have moved to an earlier position.
         stale.iter().filter_map(|position| self.shown.remove(position)).for_each(|row| net.remove(row));
+
+        let mut changes = Vec::new();
+        if scalars_moved {
+            changes.reserve(self.rows.len());
+            let unmoved = self.rows.iter().filter(|(position, _)| stale.binary_search(position).is_err());
+            for ((_, stored), shown) in unmoved.zip(self.shown.values_mut()) {
+                let row = finisher.finish(stored);
+                changes.extend(Change::between(
+                    Some(std::mem::replace(shown, row.clone())),
+                    Some(row),
+                    false,
+                ));
+            }
+        }
         for position in stale {
-            if let Some(row) = self.rows.get(&position).map(|row| moment.finisher.finish(row)) {
+            if let Some(row) = self.rows.get(&position).map(|row| finisher.finish(row)) {
                 net.add(row.clone());
                 self.shown.insert(position, row);
             }
         }
-        Ok(())
+        changes.extend(net.take(self.window.positions));
+        changes
     }
 
     fn set(&mut self, position: Key, row: Option<packed::Row>) {

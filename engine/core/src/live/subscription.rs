@@ -46,7 +46,6 @@ struct Queue {
 #[derive(Default)]
 struct Backlog {
     net: Net,
-    snapshot: bool,
     layout: Option<Arc<Layout>>,
     /// The latest event without errors, emptied, and any failure that came after it.
     good: Option<Event>,
@@ -73,9 +72,9 @@ impl Backlog {
     fn merge(&mut self, event: &Event) {
         match event.body() {
             Body::Failed(_) => self.failure = Some(event.clone()),
-            Body::Changed { snapshot, layout, changes } => {
+            Body::Changed { layout, changes, .. } => {
                 self.net.merge(changes.iter().cloned());
-                self.snapshot |= snapshot;
+
                 self.layout = layout.clone().or(self.layout.take());
                 self.good = Some(event.with_body(Body::Changed {
                     snapshot: false,
@@ -89,13 +88,9 @@ impl Backlog {
 
     fn into_events(mut self, was_failed: bool) -> impl Iterator<Item = Event> {
         let good = self.good.and_then(|good| {
-            let (snapshot, layout, mut changes) =
-                (self.snapshot, self.layout, self.net.take(good.has_positions()));
-            if snapshot {
-                changes.sort_by_cached_key(|change| change.row().order_key());
-            }
+            let (layout, changes) = (self.layout, self.net.take(good.has_positions()));
             let is_news = was_failed || layout.is_some() || !changes.is_empty();
-            is_news.then(|| good.with_body(Body::Changed { snapshot, layout, changes }))
+            is_news.then(|| good.with_body(Body::Changed { snapshot: false, layout, changes }))
         });
         good.into_iter().chain(self.failure)
     }
@@ -122,7 +117,11 @@ impl Mailer {
 
     pub fn send(&self, event: &Event) {
         self.deliver(|queue| {
-            if queue.backlog.is_some()
+            if event.is_snapshot() {
+                // It keeps its order by never being merged. Only errors came before it, and it ends them.
+                queue.backlog = None;
+                queue.push(event.clone());
+            } else if queue.backlog.is_some()
                 || queue.events.len() >= queue.capacity
                 || queue.changes >= MOST_CHANGES
             {

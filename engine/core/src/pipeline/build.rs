@@ -18,7 +18,7 @@
 
 use std::fmt::Display;
 
-use crate::{Pipeline, Result, Type};
+use crate::{Pipeline, Result, Type, Value};
 
 /// A pipeline being built. [`Pipeline::builder`] starts one.
 #[derive(Clone, Debug, Default)]
@@ -192,6 +192,14 @@ impl Agg {
         self.with("as", quoted(name))
     }
 
+    /// Gives the constant that follows its input: the fraction of `percentile`, or the separator of `string_agg`.
+    pub fn arg(self, constant: impl Into<Value>) -> Self {
+        match constant.into() {
+            Value::Text(text) => self.with("args", quoted(&text)),
+            other => self.with("args", other),
+        }
+    }
+
     /// Counts equal values once.
     pub fn distinct(self) -> Self {
         self.with("distinct", true)
@@ -234,6 +242,12 @@ impl Sheet {
     /// Puts null in a cell that fails, instead of failing the view.
     pub fn null_on_error(mut self) -> Self {
         self.options += ", onError: null";
+        self
+    }
+
+    /// Caps the typed columns that stay in memory. Past it, the least recently used spill to a temporary file.
+    pub fn column_budget_bytes(mut self, bytes: usize) -> Self {
+        self.options += &format!(", columnBudgetBytes: {bytes}");
         self
     }
 

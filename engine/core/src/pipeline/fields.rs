@@ -63,6 +63,10 @@ impl Node {
     pub fn fields<'a>(&'a self, what: &'a str, keys: &[&str]) -> Result<Fields<'a>> {
         let fields = self.any_fields(what)?;
         match fields.entries.iter().find(|(key, _)| !keys.contains(&&*key.value)) {
+            Some((key, value)) if value.is_null() && key.value.contains([')', '\'']) => {
+                let message = "a comma ends the value before this, so put the whole expression in quotes";
+                Err(Error::new(Code::UnknownKey, message).at(&key.span))
+            }
             Some((key, _)) => {
                 Err(Error::unknown(Code::UnknownKey, "key", &key.value, keys.iter().copied()).at(&key.span))
             }

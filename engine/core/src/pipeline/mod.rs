@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use condition::Condition;
 pub use dataset::Declaration;
 pub(crate) use dataset::{ColumnType, Schema, unknown_type};
-pub(crate) use stage::{Action, Agg, Formula, Input, Sheet, Stage};
+pub(crate) use stage::{Action, Agg, Formula, Input, Sheet, Stage, stage_ops};
 pub(crate) use tree::{Span, Text};
 
 use self::fields::{Fields, require_distinct};

@@ -1,5 +1,7 @@
 //! The stages of a view, as they are written.
 
+use tallyflow_operators::expr::Expr;
+
 use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
 use super::tree::{Node, Span, Text};
@@ -47,6 +49,7 @@ pub(crate) struct Agg {
     pub name: Text,
     pub function: Text,
     pub input: Option<Input>,
+    pub constants: Vec<Expr>,
     pub distinct: bool,
     pub filter: Option<Condition>,
 }
@@ -56,6 +59,7 @@ pub(crate) struct Sheet {
     pub formulas: Vec<Formula>,
     /// `onError: null`.
     pub blank_failures: bool,
+    pub column_budget: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,8 +83,12 @@ const OPS: [(&str, &[&str], Reader); 11] = [
     ("skip", &["n"], |stage| stage.required("n", Node::count).map(Action::Skip)),
     ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
     ("aggregate", &["keys", "aggs", "regime"], aggregate),
-    ("sheet", &["formulas", "onError"], sheet),
+    ("sheet", &["formulas", "onError", "columnBudgetBytes"], sheet),
 ];
+
+pub(crate) fn stage_ops() -> impl Iterator<Item = &'static str> {
+    OPS.into_iter().map(|(op, ..)| op)
+}
 
 /// Reads a `pipe`. The keys of a `groupBy` move into its `aggregate`, and it stays to keep the numbering.
 pub(super) fn read_pipe(node: &Node) -> Result<Vec<Stage>> {
@@ -159,7 +167,8 @@ fn sort_key(node: &Node) -> Result<(Text, bool)> {
 
 fn aggregate(stage: &Fields<'_>) -> Result<Action> {
     let agg = |node: &Node| {
-        let fields = node.fields("an aggregate", &["fn", "field", "expr", "as", "distinct", "where"])?;
+        let fields =
+            node.fields("an aggregate", &["fn", "field", "expr", "as", "distinct", "where", "args"])?;
         let function = fields.required("fn", Node::text)?;
         let is_star =
             |input: &Input| matches!(input, Input::Field(text) | Input::Expr(text) if text.value == "*");
@@ -167,6 +176,9 @@ fn aggregate(stage: &Fields<'_>) -> Result<Action> {
             name: fields.optional("as", Node::text)?.unwrap_or(function.clone()),
             function,
             input: input(&fields)?.filter(|input| !is_star(input)),
+            constants: fields
+                .optional("args", |args| args.list(|arg| arg.value().map(Expr::Literal)))?
+                .unwrap_or_default(),
             distinct: fields.optional("distinct", Node::flag)?.unwrap_or(false),
             filter: fields.optional("where", Condition::read)?,
         })
@@ -198,7 +210,11 @@ fn sheet(stage: &Fields<'_>) -> Result<Action> {
         }
         None => false,
     };
-    Ok(Action::Sheet(Sheet { formulas, blank_failures }))
+    Ok(Action::Sheet(Sheet {
+        formulas,
+        blank_failures,
+        column_budget: stage.optional("columnBudgetBytes", Node::count)?,
+    }))
 }
 
 fn input(fields: &Fields<'_>) -> Result<Option<Input>> {

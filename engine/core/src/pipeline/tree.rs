@@ -49,6 +49,16 @@ pub(super) fn parse(document: &str, limits: &Limits) -> Result<Node> {
         return Err(Error::limit("the document's length", "document_bytes", limits.document_bytes));
     }
     let events = Parser::new_from_str(document).map(|event| match event {
+        // Otherwise `where: ! active` would lose its `!`, and mean the opposite.
+        Ok((event, span)) if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) => {
+            let message =
+                "YAML takes a leading `!` for a tag; put the value in quotes, and negate with `not`";
+            Err(Error::new(Code::Syntax, message).at(&span
+                .tag_span()
+                .unwrap_or(span)
+                .byte_range()
+                .unwrap_or(0..0)))
+        }
         Ok((event, span)) => Ok((event, span.byte_range().unwrap_or(0..0))),
         Err(error) => Err(syntax_error(&error, document, limits)),
     });

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Kinds, Op};
 use tallyflow_operators::reduce::{Aggregate, OnFault, ReduceSpec};
-use tallyflow_operators::value::Datum;
+use tallyflow_operators::value::{Datum, SortKey};
 
 use super::flow::Flow;
 use super::{Binding, NodeOp, Shape, Slot};
 use crate::Result;
 use crate::error::quoted_list;
 use crate::pipeline::{Agg, Text};
-use crate::syntax::{AggregateCall, Parsed, aggregate_named};
+use crate::syntax::{AggregateCall, Parsed};
 
 impl Flow<'_> {
     pub(super) fn aggregate(&mut self, keys: &[Text], aggs: &[Agg]) -> Result<()> {
@@ -47,15 +47,16 @@ impl Flow<'_> {
                 &agg.name.value,
                 call.function.kind(column.map_or(Kind::INT, |slot| self.shape.kinds[slot])),
             );
-            aggregates.push(Aggregate { function: call.function, column, distinct: call.distinct });
+            aggregates.push(Aggregate { function: call.function.clone(), column, distinct: call.distinct });
         }
         output.identify_by_first(keys.len());
 
+        let mut order = self.order_for(&aggregates);
         // Reduce reads its columns where they lie, so a node goes before it only if there are steps to run.
         if !self.steps.is_empty() {
             let mut keep = Vec::new();
-            for slot in
-                key_slots.iter_mut().chain(aggregates.iter_mut().flat_map(|aggregate| &mut aggregate.column))
+            let inputs = aggregates.iter_mut().flat_map(|aggregate| &mut aggregate.column);
+            for slot in key_slots.iter_mut().chain(inputs).chain(order.iter_mut().map(|key| &mut key.column))
             {
                 *slot = keep.iter().position(|kept| kept == slot).unwrap_or_else(|| {
                     keep.push(*slot);
@@ -73,6 +74,8 @@ impl Flow<'_> {
             keys: key_slots,
             keys_have_one_form: output.kinds[..keys.len()].iter().all(|kind| kind.has_one_form()),
             aggregates,
+            order,
+            budget: None,
             on_fault: OnFault::Report(aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect()),
             site: self.outlet,
         };
@@ -86,16 +89,22 @@ impl Flow<'_> {
         Ok(())
     }
 
+    /// The order of the rows, if any of these aggregates follows it.
+    pub(super) fn order_for(&self, aggregates: &[Aggregate]) -> Vec<SortKey> {
+        let is_needed = aggregates.iter().any(|aggregate| aggregate.function.follows_row_order());
+        if is_needed { self.shape.order.clone() } else { Vec::new() }
+    }
+
     fn parse_agg(&self, agg: &Agg) -> Result<AggregateCall> {
         let call = AggregateCall {
-            function: aggregate_named(&agg.function)?,
+            function: self.language.aggregate(&agg.function)?,
             distinct: agg.distinct,
-            argument: agg.input.as_ref().map(|input| Parsed::input(input, self.limits)).transpose()?,
-            filter: agg.filter.as_ref().map(|filter| Parsed::condition(filter, self.limits)).transpose()?,
+            argument: agg.input.as_ref().map(|input| Parsed::input(input, self.language)).transpose()?,
+            filter: agg.filter.as_ref().map(|filter| Parsed::condition(filter, self.language)).transpose()?,
             written: agg.function.value.clone(),
             span: agg.function.span.clone(),
         };
-        call.checked()
+        call.with_constants(&agg.constants)
     }
 }
 
@@ -107,11 +116,12 @@ pub(super) fn aggregate_input(
     filter: Option<Expr>,
     known: Kinds<'_>,
 ) -> Option<Expr> {
-    let argument =
-        argument.map(|argument| match call.function.needs_numbers() && !argument.kind(known).is_number() {
-            true => Expr::apply(Function::RequireNumber(call.function.name().into()), [argument]),
-            false => argument,
-        });
+    let argument = argument.map(|argument| {
+        match call.function.needs().filter(|need| !need.is_met_by(argument.kind(known))) {
+            Some(need) => Expr::apply(Function::Require(need, call.function.name().into()), [argument]),
+            None => argument,
+        }
+    });
     match filter {
         Some(filter) => Some(only_if(filter, argument.unwrap_or_else(|| Expr::literal(Datum::Bool(true))))),
         None => argument,

@@ -9,12 +9,13 @@ use tallyflow_operators::operator::Site;
 
 use super::{Dataflow, INPUT, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot};
 use crate::error::quoted_list;
+use crate::extend::Language;
 use crate::pipeline::Text;
 use crate::syntax::Parsed;
-use crate::{Code, Error, EvalError, Limits, Result};
+use crate::{Code, Error, EvalError, Result};
 
 pub(super) struct Flow<'a> {
-    pub limits: &'a Limits,
+    pub language: &'a Language,
     pub nodes: Vec<Node>,
     pub notes: Vec<String>,
     /// The nodes that give the rows and the scalars.
@@ -34,10 +35,10 @@ pub(super) struct Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(source: &str, mut shape: Shape, limits: &'a Limits) -> Self {
+    pub fn new(source: &str, mut shape: Shape, language: &'a Language) -> Self {
         shape.columns.iter_mut().for_each(|column| column.site = INPUT);
         let mut flow = Flow {
-            limits,
+            language,
             nodes: Vec::new(),
             notes: Vec::new(),
             rows: 0,

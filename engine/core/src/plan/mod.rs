@@ -25,9 +25,10 @@ use tallyflow_operators::value::SortKey;
 pub(crate) use order::dependency_order;
 pub(crate) use shape::{Binding, Shape, Slot};
 
+use crate::extend::Language;
 use crate::pipeline::Definition;
 use crate::row::Layout;
-use crate::{Code, EvalError, Limits, Result};
+use crate::{Code, EvalError, Result};
 
 /// The name of a dataset or a view.
 pub(crate) type Name = Arc<str>;
@@ -96,12 +97,16 @@ pub(crate) struct Plan {
 pub(crate) struct SiteInfo {
     /// Counting from 1; 0 for [`INPUT`].
     pub stage: usize,
+    /// Which of the stage's phases it is in. The reduces of a sheet's level are a phase of their own.
+    pub phase: usize,
     pub op: &'static str,
     pub formula: Option<String>,
     /// The layout of the rows that fail here, if they mean anything to a reader.
     pub input: Option<Arc<Layout>>,
     /// Whether a failure here only leaves a null, and does not fail the view.
     pub tolerated: bool,
+    /// Whether a failure here stops no row, and leaves a null that later phases may trip over.
+    pub stands_in: bool,
 }
 
 impl SiteInfo {
@@ -122,8 +127,8 @@ impl SiteInfo {
 
 impl Plan {
     /// Plans a view over an input of this shape.
-    pub fn new(view: &Definition, input: Shape, limits: &Limits) -> Result<Plan> {
-        let mut flow = flow::Flow::new(&view.from.value, input, limits);
+    pub fn new(view: &Definition, input: Shape, language: &Language) -> Result<Plan> {
+        let mut flow = flow::Flow::new(&view.from.value, input, language);
         for stage in &view.stages {
             flow.stage(stage)?;
         }

@@ -29,17 +29,18 @@ impl Flow<'_> {
             Action::Sheet(sheet) => self.sheet(sheet)?,
         }
         self.stages.push((stage.op, self.outlet));
-        if self.shape.columns.len() > self.limits.columns {
+        if self.shape.columns.len() > self.language.limits.columns {
             self.current.formula = None;
             self.bad_name(
-                Error::limit("the number of columns", "columns", self.limits.columns).at(&stage.span),
+                Error::limit("the number of columns", "columns", self.language.limits.columns)
+                    .at(&stage.span),
             )?;
         }
         Ok(())
     }
 
     fn filter(&mut self, condition: &Condition) -> Result<()> {
-        let parsed = Parsed::condition(condition, self.limits)?;
+        let parsed = Parsed::condition(condition, self.language)?;
         self.begin(parsed.names());
         let expr = self.bind(&parsed)?;
         self.step(StepAction::Filter, expr, None);
@@ -47,8 +48,10 @@ impl Flow<'_> {
     }
 
     fn project(&mut self, select: &[(Text, Input)]) -> Result<()> {
-        let parsed =
-            select.iter().map(|(_, input)| Parsed::input(input, self.limits)).collect::<Result<Vec<_>>>()?;
+        let parsed = select
+            .iter()
+            .map(|(_, input)| Parsed::input(input, self.language))
+            .collect::<Result<Vec<_>>>()?;
         // A column that is only passed along stays deferred if it is.
         self.begin(parsed.iter().filter(|parsed| parsed.as_name().is_none()).flat_map(Parsed::names));
         let columns = select.iter().zip(&parsed).map(|((name, _), parsed)| self.column(&name.value, parsed));
@@ -58,7 +61,7 @@ impl Flow<'_> {
     }
 
     fn compute(&mut self, name: &Text, expr: &Text) -> Result<()> {
-        let parsed = Parsed::new(expr, self.limits)?;
+        let parsed = Parsed::new(expr, self.language)?;
         self.begin(parsed.names());
         let column = self.column(&name.value, &parsed)?;
         self.shape.set(column);

@@ -96,7 +96,7 @@ impl Catalog {
     pub fn input_of(&self, view: usize) -> Input {
         let from = &*self.views[view].definition.from.value;
         match self.datasets.get(from) {
-            Some(dataset) => Input { has_data: dataset.rows > 0, failed: None },
+            Some(dataset) => Input { has_data: dataset.rows > 0, has_stand_ins: false, failed: None },
             None => self.views[from].as_input(),
         }
     }

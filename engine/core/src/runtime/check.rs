@@ -50,7 +50,8 @@ struct Checker<'a> {
     limits: &'a Limits,
     workers: usize,
     targets: Vec<Target<'a>>,
-    resolved: Vec<Resolved>,
+    /// By header. They are looked up again whenever a dataset's columns change.
+    resolved: Vec<Option<Resolved>>,
     /// The change at which each key of the current load was first seen.
     loaded: HashMap<Key, usize, RandomState>,
     packer: RowBuf,
@@ -71,7 +72,7 @@ pub(super) fn check(draft: &Draft, catalog: &Catalog, limits: &Limits, workers: 
                 field.inferred.get_or_insert(*ty);
             }
         }
-        (next, checker.loaded) = (end, HashMap::default());
+        (next, checker.loaded, checker.resolved) = (end, HashMap::default(), Vec::new());
     }
     checker.changes(next..draft.changes.len(), false)?;
     if let Some(error) = &draft.error {
@@ -95,10 +96,10 @@ impl Checker<'_> {
     fn change(&mut self, at: usize, in_load: bool) -> Result<()> {
         let (entry, (cells, bytes)) = (self.draft.changes[at], self.draft.cells(at));
         let header = &self.draft.headers[entry.header];
-        // Headers are numbered in the order of their first use.
-        if entry.header == self.resolved.len() {
+        if self.resolved.get(entry.header).is_none_or(Option::is_none) {
             let resolved = self.resolve(header)?;
-            self.resolved.push(resolved);
+            self.resolved.resize_with(self.resolved.len().max(entry.header + 1), || None);
+            self.resolved[entry.header] = Some(resolved);
         }
         if bytes > self.limits.row_bytes {
             return Err(Error::limit("the row's size", "row_bytes", self.limits.row_bytes));
@@ -107,7 +108,7 @@ impl Checker<'_> {
             return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
         }
 
-        let Resolved { target, fields } = &self.resolved[entry.header];
+        let Resolved { target, fields } = self.resolved[entry.header].as_ref().expect("it was just resolved");
         let target = &mut self.targets[*target];
         let (key, addressing) = (&target.dataset.schema.key, target.dataset.addressing());
         let mut row: Datums<'_> = smallvec![Datum::Null; target.dataset.width];
@@ -249,7 +250,10 @@ impl Checker<'_> {
                         self.limits.columns,
                     ));
                 }
-                None => Some(dataset.to_mut().add_column(column, ColumnType::ANY)),
+                None => {
+                    self.resolved.clear();
+                    Some(dataset.to_mut().add_column(column, ColumnType::ANY))
+                }
             };
             taken.resize(dataset.width, false);
             if field.is_some_and(|field| std::mem::replace(&mut taken[field.slot], true)) {

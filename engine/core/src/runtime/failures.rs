@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use tallyflow_operators::operator::Failure;
+use tallyflow_operators::operator::{Failure, Site};
 use tallyflow_operators::value::{Key, KeyBuf};
 
 use crate::plan::SiteInfo;
 use crate::{Code, EvalError, Row, ViewErrors};
 
-/// The failures of one stage, by the position of the failing row.
+/// The failures of one phase of a stage, by the position of the failing row.
 #[derive(Default)]
 pub(super) struct StageFailures(BTreeMap<(Key, Failure), i64>);
 
@@ -27,6 +27,10 @@ impl StageFailures {
     /// A failure has its row's identity in it, so none occurs twice.
     pub fn count(&self) -> u64 {
         self.0.len() as u64
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = Site> {
+        self.0.keys().map(|(_, failure)| failure.site)
     }
 
     pub fn errors(&self, sites: &[SiteInfo]) -> impl Iterator<Item = EvalError> {

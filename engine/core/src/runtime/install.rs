@@ -10,9 +10,10 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
+use crate::extend::Language;
 use crate::pipeline::{Definition, Schema, Text};
 use crate::plan::{Name, Plan, dependency_order};
-use crate::{Code, Error, Limits, Pipeline, Result};
+use crate::{Code, Error, Pipeline, Result};
 
 #[derive(Default)]
 pub(super) struct Revision {
@@ -23,7 +24,7 @@ pub(super) struct Revision {
 }
 
 impl Revision {
-    pub fn installing(pipeline: &Pipeline, catalog: &Catalog, limits: &Limits) -> Result<Revision> {
+    pub fn installing(pipeline: &Pipeline, catalog: &Catalog, language: &Language) -> Result<Revision> {
         let taken = |name: &Text, by: &str| {
             Err(Error::new(Code::NameClash, format!("`{}` is already the name of a {by}", name.value))
                 .at(&name.span))
@@ -55,15 +56,19 @@ impl Revision {
                 datasets.entry(from.into()).or_insert_with(|| Dataset::new(Schema::default(), false));
             }
         }
-        Revision::new(datasets.into_iter().collect(), &pipeline.views, catalog, limits)
+        Revision::new(datasets.into_iter().collect(), &pipeline.views, catalog, language)
     }
 
     /// For datasets that a transaction has changed in more than their rows.
-    pub fn widening(datasets: Vec<(Name, Dataset)>, catalog: &Catalog, limits: &Limits) -> Result<Revision> {
+    pub fn widening(
+        datasets: Vec<(Name, Dataset)>,
+        catalog: &Catalog,
+        language: &Language,
+    ) -> Result<Revision> {
         if datasets.iter().all(|(name, new)| new.columns.len() == catalog.datasets[name].columns.len()) {
             return Ok(Revision { datasets, views: Vec::new() });
         }
-        Revision::new(datasets, &[], catalog, limits)
+        Revision::new(datasets, &[], catalog, language)
     }
 
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
@@ -71,7 +76,7 @@ impl Revision {
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
         catalog: &Catalog,
-        limits: &Limits,
+        language: &Language,
     ) -> Result<Revision> {
         let mut views: IndexMap<&str, &Arc<Definition>> =
             written.iter().map(|view| (&*view.name.value, view)).collect();
@@ -94,7 +99,7 @@ impl Revision {
                 (None, Some(at)) => planned[*at].1.shape.clone(),
                 (None, None) => catalog.views[from].plan.shape.clone(),
             };
-            let plan = Plan::new(view, input, limits).map_err(|error| match at < written.len() {
+            let plan = Plan::new(view, input, language).map_err(|error| match at < written.len() {
                 true => error,
                 // Its place is in some other document.
                 false => Error::new(error.code(), error.message())

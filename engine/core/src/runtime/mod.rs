@@ -17,32 +17,37 @@ use tallyflow_operators::table::Write;
 
 use self::catalog::Catalog;
 use self::install::Revision;
+use crate::extend::{Capabilities, Language};
 use crate::live::{Subscription, Window};
 use crate::plan::Name;
 use crate::stats::{DatasetStats, Stats};
 use crate::worker::{Step, TableWork, Team, ViewWork};
-use crate::{Limits, Pipeline, Result, Snapshot, Transaction};
+use crate::{Pipeline, Result, Snapshot, Transaction};
 
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Coordinator {
     team: Team,
-    limits: Limits,
+    language: Language,
     catalog: Catalog,
     version: u64,
     tick: Tick,
 }
 
 impl Coordinator {
-    pub(crate) fn new(team: Team, limits: Limits) -> Self {
-        Coordinator { team, limits, catalog: Catalog::default(), version: 0, tick: 0 }
+    pub(crate) fn new(team: Team, language: Language) -> Self {
+        Coordinator { team, language, catalog: Catalog::default(), version: 0, tick: 0 }
     }
 
     pub(crate) fn version(&self) -> u64 {
         self.version
     }
 
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.language.capabilities()
+    }
+
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
-        let revision = Revision::installing(pipeline, &self.catalog, &self.limits);
+        let revision = Revision::installing(pipeline, &self.catalog, &self.language);
         let revision = revision.map_err(|error| error.located_in(&pipeline.document))?;
         let tables = (revision.datasets.iter())
             .map(|(name, dataset)| TableWork {
@@ -71,7 +76,8 @@ impl Coordinator {
     }
 
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<u64> {
-        let batches = check::check(transaction.draft(), &self.catalog, &self.limits, self.team.size())?;
+        let batches =
+            check::check(transaction.draft(), &self.catalog, &self.language.limits, self.team.size())?;
         drop(transaction);
         let (mut tables, mut writes, mut widened, mut arrivals) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -81,7 +87,7 @@ impl Coordinator {
             tables.push(TableWork { name: batch.name, create: None, writes: Vec::new() });
             writes.push(batch.writes);
         }
-        let revision = Revision::widening(widened, &self.catalog, &self.limits)?;
+        let revision = Revision::widening(widened, &self.catalog, &self.language)?;
         self.version += 1;
         let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
         self.advance(revision, tables, writes)?;
@@ -121,7 +127,7 @@ impl Coordinator {
         }
         for (at, report) in concerned.into_iter().zip(report.views) {
             let input = catalog.input_of(at);
-            catalog.views[at].advance(report, input, self.version, &self.limits, team)?;
+            catalog.views[at].advance(report, input, self.version, &self.language.limits, team)?;
         }
         Ok(())
     }

@@ -20,11 +20,13 @@ pub(super) struct View {
     pub depth: usize,
     /// Whether the workers have built its dataflow.
     built: bool,
-    /// By stage: those that fail the view, and those that only leave a null.
-    failures: BTreeMap<usize, StageFailures>,
-    blanks: BTreeMap<usize, StageFailures>,
+    /// By stage and phase: those that fail the view, and those that only leave a null.
+    failures: BTreeMap<(usize, usize), StageFailures>,
+    blanks: BTreeMap<(usize, usize), StageFailures>,
     /// Whether the datasets under it have rows.
     has_data: bool,
+    /// Whether its rows may have a null in place of an unknown column or a failed reduce.
+    has_stand_ins: bool,
     /// Why it is failed, if it is.
     errors: Option<ViewErrors>,
     finisher: Finisher,
@@ -34,6 +36,7 @@ pub(super) struct View {
 /// What a view knows of the dataset or view that it reads.
 pub(super) struct Input {
     pub has_data: bool,
+    pub has_stand_ins: bool,
     pub failed: Option<(Name, ViewErrors)>,
 }
 
@@ -50,6 +53,7 @@ impl View {
             failures,
             blanks,
             has_data: false,
+            has_stand_ins: false,
             errors: None,
             finisher,
             feeds,
@@ -75,6 +79,7 @@ impl View {
     pub fn as_input(&self) -> Input {
         Input {
             has_data: self.has_data,
+            has_stand_ins: self.has_stand_ins,
             failed: self.errors.clone().map(|errors| (self.name.clone(), errors)),
         }
     }
@@ -91,10 +96,10 @@ impl View {
         for (failure, diff) in report.failures {
             let site = &self.plan.sites[failure.site];
             let kind = if site.tolerated { &mut self.blanks } else { &mut self.failures };
-            kind.entry(site.stage).or_default().update(failure, diff, site);
+            kind.entry((site.stage, site.phase)).or_default().update(failure, diff, site);
         }
         self.has_data = input.has_data;
-        self.errors = self.gather_errors(input, &report.held, limits);
+        (self.errors, self.has_stand_ins) = self.gather_errors(input, &report.held, limits);
         let scalars_moved = report.scalars.map(|scalars| self.finisher.set_scalars(scalars)).is_some();
 
         let was_built = std::mem::replace(&mut self.built, true);
@@ -109,7 +114,13 @@ impl View {
         outcome
     }
 
-    fn gather_errors(&self, input: Input, held: &[(Site, usize)], limits: &Limits) -> Option<ViewErrors> {
+    /// Its errors, and whether they end early at a stand-in null, after which more might not be real.
+    fn gather_errors(
+        &self,
+        input: Input,
+        held: &[(Site, usize)],
+        limits: &Limits,
+    ) -> (Option<ViewErrors>, bool) {
         let mut tally = Tally::default();
         if let Some((name, errors)) = input.failed {
             let named = |error: &EvalError| EvalError {
@@ -118,11 +129,17 @@ impl View {
             };
             tally.add(errors.first.iter().map(named), errors.count);
         }
-        // An unknown name stands in the dataflow as null, so errors from its stage on may not be real.
+        if input.has_stand_ins {
+            return (tally.finish(), true);
+        }
         let unresolved = if input.has_data { &self.plan.unresolved[..] } else { &[] };
-        for (_, failures) in self.failures.range(..unresolved.first().map_or(usize::MAX, |error| error.stage))
+        for (_, failures) in
+            self.failures.range(..(unresolved.first().map_or(usize::MAX, |error| error.stage), 0))
         {
             tally.add(failures.errors(&self.plan.sites), failures.count());
+            if failures.sites().next().is_some_and(|site| self.plan.sites[site].stands_in) {
+                return (tally.finish(), true);
+            }
         }
         tally.add(unresolved.iter().cloned(), unresolved.len() as u64);
         if let Some(site) =
@@ -131,7 +148,7 @@ impl View {
             let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
             tally.add([self.plan.sites[site].error(error.code(), error.message())], 1);
         }
-        tally.finish()
+        (tally.finish(), !unresolved.is_empty())
     }
 
     fn moment<'a>(&'a mut self, version: u64, team: &'a mut Team) -> Moment<'a> {
@@ -171,11 +188,11 @@ impl View {
         let mut rows = sites[INPUT].rows_out;
         let stages = (1..).zip(&self.plan.stages).map(|(stage, &(op, outlet))| {
             let mut blanked = Tally::default();
-            self.blanks
-                .get(&stage)
-                .into_iter()
-                .for_each(|blanks| blanked.add(blanks.errors(&self.plan.sites), blanks.count()));
-            let Measure { cells, folds, loads, groups, bytes, .. } = totals[stage];
+            for (_, blanks) in self.blanks.range((stage, 0)..(stage + 1, 0)) {
+                blanked.add(blanks.errors(&self.plan.sites), blanks.count());
+            }
+            let Measure { cells, folds, loads, groups, bytes, column_bytes, spilled_bytes, .. } =
+                totals[stage];
             StageStats {
                 stage,
                 op,
@@ -186,6 +203,8 @@ impl View {
                 arrangement_reads: loads,
                 groups,
                 bytes,
+                column_bytes,
+                spilled_bytes,
                 blanked: blanked.finish().unwrap_or_default(),
             }
         });

@@ -2,7 +2,6 @@
 
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
 use tallyflow_operators::expr::{Expr, Function, Op, Part, Pattern, Period, Signature};
-use tallyflow_operators::reduce::AggregateFn;
 use tallyflow_operators::value::Datum;
 
 use super::convert::Converter;
@@ -11,19 +10,20 @@ use crate::pipeline::Text;
 use crate::{Code, Error, Result};
 
 /// Functions that make sense only over a window, even when they are written without `over`.
-const WINDOW_FUNCTIONS: [&str; 11] = [
-    "row_number",
-    "rank",
-    "dense_rank",
-    "percent_rank",
-    "cume_dist",
-    "ntile",
-    "lag",
-    "lead",
-    "first_value",
-    "last_value",
-    "nth_value",
-];
+const WINDOW_FUNCTIONS: &str = "row_number rank dense_rank percent_rank cume_dist ntile lag lead delta pct_change \
+    first_value last_value nth_value running_sum running_avg moving_avg ewma share lift distributed_lag";
+
+/// Words that the parser would not take for a function's name.
+const KEYWORDS: &str = "cast try_cast case not null true false distinct";
+
+fn is_among(words: &str, name: &str) -> bool {
+    words.split(' ').any(|word| word.eq_ignore_ascii_case(name))
+}
+
+/// Whether a name that is no function's or aggregate's still cannot be registered.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    is_among(WINDOW_FUNCTIONS, name) || is_among(KEYWORDS, name)
+}
 
 impl Converter<'_> {
     pub(super) fn call(&mut self, call: ast::Function) -> Result<Expr> {
@@ -31,7 +31,7 @@ impl Converter<'_> {
             return Err(self.unsupported(call));
         };
         let name = self.word(name.as_ident().ok_or_else(|| self.unsupported(&call))?.clone());
-        if WINDOW_FUNCTIONS.contains(&&*name.value.to_lowercase()) {
+        if is_among(WINDOW_FUNCTIONS, &name.value) {
             return Err(tokens::window_function(&name.value, &name.span));
         }
         let is_plain = call.parameters == FunctionArguments::None && call.null_treatment.is_none();
@@ -39,31 +39,25 @@ impl Converter<'_> {
             return Err(self.unsupported(call));
         }
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
-        let aggregate =
-            AggregateFn::named(&name.value).map(|function| (function, format!("{}{}", call.name, call.args)));
-        let arguments = self.arguments(call.args, aggregate.is_some())?;
 
-        if let Some((function, written)) = aggregate {
-            require_arity(&name, arguments.len(), 0, 1)?;
-            let argument =
-                arguments.into_iter().next().map(|argument| self.within_aggregate(argument)).transpose()?;
+        if let Some(function) = self.language.find_aggregate(&name.value) {
+            let written = format!("{}{}", call.name, call.args);
+            let mut arguments = self.arguments(call.args, true)?.into_iter();
+            let argument = arguments.next().map(|argument| self.within_aggregate(argument)).transpose()?;
             let filter = call.filter.map(|filter| self.within_aggregate(*filter)).transpose()?;
             let call = AggregateCall { function, distinct, argument, filter, written, span: name.span };
-            return Ok(self.refer(Reference::Aggregate(call.checked()?.into())));
+            let call = call.with_constants(&self.all(arguments)?)?;
+            return Ok(self.refer(Reference::Aggregate(call.into())));
         }
-        let Some(signature) = Signature::all().find(|known| known.name.eq_ignore_ascii_case(&name.value))
-        else {
-            let known =
-                Signature::all().map(|known| known.name).chain(AggregateFn::ALL.map(|(name, _)| name));
-            return Err(Error::unknown(Code::UnknownFunction, "function", &name.value, known).at(&name.span));
-        };
+        let signature = self.language.function(&name)?;
         if distinct || call.filter.is_some() {
             let message =
                 format!("`{}` is not an aggregate, so it takes no `distinct` or `filter`", name.value);
             return Err(Error::new(Code::InvalidParameter, message).at(&name.span));
         }
-        require_arity(&name, arguments.len(), *signature.arity.start(), *signature.arity.end())?;
-        prepared(signature.op, self.all(arguments)?).map_err(|error| error.at(&name.span))
+        let arguments = self.arguments(call.args, false)?;
+        require_arity(&name, arguments.len(), signature)?;
+        prepared(signature.op.clone(), self.all(arguments)?).map_err(|error| error.at(&name.span))
     }
 
     /// A lone `*`, where it is allowed, is the same as no argument.
@@ -80,30 +74,17 @@ impl Converter<'_> {
     }
 
     fn within_aggregate(&self, tree: ast::Expr) -> Result<Parsed> {
-        Converter::new(self.text, self.limits, self.depth).finish(tree)?.without_aggregates(|inner| {
-            format!(
-                "`{}` is inside another aggregate; give it a `reduce` of its own, and use that name",
-                inner.written
-            )
-        })
+        Converter::new(self.text, self.language, self.depth).finish(tree)?.within_aggregate()
     }
 }
 
-/// The aggregate with this name.
-pub(crate) fn aggregate_named(name: &Text) -> Result<AggregateFn> {
-    AggregateFn::named(&name.value).ok_or_else(|| {
-        let known = AggregateFn::ALL.map(|(name, _)| name);
-        Error::unknown(Code::UnknownFunction, "aggregate", &name.value, known).at(&name.span)
-    })
-}
-
-fn require_arity(name: &Text, given: usize, least: usize, most: usize) -> Result<()> {
-    let wanted = match (least, most) {
-        _ if (least..=most).contains(&given) => return Ok(()),
-        (_, usize::MAX) => format!("at least {least} argument"),
-        (_, 1) => "1 argument".into(),
-        _ if least == most => format!("{least} arguments"),
-        _ => format!("{least} or {most} arguments"),
+fn require_arity(name: &Text, given: usize, function: &Signature) -> Result<()> {
+    let wanted = match (*function.arity.start(), *function.arity.end()) {
+        _ if function.arity.contains(&given) => return Ok(()),
+        (least, usize::MAX) => format!("at least {least} argument"),
+        (1, 1) => "1 argument".into(),
+        (least, most) if least == most => format!("{least} arguments"),
+        (least, most) => format!("{least} or {most} arguments"),
     };
     Err(Error::new(Code::InvalidParameter, format!("`{}` takes {wanted}, not {given}", name.value))
         .at(&name.span))

@@ -1,24 +1,25 @@
 //! Turns a SQL syntax tree into an expression, and refuses the parts of SQL that the language lacks.
 
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, CastKind, InTarget, Subscript, UnaryOperator};
-use tallyflow_operators::expr::{Arithmetic, Comparison, Expr, Function, Interval, Op, Syntax};
+use tallyflow_operators::expr::{Arithmetic, Comparison, Expr, Function, Interval, Need, Op, Syntax};
 use tallyflow_operators::value::{Datum, convert};
 
 use super::call::prepared;
 use super::{Parsed, Reference, number_literal, tokens};
+use crate::extend::Language;
 use crate::pipeline::{Text, unknown_type};
-use crate::{Code, Error, Limits, Result, Type};
+use crate::{Code, Error, Result, Type};
 
 pub(super) struct Converter<'a> {
     pub text: &'a Text,
-    pub limits: &'a Limits,
+    pub language: &'a Language,
     pub depth: usize,
     references: Vec<Reference>,
 }
 
 impl<'a> Converter<'a> {
-    pub fn new(text: &'a Text, limits: &'a Limits, depth: usize) -> Self {
-        Converter { text, limits, depth, references: Vec::new() }
+    pub fn new(text: &'a Text, language: &'a Language, depth: usize) -> Self {
+        Converter { text, language, depth, references: Vec::new() }
     }
 
     pub fn finish(mut self, tree: ast::Expr) -> Result<Parsed> {
@@ -53,8 +54,8 @@ impl<'a> Converter<'a> {
 
     /// Counts one more level, until the node being converted is done.
     fn descend(&mut self) -> Result<()> {
-        if self.depth > self.limits.expression_depth {
-            return Err(tokens::too_deep(self.text, self.limits));
+        if self.depth > self.language.limits.expression_depth {
+            return Err(tokens::too_deep(self.text, &self.language.limits));
         }
         self.depth += 1;
         Ok(())
@@ -83,7 +84,7 @@ impl<'a> Converter<'a> {
                 }
                 (UnaryOperator::Minus, operand) => (apply(Function::Negate), vec![operand], false),
                 (UnaryOperator::Plus, operand) => {
-                    (apply(Function::RequireNumber("+".into())), vec![operand], false)
+                    (apply(Function::Require(Need::Numbers, "+".into())), vec![operand], false)
                 }
                 (UnaryOperator::Not, operand) => (apply(Function::Not), vec![operand], false),
                 (op, _) => return Err(self.unsupported(op)),
@@ -130,7 +131,7 @@ impl<'a> Converter<'a> {
     fn run_of_operators(&mut self, mut tree: ast::Expr) -> Result<Expr> {
         let mut steps = Vec::new();
         while let ast::Expr::BinaryOp { left, op, right } = tree {
-            steps.push((op, *right));
+            steps.push((op, bare_interval(*right)));
             tree = *left;
         }
         if let (ast::Expr::Interval(_), Some((BinaryOperator::Plus, time))) = (&tree, steps.last_mut()) {
@@ -219,7 +220,7 @@ impl<'a> Converter<'a> {
             ast::Value::Number(digits, false) => {
                 number_literal(&format!("{sign}{digits}")).ok_or_else(|| {
                     let message =
-                        format!("the number {digits:.60} has too many digits; write it with an exponent");
+                        format!("the number {digits:.60} fits neither a decimal of 38 digits nor a float");
                     Error::new(Code::InvalidParameter, message).at(&tokens::place(self.text, literal.span))
                 })?
             }
@@ -246,11 +247,21 @@ impl<'a> Converter<'a> {
             "double" | "real" => Some(Type::Float),
             "varchar" | "string" if sizes.is_empty() => Some(Type::Text),
             "timestamptz" => Some(Type::Timestamp),
+            // In SQL a lone size is the precision, and in a document it is the scale.
+            "numeric" if !sizes.contains(',') => None,
             "decimal" | "numeric" => {
                 Type::parse(&format!("decimal({})", sizes.rsplit(',').next().unwrap_or("")))
             }
             _ => Type::parse(&written).filter(|ty| *ty != Type::Any),
         };
         ty.ok_or_else(|| unknown_type(&written.replace("numeric", "decimal")).at(&self.text.span))
+    }
+}
+
+/// An interval without the brackets around it, or else the tree as it is.
+fn bare_interval(tree: ast::Expr) -> ast::Expr {
+    match tree {
+        ast::Expr::Nested(inner) if matches!(*inner, ast::Expr::Interval(_)) => *inner,
+        other => other,
     }
 }

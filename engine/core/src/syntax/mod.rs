@@ -8,10 +8,12 @@ use tallyflow_operators::expr::{Expr, Function, Op};
 use tallyflow_operators::reduce::AggregateFn;
 use tallyflow_operators::value::Datum;
 
-pub(crate) use call::aggregate_named;
+pub(crate) use call::is_reserved;
+pub(crate) use tokens::too_deep;
 
+use crate::extend::Language;
 use crate::pipeline::{Condition, Input, Span, Text};
-use crate::{Code, Decimal, Error, Limits, Result};
+use crate::{Code, Decimal, Error, Result};
 
 /// An expression whose names are not yet resolved.
 #[derive(Clone, Debug)]
@@ -41,13 +43,15 @@ pub(crate) struct AggregateCall {
 
 impl Parsed {
     /// Parses an expression that may have aggregates in it.
-    pub fn with_aggregates(text: &Text, limits: &Limits) -> Result<Parsed> {
-        tokens::with_tree(text, limits, |tree| convert::Converter::new(text, limits, 0).finish(tree))
+    pub fn with_aggregates(text: &Text, language: &Language) -> Result<Parsed> {
+        tokens::with_tree(text, &language.limits, |tree| {
+            convert::Converter::new(text, language, 0).finish(tree)
+        })
     }
 
     /// Parses an expression over one row.
-    pub fn new(text: &Text, limits: &Limits) -> Result<Parsed> {
-        Parsed::with_aggregates(text, limits)?.without_aggregates(|call| {
+    pub fn new(text: &Text, language: &Language) -> Result<Parsed> {
+        Parsed::with_aggregates(text, language)?.without_aggregates(|call| {
             format!(
                 "`{}` is an aggregate, which belongs in an `aggregate` stage or a sheet's `reduce`",
                 call.written
@@ -60,16 +64,16 @@ impl Parsed {
         Parsed { expr: Expr::Column(0), references: vec![Reference::Name(name.clone())] }
     }
 
-    pub fn input(input: &Input, limits: &Limits) -> Result<Parsed> {
+    pub fn input(input: &Input, language: &Language) -> Result<Parsed> {
         match input {
             Input::Field(name) => Ok(Parsed::name(name)),
-            Input::Expr(text) => Parsed::new(text, limits),
+            Input::Expr(text) => Parsed::new(text, language),
         }
     }
 
-    pub fn condition(condition: &Condition, limits: &Limits) -> Result<Parsed> {
+    pub fn condition(condition: &Condition, language: &Language) -> Result<Parsed> {
         let (op, parts) = match condition {
-            Condition::Expr(text) => return Parsed::new(text, limits),
+            Condition::Expr(text) => return Parsed::new(text, language),
             Condition::Test { field, op, values } => {
                 let operands =
                     std::iter::once(Expr::Column(0)).chain(values.iter().cloned().map(Expr::Literal));
@@ -81,13 +85,35 @@ impl Parsed {
             Condition::Or(parts) => (Op::Or, &parts[..]),
             Condition::Not(part) => (Op::Apply(Function::Not), std::slice::from_ref(&**part)),
         };
+        Ok(Parsed::applying(
+            op,
+            parts.iter().map(|part| Parsed::condition(part, language)).collect::<Result<_>>()?,
+        ))
+    }
+
+    /// Just the value of an aggregate.
+    pub fn aggregate(call: AggregateCall) -> Parsed {
+        Parsed { expr: Expr::Column(0), references: vec![Reference::Aggregate(call.into())] }
+    }
+
+    /// An operation on expressions that were parsed apart.
+    pub fn applying(op: Op, parts: Vec<Parsed>) -> Parsed {
         let (mut operands, mut references) = (Vec::new(), Vec::new());
         for part in parts {
-            let part = Parsed::condition(part, limits)?;
             operands.push(part.expr.substitute(&mut |at| Expr::Column(references.len() + at)));
             references.extend(part.references);
         }
-        Ok(Parsed { expr: Expr::Call(op, operands), references })
+        Parsed { expr: Expr::Call(op, operands), references }
+    }
+
+    /// Makes it fit to be an aggregate's input.
+    pub fn within_aggregate(self) -> Result<Parsed> {
+        self.without_aggregates(|inner| {
+            format!(
+                "`{}` is inside another aggregate; give it a `reduce` of its own, and use that name",
+                inner.written
+            )
+        })
     }
 
     /// Refuses an aggregate, in the words that `message` gives.
@@ -134,13 +160,19 @@ impl Parsed {
 }
 
 impl AggregateCall {
-    /// Refuses a call that lacks the argument that its function needs.
-    pub fn checked(self) -> Result<AggregateCall> {
+    /// Gives the function the constants that follow its input. Refuses a call that lacks any of these.
+    pub fn with_constants(self, constants: &[Expr]) -> Result<AggregateCall> {
+        let refuse = |message| Error::new(Code::InvalidParameter, message).at(&self.span);
         if self.argument.is_none() && (self.function != AggregateFn::Count || self.distinct) {
-            let message = format!("`{}` needs a column or an expression to aggregate", self.function.name());
-            return Err(Error::new(Code::InvalidParameter, message).at(&self.span));
+            return Err(refuse(format!(
+                "`{}` needs a column or an expression to aggregate",
+                self.function.name()
+            )));
         }
-        Ok(self)
+        let constants: Vec<_> =
+            constants.iter().map(|constant| constant.as_literal().unwrap_or(Datum::Null)).collect();
+        let function = self.function.with_constants(&constants).map_err(refuse)?;
+        Ok(AggregateCall { function, ..self })
     }
 
     /// The names that it reads.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use sqlparser::ast;
-use sqlparser::dialect::Dialect;
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
@@ -28,6 +28,14 @@ impl Dialect for Expressions {
 
     fn supports_filter_during_aggregation(&self) -> bool {
         true
+    }
+
+    /// As in PostgreSQL, `in`, `between` and `like` bind more tightly than a comparison.
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        match precedence {
+            Precedence::Between | Precedence::Like => GenericDialect.prec_value(Precedence::Eq) + 1,
+            other => GenericDialect.prec_value(other),
+        }
     }
 
     /// Otherwise each keyword that fails to parse is tried again as a name, which doubles the work at every level.
@@ -148,7 +156,7 @@ pub(super) fn window_function(word: &str, span: &Span) -> Error {
     Error::new(Code::MisplacedAggregate, message).at(span)
 }
 
-pub(super) fn too_deep(text: &Text, limits: &Limits) -> Error {
+pub(crate) fn too_deep(text: &Text, limits: &Limits) -> Error {
     Error::limit("the expression's nesting", "expression_depth", limits.expression_depth).at(&text.span)
 }
 
@@ -162,6 +170,9 @@ fn reworded(text: &Text, message: &str) -> Error {
     let cause = match cause.strip_prefix("Expected: ").and_then(|rest| rest.split_once(", found: ")) {
         Some((wanted, "EOF")) => format!("expected {wanted}, but the expression ends"),
         Some((wanted, found)) => format!("expected {wanted}, but found `{found:.60}`"),
+        None if cause.starts_with("No infix parser") => {
+            "this operator is not part of the expression language".into()
+        }
         None => cause.into(),
     };
     Error::new(Code::Syntax, cause).at(&text.place_of(start..start))

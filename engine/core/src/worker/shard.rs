@@ -115,7 +115,7 @@ impl Shard {
     }
 
     fn build(&mut self, name: &Name, plan: &Dataflow, tick: Tick) {
-        let context = Context { settings: self.settings, failures: Failures::default() };
+        let context = Context::new(self.settings.clone());
         let mut dataflow = render(&mut self.worker, plan, tick, &context);
         let store = Store::new(dataflow.last.take(), plan.order.clone());
         let view = View {

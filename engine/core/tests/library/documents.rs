@@ -45,6 +45,64 @@ fn mistakes_in_a_stage_are_shown_where_they_are() {
         ("{op: rename, map: {cost: ^revenue}}", NameClash, "two columns would be called `revenue`"),
         ("{op: aggregate, aggs: [{fn: ^summ, field: cost}]}", UnknownFunction, "did you mean `sum`?"),
         ("{op: aggregate, aggs: [{fn: ^sum}]}", InvalidParameter, "needs a column"),
+        (
+            "{op: aggregate, aggs: [{fn: ^percentile, field: cost, args: [1.5]}]}",
+            InvalidParameter,
+            "from 0 to 1",
+        ),
+        ("{op: aggregate, aggs: [{fn: ^string_agg, field: cost}]}", InvalidParameter, "the separator"),
+        ("{op: filter, where: ^! cost > 1}", Syntax, "negate with `not`"),
+        ("{op: filter, where: {field: cost, op: ^!= , value: 1}}", Syntax, "put the value in quotes"),
+        ("{op: compute, as: x, expr: round(cost, ^2)}", UnknownKey, "put the whole expression in quotes"),
+        (
+            "{op: compute, as: x, expr: ^cast(cost as numeric(10))}",
+            InvalidParameter,
+            "digits after the point",
+        ),
+        ("{op: sheet, formulas: ^[]}", InvalidParameter, "at least one formula"),
+        ("{op: sheet, formulas: [{as: ^a}]}", InvalidParameter, "exactly one of `expr` and `reduce`"),
+        (
+            "{op: sheet, formulas: [{as: a, expr: 1}, {as: ^a, expr: 2}]}",
+            NameClash,
+            "two formulas are called `a`",
+        ),
+        ("{op: sheet, formulas: [{as: a, expr: cost ^2}]}", Syntax, "formula `a`: expected an operator"),
+        (
+            "{op: sheet, formulas: [{as: c, expr: a}, {as: ^a, expr: b}, {as: b, reduce: sum(a)}]}",
+            Cycle,
+            "cycle: `a` -> `b` -> `a`",
+        ),
+        ("{op: sheet, formulas: [{as: ^cost, expr: cost + 1}]}", Cycle, "`cost` -> `cost`"),
+        (
+            "{op: sheet, formulas: [{as: total, reduce: sum(cost)}, {as: a, reduce: ^totl}]}",
+            MisplacedAggregate,
+            "did you mean `total`?",
+        ),
+        (
+            "{op: sheet, formulas: [{as: a, expr: cost / ^sum(cost)}]}",
+            MisplacedAggregate,
+            r#"{as: the_sum, reduce: "sum(cost)"}"#,
+        ),
+        (
+            "{op: sheet, formulas: [{as: a, reduce: max(^sum(cost))}]}",
+            MisplacedAggregate,
+            "inside another aggregate",
+        ),
+        (
+            "{op: sheet, formulas: [{as: a, reduce: sum(cost) ^over ()}]}",
+            MisplacedAggregate,
+            "`window` stage",
+        ),
+        (
+            "{op: sheet, formulas: [{as: a, reduce: \"^percentile(cost, cost)\"}]}",
+            InvalidParameter,
+            "one constant",
+        ),
+        (
+            "{op: sheet, onError: ^skip, formulas: [{as: a, expr: 1}]}",
+            InvalidParameter,
+            "expected `fail` or `null`",
+        ),
         ("{op: ^groupBy, keys: cost}", InvalidParameter, "followed by `aggregate`"),
     ];
     for (stage, code, words) in mistakes {

@@ -88,3 +88,23 @@ fn a_late_column_that_clashes_with_a_rename_fails_the_view_and_not_the_transacti
     assert_eq!(fixture.insert(r#"{"id": 1, "x": 5}"#).rows(), "1 5");
     assert_eq!(fixture.insert(r#"{"id": 2, "y": 6}"#).errors().first()[0].code, Code::NameClash);
 }
+
+#[test]
+fn a_null_that_stands_in_for_a_failure_causes_no_more_errors() {
+    for stage in
+        ["{op: sheet, formulas: [{as: r, reduce: 1 / sum(x)}]}", "{op: compute, as: r, expr: unknown}"]
+    {
+        let trips = "{op: filter, where: '1 / coalesce(r, 0) > 0'}";
+        let fixture = document(&format!("views: {{base: {{from: t, pipe: [{stage}, {trips}]}}}}"));
+        fixture
+            .install(&format!(
+                "views: {{only: {{from: t, pipe: [{stage}]}}, main: {{from: only, pipe: [{trips}]}}}}"
+            ))
+            .unwrap();
+        assert_eq!(fixture.insert(r#"[{"x": 1}, {"x": -1}]"#).errors().count(), 1, "{stage}");
+        assert_eq!(
+            fixture.engine.view("base").unwrap().snapshot().unwrap_err().view_errors().unwrap().count(),
+            1
+        );
+    }
+}

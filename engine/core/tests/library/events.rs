@@ -90,3 +90,21 @@ fn a_subscriber_on_another_thread_is_woken_and_then_told_of_the_end() {
     assert_eq!(idle.try_iter().count(), 3);
     assert_eq!(idle.recv_timeout(Duration::MAX).unwrap_err().code(), Code::Stopped);
 }
+
+#[test]
+fn a_snapshot_is_in_order_even_for_a_subscriber_with_no_buffer() {
+    let fixture = pipe("{op: sort, by: x}, {op: drop, columns: x}");
+    let events = fixture
+        .insert(r#"[{"id": 1, "x": 2}, {"id": 2, "x": 1}]"#)
+        .engine
+        .view("main")
+        .unwrap()
+        .buffer(0)
+        .subscribe()
+        .unwrap();
+    fixture.insert(r#"[{"id": 1, "x": 0}, {"id": 3, "x": 0.5}]"#);
+    let ids = |event: tallyflow::Event| {
+        Vec::from_iter(event.changes().iter().map(|change| change.row().deserialize::<(i64,)>().unwrap().0))
+    };
+    assert_eq!(Vec::from_iter(events.try_iter().map(ids)), [vec![2, 1], vec![3]]);
+}

@@ -135,3 +135,10 @@ fn a_later_value_takes_an_inferred_type_if_it_fits() {
     fixture.delete([0]).insert(r#"[{"id": 1, "price": 0.1, "day": "2026-03-01T00:00Z"}, {"id": 2, "price": 0.125, "day": "soon"}, {"id": 3, "price": "007"}]"#);
     assert_eq!(fixture.rows(), "1 0.10 2026-03-01; 2 0.125 soon; 3 007 null");
 }
+
+#[test]
+fn a_delete_from_a_bag_sees_a_column_that_came_earlier_in_its_transaction() {
+    let (fixture, row) = (document("from: t"), json!({"a": 1}));
+    fixture.engine.commit(Transaction::new().delete("t", &row).insert("t", &row).delete("t", &row)).unwrap();
+    assert_eq!(fixture.rows(), "");
+}

@@ -22,6 +22,7 @@ pub enum Expr {
 pub struct Agg {
     pub function: &'static str,
     pub argument: Option<Expr>,
+    pub constant: Option<Val>,
     pub distinct: bool,
     pub filter: Option<Expr>,
 }
@@ -143,13 +144,21 @@ impl Agg {
             return Ok(Val::Null);
         }
         let value = self.argument.as_ref().map_or(Ok(Val::Bool(true)), |argument| argument.eval(scope))?;
-        let takes_anything = matches!(self.function, "count" | "min" | "max");
-        if takes_anything || value.is_null() || value.is_number() { Ok(value) } else { Err("wrong_type") }
+        let fits = match self.function {
+            "count" | "min" | "max" | "first" | "last" | "list" => true,
+            "bool_and" | "bool_or" => matches!(value, Val::Bool(_)),
+            "string_agg" => matches!(value, Val::Text(_)),
+            _ => value.is_number(),
+        };
+        if fits || value.is_null() { Ok(value) } else { Err("wrong_type") }
     }
 
     /// The result over the rows' inputs, which are in row order.
     pub fn over(&self, mut values: Vec<Val>) -> Outcome {
         values.retain(|value| !value.is_null());
+        if matches!(self.function, "first" | "last" | "list" | "string_agg") && !values.is_empty() {
+            return Ok(self.in_row_order(&values));
+        }
         values.sort_by(|left, right| left.compare(right).then(left.form().cmp(&right.form())));
         if self.distinct && self.function != "max" {
             values.dedup_by(|later, earlier| later.compare(earlier).is_eq());
@@ -157,11 +166,36 @@ impl Agg {
         match self.function {
             "count" => Ok(Val::Int(values.len() as i64)),
             _ if values.is_empty() => Ok(Val::Null),
-            "min" => Ok(values[0].clone()),
-            "max" => Ok(values[values.len() - 1].clone()),
+            "min" | "bool_and" => Ok(values[0].clone()),
+            "max" | "bool_or" => Ok(values[values.len() - 1].clone()),
+            "median" | "percentile" => {
+                Ok(percentile(&values, self.constant.as_ref().map_or(0.5, Val::float)))
+            }
             _ => moments(self.function, &values),
         }
     }
+
+    fn in_row_order(&self, values: &[Val]) -> Val {
+        let kept = (0..values.len()).filter(|at| !self.distinct || !values[..*at].contains(&values[*at]));
+        let texts = || Vec::from_iter(kept.map(|at| values[at].to_engine().to_string()));
+        match (self.function, &self.constant) {
+            ("first", _) => values[0].clone(),
+            ("last", _) => values[values.len() - 1].clone(),
+            (_, Some(Val::Text(separator))) => Val::Text(texts().join(separator)),
+            _ => Val::List(texts()),
+        }
+    }
+}
+
+fn percentile(sorted: &[Val], fraction: f64) -> Val {
+    let rank = fraction * (sorted.len() - 1) as f64;
+    let (low, high) =
+        (sorted[rank.floor() as usize].float() + 0.0, sorted[rank.ceil() as usize].float() + 0.0);
+    Val::Float(match () {
+        () if low == high => low,
+        () if low.is_finite() && high.is_finite() => low + (high - low) * rank.fract(),
+        () => low + high,
+    })
 }
 
 fn moments(function: &str, values: &[Val]) -> Outcome {
@@ -211,7 +245,14 @@ impl fmt::Display for Expr {
             }
             Expr::Aggregate(agg) => {
                 let argument = agg.argument.as_ref().map_or("*".into(), Expr::to_string);
-                write!(f, "{}({}{argument})", agg.function, if agg.distinct { "distinct " } else { "" })?;
+                let constant =
+                    agg.constant.clone().map_or(String::new(), |value| format!(", {}", Expr::Literal(value)));
+                write!(
+                    f,
+                    "{}({}{argument}{constant})",
+                    agg.function,
+                    if agg.distinct { "distinct " } else { "" }
+                )?;
                 agg.filter.iter().try_for_each(|filter| write!(f, " filter (where {filter})"))
             }
         }

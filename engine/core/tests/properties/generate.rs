@@ -140,21 +140,30 @@ impl Generator {
     }
 
     fn agg(&mut self, columns: &Columns) -> (Agg, Holds) {
-        let functions =
-            ["count", "sum", "sum", "avg", "min", "max", "variance", "stddev", "var_pop", "stddev_pop"];
-        let function = self.pick(&functions);
-        let takes = match function {
-            "count" | "min" | "max" if self.one_in(2) => Holds::Anything,
-            _ => Holds::Numbers,
+        use Holds::*;
+        let (functions, takes, gives): (&[_], _, _) = match self.rng.u32(..12) {
+            0..=3 => (&["sum", "sum", "avg", "min", "max"], Numbers, Numbers),
+            4..=5 => (&["variance", "stddev", "var_pop", "stddev_pop"], Numbers, Numbers),
+            6..=7 => (&["median", "percentile"], Numbers, Numbers),
+            8 => (&["count"], Anything, Numbers),
+            9 => (&["min", "max", "first", "last"], Anything, Anything),
+            10 => (&["bool_and", "bool_or"], Bools, Bools),
+            _ => (&["list", "string_agg"], Text, Anything),
         };
-        let depth = self.one_in(3).into();
-        let argument = (function != "count" || self.one_in(2)).then(|| self.expr(takes, columns, depth));
-        let filter = self.one_in(5).then(|| self.expr(Holds::Bools, columns, 1));
+        let (function, depth) = (self.pick(functions), self.one_in(3).into());
+        let mut argument = (function != "count" || self.one_in(2)).then(|| self.expr(takes, columns, depth));
+        if function == "list" {
+            argument = argument
+                .map(|text| Expr::Infix(text.into(), "||", Expr::Literal(Val::Text("".into())).into()));
+        }
+        let constant = match function {
+            "percentile" => Some(self.pick(&[Val::Int(0), Val::Dec(9, 1), Val::Float(0.25), Val::Int(1)])),
+            "string_agg" => Some(Val::Text(", ".into())),
+            _ => None,
+        };
+        let filter = self.one_in(5).then(|| self.expr(Bools, columns, 1));
         let distinct = argument.is_some() && self.one_in(4);
-        (
-            Agg { function, argument, distinct, filter },
-            if function == "count" { Holds::Numbers } else { takes },
-        )
+        (Agg { function, argument, constant, distinct, filter }, gives)
     }
 
     /// Some stages over `columns`, which become those of the result.
@@ -217,15 +226,35 @@ impl Generator {
         let (mut formulas, mut reduces) = (Vec::new(), Columns::new());
         for _ in 0..self.rng.u32(1..6) {
             let (name, is_reduce) = (replaced.take().unwrap_or_else(|| self.fresh()), self.rng.u32(..5) < 2);
-            let (expr, holds) =
-                if is_reduce { self.reduce(columns, &reduces) } else { self.any_expr(columns) };
+            let (expr, holds) = match is_reduce {
+                true => self.reduce(columns, &reduces),
+                false if !reduces.is_empty() && self.one_in(2) => {
+                    (self.share(columns, &reduces), Holds::Numbers)
+                }
+                false => self.any_expr(columns),
+            };
             reduces.extend(is_reduce.then(|| (name.clone(), holds)));
             columns.push((name.clone(), holds));
             formulas.push(Formula { name, expr, is_reduce });
         }
         let mut written = Vec::from_iter(0..formulas.len());
         self.rng.shuffle(&mut written);
-        Sheet { formulas, written, blank_failures: self.one_in(3) }
+        Sheet {
+            formulas,
+            written,
+            blank_failures: self.one_in(3),
+            column_budget: self.pick(&[None, Some(0), Some(100)]),
+        }
+    }
+
+    /// A formula of the kind that is deferred if its types allow.
+    fn share(&mut self, columns: &Columns, reduces: &Columns) -> Expr {
+        let depth = self.rng.u32(0..2);
+        Expr::Infix(
+            self.expr(Holds::Numbers, columns, depth).into(),
+            "/",
+            self.expr(Holds::Numbers, reduces, 0).into(),
+        )
     }
 
     fn reduce(&mut self, columns: &Columns, reduces: &Columns) -> (Expr, Holds) {

@@ -42,6 +42,7 @@ fn views_stay_equal_when_accumulators_come_from_the_arrangement() {
 struct Coverage {
     with_rows: u64,
     failed: u64,
+    deferring: u64,
     arrangement_reads: u64,
 }
 
@@ -54,7 +55,10 @@ fn explore<H: Host>(usual: Range<u64>, start: impl Fn() -> Engine<H>) -> Coverag
     for seed in chosen.unwrap_or(usual) {
         Run::new(seed, start()).play(&mut coverage);
     }
-    assert!(coverage.with_rows > coverage.failed && coverage.failed > 0, "{coverage:?}");
+    assert!(
+        coverage.with_rows > coverage.failed && coverage.failed > 0 && coverage.deferring > 0,
+        "{coverage:?}"
+    );
     coverage
 }
 
@@ -115,6 +119,10 @@ impl<H: Host> Run<H> {
             }
             self.check(coverage);
         }
+        let defers = |view: &&View| {
+            self.engine.explain(&view.name).unwrap().contains("only when a scalar could fail it")
+        };
+        coverage.deferring += self.views.iter().filter(defers).count() as u64;
         let stats = self.engine.stats().unwrap();
         coverage.arrangement_reads += stats
             .views
@@ -261,7 +269,10 @@ fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, of
         let fits = match (value, column.ty) {
             (Val::Dec(_, scale), Type::Decimal(declared)) => *scale == u32::from(declared),
             (Val::Null, _) | (_, Type::Any) | (Val::Bool(_), Type::Bool) | (Val::Int(_), Type::Int) => true,
-            (value, ty) => matches!((value, ty), (Val::Float(_), Type::Float) | (Val::Text(_), Type::Text)),
+            (value, ty) => matches!(
+                (value, ty),
+                (Val::Float(_), Type::Float) | (Val::Text(_), Type::Text) | (Val::List(_), Type::Json)
+            ),
         };
         assert!(fits, "{value:?} in {column:?}");
     }

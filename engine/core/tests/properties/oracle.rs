@@ -114,6 +114,7 @@ pub struct Sheet {
     /// The order in which the document has them.
     pub written: Vec<usize>,
     pub blank_failures: bool,
+    pub column_budget: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -219,7 +220,8 @@ impl Stage {
             Stage::Aggregate(keys, aggs) => {
                 let aggs = aggs.iter().map(|(name, agg)| {
                     let [expr, filter] = [&agg.argument, &agg.filter].map(|expr| expr.as_ref().map(Expr::to_string));
-                    json!({"fn": agg.function, "as": name, "expr": expr, "where": filter, "distinct": agg.distinct})
+                    let args = Vec::from_iter(agg.constant.iter().map(Val::to_engine));
+                    json!({"args": args, "fn": agg.function, "as": name, "expr": expr, "where": filter, "distinct": agg.distinct})
                 });
                 json!({"op": "aggregate", "keys": keys, "aggs": Vec::from_iter(aggs)})
             }
@@ -228,7 +230,7 @@ impl Stage {
                     json!({"as": formula.name, (if formula.is_reduce { "reduce" } else { "expr" }): formula.expr.to_string()})
                 });
                 let mode = if sheet.blank_failures { "null" } else { "fail" };
-                json!({"op": "sheet", "formulas": Vec::from_iter(formulas), "onError": mode})
+                json!({"op": "sheet", "formulas": Vec::from_iter(formulas), "onError": mode, "columnBudgetBytes": sheet.column_budget})
             }
         }
     }

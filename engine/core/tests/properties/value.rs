@@ -15,6 +15,8 @@ pub enum Val {
     /// Units and scale.
     Dec(i128, u32),
     Text(String),
+    /// Of text.
+    List(Vec<String>),
 }
 
 /// An error's code.
@@ -34,7 +36,8 @@ impl Val {
             Float(float) => Val::Float(float),
             Decimal(decimal) => Val::Dec(decimal.units(), decimal.scale().into()),
             Text(text) => Val::Text(text),
-            other => Val::Text(other.to_string()),
+            Json(list) => Val::List(list.deserialize().unwrap()),
+            other => unreachable!("{other}"),
         }
     }
 
@@ -46,6 +49,7 @@ impl Val {
             Val::Float(float) => (*float).into(),
             Val::Dec(units, scale) => tallyflow::Decimal::new(*units, *scale as u8).unwrap().into(),
             Val::Text(text) => text.as_str().into(),
+            Val::List(_) => unreachable!("lists are only computed"),
         }
     }
 
@@ -96,7 +100,8 @@ impl Val {
         match self {
             Val::Bool(_) => 0,
             Val::Text(_) => 2,
-            Val::Null => 3,
+            Val::List(_) => 3,
+            Val::Null => 4,
             _ => 1,
         }
     }
@@ -124,6 +129,7 @@ impl Val {
             (Val::Bool(left), Val::Bool(right)) => left.cmp(right),
             (Val::Int(left), Val::Int(right)) => left.cmp(right),
             (Val::Text(left), Val::Text(right)) => left.cmp(right),
+            (Val::List(left), Val::List(right)) => left.cmp(right),
             _ if self.is_number() && other.is_number() => self.as_printed().cmp(&other.as_printed()),
             _ => self.kind().cmp(&other.kind()),
         }

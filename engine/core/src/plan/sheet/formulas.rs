@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use crate::error::nearest;
+use crate::extend::Language;
 use crate::pipeline::{Formula, Sheet, Text};
 use crate::plan::dependency_order;
 use crate::syntax::Parsed;
-use crate::{Code, Error, Limits, Result};
+use crate::{Code, Error, Result};
 
 pub(super) struct Formulas<'a> {
     pub written: &'a [Formula],
@@ -18,13 +20,13 @@ pub(super) struct Formulas<'a> {
 }
 
 impl<'a> Formulas<'a> {
-    pub fn new(sheet: &'a Sheet, limits: &Limits) -> Result<Self> {
+    pub fn new(sheet: &'a Sheet, language: &Language) -> Result<Self> {
         let written = &sheet.formulas[..];
         let by_name = written.iter().enumerate().map(|(at, formula)| (&*formula.name.value, at)).collect();
         let mut formulas =
             Formulas { written, parsed: Vec::new(), by_name, order: Vec::new(), levels: Vec::new() };
         for formula in written {
-            let parsed = formulas.parse(formula, limits);
+            let parsed = formulas.parse(formula, language);
             formulas
                 .parsed
                 .push(parsed.map_err(|error| error.about(format_args!("formula `{}`", formula.name.value)))?);
@@ -48,18 +50,22 @@ impl<'a> Formulas<'a> {
         Ok(formulas)
     }
 
-    fn parse(&self, formula: &Formula, limits: &Limits) -> Result<Parsed> {
-        let parsed = Parsed::with_aggregates(&formula.text, limits)?;
+    fn parse(&self, formula: &Formula, language: &Language) -> Result<Parsed> {
+        let parsed = language.formula(&formula.text)?;
         if !formula.is_reduce {
             return parsed.without_aggregates(|call| {
-                let (written, name) = (&call.written, call.function.name());
-                format!("an `expr` cannot aggregate; add {{as: the_{name}, reduce: \"{written}\"}} and use `the_{name}` here")
+                let (written, name) = (serde_json::Value::from(&*call.written), call.function.name());
+                format!("an `expr` cannot aggregate; add {{as: the_{name}, reduce: {written}}} and use `the_{name}` here")
             });
         }
         let bare = parsed.names().find(|name| !self.find(name).is_some_and(|at| self.written[at].is_reduce));
         if let Some(Text { value, span }) = bare {
+            let reduces =
+                self.written.iter().filter(|other| other.is_reduce && other.name.value != formula.name.value);
+            let hint = nearest(value, &Vec::from_iter(reduces.map(|other| &*other.name.value)));
+            let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
             let message = format!(
-                "`{value}` is not a reduce, so here it must be inside an aggregate, as in `sum({value})`"
+                "`{value}` is not a reduce, so here it must be inside an aggregate, as in `sum({value})`{hint}"
             );
             return Err(Error::new(Code::MisplacedAggregate, message).at(span));
         }

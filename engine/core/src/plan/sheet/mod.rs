@@ -15,8 +15,9 @@ mod formulas;
 mod reduces;
 
 use tallyflow_operators::cells::Formula;
-use tallyflow_operators::expr::{Expr, Op};
+use tallyflow_operators::expr::{Expr, Kinds, Op};
 use tallyflow_operators::operator::Site;
+use tallyflow_operators::reduce::Budget;
 
 use self::formulas::Formulas;
 use super::flow::Flow;
@@ -33,6 +34,7 @@ struct Planner<'p, 'a> {
     flow: &'p mut Flow<'a>,
     formulas: &'p Formulas<'p>,
     blank_failures: bool,
+    budget: Option<Budget>,
     /// The column of each formula that has been planned.
     columns: Vec<Option<Binding>>,
     /// The cells of the level being planned, and the names of those that are only checked.
@@ -42,13 +44,22 @@ struct Planner<'p, 'a> {
 
 impl Flow<'_> {
     pub(super) fn sheet(&mut self, sheet: &Sheet) -> Result<()> {
-        let formulas = &Formulas::new(sheet, self.limits)?;
+        let formulas = &Formulas::new(sheet, self.language)?;
         self.flush();
+        // A failure to spill is in no row, and fails the view whatever `onError` says.
+        let budget = sheet.column_budget.map(|bytes| Budget { bytes, site: self.site(None) });
         self.begin([]);
         self.current.tolerated = sheet.blank_failures;
         let (blank_failures, columns) = (sheet.blank_failures, vec![None; sheet.formulas.len()]);
-        let mut planner =
-            Planner { flow: self, formulas, blank_failures, columns, layer: Vec::new(), checked: Vec::new() };
+        let mut planner = Planner {
+            flow: self,
+            formulas,
+            blank_failures,
+            budget,
+            columns,
+            layer: Vec::new(),
+            checked: Vec::new(),
+        };
         for level in 0..=formulas.top_level() {
             planner.level(level)?;
         }
@@ -87,11 +98,10 @@ impl Planner<'_, '_> {
         self.flow.current.formula = Some(name.into());
         let expr = self.bind(&self.formulas.parsed[at])?;
         let site = self.flow.site(Some(name));
-        let worth_deferring = expr.scalars().next().is_some() && expr.nodes().nth(LARGEST_DEFERRED).is_none();
-        let value = match worth_deferring.then(|| expr.hazards(self.flow.shape.known())).flatten() {
+        let value = match self.deferrable(&expr, name, site) {
             None => Expr::Column(self.store(expr, name, site)),
-            Some(hazards) if hazards.is_empty() => expr,
-            Some(hazards) => {
+            Some((expr, hazards)) if hazards.is_empty() => expr,
+            Some((expr, hazards)) => {
                 self.layer.push(Formula {
                     expr: expr.clone(),
                     hazard: Some(Expr::call(Op::Or, hazards)),
@@ -105,6 +115,23 @@ impl Planner<'_, '_> {
         let site = if matches!(value, Expr::Call(..)) { site } else { INPUT };
         self.columns[at] = Some(Binding { name: name.into(), value, site });
         Ok(())
+    }
+
+    /// The formula as it can be deferred, with its hazards. That may take storing a part that reads only the row.
+    fn deferrable(&mut self, expr: &Expr, name: &str, site: Site) -> Option<(Expr, Vec<Expr>)> {
+        if expr.scalars().next().is_none() || expr.nodes().nth(LARGEST_DEFERRED).is_some() {
+            return None;
+        }
+        let known = self.flow.shape.known();
+        if let Some(hazards) = expr.hazards(known) {
+            return Some((expr.clone(), hazards));
+        }
+        let mut rest = expr.clone();
+        let part = rest.take_leading_row_part(known.columns.len())?;
+        let hazards =
+            rest.hazards(Kinds { columns: &[known.columns, &[part.kind(known)]].concat(), ..known })?;
+        self.store(part, &format!("part of {name}"), site);
+        Some((rest, hazards))
     }
 
     /// The slot that holds an expression's value, making it a cell of this layer if need be.
@@ -127,7 +154,14 @@ impl Planner<'_, '_> {
         if let Some(column) = self.formulas.find(name).map_or_else(input, |at| self.columns[at].as_ref()) {
             return Ok(column.value.clone());
         }
-        self.flow.unknown_column(name, self.formulas.written.iter().map(|formula| &*formula.name.value))?;
+        let own = self.flow.current.formula.clone();
+        let others = self
+            .formulas
+            .written
+            .iter()
+            .map(|formula| &*formula.name.value)
+            .filter(|name| Some(*name) != own.as_deref());
+        self.flow.unknown_column(name, others)?;
         Ok(Expr::null())
     }
 }

@@ -4,7 +4,7 @@
 //! The reduces are cells of that row, and the scalars are the earlier scalars and then those cells.
 
 use tallyflow_operators::cells::{CellsSpec, Formula};
-use tallyflow_operators::expr::{Comparison, Expr, Function, Kind, Kinds, Op};
+use tallyflow_operators::expr::{Comparison, Expr, Function, Kind, Kinds, Need, Op};
 use tallyflow_operators::reduce::{Aggregate, AggregateFn, OnFault, ReduceSpec};
 use tallyflow_operators::value::Datum;
 
@@ -12,7 +12,7 @@ use super::Planner;
 use crate::Result;
 use crate::error::quoted_list;
 use crate::plan::aggregate::{aggregate_input, only_if};
-use crate::plan::{Binding, INPUT, NodeOp, SiteInfo, Slot};
+use crate::plan::{Binding, INPUT, NodeOp, Slot};
 use crate::syntax::{AggregateCall, Reference};
 
 const ROWS: usize = 0;
@@ -91,8 +91,14 @@ impl Planner<'_, '_> {
             let column = self.store(failed, &format!("failures of {}", call.written), site);
             reduces.position(AggregateFn::Count, Some(column), false)
         });
+        // Only rows that pass the check leave this layer, so the levels above know that the column has numbers.
+        if let Expr::Call(Op::Apply(Function::Require(Need::Numbers, _)), checked) = &input
+            && let ([Expr::Column(slot)], false) = (&checked[..], self.blank_failures)
+        {
+            self.flow.shape.kinds[*slot] = Kind::Number;
+        }
         let column = self.store(input, &label, site);
-        Ok(Call { result: reduces.position(call.function, Some(column), call.distinct), failures })
+        Ok(Call { result: reduces.position(call.function.clone(), Some(column), call.distinct), failures })
     }
 
     /// Aggregates the layer, works out the reduces, and makes them scalars.
@@ -127,17 +133,22 @@ impl Planner<'_, '_> {
             self.columns[*at] =
                 Some(Binding { name: name.into(), value: Expr::Scalar(cells.len()), site: INPUT });
             let site = self.flow.site(Some(name));
-            self.flow.sites[site] = SiteInfo { input: None, ..self.flow.sites[site].clone() };
+            let info = &mut self.flow.sites[site];
+            (info.input, info.phase, info.stands_in) = (None, info.phase + 1, true);
             cells.push(Formula { expr: reduces.guarded(expr, calls), hazard: None, site });
         }
 
         let flow = &mut *self.flow;
         let names: Vec<&str> = reduces.formulas.iter().map(|(at, _)| self.formulas.name(*at)).collect();
-        let (aggregates, site) = (reduces.aggregates, flow.site(None));
+        let (order, aggregates, site) =
+            (flow.order_for(&reduces.aggregates), reduces.aggregates, flow.site(None));
+        flow.current.phase += 2;
         let spec = ReduceSpec {
             keys: Vec::new(),
             keys_have_one_form: true,
             aggregates,
+            order,
+            budget: self.budget,
             on_fault: OnFault::Append,
             site,
         };

@@ -1,0 +1,86 @@
+//! Code that the host program supplies, and the guard that turns its panics into evaluation errors.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Cause, Fault};
+use crate::value::{Datum, Row};
+
+/// A row of the one value that host code gives, or what it says is wrong.
+pub type Outcome = Result<Row, String>;
+
+/// A scalar function.
+pub type Scalar = dyn Fn(&[Datum<'_>]) -> Outcome + Send + Sync;
+
+/// An aggregate over the whole of a typed column, in ascending order.
+pub type Kernel<T> = dyn Fn(&[T]) -> Outcome + Send + Sync;
+
+/// The state of an invertible aggregate.
+pub trait Accumulate {
+    /// Adds (`diff` 1) or removes (-1) a value. If it fails or panics, the state is as it was.
+    fn update(&mut self, value: Datum<'_>, diff: i64) -> Result<(), String>;
+
+    /// The result, when there is at least one value.
+    fn value(&self) -> Outcome;
+}
+
+/// Makes the state of an invertible aggregate with no values.
+pub type Start = dyn Fn() -> Box<dyn Accumulate> + Send + Sync;
+
+/// Host code in a plan. Only its name is serialised, since code cannot cross to another process.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Hosted<T: ?Sized> {
+    name: String,
+    #[serde(skip)]
+    code: Option<Arc<T>>,
+}
+
+impl<T: ?Sized> Hosted<T> {
+    /// Code that messages call `name`.
+    pub fn new(name: &str, code: Arc<T>) -> Self {
+        Hosted { name: name.into(), code: Some(code) }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Runs `work`, which calls the code.
+    pub fn run<R>(&self, work: impl FnOnce(&T) -> Result<R, String>) -> Result<R, Fault> {
+        let outcome = guarded(|| work(self.code.as_deref().ok_or("it is not registered in this process")?));
+        outcome.map_err(|cause| Fault::new(Cause::Host, format!("`{}` failed: {cause}", self.name)))
+    }
+}
+
+/// Runs host code, and gives a panic's message as its error.
+pub fn guarded<R>(work: impl FnOnce() -> Result<R, String>) -> Result<R, String> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(format!("it panicked: {}", message.unwrap_or("no message")))
+    })
+}
+
+impl<T: ?Sized> Clone for Hosted<T> {
+    fn clone(&self) -> Self {
+        Hosted { name: self.name.clone(), code: self.code.clone() }
+    }
+}
+
+/// The same code, not merely the same name.
+impl<T: ?Sized> PartialEq for Hosted<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.code.as_ref().zip(other.code.as_ref()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+    }
+}
+
+impl<T: ?Sized> fmt::Debug for Hosted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,305 @@
+//! How a Reduce folds rows into a group, and reads its results. Aggregates of one column share their state.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::column::{Column, Element};
+use super::group::{Accumulators, Holding, Holdings};
+use super::pool::{Lease, Pool};
+use super::{Aggregate, AggregateFn, OnFault, ReduceSpec};
+use crate::exact::Moments;
+use crate::fault::Fault;
+use crate::hosted::{Hosted, Start};
+use crate::operator::{Context, Failure};
+use crate::value::{Datum, KeyBuf, Row, RowBuf};
+
+/// A column's values, or its distinct values.
+#[derive(Clone, Copy, PartialEq)]
+struct Input {
+    column: usize,
+    distinct: bool,
+}
+
+/// How much of an input's moments is kept. Each level includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Power {
+    Count,
+    Sum,
+    Squares,
+}
+
+/// What one of a group's holdings is.
+#[derive(PartialEq)]
+enum Keep {
+    Multiset,
+    Sequence,
+    Column(Element),
+    Accumulator(Hosted<Start>),
+}
+
+struct Kept {
+    input: Input,
+    keep: Keep,
+    /// The functions that read it, if it is a typed column.
+    readers: Vec<AggregateFn>,
+}
+
+/// Where an aggregate's result comes from.
+enum Source {
+    Rows,
+    Moments(usize),
+    /// A holding, and which of its readers.
+    Holding(usize, usize),
+}
+
+pub(super) struct Recipe {
+    pub spec: ReduceSpec,
+    /// The columns that are read at all.
+    pub columns: Vec<usize>,
+    pub pool: Option<Rc<RefCell<Pool>>>,
+    tallies: Vec<(Input, Power)>,
+    kept: Vec<Kept>,
+    sources: Vec<Source>,
+    row_bytes: usize,
+}
+
+impl Recipe {
+    pub fn new(spec: ReduceSpec, context: &Context) -> Self {
+        let inputs = spec.aggregates.iter().filter_map(|aggregate| aggregate.column);
+        let mut columns: Vec<usize> =
+            inputs.chain(spec.keys.clone()).chain(spec.order.iter().map(|key| key.column)).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let (tallies, kept, sources) = Default::default();
+        let (pool, row_bytes) =
+            (spec.budget.map(|budget| Pool::shared(budget, context)), context.settings.row_bytes);
+        let mut recipe = Recipe { spec: spec.clone(), columns, pool, tallies, kept, sources, row_bytes };
+        recipe.sources = spec.aggregates.iter().map(|aggregate| recipe.source(aggregate)).collect();
+        recipe
+    }
+
+    fn source(&mut self, aggregate: &Aggregate) -> Source {
+        use AggregateFn::*;
+        let Some(column) = aggregate.column else { return Source::Rows };
+        let (input, every) =
+            (Input { column, distinct: aggregate.distinct }, Input { column, distinct: false });
+        if input.distinct && !aggregate.function.follows_row_order() {
+            self.keep(every, Keep::Multiset);
+        }
+        let at = match &aggregate.function {
+            Count => return self.tally(input, Power::Count),
+            Sum | Avg => return self.tally(input, Power::Sum),
+            Variance | Stddev | VarPop | StddevPop => return self.tally(input, Power::Squares),
+            Min | Max | BoolAnd | BoolOr => self.keep(every, Keep::Multiset),
+            First | Last | List | StringAgg(_) => self.keep(every, Keep::Sequence),
+            Median | Percentile(_) | FloatKernel(..) => self.keep(input, Keep::Column(Element::Float)),
+            IntKernel(..) => self.keep(input, Keep::Column(Element::Int)),
+            Accumulator(code, _) => self.keep(input, Keep::Accumulator(code.clone())),
+        };
+        self.kept[at].readers.push(aggregate.function.clone());
+        Source::Holding(at, self.kept[at].readers.len() - 1)
+    }
+
+    fn tally(&mut self, input: Input, power: Power) -> Source {
+        let at = self.tallies.iter().position(|tally| tally.0 == input).unwrap_or_else(|| {
+            self.tallies.push((input, power));
+            self.tallies.len() - 1
+        });
+        self.tallies[at].1 = self.tallies[at].1.max(power);
+        Source::Moments(at)
+    }
+
+    fn keep(&mut self, input: Input, keep: Keep) -> usize {
+        self.kept.iter().position(|kept| kept.input == input && kept.keep == keep).unwrap_or_else(|| {
+            self.kept.push(Kept { input, keep, readers: Vec::new() });
+            self.kept.len() - 1
+        })
+    }
+
+    pub fn no_accumulators(&self) -> Accumulators {
+        Accumulators {
+            moments: self.tallies.iter().map(|_| Moments::default()).collect(),
+            ..Default::default()
+        }
+    }
+
+    pub fn no_holdings(&self) -> Holdings {
+        let holdings = self.kept.iter().map(|kept| match kept.keep {
+            Keep::Multiset => Holding::Multiset(Default::default()),
+            Keep::Sequence => Holding::Sequence(Default::default()),
+            Keep::Column(_) => Holding::Column(Column::new(self.pool.as_ref().map(Lease::new))),
+            Keep::Accumulator(_) => Holding::Accumulator(Default::default()),
+        });
+        holdings.collect()
+    }
+
+    /// Adds (`diff` 1) or removes (-1) a row.
+    #[inline]
+    pub fn fold(
+        &self,
+        row: &[Datum<'_>],
+        diff: i64,
+        group: (&mut Accumulators, &mut Holdings),
+        packer: &mut RowBuf,
+    ) {
+        let (accumulators, holdings) = group;
+        let form = || packer.pack(self.spec.keys.iter().map(|at| row[*at]));
+        accumulators.count_row(self.spec.keys_have_one_form, form, diff);
+        for ((input, power), moments) in self.tallies.iter().zip(&mut accumulators.moments) {
+            if !input.distinct && !row[input.column].is_null() {
+                power.update(moments, row[input.column], diff);
+            }
+        }
+        for (at, Kept { input, keep, .. }) in self.kept.iter().enumerate() {
+            let value = row[input.column];
+            match &mut holdings[at] {
+                _ if input.distinct || value.is_null() => {}
+                Holding::Sequence(values) => {
+                    values.update(
+                        KeyBuf::default().position_of(row, &self.spec.order),
+                        packer.pack([value]),
+                        diff,
+                    );
+                }
+                Holding::Multiset(values) => {
+                    let (form, distinct) = (packer.pack([value]), Input { distinct: true, ..*input });
+                    if values.update(form.clone(), diff)
+                        && self.takes(distinct)
+                        && let Some(displaced) = values.displaced_by(&form)
+                    {
+                        let changes =
+                            [(form, diff)].into_iter().chain(displaced.map(|displaced| (displaced, -diff)));
+                        changes.for_each(|(value, diff)| {
+                            self.fold_distinct(distinct, &value, diff, accumulators, holdings)
+                        });
+                    }
+                }
+                other => keep.update(other, value, diff),
+            }
+        }
+    }
+
+    fn takes(&self, input: Input) -> bool {
+        self.tallies.iter().any(|tally| tally.0 == input) || self.kept.iter().any(|kept| kept.input == input)
+    }
+
+    fn fold_distinct(
+        &self,
+        input: Input,
+        value: &Row,
+        diff: i64,
+        accumulators: &mut Accumulators,
+        holdings: &mut Holdings,
+    ) {
+        let tallies =
+            self.tallies.iter().zip(&mut accumulators.moments).filter(|(tally, _)| tally.0 == input);
+        tallies.for_each(|((_, power), moments)| power.update(moments, value.get(0), diff));
+        let kept = self.kept.iter().zip(holdings).filter(|(kept, _)| kept.input == input);
+        kept.for_each(|(kept, holding)| kept.keep.update(holding, value.get(0), diff));
+    }
+
+    /// The group's output row: its key and then its aggregates. Or the failure that it gives instead.
+    #[inline]
+    pub fn finish(
+        &self,
+        accumulators: &Accumulators,
+        holdings: &mut Holdings,
+        packer: &mut RowBuf,
+    ) -> Result<Row, Box<Failure>> {
+        if let Some(key) = accumulators.key() {
+            packer.push_row(key, self.spec.keys.len());
+        }
+        let mut faults = Vec::new();
+        for (at, (aggregate, source)) in self.spec.aggregates.iter().zip(&self.sources).enumerate() {
+            let written = match *source {
+                Source::Rows => {
+                    packer.push(Datum::Int(accumulators.rows()));
+                    Ok(())
+                }
+                Source::Moments(at) => {
+                    of_moments(&aggregate.function, &accumulators.moments[at]).map(|value| packer.push(value))
+                }
+                Source::Holding(at, reader) => {
+                    self.write(aggregate, &self.kept[at], reader, &mut holdings[at], packer)
+                }
+            };
+            if let Err(fault) = written {
+                faults.push((at, fault));
+                packer.push(Datum::Null);
+            }
+        }
+        let mut written = 0;
+        for (at, fault) in faults {
+            if let OnFault::Report(sites) = &self.spec.on_fault {
+                packer.truncate(0);
+                let row = accumulators.key().cloned().unwrap_or_default();
+                return Err(Box::new(Failure { site: sites[at], row, fault }));
+            }
+            (written..at).for_each(|_| packer.push(Datum::Null));
+            fault.pack(packer);
+            written = at + 1;
+        }
+        Ok(packer.finish())
+    }
+
+    /// Appends the result of an aggregate that reads a holding.
+    fn write(
+        &self,
+        aggregate: &Aggregate,
+        kept: &Kept,
+        reader: usize,
+        holding: &mut Holding,
+        out: &mut RowBuf,
+    ) -> Result<(), Fault> {
+        match (holding, &aggregate.function) {
+            (Holding::Multiset(values), AggregateFn::Min | AggregateFn::BoolAnd) => out.push(values.min()),
+            (Holding::Multiset(values), _) => out.push(values.max()),
+            (Holding::Sequence(values), _) => values.write(aggregate, self.row_bytes, out)?,
+            (Holding::Column(column), _) => {
+                column.refresh(&kept.readers);
+                out.push(column.result(reader)?);
+            }
+            (Holding::Accumulator(state), AggregateFn::Accumulator(code, _)) => {
+                let value = state.value(code)?;
+                Fault::unless_within(value.datums().as_bytes().len(), self.row_bytes)?;
+                out.push(value.get(0));
+            }
+            (Holding::Accumulator(_), _) => unreachable!("only its own function reads an accumulator"),
+        }
+        Ok(())
+    }
+}
+
+impl Keep {
+    /// Updates a holding that needs nothing but the value.
+    fn update(&self, holding: &mut Holding, value: Datum<'_>, diff: i64) {
+        match (self, holding) {
+            (Keep::Column(element), Holding::Column(column)) => column.update(*element, value, diff),
+            (Keep::Accumulator(code), Holding::Accumulator(state)) => {
+                state.update(code, Row::pack([value]), diff)
+            }
+            _ => unreachable!("a holding is made from its keep"),
+        }
+    }
+}
+
+impl Power {
+    #[inline]
+    fn update(self, moments: &mut Moments, value: Datum<'_>, diff: i64) {
+        match self {
+            Power::Count => moments.update_count(diff),
+            power => moments.update(value, diff, power == Power::Squares),
+        }
+    }
+}
+
+#[inline]
+fn of_moments(function: &AggregateFn, moments: &Moments) -> Result<Datum<'static>, Fault> {
+    use AggregateFn::*;
+    Ok(match function {
+        Count => Datum::Int(moments.count()),
+        Sum => moments.sum()?,
+        Avg => moments.mean(),
+        _ => moments.variance(matches!(function, Variance | Stddev), matches!(function, Stddev | StddevPop)),
+    })
+}
