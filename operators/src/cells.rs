@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::circuit::move_edits;
 use crate::expr::{Expr, Scope, Scratch};
 use crate::fault::Fault;
 use crate::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick, is_sparse};
@@ -226,14 +227,10 @@ impl Calculator {
 }
 
 impl Operator for Cells {
-    fn settles(&self) -> bool {
-        self.waiting.is_some()
-    }
-
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         match &mut self.waiting {
             Some(_) if port == 1 => self.next_scalars = edits.pop().map(|edit| edit.new.unwrap_or_default()),
-            Some(waiting) => waiting.append(edits),
+            Some(waiting) => move_edits(edits, waiting),
             None => {
                 for edit in edits.drain(..) {
                     let new = self.apply(edit, out);
@@ -245,8 +242,9 @@ impl Operator for Cells {
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        let Some(edits) = self.waiting.as_mut().map(std::mem::take) else { return };
         let stale = self.next_scalars.take().is_some_and(|scalars| self.calculator.move_scalars(scalars));
-        let edits = self.waiting.replace(Vec::new()).unwrap_or_default();
+
         // The edited rows stay out of the pass over the others, so that each changes only once.
         let edited: Vec<_> = edits.into_iter().filter_map(|edit| self.apply(edit, out)).collect();
         if stale {

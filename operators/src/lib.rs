@@ -4,8 +4,9 @@
 //! use the `tallyflow` crate.
 
 pub mod cells;
-pub mod dataflow;
+pub mod circuit;
 pub mod exact;
+pub mod exchange;
 pub mod expr;
 pub mod fault;
 pub mod hosted;

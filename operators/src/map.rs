@@ -88,10 +88,6 @@ impl Map {
 }
 
 impl Operator for Map {
-    fn settles(&self) -> bool {
-        false
-    }
-
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         out.reserve(edits.len());
         for edit in edits.drain(..) {

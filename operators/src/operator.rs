@@ -152,13 +152,8 @@ impl AddAssign for Measure {
     }
 }
 
-/// The logic of a dataflow operator on one worker. [`crate::dataflow`] gives it its place in a graph.
+/// The logic of a dataflow operator on one worker. A [`Circuit`](crate::circuit::Circuit) gives it its place in a graph.
 pub trait Operator: 'static {
-    /// Whether it has work to do once a tick's input is complete.
-    fn settles(&self) -> bool {
-        true
-    }
-
     /// Takes some of a tick's edits from the input numbered `port`, and may give edits out at once.
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>);
 

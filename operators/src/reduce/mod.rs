@@ -25,7 +25,7 @@ pub(crate) use pool::Pool;
 
 use self::cache::Cache;
 use self::recipe::Recipe;
-use crate::dataflow::shard_of;
+use crate::exchange::shard_of;
 use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Scan, Site, Tick};
 use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey};
 

@@ -38,11 +38,13 @@ pub trait Accumulator: Clone + Send + Sync + 'static {
 #[derive(Clone)]
 #[must_use]
 pub struct Aggregate {
-    /// Makes the function, given its name and its type.
-    link: Arc<dyn Fn(&str, Type) -> AggregateFn + Send + Sync>,
+    link: Arc<Link>,
     returns: Type,
     pub(super) sql_name: Option<String>,
 }
+
+/// Makes the function, given its name and its type.
+type Link = dyn Fn(&str, Type) -> AggregateFn + Send + Sync;
 
 impl Aggregate {
     /// An aggregate that is updated a value at a time. Each group starts with a clone of `empty`.

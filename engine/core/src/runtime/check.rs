@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 use smallvec::smallvec;
-use tallyflow_operators::dataflow::shard_of;
+use tallyflow_operators::exchange::shard_of;
 use tallyflow_operators::table::{Addressing, Write};
 use tallyflow_operators::value::digits::Digits;
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, convert, json};

@@ -1,31 +1,35 @@
 //! Renders a plan as a timely dataflow on one worker.
+//!
+//! Nodes go into one circuit until rows must change workers, which closes it and starts the next.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tallyflow_operators::cells::Cells;
-use tallyflow_operators::dataflow::{Edits, Shared, attach, broadcast, gather, shuffle};
+use tallyflow_operators::circuit::{Circuit, Shared, Wire, move_edits};
+use tallyflow_operators::exchange::{Edits, broadcast, gather, shuffle};
 use tallyflow_operators::map::Map;
-use tallyflow_operators::operator::{Context, Edit, Operator, Tick};
+use tallyflow_operators::operator::{Context, Edit, Measure, Operator, Tick};
 use tallyflow_operators::reduce::Reduce;
 use tallyflow_operators::take::{Role, Take};
 use tallyflow_operators::value::Row;
-use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Input as _;
-use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
 
-use crate::plan::{Dataflow, Name, NodeOp};
+use crate::plan::{Dataflow, Name, NodeId, NodeOp};
 
 /// The handles by which a worker drives a dataflow.
+#[derive(Default)]
 pub(super) struct Rendered {
     pub id: usize,
     pub inputs: Vec<Input>,
     pub operators: Vec<Shared>,
     /// The operator that gives the view's rows, unless they come straight from its input.
     pub last: Option<Shared>,
-    pub outflow: Rc<RefCell<Outflow>>,
+    pub outflow: Rc<RefCell<Changes>>,
+    /// The first tick that is not finished.
+    pub frontier: Rc<Cell<Tick>>,
 }
 
 pub(super) struct Input {
@@ -34,106 +38,175 @@ pub(super) struct Input {
     pub handle: InputHandleVec<Tick, Edit>,
 }
 
-/// What has come out of a dataflow on this worker.
+/// How a dataset or a view has changed on this worker.
 #[derive(Default)]
-pub(super) struct Outflow {
+pub(super) struct Changes {
     pub edits: Vec<Edit>,
     pub scalars: Option<Row>,
-    /// The first tick that some worker has yet to finish.
-    pub frontier: Tick,
+}
+
+/// It ends a dataflow. Its inputs are the rows, the scalars if there are any, and then those of `Renderer::ends`.
+struct Outflow {
+    changes: Rc<RefCell<Changes>>,
+    has_scalars: bool,
+}
+
+impl Operator for Outflow {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        let mut changes = self.changes.borrow_mut();
+        match port {
+            0 => move_edits(edits, &mut changes.edits),
+            1 if self.has_scalars => changes.scalars = edits.pop().map(|edit| edit.new.unwrap_or_default()),
+            _ => {}
+        }
+    }
+
+    fn measure(&self, _sites: &mut [Measure]) {}
 }
 
 pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context: &Context) -> Rendered {
-    let id = worker.next_dataflow_index();
-    let rendered =
-        Rendered { id, inputs: Vec::new(), operators: Vec::new(), last: None, outflow: Rc::default() };
-    let mut renderer = Renderer { rendered, start, context };
+    let rendered = Rendered { id: worker.next_dataflow_index(), ..Rendered::default() };
     worker.dataflow(|scope| {
-        let mut streams: Vec<Edits<'_>> = Vec::new();
-        for (at, node) in plan.nodes.iter().enumerate() {
-            let inputs = node.inputs.iter().map(|input| streams[*input].clone()).collect();
-            streams.push(renderer.node(scope, &node.op, inputs));
-            if at == plan.rows && !node.inputs.is_empty() {
-                renderer.rendered.last = renderer.rendered.operators.last().cloned();
-            }
-        }
-        drain(scope, plan, streams, Rc::clone(&renderer.rendered.outflow));
-    });
-    renderer.rendered
+        let mut renderer = Renderer {
+            scope,
+            plan,
+            start,
+            context,
+            rendered,
+            circuit: Circuit::default(),
+            places: Vec::new(),
+        };
+        (0..plan.nodes.len()).for_each(|at| renderer.node(at));
+        renderer.finish()
+    })
 }
 
-struct Renderer<'a> {
-    rendered: Rendered,
+struct Renderer<'a, 's> {
+    scope: Scope<'s, Tick>,
+    plan: &'a Dataflow,
     start: Tick,
     context: &'a Context,
+    rendered: Rendered,
+    circuit: Circuit<'s>,
+    /// For each node so far.
+    places: Vec<Place<'s>>,
 }
 
-impl Renderer<'_> {
-    fn node<'s>(&mut self, scope: Scope<'s, Tick>, op: &NodeOp, mut inputs: Vec<Edits<'s>>) -> Edits<'s> {
-        match op {
+/// Where a node's output can be had: between circuits, in the open one, or both.
+#[derive(Default)]
+struct Place<'s> {
+    stream: Option<Edits<'s>>,
+    wire: Option<Wire>,
+}
+
+impl<'s> Renderer<'_, 's> {
+    fn node(&mut self, at: NodeId) {
+        let (node, context) = (&self.plan.nodes[at], self.context);
+        self.places.push(Place::default());
+        match &node.op {
             NodeOp::Rows(source) | NodeOp::Scalars(source) => {
-                let (handle, stream) = scope.new_input();
-                let is_scalars = matches!(op, NodeOp::Scalars(_));
+                let (handle, stream) = self.scope.new_input();
+                let is_scalars = matches!(node.op, NodeOp::Scalars(_));
                 self.rendered.inputs.push(Input { source: source.clone(), is_scalars, handle });
-                stream
+                self.places[at].stream = Some(stream);
             }
-            NodeOp::Map(spec) => self.attach(Map::new(spec.clone(), self.context), inputs),
-            NodeOp::Cells(spec) => {
-                self.attach(Cells::new(spec.clone(), inputs.len() > 1, self.context), inputs)
+            NodeOp::Map(spec) => self.local(at, Map::new(spec.clone(), context)),
+            NodeOp::Cells(spec) => self.local(at, Cells::new(spec.clone(), node.inputs.len() > 1, context)),
+            NodeOp::Broadcast if self.scope.peers() == 1 => {
+                self.places[at].wire = Some(self.wire(node.inputs[0]))
             }
-            NodeOp::Broadcast => broadcast(inputs.remove(0)),
+            NodeOp::Broadcast => self.places[at].stream = Some(broadcast(self.stream(node.inputs[0]))),
             NodeOp::Reduce(spec) => {
-                let rows = inputs.remove(0);
                 let grouped =
-                    if spec.keys.is_empty() { gather(rows) } else { shuffle(rows, spec.sharding()) };
-                self.attach(Reduce::new(spec.clone(), scope.index() == 0, self.context), vec![grouped])
-            }
-            NodeOp::Take(spec) if scope.peers() > 1 && spec.limit != usize::MAX => {
-                let shortlists = self.attach(Take::new(spec.clone(), Role::Shortlist), inputs);
-                self.attach(Take::new(spec.clone(), Role::Final), vec![gather(shortlists)])
+                    |rows| if spec.keys.is_empty() { gather(rows) } else { shuffle(rows, spec.sharding()) };
+                let rows = self.exchanged(node.inputs[0], grouped);
+                self.add(at, Reduce::new(spec.clone(), self.scope.index() == 0, context), vec![rows]);
             }
             NodeOp::Take(spec) => {
-                self.attach(Take::new(spec.clone(), Role::Alone), vec![gather(inputs.remove(0))])
+                let (mut input, mut role) = (node.inputs[0], Role::Alone);
+                if self.scope.peers() > 1 && spec.limit != usize::MAX {
+                    self.local(at, Take::new(spec.clone(), Role::Shortlist));
+                    (input, role) = (at, Role::Final);
+                }
+                let rows = self.exchanged(input, gather);
+                self.add(at, Take::new(spec.clone(), role), vec![rows]);
             }
         }
     }
 
-    fn attach<'s>(&mut self, operator: impl Operator, inputs: Vec<Edits<'s>>) -> Edits<'s> {
+    /// Renders a node as an operator that takes its inputs where they are.
+    fn local(&mut self, at: NodeId, operator: impl Operator) {
+        let inputs = self.plan.nodes[at].inputs.iter().map(|input| self.wire(*input)).collect();
+        self.add(at, operator, inputs);
+    }
+
+    fn add(&mut self, at: NodeId, operator: impl Operator, inputs: Vec<Wire>) {
         let operator: Shared = Rc::new(RefCell::new(operator));
         self.rendered.operators.push(Rc::clone(&operator));
-        attach(operator, inputs, self.start)
-    }
-}
-
-/// Ends a dataflow. It waits for every node that nothing reads too, since those may still find errors.
-fn drain<'s>(
-    scope: Scope<'s, Tick>,
-    plan: &Dataflow,
-    streams: Vec<Edits<'s>>,
-    outflow: Rc<RefCell<Outflow>>,
-) {
-    let (rows, scalars) = (plan.rows, plan.scalars);
-    let is_end = |at: usize| {
-        at == rows || Some(at) == scalars || plan.nodes.iter().all(|node| !node.inputs.contains(&at))
-    };
-    let mut builder = OperatorBuilder::new("outflow".into(), scope);
-    let ends = streams.into_iter().enumerate().filter(|(at, _)| is_end(*at));
-    let mut ends: Vec<_> = ends.map(|(at, stream)| (at, builder.new_input(stream, Pipeline))).collect();
-    builder.build(move |_| {
-        move |frontiers| {
-            let mut outflow = outflow.borrow_mut();
-            for (at, input) in &mut ends {
-                input.for_each(|_, edits| match *at {
-                    at if at == rows && outflow.edits.is_empty() => std::mem::swap(&mut outflow.edits, edits),
-                    at if at == rows => outflow.edits.append(edits),
-                    at if Some(at) == scalars => {
-                        outflow.scalars = edits.pop().map(|edit| edit.new.unwrap_or_default())
-                    }
-                    _ => {}
-                });
-            }
-            let open = frontiers.iter().filter_map(|input| input.frontier().first().copied());
-            outflow.frontier = open.min().unwrap_or(Tick::MAX);
+        if at == self.plan.rows {
+            self.rendered.last = Some(Rc::clone(&operator));
         }
-    });
+        self.places[at] = Place { stream: None, wire: Some(self.circuit.add(operator, inputs)) };
+    }
+
+    /// A node's output, on the workers that `route` sends it to.
+    fn exchanged(&mut self, at: NodeId, route: impl FnOnce(Edits<'s>) -> Edits<'s>) -> Wire {
+        if self.scope.peers() == 1 {
+            return self.wire(at);
+        }
+        let routed = route(self.stream(at));
+        self.circuit.input(routed)
+    }
+
+    fn wire(&mut self, at: NodeId) -> Wire {
+        let Place { stream, wire } = &mut self.places[at];
+        *wire.get_or_insert_with(|| {
+            self.circuit.input(stream.clone().expect("a node that is still read has a place"))
+        })
+    }
+
+    /// A node's output as a stream. If it is only in the open circuit, that is closed.
+    fn stream(&mut self, wanted: NodeId) -> Edits<'s> {
+        if self.places[wanted].stream.is_none() {
+            let (later, ends) = (&self.plan.nodes[self.places.len()..], self.ends());
+            let is_needed = |at: &NodeId| {
+                *at == wanted || ends.contains(at) || later.iter().any(|node| node.inputs.contains(at))
+            };
+            let inside =
+                (0..self.places.len()).filter(|at| self.places[*at].stream.is_none()).filter(is_needed);
+            let (nodes, wires): (Vec<_>, _) =
+                inside.filter_map(|at| Some((at, self.places[at].wire?))).unzip();
+            let streams = self.close(wires);
+            self.places.iter_mut().for_each(|place| place.wire = None);
+            nodes.into_iter().zip(streams).for_each(|(at, stream)| self.places[at].stream = Some(stream));
+        }
+        self.places[wanted].stream.clone().expect("it has just left its circuit")
+    }
+
+    fn close(&mut self, outputs: Vec<Wire>) -> Vec<Edits<'s>> {
+        std::mem::take(&mut self.circuit).build(
+            self.scope,
+            outputs,
+            self.start,
+            Rc::clone(&self.rendered.frontier),
+        )
+    }
+
+    /// The view's rows and scalars, and then the other nodes that nothing reads, since they may still find errors.
+    fn ends(&self) -> Vec<NodeId> {
+        let Dataflow { nodes, rows, scalars, .. } = self.plan;
+        let is_unread = |at: &NodeId| {
+            at != rows && Some(*at) != *scalars && nodes.iter().all(|node| !node.inputs.contains(at))
+        };
+        [*rows].into_iter().chain(*scalars).chain((0..nodes.len()).filter(is_unread)).collect()
+    }
+
+    fn finish(mut self) -> Rendered {
+        let outflow =
+            Outflow { changes: Rc::clone(&self.rendered.outflow), has_scalars: self.plan.scalars.is_some() };
+        let ends = self.ends().into_iter().map(|at| self.wire(at)).collect();
+        self.circuit.add(Rc::new(RefCell::new(outflow)), ends);
+        self.close(Vec::new());
+        self.rendered
+    }
 }

@@ -4,6 +4,7 @@
 //! wakes only the views that it concerns, however many others there are.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::operator::{Context, Edit, Failures, Measure, Scan, Settings, Tick};
@@ -12,7 +13,7 @@ use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
 use super::protocol::{Command, Reply, Report};
-use super::render::{Rendered, render};
+use super::render::{Changes, Rendered, render};
 use super::store::Store;
 use super::{Halt, Step, ViewReport, ViewWork};
 use crate::Result;
@@ -38,12 +39,6 @@ struct View {
     store: Store,
     scalars: Row,
     rows_in: u64,
-}
-
-#[derive(Default)]
-struct Changes {
-    edits: Vec<Edit>,
-    scalars: Option<Row>,
 }
 
 impl Shard {
@@ -93,8 +88,8 @@ impl Shard {
         for wave in step.views.chunk_by(|left, right| left.depth == right.depth) {
             wave.iter().try_for_each(|work| self.feed(work, step.tick))?;
             for work in wave {
-                let outflow = self.view(&work.name).dataflow.outflow.clone();
-                self.wait(|_| (outflow.borrow().frontier > step.tick).then_some(()))?;
+                let frontier = Rc::clone(&self.view(&work.name).dataflow.frontier);
+                self.wait(|_| (frontier.get() > step.tick).then_some(()))?;
                 report.views.push(self.collect(work));
             }
         }
@@ -177,9 +172,7 @@ impl Shard {
     /// Stores what a view's dataflow gave in this tick, and keeps it for the views built on it.
     fn collect(&mut self, work: &ViewWork) -> ViewReport {
         let view = self.view(&work.name);
-        let mut outflow = view.dataflow.outflow.borrow_mut();
-        let changes = Changes { edits: std::mem::take(&mut outflow.edits), scalars: outflow.scalars.take() };
-        drop(outflow);
+        let changes = view.dataflow.outflow.take();
         view.store.apply(&changes.edits);
         changes.scalars.iter().for_each(|scalars| view.scalars = scalars.clone());
         let held = view.dataflow.operators.iter().filter_map(|operator| operator.borrow().held()).collect();

@@ -1,0 +1,43 @@
+//! Moves edits between workers.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use timely::dataflow::Stream;
+use timely::dataflow::operators::Exchange;
+use timely::dataflow::operators::vec::{Broadcast, Map};
+
+use crate::operator::{Edit, Tick};
+use crate::value::Row;
+
+/// A changing set of rows.
+pub type Edits<'scope> = Stream<'scope, Tick, Vec<Edit>>;
+
+/// The number that picks the worker for a key. It is stable only within one build, so never store it.
+#[inline]
+pub fn shard_of(key: &[u8]) -> u64 {
+    FixedState::default().hash_one(key)
+}
+
+/// Sends each row to the worker that `shard` picks. An edit that moves between workers is split in two.
+pub fn shuffle<'scope>(edits: Edits<'scope>, mut shard: impl FnMut(&Row) -> u64 + 'static) -> Edits<'scope> {
+    let addressed = edits.flat_map(move |edit: Edit| {
+        match (edit.old.as_ref().map(&mut shard), edit.new.as_ref().map(&mut shard)) {
+            (Some(from), Some(to)) if from == to => [Some((to, edit)), None],
+            (from, to) => [from.zip(edit.old.map(Edit::remove)), to.zip(edit.new.map(Edit::add))],
+        }
+        .into_iter()
+        .flatten()
+    });
+    addressed.exchange(|(shard, _)| *shard).map(|(_, edit)| edit)
+}
+
+/// Sends every edit to the first worker.
+pub fn gather(edits: Edits<'_>) -> Edits<'_> {
+    edits.exchange(|_| 0)
+}
+
+/// Sends every edit to every worker.
+pub fn broadcast(edits: Edits<'_>) -> Edits<'_> {
+    edits.broadcast()
+}
