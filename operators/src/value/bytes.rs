@@ -68,7 +68,14 @@ impl Eq for Bytes {}
 impl Ord for Bytes {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.as_slice().cmp(other.as_slice())
+        let (Bytes::Inline { len, data }, Bytes::Inline { len: other_len, data: other_data }) = (self, other)
+        else {
+            return self.as_slice().cmp(other.as_slice());
+        };
+        // Two overlapping numbers cover the zero-padded array, and comparing those needs no call.
+        let number = |bytes: Option<&[u8; 16]>| bytes.map_or(0, |bytes| u128::from_be_bytes(*bytes));
+        (number(data.first_chunk()).cmp(&number(other_data.first_chunk())))
+            .then_with(|| (number(data.last_chunk()), len).cmp(&(number(other_data.last_chunk()), other_len)))
     }
 }
 
@@ -101,5 +108,23 @@ impl Serialize for Bytes {
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Vec::deserialize(deserializer).map(|bytes| Bytes::new(&bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_compare_as_their_slices_do_inline_or_not() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut slices: Vec<Vec<u8>> = Vec::new();
+        for len in (0..40).cycle().take(200) {
+            slices.push((0..len).map(|_| if rng.u8(..20) == 0 { rng.u8(..) } else { 0 }).collect());
+        }
+        for (left, right) in slices.iter().flat_map(|left| slices.iter().map(move |right| (left, right))) {
+            assert_eq!(Bytes::new(left).cmp(&Bytes::new(right)), left.cmp(right));
+            assert_eq!(Bytes::new(left) == Bytes::new(right), left == right);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tallyflow_operators::expr::{Expr, Scope, Scratch};
 use tallyflow_operators::operator::{Measure, Site};
-use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf};
+use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf, SortKey};
 
 use crate::Row;
 use crate::limits::LARGEST_ROW;
@@ -13,10 +13,13 @@ use crate::row::Layout;
 
 pub(crate) struct Finisher {
     pub layout: Arc<Layout>,
-    /// How many slots a stored row has.
+    /// The order of the stored rows, and how many slots they have.
+    pub order: Vec<SortKey>,
     width: usize,
+    keep: Vec<usize>,
     deferred: Vec<(Expr, Site)>,
     scalars: packed::Row,
+    scalar_count: usize,
     rows_finished: u64,
     scratch: Scratch,
     packer: RowBuf,
@@ -26,9 +29,12 @@ impl Finisher {
     pub fn new(plan: &Plan) -> Self {
         Finisher {
             layout: Arc::clone(&plan.layout),
+            order: plan.shape.order.clone(),
             width: plan.shape.width(),
+            keep: plan.finished.clone(),
             deferred: plan.deferred.clone(),
             scalars: packed::Row::default(),
+            scalar_count: plan.shape.scalars.len(),
             rows_finished: 0,
             scratch: Scratch::new(LARGEST_ROW),
             packer: RowBuf::default(),
@@ -53,11 +59,17 @@ impl Finisher {
     fn evaluate(&mut self, stored: &packed::Row) -> packed::Row {
         self.rows_finished += 1;
         self.scratch.clear();
-        let (mut columns, scalars): (_, Datums<'_>) = (Datums::new(), self.scalars.datums().collect());
+        let (mut columns, mut scalars) = (Datums::new(), Datums::new());
         stored.unpack_into(self.width, &mut columns);
+        self.scalars.unpack_into(self.scalar_count, &mut scalars);
         let scope = Scope { columns: &columns, scalars: &scalars, scratch: &self.scratch };
-        let cells = self.deferred.iter().map(|(expr, _)| expr.eval(&scope).unwrap_or(Datum::Null));
-        self.packer.pack(columns.iter().copied().chain(cells))
+        for slot in &self.keep {
+            match slot.checked_sub(self.width) {
+                None => self.packer.push(columns[*slot]),
+                Some(cell) => self.packer.push(self.deferred[cell].0.eval(&scope).unwrap_or(Datum::Null)),
+            }
+        }
+        self.packer.finish()
     }
 
     pub fn measure(&self, sites: &mut [Measure]) {

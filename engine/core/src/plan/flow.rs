@@ -190,10 +190,13 @@ impl<'a> Flow<'a> {
         if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Rows(_)) {
             self.flush();
         }
-        let mut finished = self.shape.clone();
-        let deferred = finished.make_real(|_| true);
+        let mut shown = self.shape.clone();
+        let deferred = shown.make_real(|_| true);
+        let finished = shown.live_slots();
         if deferred.is_empty() {
             (self.scalars, self.shape.scalars) = (None, Vec::new());
+        } else {
+            shown.narrow(&finished);
         }
         let Flow { nodes, notes, rows, scalars, shape, sites, stages, unresolved, .. } = self;
         let dataflow =
@@ -202,7 +205,8 @@ impl<'a> Flow<'a> {
             dataflow,
             shape,
             deferred,
-            layout: Arc::new(finished.layout()),
+            finished,
+            layout: Arc::new(shown.layout()),
             sites,
             stages,
             unresolved,

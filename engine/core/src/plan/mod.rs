@@ -81,6 +81,8 @@ pub(crate) struct Plan {
     pub shape: Shape,
     /// The cells that finish such a row, in the order in which they are appended to it.
     pub deferred: Vec<(Expr, Site)>,
+    /// The slots that a row keeps once it has had cells appended.
+    pub finished: Vec<Slot>,
     /// The finished rows.
     pub layout: Arc<Layout>,
     pub sites: Vec<SiteInfo>,
