@@ -99,13 +99,11 @@ impl<H: Host> Session<'_, H> {
             .map_err(|error| self.document.refusal(&error, Some(help)))
     }
 
-    /// Version 1: every `--data`, and the `source` of every dataset that has no `--data`.
+    /// Version 1: every `source`, and then every `--data`.
     fn load(&self) -> Result<Transaction, Stop> {
         let (pipeline, data) = (&self.document.pipeline, &self.options.data);
         let mut transaction = Transaction::new();
-        for dataset in
-            pipeline.datasets().iter().filter(|dataset| data.iter().all(|(name, _)| name != dataset.name()))
-        {
+        for dataset in pipeline.datasets() {
             let Some(path) = dataset.source_file() else { continue };
             let mut file = File::open(self.document.resolve(path))?;
             if let Some(format) = dataset.source_format().and_then(tallyflow_sources::Format::named) {

@@ -69,9 +69,9 @@ fn rows_are_printed_in_each_format() {
 }
 
 #[test]
-fn data_takes_the_place_of_a_source() {
-    let outcome = Folder::new().run("run in/doc.yaml --data t=-", r#"{"id": 7, "x": 4}"#);
-    assert_eq!(outcome, (0, "id,x,ratio\n7,4,1.5\n".into(), "".into()));
+fn data_is_loaded_after_the_sources() {
+    let outcome = Folder::new().run("run in/doc.yaml --data t=-", r#"{"id": 1, "x": 4}"#);
+    assert_eq!(outcome, (0, "id,x,note,ratio\n1,4,,1.5\n2,-3,,-2.0\n".into(), "".into()));
 }
 
 #[test]

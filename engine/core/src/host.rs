@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use tallyflow_operators::operator::Settings;
 use timely::CommunicationConfig;
 use timely::communication::{Allocator, WorkerGuards};
@@ -74,7 +75,7 @@ impl Threaded {
                 }
                 let inbox = inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let mut coordinator = Coordinator::new(team, language.clone());
-                for job in inbox.into_iter().flatten().take_while(|_| halt.check().is_ok()) {
+                while let Some(job) = inbox.as_ref().and_then(receive).filter(|_| halt.check().is_ok()) {
                     job(&mut coordinator);
                 }
             });
@@ -95,8 +96,18 @@ impl sealed::Run for Threaded {
             .jobs
             .send(Box::new(move |coordinator| _ = answer.send(job(coordinator))))
             .map_err(|_| Halt::error())?;
-        answered.recv().map_err(|_| Halt::error())?
+        receive(&answered).ok_or_else(Halt::error)?
     }
+}
+
+/// Waits for a message, and looks for it a little before sleeping: waking a thread takes longer than a small commit.
+fn receive<T>(channel: &Receiver<T>) -> Option<T> {
+    const PATIENCE: Duration = Duration::from_micros(50);
+    let start = Instant::now();
+    while channel.is_empty() && start.elapsed() < PATIENCE {
+        std::thread::yield_now();
+    }
+    channel.recv().ok()
 }
 
 impl Inline {

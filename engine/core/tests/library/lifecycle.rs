@@ -1,5 +1,8 @@
 //! Views come, change and go while data flows.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use serde_json::json;
 use tallyflow::build::{Agg, Dataset, Sheet, View, asc, desc};
 use tallyflow::{Cancel, Code, Engine, Pipeline, Transaction, Type};
@@ -98,6 +101,20 @@ fn a_one_off_run_gives_the_rows_unless_it_is_cancelled() {
     assert_eq!(run().unwrap().deserialize::<(i64,)>().unwrap(), [(12_497_500,)]);
     cancel.clone().cancel();
     assert_eq!(run().unwrap_err().code(), Code::Cancelled);
+}
+
+#[test]
+fn a_run_that_is_cancelled_midway_leaves_the_rest_of_its_rows_alone() {
+    let (cancel, calls) = (Cancel::new(), Arc::new(AtomicUsize::new(0)));
+    let (signal, counter) = (cancel.clone(), Arc::clone(&calls));
+    let builder = Engine::builder().function("give_up", 1, move |_| {
+        signal.cancel();
+        Ok(counter.fetch_add(1, Ordering::Relaxed) > 0)
+    });
+    let pipeline = Pipeline::from_yaml("{from: t, pipe: [{op: filter, where: give_up(x)}]}").unwrap();
+    let data = (0..20_000).fold(Transaction::new(), |data, x| data.insert("t", json!({"x": x})));
+    assert_eq!(builder.run_once(&pipeline, "main", data, &cancel).unwrap_err().code(), Code::Cancelled);
+    assert!((1..5_000).contains(&calls.load(Ordering::Relaxed)));
 }
 
 #[test]
