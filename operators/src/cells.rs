@@ -208,8 +208,10 @@ impl Calculator {
         let [old, new] = [(old, -1), (new, 1)].map(|(side, diff)| {
             let (row, stored) = side?;
             let reported = if self.spec.blank_failures { stored.faults.len() } else { 1 };
-            for (at, fault) in stored.faults.iter().take(reported) {
-                self.failures.record(self.spec.formulas[*at].site, row.clone(), fault.clone(), diff);
+            let site = |(at, _): &(usize, Fault)| self.spec.formulas[*at].site;
+            // A formula that is stored in parts has neighbouring cells with one site, and fails once.
+            for faults in stored.faults.chunk_by(|one, next| site(one) == site(next)).take(reported) {
+                self.failures.record(site(&faults[0]), row.clone(), faults[0].1.clone(), diff);
             }
             self.output(row, stored)
         });

@@ -33,7 +33,7 @@ pub fn report(stats: &Stats) -> String {
         }
         for stage in view.stages.iter().filter(|stage| stage.blanked.count() > 0) {
             let (count, errors) = (stage.blanked.count(), output::errors(&stage.blanked));
-            lines.push(format!("stage {}: cells that are null for an error: {count}\n{errors}", stage.stage));
+            lines.push(format!("stage {}: errors that left a null: {count}\n{errors}", stage.stage));
         }
     }
     lines.join("\n")

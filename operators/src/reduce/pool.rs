@@ -186,10 +186,17 @@ impl SpillFile {
     }
 
     fn fault(&self, doing: &str, error: &io::Error) -> Fault {
-        Fault::new(
-            Cause::Spill,
-            format!("cannot {doing} a file in {}: {}", self.folder.display(), error.kind()),
-        )
+        // An error from making the file has its random name in it, and would differ at every try.
+        let cause = if error.kind() == io::ErrorKind::NotFound {
+            "there is no such folder".into()
+        } else {
+            error.kind().to_string()
+        };
+        let message = format!(
+            "cannot {doing} a file in {}: {cause}; `TMPDIR` or `spill_dir` names the folder",
+            self.folder.display()
+        );
+        Fault::new(Cause::Spill, message)
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct Feed {
 
 impl Feed {
     pub fn new(window: Window, moment: &mut Moment<'_>) -> Result<Feed> {
-        let (layout, errors) = (Arc::clone(&moment.finisher.layout), moment.errors.cloned());
+        let (layout, errors) = (Arc::clone(&moment.finisher.plan.layout), moment.errors.cloned());
         let (unsent, subscribers, newcomers) = Default::default();
         let mut feed = Feed { window, page: None, unsent, layout, errors, subscribers, newcomers };
         feed.open_page(moment)?;
@@ -113,10 +113,10 @@ impl Feed {
         }
 
         let changes = changes.unwrap_or_else(|| self.unsent.take(self.window.positions));
-        let layout =
-            (!self.layout.looks_like(&moment.finisher.layout)).then(|| Arc::clone(&moment.finisher.layout));
-        if !Arc::ptr_eq(&self.layout, &moment.finisher.layout) {
-            self.layout = Arc::clone(&moment.finisher.layout);
+        let layout = (!self.layout.looks_like(&moment.finisher.plan.layout))
+            .then(|| Arc::clone(&moment.finisher.plan.layout));
+        if !Arc::ptr_eq(&self.layout, &moment.finisher.plan.layout) {
+            self.layout = Arc::clone(&moment.finisher.plan.layout);
         }
         if earlier.is_some() || layout.is_some() || !changes.is_empty() {
             let event = self.event(moment, Body::Changed { snapshot: false, layout, changes });

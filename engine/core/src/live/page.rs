@@ -47,7 +47,7 @@ impl Page {
         moment: &mut Moment<'_>,
     ) -> Result<Vec<Change>> {
         for (row, diff) in edits.iter().flat_map(Edit::sides) {
-            let position = self.keys.position(row, &moment.finisher.order);
+            let position = self.keys.position(row, &moment.finisher.plan.order);
             if position < self.start {
                 self.before = self.before.wrapping_add_signed(diff as isize);
             } else if self.end.as_ref().is_none_or(|end| position < *end) {

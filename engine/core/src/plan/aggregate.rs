@@ -1,7 +1,5 @@
 //! Plans the `aggregate` stage.
 
-use std::sync::Arc;
-
 use tallyflow_operators::expr::{Expr, Function, Kind, Kinds, Op};
 use tallyflow_operators::reduce::{Aggregate, OnFault, ReduceSpec};
 use tallyflow_operators::value::{Datum, SortKey};
@@ -35,14 +33,15 @@ impl Flow<'_> {
             let [argument, filter] =
                 [&call.argument, &call.filter].map(|part| part.as_ref().map(|part| self.bind(part)));
             let input = aggregate_input(call, argument.transpose()?, filter.transpose()?, self.shape.known());
-            let column = input.map(|input| match computed.iter().find(|(expr, _)| *expr == input) {
-                Some((_, slot)) => *slot,
-                None => {
-                    let slot = self.slot_for(input.clone(), &agg.name.value);
-                    computed.push((input, slot));
-                    slot
-                }
-            });
+            let column =
+                input.map(|input| match computed.iter().find(|(known, _)| same_input(known, &input)) {
+                    Some((_, slot)) => *slot,
+                    None => {
+                        let slot = self.slot_for(input.clone(), &agg.name.value);
+                        computed.push((input, slot));
+                        slot
+                    }
+                });
             add_column(
                 &agg.name.value,
                 call.function.kind(column.map_or(Kind::INT, |slot| self.shape.kinds[slot])),
@@ -67,7 +66,7 @@ impl Flow<'_> {
         }
 
         let group = Shape { columns: output.columns[..keys.len()].to_vec(), ..output.clone() };
-        self.current.input = (!keys.is_empty()).then(|| Arc::new(group.layout()));
+        self.current.input = (!keys.is_empty()).then(|| group.finish());
         self.current.formula = None;
         self.outlet = self.site(None);
         let spec = ReduceSpec {
@@ -85,7 +84,7 @@ impl Flow<'_> {
         };
         let note = format!("{}: {regime}", self.current.describe());
         self.rows = self.node(NodeOp::Reduce(spec), [self.rows], note);
-        (self.shape, self.scalars) = (output, None);
+        self.shape = output;
         Ok(())
     }
 
@@ -125,6 +124,24 @@ pub(super) fn aggregate_input(
     match filter {
         Some(filter) => Some(only_if(filter, argument.unwrap_or_else(|| Expr::literal(Datum::Bool(true))))),
         None => argument,
+    }
+}
+
+/// Whether two aggregates can share an input. The checks of their types may differ in the name that they blame.
+pub(super) fn same_input(one: &Expr, other: &Expr) -> bool {
+    match (one, other) {
+        (Expr::Call(one, ours), Expr::Call(other, theirs)) => {
+            let same_op = match (one, other) {
+                (Op::Apply(Function::Require(one, _)), Op::Apply(Function::Require(other, _))) => {
+                    one == other
+                }
+                _ => one == other,
+            };
+            same_op
+                && ours.len() == theirs.len()
+                && ours.iter().zip(theirs).all(|(ours, theirs)| same_input(ours, theirs))
+        }
+        _ => one == other,
     }
 }
 

@@ -39,7 +39,7 @@ impl fmt::Display for Plan {
         for (id, (node, note)) in self.dataflow.nodes.iter().zip(&self.notes).enumerate() {
             let name = match &node.op {
                 NodeOp::Rows(_) => "rows",
-                NodeOp::Scalars(_) => "scalars",
+                NodeOp::Scalars(..) => "scalars",
                 NodeOp::Map(_) => "map",
                 NodeOp::Reduce(_) => "reduce",
                 NodeOp::Take(_) => "take",
@@ -50,7 +50,8 @@ impl fmt::Display for Plan {
             writeln!(f, "  {:<20}{note}", format!("#{id} {name}{inputs}"))?;
         }
         let shape = &self.shape;
-        let columns = list(self.layout.columns.iter().map(|column| format!("{} {}", column.name, column.ty)));
+        let columns =
+            list(self.output.layout.columns.iter().map(|column| format!("{} {}", column.name, column.ty)));
         writeln!(f, "  columns:  {columns}{}", if shape.fixed { "" } else { "; data may add more" })?;
         let deferred: Vec<_> = shape
             .columns

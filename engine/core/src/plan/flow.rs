@@ -18,9 +18,9 @@ pub(super) struct Flow<'a> {
     pub language: &'a Language,
     pub nodes: Vec<Node>,
     pub notes: Vec<String>,
-    /// The nodes that give the rows and the scalars.
+    /// The nodes that give the rows, and each set of scalars.
     pub rows: NodeId,
-    pub scalars: Option<NodeId>,
+    scalars: Vec<NodeId>,
     /// The shape after `steps`.
     pub shape: Shape,
     /// Work on `rows` that waits to be fused into one node.
@@ -42,7 +42,7 @@ impl<'a> Flow<'a> {
             nodes: Vec::new(),
             notes: Vec::new(),
             rows: 0,
-            scalars: None,
+            scalars: Vec::new(),
             shape,
             steps: Vec::new(),
             current: SiteInfo::default(),
@@ -52,10 +52,18 @@ impl<'a> Flow<'a> {
             unresolved: Vec::new(),
         };
         flow.rows = flow.node(NodeOp::Rows(source.into()), [], format!("`{source}`"));
-        if !flow.shape.scalars.is_empty() {
-            flow.scalars = Some(flow.node(NodeOp::Scalars(source.into()), [], format!("of `{source}`")));
+        if let Some(set) = flow.shape.scalar_set.take() {
+            let scalars = flow.node(NodeOp::Scalars(source.into(), set), [], format!("of `{source}`"));
+            flow.set_scalars(scalars);
         }
         flow
+    }
+
+    /// Has this node give the scalars from now on. It must give those so far first.
+    pub fn set_scalars(&mut self, node: NodeId) {
+        let set = *self.shape.scalar_set.get_or_insert(self.scalars.len());
+        self.scalars.truncate(set);
+        self.scalars.push(node);
     }
 
     pub fn node(&mut self, op: NodeOp, inputs: impl IntoIterator<Item = NodeId>, note: String) -> NodeId {
@@ -84,7 +92,7 @@ impl<'a> Flow<'a> {
             let note = format!("stores {}, which it reads", quoted_list(&self.shape.labels[width..], "and"));
             self.cells(width, formulas, false, note);
         }
-        self.current.input = Some(Arc::new(self.shape.layout()));
+        self.current.input = Some(self.shape.finish());
     }
 
     /// The position of a column. One that an open input lacks may yet arrive, and until then is `None`.
@@ -177,7 +185,8 @@ impl<'a> Flow<'a> {
     /// Adds a node of cells over any rows, with the scalars as its second input if it reads them.
     pub fn cells_over(&mut self, rows: NodeId, spec: CellsSpec, note: String) -> NodeId {
         let reads_scalars = spec.formulas.iter().any(|formula| formula.expr.scalars().next().is_some());
-        let inputs = [Some(rows), self.scalars.filter(|_| reads_scalars)];
+        let inputs =
+            [Some(rows), self.shape.scalar_set.filter(|_| reads_scalars).map(|set| self.scalars[set])];
         self.node(
             NodeOp::Cells(spec),
             inputs.into_iter().flatten(),
@@ -190,27 +199,13 @@ impl<'a> Flow<'a> {
         if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Rows(_)) {
             self.flush();
         }
-        let mut shown = self.shape.clone();
-        let deferred = shown.make_real(|_| true);
-        let finished = shown.live_slots();
-        if deferred.is_empty() {
-            (self.scalars, self.shape.scalars) = (None, Vec::new());
-        } else {
-            shown.narrow(&finished);
+        let output = self.shape.finish();
+        if output.deferred.is_empty() {
+            (self.shape.scalar_set, self.shape.scalars) = (None, Vec::new());
         }
         let Flow { nodes, notes, rows, scalars, shape, sites, stages, unresolved, .. } = self;
         let dataflow =
             Arc::new(Dataflow { nodes, rows, scalars, order: shape.order.clone(), sites: sites.len() });
-        Plan {
-            dataflow,
-            shape,
-            deferred,
-            finished,
-            layout: Arc::new(shown.layout()),
-            sites,
-            stages,
-            unresolved,
-            notes,
-        }
+        Plan { dataflow, shape, output, sites, stages, unresolved, notes }
     }
 }

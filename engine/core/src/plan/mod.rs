@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::cells::CellsSpec;
-use tallyflow_operators::expr::Expr;
+
 use tallyflow_operators::map::MapSpec;
 use tallyflow_operators::operator::Site;
 use tallyflow_operators::reduce::ReduceSpec;
@@ -23,11 +23,11 @@ use tallyflow_operators::take::TakeSpec;
 use tallyflow_operators::value::SortKey;
 
 pub(crate) use order::dependency_order;
-pub(crate) use shape::{Binding, Shape, Slot};
+pub(crate) use shape::{Binding, Finish, Shape, Slot};
 
 use crate::extend::Language;
 use crate::pipeline::Definition;
-use crate::row::Layout;
+
 use crate::{Code, EvalError, Result};
 
 /// The name of a dataset or a view.
@@ -45,8 +45,8 @@ pub(crate) struct Dataflow {
     pub nodes: Vec<Node>,
     /// The node that gives the view's rows.
     pub rows: NodeId,
-    /// The node that gives the one row of scalars that deferred columns read.
-    pub scalars: Option<NodeId>,
+    /// The node that gives each set of scalars, as one row. A sheet adds to a set, and an aggregate ends it.
+    pub scalars: Vec<NodeId>,
     /// The total order of the rows.
     pub order: Vec<SortKey>,
     /// How many sites there are.
@@ -63,8 +63,8 @@ pub(crate) struct Node {
 pub(crate) enum NodeOp {
     /// The rows of a dataset or a view.
     Rows(Name),
-    /// The scalars of a view.
-    Scalars(Name),
+    /// One set of a view's scalars.
+    Scalars(Name, usize),
     Map(MapSpec),
     Reduce(ReduceSpec),
     Take(TakeSpec),
@@ -79,12 +79,7 @@ pub(crate) struct Plan {
     pub dataflow: Arc<Dataflow>,
     /// The rows as the dataflow gives them, for views built on this one.
     pub shape: Shape,
-    /// The cells that finish such a row, in the order in which they are appended to it.
-    pub deferred: Vec<(Expr, Site)>,
-    /// The slots that a row keeps once it has had cells appended.
-    pub finished: Vec<Slot>,
-    /// The finished rows.
-    pub layout: Arc<Layout>,
+    pub output: Arc<Finish>,
     pub sites: Vec<SiteInfo>,
     /// Each stage's op, and the site at which its rows leave it.
     pub stages: Vec<(&'static str, Site)>,
@@ -103,8 +98,8 @@ pub(crate) struct SiteInfo {
     pub phase: usize,
     pub op: &'static str,
     pub formula: Option<String>,
-    /// The layout of the rows that fail here, if they mean anything to a reader.
-    pub input: Option<Arc<Layout>>,
+    /// How to show the rows that fail here, if they mean anything to a reader.
+    pub input: Option<Arc<Finish>>,
     /// Whether a failure here only leaves a null, and does not fail the view.
     pub tolerated: bool,
     /// Whether a failure here stops no row, and leaves a null that later phases may trip over.

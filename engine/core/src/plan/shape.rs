@@ -3,6 +3,8 @@
 //! A packed row has *slots*. A column names a slot, or is deferred; a slot that no column names is
 //! hidden. So renaming, dropping and sorting change only the shape, and cost nothing for a row.
 
+use std::sync::Arc;
+
 use tallyflow_operators::expr::{Expr, Kind, Kinds};
 use tallyflow_operators::operator::Site;
 use tallyflow_operators::value::SortKey;
@@ -18,7 +20,9 @@ pub(crate) struct Shape {
     pub kinds: Vec<Kind>,
     /// What `explain` calls each slot.
     pub labels: Vec<String>,
+    /// The kind of each scalar, and which of the dataflow's sets has them.
     pub scalars: Vec<Kind>,
+    pub scalar_set: Option<usize>,
     /// The slots of a row's identity.
     pub identity: Vec<usize>,
     /// A total order: it ends with the identity.
@@ -38,6 +42,22 @@ pub(crate) struct Binding {
 }
 
 pub(crate) type Slot = usize;
+
+/// How a stored row becomes the row that a reader sees.
+#[derive(Debug)]
+pub(crate) struct Finish {
+    /// The order of the stored rows, and how many slots they have.
+    pub order: Vec<SortKey>,
+    pub width: usize,
+    /// The cells that take the slots after those, and the scalars that they read.
+    pub deferred: Vec<(Expr, Site)>,
+    pub scalar_set: Option<usize>,
+    pub scalar_count: usize,
+    /// The slots that are kept, if there are any such cells.
+    pub keep: Vec<Slot>,
+    /// The finished rows.
+    pub layout: Arc<Layout>,
+}
 
 impl Binding {
     pub fn of_slot(name: &str, slot: Slot) -> Binding {
@@ -108,8 +128,25 @@ impl Shape {
         self.labels = kept.iter().map(|slot| self.labels[*slot].clone()).collect();
     }
 
-    /// The layout of the rows as they are packed, which leaves out the deferred columns.
-    pub fn layout(&self) -> Layout {
+    pub fn finish(&self) -> Arc<Finish> {
+        let mut shown = self.clone();
+        let (deferred, keep) = (shown.make_real(|_| true), shown.live_slots());
+        if !deferred.is_empty() {
+            shown.narrow(&keep);
+        }
+        Arc::new(Finish {
+            order: self.order.clone(),
+            width: self.width(),
+            deferred,
+            scalar_set: self.scalar_set,
+            scalar_count: self.scalars.len(),
+            keep,
+            layout: Arc::new(shown.layout()),
+        })
+    }
+
+    /// The layout of the columns that have slots.
+    fn layout(&self) -> Layout {
         let real = || self.columns.iter().filter_map(|column| Some((&column.name, column.slot()?)));
         let mut shown = vec![false; self.width()];
         real().for_each(|(_, slot)| shown[slot] = true);

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use tallyflow_operators::operator::{Failure, Site};
-use tallyflow_operators::value::{Key, KeyBuf};
+use tallyflow_operators::value::{Key, KeyBuf, Row};
 
+use crate::live::Finisher;
 use crate::plan::SiteInfo;
-use crate::{Code, EvalError, Row, ViewErrors};
+use crate::{Code, EvalError, ViewErrors};
 
 /// The failures of one phase of a stage, by the position of the failing row.
 #[derive(Default)]
@@ -16,7 +17,7 @@ pub(super) struct StageFailures(BTreeMap<(Key, Failure), i64>);
 impl StageFailures {
     /// Notes that a failure came (`diff` 1) or went (-1). Within a tick they may do so in any order.
     pub fn update(&mut self, failure: Failure, diff: i64, site: &SiteInfo) {
-        let order = site.input.as_ref().map_or(&[][..], |layout| &layout.order);
+        let order = site.input.as_ref().map_or(&[][..], |input| &input.order);
         match self.0.entry((KeyBuf::default().position(&failure.row, order), failure)) {
             Entry::Vacant(vacant) => _ = vacant.insert(diff),
             Entry::Occupied(held) if held.get() + diff == 0 => _ = held.remove(),
@@ -33,9 +34,10 @@ impl StageFailures {
         self.0.keys().map(|(_, failure)| failure.site)
     }
 
-    pub fn errors(&self, sites: &[SiteInfo]) -> impl Iterator<Item = EvalError> {
+    /// `scalars` has the row of each of the view's sets, for the deferred cells of the failing rows.
+    pub fn errors(&self, sites: &[SiteInfo], scalars: &[Row]) -> impl Iterator<Item = EvalError> {
         self.0.keys().map(|(_, Failure { site, row, fault })| {
-            let row = sites[*site].input.as_ref().map(|layout| Row::new(layout, row.clone()));
+            let row = sites[*site].input.as_ref().map(|input| Finisher::new(input, scalars).finish(row));
             EvalError { row, ..sites[*site].error(Code::of(fault.cause()), fault.message()) }
         })
     }

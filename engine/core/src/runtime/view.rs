@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tallyflow_operators::operator::{Measure, Site};
+use tallyflow_operators::value::Row;
 
 use super::failures::{StageFailures, Tally};
 use crate::live::{Feed, Finisher, Moment, Subscription, Window};
@@ -29,6 +30,8 @@ pub(super) struct View {
     has_stand_ins: bool,
     /// Why it is failed, if it is.
     errors: Option<ViewErrors>,
+    /// The row of each set of scalars.
+    scalars: Vec<Row>,
     finisher: Finisher,
     feeds: Vec<Feed>,
 }
@@ -43,7 +46,8 @@ pub(super) struct Input {
 impl View {
     pub fn new(name: Name, definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
         let (failures, blanks, feeds) = Default::default();
-        let finisher = Finisher::new(&plan);
+        let scalars = vec![Row::default(); plan.dataflow.scalars.len()];
+        let finisher = Finisher::new(&plan.output, &scalars);
         View {
             name,
             definition,
@@ -55,6 +59,7 @@ impl View {
             has_data: false,
             has_stand_ins: false,
             errors: None,
+            scalars,
             finisher,
             feeds,
         }
@@ -98,9 +103,10 @@ impl View {
             let kind = if site.tolerated { &mut self.blanks } else { &mut self.failures };
             kind.entry((site.stage, site.phase)).or_default().update(failure, diff, site);
         }
+        report.scalars.into_iter().for_each(|(set, row)| self.scalars[set] = row);
+        let scalars_moved = self.finisher.follow(&self.scalars);
         self.has_data = input.has_data;
         (self.errors, self.has_stand_ins) = self.gather_errors(input, &report.held, limits);
-        let scalars_moved = report.scalars.map(|scalars| self.finisher.set_scalars(scalars)).is_some();
 
         let was_built = std::mem::replace(&mut self.built, true);
         let mut feeds = std::mem::take(&mut self.feeds);
@@ -136,7 +142,7 @@ impl View {
         for (_, failures) in
             self.failures.range(..(unresolved.first().map_or(usize::MAX, |error| error.stage), 0))
         {
-            tally.add(failures.errors(&self.plan.sites), failures.count());
+            tally.add(failures.errors(&self.plan.sites, &self.scalars), failures.count());
             if failures.sites().next().is_some_and(|site| self.plan.sites[site].stands_in) {
                 return (tally.finish(), true);
             }
@@ -160,7 +166,7 @@ impl View {
             return Err(Error::view_failed(&self.name, errors.clone()));
         }
         let rows = self.moment(version, team).read(window)?;
-        Ok(Snapshot { version, columns: self.plan.layout.columns.clone(), rows })
+        Ok(Snapshot { version, columns: self.plan.output.layout.columns.clone(), rows })
     }
 
     pub fn subscribe(
@@ -189,7 +195,7 @@ impl View {
         let stages = (1..).zip(&self.plan.stages).map(|(stage, &(op, outlet))| {
             let mut blanked = Tally::default();
             for (_, blanks) in self.blanks.range((stage, 0)..(stage + 1, 0)) {
-                blanked.add(blanks.errors(&self.plan.sites), blanks.count());
+                blanked.add(blanks.errors(&self.plan.sites, &self.scalars), blanks.count());
             }
             let Measure { cells, folds, loads, groups, bytes, column_bytes, spilled_bytes, .. } =
                 totals[stage];

@@ -75,8 +75,8 @@ pub(crate) struct Report {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ViewReport {
     pub edits: Vec<Edit>,
-    /// The new scalars, if they moved.
-    pub scalars: Option<Row>,
+    /// The new row of each set of scalars that moved.
+    pub scalars: Vec<(usize, Row)>,
     pub failures: Vec<(Failure, i64)>,
     /// The rows held at each site that holds any.
     pub held: Vec<(Site, usize)>,

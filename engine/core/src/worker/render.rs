@@ -34,7 +34,8 @@ pub(super) struct Rendered {
 
 pub(super) struct Input {
     pub source: Name,
-    pub is_scalars: bool,
+    /// Which set of its scalars this is, or `None` for its rows.
+    pub scalar_set: Option<usize>,
     pub handle: InputHandleVec<Tick, Edit>,
 }
 
@@ -42,13 +43,14 @@ pub(super) struct Input {
 #[derive(Default)]
 pub(super) struct Changes {
     pub edits: Vec<Edit>,
-    pub scalars: Option<Row>,
+    /// The new row of each set that moved.
+    pub scalars: Vec<(usize, Row)>,
 }
 
-/// It ends a dataflow. Its inputs are the rows, the scalars if there are any, and then those of `Renderer::ends`.
+/// It ends a dataflow. Its inputs are the rows, each set of scalars, and then the rest of `Renderer::ends`.
 struct Outflow {
     changes: Rc<RefCell<Changes>>,
-    has_scalars: bool,
+    scalar_sets: usize,
 }
 
 impl Operator for Outflow {
@@ -56,7 +58,9 @@ impl Operator for Outflow {
         let mut changes = self.changes.borrow_mut();
         match port {
             0 => move_edits(edits, &mut changes.edits),
-            1 if self.has_scalars => changes.scalars = edits.pop().map(|edit| edit.new.unwrap_or_default()),
+            _ if port <= self.scalar_sets => {
+                changes.scalars.extend(edits.pop().map(|edit| (port - 1, edit.new.unwrap_or_default())));
+            }
             _ => {}
         }
     }
@@ -66,6 +70,14 @@ impl Operator for Outflow {
 
 pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context: &Context) -> Rendered {
     let rendered = Rendered { id: worker.next_dataflow_index(), ..Rendered::default() };
+    let mut last_readers = vec![0; plan.nodes.len()];
+    for (at, node) in plan.nodes.iter().enumerate() {
+        node.inputs.iter().for_each(|input| last_readers[*input] = at);
+    }
+    let mut ends = [&[plan.rows], &plan.scalars[..]].concat();
+    ends.iter().for_each(|end| last_readers[*end] = NodeId::MAX);
+    ends.extend((0..plan.nodes.len()).filter(|at| last_readers[*at] == 0));
+    ends.iter().for_each(|end| last_readers[*end] = NodeId::MAX);
     worker.dataflow(|scope| {
         let mut renderer = Renderer {
             scope,
@@ -75,6 +87,8 @@ pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context:
             rendered,
             circuit: Circuit::default(),
             places: Vec::new(),
+            ends,
+            last_readers,
         };
         (0..plan.nodes.len()).for_each(|at| renderer.node(at));
         renderer.finish()
@@ -90,6 +104,10 @@ struct Renderer<'a, 's> {
     circuit: Circuit<'s>,
     /// For each node so far.
     places: Vec<Place<'s>>,
+    /// The view's rows and scalars, and then the other nodes that nothing reads, since they may still find errors.
+    ends: Vec<NodeId>,
+    /// The last node that reads each; for an end, past them all.
+    last_readers: Vec<NodeId>,
 }
 
 /// Where a node's output can be had: between circuits, in the open one, or both.
@@ -104,10 +122,10 @@ impl<'s> Renderer<'_, 's> {
         let (node, context) = (&self.plan.nodes[at], self.context);
         self.places.push(Place::default());
         match &node.op {
-            NodeOp::Rows(source) | NodeOp::Scalars(source) => {
+            NodeOp::Rows(source) | NodeOp::Scalars(source, _) => {
                 let (handle, stream) = self.scope.new_input();
-                let is_scalars = matches!(node.op, NodeOp::Scalars(_));
-                self.rendered.inputs.push(Input { source: source.clone(), is_scalars, handle });
+                let scalar_set = if let NodeOp::Scalars(_, set) = node.op { Some(set) } else { None };
+                self.rendered.inputs.push(Input { source: source.clone(), scalar_set, handle });
                 self.places[at].stream = Some(stream);
             }
             NodeOp::Map(spec) => self.local(at, Map::new(spec.clone(), context)),
@@ -168,10 +186,7 @@ impl<'s> Renderer<'_, 's> {
     /// A node's output as a stream. If it is only in the open circuit, that is closed.
     fn stream(&mut self, wanted: NodeId) -> Edits<'s> {
         if self.places[wanted].stream.is_none() {
-            let (later, ends) = (&self.plan.nodes[self.places.len()..], self.ends());
-            let is_needed = |at: &NodeId| {
-                *at == wanted || ends.contains(at) || later.iter().any(|node| node.inputs.contains(at))
-            };
+            let is_needed = |at: &NodeId| *at == wanted || self.last_readers[*at] >= self.places.len();
             let inside =
                 (0..self.places.len()).filter(|at| self.places[*at].stream.is_none()).filter(is_needed);
             let (nodes, wires): (Vec<_>, _) =
@@ -192,19 +207,10 @@ impl<'s> Renderer<'_, 's> {
         )
     }
 
-    /// The view's rows and scalars, and then the other nodes that nothing reads, since they may still find errors.
-    fn ends(&self) -> Vec<NodeId> {
-        let Dataflow { nodes, rows, scalars, .. } = self.plan;
-        let is_unread = |at: &NodeId| {
-            at != rows && Some(*at) != *scalars && nodes.iter().all(|node| !node.inputs.contains(at))
-        };
-        [*rows].into_iter().chain(*scalars).chain((0..nodes.len()).filter(is_unread)).collect()
-    }
-
     fn finish(mut self) -> Rendered {
         let outflow =
-            Outflow { changes: Rc::clone(&self.rendered.outflow), has_scalars: self.plan.scalars.is_some() };
-        let ends = self.ends().into_iter().map(|at| self.wire(at)).collect();
+            Outflow { changes: Rc::clone(&self.rendered.outflow), scalar_sets: self.plan.scalars.len() };
+        let ends = std::mem::take(&mut self.ends).into_iter().map(|at| self.wire(at)).collect();
         self.circuit.add(Rc::new(RefCell::new(outflow)), ends);
         self.close(Vec::new());
         self.rendered

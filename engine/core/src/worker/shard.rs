@@ -37,7 +37,8 @@ struct View {
     failures: Failures,
     sites: usize,
     store: Store,
-    scalars: Row,
+    /// By set.
+    scalars: Vec<Row>,
     rows_in: u64,
 }
 
@@ -82,7 +83,7 @@ impl Shard {
             let table = self.tables.get_mut(&work.name).expect("the coordinator names only created datasets");
             let edits = table.apply(work.writes);
             report.table_rows.push(table.len());
-            self.changes.insert(work.name, Changes { edits, scalars: None });
+            self.changes.insert(work.name, Changes { edits, scalars: Vec::new() });
         }
 
         for wave in step.views.chunk_by(|left, right| left.depth == right.depth) {
@@ -118,7 +119,7 @@ impl Shard {
             failures: context.failures,
             sites: plan.sites,
             store,
-            scalars: Row::default(),
+            scalars: vec![Row::default(); plan.scalars.len()],
             rows_in: 0,
         };
         self.views.insert(name.clone(), view);
@@ -129,11 +130,14 @@ impl Shard {
         if let Some(table) = self.tables.get_mut(name) {
             let mut edits = Vec::with_capacity(table.len());
             table.scan(&mut |row| edits.push(Edit::add(row)));
-            return Changes { edits, scalars: None };
+            return Changes { edits, scalars: Vec::new() };
         }
         let view = self.view(name);
         let rows = if scalars_only { Vec::new() } else { view.store.rows() };
-        Changes { edits: rows.into_iter().map(Edit::add).collect(), scalars: Some(view.scalars.clone()) }
+        Changes {
+            edits: rows.into_iter().map(Edit::add).collect(),
+            scalars: view.scalars.iter().cloned().enumerate().collect(),
+        }
     }
 
     fn feed(&mut self, work: &ViewWork, tick: Tick) -> Result<()> {
@@ -144,10 +148,12 @@ impl Shard {
         let mut rows_in = 0;
         for input in &mut inputs {
             input.handle.advance_to(tick);
-            let filling = work.build.is_some().then(|| self.everything_in(&input.source, input.is_scalars));
+            let filling =
+                work.build.is_some().then(|| self.everything_in(&input.source, input.scalar_set.is_some()));
             match filling.as_ref().or_else(|| self.changes.get(&input.source)) {
-                Some(changes) if input.is_scalars => {
-                    changes.scalars.iter().for_each(|scalars| input.handle.send(Edit::add(scalars.clone())));
+                Some(changes) if input.scalar_set.is_some() => {
+                    let wanted = changes.scalars.iter().filter(|(set, _)| Some(*set) == input.scalar_set);
+                    wanted.for_each(|(_, scalars)| input.handle.send(Edit::add(scalars.clone())));
                 }
                 Some(changes) => {
                     for (at, chunk) in changes.edits.chunks(CHUNK).enumerate() {
@@ -174,7 +180,7 @@ impl Shard {
         let view = self.view(&work.name);
         let changes = view.dataflow.outflow.take();
         view.store.apply(&changes.edits);
-        changes.scalars.iter().for_each(|scalars| view.scalars = scalars.clone());
+        changes.scalars.iter().for_each(|(set, scalars)| view.scalars[*set] = scalars.clone());
         let held = view.dataflow.operators.iter().filter_map(|operator| operator.borrow().held()).collect();
         let report = ViewReport {
             edits: Vec::new(),

@@ -130,6 +130,38 @@ fn a_deferred_cell_has_the_errors_that_a_stored_one_has() {
 }
 
 #[test]
+fn an_error_in_a_later_stage_shows_the_deferred_cells_of_its_row() {
+    let sheet = "{op: sheet, formulas: [{as: total, reduce: sum(x)}, {as: share, expr: x / total}]}";
+    for stage in [
+        "{op: filter, where: 1 / x > 0}",
+        "{op: sheet, formulas: {as: y, expr: 1 / share}}",
+        "{op: aggregate, aggs: {fn: sum, expr: 1 / x}}",
+    ] {
+        let fixture =
+            typed("id: int, x: int", &format!("{sheet}, {stage}, {{op: aggregate, aggs: {{fn: count}}}}"));
+        let events =
+            fixture.insert(r#"[{"id": 1, "x": 0}, {"id": 2, "x": 4}]"#).engine.subscribe("main").unwrap();
+        fixture.update(r#"{"id": 2, "x": 5}"#);
+        let rows = events
+            .try_iter()
+            .map(|event| event.errors().unwrap().first()[0].row.as_ref().unwrap().to_string());
+        assert_eq!(
+            Vec::from_iter(rows),
+            [4, 5].map(|total| format!(r#"{{"id":1,"x":0,"total":{total},"share":0.0}}"#))
+        );
+    }
+}
+
+#[test]
+fn a_cell_that_is_stored_in_parts_fails_once() {
+    let formulas = "{as: total, reduce: sum(y)}, {as: cell, expr: x * 9223372036854775807 + y / total}";
+    let fixture = typed("x: int, y: int", &format!("{{op: sheet, onError: null, formulas: [{formulas}]}}"));
+    assert!(deferred(&fixture).contains("`cell`"));
+    let blanked = fixture.insert(r#"{"id": 1, "x": 2, "y": 0}"#).stage(1).blanked;
+    assert_eq!((blanked.count(), blanked.first()[0].code.as_str()), (1, "overflow"));
+}
+
+#[test]
 fn on_error_null_counts_the_cells_that_it_blanks_even_if_nobody_sees_them() {
     let stage =
         "{op: sheet, onError: null, formulas: [{as: total, reduce: sum(x)}, {as: share, expr: x / total}]}";

@@ -38,7 +38,12 @@ fn only_the_reduces_that_need_a_typed_column_have_one() {
     assert_eq!(column_bytes(&["sum(c0)", "stddev(c0)", "max(c1)"]), 0);
     let one = column_bytes(&["median(c0)"]);
     assert!((500 * 8..500 * 10).contains(&one), "{one}");
-    assert_eq!(column_bytes(&["median(c0)", "percentile(c0, 0.9)", "sum(c1)"]), one);
+    for input in ["c0", "c2", "c0 * 2", "coalesce(c2, 0)"] {
+        assert_eq!(
+            column_bytes(&[&format!("median({input})"), &format!("percentile({input}, 0.9)"), "sum(c1)"]),
+            one
+        );
+    }
 }
 
 #[test]

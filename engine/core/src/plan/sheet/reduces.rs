@@ -11,7 +11,7 @@ use tallyflow_operators::value::Datum;
 use super::Planner;
 use crate::Result;
 use crate::error::quoted_list;
-use crate::plan::aggregate::{aggregate_input, only_if};
+use crate::plan::aggregate::{aggregate_input, only_if, same_input};
 use crate::plan::{Binding, INPUT, NodeOp, Slot};
 use crate::syntax::{AggregateCall, Reference};
 
@@ -22,6 +22,8 @@ pub(super) struct Reduces {
     aggregates: Vec<Aggregate>,
     /// Each formula, and what each of its calls comes to.
     formulas: Vec<(usize, Vec<Call>)>,
+    /// Each input that has been added to the layer, with its slot and its `Call::failures`.
+    inputs: Vec<(Expr, (Slot, Option<usize>))>,
 }
 
 /// Positions among the aggregates.
@@ -64,7 +66,7 @@ impl Reduces {
 impl Planner<'_, '_> {
     /// Adds the inputs of these reduces' aggregates to the layer.
     pub(super) fn gather(&mut self, formulas: Vec<usize>) -> Result<Reduces> {
-        let mut reduces = Reduces { aggregates: Vec::new(), formulas: Vec::new() };
+        let mut reduces = Reduces { aggregates: Vec::new(), formulas: Vec::new(), inputs: Vec::new() };
         reduces.position(AggregateFn::Count, None, false);
         for at in formulas {
             self.flow.current.formula = Some(self.formulas.name(at).into());
@@ -83,22 +85,42 @@ impl Planner<'_, '_> {
         else {
             return Ok(Call { result: ROWS, failures: None });
         };
-        let (site, label) =
-            (self.flow.site(Some(self.formulas.name(formula))), format!("input of {}", call.written));
+        let (column, failures) = match reduces.inputs.iter().find(|(known, _)| same_input(known, &input)) {
+            Some((_, stored)) => *stored,
+            None => {
+                let stored = self.store_input(input.clone(), &call.written, formula, reduces);
+                reduces.inputs.push((input, stored));
+                stored
+            }
+        };
+        Ok(Call { result: reduces.position(call.function.clone(), Some(column), call.distinct), failures })
+    }
+
+    fn store_input(
+        &mut self,
+        input: Expr,
+        call: &str,
+        formula: usize,
+        reduces: &mut Reduces,
+    ) -> (Slot, Option<usize>) {
+        let site = self.flow.site(Some(self.formulas.name(formula)));
         let may_fail = input.hazards(self.flow.shape.known()).is_none_or(|hazards| !hazards.is_empty());
         let failures = (self.blank_failures && may_fail).then(|| {
             let failed = only_if(Expr::call(Op::Fails, [input.clone()]), Expr::literal(Datum::Bool(true)));
-            let column = self.store(failed, &format!("failures of {}", call.written), site);
+            let column = self.store(failed, &format!("failures of {call}"), site);
             reduces.position(AggregateFn::Count, Some(column), false)
         });
-        // Only rows that pass the check leave this layer, so the levels above know that the column has numbers.
+        let column = self.store(input.clone(), &format!("input of {call}"), site);
+        // Only rows that pass the check leave this layer, so from here on the column itself has numbers.
         if let Expr::Call(Op::Apply(Function::Require(Need::Numbers, _)), checked) = &input
-            && let ([Expr::Column(slot)], false) = (&checked[..], self.blank_failures)
+            && let [Expr::Column(slot)] = checked[..]
+            && !self.blank_failures
+            && self.flow.shape.kinds[slot] == Kind::ANY
         {
-            self.flow.shape.kinds[*slot] = Kind::Number;
+            self.flow.shape.kinds[slot] = Kind::Number;
+            return (slot, None);
         }
-        let column = self.store(input, &label, site);
-        Ok(Call { result: reduces.position(call.function.clone(), Some(column), call.distinct), failures })
+        (column, failures)
     }
 
     /// Aggregates the layer, works out the reduces, and makes them scalars.
@@ -157,7 +179,8 @@ impl Planner<'_, '_> {
         let keep = (width..width + cells.len()).collect();
         let spec = CellsSpec { width, formulas: cells, keep, blank_failures: true, site: flow.site(None) };
         let scalars = flow.cells_over(totals, spec, format!("works out {}", quoted_list(&names, "and")));
-        flow.scalars = Some(flow.node(NodeOp::Broadcast, [scalars], "to every worker, as scalars".into()));
+        let scalars = flow.node(NodeOp::Broadcast, [scalars], "to every worker, as scalars".into());
+        flow.set_scalars(scalars);
         Ok(())
     }
 }
