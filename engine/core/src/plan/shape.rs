@@ -137,8 +137,8 @@ impl Shape {
         Arc::new(Finish {
             order: self.order.clone(),
             width: self.width(),
+            scalar_set: self.scalar_set.filter(|_| !deferred.is_empty()),
             deferred,
-            scalar_set: self.scalar_set,
             scalar_count: self.scalars.len(),
             keep,
             layout: Arc::new(shown.layout()),

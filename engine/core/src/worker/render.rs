@@ -70,14 +70,7 @@ impl Operator for Outflow {
 
 pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context: &Context) -> Rendered {
     let rendered = Rendered { id: worker.next_dataflow_index(), ..Rendered::default() };
-    let mut last_readers = vec![0; plan.nodes.len()];
-    for (at, node) in plan.nodes.iter().enumerate() {
-        node.inputs.iter().for_each(|input| last_readers[*input] = at);
-    }
-    let mut ends = [&[plan.rows], &plan.scalars[..]].concat();
-    ends.iter().for_each(|end| last_readers[*end] = NodeId::MAX);
-    ends.extend((0..plan.nodes.len()).filter(|at| last_readers[*at] == 0));
-    ends.iter().for_each(|end| last_readers[*end] = NodeId::MAX);
+    let (ends, last_readers) = readership(plan);
     worker.dataflow(|scope| {
         let mut renderer = Renderer {
             scope,
@@ -93,6 +86,18 @@ pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context:
         (0..plan.nodes.len()).for_each(|at| renderer.node(at));
         renderer.finish()
     })
+}
+
+/// A plan's `Renderer::ends` and `Renderer::last_readers`.
+fn readership(plan: &Dataflow) -> (Vec<NodeId>, Vec<NodeId>) {
+    let mut ends = [&[plan.rows], &plan.scalars[..]].concat();
+    let mut last_readers = vec![None; plan.nodes.len()];
+    for (at, node) in plan.nodes.iter().enumerate() {
+        node.inputs.iter().for_each(|input| last_readers[*input] = Some(at));
+    }
+    ends.iter().for_each(|end| last_readers[*end] = Some(NodeId::MAX));
+    ends.extend((0..plan.nodes.len()).filter(|at| last_readers[*at].is_none()));
+    (ends, last_readers.into_iter().map(|last| last.unwrap_or(NodeId::MAX)).collect())
 }
 
 struct Renderer<'a, 's> {
