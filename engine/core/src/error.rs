@@ -146,8 +146,8 @@ impl Error {
     ) -> Self {
         const FEW: usize = 16;
         let known: Vec<&str> = known.into_iter().collect();
-        let hint = match nearest(name, &known) {
-            Some(nearest) => format!("; did you mean `{nearest}`?"),
+        let hint = match did_you_mean(name, &known) {
+            Some(hint) => hint,
             None if known.is_empty() || known.len() > FEW => String::new(),
             None => format!("; expected {}", quoted_list(&known, "or")),
         };
@@ -229,13 +229,15 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+/// The end of a message that suggests the nearest of the `known` names, if one is near.
+pub(crate) fn did_you_mean(name: &str, known: &[&str]) -> Option<String> {
     const LONGEST: usize = 100;
     let comparable = known.iter().filter(|known| known.len().max(name.len()) <= LONGEST);
     let distances =
         comparable.map(|known| (strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()), *known));
     let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
-    (distance <= name.len().div_ceil(3) && distance < name.len()).then_some(nearest)
+    (distance <= name.len().div_ceil(3) && distance < name.len())
+        .then(|| format!("; did you mean `{nearest}`?"))
 }
 
 /// Words such as "`a`, `b` or `c`".

@@ -17,16 +17,21 @@ impl Sequence {
     }
 
     /// Appends an aggregate's result, unless it would be longer than `row_bytes`.
-    pub fn write(&self, aggregate: &Aggregate, row_bytes: usize, out: &mut RowBuf) -> Result<(), Fault> {
+    pub fn write<'a>(
+        &'a self,
+        aggregate: &Aggregate,
+        row_bytes: usize,
+        out: &mut RowBuf,
+    ) -> Result<(), Fault> {
         let (mut values, mut seen) = (self.0.values().map(|value| value.get(0)), BTreeSet::new());
-        let mut is_new = |value: &Datum<'_>| !aggregate.distinct || seen.insert(Key::of(*value));
+        let mut is_new = |value: Datum<'a>| !aggregate.distinct || seen.insert(value);
         match &aggregate.function {
             _ if self.0.is_empty() => out.push(Datum::Null),
             AggregateFn::First => values.next().into_iter().for_each(|value| out.push(value)),
             AggregateFn::Last => values.next_back().into_iter().for_each(|value| out.push(value)),
             AggregateFn::StringAgg(separator) => {
                 let mut joined = String::new();
-                for (at, value) in values.filter(&mut is_new).enumerate() {
+                for (at, value) in values.filter(|value| is_new(*value)).enumerate() {
                     joined.extend([
                         if at > 0 { separator } else { "" },
                         if let Datum::Text(text) = value { text } else { "" },
@@ -37,7 +42,7 @@ impl Sequence {
             }
             _ => {
                 let mut items = RowBuf::default();
-                for value in values.filter(&mut is_new) {
+                for value in values.filter(|value| is_new(*value)) {
                     items.push(value);
                     Fault::unless_within(items.as_bytes().len(), row_bytes)?;
                 }

@@ -67,11 +67,6 @@ impl Key {
         Key(Bytes::new(bytes))
     }
 
-    /// The key of one value.
-    pub fn of(datum: Datum<'_>) -> Self {
-        Key::new(KeyBuf::default().encode([datum]))
-    }
-
     /// The least key above this one.
     pub fn successor(&self) -> Key {
         Key::new(&[self.0.as_slice(), &[0]].concat())

@@ -74,7 +74,6 @@ impl Backlog {
             Body::Failed(_) => self.failure = Some(event.clone()),
             Body::Changed { layout, changes, .. } => {
                 self.net.merge(changes.iter().cloned());
-
                 self.layout = layout.clone().or(self.layout.take());
                 self.good = Some(event.with_body(Body::Changed {
                     snapshot: false,

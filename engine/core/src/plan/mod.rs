@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::cells::CellsSpec;
-
 use tallyflow_operators::map::MapSpec;
 use tallyflow_operators::operator::Site;
 use tallyflow_operators::reduce::ReduceSpec;
@@ -27,7 +26,6 @@ pub(crate) use shape::{Binding, Finish, Shape, Slot};
 
 use crate::extend::Language;
 use crate::pipeline::Definition;
-
 use crate::{Code, EvalError, Result};
 
 /// The name of a dataset or a view.

@@ -47,10 +47,9 @@ pub(super) struct Changes {
     pub scalars: Vec<(usize, Row)>,
 }
 
-/// It ends a dataflow. Its inputs are the rows, each set of scalars, and then the rest of `Renderer::ends`.
+/// It ends a dataflow. Its inputs are the plan's [`ends`].
 struct Outflow {
     changes: Rc<RefCell<Changes>>,
-    scalar_sets: usize,
 }
 
 impl Operator for Outflow {
@@ -58,10 +57,7 @@ impl Operator for Outflow {
         let mut changes = self.changes.borrow_mut();
         match port {
             0 => move_edits(edits, &mut changes.edits),
-            _ if port <= self.scalar_sets => {
-                changes.scalars.extend(edits.pop().map(|edit| (port - 1, edit.new.unwrap_or_default())));
-            }
-            _ => {}
+            _ => changes.scalars.extend(edits.pop().map(|edit| (port - 1, edit.new.unwrap_or_default()))),
         }
     }
 
@@ -70,7 +66,7 @@ impl Operator for Outflow {
 
 pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context: &Context) -> Rendered {
     let rendered = Rendered { id: worker.next_dataflow_index(), ..Rendered::default() };
-    let (ends, last_readers) = readership(plan);
+
     worker.dataflow(|scope| {
         let mut renderer = Renderer {
             scope,
@@ -80,24 +76,26 @@ pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context:
             rendered,
             circuit: Circuit::default(),
             places: Vec::new(),
-            ends,
-            last_readers,
+            last_readers: last_readers(plan),
         };
         (0..plan.nodes.len()).for_each(|at| renderer.node(at));
         renderer.finish()
     })
 }
 
-/// A plan's `Renderer::ends` and `Renderer::last_readers`.
-fn readership(plan: &Dataflow) -> (Vec<NodeId>, Vec<NodeId>) {
-    let mut ends = [&[plan.rows], &plan.scalars[..]].concat();
-    let mut last_readers = vec![None; plan.nodes.len()];
+/// The nodes that give a view's rows, and then each set of its scalars. Every other node leads to one of them.
+fn ends(plan: &Dataflow) -> impl Iterator<Item = NodeId> {
+    [plan.rows].into_iter().chain(plan.scalars.iter().copied())
+}
+
+/// The last node that reads each; for an end, past them all.
+fn last_readers(plan: &Dataflow) -> Vec<NodeId> {
+    let mut last_readers = vec![0; plan.nodes.len()];
     for (at, node) in plan.nodes.iter().enumerate() {
-        node.inputs.iter().for_each(|input| last_readers[*input] = Some(at));
+        node.inputs.iter().for_each(|input| last_readers[*input] = at);
     }
-    ends.iter().for_each(|end| last_readers[*end] = Some(NodeId::MAX));
-    ends.extend((0..plan.nodes.len()).filter(|at| last_readers[*at].is_none()));
-    (ends, last_readers.into_iter().map(|last| last.unwrap_or(NodeId::MAX)).collect())
+    ends(plan).for_each(|end| last_readers[end] = NodeId::MAX);
+    last_readers
 }
 
 struct Renderer<'a, 's> {
@@ -109,9 +107,6 @@ struct Renderer<'a, 's> {
     circuit: Circuit<'s>,
     /// For each node so far.
     places: Vec<Place<'s>>,
-    /// The view's rows and scalars, and then the other nodes that nothing reads, since they may still find errors.
-    ends: Vec<NodeId>,
-    /// The last node that reads each; for an end, past them all.
     last_readers: Vec<NodeId>,
 }
 
@@ -213,9 +208,8 @@ impl<'s> Renderer<'_, 's> {
     }
 
     fn finish(mut self) -> Rendered {
-        let outflow =
-            Outflow { changes: Rc::clone(&self.rendered.outflow), scalar_sets: self.plan.scalars.len() };
-        let ends = std::mem::take(&mut self.ends).into_iter().map(|at| self.wire(at)).collect();
+        let outflow = Outflow { changes: Rc::clone(&self.rendered.outflow) };
+        let ends = ends(self.plan).map(|at| self.wire(at)).collect();
         self.circuit.add(Rc::new(RefCell::new(outflow)), ends);
         self.close(Vec::new());
         self.rendered

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::error::nearest;
+use crate::error::did_you_mean;
 use crate::extend::Language;
 use crate::pipeline::{Formula, Sheet, Text};
 use crate::plan::dependency_order;
@@ -62,8 +62,8 @@ impl<'a> Formulas<'a> {
         if let Some(Text { value, span }) = bare {
             let reduces =
                 self.written.iter().filter(|other| other.is_reduce && other.name.value != formula.name.value);
-            let hint = nearest(value, &Vec::from_iter(reduces.map(|other| &*other.name.value)));
-            let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            let hint = did_you_mean(value, &Vec::from_iter(reduces.map(|other| &*other.name.value)))
+                .unwrap_or_default();
             let message = format!(
                 "`{value}` is not a reduce, so here it must be inside an aggregate, as in `sum({value})`{hint}"
             );
