@@ -8,7 +8,7 @@ use timely::dataflow::operators::Exchange;
 use timely::dataflow::operators::vec::{Broadcast, Map};
 
 use crate::operator::{Edit, Tick};
-use crate::value::Row;
+use crate::value::{KeyBuf, Row};
 
 /// A changing set of rows.
 pub type Edits<'scope> = Stream<'scope, Tick, Vec<Edit>>;
@@ -19,8 +19,14 @@ pub fn shard_of(key: &[u8]) -> u64 {
     FixedState::default().hash_one(key)
 }
 
-/// Sends each row to the worker that `shard` picks. An edit that moves between workers is split in two.
-pub fn shuffle<'scope>(edits: Edits<'scope>, mut shard: impl FnMut(&Row) -> u64 + 'static) -> Edits<'scope> {
+/// Sends each row to the worker that owns its values in `columns`, or to the first if there are no columns.
+/// An edit that changes those values is split in two.
+pub fn shuffle(edits: Edits<'_>, columns: Vec<usize>) -> Edits<'_> {
+    if columns.is_empty() {
+        return edits.exchange(|_| 0);
+    }
+    let mut keys = KeyBuf::default();
+    let mut shard = move |row: &Row| shard_of(keys.encode(columns.iter().map(|at| row.get(*at))));
     let addressed = edits.flat_map(move |edit: Edit| {
         match (edit.old.as_ref().map(&mut shard), edit.new.as_ref().map(&mut shard)) {
             (Some(from), Some(to)) if from == to => [Some((to, edit)), None],
@@ -30,11 +36,6 @@ pub fn shuffle<'scope>(edits: Edits<'scope>, mut shard: impl FnMut(&Row) -> u64 
         .flatten()
     });
     addressed.exchange(|(shard, _)| *shard).map(|(_, edit)| edit)
-}
-
-/// Sends every edit to the first worker.
-pub fn gather(edits: Edits<'_>) -> Edits<'_> {
-    edits.exchange(|_| 0)
 }
 
 /// Sends every edit to every worker.

@@ -1,6 +1,7 @@
 //! Code that the host program supplies, and the guard that turns its panics into evaluation errors.
 
 use std::fmt;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -17,6 +18,10 @@ pub type Scalar = dyn Fn(&[Datum<'_>]) -> Outcome + Send + Sync;
 
 /// An aggregate over the whole of a typed column, in ascending order.
 pub type Kernel<T> = dyn Fn(&[T]) -> Outcome + Send + Sync;
+
+/// A window function. It is given a run of a partition's values, and then each frame in that run, with the
+/// place in the frame of the row whose value it is to give.
+pub type Framewise = dyn Fn(&[Datum<'_>]) -> Box<dyn Fn(Range<usize>, usize) -> Outcome> + Send + Sync;
 
 /// The state of an invertible aggregate.
 pub trait Accumulate {

@@ -12,11 +12,13 @@ pub mod fault;
 pub mod hosted;
 pub mod map;
 pub mod operator;
+pub mod pair;
 pub mod reduce;
 pub mod table;
 pub mod take;
 pub mod tree;
 pub mod value;
+pub mod window;
 
 #[cfg(test)]
 mod testing;

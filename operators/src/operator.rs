@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
 use crate::reduce::Pool;
-use crate::value::Row;
+use crate::value::{Key, Row};
 
 /// The dataflow's time. The runtime finishes one tick before it starts the next.
 pub type Tick = u64;
@@ -125,6 +125,8 @@ pub struct Measure {
     pub rows_out: u64,
     /// Formulas and computed columns evaluated.
     pub cells: u64,
+    /// Rows for which a window function was evaluated.
+    pub touched: u64,
     /// Rows added to or taken from a group's accumulators.
     pub folds: u64,
     /// Groups that were read back from an arrangement.
@@ -143,6 +145,7 @@ impl AddAssign for Measure {
     fn add_assign(&mut self, other: Measure) {
         self.rows_out += other.rows_out;
         self.cells += other.cells;
+        self.touched += other.touched;
         self.folds += other.folds;
         self.loads += other.loads;
         self.groups += other.groups;
@@ -184,4 +187,9 @@ pub trait Scan {
 #[inline]
 pub fn is_sparse(len: usize, capacity: usize) -> bool {
     capacity > 4 * len + 16
+}
+
+/// The bytes of one entry of a `BTreeMap`, whose nodes are about two-thirds full.
+pub fn tree_entry_size((position, row): (&Key, &Row)) -> u64 {
+    (size_of::<(Key, Row)>() * 3 / 2 + position.heap_size() + row.heap_size()) as u64
 }

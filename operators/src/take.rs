@@ -1,23 +1,27 @@
-//! Keeps a run of rows by their place in the order: `skip` and `limit`.
+//! Keeps a run of rows by their place in the order of their partition: `skip`, `limit` and every top-k.
 //!
-//! State: every row, in order, because a delete must find the next one. The rows lie in three
-//! trees (before the run, in it, after it), and only the rows at their ends ever move.
-//! Cost: O(log rows) for a change, and at most three changes out.
+//! State: every row, ordered within its partition, because a delete must find the next one.
+//! Cost: O(log rows) for a change, and at most three changes out, unless a tie crosses the edge.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::operator::{Edit, Measure, Operator, Scan, Site, Tick};
+use crate::operator::{Edit, Measure, Operator, Scan, Site, Tick, is_sparse};
+use crate::tree::Tree;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
 /// The plan of a [`Take`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TakeSpec {
+    /// The columns that divide the rows into partitions, if any do.
+    pub partition: Vec<SortKey>,
     /// A total order of the input.
     pub order: Vec<SortKey>,
+    /// If rows that tie with the last one are kept too, how many of the order's keys make a tie.
+    pub ties: Option<usize>,
     /// The columns of a row's identity.
     pub identity: Vec<SortKey>,
     /// How many rows to pass over.
@@ -31,7 +35,7 @@ pub struct TakeSpec {
 /// The part that one [`Take`] plays. With many workers, each shortlists its own rows and one chooses among those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Sees every row.
+    /// Sees every row of its partitions.
     Alone,
     /// Keeps those of one worker's rows that could be in the run.
     Shortlist,
@@ -43,13 +47,44 @@ pub enum Role {
 pub struct Take {
     spec: TakeSpec,
     role: Role,
-    before: BTreeMap<Key, Row>,
-    run: BTreeMap<Key, Row>,
-    after: BTreeMap<Key, Row>,
-    /// This tick's changes to the run, by identity.
-    net: IndexMap<Key, Edit, RandomState>,
+    partitions: IndexMap<Key, Partition, RandomState>,
+    /// The partitions whose runs may have the wrong edges until the tick settles.
+    unsettled: Vec<usize>,
+    net: Net,
     keys: KeyBuf,
+    len: usize,
     rows_out: u64,
+}
+
+#[derive(Default)]
+struct Partition {
+    rows: Tree<(Key, Row)>,
+    /// The ranks of the rows that have been given out.
+    run: Range<usize>,
+    is_unsettled: bool,
+}
+
+/// This tick's changes to the runs, by identity.
+struct Net {
+    identity: Vec<SortKey>,
+    edits: IndexMap<Key, Edit, RandomState>,
+    keys: KeyBuf,
+}
+
+impl Net {
+    fn enter(&mut self, row: &Row) {
+        let identity = self.keys.position(row, &self.identity);
+        self.edits.entry(identity).or_insert(Edit { old: None, new: None }).new = Some(row.clone());
+    }
+
+    /// A row that changes partition may enter its new run before it leaves its old one.
+    fn leave(&mut self, row: &Row) {
+        let edit = self.edits.entry(self.keys.position(row, &self.identity));
+        let edit = edit.or_insert(Edit { old: None, new: None });
+        if edit.new.take_if(|new| new == row).is_none() {
+            edit.old = Some(row.clone());
+        }
+    }
 }
 
 impl Take {
@@ -58,113 +93,89 @@ impl Take {
         if role == Role::Shortlist {
             spec.limit = spec.limit.saturating_add(std::mem::take(&mut spec.skip));
         }
-        let (before, run, after) = Default::default();
-        Take {
-            spec,
-            role,
-            before,
-            run,
-            after,
-            net: IndexMap::default(),
-            keys: KeyBuf::default(),
-            rows_out: 0,
+        let net =
+            Net { identity: spec.identity.clone(), edits: IndexMap::default(), keys: KeyBuf::default() };
+        let (partitions, unsettled, keys) = Default::default();
+        Take { spec, role, partitions, unsettled, net, keys, len: 0, rows_out: 0 }
+    }
+
+    fn update(&mut self, row: &Row, diff: i64) {
+        let entry = self.partitions.entry(self.keys.position(row, &self.spec.partition));
+        let (at, position) = (entry.index(), self.keys.position(row, &self.spec.order));
+        let Partition { rows, run, is_unsettled } = entry.or_default();
+        let rank = match diff {
+            1.. => rows.insert((position, row.clone())),
+            _ => rows.remove(&position).expect("a row that leaves was there").0,
+        };
+        if run.contains(&rank) {
+            if diff > 0 { self.net.enter(row) } else { self.net.leave(row) }
+        }
+        for count in [&mut run.start, &mut run.end].into_iter().filter(|edge| rank < **edge) {
+            *count = count.strict_add_signed(diff as isize);
+        }
+        self.len = self.len.strict_add_signed(diff as isize);
+        if !std::mem::replace(is_unsettled, true) {
+            self.unsettled.push(at);
         }
     }
 
-    fn insert(&mut self, row: Row) {
-        let position = self.keys.position(&row, &self.spec.order);
-        let falls_in =
-            |tree: &BTreeMap<Key, Row>| tree.last_key_value().is_some_and(|(last, _)| position < *last);
-        if falls_in(&self.before) {
-            self.before.insert(position, row);
-        } else if falls_in(&self.run) {
-            self.enter((position, row));
-        } else {
-            self.after.insert(position, row);
+    /// Moves the edges of a partition's run to where they belong.
+    fn realign(&mut self, at: usize) {
+        let TakeSpec { order, ties, skip, limit, .. } = &self.spec;
+        let Partition { rows, run, is_unsettled } = &mut self.partitions[at];
+        let mut wanted = rows.len().min(*skip)..rows.len().min(skip.saturating_add(*limit));
+        if let (Some(ties), Some(last)) = (ties, wanted.clone().next_back()) {
+            let (_, last) = rows.get(last).expect("the run is in range");
+            let tie = self.keys.position(last, &order[..*ties]);
+            wanted.end = rows.rank(|position| position.is_up_to(&tie));
         }
-    }
-
-    fn remove(&mut self, row: &Row) {
-        let position = self.keys.position(row, &self.spec.order);
-        if let Some(entry) = self.run.remove_entry(&position) {
-            self.leave(entry);
-        } else if self.after.remove(&position).is_none() {
-            self.before.remove(&position);
-        }
-    }
-
-    /// Moves rows across the two boundaries until each tree has its share.
-    fn rebalance(&mut self) {
-        while self.before.len() > self.spec.skip
-            && let Some(entry) = self.before.pop_last()
-        {
-            self.enter(entry);
-        }
-        while self.before.len() < self.spec.skip
-            && let Some((position, row)) =
-                self.run.pop_first().map(|entry| self.leave(entry)).or_else(|| self.after.pop_first())
-        {
-            self.before.insert(position, row);
-        }
-        while self.run.len() > self.spec.limit
-            && let Some((position, row)) = self.run.pop_last().map(|entry| self.leave(entry))
-        {
-            self.after.insert(position, row);
-        }
-        while self.run.len() < self.spec.limit
-            && let Some(entry) = self.after.pop_first()
-        {
-            self.enter(entry);
-        }
-    }
-
-    fn enter(&mut self, (position, row): (Key, Row)) {
-        let identity = self.keys.position(&row, &self.spec.identity);
-        self.net.entry(identity).or_insert(Edit { old: None, new: None }).new = Some(row.clone());
-        self.run.insert(position, row);
-    }
-
-    /// Notes that an entry was taken out of the run.
-    fn leave(&mut self, entry: (Key, Row)) -> (Key, Row) {
-        let identity = self.keys.position(&entry.1, &self.spec.identity);
-        self.net.entry(identity).or_insert_with(|| Edit::remove(entry.1.clone())).new = None;
-        entry
-    }
-
-    fn entries(&self) -> impl Iterator<Item = (&Key, &Row)> {
-        self.before.iter().chain(&self.run).chain(&self.after)
+        let outside = |one: &Range<usize>, other: &Range<usize>| {
+            rows.range(one.start..one.end.min(other.start))
+                .chain(rows.range(one.start.max(other.end)..one.end))
+        };
+        outside(run, &wanted).for_each(|(_, row)| self.net.leave(row));
+        outside(&wanted, run).for_each(|(_, row)| self.net.enter(row));
+        (*run, *is_unsettled) = (wanted, false);
     }
 }
 
 impl Operator for Take {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
-        for edit in edits.drain(..) {
-            if let Some(old) = &edit.old {
-                self.remove(old);
-            }
-            if let Some(new) = edit.new {
-                self.insert(new);
-            }
-        }
+        edits.iter().flat_map(Edit::sides).for_each(|(row, diff)| self.update(row, diff));
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
-        self.rebalance();
-        out.extend(std::mem::take(&mut self.net).into_values().filter(|edit| edit.old != edit.new));
+        // From the back, so that no removal moves a partition that has yet to be seen to.
+        self.unsettled.sort_unstable();
+        while let Some(at) = self.unsettled.pop() {
+            self.realign(at);
+            if self.partitions[at].rows.is_empty() {
+                self.partitions.swap_remove_index(at);
+            }
+        }
+        if is_sparse(self.partitions.len(), self.partitions.capacity()) {
+            self.partitions.shrink_to_fit();
+            self.unsettled.shrink_to_fit();
+        }
+        out.extend(std::mem::take(&mut self.net.edits).into_values().filter(|edit| edit.old != edit.new));
         self.rows_out += out.len() as u64;
     }
 
     fn measure(&self, sites: &mut [Measure]) {
+        let partitions = self.partitions.iter().map(|(key, Partition { rows, .. })| {
+            let heap: usize = rows.iter().map(|(position, row)| position.heap_size() + row.heap_size()).sum();
+            key.heap_size() + rows.heap_size() + heap
+        });
+        let slots = self.partitions.capacity() * size_of::<(u64, usize, Key, Partition)>();
         let site = &mut sites[self.spec.site];
-        site.bytes += self.entries().map(tree_entry_size).sum::<u64>();
+        site.bytes += (slots + partitions.sum::<usize>()) as u64;
         if self.role != Role::Shortlist {
             site.rows_out += self.rows_out;
         }
     }
 
     fn held(&self) -> Option<(Site, usize)> {
-        (self.role != Role::Final)
-            .then_some((self.spec.site, self.before.len() + self.run.len() + self.after.len()))
+        (self.role != Role::Final).then_some((self.spec.site, self.len))
     }
 
     fn output(&mut self) -> Option<&mut dyn Scan> {
@@ -174,11 +185,7 @@ impl Operator for Take {
 
 impl Scan for Take {
     fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.run.values().cloned().for_each(visit);
+        let runs = self.partitions.values().flat_map(|Partition { rows, run, .. }| rows.range(run.clone()));
+        runs.for_each(|(_, row)| visit(row.clone()));
     }
-}
-
-/// The bytes of one entry of a B-tree, whose nodes are about two-thirds full.
-pub fn tree_entry_size((position, row): (&Key, &Row)) -> u64 {
-    (size_of::<(Key, Row)>() * 3 / 2 + position.heap_size() + row.heap_size()) as u64
 }

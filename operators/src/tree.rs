@@ -1,149 +1,304 @@
-//! A sorted multiset that can find its `k`th item: a B-tree whose branches count the items under each child.
+//! Items in order, found by key or by rank: a B-tree in which every subtree knows how many items it has.
 //!
 //! To find the item of rank 5 under children of 3, 4 and 2 items, pass over the first child, and
 //! find the item of rank 2 in the second. Every operation is O(log items).
+//!
+//! A subtree also has a *memo*, in which its owner may note anything about its items, such as their
+//! sum. A change wipes the memos above it, and any run of items is covered by O(log items) subtrees.
 
-/// The most items in a leaf, and the most children of a branch.
-const LEAF: usize = 128;
+use std::ops::Range;
+
+/// The most children of a branch.
 const BRANCH: usize = 32;
 
-/// The items, in order.
-#[derive(Debug)]
-pub struct Tree<T> {
-    root: Node<T>,
+/// What a tree can hold.
+pub trait Item {
+    /// What puts it in order.
+    type Key: Ord + Clone + std::fmt::Debug;
+
+    /// The most in a leaf.
+    const LEAF: usize = 32;
+
+    /// Its key, which must not change while it is in a tree.
+    fn key(&self) -> &Self::Key;
 }
 
-#[derive(Debug)]
-enum Node<T> {
-    Leaf(Vec<T>),
-    Branch(Vec<Child<T>>),
+impl Item for u64 {
+    type Key = u64;
+    const LEAF: usize = 128;
+
+    fn key(&self) -> &u64 {
+        self
+    }
 }
 
-/// A node that is not empty, and what its parent needs to know without visiting it.
+impl<K: Ord + Clone + std::fmt::Debug, V> Item for (K, V) {
+    type Key = K;
+
+    fn key(&self) -> &K {
+        &self.0
+    }
+}
+
+/// The items, in order. Keys may repeat.
 #[derive(Debug)]
-struct Child<T> {
-    last: T,
+pub struct Tree<T: Item, M = ()> {
     len: usize,
     bytes: usize,
-    node: Node<T>,
+    node: Node<T, M>,
+    memo: M,
 }
 
-impl<T> Default for Tree<T> {
+#[derive(Debug)]
+enum Node<T: Item, M> {
+    Leaf(Vec<T>),
+    /// Each child's last key, and the child, which is not empty.
+    Branch(Vec<(T::Key, Tree<T, M>)>),
+}
+
+/// Part of a run of items.
+pub enum Piece<'a, T: Item, M> {
+    /// All of a subtree.
+    Subtree(&'a Tree<T, M>),
+    /// Some of a leaf.
+    Items(&'a [T]),
+}
+
+impl<T: Item, M: Default> Default for Tree<T, M> {
     fn default() -> Self {
-        Tree { root: Node::Leaf(Vec::new()) }
+        Tree::of(Node::Leaf(Vec::new()))
     }
 }
 
-impl<T: Ord + Copy> Tree<T> {
-    /// A tree of items that are already in order, with room in each node for more.
-    pub fn from_sorted(items: &[T]) -> Self {
-        let mut level: Vec<_> = items.chunks(LEAF * 3 / 4).map(|items| Node::Leaf(items.to_vec())).collect();
-        while level.len() > 1 {
-            let mut children = level.into_iter().map(Child::of).peekable();
-            let branch = || {
-                children
-                    .peek()
-                    .is_some()
-                    .then(|| Node::Branch(children.by_ref().take(BRANCH * 3 / 4).collect()))
-            };
-            level = std::iter::from_fn(branch).collect();
-        }
-        level.pop().map_or_else(Tree::default, |root| Tree { root })
-    }
-
+impl<T: Item, M> Tree<T, M> {
     /// How many items it has.
     pub fn len(&self) -> usize {
-        self.root.len()
+        self.len
     }
 
     /// Whether it has none.
     pub fn is_empty(&self) -> bool {
-        self.root.width() == 0
+        self.len == 0
     }
 
-    /// The bytes that it holds.
+    /// The bytes of its nodes.
     pub fn heap_size(&self) -> usize {
-        self.root.bytes()
+        self.bytes
+    }
+
+    /// What has been noted about its items since they last changed.
+    pub fn memo(&self) -> &M {
+        &self.memo
     }
 
     /// The item that has `rank` others before it.
-    pub fn select(&self, mut rank: usize) -> Option<T> {
-        let mut node = &self.root;
+    pub fn get(&self, rank: usize) -> Option<&T> {
+        let (first, leaf) = self.leaf_at(rank);
+        leaf.get(rank - first)
+    }
+
+    /// The leaf that has an item, and the rank of its first one. Past the end, the leaf is empty.
+    pub fn leaf_at(&self, rank: usize) -> (usize, &[T]) {
+        let (mut tree, mut first) = (self, 0);
         loop {
-            node = match node {
-                Node::Leaf(items) => return items.get(rank).copied(),
+            match &tree.node {
+                _ if rank >= self.len => return (rank, &[]),
+                Node::Leaf(items) => return (first, items),
                 Node::Branch(children) => {
-                    let holds_it =
-                        |child: &&Child<T>| rank.checked_sub(child.len).map(|rest| rank = rest).is_none();
-                    &children.iter().find(holds_it)?.node
+                    let (at, before) = child_at(children, rank - first);
+                    (tree, first) = (&children[at].1, first + before);
                 }
-            };
-        }
-    }
-
-    /// All the items, in order.
-    pub fn to_vec(&self) -> Vec<T> {
-        let mut items = Vec::with_capacity(self.len());
-        self.root.append_to(&mut items);
-        items
-    }
-
-    /// Adds an item (`diff` 1), or removes one copy of it if there is one (-1).
-    pub fn update(&mut self, item: T, diff: i64) {
-        self.root.update(item, diff);
-        if self.root.width() > self.root.room() {
-            let right = Child::of(self.root.split());
-            self.root = Node::Branch(vec![Child::of(std::mem::take(self).root), right]);
-        }
-        while let Node::Branch(children) = &mut self.root
-            && children.len() < 2
-        {
-            *self = children.pop().map_or_else(Tree::default, |only| Tree { root: only.node });
-        }
-    }
-}
-
-impl<T: Ord + Copy> Child<T> {
-    fn of(node: Node<T>) -> Self {
-        let last = match &node {
-            Node::Leaf(items) => items[items.len() - 1],
-            Node::Branch(children) => children[children.len() - 1].last,
-        };
-        Child { last, len: node.len(), bytes: node.bytes(), node }
-    }
-}
-
-impl<T: Ord + Copy> Node<T> {
-    fn update(&mut self, item: T, diff: i64) {
-        match self {
-            Node::Leaf(items) => match items.binary_search(&item) {
-                Ok(at) | Err(at) if diff > 0 => {
-                    if items.len() == items.capacity() {
-                        items.reserve_exact(items.len().clamp(1, LEAF / 8));
-                    }
-                    items.insert(at, item);
-                }
-                Ok(at) => _ = items.remove(at),
-                Err(_) => {}
-            },
-            Node::Branch(children) => {
-                let mut at = children.partition_point(|child| child.last < item).min(children.len() - 1);
-                let mut node = children.remove(at).node;
-                node.update(item, diff);
-                if node.width() < node.room() / 4 && !children.is_empty() {
-                    node = match at.checked_sub(1) {
-                        Some(before) => children.remove(before).node.joined(node),
-                        None => node.joined(children.remove(0).node),
-                    };
-                    at = at.saturating_sub(1);
-                }
-                let right = (node.width() > node.room()).then(|| node.split());
-                let nodes = [node].into_iter().chain(right).filter(|node| node.width() > 0);
-                children.splice(at..at, nodes.map(Child::of));
             }
         }
     }
 
+    /// How many keys `precedes` is true of. It must be true of all up to some place, and of none after.
+    pub fn rank(&self, precedes: impl Fn(&T::Key) -> bool) -> usize {
+        match &self.node {
+            Node::Leaf(items) => items.partition_point(|item| precedes(item.key())),
+            Node::Branch(children) => {
+                let at = children.partition_point(|(last, _)| precedes(last));
+                len_of(&children[..at]) + children.get(at).map_or(0, |(_, child)| child.rank(precedes))
+            }
+        }
+    }
+
+    /// The items of these ranks.
+    pub fn range(&self, mut ranks: Range<usize>) -> impl Iterator<Item = &T> {
+        let runs = std::iter::from_fn(move || {
+            let (first, leaf) = self.leaf_at(ranks.next()?);
+            let run = &leaf[ranks.start - 1 - first..leaf.len().min(ranks.end - first)];
+            ranks.start = first + leaf.len();
+            Some(run).filter(|run| !run.is_empty())
+        });
+        runs.flatten()
+    }
+
+    /// All the items.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.range(0..self.len)
+    }
+
+    /// Visits the items of these ranks in order, in as few pieces as it can without giving the whole tree as one.
+    pub fn cover<'a>(&'a self, ranks: Range<usize>, visit: &mut impl FnMut(Piece<'a, T, M>)) {
+        let children = match &self.node {
+            Node::Leaf(items) => return visit(Piece::Items(&items[ranks])),
+            Node::Branch(children) => children,
+        };
+        let mut first = 0;
+        for (_, child) in children {
+            match ranks.start.saturating_sub(first)..ranks.end.saturating_sub(first).min(child.len) {
+                within if within.len() == child.len => visit(Piece::Subtree(child)),
+                within if within.is_empty() => {}
+                within => child.cover(within, visit),
+            }
+            first += child.len;
+        }
+    }
+
+    fn last_key(&self) -> &T::Key {
+        match &self.node {
+            Node::Leaf(items) => items[items.len() - 1].key(),
+            Node::Branch(children) => &children[children.len() - 1].0,
+        }
+    }
+}
+
+impl<T: Item, M: Default> Tree<T, M> {
+    /// A tree of items that are already in order, with room in each node for more.
+    pub fn from_sorted(items: impl IntoIterator<Item = T>) -> Self {
+        fn runs<U>(all: impl Iterator<Item = U>, len: usize) -> impl Iterator<Item = Vec<U>> {
+            let mut all = all.fuse();
+            std::iter::repeat_with(move || all.by_ref().take(len).collect::<Box<[U]>>().into_vec())
+                .take_while(|run| !run.is_empty())
+        }
+        let mut level: Vec<_> = runs(items.into_iter(), T::LEAF * 3 / 4).map(Node::Leaf).collect();
+        while level.len() > 1 {
+            level = runs(level.into_iter().map(Tree::child), BRANCH * 3 / 4).map(Node::Branch).collect();
+        }
+        level.pop().map_or_else(Tree::default, Tree::of)
+    }
+
+    /// Adds an item, and returns its rank.
+    pub fn insert(&mut self, item: T) -> usize {
+        let (rank, ()) = self.change(&item.key().clone(), |items, at| {
+            if items.len() == items.capacity() {
+                items.reserve_exact(items.len().clamp(1, T::LEAF / 4));
+            }
+            items.insert(at, item);
+        });
+        rank
+    }
+
+    /// Takes out an item that has this key, and returns the rank that it had.
+    pub fn remove(&mut self, key: &T::Key) -> Option<(usize, T)> {
+        let (rank, item) = self.change(key, |items, at| {
+            items.get(at).is_some_and(|item| item.key() == key).then(|| items.remove(at))
+        });
+        Some((rank, item?))
+    }
+
+    /// The items from this rank, which must be in range, to the end of its leaf.
+    pub fn run_mut(&mut self, rank: usize) -> &mut [T] {
+        self.memo = M::default();
+        match &mut self.node {
+            Node::Leaf(items) => &mut items[rank..],
+            Node::Branch(children) => {
+                let (at, before) = child_at(children, rank);
+                children[at].1.run_mut(rank - before)
+            }
+        }
+    }
+
+    fn of(node: Node<T, M>) -> Self {
+        let (len, bytes) = match &node {
+            Node::Leaf(items) => (items.len(), items.capacity() * size_of::<T>()),
+            Node::Branch(children) => {
+                let below: usize = children.iter().map(|(_, child)| child.bytes).sum();
+                (len_of(children), children.capacity() * size_of::<(T::Key, Self)>() + below)
+            }
+        };
+        Tree { len, bytes, node, memo: M::default() }
+    }
+
+    fn child(node: Node<T, M>) -> (T::Key, Self) {
+        let tree = Tree::of(node);
+        (tree.last_key().clone(), tree)
+    }
+
+    /// Has `change` add or remove one item at the place of `key` in its leaf, and returns that place's rank.
+    fn change<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Vec<T>, usize) -> R) -> (usize, R) {
+        let outcome = self.change_below(key, change);
+        if self.node.width() > self.node.room() {
+            let mut left = std::mem::take(self).node;
+            let right = Tree::child(left.split());
+            *self = Tree::of(Node::Branch(vec![Tree::child(left), right]));
+        }
+        while let Node::Branch(children) = &mut self.node
+            && children.len() < 2
+        {
+            *self = children.pop().map_or_else(Tree::default, |(_, only)| only);
+        }
+        outcome
+    }
+
+    /// As [`Tree::change`], but it leaves this node too wide or too narrow for its parent to mend.
+    fn change_below<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Vec<T>, usize) -> R) -> (usize, R) {
+        self.memo = M::default();
+        let children = match &mut self.node {
+            Node::Branch(children) => children,
+            Node::Leaf(items) => {
+                let at = items.partition_point(|item| item.key() < key);
+                let outcome = change(items, at);
+                (self.len, self.bytes) = (items.len(), items.capacity() * size_of::<T>());
+                return (at, outcome);
+            }
+        };
+        let at = children.partition_point(|(last, _)| last < key).min(children.len() - 1);
+        let before = len_of(&children[..at]);
+        let (last, child) = &mut children[at];
+        (self.len, self.bytes) = (self.len - child.len, self.bytes - child.bytes);
+        let (rank, outcome) = child.change_below(key, change);
+        (self.len, self.bytes) = (self.len + child.len, self.bytes + child.bytes);
+        if !(child.node.room() / 4..=child.node.room()).contains(&child.node.width()) {
+            Tree::mend(children, at);
+            *self = Tree::of(std::mem::take(self).node);
+        } else if rank + 1 >= child.len {
+            last.clone_from(child.last_key());
+        }
+        (before + rank, outcome)
+    }
+
+    /// Joins a child that is too narrow to its neighbour, and splits one that is too wide.
+    fn mend(children: &mut Vec<(T::Key, Self)>, mut at: usize) {
+        let mut node = children.remove(at).1.node;
+        if node.width() <= node.room() && !children.is_empty() {
+            node = match at.checked_sub(1) {
+                Some(before) => children.remove(before).1.node.joined(node),
+                None => node.joined(children.remove(0).1.node),
+            };
+            at = at.saturating_sub(1);
+        }
+        let right = (node.width() > node.room()).then(|| node.split());
+        let nodes = [node].into_iter().chain(right).filter(|node| node.width() > 0);
+        children.splice(at..at, nodes.map(Tree::child));
+    }
+}
+
+fn len_of<T: Item, M>(children: &[(T::Key, Tree<T, M>)]) -> usize {
+    children.iter().map(|(_, child)| child.len).sum()
+}
+
+/// The child that has the item of this rank, and how many items come before that child.
+fn child_at<T: Item, M>(children: &[(T::Key, Tree<T, M>)], rank: usize) -> (usize, usize) {
+    let (mut at, mut before) = (0, 0);
+    while before + children[at].1.len <= rank {
+        (at, before) = (at + 1, before + children[at].1.len);
+    }
+    (at, before)
+}
+
+impl<T: Item, M> Node<T, M> {
     /// How many items or children it has.
     fn width(&self) -> usize {
         match self {
@@ -153,28 +308,11 @@ impl<T: Ord + Copy> Node<T> {
     }
 
     fn room(&self) -> usize {
-        if matches!(self, Node::Leaf(_)) { LEAF } else { BRANCH }
-    }
-
-    fn len(&self) -> usize {
-        match self {
-            Node::Leaf(items) => items.len(),
-            Node::Branch(children) => children.iter().map(|child| child.len).sum(),
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        match self {
-            Node::Leaf(items) => items.capacity() * size_of::<T>(),
-            Node::Branch(children) => {
-                children.capacity() * size_of::<Child<T>>()
-                    + children.iter().map(|child| child.bytes).sum::<usize>()
-            }
-        }
+        if matches!(self, Node::Leaf(_)) { T::LEAF } else { BRANCH }
     }
 
     /// Takes off the upper half.
-    fn split(&mut self) -> Node<T> {
+    fn split(&mut self) -> Self {
         fn upper_half<U>(all: &mut Vec<U>) -> Vec<U> {
             let upper = all.split_off(all.len() / 2);
             all.shrink_to_fit();
@@ -186,20 +324,13 @@ impl<T: Ord + Copy> Node<T> {
         }
     }
 
-    fn joined(mut self, next: Node<T>) -> Node<T> {
+    fn joined(mut self, next: Self) -> Self {
         match (&mut self, next) {
             (Node::Leaf(items), Node::Leaf(more)) => items.extend(more),
             (Node::Branch(children), Node::Branch(more)) => children.extend(more),
             _ => unreachable!("siblings are at one height"),
         }
         self
-    }
-
-    fn append_to(&self, all: &mut Vec<T>) {
-        match self {
-            Node::Leaf(items) => all.extend_from_slice(items),
-            Node::Branch(children) => children.iter().for_each(|child| child.node.append_to(all)),
-        }
     }
 }
 
@@ -214,32 +345,41 @@ mod tests {
     fn it_equals_a_sorted_list_as_it_grows_and_drains() {
         let mut rng = fastrand::Rng::with_seed(1);
         for (start, distinct) in [(0, 10), (97, 1 << 20), (2_305, 500)] {
-            let mut list = Vec::from_iter((0..start).map(|_| rng.u32(..distinct)));
+            let mut list = Vec::from_iter((0..start).map(|_| rng.u64(..distinct)));
             list.sort();
-            let mut tree = Tree::from_sorted(&list);
+            let mut tree = Tree::<u64>::from_sorted(list.clone());
             for step in 0.. {
                 if rng.u32(..10) < if step < 12_000 { 8 } else { 2 } || list.is_empty() {
-                    let item = rng.u32(..distinct);
-                    list.insert(list.partition_point(|held| *held < item), item);
-                    tree.update(item, 1);
+                    let item = rng.u64(..distinct);
+                    let rank = list.partition_point(|held| *held < item);
+                    list.insert(rank, item);
+                    assert_eq!((tree.insert(item), tree.rank(|held| *held < item)), (rank, rank));
                 } else {
                     let at = if rng.bool() { list.len() - 1 } else { rng.usize(..list.len()) };
-                    tree.update(list.remove(at), -1);
+                    let item = list.remove(at);
+                    assert_eq!(tree.remove(&item), Some((list.partition_point(|held| *held < item), item)));
                 }
                 let rank = rng.usize(..=list.len());
-                assert_eq!((tree.len(), tree.select(rank)), (list.len(), list.get(rank).copied()));
-                assert!(step % 1_000 != 0 || tree.to_vec() == list);
+                assert_eq!((tree.len(), tree.get(rank)), (list.len(), list.get(rank)));
+                if step % 100 == 0 {
+                    let (ranks, mut covered) = (rank..rng.usize(rank..=list.len()), Vec::<u64>::new());
+                    tree.cover(ranks.clone(), &mut |piece| match piece {
+                        Piece::Subtree(subtree) => covered.extend(subtree.iter()),
+                        Piece::Items(items) => covered.extend(items),
+                    });
+                    assert!(covered == list[ranks.clone()] && tree.range(ranks).eq(&covered));
+                }
                 if step > 12_000 && list.is_empty() {
                     break;
                 }
             }
-            assert!(tree.is_empty() && tree.heap_size() <= 2 * LEAF * size_of::<u32>());
+            assert!(tree.is_empty() && tree.heap_size() <= 2 * u64::LEAF * size_of::<u64>());
         }
     }
 
     thread_local!(static COMPARISONS: Cell<u32> = const { Cell::new(0) });
 
-    #[derive(Clone, Copy, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     struct Counted(u32);
 
     impl Ord for Counted {
@@ -257,12 +397,13 @@ mod tests {
 
     #[test]
     fn a_change_makes_a_logarithmic_number_of_comparisons_however_the_tree_grew() {
-        let mut tree = Tree::default();
-        (0..100_000).for_each(|item| tree.update(Counted(item), 1));
-        for (item, diff) in [(0, -1), (50_000, 1), (100_000, 1)] {
+        let mut tree = Tree::<(Counted, ())>::default();
+        (0..100_000).for_each(|item| _ = tree.insert((Counted(item), ())));
+        for item in [0, 50_000, 100_000] {
             COMPARISONS.set(0);
-            tree.update(Counted(item), diff);
-            assert!(COMPARISONS.get() <= 30, "{}", COMPARISONS.get());
+            tree.insert((Counted(item), ()));
+            tree.remove(&Counted(item));
+            assert!(COMPARISONS.get() <= 2 * 30, "{}", COMPARISONS.get());
         }
     }
 }

@@ -11,10 +11,17 @@ pub fn report(stats: &Stats) -> String {
         lines.push(format!("dataset {}: {} rows in {} bytes", dataset.name, dataset.rows, dataset.bytes));
     }
     for view in &stats.views {
-        let header = ["stage", "rows in", "rows out", "cells evaluated", "groups", "bytes"];
+        let header = ["stage", "rows in", "rows out", "cells evaluated", "rows touched", "groups", "bytes"];
         let mut table = output::table(header.map(String::from));
         for stage in &view.stages {
-            let numbers = [stage.rows_in, stage.rows_out, stage.cells_evaluated, stage.groups, stage.bytes];
+            let numbers = [
+                stage.rows_in,
+                stage.rows_out,
+                stage.cells_evaluated,
+                stage.rows_touched,
+                stage.groups,
+                stage.bytes,
+            ];
             let numbers = numbers.map(|number| Cell::new(number).set_alignment(CellAlignment::Right));
             table.add_row(
                 [Cell::new(format!("{} {}", stage.stage, stage.op))]

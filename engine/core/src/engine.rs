@@ -149,6 +149,58 @@ impl EngineBuilder {
         self
     }
 
+    /// Registers a window function, under the same rule for names. It is given the values of `field` in a row's
+    /// `frame`, which is the whole partition unless the stage gives one, and the row's own place among them.
+    ///
+    /// ```
+    /// let engine = tallyflow::Engine::builder()
+    ///     .window_function("is_peak", |frame, row| Ok(frame.iter().all(|other| *other <= frame[row])))
+    ///     .build()?;
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn window_function<V: Into<Value>>(
+        mut self,
+        name: &str,
+        function: impl Fn(&[Value], usize) -> Result<V, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        self.language.add_window_function(extend::framewise(name, function));
+        self
+    }
+
+    /// Registers an order that a column can be declared with, as a function from a value that is not null to
+    /// what it sorts by. Values that sort by the same thing tie, but are still different groups.
+    ///
+    /// ```
+    /// // name: { type: text, order: caseless }
+    /// let engine = tallyflow::Engine::builder()
+    ///     .key_order("caseless", |name| Ok(name.to_string().to_lowercase()))
+    ///     .build()?;
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn key_order<V: Into<Value>>(
+        mut self,
+        name: &str,
+        sorts_by: impl Fn(&Value) -> Result<V, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        self.language.add_order(extend::scalar(name, move |values| match &values[0] {
+            Value::Null => Ok(None),
+            value => sorts_by(value).map(Some),
+        }));
+        self
+    }
+
+    /// Switches off the stage with this op, so that a view that has one is refused.
+    pub fn without_stage(mut self, op: &str) -> Self {
+        self.language.stages_off.push(op.into());
+        self
+    }
+
+    /// Switches off a scalar function, an aggregate or a window function, so that a view that names it is refused.
+    pub fn without_function(mut self, name: &str) -> Self {
+        self.language.functions_off.push(name.into());
+        self
+    }
+
     /// Has sheets get their formulas from this compiler. Other stages keep the built-in language.
     pub fn compiler(mut self, compiler: impl Compiler) -> Self {
         self.language.sheets = Sheets::Hosted(Arc::new(compiler));

@@ -77,7 +77,7 @@ codes! {
     FunctionFailed = "function_failed",
     /// A typed column could not be written to its temporary file, or read back.
     SpillFailed = "spill_failed",
-    /// This engine was built without the stage.
+    /// This engine was built without the stage or the function.
     Unavailable = "unavailable",
     /// The view has evaluation errors, which [`Error::view_errors`] gives.
     ViewFailed = "view_failed",
@@ -118,6 +118,8 @@ struct Details {
     span: Option<Range<usize>>,
     line_and_column: Option<(usize, usize)>,
     view_errors: Option<ViewErrors>,
+    /// Whether it is about a value in a document, and has yet to say which key has that value.
+    lacks_key: bool,
 }
 
 impl Error {
@@ -129,7 +131,20 @@ impl Error {
             span: None,
             line_and_column: None,
             view_errors: None,
+            lacks_key: false,
         }))
+    }
+
+    /// A value in a document is not what was `wanted`.
+    pub(crate) fn expected(wanted: impl fmt::Display) -> Self {
+        let mut error = Error::new(Code::InvalidParameter, format!("expected {wanted}"));
+        error.0.lacks_key = true;
+        error
+    }
+
+    /// Names the key whose value was not as [expected](Error::expected), unless an inner one has been named.
+    pub(crate) fn under(mut self, key: &str) -> Self {
+        if std::mem::take(&mut self.0.lacks_key) { self.about(format_args!("`{key}`")) } else { self }
     }
 
     /// `what` is past the limit called `name`.

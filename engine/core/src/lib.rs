@@ -34,6 +34,7 @@
 //! # Ok::<(), tallyflow::Error>(())
 //! ```
 
+mod comparator;
 mod deserialize;
 mod engine;
 mod error;
@@ -54,6 +55,7 @@ mod worker;
 
 pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
 
+pub use crate::comparator::Comparator;
 pub use crate::engine::{Cancel, Engine, EngineBuilder};
 pub use crate::error::{Code, Error, EvalError, Result, ViewErrors};
 pub use crate::host::{Host, Inline, Threaded};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
+use tallyflow_operators::expr::Function;
 use tallyflow_operators::value::{self as packed, Datum, Key, KeyBuf, Packed, SortKey};
 
 use crate::{Result, Type, Value, deserialize};
@@ -36,6 +37,8 @@ pub(crate) struct Layout {
     pub columns: Vec<Column>,
     /// The slot of each column.
     pub slots: Vec<usize>,
+    /// The intrinsic order of each column that has one.
+    pub orders: Vec<Option<Function>>,
     /// For each slot, whether a column shows it.
     pub shown: Vec<bool>,
     pub identity: Vec<SortKey>,
@@ -108,9 +111,14 @@ impl Row {
         }
     }
 
-    fn datum(&self, column: &str) -> Option<Datum<'_>> {
+    /// A column's value, and its intrinsic order.
+    pub(crate) fn cell(&self, column: &str) -> Option<(Datum<'_>, Option<&Function>)> {
         let at = self.layout.columns.iter().position(|known| known.name == column)?;
-        Some(self.packed.get(self.layout.slots[at]))
+        Some((self.packed.get(self.layout.slots[at]), self.layout.orders[at].as_ref()))
+    }
+
+    fn datum(&self, column: &str) -> Option<Datum<'_>> {
+        self.cell(column).map(|(value, _)| value)
     }
 }
 

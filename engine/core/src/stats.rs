@@ -61,11 +61,13 @@ pub struct StageStats {
     pub rows_out: u64,
     /// Formulas and computed values evaluated, deferred ones included.
     pub cells_evaluated: u64,
-    /// How often a row was added to a group or taken from one.
+    /// How often a window function was evaluated for a row, whether or not its value changed.
+    pub rows_touched: u64,
+    /// How often a row was added to a group or a frame, or taken from one.
     pub accumulator_updates: u64,
     /// How often a group was not in the cache, and was read from the arrangement.
     pub arrangement_reads: u64,
-    /// Groups held now.
+    /// Groups or partitions held now.
     pub groups: u64,
     /// About how much memory its state takes now.
     pub bytes: u64,

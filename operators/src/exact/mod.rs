@@ -7,7 +7,7 @@ mod moments;
 mod round;
 mod wide;
 
-pub use moments::Moments;
+pub use moments::{Moments, Power};
 pub use round::quotient;
 
 /// Floats hold every integer up to this one.

@@ -47,16 +47,40 @@ impl Kind {
     }
 }
 
+/// How much of the moments is kept. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Power {
+    Count,
+    Sum,
+    Squares,
+}
+
 impl Moments {
-    /// Counts a value in (`diff` 1) or out (-1), without adding it up.
+    /// Adds (`diff` 1) or removes (-1) a value. `power` must be the same in every call.
     #[inline]
-    pub fn update_count(&mut self, diff: i64) {
-        self.count += diff;
+    pub fn take(&mut self, power: Power, value: Datum<'_>, diff: i64) {
+        match power {
+            Power::Count => self.count += diff,
+            _ => self.update(value, diff, power == Power::Squares),
+        }
     }
 
-    /// Adds (`diff` 1) or removes (-1) a number. `squares` must be the same in every call.
+    /// Adds all the values of another.
+    pub fn merge(&mut self, other: &Moments) {
+        self.count += other.count;
+        self.ints += other.ints;
+        for theirs in &other.parts {
+            let at = self.part(theirs.kind);
+            let ours = &mut self.parts[at];
+            ours.count += theirs.count;
+            ours.sum.merge(&theirs.sum);
+            ours.squares.merge(&theirs.squares);
+        }
+    }
+
     #[inline]
-    pub fn update(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
+    fn update(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
         self.count += diff;
         match number {
             Datum::Int(int) if !squares => self.ints += i128::from(int) * i128::from(diff),
@@ -64,13 +88,18 @@ impl Moments {
         }
     }
 
-    fn update_part(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
-        let (kind, mantissa, exponent) = split(number);
-        let at = self.parts.binary_search_by_key(&kind, |part| part.kind).unwrap_or_else(|at| {
+    /// The position of the part of this kind, which is made if need be.
+    fn part(&mut self, kind: Kind) -> usize {
+        self.parts.binary_search_by_key(&kind, |part| part.kind).unwrap_or_else(|at| {
             self.parts.reserve_exact(1);
             self.parts.insert(at, Part { kind, count: 0, sum: Wide::default(), squares: Wide::default() });
             at
-        });
+        })
+    }
+
+    fn update_part(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
+        let (kind, mantissa, exponent) = split(number);
+        let at = self.part(kind);
         let part = &mut self.parts[at];
         part.count += diff;
         part.sum.add(mantissa.unsigned_abs(), exponent, (mantissa < 0) != (diff < 0));

@@ -28,6 +28,16 @@ impl Wide {
         for (place, digit) in (first..).zip(digits).filter(|(_, digit)| *digit != 0) {
             *self.limb(place) += if subtract { -i128::from(digit) } else { i128::from(digit) };
         }
+        self.trim();
+    }
+
+    /// Adds all the terms of another.
+    pub fn merge(&mut self, other: &Wide) {
+        (other.low..).zip(&other.limbs).for_each(|(place, limb)| *self.limb(place) += limb);
+        self.trim();
+    }
+
+    fn trim(&mut self) {
         while self.limbs.last() == Some(&0) {
             self.limbs.pop();
         }

@@ -8,14 +8,15 @@ use super::function::Arguments;
 use crate::fault::Fault;
 use crate::value::digits::{Digits, Rounding};
 use crate::value::time::{DAY, SECOND, clock_at, micros_of};
-use crate::value::{Datum, Decimal, Timestamp, Type, decimal};
+use crate::value::{Date, Datum, Decimal, Timestamp, Type, decimal};
 
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
 const WEEK: i64 = 7 * DAY;
+pub(super) const FIRST_MONDAY: i64 = 4 * DAY;
 
 /// A length of the calendar or of the clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Period {
     /// Whole months, whose length varies.
     Months(i64),
@@ -50,17 +51,33 @@ impl Period {
         })
     }
 
-    /// The start of the period that holds an instant. Weeks start on Monday.
-    fn start(self, instant: Timestamp) -> i64 {
-        const FIRST_MONDAY: i64 = 4 * DAY;
-        match self {
-            Period::Micros(length) => instant.micros() - (instant.micros() - FIRST_MONDAY).rem_euclid(length),
+    /// The start of the period that holds an instant, if fixed ones are counted from `origin` and months from 1970.
+    pub(super) fn start(self, instant: Timestamp, origin: i64) -> Option<Timestamp> {
+        Timestamp::from_micros(match self {
+            Period::Micros(length) => {
+                instant.micros().checked_sub((instant.micros() - origin).rem_euclid(length))?
+            }
             Period::Months(length) => {
                 let clock = clock_at(instant);
-                let month = clock.month() - (clock.month() - 1) % length as i8;
-                micros_of(civil::date(clock.year(), month, 1).to_datetime(Time::midnight()))
+                let months = i64::from(clock.year() - 1970) * 12 + i64::from(clock.month() - 1);
+                let months = months.checked_sub(months.rem_euclid(length))?;
+                let year = (1970 + months.div_euclid(12)).try_into().ok()?;
+                let date = civil::Date::new(year, months.rem_euclid(12) as i8 + 1, 1).ok()?;
+                micros_of(date.to_datetime(Time::midnight()))
             }
-        }
+        })
+    }
+
+    /// The instant so many periods later. A day that the new month lacks becomes its last.
+    pub fn after(self, instant: Timestamp, times: i64) -> Option<Timestamp> {
+        Timestamp::from_micros(match self {
+            Period::Months(0) => instant.micros(),
+            Period::Months(months) => {
+                let span = Span::new().try_months(months.checked_mul(times)?).ok()?;
+                micros_of(clock_at(instant).checked_add(span).ok()?)
+            }
+            Period::Micros(micros) => instant.micros().checked_add(micros.checked_mul(times)?)?,
+        })
     }
 }
 
@@ -105,17 +122,18 @@ impl Interval {
         Interval { months: self.months.saturating_neg(), micros: self.micros.saturating_neg() }
     }
 
-    /// A day that the new month lacks becomes its last.
+    /// Its length, if that is above zero and either all months or all fixed.
+    pub fn period(self) -> Option<Period> {
+        match (self.months, self.micros) {
+            (1.., 0) => Some(Period::Months(self.months)),
+            (0, 1..) => Some(Period::Micros(self.micros)),
+            _ => None,
+        }
+    }
+
     pub(super) fn after(self, instant: Timestamp) -> Result<Datum<'static>, Fault> {
-        let by_months = match self.months {
-            0 => Some(instant.micros()),
-            months => Span::new()
-                .try_months(months)
-                .and_then(|span| clock_at(instant).checked_add(span))
-                .ok()
-                .map(micros_of),
-        };
-        checked_time(by_months.and_then(|micros| micros.checked_add(self.micros)))
+        let by_months = Period::Months(self.months).after(instant, 1);
+        checked_time(by_months.and_then(|instant| Period::Micros(self.micros).after(instant, 1)))
     }
 }
 
@@ -193,6 +211,15 @@ impl Part {
 }
 
 impl Arguments<'_, '_> {
+    /// A date, or ISO text that spells one with no time of day.
+    pub(super) fn date(self, at: usize) -> Option<Date> {
+        match self.values[at] {
+            Datum::Date(date) => Some(date),
+            Datum::Text(text) => Date::parse(text),
+            _ => None,
+        }
+    }
+
     /// A date, a timestamp, or ISO text.
     pub(super) fn time(self, at: usize) -> Result<Timestamp, Fault> {
         let instant = match self.values[at] {
@@ -205,14 +232,13 @@ impl Arguments<'_, '_> {
 
 pub(super) fn date_trunc(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
     let period = Period::named(arguments.text(0)?).map_err(Fault::invalid)?;
-    checked_time(Some(period.start(arguments.time(1)?)))
+    checked_time(period.start(arguments.time(1)?, FIRST_MONDAY))
 }
 
 pub(super) fn extract(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
     Ok(Part::named(arguments.text(0)?).map_err(Fault::invalid)?.of(arguments.time(1)?))
 }
 
-fn checked_time(micros: Option<i64>) -> Result<Datum<'static>, Fault> {
-    let instant = micros.and_then(Timestamp::from_micros);
+pub(super) fn checked_time(instant: Option<Timestamp>) -> Result<Datum<'static>, Fault> {
     instant.map(Datum::Timestamp).ok_or_else(|| Fault::overflow("the years 0 to 9999"))
 }

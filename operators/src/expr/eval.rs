@@ -27,7 +27,7 @@ impl Scratch {
     }
 
     /// Fails if a value of this length would be too long. Call it before building one that can grow.
-    pub(super) fn admit(&self, len: usize) -> Result<(), Fault> {
+    pub(crate) fn admit(&self, len: usize) -> Result<(), Fault> {
         Fault::unless_within(len, self.row_bytes)
     }
 

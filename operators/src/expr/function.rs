@@ -2,11 +2,16 @@
 
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::eval::{Scratch, ternary, truth};
-use super::{Interval, Kind, Need, Op, Part, Pattern, Syntax, calendar, cast, compare, math, text};
+use super::{
+    Interval, Kind, Need, Op, Part, Pattern, Syntax, TimeBucket, Zone, bucket, calendar, cast, compare, math,
+    text,
+};
 use crate::fault::{Cause, Fault};
 use crate::hosted::{Hosted, Scalar};
 use crate::value::{Datum, Packed, RowBuf, Type};
@@ -56,6 +61,13 @@ pub enum Function {
     Extract(Part),
     /// Adds an interval to a time.
     Shift(Interval),
+    /// A time as a zone's clock shows it. Errors blame the operation that it names.
+    Clock(Zone, String),
+    TimeBucket(TimeBucket),
+    /// The lower edge of a number's bucket, given the width.
+    LowerEdge,
+    /// What text sorts by under a list of labels: its place in the list, or else itself, since text follows numbers.
+    Place(Arc<IndexSet<String>>),
 
     Cast(Type),
     TryCast(Type),
@@ -177,6 +189,13 @@ impl Function {
             ExtractNamed => calendar::extract(named("extract")),
             Extract(part) => Ok(part.of(named(part.name()).time(0)?)),
             Shift(interval) => interval.after(named("interval").time(0)?),
+            Clock(zone, operation) => zone.clock(named(operation)),
+            TimeBucket(buckets) => buckets.start(named("timeBucket")),
+            LowerEdge => bucket::lower_edge(named("bucket")),
+            Place(labels) => {
+                let place = named("order").text(0).ok().and_then(|text| labels.get_index_of(text));
+                Ok(place.map_or(first, |place| Datum::Int(place as i64)))
+            }
 
             Cast(to) => cast::cast(first, *to, scratch),
             TryCast(to) => Ok(cast::cast(first, *to, scratch).unwrap_or(Datum::Null)),
@@ -191,7 +210,7 @@ impl Function {
 /// A call's arguments, with the name to blame when one has the wrong type.
 #[derive(Clone, Copy)]
 pub(super) struct Arguments<'a, 'call> {
-    pub name: &'static str,
+    pub name: &'call str,
     pub values: &'call [Datum<'a>],
 }
 

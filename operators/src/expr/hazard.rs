@@ -68,7 +68,7 @@ impl Expr {
             Op::Coalesce | Op::In | Op::Switch | Op::Compare(Comparison::Equal | Comparison::NotEqual) => {
                 true
             }
-            Op::Apply(IsNull | IsDistinct | NullIf | TryCast(_)) => true,
+            Op::Apply(IsNull | IsDistinct | NullIf | TryCast(_) | Place(_)) => true,
             Op::Compare(_) | Op::Between | Op::Apply(Least | Greatest | Sign | Exp) => all_numbers,
             Op::And | Op::Or | Op::Apply(Not) => kinds.iter().all(is_bool),
             Op::Case => kinds.as_chunks().0.iter().all(|[condition, _]| is_bool(condition)),

@@ -70,6 +70,11 @@ impl Kind {
     /// Floats.
     pub const FLOAT: Kind = Kind::Of(Type::Float);
 
+    /// The kind of one value.
+    pub fn of(value: Datum<'_>) -> Kind {
+        if value.is_null() { Kind::Null } else { Kind::Of(value.type_of()) }
+    }
+
     /// The type to show for a column of this kind.
     pub fn type_of(self) -> Type {
         if let Kind::Of(ty) = self { ty } else { Type::Any }
@@ -89,7 +94,8 @@ impl Kind {
         Need::Numbers.narrow(self)
     }
 
-    fn or(self, other: Kind) -> Kind {
+    /// The values of both.
+    pub fn or(self, other: Kind) -> Kind {
         match (self, other) {
             (Kind::Null, kind) | (kind, Kind::Null) => kind,
             _ if self == other => self,
@@ -133,8 +139,7 @@ impl Expr {
         let (op, operands) = match self {
             Expr::Column(at) => return known.columns[*at],
             Expr::Scalar(at) => return known.scalars[*at],
-            Expr::Literal(row) if row.get(0).is_null() => return Kind::Null,
-            Expr::Literal(row) => return Kind::Of(row.get(0).type_of()),
+            Expr::Literal(row) => return Kind::of(row.get(0)),
             Expr::Call(op, operands) => (op, operands),
         };
         let first = || operands[0].kind(known);
@@ -167,11 +172,13 @@ impl Expr {
             Op::Apply(Lower | Upper | Trim | Substr | Replace | Concat | Append | SplitPart) => {
                 Kind::Of(Type::Text)
             }
-            Op::Apply(DateTrunc | Shift(_)) => Kind::Of(Type::Timestamp),
+            Op::Apply(DateTrunc | Shift(_) | Clock(..)) => Kind::Of(Type::Timestamp),
+            Op::Apply(TimeBucket(buckets)) => buckets.kind(first()),
+            Op::Apply(LowerEdge) => first().combine(Arithmetic::Subtract, operands[1].kind(known)),
             Op::Apply(Extract(part)) => Kind::Of(part.type_of()),
             Op::Apply(ExtractNamed) => Kind::Number,
             Op::Apply(Cast(to) | TryCast(to)) => Kind::Of(*to),
-            Op::Apply(Element | Hosted(_)) => Kind::ANY,
+            Op::Apply(Element | Hosted(_) | Place(_)) => Kind::ANY,
             Op::Apply(Raise) => Kind::Null,
         }
     }

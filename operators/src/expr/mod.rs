@@ -1,6 +1,7 @@
 //! Expressions, with names already resolved to positions, and their interpreter.
 
 mod arithmetic;
+mod bucket;
 mod calendar;
 mod cast;
 mod compare;
@@ -15,6 +16,7 @@ mod text;
 use serde::{Deserialize, Serialize};
 
 pub use arithmetic::Arithmetic;
+pub use bucket::{TimeBucket, Zone};
 pub use calendar::{Interval, Part, Period};
 pub use compare::Comparison;
 pub use eval::{Scope, Scratch};

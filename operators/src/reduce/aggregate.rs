@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::exact::{Moments, Power};
 use crate::expr::{Kind, Need};
+use crate::fault::Fault;
 use crate::hosted::{Hosted, Kernel, Start};
 use crate::value::{Datum, Type};
 
@@ -122,6 +124,29 @@ impl AggregateFn {
     /// Whether its result depends on the order of the rows.
     pub fn follows_row_order(&self) -> bool {
         matches!(self, AggregateFn::First | AggregateFn::Last | AggregateFn::List | AggregateFn::StringAgg(_))
+    }
+
+    /// How much of its input's moments it needs, if those are all that it needs.
+    pub(crate) fn power(&self) -> Option<Power> {
+        use AggregateFn::*;
+        match self {
+            Count => Some(Power::Count),
+            Sum | Avg => Some(Power::Sum),
+            Variance | Stddev | VarPop | StddevPop => Some(Power::Squares),
+            _ => None,
+        }
+    }
+
+    /// The result of a function that has a [power](Self::power).
+    #[inline]
+    pub(crate) fn of_moments(&self, moments: &Moments) -> Result<Datum<'static>, Fault> {
+        use AggregateFn::*;
+        Ok(match self {
+            Count => Datum::Int(moments.count()),
+            Sum => moments.sum()?,
+            Avg => moments.mean(),
+            _ => moments.variance(matches!(self, Variance | Stddev), matches!(self, Stddev | StddevPop)),
+        })
     }
 
     /// Whether it can have no result, as a sum that overflows has none.

@@ -105,18 +105,21 @@ fn apply(tree: &mut Tree<u64>, mut changes: Vec<(u64, i64)>) {
     /// Sorting afresh is the faster once a tick changes about this share of the column.
     const SHARE: usize = 8;
     if changes.len() < 64.max(tree.len() / SHARE) {
-        return changes.into_iter().for_each(|(word, diff)| tree.update(word, diff));
+        return changes.into_iter().for_each(|(word, diff)| match diff {
+            1.. => _ = tree.insert(word),
+            _ => _ = tree.remove(&word),
+        });
     }
-    changes.extend(tree.to_vec().into_iter().map(|word| (word, 1)));
+    changes.extend(tree.iter().map(|word| (*word, 1)));
     changes.sort_unstable_by_key(|(word, _)| *word);
     let copies = changes.chunk_by(|left, right| left.0 == right.0).flat_map(|equal| {
         std::iter::repeat_n(equal[0].0, equal.iter().map(|(_, diff)| diff).sum::<i64>().max(0) as usize)
     });
-    *tree = Tree::from_sorted(&copies.collect::<Vec<_>>());
+    *tree = Tree::from_sorted(copies);
 }
 
 fn read(function: &AggregateFn, tree: &Tree<u64>) -> Result<Row, Fault> {
-    let words = || tree.to_vec().into_iter();
+    let words = || tree.iter().copied();
     match function {
         _ if tree.is_empty() => Ok(Row::default()),
         AggregateFn::FloatKernel(kernel, _) => {
@@ -132,8 +135,8 @@ fn read(function: &AggregateFn, tree: &Tree<u64>) -> Result<Row, Fault> {
 
 fn percentile(tree: &Tree<u64>, fraction: f64) -> Row {
     let rank = fraction * (tree.len() - 1) as f64;
-    let [low, high] = [rank.floor(), rank.ceil()]
-        .map(|rank| float(tree.select(rank as usize).expect("a rank is in range")));
+    let [low, high] =
+        [rank.floor(), rank.ceil()].map(|rank| float(*tree.get(rank as usize).expect("a rank is in range")));
     let value = match high - low {
         _ if low == high => low,
         gap if gap.is_finite() => low + gap * rank.fract(),

@@ -16,18 +16,20 @@ mod multiset;
 mod pool;
 mod recipe;
 mod sequence;
+mod tally;
 
 use serde::{Deserialize, Serialize};
 
 pub use aggregate::{Aggregate, AggregateFn};
+pub(crate) use multiset::form_order;
 pub use pool::Budget;
 pub(crate) use pool::Pool;
+pub(crate) use tally::{Tallier, Tally};
 
 use self::cache::Cache;
 use self::recipe::Recipe;
-use crate::exchange::shard_of;
 use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Scan, Site, Tick};
-use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey};
+use crate::value::{Datum, Key, KeyBuf, RowBuf, SortKey};
 
 /// The plan of a [`Reduce`]. Its output is the keys, and then the aggregates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,14 +59,6 @@ pub enum OnFault {
     Append,
 }
 
-impl ReduceSpec {
-    /// A function that picks the worker for a row's group.
-    pub fn sharding(&self) -> impl FnMut(&Row) -> u64 + use<> {
-        let (columns, mut keys) = (self.keys.clone(), KeyBuf::default());
-        move |row| shard_of(keys.encode(columns.iter().map(|at| row.get(*at))))
-    }
-}
-
 /// The operator. Every row of a group must come to the same worker.
 pub struct Reduce {
     recipe: Recipe,
@@ -86,7 +80,7 @@ impl Reduce {
             cache.touch(cache.hash(&[]), &Key::default(), &recipe);
         }
         Reduce {
-            width: recipe.columns.iter().max().map_or(0, |last| last + 1),
+            width: recipe.width(),
             recipe,
             cache,
             failures: context.failures.clone(),

@@ -6,14 +6,19 @@ use std::collections::btree_map::Entry;
 
 use crate::value::{Datum, Row};
 
-/// A value, ordered by the comparator and then by form, so that `1` and `1.0` are neighbours.
+/// Orders rows of one value by the comparator and then by form, so that `1` and `1.0` are neighbours.
+#[inline]
+pub(crate) fn form_order(left: &Row, right: &Row) -> Ordering {
+    left.get(0).cmp(&right.get(0)).then_with(|| left.cmp(right))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Form(Row);
 
 impl Ord for Form {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.get(0).cmp(&other.0.get(0)).then_with(|| self.0.cmp(&other.0))
+        form_order(&self.0, &other.0)
     }
 }
 

@@ -74,7 +74,7 @@ impl Lease {
             let words = pool.file.read(entry.extent);
             entry.unreadable =
                 words.as_ref().err().map(|error| pool.file.fault("read a column back from", error));
-            entry.tree = words.ok().map(|words| Tree::from_sorted(&words));
+            entry.tree = words.ok().map(Tree::from_sorted);
         }
         let result = entry.tree.as_mut().map(work);
         let unwritable =
@@ -120,7 +120,7 @@ impl Pool {
                 .iter_mut()
                 .filter(|entry| entry.tree.as_ref().is_some_and(|tree| !tree.is_empty()));
             let Some(Entry { tree, extent, .. }) = held.min_by_key(|entry| entry.used) else { break };
-            self.file.write(extent, &tree.as_ref().map(Tree::to_vec).unwrap_or_default())?;
+            self.file.write(extent, tree.iter().flat_map(Tree::iter))?;
             *tree = None;
         }
         if self.spilled().next().is_none() && self.file.close() {
@@ -163,8 +163,8 @@ impl SpillFile {
         file.seek(SeekFrom::Start(offset)).and(Ok(file))
     }
 
-    fn write(&mut self, extent: &mut Extent, words: &[u64]) -> io::Result<()> {
-        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    fn write<'a>(&mut self, extent: &mut Extent, words: impl Iterator<Item = &'a u64>) -> io::Result<()> {
+        let bytes: Vec<u8> = words.flat_map(|word| word.to_ne_bytes()).collect();
         if bytes.len() > extent.room {
             // Doubling keeps the extents that are left behind smaller than those in use.
             *extent = Extent { offset: self.end, room: 2 * bytes.len(), len: 0 };
@@ -213,7 +213,7 @@ mod tests {
     }
 
     fn fill(lease: &Lease) {
-        lease.with(|tree| *tree = Tree::from_sorted(&[1, 2, 3, 4])).unwrap();
+        lease.with(|tree| *tree = Tree::from_sorted([1, 2, 3, 4])).unwrap();
     }
 
     #[test]
@@ -221,7 +221,7 @@ mod tests {
         let ([first, second, third], _) = leases(64);
         [&first, &second, &first, &third].into_iter().for_each(fill);
         assert!(first.0.borrow().columns.iter().map(|entry| entry.tree.is_some()).eq([true, false, true]));
-        assert_eq!(second.with(|tree| tree.to_vec()).unwrap(), [1, 2, 3, 4]);
+        assert_eq!(second.with(|tree| Vec::from_iter(tree.iter().copied())).unwrap(), [1, 2, 3, 4]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::column::{Column, Element};
 use super::group::{Accumulators, Holding, Holdings};
 use super::pool::{Lease, Pool};
 use super::{Aggregate, AggregateFn, OnFault, ReduceSpec};
-use crate::exact::Moments;
+use crate::exact::{Moments, Power};
 use crate::fault::Fault;
 use crate::hosted::{Hosted, Start};
 use crate::operator::{Context, Failure};
@@ -18,14 +18,6 @@ use crate::value::{Datum, KeyBuf, Row, RowBuf};
 struct Input {
     column: usize,
     distinct: bool,
-}
-
-/// How much of an input's moments is kept. Each level includes those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Power {
-    Count,
-    Sum,
-    Squares,
 }
 
 /// What one of a group's holdings is.
@@ -87,9 +79,9 @@ impl Recipe {
             self.keep(every, Keep::Multiset);
         }
         let at = match &aggregate.function {
-            Count => return self.tally(input, Power::Count),
-            Sum | Avg => return self.tally(input, Power::Sum),
-            Variance | Stddev | VarPop | StddevPop => return self.tally(input, Power::Squares),
+            function @ (Count | Sum | Avg | Variance | Stddev | VarPop | StddevPop) => {
+                return self.tally(input, function.power().expect("these come from moments"));
+            }
             Min | Max | BoolAnd | BoolOr => self.keep(every, Keep::Multiset),
             First | Last | List | StringAgg(_) => self.keep(every, Keep::Sequence),
             Median | Percentile(_) | FloatKernel(..) => self.keep(input, Keep::Column(Element::Float)),
@@ -114,6 +106,11 @@ impl Recipe {
             self.kept.push(Kept { input, keep, readers: Vec::new() });
             self.kept.len() - 1
         })
+    }
+
+    /// How many of the input's columns must be unpacked.
+    pub fn width(&self) -> usize {
+        self.columns.last().map_or(0, |last| last + 1)
     }
 
     pub fn no_accumulators(&self) -> Accumulators {
@@ -147,7 +144,7 @@ impl Recipe {
         accumulators.count_row(self.spec.keys_have_one_form, form, diff);
         for ((input, power), moments) in self.tallies.iter().zip(&mut accumulators.moments) {
             if !input.distinct && !row[input.column].is_null() {
-                power.update(moments, row[input.column], diff);
+                moments.take(*power, row[input.column], diff);
             }
         }
         for (at, Kept { input, keep, .. }) in self.kept.iter().enumerate() {
@@ -193,7 +190,7 @@ impl Recipe {
     ) {
         let tallies =
             self.tallies.iter().zip(&mut accumulators.moments).filter(|(tally, _)| tally.0 == input);
-        tallies.for_each(|((_, power), moments)| power.update(moments, value.get(0), diff));
+        tallies.for_each(|((_, power), moments)| moments.take(*power, value.get(0), diff));
         let kept = self.kept.iter().zip(holdings).filter(|(kept, _)| kept.input == input);
         kept.for_each(|(kept, holding)| kept.keep.update(holding, value.get(0), diff));
     }
@@ -217,7 +214,7 @@ impl Recipe {
                     Ok(())
                 }
                 Source::Moments(at) => {
-                    of_moments(&aggregate.function, &accumulators.moments[at]).map(|value| packer.push(value))
+                    aggregate.function.of_moments(&accumulators.moments[at]).map(|value| packer.push(value))
                 }
                 Source::Holding(at, reader) => {
                     self.write(aggregate, &self.kept[at], reader, &mut holdings[at], packer)
@@ -281,25 +278,4 @@ impl Keep {
             _ => unreachable!("a holding is made from its keep"),
         }
     }
-}
-
-impl Power {
-    #[inline]
-    fn update(self, moments: &mut Moments, value: Datum<'_>, diff: i64) {
-        match self {
-            Power::Count => moments.update_count(diff),
-            power => moments.update(value, diff, power == Power::Squares),
-        }
-    }
-}
-
-#[inline]
-fn of_moments(function: &AggregateFn, moments: &Moments) -> Result<Datum<'static>, Fault> {
-    use AggregateFn::*;
-    Ok(match function {
-        Count => Datum::Int(moments.count()),
-        Sum => moments.sum()?,
-        Avg => moments.mean(),
-        _ => moments.variance(matches!(function, Variance | Stddev), matches!(function, Stddev | StddevPop)),
-    })
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Aggregate, AggregateFn};
 use crate::fault::Fault;
-use crate::take::tree_entry_size;
+use crate::operator::tree_entry_size;
 use crate::value::{Datum, Key, Packed, Row, RowBuf};
 
 /// Values by the positions of their rows. A change is O(log values), and so are `first` and `last`.

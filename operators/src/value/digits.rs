@@ -2,12 +2,15 @@
 
 use std::cmp::Ordering;
 
+use num_bigint::{BigInt, Sign};
+use serde::{Deserialize, Serialize};
+
 use super::decimal::{Decimal, MAX_DIGITS};
 
 /// The finite number `±significand × 10^exponent`.
 ///
 /// The significand has at most 38 digits and no trailing zero, so equal numbers have equal fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digits {
     /// Whether the number is below zero.
     pub negative: bool,
@@ -113,6 +116,25 @@ impl Digits {
             Some(units) => Digits::new(units < 0, units.unsigned_abs(), -places),
             None => self,
         }
+    }
+
+    /// The farthest number that is at most `step` from this one in that direction: the sum, if it has room.
+    pub fn stepped(self, step: Digits) -> Digits {
+        let exponent = self.exponent.min(step.exponent);
+        let units = |term: Digits| term.shifted(-exponent, Rounding::Exact);
+        let small = units(self).zip(units(step)).and_then(|(units, step)| units.checked_add(step));
+        if let Some(sum) = small.and_then(|sum| Decimal::new(sum, 0)).map(Decimal::units) {
+            return Digits::new(sum < 0, sum.unsigned_abs(), exponent);
+        }
+        let ten_to = |places: i32| BigInt::from(10).pow(places as u32);
+        let big = |term: Digits| ten_to(term.exponent - exponent) * term.significand * term.signum();
+        let sum = big(self) + big(step);
+        let spare = (sum.magnitude().to_string().len() as i32 - i32::from(MAX_DIGITS)).max(0);
+        let (kept, negative) = (&sum / ten_to(spare), sum.sign() == Sign::Minus);
+        // Cutting digits off moves it towards zero, which may be further from the start.
+        let overshot = negative != step.negative && &kept * ten_to(spare) != sum;
+        let kept = u128::try_from(kept.magnitude()).expect("38 digits fit");
+        Digits::new(negative, kept + u128::from(overshot), exponent + spare)
     }
 
     /// The number as an int, if it fits.

@@ -72,6 +72,18 @@ impl Key {
         Key::new(&[self.0.as_slice(), &[0]].concat())
     }
 
+    /// Whether it starts with `prefix`.
+    #[inline]
+    pub fn starts_with(&self, prefix: &Key) -> bool {
+        self.0.as_slice().starts_with(prefix.0.as_slice())
+    }
+
+    /// Whether it comes no later than the last key that starts with `prefix`.
+    #[inline]
+    pub fn is_up_to(&self, prefix: &Key) -> bool {
+        self < prefix || self.starts_with(prefix)
+    }
+
     /// The bytes held outside the value itself.
     pub fn heap_size(&self) -> usize {
         self.0.heap_size()
@@ -123,6 +135,25 @@ impl KeyBuf {
             if key.descending && !datum.is_null() {
                 self.invert_from(start);
             }
+        }
+        Key::new(&self.0)
+    }
+
+    /// The place of a number, which need not fit any type, in the order of one column.
+    pub fn position_of_number(&mut self, number: Digits, descending: bool) -> Key {
+        self.lone(descending, |keys| keys.push_digits(number))
+    }
+
+    /// Likewise for an instant, in microseconds.
+    pub fn position_of_time(&mut self, micros: i64, descending: bool) -> Key {
+        self.lone(descending, |keys| keys.push_time(micros))
+    }
+
+    fn lone(&mut self, descending: bool, push: impl FnOnce(&mut Self)) -> Key {
+        self.0.clear();
+        push(self);
+        if descending {
+            self.invert_from(0);
         }
         Key::new(&self.0)
     }

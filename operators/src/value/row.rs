@@ -235,6 +235,18 @@ impl RowBuf {
         }
     }
 
+    /// A row with the value at one position replaced.
+    pub fn replaced(&mut self, row: &Row, position: usize, value: Datum<'_>) -> Row {
+        self.push_row(row, position);
+        self.push(value);
+        let (_, rest) = row.datums().split_at(position + 1);
+        if !rest.0.is_empty() {
+            self.bytes.extend_from_slice(rest.0);
+            self.end = self.bytes.len();
+        }
+        self.finish()
+    }
+
     /// Takes the values pushed so far as a row.
     #[inline]
     pub fn finish(&mut self) -> Row {

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use tallyflow_operators::expr::{Function, Op, Signature};
-use tallyflow_operators::hosted::{Hosted, Scalar};
+use tallyflow_operators::hosted::{Framewise, Hosted, Scalar};
 use tallyflow_operators::reduce::AggregateFn;
 
 use super::{Aggregate, Compiler, compiler};
-use crate::pipeline::{Text, stage_ops};
+use crate::pipeline::{Order, Stage, Text, label_order, stage_ops, window_functions};
 use crate::syntax::{Parsed, is_reserved};
 use crate::{Code, Error, Limits, Result};
 
@@ -16,9 +16,14 @@ use crate::{Code, Error, Limits, Result};
 pub(crate) struct Language {
     pub limits: Limits,
     pub sheets: Sheets,
+    /// What the host has switched off.
+    pub stages_off: Vec<String>,
+    pub functions_off: Vec<String>,
     functions: Vec<Signature>,
     /// Each with its name in SQL, if a host gave one.
     aggregates: Vec<(AggregateFn, Option<String>)>,
+    windows: Vec<Hosted<Framewise>>,
+    orders: Vec<Hosted<Scalar>>,
     /// The first name that could not be registered.
     refusal: Option<Error>,
 }
@@ -37,12 +42,16 @@ pub(crate) enum Sheets {
 pub struct Capabilities {
     /// The ops of the stages that it installs.
     pub stages: Vec<&'static str>,
-    /// The ops of the stages that it refuses, as it does `sheet` when it has no compiler.
+    /// The ops of the stages that it refuses: those switched off, and `sheet` when it has no compiler.
     pub unavailable: Vec<&'static str>,
-    /// Its scalar functions, built-in and registered.
+    /// Its scalar functions, built-in and registered, but for those switched off.
     pub functions: Vec<String>,
     /// Its aggregates, likewise.
     pub aggregates: Vec<AggregateInfo>,
+    /// Its window functions, likewise. Its aggregates work in a window too.
+    pub window_functions: Vec<String>,
+    /// The key orders that have been registered.
+    pub key_orders: Vec<String>,
 }
 
 /// An aggregate that an engine has.
@@ -62,6 +71,10 @@ impl Default for Language {
             sheets: Sheets::BuiltIn,
             functions: Signature::built_in().collect(),
             aggregates: AggregateFn::built_in().map(|function| (function, None)).into(),
+            stages_off: Vec::new(),
+            functions_off: Vec::new(),
+            windows: Vec::new(),
+            orders: Vec::new(),
             refusal: None,
         }
     }
@@ -79,12 +92,31 @@ impl Language {
         self.aggregates.push((aggregate.link(name), aggregate.sql_name));
     }
 
+    pub fn add_window_function(&mut self, function: Hosted<Framewise>) {
+        self.claim(function.name());
+        self.windows.push(function);
+    }
+
+    pub fn add_order(&mut self, order: Hosted<Scalar>) {
+        self.claim_unless(order.name(), self.orders.iter().any(|known| known.name() == order.name()));
+        self.orders.push(order);
+    }
+
+    /// Functions of every kind share one set of names.
     fn claim(&mut self, name: &str) {
+        self.claim_unless(name, is_reserved(name) || self.has(name));
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.names().chain(self.window_names()).any(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    fn claim_unless(&mut self, name: &str, is_taken: bool) {
         let is_word = name.starts_with(|first: char| first.is_ascii_alphabetic())
             && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
         let (code, problem) = if !is_word {
             (Code::InvalidParameter, "a name is a letter, and then letters, digits and underscores")
-        } else if is_reserved(name) || self.names().any(|taken| taken.eq_ignore_ascii_case(name)) {
+        } else if is_taken {
             (Code::NameClash, "that name is built in or already registered")
         } else {
             return;
@@ -95,6 +127,17 @@ impl Language {
     /// Refuses what the builder was given that cannot be used.
     pub fn validate(&self) -> Result<()> {
         self.limits.validate()?;
+        if let Some(op) = self.stages_off.iter().find(|op| !stage_ops().any(|known| known == *op)) {
+            return Err(Error::unknown(Code::UnknownOp, "op", op, stage_ops()));
+        }
+        if let Some(name) = self.functions_off.iter().find(|name| !self.has(name)) {
+            return Err(Error::unknown(
+                Code::UnknownFunction,
+                "function",
+                name,
+                self.names().chain(self.window_names()),
+            ));
+        }
         self.refusal.clone().map_or(Ok(()), Err)
     }
 
@@ -104,6 +147,59 @@ impl Language {
 
     fn names(&self) -> impl Iterator<Item = &str> {
         self.functions.iter().map(|function| &*function.name).chain(self.aggregate_names())
+    }
+
+    fn window_names(&self) -> impl Iterator<Item = &str> {
+        window_functions().chain(self.windows.iter().map(Hosted::name))
+    }
+
+    fn is_on(&self, function: &str) -> bool {
+        !self.functions_off.iter().any(|off| off.eq_ignore_ascii_case(function))
+    }
+
+    /// Refuses a stage that is switched off.
+    pub fn require_stage(&self, stage: &Stage) -> Result<()> {
+        if self.stages_off.iter().any(|op| op == stage.op) {
+            Err(switched_off(stage.op).at(&stage.span))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses a function of any kind that is switched off.
+    pub fn require_function(&self, name: &Text) -> Result<()> {
+        if self.is_on(&name.value) { Ok(()) } else { Err(switched_off(&name.value).at(&name.span)) }
+    }
+
+    pub fn is_window_function(&self, name: &str) -> bool {
+        self.window_names().any(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    /// One that the host has registered.
+    pub fn window_function(&self, name: &str) -> Option<Hosted<Framewise>> {
+        self.windows.iter().find(|known| known.name().eq_ignore_ascii_case(name)).cloned()
+    }
+
+    /// As [`Language::aggregate`], where a window function would do too.
+    pub fn window_aggregate(&self, name: &Text) -> Result<AggregateFn> {
+        self.find_aggregate(&name.value).ok_or_else(|| {
+            let known = self.window_names().chain(self.aggregate_names());
+            Error::unknown(Code::UnknownFunction, "window function", &name.value, known).at(&name.span)
+        })
+    }
+
+    /// The function that gives what a value sorts by.
+    pub fn order(&self, order: &Order) -> Result<Function> {
+        let name = match order {
+            Order::Labels(labels) => return Ok(label_order(labels.iter().map(|label| &label.value))),
+            Order::Named(name) => name,
+        };
+        let found = self.orders.iter().find(|known| known.name() == name.value).cloned();
+        found.map(Function::Hosted).ok_or_else(|| {
+            let known = self.orders.iter().map(Hosted::name);
+            let error = Error::unknown(Code::UnknownFunction, "key order", &name.value, known);
+            error.about("`order` is a list of labels, or a name that the host has registered").at(&name.span)
+        })
     }
 
     pub fn function(&self, name: &Text) -> Result<&Signature> {
@@ -122,6 +218,7 @@ impl Language {
     }
 
     pub fn aggregate(&self, name: &Text) -> Result<AggregateFn> {
+        self.require_function(name)?;
         let unknown =
             || Error::unknown(Code::UnknownFunction, "aggregate", &name.value, self.aggregate_names());
         self.find_aggregate(&name.value).ok_or_else(|| unknown().at(&name.span))
@@ -141,20 +238,31 @@ impl Language {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        let (unavailable, stages) =
-            stage_ops().partition(|op| *op == "sheet" && matches!(self.sheets, Sheets::Unavailable));
-        let info = |(function, sql_name): &(AggregateFn, Option<String>)| AggregateInfo {
+        let (unavailable, stages) = stage_ops().partition(|op| {
+            self.stages_off.iter().any(|off| off == op)
+                || (*op == "sheet" && matches!(self.sheets, Sheets::Unavailable))
+        });
+        let on = |names: &mut dyn Iterator<Item = &str>| {
+            names.filter(|name| self.is_on(name)).map(Into::into).collect()
+        };
+        let aggregates = self.aggregates.iter().filter(|(function, _)| self.is_on(function.name()));
+        let aggregates = aggregates.map(|(function, sql_name)| AggregateInfo {
             name: function.name().into(),
             sql_name: sql_name.clone(),
-        };
-        let functions = self.functions.iter().map(|function| function.name.clone()).collect();
+        });
         Capabilities {
             stages,
             unavailable,
-            functions,
-            aggregates: self.aggregates.iter().map(info).collect(),
+            functions: on(&mut self.functions.iter().map(|function| &*function.name)),
+            aggregates: aggregates.collect(),
+            window_functions: on(&mut self.window_names()),
+            key_orders: self.orders.iter().map(|order| order.name().into()).collect(),
         }
     }
+}
+
+fn switched_off(name: &str) -> Error {
+    Error::new(Code::Unavailable, format!("`{name}` is switched off in this engine"))
 }
 
 impl fmt::Debug for Sheets {

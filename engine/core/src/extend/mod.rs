@@ -8,9 +8,10 @@ mod aggregate;
 mod compiler;
 mod language;
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use tallyflow_operators::hosted::{Hosted, Outcome, Scalar};
+use tallyflow_operators::hosted::{Framewise, Hosted, Outcome, Scalar};
 use tallyflow_operators::value::{Datum, Row, convert};
 
 pub use aggregate::{Accumulator, Aggregate};
@@ -31,6 +32,19 @@ pub(crate) fn scalar<V: Into<Value>>(
     let code = move |arguments: &[Datum<'_>]| {
         let arguments: Vec<Value> = arguments.iter().copied().map(Value::owning).collect();
         packed(function(&arguments).map(Into::into), Type::Any)
+    };
+    Hosted::new(name, Arc::new(code))
+}
+
+/// Wraps a function of a frame's values, and of a row's place among them, for the dataflow.
+pub(crate) fn framewise<V: Into<Value>>(
+    name: &str,
+    function: impl Fn(&[Value], usize) -> Result<V, Failure> + Send + Sync + 'static,
+) -> Hosted<Framewise> {
+    let function = Arc::new(function);
+    let code = move |run: &[Datum<'_>]| -> Box<dyn Fn(Range<usize>, usize) -> Outcome> {
+        let (function, run) = (Arc::clone(&function), Vec::from_iter(run.iter().copied().map(Value::owning)));
+        Box::new(move |frame, row| packed(function(&run[frame], row).map(Into::into), Type::Any))
     };
     Hosted::new(name, Arc::new(code))
 }

@@ -75,6 +75,18 @@ impl Dataset {
         self
     }
 
+    /// Declares a text column whose labels sort in this order, ahead of any other text.
+    pub fn ordered_column<'a>(mut self, name: &str, labels: impl IntoIterator<Item = &'a str>) -> Self {
+        self.columns += &format!("{}: {{type: text, order: {}}}, ", quoted(name), names(labels));
+        self
+    }
+
+    /// Declares a column that sorts by a [registered order](crate::EngineBuilder::key_order).
+    pub fn column_with_order(mut self, name: &str, ty: Type, order: &str) -> Self {
+        self.columns += &format!("{}: {{type: {ty}, order: {}}}, ", quoted(name), quoted(order));
+        self
+    }
+
     /// Refuses rows that have an undeclared column.
     pub fn closed(self) -> Self {
         Dataset { closed: true, ..self }
@@ -123,7 +135,7 @@ impl View {
 
     /// Sorts, keeping the earlier order among ties.
     pub fn sort(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
-        self.stage("sort", format!("by: [{}]", joined(keys.into_iter().map(|key| key.0))))
+        self.stage("sort", format!("by: {}", sort_keys(keys)))
     }
 
     /// Keeps the first `n` rows.
@@ -149,6 +161,29 @@ impl View {
     /// Adds a sheet's formulas as columns.
     pub fn sheet(self, sheet: Sheet) -> Self {
         self.stage("sheet", format!("formulas: [{}]{}", joined(sheet.formulas), sheet.options))
+    }
+
+    /// Keeps the first `n` rows of each partition by `keys`, and leaves them in their order.
+    pub fn top_per_group<'a>(
+        self,
+        n: usize,
+        partition: impl IntoIterator<Item = &'a str>,
+        keys: impl IntoIterator<Item = SortKey>,
+    ) -> Self {
+        self.stage(
+            "topPerGroup",
+            format!("n: {n}, partitionBy: {}, by: {}", names(partition), sort_keys(keys)),
+        )
+    }
+
+    /// Adds a window function as a column.
+    pub fn window(self, name: &str, window: Window) -> Self {
+        self.stage("window", format!("as: {}, {}", quoted(name), window.0))
+    }
+
+    /// Adds the bucket that holds a column's value.
+    pub fn bucket(self, name: &str, column: &str, bucket: Bucket) -> Self {
+        self.stage(bucket.op, format!("as: {}, field: {}, {}", quoted(name), quoted(column), bucket.keys))
     }
 
     fn stage(mut self, op: &str, keys: String) -> Self {
@@ -194,10 +229,7 @@ impl Agg {
 
     /// Gives the constant that follows its input: the fraction of `percentile`, or the separator of `string_agg`.
     pub fn arg(self, constant: impl Into<Value>) -> Self {
-        match constant.into() {
-            Value::Text(text) => self.with("args", quoted(&text)),
-            other => self.with("args", other),
-        }
+        self.with("args", literal(constant.into()))
     }
 
     /// Counts equal values once.
@@ -255,6 +287,124 @@ impl Sheet {
         self.formulas.push(format!("{{as: {}, {key}: {}}}", quoted(name), quoted(expr)));
         self
     }
+}
+
+/// A window function, with its partition, its order and its own keys.
+///
+/// ```
+/// use tallyflow::build::{View, Window, asc};
+///
+/// let smooth = Window::of("moving_avg", "revenue").partition_by(["region"]).order_by([asc("day")]).rows(6, 0);
+/// let quartile = Window::new("ntile").order_by([asc("revenue")]).with("n", 4);
+/// let view = View::over("sales").window("smooth", smooth).window("quartile", quartile);
+/// # tallyflow::Pipeline::builder().view("main", view).build().unwrap();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Window(String);
+
+impl Window {
+    /// A function that reads no column, such as `rank`.
+    pub fn new(function: &str) -> Self {
+        Window(format!("fn: {}", quoted(function)))
+    }
+
+    /// A function of a column, such as `lag` or `sum`.
+    pub fn of(function: &str, column: &str) -> Self {
+        Window::new(function).with("field", column)
+    }
+
+    /// Keeps apart the rows that differ in these columns.
+    pub fn partition_by<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        Window(format!("{}, partitionBy: {}", self.0, names(columns)))
+    }
+
+    /// Orders each partition.
+    pub fn order_by(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
+        Window(format!("{}, orderBy: {}", self.0, sort_keys(keys)))
+    }
+
+    /// Gives it a frame in which each end is a number of rows, or `"unbounded"`.
+    pub fn rows(self, preceding: impl Into<Value>, following: impl Into<Value>) -> Self {
+        self.frame("rows", preceding.into(), following.into())
+    }
+
+    /// Gives it a frame in which each end is a distance on the sort key, such as `5` or `"10m"`, or `"unbounded"`.
+    pub fn range(self, preceding: impl Into<Value>, following: impl Into<Value>) -> Self {
+        self.frame("range", preceding.into(), following.into())
+    }
+
+    /// Gives one of the function's own keys, such as `offset` or `alpha`.
+    pub fn with(self, key: &str, value: impl Into<Value>) -> Self {
+        Window(format!("{}, {}: {}", self.0, quoted(key), literal(value.into())))
+    }
+
+    fn frame(self, mode: &str, preceding: Value, following: Value) -> Self {
+        let (preceding, following) = (literal(preceding), literal(following));
+        Window(format!("{}, frame: {{mode: {mode}, preceding: {preceding}, following: {following}}}", self.0))
+    }
+}
+
+/// A division of times or numbers into buckets.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Bucket {
+    op: &'static str,
+    keys: String,
+}
+
+impl Bucket {
+    /// The start of each interval of time, such as `5m` or `1mo`.
+    pub fn interval(interval: &str) -> Self {
+        Bucket { op: "timeBucket", keys: format!("interval: {}", quoted(interval)) }
+    }
+
+    /// The names of the days, from Monday.
+    pub fn day_of_week() -> Self {
+        Bucket { op: "bucket", keys: "by: dayOfWeek".into() }
+    }
+
+    /// The names of the months, from January.
+    pub fn month() -> Self {
+        Bucket { op: "bucket", keys: "by: month".into() }
+    }
+
+    /// The lower edge of each run of numbers that is this wide.
+    pub fn width(width: impl Into<Value>) -> Self {
+        Bucket { op: "bucket", keys: format!("width: {}", literal(width.into())) }
+    }
+
+    /// The first label whose range holds the value. A range has its start and not its end, and either may be null.
+    pub fn ranges<'a, V: Into<Value>>(ranges: impl IntoIterator<Item = (&'a str, V, V)>) -> Self {
+        let ranges = ranges.into_iter().map(|(label, from, to)| {
+            format!(
+                "{{label: {}, from: {}, to: {}}}",
+                quoted(label),
+                literal(from.into()),
+                literal(to.into())
+            )
+        });
+        Bucket { op: "bucket", keys: format!("ranges: [{}]", joined(ranges)) }
+    }
+
+    /// Reads times on the clock of a zone such as `Europe/Paris`, and not in UTC.
+    pub fn zone(self, zone: &str) -> Self {
+        Bucket { keys: format!("{}, tz: {}", self.keys, quoted(zone)), ..self }
+    }
+}
+
+/// A value as YAML spells it.
+fn literal(value: Value) -> String {
+    match value {
+        Value::Text(_) | Value::Date(_) | Value::Timestamp(_) => quoted(&value.to_string()),
+        Value::Float(float) if float.is_nan() => ".nan".into(),
+        Value::Float(float) => format!("{float:e}").replace("inf", ".inf"),
+        other => other.to_string(),
+    }
+}
+
+fn sort_keys(keys: impl IntoIterator<Item = SortKey>) -> String {
+    format!("[{}]", joined(keys.into_iter().map(|key| key.0)))
 }
 
 /// A YAML string, with everything that YAML would not take as it stands escaped.

@@ -1,7 +1,7 @@
 //! A dataset's declaration.
 
 use super::fields::require_distinct;
-use super::tree::{Node, Text};
+use super::tree::{Content, Node, Text};
 use crate::{Code, Error, Limits, Result, Type};
 
 /// What a pipeline declares about a dataset.
@@ -19,7 +19,16 @@ pub(crate) struct Schema {
     /// Empty for a bag.
     pub key: Vec<String>,
     pub columns: Vec<(String, ColumnType)>,
+    /// The columns that have an intrinsic order.
+    pub orders: Vec<(String, Order)>,
     pub closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Order {
+    Labels(Vec<Text>),
+    /// One that the host has registered.
+    Named(Text),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,7 +80,9 @@ impl Declaration {
             if schema.columns.len() == limits.columns {
                 return Err(Error::limit("the number of columns", "columns", limits.columns).at(&column.span));
             }
-            schema.columns.push((column.value.clone(), column_type(ty)?));
+            let (ty, order) = column_type(ty)?;
+            schema.columns.push((column.value.clone(), ty));
+            schema.orders.extend(order.map(|order| (column.value.clone(), order)));
         }
 
         let key = fields.optional("key", |key| key.some("key column", Node::text))?.unwrap_or_default();
@@ -99,19 +110,31 @@ impl Declaration {
     }
 }
 
-fn column_type(node: &Node) -> Result<ColumnType> {
+fn column_type(node: &Node) -> Result<(ColumnType, Option<Order>)> {
     if !node.is_map() {
-        return Ok(ColumnType { ty: type_name(node)?, epoch_places: None });
+        return Ok((ColumnType { ty: type_name(node)?, epoch_places: None }, None));
     }
-    let fields = node.fields("a column", &["type", "unit"])?;
+    let fields = node.fields("a column", &["type", "unit", "order"])?;
     let units = [("s", 0), ("ms", 3), ("us", 6), ("ns", 9)];
     let epoch_places = fields.optional("unit", |unit| unit.choice(Code::InvalidParameter, "unit", &units))?;
-    match fields.required("type", type_name)? {
-        ty if ty != Type::Timestamp && epoch_places.is_some() => {
+    match (fields.required("type", type_name)?, fields.optional("order", order)?) {
+        (ty, _) if ty != Type::Timestamp && epoch_places.is_some() => {
             Err(fields.refuse(Code::InvalidParameter, "has a `unit` only if it is a timestamp"))
         }
-        ty => Ok(ColumnType { ty, epoch_places }),
+        (ty, Some(Order::Labels(_))) if ty != Type::Text => {
+            Err(fields.refuse(Code::InvalidParameter, "has labels for its `order` only if it is text"))
+        }
+        (ty, order) => Ok((ColumnType { ty, epoch_places }, order)),
     }
+}
+
+fn order(node: &Node) -> Result<Order> {
+    if !matches!(node.content, Content::List(_)) {
+        return node.text().map(Order::Named).map_err(|_| node.expected("a list of labels"));
+    }
+    let labels = node.some("label", Node::text)?;
+    require_distinct(&labels, "labels")?;
+    Ok(Order::Labels(labels))
 }
 
 fn type_name(node: &Node) -> Result<Type> {

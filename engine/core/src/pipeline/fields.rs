@@ -22,7 +22,28 @@ impl<'a> Fields<'a> {
 
     /// The value of a key that may be left out or null.
     pub fn optional<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<Option<T>> {
-        self.written(key).filter(|node| !node.is_null()).map(read).transpose()
+        self.written(key)
+            .filter(|node| !node.is_null())
+            .map(read)
+            .transpose()
+            .map_err(|error| error.under(key))
+    }
+
+    /// The same map, which messages call something else.
+    pub fn called<'b>(&'b self, what: &'b str) -> Fields<'b> {
+        Fields { entries: self.entries, what, span: self.span.clone() }
+    }
+
+    /// Refuses any of these keys.
+    pub fn forbid<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Result<()> {
+        let given = |key| self.entries.iter().find(|(name, node)| name.value == key && !node.is_null());
+        match keys.into_iter().find_map(given) {
+            Some((key, _)) => {
+                Err(Error::new(Code::InvalidParameter, format!("{} takes no `{}`", self.what, key.value))
+                    .at(&key.span))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn required<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<T> {
@@ -52,7 +73,7 @@ impl Node {
             Content::List(_) => "a list".into(),
             Content::Map(_) => "a map".into(),
         };
-        Error::new(Code::InvalidParameter, format!("expected {wanted}, but found {found}")).at(&self.span)
+        Error::expected(format_args!("{wanted}, but found {found}")).at(&self.span)
     }
 
     pub fn entries(&self) -> Result<&[(Text, Node)]> {
@@ -92,9 +113,7 @@ impl Node {
     pub fn some<'a, T>(&'a self, noun: &str, read: impl FnMut(&'a Node) -> Result<T>) -> Result<Vec<T>> {
         let items = self.list(read)?;
         if items.is_empty() {
-            return Err(
-                Error::new(Code::InvalidParameter, format!("expected at least one {noun}")).at(&self.span)
-            );
+            return Err(Error::expected(format_args!("at least one {noun}")).at(&self.span));
         }
         Ok(items)
     }
@@ -124,6 +143,16 @@ impl Node {
     pub fn count(&self) -> Result<usize> {
         let count = if let Some(Datum::Int(int)) = self.scalar() { int.try_into().ok() } else { None };
         count.ok_or_else(|| self.expected("a whole number, 0 or more"))
+    }
+
+    pub fn positive_count(&self) -> Result<usize> {
+        self.count().ok().filter(|count| *count > 0).ok_or_else(|| self.expected("a whole number, 1 or more"))
+    }
+
+    /// A finite number that `fits`, which messages call `wanted`.
+    pub fn number(&self, wanted: &str, fits: impl FnOnce(f64) -> bool) -> Result<f64> {
+        let number = self.scalar().and_then(Datum::as_float).filter(|number| number.is_finite());
+        number.filter(|number| fits(*number)).ok_or_else(|| self.expected(wanted))
     }
 
     /// The option that it names. Messages call an option a `noun`.

@@ -1,20 +1,24 @@
 //! Pipelines: the datasets and views of a document, with the place of every key for messages.
 
+mod bucket;
 pub mod build;
 mod condition;
 mod dataset;
 mod fields;
 mod stage;
 mod tree;
+mod window;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use bucket::{Bucket, label_order};
 pub(crate) use condition::Condition;
 pub use dataset::Declaration;
-pub(crate) use dataset::{ColumnType, Schema, unknown_type};
+pub(crate) use dataset::{ColumnType, Order, Schema, unknown_type};
 pub(crate) use stage::{Action, Agg, Formula, Input, Sheet, Stage, stage_ops};
 pub(crate) use tree::{Span, Text};
+pub(crate) use window::{Recipe, Window, window_functions};
 
 use self::fields::{Fields, require_distinct};
 use self::tree::Node;

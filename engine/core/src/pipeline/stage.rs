@@ -2,9 +2,11 @@
 
 use tallyflow_operators::expr::Expr;
 
+use super::bucket::Bucket;
 use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
 use super::tree::{Node, Span, Text};
+use super::window::{self, Window};
 use crate::{Code, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -35,6 +37,13 @@ pub(crate) enum Action {
         aggs: Vec<Agg>,
     },
     Sheet(Sheet),
+    Window(Window),
+    Bucket(Bucket),
+    TopPerGroup {
+        count: usize,
+        order: Vec<(Text, bool)>,
+        partition: Vec<Text>,
+    },
 }
 
 /// A column by name, or an expression.
@@ -72,7 +81,7 @@ pub(crate) struct Formula {
 type Reader = fn(&Fields<'_>) -> Result<Action>;
 
 /// Each op, with its keys and their reader.
-const OPS: [(&str, &[&str], Reader); 11] = [
+const OPS: [(&str, &[&str], Reader); 15] = [
     ("filter", &["where"], |stage| stage.required("where", Condition::read).map(Action::Filter)),
     ("project", &["select"], project),
     ("rename", &["map"], rename),
@@ -84,6 +93,12 @@ const OPS: [(&str, &[&str], Reader); 11] = [
     ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
     ("aggregate", &["keys", "aggs", "regime"], aggregate),
     ("sheet", &["formulas", "onError", "columnBudgetBytes"], sheet),
+    ("window", window::KEYS, |stage| Window::read(stage).map(Action::Window)),
+    ("bucket", &["field", "as", "tz", "by", "ranges", "width"], |stage| {
+        Bucket::read(stage).map(Action::Bucket)
+    }),
+    ("timeBucket", &["field", "as", "tz", "interval"], |stage| Bucket::read_time(stage).map(Action::Bucket)),
+    ("topPerGroup", &["n", "by", "partitionBy"], top_per_group),
 ];
 
 pub(crate) fn stage_ops() -> impl Iterator<Item = &'static str> {
@@ -154,7 +169,20 @@ fn compute(stage: &Fields<'_>) -> Result<Action> {
     Ok(Action::Compute { name: stage.required("as", Node::text)?, expr: stage.required("expr", Node::text)? })
 }
 
-fn sort_key(node: &Node) -> Result<(Text, bool)> {
+fn top_per_group(stage: &Fields<'_>) -> Result<Action> {
+    Ok(Action::TopPerGroup {
+        count: stage.required("n", Node::count)?,
+        order: stage.required("by", |by| by.some("sort key", sort_key))?,
+        partition: stage.optional("partitionBy", Node::names)?.unwrap_or_default(),
+    })
+}
+
+/// The constants that follow an aggregate's input.
+pub(super) fn constants(fields: &Fields<'_>) -> Result<Vec<Expr>> {
+    Ok(fields.optional("args", |args| args.list(|arg| arg.value().map(Expr::Literal)))?.unwrap_or_default())
+}
+
+pub(super) fn sort_key(node: &Node) -> Result<(Text, bool)> {
     if !node.is_map() {
         return Ok((node.text()?, false));
     }
@@ -176,9 +204,7 @@ fn aggregate(stage: &Fields<'_>) -> Result<Action> {
             name: fields.optional("as", Node::text)?.unwrap_or(function.clone()),
             function,
             input: input(&fields)?.filter(|input| !is_star(input)),
-            constants: fields
-                .optional("args", |args| args.list(|arg| arg.value().map(Expr::Literal)))?
-                .unwrap_or_default(),
+            constants: constants(&fields)?,
             distinct: fields.optional("distinct", Node::flag)?.unwrap_or(false),
             filter: fields.optional("where", Condition::read)?,
         })

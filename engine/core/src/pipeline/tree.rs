@@ -17,6 +17,13 @@ pub(crate) struct Text {
     pub span: Span,
 }
 
+/// The same words are the same wherever they stand.
+impl PartialEq for Text {
+    fn eq(&self, other: &Text) -> bool {
+        self.value == other.value
+    }
+}
+
 impl Text {
     /// The place of some bytes of the value. If escapes or folding hide that, the place of all of it.
     pub fn place_of(&self, part: Range<usize>) -> Span {

@@ -17,15 +17,16 @@ impl Flow<'_> {
         self.begin(keys.iter().chain(calls.iter().flat_map(AggregateCall::names)));
 
         let mut output = Shape { fixed: true, ..Shape::default() };
-        let mut add_column = |name: &str, kind| {
+        let mut add_column = |name: &str, kind, order| {
             let slot = output.add_slot(name, kind);
+            output.orders[slot] = order;
             output.columns.push(Binding::of_slot(name, slot));
         };
         let mut key_slots = Vec::new();
         for key in keys {
-            let expr = self.bind(&Parsed::name(key))?;
-            key_slots.push(self.slot_for(expr, &key.value));
-            add_column(&key.value, self.shape.kinds[key_slots[key_slots.len() - 1]]);
+            let slot = self.slot_of(key)?;
+            add_column(&key.value, self.shape.kinds[slot], self.shape.orders[slot].clone());
+            key_slots.push(slot);
         }
         let (mut aggregates, mut computed) = (Vec::new(), Vec::<(Expr, Slot)>::new());
         for (agg, call) in aggs.iter().zip(&calls) {
@@ -45,6 +46,7 @@ impl Flow<'_> {
             add_column(
                 &agg.name.value,
                 call.function.kind(column.map_or(Kind::INT, |slot| self.shape.kinds[slot])),
+                None,
             );
             aggregates.push(Aggregate { function: call.function.clone(), column, distinct: call.distinct });
         }
@@ -52,6 +54,7 @@ impl Flow<'_> {
 
         let mut order = self.order_for(&aggregates);
         // Reduce reads its columns where they lie, so a node goes before it only if there are steps to run.
+        self.run_windows();
         if !self.steps.is_empty() {
             let mut keep = Vec::new();
             let inputs = aggregates.iter_mut().flat_map(|aggregate| &mut aggregate.column);
@@ -85,6 +88,7 @@ impl Flow<'_> {
         let note = format!("{}: {regime}", self.current.describe());
         self.rows = self.node(NodeOp::Reduce(spec), [self.rows], note);
         self.shape = output;
+        self.heed_intrinsic_orders();
         Ok(())
     }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tallyflow_operators::value::SortKey;
+
 use super::{NodeOp, Plan, Shape, SiteInfo};
 use crate::error::quoted_list;
 
@@ -21,12 +23,18 @@ impl Shape {
         }
     }
 
-    pub(super) fn describe_order(&self) -> String {
+    fn describe_keys(&self, keys: &[SortKey]) -> String {
         list(
-            self.order
-                .iter()
-                .map(|key| self.describe_slot(key.column) + if key.descending { " desc" } else { "" }),
+            keys.iter().map(|key| self.describe_slot(key.column) + if key.descending { " desc" } else { "" }),
         )
+    }
+
+    /// How an operator keeps its rows.
+    pub(super) fn describe_order(&self, partition: &[SortKey], order: &[SortKey]) -> String {
+        match partition {
+            [] => format!("by {}", self.describe_keys(order)),
+            _ => format!("for each {} by {}", self.describe_keys(partition), self.describe_keys(order)),
+        }
     }
 }
 
@@ -43,6 +51,7 @@ impl fmt::Display for Plan {
                 NodeOp::Map(_) => "map",
                 NodeOp::Reduce(_) => "reduce",
                 NodeOp::Take(_) => "take",
+                NodeOp::Window(_) => "window",
                 NodeOp::Cells(_) => "cells",
                 NodeOp::Broadcast => "broadcast",
             };
@@ -63,7 +72,7 @@ impl fmt::Display for Plan {
             writeln!(f, "  deferred: {}", quoted_list(&deferred, "and"))?;
         }
         writeln!(f, "  identity: {}", list(shape.identity.iter().map(|slot| shape.describe_slot(*slot))))?;
-        writeln!(f, "  order:    {}", shape.describe_order())?;
+        writeln!(f, "  order:    {}", shape.describe_keys(&shape.order))?;
         self.unresolved.iter().try_for_each(|error| writeln!(f, "  awaits:   {error}"))
     }
 }

@@ -7,6 +7,7 @@ use tallyflow_operators::expr::Expr;
 use tallyflow_operators::map::{Action, MapSpec, Step};
 use tallyflow_operators::operator::Site;
 
+use super::window::Waiting;
 use super::{Dataflow, INPUT, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot};
 use crate::error::quoted_list;
 use crate::extend::Language;
@@ -23,7 +24,8 @@ pub(super) struct Flow<'a> {
     scalars: Vec<NodeId>,
     /// The shape after `steps`.
     pub shape: Shape,
-    /// Work on `rows` that waits to be fused into one node.
+    /// Work on `rows` that waits: windows that later ones may join, and then steps to be fused into one node.
+    pub windows: Vec<Waiting>,
     pub steps: Vec<Step>,
     /// The stage being planned, which new sites belong to.
     pub current: SiteInfo,
@@ -44,6 +46,7 @@ impl<'a> Flow<'a> {
             rows: 0,
             scalars: Vec::new(),
             shape,
+            windows: Vec::new(),
             steps: Vec::new(),
             current: SiteInfo::default(),
             sites: vec![SiteInfo::default()],
@@ -55,6 +58,10 @@ impl<'a> Flow<'a> {
         if let Some(set) = flow.shape.scalar_set.take() {
             let scalars = flow.node(NodeOp::Scalars(source.into(), set), [], format!("of `{source}`"));
             flow.set_scalars(scalars);
+        }
+        if std::mem::take(&mut flow.shape.is_dataset) {
+            flow.current.op = "from";
+            flow.heed_intrinsic_orders();
         }
         flow
     }
@@ -151,6 +158,7 @@ impl<'a> Flow<'a> {
 
     /// Turns the waiting steps into a node that gives only the slots `keep`. The shape is the caller's to mend.
     pub fn map(&mut self, keep: Vec<Slot>) {
+        self.run_windows();
         let steps = std::mem::take(&mut self.steps);
         let width = self.shape.width() - steps.iter().filter(|step| step.action == Action::Append).count();
         let mut parts: Vec<String> = steps.iter().map(|step| self.sites[step.site].describe()).collect();
@@ -158,8 +166,17 @@ impl<'a> Flow<'a> {
         self.rows = self.node(NodeOp::Map(MapSpec { width, steps, keep }), [self.rows], parts.join("; "));
     }
 
-    /// Runs the waiting steps and sheds dead slots, ahead of a node that stores rows.
+    /// Runs the waiting work, and leaves every slot where it is.
+    pub fn run_steps(&mut self) {
+        self.run_windows();
+        if !self.steps.is_empty() {
+            self.map((0..self.shape.width()).collect());
+        }
+    }
+
+    /// Runs the waiting work and sheds dead slots, ahead of a node that stores rows.
     pub fn flush(&mut self) {
+        self.run_windows();
         let live = self.shape.live_slots();
         if !self.steps.is_empty() || live.len() < self.shape.width() {
             self.map(live.clone());
@@ -195,6 +212,7 @@ impl<'a> Flow<'a> {
     }
 
     pub fn finish(mut self) -> Plan {
+        self.run_windows();
         // A node that keeps its own rows serves reads too, which is worth more than shedding slots.
         if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Rows(_)) {
             self.flush();

@@ -9,7 +9,9 @@ mod flow;
 mod order;
 mod shape;
 mod sheet;
+mod sort;
 mod stages;
+mod window;
 
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ use tallyflow_operators::operator::Site;
 use tallyflow_operators::reduce::ReduceSpec;
 use tallyflow_operators::take::TakeSpec;
 use tallyflow_operators::value::SortKey;
+use tallyflow_operators::window::WindowSpec;
 
 pub(crate) use order::dependency_order;
 pub(crate) use shape::{Binding, Finish, Shape, Slot};
@@ -66,6 +69,7 @@ pub(crate) enum NodeOp {
     Map(MapSpec),
     Reduce(ReduceSpec),
     Take(TakeSpec),
+    Window(WindowSpec),
     /// Reads rows, and then scalars if it needs any.
     Cells(CellsSpec),
     /// Gives every worker a copy of a row, which makes it a row of scalars.

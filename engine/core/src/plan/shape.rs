@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tallyflow_operators::expr::{Expr, Kind, Kinds};
+use tallyflow_operators::expr::{Expr, Function, Kind, Kinds};
 use tallyflow_operators::operator::Site;
 use tallyflow_operators::value::SortKey;
 
@@ -20,6 +20,8 @@ pub(crate) struct Shape {
     pub kinds: Vec<Kind>,
     /// What `explain` calls each slot.
     pub labels: Vec<String>,
+    /// The intrinsic order of each slot that has one, as the function that gives what a value sorts by.
+    pub orders: Vec<Option<Function>>,
     /// The kind of each scalar, and which of the dataflow's sets has them.
     pub scalars: Vec<Kind>,
     pub scalar_set: Option<usize>,
@@ -29,6 +31,8 @@ pub(crate) struct Shape {
     pub order: Vec<SortKey>,
     /// Whether the columns are all known, so that no data can add one.
     pub fixed: bool,
+    /// Whether the rows are as a dataset stores them, so that `order` has yet to heed intrinsic orders.
+    pub is_dataset: bool,
 }
 
 /// A column, and where its value comes from.
@@ -86,6 +90,7 @@ impl Shape {
     pub fn add_slot(&mut self, label: &str, kind: Kind) -> Slot {
         self.kinds.push(kind);
         self.labels.push(label.into());
+        self.orders.push(None);
         self.width() - 1
     }
 
@@ -107,6 +112,17 @@ impl Shape {
         self.identity.iter().copied().map(SortKey::ascending).collect()
     }
 
+    /// The total order that `keys` start. Ties fall to the order so far, and a slot that comes again can break none.
+    pub fn ordered_by(&self, keys: &[SortKey]) -> Vec<SortKey> {
+        let mut order = Vec::<SortKey>::new();
+        for key in keys.iter().chain(&self.order) {
+            if order.iter().all(|earlier| earlier.column != key.column) {
+                order.push(*key);
+            }
+        }
+        order
+    }
+
     /// The slots that anything still needs, in order.
     pub fn live_slots(&self) -> Vec<Slot> {
         let read = self.columns.iter().flat_map(|column| column.value.columns());
@@ -126,6 +142,7 @@ impl Shape {
         self.order.iter_mut().for_each(|key| key.column = moved(key.column));
         self.kinds = kept.iter().map(|slot| self.kinds[*slot]).collect();
         self.labels = kept.iter().map(|slot| self.labels[*slot].clone()).collect();
+        self.orders = kept.iter().map(|slot| self.orders[*slot].clone()).collect();
     }
 
     pub fn finish(&self) -> Arc<Finish> {
@@ -156,6 +173,7 @@ impl Shape {
                 .map(|(name, slot)| Column { name: name.clone(), ty: self.kinds[slot].type_of() })
                 .collect(),
             slots: real().map(|(_, slot)| slot).collect(),
+            orders: real().map(|(_, slot)| self.orders[slot].clone()).collect(),
             shown,
             identity: self.identity_keys(),
             order: self.order.clone(),

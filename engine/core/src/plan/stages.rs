@@ -2,18 +2,17 @@
 
 use tallyflow_operators::expr::Expr;
 use tallyflow_operators::map::Action as StepAction;
-use tallyflow_operators::take::TakeSpec;
-use tallyflow_operators::value::SortKey;
 
 use super::flow::Flow;
-use super::{Binding, NodeOp, SiteInfo};
-use crate::pipeline::{Action, Condition, Input, Stage, Text};
+use super::{Binding, SiteInfo};
+use crate::pipeline::{Action, Bucket, Condition, Input, Stage, Text};
 use crate::syntax::Parsed;
 use crate::{Code, Error, Result};
 
 impl Flow<'_> {
     pub(super) fn stage(&mut self, stage: &Stage) -> Result<()> {
         self.current = SiteInfo { stage: self.stages.len() + 1, op: stage.op, ..SiteInfo::default() };
+        self.language.require_stage(stage)?;
         match &stage.action {
             Action::Filter(condition) => self.filter(condition)?,
             Action::Project(select) => self.project(select)?,
@@ -27,6 +26,11 @@ impl Flow<'_> {
             Action::GroupBy(keys) => keys.iter().try_for_each(|key| self.find(key).map(drop))?,
             Action::Aggregate { keys, aggs } => self.aggregate(keys, aggs)?,
             Action::Sheet(sheet) => self.sheet(sheet)?,
+            Action::Window(window) => self.window(window)?,
+            Action::Bucket(bucket) => self.bucket(bucket)?,
+            Action::TopPerGroup { count, order, partition } => {
+                self.top_per_group(*count, order, partition)?
+            }
         }
         self.stages.push((stage.op, self.outlet));
         if self.shape.columns.len() > self.language.limits.columns {
@@ -43,6 +47,7 @@ impl Flow<'_> {
         let parsed = Parsed::condition(condition, self.language)?;
         self.begin(parsed.names());
         let expr = self.bind(&parsed)?;
+        self.shortlist_for(&expr);
         self.step(StepAction::Filter, expr, None);
         Ok(())
     }
@@ -114,44 +119,11 @@ impl Flow<'_> {
         self.shape.columns.retain(|_| at.next().is_some_and(|at| !positions.contains(&at)));
     }
 
-    fn sort(&mut self, keys: &[(Text, bool)]) -> Result<()> {
-        self.begin(keys.iter().map(|(name, _)| name));
-        let mut order = Vec::new();
-        for (name, descending) in keys {
-            let slot = self.find(name)?.and_then(|at| self.shape.columns[at].slot());
-            order.extend(slot.map(|column| SortKey { column, descending: *descending }));
-        }
-        // Ties fall to the order so far. A slot that comes a second time can break none.
-        order.append(&mut self.shape.order);
-        for key in order {
-            if self.shape.order.iter().all(|earlier| earlier.column != key.column) {
-                self.shape.order.push(key);
-            }
-        }
+    fn bucket(&mut self, Bucket { field, name, expr, order }: &Bucket) -> Result<()> {
+        self.begin([field]);
+        let column = self.column(&name.value, &Parsed { expr: expr.clone(), ..Parsed::name(field) })?;
+        column.slot().into_iter().for_each(|slot| self.shape.orders[slot].clone_from(order));
+        self.shape.set(column);
         Ok(())
-    }
-
-    fn take(&mut self, skip: usize, limit: usize) {
-        let previous = self.stages.last().map(|(op, _)| *op);
-        if let (Some("skip" | "limit"), NodeOp::Take(spec)) = (previous, &mut self.nodes[self.rows].op) {
-            (spec.skip, spec.limit) = (
-                spec.skip.saturating_add(skip),
-                match spec.limit {
-                    usize::MAX => limit,
-                    earlier => earlier.saturating_sub(skip).min(limit),
-                },
-            );
-            self.notes[self.rows] += &format!(", {}", self.current.describe());
-            return;
-        }
-        self.flush();
-        self.outlet = self.site(None);
-        let (order, identity) = (self.shape.order.clone(), self.shape.identity_keys());
-        let note = format!("by {}; {}", self.shape.describe_order(), self.current.describe());
-        self.rows = self.node(
-            NodeOp::Take(TakeSpec { order, identity, skip, limit, site: self.outlet }),
-            [self.rows],
-            note,
-        );
     }
 }

@@ -2,12 +2,13 @@
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use tallyflow_operators::expr::Kind;
+use tallyflow_operators::expr::{Function, Kind};
 use tallyflow_operators::table::Addressing;
 
-use crate::Type;
+use crate::extend::Language;
 use crate::pipeline::{ColumnType, Schema};
 use crate::plan::{Binding, Shape, Slot};
+use crate::{Result, Type};
 
 #[derive(Clone, Debug)]
 pub(super) struct Dataset {
@@ -16,6 +17,8 @@ pub(super) struct Dataset {
     pub declared: bool,
     /// The declared ones, and then the others in the order first seen.
     pub columns: IndexMap<String, Field, RandomState>,
+    /// The slots that have an intrinsic order.
+    orders: Vec<(Slot, Function)>,
     /// How many slots are taken. The first hold the key, or a bag's arrival.
     pub width: usize,
     pub rows: usize,
@@ -32,13 +35,22 @@ pub(super) struct Field {
 }
 
 impl Dataset {
-    pub fn new(schema: Schema, declared: bool) -> Dataset {
-        let (columns, width) = (IndexMap::default(), schema.key.len().max(1));
-        let mut dataset = Dataset { schema: schema.clone(), declared, columns, width, rows: 0, arrivals: 0 };
-        for (name, ty) in schema.columns {
-            dataset.add_column(&name, ty);
+    pub fn declared(schema: &Schema, language: &Language) -> Result<Dataset> {
+        let width = schema.key.len().max(1);
+        let mut dataset = Dataset { schema: schema.clone(), declared: true, width, ..Dataset::open_bag() };
+        for (name, ty) in &schema.columns {
+            dataset.add_column(name, *ty);
         }
-        dataset
+        for (name, order) in &schema.orders {
+            dataset.orders.push((dataset.columns[name].slot, language.order(order)?));
+        }
+        Ok(dataset)
+    }
+
+    /// One that is read but not declared.
+    pub fn open_bag() -> Dataset {
+        let (schema, columns, orders) = Default::default();
+        Dataset { schema, declared: false, columns, orders, width: 1, rows: 0, arrivals: 0 }
     }
 
     pub fn add_column(&mut self, name: &str, declared: ColumnType) -> Field {
@@ -58,7 +70,7 @@ impl Dataset {
     }
 
     pub fn shape(&self) -> Shape {
-        let mut shape = Shape { fixed: self.schema.closed, ..Shape::default() };
+        let mut shape = Shape { fixed: self.schema.closed, is_dataset: true, ..Shape::default() };
         if self.schema.key.is_empty() {
             shape.add_slot("arrival", Kind::INT);
         }
@@ -73,6 +85,7 @@ impl Dataset {
             shape.kinds[field.slot] = Kind::Of(field.declared.ty);
             shape.columns.push(Binding::of_slot(name, field.slot));
         }
+        self.orders.iter().for_each(|(slot, order)| shape.orders[*slot] = Some(order.clone()));
         shape
     }
 }

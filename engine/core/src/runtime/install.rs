@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use super::catalog::Catalog;
 use super::dataset::Dataset;
 use crate::extend::Language;
-use crate::pipeline::{Definition, Schema, Text};
+use crate::pipeline::{Definition, Text};
 use crate::plan::{Name, Plan, dependency_order};
 use crate::{Code, Error, Pipeline, Result};
 
@@ -40,7 +40,7 @@ impl Revision {
                         format!("dataset `{}` has rows, so it cannot be declared differently", name.value);
                     return Err(Error::new(Code::InUse, message).at(&name.span));
                 }
-                _ => _ = datasets.insert(name.value.as_str().into(), Dataset::new(schema.clone(), true)),
+                _ => _ = datasets.insert(name.value.as_str().into(), Dataset::declared(schema, language)?),
             }
         }
         let defined: std::collections::HashSet<&str> = pipeline.views().collect();
@@ -53,7 +53,7 @@ impl Revision {
                 || catalog.views.contains_key(from)
                 || catalog.datasets.contains_key(from))
             {
-                datasets.entry(from.into()).or_insert_with(|| Dataset::new(Schema::default(), false));
+                datasets.entry(from.into()).or_insert_with(Dataset::open_bag);
             }
         }
         Revision::new(datasets.into_iter().collect(), &pipeline.views, catalog, language)

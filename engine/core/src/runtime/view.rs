@@ -197,7 +197,7 @@ impl View {
             for (_, blanks) in self.blanks.range((stage, 0)..(stage + 1, 0)) {
                 blanked.add(blanks.errors(&self.plan.sites, &self.scalars), blanks.count());
             }
-            let Measure { cells, folds, loads, groups, bytes, column_bytes, spilled_bytes, .. } =
+            let Measure { cells, touched, folds, loads, groups, bytes, column_bytes, spilled_bytes, .. } =
                 totals[stage];
             StageStats {
                 stage,
@@ -205,6 +205,7 @@ impl View {
                 rows_in: std::mem::replace(&mut rows, sites[outlet].rows_out),
                 rows_out: rows,
                 cells_evaluated: cells,
+                rows_touched: touched,
                 accumulator_updates: folds,
                 arrangement_reads: loads,
                 groups,

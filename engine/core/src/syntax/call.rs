@@ -9,20 +9,12 @@ use super::{AggregateCall, Parsed, Reference, tokens};
 use crate::pipeline::Text;
 use crate::{Code, Error, Result};
 
-/// Functions that make sense only over a window, even when they are written without `over`.
-const WINDOW_FUNCTIONS: &str = "row_number rank dense_rank percent_rank cume_dist ntile lag lead delta pct_change \
-    first_value last_value nth_value running_sum running_avg moving_avg ewma share lift distributed_lag";
-
 /// Words that the parser would not take for a function's name.
-const KEYWORDS: &str = "cast try_cast case not null true false distinct";
-
-fn is_among(words: &str, name: &str) -> bool {
-    words.split(' ').any(|word| word.eq_ignore_ascii_case(name))
-}
+const KEYWORDS: [&str; 8] = ["cast", "try_cast", "case", "not", "null", "true", "false", "distinct"];
 
 /// Whether a name that is no function's or aggregate's still cannot be registered.
 pub(crate) fn is_reserved(name: &str) -> bool {
-    is_among(WINDOW_FUNCTIONS, name) || is_among(KEYWORDS, name)
+    KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name))
 }
 
 impl Converter<'_> {
@@ -31,9 +23,10 @@ impl Converter<'_> {
             return Err(self.unsupported(call));
         };
         let name = self.word(name.as_ident().ok_or_else(|| self.unsupported(&call))?.clone());
-        if is_among(WINDOW_FUNCTIONS, &name.value) {
+        if self.language.is_window_function(&name.value) {
             return Err(tokens::window_function(&name.value, &name.span));
         }
+        self.language.require_function(&name)?;
         let is_plain = call.parameters == FunctionArguments::None && call.null_treatment.is_none();
         if !is_plain || call.over.is_some() || !list.clauses.is_empty() || !call.within_group.is_empty() {
             return Err(self.unsupported(call));

@@ -7,12 +7,14 @@ use std::rc::Rc;
 
 use tallyflow_operators::cells::Cells;
 use tallyflow_operators::circuit::{Circuit, Shared, Wire, move_edits};
-use tallyflow_operators::exchange::{Edits, broadcast, gather, shuffle};
+use tallyflow_operators::exchange::{Edits, broadcast, shuffle};
 use tallyflow_operators::map::Map;
 use tallyflow_operators::operator::{Context, Edit, Measure, Operator, Tick};
+use tallyflow_operators::pair::Pair;
 use tallyflow_operators::reduce::Reduce;
 use tallyflow_operators::take::{Role, Take};
-use tallyflow_operators::value::Row;
+use tallyflow_operators::value::{Row, SortKey};
+use tallyflow_operators::window::Window;
 use timely::dataflow::operators::Input as _;
 use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
@@ -135,20 +137,40 @@ impl<'s> Renderer<'_, 's> {
             }
             NodeOp::Broadcast => self.places[at].stream = Some(broadcast(self.stream(node.inputs[0]))),
             NodeOp::Reduce(spec) => {
-                let grouped =
-                    |rows| if spec.keys.is_empty() { gather(rows) } else { shuffle(rows, spec.sharding()) };
-                let rows = self.exchanged(node.inputs[0], grouped);
+                let rows = self.exchanged(node.inputs[0], spec.keys.clone());
                 self.add(at, Reduce::new(spec.clone(), self.scope.index() == 0, context), vec![rows]);
             }
-            NodeOp::Take(spec) => {
-                let (mut input, mut role) = (node.inputs[0], Role::Alone);
-                if self.scope.peers() > 1 && spec.limit != usize::MAX {
-                    self.local(at, Take::new(spec.clone(), Role::Shortlist));
-                    (input, role) = (at, Role::Final);
-                }
-                let rows = self.exchanged(input, gather);
-                self.add(at, Take::new(spec.clone(), role), vec![rows]);
+            NodeOp::Take(spec)
+                if self.scope.peers() > 1 && spec.partition.is_empty() && spec.limit != usize::MAX =>
+            {
+                self.local(at, Take::new(spec.clone(), Role::Shortlist));
+                let rows = self.exchanged(at, Vec::new());
+                self.add(at, Take::new(spec.clone(), Role::Final), vec![rows]);
             }
+            NodeOp::Take(spec) => {
+                self.partitioned(at, Take::new(spec.clone(), Role::Alone), &spec.partition, &spec.identity)
+            }
+            NodeOp::Window(spec) => {
+                self.partitioned(at, Window::new(spec.clone(), context), &spec.partition, &spec.identity)
+            }
+        }
+    }
+
+    /// Renders a node as an operator that has each partition on one worker.
+    fn partitioned(
+        &mut self,
+        at: NodeId,
+        operator: impl Operator,
+        partition: &[SortKey],
+        identity: &[SortKey],
+    ) {
+        let columns = |keys: &[SortKey]| keys.iter().map(|key| key.column).collect();
+        let rows = self.exchanged(self.plan.nodes[at].inputs[0], columns(partition));
+        self.add(at, operator, vec![rows]);
+        let rows_can_move = partition.iter().any(|key| !identity.contains(key));
+        if self.scope.peers() > 1 && rows_can_move {
+            let halves = self.exchanged(at, columns(identity));
+            self.add(at, Pair::new(identity.to_vec()), vec![halves]);
         }
     }
 
@@ -167,12 +189,12 @@ impl<'s> Renderer<'_, 's> {
         self.places[at] = Place { stream: None, wire: Some(self.circuit.add(operator, inputs)) };
     }
 
-    /// A node's output, on the workers that `route` sends it to.
-    fn exchanged(&mut self, at: NodeId, route: impl FnOnce(Edits<'s>) -> Edits<'s>) -> Wire {
+    /// A node's output, with each row on the worker that owns its values in `columns`.
+    fn exchanged(&mut self, at: NodeId, columns: Vec<usize>) -> Wire {
         if self.scope.peers() == 1 {
             return self.wire(at);
         }
-        let routed = route(self.stream(at));
+        let routed = shuffle(self.stream(at), columns);
         self.circuit.input(routed)
     }
 

@@ -7,8 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::circuit::Shared;
-use tallyflow_operators::operator::{Edit, is_sparse};
-use tallyflow_operators::take::tree_entry_size;
+use tallyflow_operators::operator::{Edit, is_sparse, tree_entry_size};
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
 use super::Range;

@@ -93,7 +93,7 @@ impl Expr {
     }
 }
 
-fn infix(left: Val, op: &str, right: Val) -> Outcome {
+pub fn infix(left: Val, op: &str, right: Val) -> Outcome {
     let order = left.compare(&right);
     match op {
         "is distinct from" => Ok(Val::Bool(order.is_ne())),

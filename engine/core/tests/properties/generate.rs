@@ -3,8 +3,9 @@
 use fastrand::Rng;
 
 use crate::expr::{Agg, Expr};
-use crate::oracle::{Formula, Sheet, Stage};
+use crate::oracle::{Formula, Keys, Sheet, Stage};
 use crate::value::Val;
+use crate::window::{Frame, Window};
 
 /// What a column mostly holds, so that most expressions make sense and a few do not.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,8 +18,36 @@ pub enum Holds {
 
 pub type Columns = Vec<(String, Holds)>;
 
-pub const DECLARED: [(&str, &str); 5] =
-    [("g", "text"), ("x", "int"), ("f", "float"), ("d", "decimal(2)"), ("ok", "bool")];
+pub const DECLARED: [(&str, &str); 5] = [
+    ("g", "{type: text, order: [b, unused]}"),
+    ("x", "int"),
+    ("f", "float"),
+    ("d", "decimal(2)"),
+    ("ok", "bool"),
+];
+
+pub const WINDOW_FUNCTIONS: [&str; 20] = [
+    "row_number",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+    "cume_dist",
+    "ntile",
+    "lag",
+    "lead",
+    "delta",
+    "pct_change",
+    "first_value",
+    "last_value",
+    "nth_value",
+    "running_sum",
+    "running_avg",
+    "moving_avg",
+    "ewma",
+    "share",
+    "lift",
+    "distributed_lag",
+];
 
 pub fn dataset_columns() -> Columns {
     use Holds::*;
@@ -38,11 +67,20 @@ pub fn dataset_columns() -> Columns {
 pub struct Generator {
     pub rng: Rng,
     names: usize,
+    /// The names that some stage has given another value.
+    replaced: Vec<String>,
+    /// Whether most stages are windows.
+    favours_windows: bool,
 }
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        Generator { rng: Rng::with_seed(seed), names: 0 }
+        Generator {
+            rng: Rng::with_seed(seed),
+            names: 0,
+            replaced: Vec::new(),
+            favours_windows: seed.is_multiple_of(3),
+        }
     }
 
     pub fn one_in(&mut self, odds: u32) -> bool {
@@ -168,15 +206,127 @@ impl Generator {
 
     /// Some stages over `columns`, which become those of the result.
     pub fn stages(&mut self, columns: &mut Columns) -> Vec<Stage> {
-        (0..self.rng.u32(0..5)).map(|_| self.stage(columns)).collect()
+        let mut stages = Vec::new();
+        for _ in 0..self.rng.u32(0..5) {
+            if !self.favours_windows || self.one_in(3) {
+                stages.push(self.stage(columns));
+                continue;
+            }
+            let window = self.window(columns, &stages);
+            let bound = Expr::Literal(self.pick(&[Val::Int(1), Val::Int(2), Val::Int(3), Val::Dec(25, 1)]));
+            let filter = Expr::Infix(
+                Expr::Name(window.name.clone()).into(),
+                self.pick(&["<", "<", "="]),
+                bound.into(),
+            );
+            let is_top = matches!(window.function, "row_number" | "rank") && self.rng.bool();
+            stages.extend([Stage::Window(window)].into_iter().chain(is_top.then_some(Stage::Filter(filter))));
+        }
+        stages
+    }
+
+    fn column(&mut self, holds: Holds, columns: &Columns) -> String {
+        let fitting =
+            Vec::from_iter(columns.iter().filter(|column| column.1 == holds || holds == Holds::Anything));
+        if fitting.is_empty() { self.pick(columns).0 } else { self.pick(&fitting).0.clone() }
+    }
+
+    fn keys(&mut self, columns: &Columns) -> Keys {
+        (0..self.rng.u32(1..3)).map(|_| (self.pick(columns).0, self.rng.bool())).collect()
+    }
+
+    fn partition(&mut self, columns: &Columns) -> Vec<String> {
+        (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| self.pick(columns).0).collect()
+    }
+
+    fn window(&mut self, columns: &mut Columns, earlier: &[Stage]) -> Window {
+        let (function, count) =
+            (self.pick(&[&WINDOW_FUNCTIONS[..], &["row_number", "rank"]].concat()), self.rng.usize(1..4));
+        let (partition, order, flag) = (self.partition(columns), self.keys(columns), self.rng.bool());
+        let mut window =
+            Window { name: self.fresh(), function, partition, order, count, flag, ..Window::default() };
+        let is_there = |name: &String| columns.iter().any(|column| column.0 == *name);
+        let shared = earlier
+            .iter()
+            .find_map(|stage| if let Stage::Window(first) = stage { Some(first) } else { None });
+        if let Some(first) = shared.filter(|first| !first.order.is_empty() && !self.one_in(3))
+            && first.partition.iter().chain(first.order.iter().map(|key| &key.0)).all(is_there)
+        {
+            (window.partition, window.order) = (first.partition.clone(), first.order.clone());
+        }
+
+        let mut holds = Holds::Numbers;
+        if self.one_in(3) {
+            let (mut agg, gives) = self.agg(columns);
+            let takes = match agg.function {
+                "bool_and" | "bool_or" => Holds::Bools,
+                "list" | "string_agg" => Holds::Text,
+                _ => gives,
+            };
+            window.field = agg.argument.is_some().then(|| self.column(takes, columns));
+            // The evaluator's lists hold only text.
+            if agg.function == "list" && window.field.as_deref() != Some("g") {
+                agg.function = "last";
+            }
+            (agg.argument, agg.filter) = (window.field.clone().map(Expr::Name), None);
+            (window.function, window.aggregate, holds) = (agg.function, Some(agg), gives);
+        } else if !WINDOW_FUNCTIONS[..6].contains(&function) {
+            if function.ends_with("_value") && self.rng.bool() {
+                holds = Holds::Anything;
+            }
+            window.field = Some(self.column(holds, columns));
+            window.base = (function == "lift").then(|| self.column(holds, columns));
+            if matches!(function, "lag" | "lead") {
+                window.count = self.rng.usize(0..4);
+                // No number type can hold this, so it is shown as it is.
+                window.default = self.rng.bool().then_some(Val::Bool(true));
+                holds = if window.default.is_some() { Holds::Anything } else { holds };
+            }
+        }
+        let may_be_framed =
+            window.aggregate.is_some() || function.ends_with("_value") || function.starts_with("running");
+        if window.function == "moving_avg" || (may_be_framed && !self.one_in(4)) {
+            self.frame(&mut window, columns);
+        } else if (window.aggregate.is_some() || (matches!(function, "share" | "lift") && !flag))
+            && self.rng.bool()
+        {
+            window.order.clear();
+        }
+        if self.one_in(8) {
+            window.name = columns.remove(self.rng.usize(..columns.len())).0;
+            self.replaced.push(window.name.clone());
+        }
+        columns.push((window.name.clone(), holds));
+        window
+    }
+
+    fn frame(&mut self, window: &mut Window, columns: &Columns) {
+        // A key that is known not to be a number would be refused, and so would one that has taken such a value.
+        let measurable = Vec::from_iter(columns.iter().filter(|column| {
+            ["x", "f", "d", "n", "m", "id"].contains(&&*column.0) && !self.replaced.contains(&column.0)
+        }));
+        let is_range = self.one_in(3);
+        let mut sizes = vec![Val::Int(0)];
+        if is_range {
+            window.order.truncate(1);
+        }
+        if !is_range {
+            sizes.extend([1, 2, 5].map(Val::Int));
+        } else if !measurable.is_empty() && !self.one_in(4) {
+            window.order[0].0.clone_from(&self.pick(&measurable).0);
+            sizes.extend([Val::Int(1), Val::Int(3), Val::Dec(9, 1), Val::Float(1e16)]);
+        }
+        let mut end = || (window.function == "moving_avg" || !self.one_in(3)).then(|| self.pick(&sizes));
+        window.frame = Some(Frame { is_range, preceding: end(), following: end() });
     }
 
     fn stage(&mut self, columns: &mut Columns) -> Stage {
-        match self.rng.u32(..18) {
+        match self.rng.u32(..20) {
             0..=1 => Stage::Filter(self.expr(Holds::Bools, columns, 2)),
             2..=3 => {
                 let (expr, holds) = self.any_expr(columns);
                 let name = if self.one_in(3) { self.pick(&columns[..]).0 } else { self.fresh() };
+                self.replaced.push(name.clone());
                 columns.retain(|column| column.0 != name);
                 columns.push((name.clone(), holds));
                 Stage::Compute(name, expr)
@@ -198,9 +348,7 @@ impl Generator {
                 Stage::Rename(vec![(std::mem::replace(&mut columns[at].0, new.clone()), new)])
             }
             6 if columns.len() > 1 => Stage::Drop(columns.remove(self.rng.usize(..columns.len())).0),
-            6..=8 => Stage::Sort(
-                (0..self.rng.u32(1..3)).map(|_| (self.pick(&columns[..]).0, self.rng.bool())).collect(),
-            ),
+            6..=8 => Stage::Sort(self.keys(columns)),
             9..=10 => Stage::Limit(self.rng.usize(0..9)),
             11 => Stage::Skip(self.rng.usize(0..4)),
             12..=14 => {
@@ -215,6 +363,12 @@ impl Generator {
                 });
                 Stage::Aggregate(keys, aggs.collect())
             }
+            15 => Stage::TopPerGroup(self.rng.usize(0..4), self.partition(columns), self.keys(columns)),
+            16 => {
+                let (name, field) = (self.fresh(), self.column(Holds::Numbers, columns));
+                columns.push((name.clone(), Holds::Text));
+                Stage::Bucket(name, field)
+            }
             _ => Stage::Sheet(self.sheet(columns)),
         }
     }
@@ -223,6 +377,7 @@ impl Generator {
         // A formula that replaces an input column hides it from every other, so that column goes first.
         let mut replaced =
             (columns.len() > 1 && self.one_in(4)).then(|| columns.remove(self.rng.usize(..columns.len())).0);
+        self.replaced.extend(replaced.clone());
         let (mut formulas, mut reduces) = (Vec::new(), Columns::new());
         for _ in 0..self.rng.u32(1..6) {
             let (name, is_reduce) = (replaced.take().unwrap_or_else(|| self.fresh()), self.rng.u32(..5) < 2);

@@ -7,22 +7,24 @@ mod generate;
 mod oracle;
 mod replica;
 mod value;
+mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use tallyflow::{Engine, EngineBuilder, Host, Pipeline, Transaction, Type};
 
-use crate::generate::{Columns, DECLARED, Generator, dataset_columns};
+use crate::generate::{Columns, DECLARED, Generator, WINDOW_FUNCTIONS, dataset_columns};
 use crate::oracle::{Op, Stage, Table, evaluate};
 use crate::replica::Replica;
 use crate::value::Val;
 
 #[test]
 fn views_equal_the_from_scratch_evaluator_inline() {
-    explore(0..300, || Engine::builder().build_inline().unwrap());
+    let coverage = explore(1_000..1_450, || Engine::builder().build_inline().unwrap());
+    assert!(WINDOW_FUNCTIONS.iter().all(|function| coverage.windows.contains(function)), "{coverage:?}");
 }
 
 #[test]
@@ -43,6 +45,8 @@ struct Coverage {
     with_rows: u64,
     failed: u64,
     deferring: u64,
+    /// The window functions of views that had rows.
+    windows: BTreeSet<&'static str>,
     arrangement_reads: u64,
 }
 
@@ -96,7 +100,9 @@ impl<H: Host> Run<H> {
         let document =
             format!("datasets: {{t: {{key: [id], columns: {{{columns}}}}}, b: {{columns: {{{columns}}}}}}}");
         engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
-        let empty = Table { columns: DECLARED.map(|(name, _)| name.into()).into(), ..Table::default() };
+        let orders = [("g".into(), &["b", "unused"][..])].into();
+        let empty =
+            Table { columns: DECLARED.map(|(name, _)| name.into()).into(), orders, ..Table::default() };
         let datasets = [("t".into(), empty.clone()), ("b".into(), empty)].into();
         Run {
             engine,
@@ -208,7 +214,13 @@ impl<H: Host> Run<H> {
         for view in &mut self.views {
             let expected = evaluate(tables[&view.from].clone(), &view.stages);
             coverage.failed += u64::from(!expected.errors.is_empty());
-            coverage.with_rows += u64::from(expected.errors.is_empty() && !expected.rows.is_empty());
+            if expected.errors.is_empty() && !expected.rows.is_empty() {
+                coverage.with_rows += 1;
+                let function = |stage: &Stage| {
+                    if let Stage::Window(window) = stage { Some(window.function) } else { None }
+                };
+                coverage.windows.extend(view.stages.iter().filter_map(function));
+            }
             // A read writes the cache back, so there must be stretches without one.
             if view.replicas.is_empty() || self.random.one_in(2) {
                 let (offset, limit) = if self.random.one_in(10) { (1, 4) } else { (0, usize::MAX) };

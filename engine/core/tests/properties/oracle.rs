@@ -1,13 +1,18 @@
 //! The from-scratch evaluator: datasets as lists of rows, and each stage as a loop over them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
 use crate::expr::{Agg, Expr};
 use crate::value::{Outcome, Val, compare_all};
+use crate::window::Window;
 
 pub type Cells = BTreeMap<String, Val>;
+
+/// Columns, and whether each descends.
+pub type Keys = Vec<(String, bool)>;
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -20,7 +25,7 @@ impl Row {
         self.cells.get(name).cloned().unwrap_or(Val::Null)
     }
 
-    fn leaf(&self, leaf: &Expr) -> Outcome {
+    pub fn leaf(&self, leaf: &Expr) -> Outcome {
         let Expr::Name(name) = leaf else { unreachable!("a row has no aggregates") };
         Ok(self.get(name))
     }
@@ -34,6 +39,8 @@ impl Row {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub columns: Vec<String>,
+    /// The labels of the columns that have an intrinsic order.
+    pub orders: BTreeMap<String, &'static [&'static str]>,
     pub rows: Vec<Row>,
     pub has_data: bool,
     /// Each error's stage and code.
@@ -82,6 +89,47 @@ impl Table {
         }
     }
 
+    /// Adds a column or replaces it. It has an intrinsic order only if it is a copy of one that does.
+    pub fn set_column(&mut self, name: &str, expr: Option<&Expr>) {
+        self.add_column(name);
+        match expr.and_then(|expr| self.order_of(expr)) {
+            Some(labels) => self.orders.insert(name.into(), labels),
+            None => self.orders.remove(name),
+        };
+    }
+
+    fn order_of(&self, expr: &Expr) -> Option<&'static [&'static str]> {
+        if let Expr::Name(name) = expr { self.orders.get(name).copied() } else { None }
+    }
+
+    pub fn order(&self, left: &Row, right: &Row, keys: &[(String, bool)]) -> Ordering {
+        keys.iter().fold(Ordering::Equal, |order, (name, descending)| {
+            let (left, right) = (left.get(name), right.get(name));
+            let place = |value: &Val| {
+                let mut labels = self.orders.get(name).into_iter().copied().flatten();
+                labels.position(|label| *value == Val::Text((*label).into())).unwrap_or(usize::MAX)
+            };
+            let ascending = place(&left).cmp(&place(&right)).then(left.compare(&right));
+            let reverses = *descending && !left.is_null() && !right.is_null();
+            order.then(if reverses { ascending.reverse() } else { ascending })
+        })
+    }
+
+    fn sort(&mut self, keys: &[(String, bool)]) {
+        let mut rows = std::mem::take(&mut self.rows);
+        rows.sort_by(|left, right| self.order(left, right, keys));
+        self.rows = rows;
+    }
+
+    /// The positions of each partition's rows, in order.
+    pub fn partitions(&self, partition: &[String], keys: &[(String, bool)]) -> Vec<Vec<usize>> {
+        let (partition, mut all) = (ascending(partition), Vec::from_iter(0..self.rows.len()));
+        let by =
+            |keys: &[_], left: &usize, right: &usize| self.order(&self.rows[*left], &self.rows[*right], keys);
+        all.sort_by(|left, right| by(&partition, left, right).then(by(keys, left, right)));
+        all.chunk_by(|left, right| by(&partition, left, right).is_eq()).map(Vec::from).collect()
+    }
+
     /// Keeps the rows for which `step` is true, and notes the errors of those for which it fails.
     fn each_row(&mut self, stage: usize, mut step: impl FnMut(&mut Row) -> Result<bool, &'static str>) {
         self.rows.retain_mut(|row| {
@@ -100,11 +148,16 @@ pub enum Stage {
     Project(Vec<(String, Expr)>),
     Rename(Vec<(String, String)>),
     Drop(String),
-    Sort(Vec<(String, bool)>),
+    Sort(Keys),
     Limit(usize),
     Skip(usize),
     Aggregate(Vec<String>, Vec<(String, Agg)>),
     Sheet(Sheet),
+    Window(Window),
+    /// How many to keep, the partition, and the order.
+    TopPerGroup(usize, Vec<String>, Keys),
+    /// A new column and its field, which is put in [`BANDS`].
+    Bucket(String, String),
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +176,9 @@ pub struct Formula {
     pub expr: Expr,
     pub is_reduce: bool,
 }
+
+/// The labels for numbers below 0, from 0 to below 1, and from 1 to below 5.
+const BANDS: &[&str] = &["owing", "b", "a"];
 
 pub fn evaluate(mut table: Table, stages: &[Stage]) -> Table {
     for (number, stage) in (1..).zip(stages) {
@@ -143,7 +199,11 @@ impl Stage {
             Stage::Filter(expr) | Stage::Compute(_, expr) => expr.names(),
             Stage::Project(select) => select.iter().flat_map(|(_, expr)| expr.names()).collect(),
             Stage::Rename(pairs) => pairs.iter().map(|(old, _)| &**old).collect(),
-            Stage::Drop(name) => vec![name],
+            Stage::Drop(name) | Stage::Bucket(_, name) => vec![name],
+            Stage::Window(window) => window.names(),
+            Stage::TopPerGroup(_, partition, keys) => {
+                partition.iter().chain(keys.iter().map(|(name, _)| name)).map(String::as_str).collect()
+            }
             Stage::Sort(keys) => keys.iter().map(|(name, _)| &**name).collect(),
             Stage::Limit(_) | Stage::Skip(_) => vec![],
             Stage::Aggregate(keys, aggs) => {
@@ -162,12 +222,16 @@ impl Stage {
                 table.each_row(stage, |row| Ok(condition.truth(&|leaf| row.leaf(leaf))? == Some(true)))
             }
             Stage::Compute(name, expr) => {
-                table.add_column(name);
+                table.set_column(name, Some(expr));
                 table.each_row(stage, |row| {
                     row.eval(expr).map(|value| row.cells.insert(name.clone(), value)).and(Ok(true))
                 });
             }
             Stage::Project(select) => {
+                table.orders = select
+                    .iter()
+                    .filter_map(|(name, expr)| Some((name.clone(), table.order_of(expr)?)))
+                    .collect();
                 table.columns = select.iter().map(|(name, _)| name.clone()).collect();
                 table.each_row(stage, |row| {
                     row.cells = select
@@ -182,6 +246,7 @@ impl Stage {
                     pairs.iter().find(|(old, _)| old == name).map_or(name, |(_, new)| new).clone()
                 };
                 table.columns = table.columns.iter().map(renamed).collect();
+                table.orders = table.orders.iter().map(|(name, labels)| (renamed(name), *labels)).collect();
                 pairs.iter().for_each(|(_, new)| table.add_column(new));
                 for row in &mut table.rows {
                     row.cells =
@@ -189,11 +254,31 @@ impl Stage {
                 }
             }
             Stage::Drop(name) => table.columns.retain(|known| known != name),
-            Stage::Sort(keys) => table.rows.sort_by(|left, right| sort_order(left, right, keys)),
+            Stage::Sort(keys) => table.sort(keys),
             Stage::Limit(count) => table.rows.truncate(*count),
             Stage::Skip(count) => _ = table.rows.drain(..table.rows.len().min(*count)),
             Stage::Aggregate(keys, aggs) => aggregate(stage, keys, aggs, table),
             Stage::Sheet(sheet) => sheet.apply(stage, table),
+            Stage::Window(window) => window.apply(stage, table),
+            Stage::TopPerGroup(count, partition, keys) => {
+                let partitions = table.partitions(partition, keys);
+                let mut kept = Vec::from_iter(partitions.iter().flat_map(|ranks| ranks.iter().take(*count)));
+                kept.sort_unstable();
+                table.rows = kept.into_iter().map(|at| table.rows[*at].clone()).collect();
+            }
+            Stage::Bucket(name, field) => {
+                table.add_column(name);
+                table.orders.insert(name.clone(), BANDS);
+                table.each_row(stage, |row| {
+                    let value = Some(row.get(field))
+                        .filter(|value| value.is_number() || value.is_null())
+                        .ok_or("wrong_type")?;
+                    let band = [0, 1, 5].into_iter().position(|end| value.compare(&Val::Int(end)).is_lt());
+                    row.cells
+                        .insert(name.clone(), band.map_or(Val::Null, |band| Val::Text(BANDS[band].into())));
+                    Ok(true)
+                });
+            }
         }
     }
 
@@ -209,11 +294,14 @@ impl Stage {
                 json!({"op": "rename", "map": BTreeMap::from_iter(pairs.iter().cloned())})
             }
             Stage::Drop(name) => json!({"op": "drop", "columns": [name]}),
-            Stage::Sort(keys) => {
-                let keys = keys
-                    .iter()
-                    .map(|(name, desc)| json!({"field": name, "dir": if *desc { "desc" } else { "asc" }}));
-                json!({"op": "sort", "by": Vec::from_iter(keys)})
+            Stage::Sort(keys) => json!({"op": "sort", "by": keys_document(keys)}),
+            Stage::Window(window) => window.document(),
+            Stage::TopPerGroup(count, partition, keys) => {
+                json!({"op": "topPerGroup", "n": count, "partitionBy": partition, "by": keys_document(keys)})
+            }
+            Stage::Bucket(name, field) => {
+                let ranges = json!([{"label": BANDS[0], "to": 0}, {"label": BANDS[1], "to": 1}, {"label": BANDS[2], "from": 0, "to": 5}]);
+                json!({"op": "bucket", "as": name, "field": field, "ranges": ranges})
             }
             Stage::Limit(count) => json!({"op": "limit", "n": count}),
             Stage::Skip(count) => json!({"op": "skip", "n": count}),
@@ -236,12 +324,14 @@ impl Stage {
     }
 }
 
-fn sort_order(left: &Row, right: &Row, keys: &[(String, bool)]) -> std::cmp::Ordering {
-    keys.iter().fold(std::cmp::Ordering::Equal, |order, (name, descending)| {
-        let (left, right) = (left.get(name), right.get(name));
-        let reverses = *descending && !left.is_null() && !right.is_null();
-        order.then_with(|| if reverses { right.compare(&left) } else { left.compare(&right) })
-    })
+pub fn keys_document(keys: &Keys) -> Json {
+    keys.iter()
+        .map(|(name, descending)| json!({"field": name, "dir": if *descending { "desc" } else { "asc" }}))
+        .collect()
+}
+
+fn ascending(names: &[String]) -> Keys {
+    names.iter().map(|name| (name.clone(), false)).collect()
 }
 
 fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &mut Table) {
@@ -257,6 +347,7 @@ fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &mut 
         [] => vec![&inputs[..]],
         _ => inputs.chunk_by(|left, right| compare_all(&left.0, &right.0).is_eq()).collect(),
     };
+    table.orders.retain(|name, _| keys.contains(name));
     table.columns = keys.iter().chain(aggs.iter().map(|(name, _)| name)).cloned().collect();
     for group in groups {
         let forms = group.iter().map(|(key, _)| key.clone());
@@ -272,6 +363,7 @@ fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &mut 
             Err(code) => table.errors.push((stage, code)),
         }
     }
+    table.sort(&ascending(keys));
 }
 
 impl Sheet {
@@ -289,6 +381,7 @@ impl Sheet {
             }
         }
         self.written.iter().for_each(|at| table.add_column(&self.formulas[*at].name));
+        self.formulas.iter().for_each(|formula| table.set_column(&formula.name, Some(&formula.expr)));
     }
 }
 

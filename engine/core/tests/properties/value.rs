@@ -107,7 +107,7 @@ impl Val {
     }
 
     /// A float counts as the shortest decimal that prints it.
-    fn as_printed(&self) -> (i8, BigRational) {
+    pub fn as_printed(&self) -> (i8, BigRational) {
         let Val::Float(float) = self else { return (0, self.fraction().unwrap()) };
         if !float.is_finite() {
             return (if float.is_nan() { 2 } else { float.signum() as i8 }, BigRational::zero());

@@ -1,0 +1,164 @@
+//! Buckets: of time, on the clock of a zone, and of numbers.
+
+use std::sync::LazyLock;
+
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
+use serde::{Deserialize, Serialize};
+
+use super::calendar::{FIRST_MONDAY, checked_time};
+use super::function::Arguments;
+use super::{Arithmetic, Interval, Kind, Period};
+use crate::fault::Fault;
+use crate::value::digits::Rounding;
+use crate::value::time::{DAY, SECOND, clock_at};
+use crate::value::{Datum, Timestamp, Type};
+
+/// The rules are compiled in, so that answers are the same on every machine.
+static ZONES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
+
+/// A time zone of the IANA database.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Zone(TimeZone);
+
+impl Zone {
+    /// The zone with a name such as `Europe/Paris`.
+    pub fn named(name: &str) -> Option<Zone> {
+        ZONES.get(name).ok().filter(|zone| !zone.is_unknown()).map(Zone)
+    }
+
+    /// The name of every zone.
+    pub fn names() -> Vec<String> {
+        ZONES.available().map(|name| name.to_string()).collect()
+    }
+
+    /// What its clock shows at an instant, as the instant at which the UTC clock shows the same.
+    fn clock_at(&self, instant: Timestamp) -> Option<Timestamp> {
+        Timestamp::from_micros(instant.micros() + length(self.0.to_offset(for_jiff(instant.micros()))))
+    }
+
+    /// A time as its clock shows it. A date is the same in every zone.
+    pub(super) fn clock(&self, arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
+        match arguments.date(0) {
+            Some(date) => checked_time(Some(date.midnight())),
+            None => checked_time(self.clock_at(arguments.time(0)?)),
+        }
+    }
+}
+
+impl Default for Zone {
+    fn default() -> Self {
+        Zone(TimeZone::UTC)
+    }
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> String {
+        zone.0.iana_name().unwrap_or("UTC").into()
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Zone, String> {
+        Zone::named(&name).ok_or(name)
+    }
+}
+
+fn length(offset: Offset) -> i64 {
+    i64::from(offset.seconds()) * SECOND
+}
+
+/// jiff's range ends about a day before the year 9999 does.
+fn for_jiff(micros: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(micros.div_euclid(SECOND)).unwrap_or(jiff::Timestamp::MAX)
+}
+
+/// A division of a zone's clock or calendar into equal periods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TimeBucket {
+    period: Period,
+    origin: i64,
+    zone: Zone,
+}
+
+impl TimeBucket {
+    /// Buckets as long as `interval`, counted from 1970-01-01, or from the Monday after if it is in weeks.
+    pub fn new(interval: &str, zone: Zone) -> Result<TimeBucket, String> {
+        let period = Interval::parse(interval)?.period();
+        let period =
+            period.ok_or("`interval` must be above zero, and not mix months or years with shorter units")?;
+        let mut units = interval.split(|next: char| !next.is_alphabetic()).filter(|unit| !unit.is_empty());
+        let in_weeks = units.all(|unit| Period::named(unit) == Period::named("week"));
+        Ok(TimeBucket { period, origin: if in_weeks { FIRST_MONDAY } else { 0 }, zone })
+    }
+
+    fn is_whole_days(&self) -> bool {
+        !matches!(self.period, Period::Micros(length) if length % DAY != 0)
+    }
+
+    pub(super) fn kind(&self, input: Kind) -> Kind {
+        match input {
+            _ if !self.is_whole_days() => Kind::Of(Type::Timestamp),
+            Kind::Of(Type::Date | Type::Timestamp) => input,
+            _ => Kind::ANY,
+        }
+    }
+
+    /// The start of the bucket that holds a time.
+    pub(super) fn start(&self, arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
+        let Some(date) = arguments.date(0) else {
+            return checked_time(self.start_in_zone(arguments.time(0)?));
+        };
+        match self.period.start(date.midnight(), self.origin) {
+            Some(start) if self.is_whole_days() => Ok(Datum::Date(start.date())),
+            start => checked_time(start),
+        }
+    }
+
+    fn start_in_zone(&self, instant: Timestamp) -> Option<Timestamp> {
+        if self.zone.0 == TimeZone::UTC {
+            return self.period.start(instant, self.origin);
+        }
+        let start = self.period.start(self.zone.clock_at(instant)?, self.origin)?;
+        let at = |offset| start.micros() - length(offset);
+        Timestamp::from_micros(match self.zone.0.to_ambiguous_timestamp(clock_at(start)).offset() {
+            AmbiguousOffset::Unambiguous { offset } => at(offset),
+            // The clock shows the start twice. An hour then has two buckets, but a day has only one.
+            AmbiguousOffset::Fold { after, .. } if !self.is_whole_days() && at(after) <= instant.micros() => {
+                at(after)
+            }
+            AmbiguousOffset::Fold { before, .. } => at(before),
+            // The clock jumps over the start, so the bucket begins with the jump.
+            AmbiguousOffset::Gap { after, .. } => {
+                self.zone.0.following(for_jiff(at(after))).next()?.timestamp().as_second() * SECOND
+            }
+        })
+    }
+}
+
+/// The greatest multiple of a width that is at most a number. A float is judged by its printed digits.
+pub(super) fn lower_edge(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
+    let (number, width) = (arguments.values[0], arguments.values[1]);
+    if number.as_decimal().is_some() && width.as_decimal().is_some() {
+        return exact_edge(number, width);
+    }
+    let as_printed = |number: Datum<'_>| {
+        let digits = number.as_digits()?;
+        digits
+            .to_decimal(digits.exponent.min(0).unsigned_abs().try_into().ok()?, Rounding::Exact)
+            .map(Datum::Decimal)
+    };
+    let exact =
+        as_printed(number).zip(as_printed(width)).and_then(|(number, width)| exact_edge(number, width).ok());
+    let (number, width) = (arguments.float(0)?, arguments.float(1)?);
+    let rough = Some((number / width).floor() * width).filter(|edge| edge.is_finite());
+    Ok(Datum::Float(exact.and_then(Datum::as_float).or(rough).unwrap_or(number)))
+}
+
+fn exact_edge(number: Datum<'_>, width: Datum<'_>) -> Result<Datum<'static>, Fault> {
+    let rest = Arithmetic::Remainder.apply(number, width)?;
+    let nearer_zero = Arithmetic::Subtract.apply(number, rest)?;
+    if rest < Datum::Int(0) { Arithmetic::Subtract.apply(nearer_zero, width) } else { Ok(nearer_zero) }
+}

@@ -1,0 +1,60 @@
+//! Functions of a row's place. Between two marks all the rows have moved alike, so one row tells of the rest.
+
+use super::pass::Pass;
+use crate::value::Datum;
+
+pub(super) fn row_number(pass: &mut Pass<'_>) {
+    pass.onwards(|pass, rank| pass.put_value(rank, Datum::Int(rank as i64 + 1)).then_some(rank + 1));
+}
+
+/// Each row's rank follows from that of the row before it.
+pub(super) fn rank(pass: &mut Pass<'_>, dense: bool) {
+    let mut last = None;
+    let marks = pass.marks;
+    pass.onwards(|pass, rank| {
+        let row = pass.reader.row(rank);
+        let peers = pass.peers_of(row);
+        let follows_a_peer = rank > 0 && pass.reader.entry(rank - 1).0.starts_with(&peers);
+        let previous = match (last, rank.checked_sub(1).map(|before| pass.stored(before))) {
+            (Some((at, value)), _) if at + 1 == rank => value,
+            (_, Some(Datum::Int(value))) => value,
+            _ => 0,
+        };
+        let value = match (follows_a_peer, dense) {
+            (true, _) => previous,
+            (false, true) => previous + 1,
+            (false, false) => rank as i64 + 1,
+        };
+        last = Some((rank, value));
+        if pass.put_value(rank, Datum::Int(value)) {
+            return Some(rank + 1);
+        }
+        // The peers of a mark may keep their rank while the rows after them have moved.
+        let mark = marks[marks.partition_point(|mark| mark.rank <= rank) - 1];
+        let is_first_set = follows_a_peer || rank == mark.ranks().end;
+        (is_first_set && !dense).then(|| pass.rows.rank(|position| position.is_up_to(&peers)))
+    });
+}
+
+/// The stored tiles ascend, so within each new tile the wrong ones are at its two ends.
+pub(super) fn ntile(pass: &mut Pass<'_>, tiles: usize) {
+    let (short, longer) = (pass.len() / tiles, pass.len() % tiles);
+    let start_of = |tile: usize| tile * short + tile.min(longer);
+    let tile_of = |rank: usize| match rank.checked_sub(start_of(longer)) {
+        Some(past) => longer + past / short,
+        None => rank / (short + 1),
+    };
+    let put = |pass: &mut Pass<'_>, rank| pass.put_value(rank, Datum::Int(tile_of(rank) as i64 + 1));
+    // While every row has a tile to itself, as it had before, the rows before the first mark stay as they are.
+    let removed = pass.marks.iter().filter(|mark| mark.new.is_none()).count();
+    let first = if pass.len() + removed <= tiles { pass.marks[0].rank } else { 0 };
+    for tile in first..tiles.min(pass.len()) {
+        let mut ranks = start_of(tile)..start_of(tile + 1);
+        while ranks.next().is_some_and(|rank| put(pass, rank)) {}
+        while ranks.next_back().is_some_and(|rank| put(pass, rank)) {}
+        let marked = &pass.marks[pass.marks.partition_point(|mark| mark.rank < ranks.start)..];
+        for mark in marked.iter().take_while(|mark| mark.rank < ranks.end).filter(|mark| mark.new.is_some()) {
+            put(pass, mark.rank);
+        }
+    }
+}
