@@ -8,6 +8,7 @@ datasets: {t: {key: id, columns: {id: int, x: int}, closed: true}}
 views:
   groups: {from: t, pipe: [{op: aggregate, keys: id, aggs: [{fn: sum, field: x}, {fn: max, field: x}]}]}
   top: {from: groups, pipe: [{op: sort, by: sum}, {op: limit, n: 5}]}
+  ranked: {from: t, pipe: [{op: window, fn: lag, field: x, as: y, orderBy: id}, {op: topPerGroup, n: 1, partitionBy: x, by: id}]}
   plain: {from: t, pipe: [{op: filter, where: x >= 0}]}
   sheet: {from: t, pipe: [{op: sheet, formulas: [{as: total, reduce: sum(x)}, {as: share, expr: x / total}]}]}
 ";

@@ -13,6 +13,9 @@ datasets: {{t: {{key: [id], columns: {{x: float, g: int}}}}}}
 views:
   global: {{from: t, pipe: [{{op: aggregate, aggs: [{{fn: {function}, field: x}}]}}]}}
   grouped: {{from: t, pipe: [{{op: aggregate, keys: [g], aggs: [{{fn: {function}, field: x}}]}}, {{op: drop, columns: g}}]}}
+  window:
+    from: t
+    pipe: [{{op: window, fn: {function}, field: x, as: w}}, {{op: limit, n: 1}}, {{op: project, select: w}}]
   sheet:
     from: t
     pipe: [{{op: sheet, formulas: [{{as: r, reduce: {function}(x)}}]}}, {{op: limit, n: 1}}, {{op: project, select: r}}]
@@ -22,7 +25,7 @@ views:
 
 #[track_caller]
 fn all_show(fixture: &Fixture, expected: &str) {
-    assert_eq!(["global", "grouped", "sheet"].map(|view| fixture.shows(view)), [expected; 3]);
+    assert_eq!(["global", "grouped", "window", "sheet"].map(|view| fixture.shows(view)), [expected; 4]);
 }
 
 #[test]

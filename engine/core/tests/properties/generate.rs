@@ -220,7 +220,9 @@ impl Generator {
                 bound.into(),
             );
             let is_top = matches!(window.function, "row_number" | "rank") && self.rng.bool();
-            stages.extend([Stage::Window(window)].into_iter().chain(is_top.then_some(Stage::Filter(filter))));
+            stages.extend(
+                [Stage::Window(window.into())].into_iter().chain(is_top.then_some(Stage::Filter(filter))),
+            );
         }
         stages
     }

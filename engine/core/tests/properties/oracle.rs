@@ -153,7 +153,7 @@ pub enum Stage {
     Skip(usize),
     Aggregate(Vec<String>, Vec<(String, Agg)>),
     Sheet(Sheet),
-    Window(Window),
+    Window(Box<Window>),
     /// How many to keep, the partition, and the order.
     TopPerGroup(usize, Vec<String>, Keys),
     /// A new column and its field, which is put in [`BANDS`].
