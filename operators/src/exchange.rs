@@ -27,14 +27,7 @@ pub fn shuffle(edits: Edits<'_>, columns: Vec<usize>) -> Edits<'_> {
     }
     let mut keys = KeyBuf::default();
     let mut shard = move |row: &Row| shard_of(keys.encode(columns.iter().map(|at| row.get(*at))));
-    let addressed = edits.flat_map(move |edit: Edit| {
-        match (edit.old.as_ref().map(&mut shard), edit.new.as_ref().map(&mut shard)) {
-            (Some(from), Some(to)) if from == to => [Some((to, edit)), None],
-            (from, to) => [from.zip(edit.old.map(Edit::remove)), to.zip(edit.new.map(Edit::add))],
-        }
-        .into_iter()
-        .flatten()
-    });
+    let addressed = edits.flat_map(move |edit: Edit| edit.split_by(&mut shard));
     addressed.exchange(|(shard, _)| *shard).map(|(_, edit)| edit)
 }
 

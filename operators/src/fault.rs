@@ -21,11 +21,13 @@ pub enum Cause {
     Host,
     /// A typed column could not be written to its file or read back.
     Spill,
+    /// An `assert` does not hold.
+    Assertion,
 }
 
 impl Cause {
     /// Every cause, indexed by its discriminant.
-    pub const ALL: [Cause; 7] = [
+    pub const ALL: [Cause; 8] = [
         Cause::DivisionByZero,
         Cause::Overflow,
         Cause::WrongType,
@@ -33,6 +35,7 @@ impl Cause {
         Cause::Limit,
         Cause::Host,
         Cause::Spill,
+        Cause::Assertion,
     ];
 }
 

@@ -5,8 +5,10 @@
 //! - a tick has at most one edit for an identity;
 //! - all the edits of an identity leave from the same worker.
 
+use std::array::IntoIter;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::iter::Flatten;
 use std::ops::AddAssign;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -15,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
 use crate::reduce::Pool;
-use crate::value::{Key, Row};
+use crate::value::{Key, KeyBuf, Row, SortKey};
 
 /// The dataflow's time. The runtime finishes one tick before it starts the next.
 pub type Tick = u64;
@@ -58,6 +60,26 @@ impl Edit {
     #[inline]
     pub fn sides(&self) -> impl Iterator<Item = (&Row, i64)> {
         self.old.iter().map(|row| (row, -1)).chain(self.new.iter().map(|row| (row, 1)))
+    }
+
+    /// The edit under its key, or if it changes that, each of its halves under its own.
+    #[inline]
+    pub fn by_key(self, columns: &[SortKey], keys: &mut KeyBuf) -> impl Iterator<Item = (Key, Edit)> + use<> {
+        self.split_by(|row| keys.position(row, columns))
+    }
+
+    /// As [`Edit::by_key`], for any function of a row.
+    #[inline]
+    pub fn split_by<K: PartialEq>(
+        self,
+        mut key: impl FnMut(&Row) -> K,
+    ) -> Flatten<IntoIter<Option<(K, Edit)>, 2>> {
+        match (self.old.as_ref().map(&mut key), self.new.as_ref().map(&mut key)) {
+            (Some(from), Some(to)) if from == to => [Some((to, self)), None],
+            (from, to) => [from.zip(self.old.map(Edit::remove)), to.zip(self.new.map(Edit::add))],
+        }
+        .into_iter()
+        .flatten()
     }
 }
 
@@ -133,6 +155,8 @@ pub struct Measure {
     pub loads: u64,
     /// Groups held.
     pub groups: u64,
+    /// Keys in demand.
+    pub slots: u64,
     /// Bytes of state.
     pub bytes: u64,
     /// Those of them that are typed columns.
@@ -149,6 +173,7 @@ impl AddAssign for Measure {
         self.folds += other.folds;
         self.loads += other.loads;
         self.groups += other.groups;
+        self.slots += other.slots;
         self.bytes += other.bytes;
         self.column_bytes += other.column_bytes;
         self.spilled_bytes += other.spilled_bytes;
@@ -175,6 +200,20 @@ pub trait Operator: 'static {
     fn output(&mut self) -> Option<&mut dyn Scan> {
         None
     }
+
+    /// Its present output, if that can be read by key. An operator after it may do so as a tick settles.
+    fn keyed(&self) -> Option<&dyn Keyed> {
+        None
+    }
+}
+
+/// Rows that can be found by the values of some of their columns.
+pub trait Keyed {
+    /// Whether these are the columns, in this order.
+    fn is_keyed_by(&self, columns: &[SortKey]) -> bool;
+
+    /// The rows that have this key, from the last to the first.
+    fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a>;
 }
 
 /// Rows that can be read between ticks.
@@ -187,9 +226,4 @@ pub trait Scan {
 #[inline]
 pub fn is_sparse(len: usize, capacity: usize) -> bool {
     capacity > 4 * len + 16
-}
-
-/// The bytes of one entry of a `BTreeMap`, whose nodes are about two-thirds full.
-pub fn tree_entry_size((position, row): (&Key, &Row)) -> u64 {
-    (size_of::<(Key, Row)>() * 3 / 2 + position.heap_size() + row.heap_size()) as u64
 }

@@ -162,10 +162,8 @@ impl Operator for Take {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let partitions = self.partitions.iter().map(|(key, Partition { rows, .. })| {
-            let heap: usize = rows.iter().map(|(position, row)| position.heap_size() + row.heap_size()).sum();
-            key.heap_size() + rows.heap_size() + heap
-        });
+        let partitions =
+            self.partitions.iter().map(|(key, partition)| key.heap_size() + partition.rows.deep_size());
         let slots = self.partitions.capacity() * size_of::<(u64, usize, Key, Partition)>();
         let site = &mut sites[self.spec.site];
         site.bytes += (slots + partitions.sum::<usize>()) as u64;

@@ -139,6 +139,15 @@ impl<T: Item, M> Tree<T, M> {
         self.range(0..self.len)
     }
 
+    /// The items before this rank, from the last to the first.
+    pub fn before(&self, mut rank: usize) -> impl Iterator<Item = &T> {
+        let runs = std::iter::from_fn(move || {
+            let (first, leaf) = self.leaf_at(rank.checked_sub(1)?);
+            Some(leaf[..std::mem::replace(&mut rank, first) - first].iter().rev())
+        });
+        runs.flatten()
+    }
+
     /// Visits the items of these ranks in order, in as few pieces as it can without giving the whole tree as one.
     pub fn cover<'a>(&'a self, ranks: Range<usize>, visit: &mut impl FnMut(Piece<'a, T, M>)) {
         let children = match &self.node {
@@ -368,6 +377,7 @@ mod tests {
                         Piece::Items(items) => covered.extend(items),
                     });
                     assert!(covered == list[ranks.clone()] && tree.range(ranks).eq(&covered));
+                    assert!(tree.before(rank).eq(list[..rank].iter().rev()));
                 }
                 if step > 12_000 && list.is_empty() {
                     break;

@@ -10,6 +10,10 @@ pub fn report(stats: &Stats) -> String {
     for dataset in &stats.datasets {
         lines.push(format!("dataset {}: {} rows in {} bytes", dataset.name, dataset.rows, dataset.bytes));
     }
+    for index in &stats.indexes {
+        let (columns, views) = (index.columns.join(", "), index.views.join(", "));
+        lines.push(format!("index of {} by {columns}: {} bytes, read by {views}", index.source, index.bytes));
+    }
     for view in &stats.views {
         let header = ["stage", "rows in", "rows out", "cells evaluated", "rows touched", "groups", "bytes"];
         let mut table = output::table(header.map(String::from));

@@ -8,9 +8,10 @@ use tallyflow_operators::operator::Settings;
 
 use crate::extend::{self, Aggregate, Capabilities, Compiler, Failure, Language, Sheets};
 use crate::host::{Host, Inline, Threaded};
+use crate::receipt::Unheard;
 use crate::worker::Halt;
 use crate::{
-    Code, Error, Limits, Pipeline, Query, Result, Snapshot, Stats, Subscription, Transaction, Value,
+    Code, Error, Limits, Pipeline, Query, Receipt, Result, Snapshot, Stats, Subscription, Transaction, Value,
 };
 
 /// A handle to an engine, which holds datasets and keeps views over them exact.
@@ -19,13 +20,20 @@ use crate::{
 /// same methods and runs on the thread that made it. The [crate's front page](crate) has an example.
 #[derive(Clone)]
 pub struct Engine<H: Host = Threaded> {
-    pub(crate) host: H,
+    host: H,
+    unheard: Unheard,
 }
 
 impl Engine {
     /// Starts to configure an engine.
     pub fn builder() -> EngineBuilder {
-        EngineBuilder { workers: 1, language: Language::default(), cached_groups: 100_000, spill_dir: None }
+        EngineBuilder {
+            workers: 1,
+            queue: 1_024,
+            language: Language::default(),
+            cached_groups: 100_000,
+            spill_dir: None,
+        }
     }
 }
 
@@ -49,6 +57,39 @@ impl<H: Host> Engine<H> {
     /// Applies a transaction, all or none, and returns its version once every view and subscriber has it.
     pub fn commit(&self, transaction: Transaction) -> Result<u64> {
         self.host.run(move |engine| engine.commit(transaction))
+    }
+
+    /// Queues a transaction, and returns without waiting for it. While the [queue](EngineBuilder::queue) is full, it blocks.
+    ///
+    /// A thread's transactions and other calls take effect in the order in which it made them.
+    ///
+    /// ```
+    /// # use tallyflow::{Engine, Pipeline, Transaction};
+    /// # let engine = Engine::builder().build()?;
+    /// # engine.install(&Pipeline::from_yaml("from: clicks")?)?;
+    /// for page in 0..100 {
+    ///     engine.send(Transaction::new().insert("clicks", serde_json::json!({"page": page})));
+    /// }
+    /// assert_eq!(engine.flush()?, 100);
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn send(&self, transaction: Transaction) -> Receipt {
+        let (promise, receipt) = self.unheard.receipt();
+        _ = self.host.send(transaction, promise, true);
+        receipt
+    }
+
+    /// As [`Engine::send`], but it never blocks: if the queue is full, it gives the transaction back.
+    pub fn try_send(&self, transaction: Transaction) -> Result<Receipt, Transaction> {
+        let (promise, receipt) = self.unheard.receipt();
+        self.host.send(transaction, promise, false).and(Ok(receipt))
+    }
+
+    /// Waits for all that has been sent, and returns the version. If any was refused since the last flush and its
+    /// receipt dropped unread, it returns the first such refusal instead.
+    pub fn flush(&self) -> Result<u64> {
+        let version = self.version()?;
+        self.unheard.take().map_or(Ok(version), Err)
     }
 
     /// Starts a read or a subscription.
@@ -96,6 +137,7 @@ impl<H: Host> fmt::Debug for Engine<H> {
 #[must_use]
 pub struct EngineBuilder {
     workers: usize,
+    queue: usize,
     language: Language,
     cached_groups: usize,
     spill_dir: Option<PathBuf>,
@@ -105,6 +147,11 @@ impl EngineBuilder {
     /// How many threads share the rows and the work: 1 unless set, and at most 256.
     pub fn workers(self, workers: usize) -> Self {
         EngineBuilder { workers, ..self }
+    }
+
+    /// How many transactions and other calls may wait for the engine's threads: 1,024 unless set, and at most a million.
+    pub fn queue(self, queue: usize) -> Self {
+        EngineBuilder { queue, ..self }
     }
 
     /// The sizes past which input is refused.
@@ -215,7 +262,10 @@ impl EngineBuilder {
 
     /// Starts an engine on threads of its own.
     pub fn build(self) -> Result<Engine> {
-        Ok(Engine { host: Threaded::start(self.workers, self.settings(256)?, self.language)? })
+        Ok(Engine {
+            host: Threaded::start(self.workers, self.queue, self.settings(256)?, self.language)?,
+            unheard: Unheard::default(),
+        })
     }
 
     /// Makes an engine with one worker that runs on the calling thread, with no hand-off.
@@ -253,11 +303,20 @@ impl EngineBuilder {
     }
 
     fn inline(self, halt: Halt) -> Result<Engine<Inline>> {
-        Ok(Engine { host: Inline::start(self.settings(1)?, self.language, halt) })
+        Ok(Engine {
+            host: Inline::start(self.settings(1)?, self.language, halt),
+            unheard: Unheard::default(),
+        })
     }
 
     fn settings(&self, most_workers: usize) -> Result<Settings> {
         self.language.validate()?;
+        if !(1..=1_000_000).contains(&self.queue) {
+            return Err(Error::new(
+                Code::InvalidParameter,
+                format!("`queue` must be from 1 to 1000000, not {}", self.queue),
+            ));
+        }
         if !(1..=most_workers).contains(&self.workers) {
             let allowed = if most_workers == 1 {
                 "1 on the calling thread".into()

@@ -73,6 +73,8 @@ codes! {
     DivisionByZero = "division_by_zero",
     /// A result does not fit its type.
     Overflow = "overflow",
+    /// An `assert` does not hold for a row.
+    AssertionFailed = "assertion_failed",
     /// A registered function or aggregate gave an error, or panicked.
     FunctionFailed = "function_failed",
     /// A typed column could not be written to its temporary file, or read back.
@@ -101,6 +103,7 @@ impl Code {
             Cause::WrongType => Code::WrongType,
             Cause::InvalidValue => Code::InvalidValue,
             Cause::Limit => Code::Limit,
+            Cause::Assertion => Code::AssertionFailed,
             Cause::Host => Code::FunctionFailed,
             Cause::Spill => Code::SpillFailed,
         }

@@ -5,21 +5,22 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, Sender, TrySendError};
 use tallyflow_operators::operator::Settings;
 use timely::CommunicationConfig;
 use timely::communication::{Allocator, WorkerGuards};
 
 use crate::extend::Language;
+use crate::receipt::Promise;
 use crate::runtime::Coordinator;
 use crate::worker::{Halt, Team};
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, Transaction};
 
 /// Where an [`Engine`](crate::Engine) runs: [`Threaded`] or [`Inline`].
 pub trait Host: sealed::Run {}
 
 pub(crate) mod sealed {
-    use super::{Coordinator, Result};
+    use super::{Coordinator, Promise, Result, Transaction};
 
     pub trait Run: Clone {
         /// Runs a job on the coordinator, and waits for it.
@@ -27,6 +28,9 @@ pub(crate) mod sealed {
             &self,
             job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
         ) -> Result<T>;
+
+        /// Queues a commit. If there is no room and it may not `wait` for any, it gives the transaction back.
+        fn send(&self, transaction: Transaction, promise: Promise, wait: bool) -> Result<(), Transaction>;
     }
 }
 
@@ -41,10 +45,23 @@ pub struct Inline(Rc<RefCell<Coordinator>>);
 impl Host for Threaded {}
 impl Host for Inline {}
 
-type Job = Box<dyn FnOnce(&mut Coordinator) + Send>;
+enum Job {
+    Call(Box<dyn FnOnce(&mut Coordinator) + Send>),
+    Commit(Transaction, Promise),
+}
+
+impl Job {
+    fn run(self, coordinator: &mut Coordinator) {
+        match self {
+            Job::Call(call) => call(coordinator),
+            Job::Commit(transaction, promise) => {
+                promise.keep(coordinator.serve(|engine| engine.commit(transaction)))
+            }
+        }
+    }
+}
 
 struct Threads {
-    /// Each caller waits for its answer, so this never has more jobs than there are callers.
     jobs: Sender<Job>,
     /// Last, so that it is dropped after the coordinator has been told that no more jobs will come.
     _workers: Workers,
@@ -61,10 +78,15 @@ impl Drop for Workers {
 }
 
 impl Threaded {
-    pub(crate) fn start(workers: usize, settings: Settings, language: Language) -> Result<Threaded> {
+    pub(crate) fn start(
+        workers: usize,
+        queue: usize,
+        settings: Settings,
+        language: Language,
+    ) -> Result<Threaded> {
         let config =
             if workers == 1 { CommunicationConfig::Thread } else { CommunicationConfig::Process(workers) };
-        let (jobs, inbox) = crossbeam_channel::unbounded::<Job>();
+        let (jobs, inbox) = crossbeam_channel::bounded::<Job>(queue);
         let (inbox, halt) = (Mutex::new(Some(inbox)), Halt::default());
         let work = move |allocator: Allocator| {
             halt.guard(|| {
@@ -76,7 +98,7 @@ impl Threaded {
                 let inbox = inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let mut coordinator = Coordinator::new(team, language.clone());
                 while let Some(job) = inbox.as_ref().and_then(receive).filter(|_| halt.check().is_ok()) {
-                    job(&mut coordinator);
+                    job.run(&mut coordinator);
                 }
             });
         };
@@ -94,9 +116,21 @@ impl sealed::Run for Threaded {
         let (answer, answered) = crossbeam_channel::bounded(1);
         self.0
             .jobs
-            .send(Box::new(move |coordinator| _ = answer.send(job(coordinator))))
+            .send(Job::Call(Box::new(move |coordinator| _ = answer.send(coordinator.serve(job)))))
             .map_err(|_| Halt::error())?;
         receive(&answered).ok_or_else(Halt::error)?
+    }
+
+    fn send(&self, transaction: Transaction, promise: Promise, wait: bool) -> Result<(), Transaction> {
+        // If the engine has stopped, the promise is dropped with the job, and says so.
+        let job = Job::Commit(transaction, promise);
+        if wait {
+            _ = self.0.jobs.send(job);
+        } else if let Err(TrySendError::Full(Job::Commit(transaction, promise))) = self.0.jobs.try_send(job) {
+            promise.withdraw();
+            return Err(transaction);
+        }
+        Ok(())
     }
 }
 
@@ -123,6 +157,11 @@ impl sealed::Run for Inline {
         &self,
         job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        job(&mut self.0.borrow_mut())
+        self.0.borrow_mut().serve(job)
+    }
+
+    fn send(&self, transaction: Transaction, promise: Promise, _wait: bool) -> Result<(), Transaction> {
+        Job::Commit(transaction, promise).run(&mut self.0.borrow_mut());
+        Ok(())
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 
 use crate::host::{Host, Threaded};
-use crate::live::Window;
-use crate::{Result, Snapshot, Subscription};
+use crate::live::{Match, Window};
+use crate::{Result, Snapshot, Subscription, Value};
 
 /// Some or all of a view's rows, to read or to subscribe to. [`Engine::view`](crate::Engine::view) starts one.
 ///
@@ -21,13 +21,23 @@ use crate::{Result, Snapshot, Subscription};
 pub struct Query<H: Host = Threaded> {
     host: H,
     view: String,
+    matching: Match,
     window: Window,
     buffer: usize,
 }
 
 impl<H: Host> Query<H> {
     pub(crate) fn new(host: H, view: String) -> Self {
-        Query { host, view, window: Window::WHOLE, buffer: 1024 }
+        Query { host, view, matching: Match::default(), window: Window::WHOLE, buffer: 1024 }
+    }
+
+    /// Takes only the rows in which a column equals a value, or is null if that is. Any offset and limit come after.
+    ///
+    /// The value is converted to the column's type if it fits, so a date may be given as text. Matching every key of
+    /// a lazy `aggregate` folds only that group.
+    pub fn matching(mut self, column: &str, value: impl Into<Value>) -> Self {
+        self.matching.0.insert(column.into(), value.into());
+        self
     }
 
     /// Passes over the first rows.
@@ -61,14 +71,21 @@ impl<H: Host> Query<H> {
 
     /// The rows, with their columns and the version that they are as of.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let (view, window) = (self.view.clone(), self.window);
-        self.host.run(move |engine| engine.read(&view, window))
+        let Query { view, matching, window, .. } = self.clone();
+        self.host.run(move |engine| engine.read(&view, &matching, window))
     }
 
     /// Subscribes. The first event, which is the snapshot or the view's errors, is waiting when this returns.
     pub fn subscribe(&self) -> Result<Subscription> {
-        let (view, window, buffer) = (self.view.clone(), self.window, self.buffer);
-        self.host.run(move |engine| engine.subscribe(&view, window, buffer))
+        let Query { view, matching, window, buffer, .. } = self.clone();
+        self.host.run(move |engine| engine.subscribe(&view, matching, window, buffer))
+    }
+
+    /// Frees the group of a lazy `aggregate` that reads have left behind: the one that is matched, or with no
+    /// match all of them. A group that has a subscriber stays, and any other view has nothing to free.
+    pub fn evict(&self) -> Result<()> {
+        let Query { view, matching, .. } = self.clone();
+        self.host.run(move |engine| engine.evict(&view, &matching))
     }
 }
 
@@ -76,6 +93,7 @@ impl<H: Host> fmt::Debug for Query<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Query")
             .field("view", &self.view)
+            .field("matching", &self.matching.0)
             .field("window", &self.window)
             .finish_non_exhaustive()
     }

@@ -12,6 +12,8 @@ pub struct Stats {
     pub datasets: Vec<DatasetStats>,
     /// The views, likewise.
     pub views: Vec<ViewStats>,
+    /// The indexes that views share.
+    pub indexes: Vec<IndexStats>,
 }
 
 impl Stats {
@@ -30,6 +32,20 @@ pub struct DatasetStats {
     /// Its rows.
     pub rows: u64,
     /// About how much memory they take.
+    pub bytes: u64,
+}
+
+/// An index of a dataset or a view, which joins and lazy aggregates read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct IndexStats {
+    /// The dataset or view whose rows it has.
+    pub source: String,
+    /// The columns of its key.
+    pub columns: Vec<String>,
+    /// The views that read it. It goes with the last.
+    pub views: Vec<String>,
+    /// About how much memory it takes.
     pub bytes: u64,
 }
 
@@ -67,7 +83,7 @@ pub struct StageStats {
     pub accumulator_updates: u64,
     /// How often a group was not in the cache, and was read from the arrangement.
     pub arrangement_reads: u64,
-    /// Groups or partitions held now.
+    /// Groups or partitions held now. A lazy stage counts its slots, with rows or without.
     pub groups: u64,
     /// About how much memory its state takes now.
     pub bytes: u64,

@@ -42,6 +42,9 @@ impl Period {
     pub fn named(name: &str) -> Result<Period, String> {
         let find =
             |name: &str| Period::UNITS.iter().find(|(names, _)| names.contains(&name)).map(|unit| unit.1);
+        if name == "M" {
+            return Err("`M` could be months or minutes; write `mo` or `m`".into());
+        }
         let name = name.to_ascii_lowercase();
         find(&name).or_else(|| find(name.strip_suffix('s')?)).ok_or_else(|| {
             format!(

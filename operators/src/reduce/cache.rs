@@ -196,6 +196,14 @@ impl Cache {
         }
     }
 
+    /// A group's row, as of the last tick that settled.
+    pub fn row(&self, key: &Key) -> Option<&Row> {
+        match self.groups.get(key) {
+            Some(group) => group.row.as_ref(),
+            None => self.arrangement.get(key)?.row.as_ref(),
+        }
+    }
+
     /// How many groups exist.
     pub fn groups(&self) -> usize {
         self.live

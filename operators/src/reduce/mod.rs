@@ -28,8 +28,8 @@ pub(crate) use tally::{Tallier, Tally};
 
 use self::cache::Cache;
 use self::recipe::Recipe;
-use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Scan, Site, Tick};
-use crate::value::{Datum, Key, KeyBuf, RowBuf, SortKey};
+use crate::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Scan, Site, Tick};
+use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey};
 
 /// The plan of a [`Reduce`]. Its output is the keys, and then the aggregates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,5 +168,19 @@ impl Operator for Reduce {
 
     fn output(&mut self) -> Option<&mut dyn Scan> {
         Some(&mut self.cache)
+    }
+
+    fn keyed(&self) -> Option<&dyn Keyed> {
+        Some(self)
+    }
+}
+
+impl Keyed for Reduce {
+    fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
+        columns.iter().map(|key| key.column).eq(0..self.recipe.spec.keys.len())
+    }
+
+    fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a> {
+        Box::new(self.cache.row(key).into_iter())
     }
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Aggregate, AggregateFn};
 use crate::fault::Fault;
-use crate::operator::tree_entry_size;
 use crate::value::{Datum, Key, Packed, Row, RowBuf};
 
 /// Values by the positions of their rows. A change is O(log values), and so are `first` and `last`.
@@ -53,6 +52,10 @@ impl Sequence {
     }
 
     pub fn heap_size(&self) -> usize {
-        self.0.iter().map(tree_entry_size).sum::<u64>() as usize
+        // The nodes of a `BTreeMap` are about two-thirds full.
+        self.0
+            .iter()
+            .map(|(key, row)| size_of::<(Key, Row)>() * 3 / 2 + key.heap_size() + row.heap_size())
+            .sum()
     }
 }

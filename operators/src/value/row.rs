@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::bytes::Bytes;
-use super::{Date, Datum, Decimal, Timestamp};
+use super::{Date, Datum, Decimal, SortKey, Timestamp};
 
 const NULL: u8 = 0;
 const FALSE: u8 = 1;
@@ -56,6 +56,11 @@ impl Row {
     #[inline]
     pub fn get(&self, position: usize) -> Datum<'_> {
         self.datums().split_at(position).1.next_or_null()
+    }
+
+    /// Whether any of these columns is null.
+    pub fn has_null(&self, columns: &[SortKey]) -> bool {
+        columns.iter().any(|key| self.get(key.column).is_null())
     }
 
     /// Appends the first `width` values to `datums`.

@@ -1,4 +1,4 @@
-//! The subscribers who watch the same window of a view. Each event is made once for them all.
+//! The subscribers who watch the same rows of a view. Each event is made once for them all.
 
 use std::sync::Arc;
 
@@ -8,12 +8,15 @@ use super::event::Body;
 use super::net::Net;
 use super::page::Page;
 use super::subscription::Mailer;
-use super::{Moment, Window};
+use super::{Match, Moment, Window};
 use crate::row::Layout;
-use crate::{Change, Event, Result, Row, Subscription, ViewErrors};
+use crate::worker::Selection;
+use crate::{Change, Event, Result, Row, ViewErrors};
 
-pub(crate) struct Feed {
-    pub window: Window,
+pub(super) struct Feed {
+    pub matching: Match,
+    selection: Selection,
+    window: Window,
     /// Needed unless the view's edits are the window's changes as they come.
     page: Option<Page>,
     /// Changes not yet sent. They wait here while the view is failed.
@@ -27,16 +30,25 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    pub fn new(window: Window, moment: &mut Moment<'_>) -> Result<Feed> {
+    pub fn new(
+        matching: Match,
+        selection: Selection,
+        window: Window,
+        moment: &mut Moment<'_>,
+    ) -> Result<Feed> {
         let (layout, errors) = (Arc::clone(&moment.finisher.plan.layout), moment.errors.cloned());
         let (unsent, subscribers, newcomers) = Default::default();
-        let mut feed = Feed { window, page: None, unsent, layout, errors, subscribers, newcomers };
+        let mut feed =
+            Feed { matching, selection, window, page: None, unsent, layout, errors, subscribers, newcomers };
         feed.open_page(moment)?;
         Ok(feed)
     }
 
-    pub fn subscribe(&mut self, buffer: usize, moment: &mut Moment<'_>) -> Result<Subscription> {
-        let (mailer, subscription) = Mailer::new(buffer);
+    pub fn is_for(&self, matching: &Match, window: Window) -> bool {
+        self.window == window && self.matching == *matching
+    }
+
+    pub fn subscribe(&mut self, mailer: Mailer, moment: &mut Moment<'_>) -> Result<()> {
         if let Some(errors) = &self.errors {
             mailer.send(&self.event(moment, Body::Failed(errors.clone())));
             self.newcomers.push(mailer);
@@ -44,7 +56,7 @@ impl Feed {
             mailer.send(&self.snapshot(moment)?);
             self.subscribers.push(mailer);
         }
-        Ok(subscription)
+        Ok(())
     }
 
     /// Forgets the subscribers who have gone, and returns whether any are left.
@@ -58,7 +70,7 @@ impl Feed {
         self.subscribers.iter().chain(&self.newcomers).filter(|mailer| mailer.is_heard()).count()
     }
 
-    /// Follows a tick of the view.
+    /// Follows a tick of the view, given its edits to the rows that match.
     pub fn advance(&mut self, edits: &[Edit], scalars_moved: bool, moment: &mut Moment<'_>) -> Result<()> {
         let changes = match &mut self.page {
             Some(page) => page.update(edits, scalars_moved, moment)?,
@@ -80,8 +92,9 @@ impl Feed {
     }
 
     /// The first half of moving to another dataflow: notes every row of the old one as removed.
-    pub fn retract_all(&mut self, old: &mut Moment<'_>) -> Result<()> {
+    pub fn leave_for(&mut self, selection: Selection, old: &mut Moment<'_>) -> Result<()> {
         self.rows(old)?.into_iter().for_each(|row| self.unsent.remove(row));
+        self.selection = selection;
         Ok(())
     }
 
@@ -93,12 +106,13 @@ impl Feed {
     }
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
-        self.page = (!self.window.is_whole() || moment.finisher.defers()).then(|| Page::new(self.window));
+        self.page = (!self.window.is_whole() || moment.finisher.defers())
+            .then(|| Page::new(self.selection.clone(), self.window));
         self.page.iter_mut().try_for_each(|page| page.update(&[], false, moment).map(drop))
     }
 
     fn rows(&self, moment: &mut Moment<'_>) -> Result<Vec<Row>> {
-        self.page.as_ref().map_or_else(|| moment.read(self.window), |page| Ok(page.shown()))
+        self.page.as_ref().map_or_else(|| moment.read(&self.selection, self.window), |page| Ok(page.shown()))
     }
 
     /// Sends whatever is new: the view's errors, or else `changes`, or else those that have been waiting.

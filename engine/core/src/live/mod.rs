@@ -2,23 +2,27 @@
 
 mod event;
 mod feed;
+mod feeds;
 mod finish;
+mod matching;
 mod net;
 mod page;
 mod subscription;
 
 pub use event::{Change, Event};
-pub(crate) use feed::Feed;
+pub(crate) use feeds::Feeds;
 pub(crate) use finish::Finisher;
-pub use subscription::Subscription;
+pub(crate) use matching::Match;
+pub(crate) use subscription::Departures;
+pub use subscription::{EventStream, Subscription};
 
 use tallyflow_operators::value::{self as packed, Key};
 
 use crate::plan::Name;
-use crate::worker::{Range, Team};
+use crate::worker::{Range, Selection, Team};
 use crate::{Result, Row, ViewErrors};
 
-/// The part of a view that a read or a subscription asks for.
+/// The part of the matching rows that a read or a subscription asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
     pub offset: usize,
@@ -46,17 +50,22 @@ pub(crate) struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    fn fetch(&mut self, range: Range) -> Result<Vec<(Key, packed::Row)>> {
-        self.team.read(self.view, range)
+    fn fetch(&mut self, selection: &Selection, range: Range) -> Result<Vec<(Key, packed::Row)>> {
+        self.team.read(self.view, selection, range)
     }
 
     /// The finished rows of a window, in order.
-    pub fn read(&mut self, window: Window) -> Result<Vec<Row>> {
+    pub fn read(&mut self, selection: &Selection, window: Window) -> Result<Vec<Row>> {
         let range = match window.limit {
             0 => return Ok(Vec::new()),
             usize::MAX => Range::All,
             limit => Range::From(Key::default(), window.offset.saturating_add(limit)),
         };
-        Ok(self.fetch(range)?.iter().skip(window.offset).map(|(_, row)| self.finisher.finish(row)).collect())
+        Ok(self
+            .fetch(selection, range)?
+            .iter()
+            .skip(window.offset)
+            .map(|(_, row)| self.finisher.finish(row))
+            .collect())
     }
 }

@@ -11,10 +11,11 @@ use tallyflow_operators::value::{self as packed, Key, KeyBuf};
 
 use super::net::Net;
 use super::{Finisher, Moment, Window};
-use crate::worker::Range;
+use crate::worker::{Range, Selection};
 use crate::{Change, Result, Row};
 
 pub(super) struct Page {
+    selection: Selection,
     window: Window,
     /// How many of the view's rows lie before `start`.
     before: usize,
@@ -30,9 +31,9 @@ pub(super) struct Page {
 
 impl Page {
     /// A page that is empty until its first update.
-    pub fn new(window: Window) -> Page {
+    pub fn new(selection: Selection, window: Window) -> Page {
         let (start, rows, shown, stale, keys) = Default::default();
-        Page { window, before: 0, start, end: Some(Key::default()), rows, shown, stale, keys }
+        Page { selection, window, before: 0, start, end: Some(Key::default()), rows, shown, stale, keys }
     }
 
     pub fn shown(&self) -> Vec<Row> {
@@ -102,8 +103,10 @@ impl Page {
     fn extend(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         let Window { offset, limit, .. } = self.window;
         if self.before > offset {
-            for (position, row) in
-                moment.fetch(Range::Before(self.start.clone(), self.before - offset))?.into_iter().rev()
+            for (position, row) in moment
+                .fetch(&self.selection, Range::Before(self.start.clone(), self.before - offset))?
+                .into_iter()
+                .rev()
             {
                 self.start = position.clone();
                 self.set(position, Some(row));
@@ -113,8 +116,10 @@ impl Page {
         let missing = offset.saturating_add(limit).saturating_sub(self.before + self.rows.len());
         if let Some(end) = self.end.clone().filter(|_| missing > 0) {
             // A page that is the whole view never needs more, and so needs no ordered index.
-            let rows =
-                moment.fetch(if self.window.is_whole() { Range::All } else { Range::From(end, missing) })?;
+            let rows = moment.fetch(
+                &self.selection,
+                if self.window.is_whole() { Range::All } else { Range::From(end, missing) },
+            )?;
             self.end = rows.get(missing - 1).map(|(last, _)| last.successor());
             rows.into_iter().for_each(|(position, row)| self.set(position, Some(row)));
         }

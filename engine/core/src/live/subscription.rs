@@ -5,11 +5,18 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures_core::Stream;
+
+use super::Match;
 use super::event::Body;
 use super::net::Net;
+use crate::plan::Name;
 use crate::row::Layout;
 use crate::{Code, Error, Event, Result};
 
@@ -23,11 +30,55 @@ const MOST_CHANGES: usize = 1 << 20;
 pub struct Subscription(Arc<Mailbox>);
 
 /// The engine's end of a subscription.
-pub(super) struct Mailer(Weak<Mailbox>);
+pub(crate) struct Mailer(Weak<Mailbox>);
+
+/// A [`Subscription`] as a [`Stream`]. It needs no particular runtime, or any.
+#[derive(Debug)]
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct EventStream(Subscription);
+
+/// The view and the match of each subscription that has been dropped, so that the engine need not look for them.
+#[derive(Default)]
+pub(crate) struct Departures {
+    has_any: AtomicBool,
+    list: Mutex<Vec<(Name, Match)>>,
+}
 
 struct Mailbox {
     queue: Mutex<Queue>,
     filled: Condvar,
+    address: (Name, Match),
+    departures: Weak<Departures>,
+}
+
+impl Departures {
+    /// Opens a subscription whose queue holds so many events.
+    pub fn open(self: &Arc<Self>, view: Name, matching: Match, capacity: usize) -> (Mailer, Subscription) {
+        let queue = Mutex::new(Queue { capacity, ..Queue::default() });
+        let (address, departures) = ((view, matching), Arc::downgrade(self));
+        let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
+        (Mailer(Arc::downgrade(&mailbox)), Subscription(mailbox))
+    }
+
+    #[inline]
+    pub fn take(&self) -> Vec<(Name, Match)> {
+        if !self.has_any.load(Ordering::Acquire) {
+            return Vec::new();
+        }
+        let mut list = self.list.lock().unwrap_or_else(PoisonError::into_inner);
+        self.has_any.store(false, Ordering::Release);
+        std::mem::take(&mut list)
+    }
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        if let Some(departures) = self.departures.upgrade() {
+            let mut list = departures.list.lock().unwrap_or_else(PoisonError::into_inner);
+            list.push((self.address.0.clone(), std::mem::take(&mut self.address.1)));
+            departures.has_any.store(true, Ordering::Release);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -40,6 +91,7 @@ struct Queue {
     /// All that came after the queue filled.
     backlog: Option<Backlog>,
     waiters: usize,
+    waker: Option<Waker>,
     closed: bool,
 }
 
@@ -102,14 +154,6 @@ impl Mailbox {
 }
 
 impl Mailer {
-    pub fn new(capacity: usize) -> (Mailer, Subscription) {
-        let mailbox = Arc::new(Mailbox {
-            queue: Mutex::new(Queue { capacity, ..Queue::default() }),
-            filled: Condvar::new(),
-        });
-        (Mailer(Arc::downgrade(&mailbox)), Subscription(mailbox))
-    }
-
     pub fn is_heard(&self) -> bool {
         self.0.strong_count() > 0
     }
@@ -139,6 +183,10 @@ impl Mailer {
         if queue.waiters > 0 {
             mailbox.filled.notify_all();
         }
+        // A waker may poll at once, so the lock goes first.
+        let waker = queue.waker.take();
+        drop(queue);
+        waker.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -182,6 +230,26 @@ impl Subscription {
     /// The events that are waiting.
     pub fn try_iter(&self) -> impl Iterator<Item = Event> {
         std::iter::from_fn(|| self.try_recv())
+    }
+
+    /// The same events, for asynchronous code.
+    pub fn into_stream(self) -> EventStream {
+        EventStream(self)
+    }
+}
+
+impl Stream for EventStream {
+    type Item = Event;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event>> {
+        let mut queue = self.0.0.lock();
+        match queue.pop() {
+            None if !queue.closed => {
+                queue.waker = Some(context.waker().clone());
+                Poll::Pending
+            }
+            next => Poll::Ready(next),
+        }
     }
 }
 

@@ -42,7 +42,7 @@ impl Bucket {
         let units = [("dayOfWeek", (Part::IsoDow, &DAYS[..])), ("month", (Part::Month, &MONTHS[..]))];
         let by = stage.optional("by", |by| by.choice(Code::InvalidParameter, "unit", &units))?;
         let ranges = stage.optional("ranges", |ranges| ranges.some("range", Band::read))?;
-        let clock = Expr::apply(Function::Clock(zone(stage)?, "bucket".into()), [FIELD]);
+        let clock = Expr::apply(Function::Clock(zone(stage)?.unwrap_or_default(), "bucket".into()), [FIELD]);
         match (by, ranges, stage.optional("width", width)?) {
             (Some((part, names)), None, None) => {
                 let named =
@@ -81,7 +81,7 @@ impl Bucket {
 
     pub(super) fn read_time(stage: &Fields<'_>) -> Result<Bucket> {
         let interval = stage.required("interval", Node::text)?;
-        let buckets = TimeBucket::new(&interval.value, zone(stage)?)
+        let buckets = TimeBucket::new(&interval.value, zone(stage)?.unwrap_or_default())
             .map_err(|cause| Error::new(Code::InvalidParameter, cause).at(&interval.span))?;
         Bucket::new(stage, Expr::apply(Function::TimeBucket(buckets), [FIELD]), None)
     }
@@ -101,10 +101,11 @@ pub(crate) fn label_order(labels: impl IntoIterator<Item = impl ToString>) -> Fu
     Function::Place(Arc::new(labels.into_iter().map(|label| label.to_string()).collect()))
 }
 
-fn zone(stage: &Fields<'_>) -> Result<Zone> {
-    let Some(Text { value, span }) = stage.optional("tz", Node::text)? else { return Ok(Zone::default()) };
-    Zone::named(&value).ok_or_else(|| {
+pub(super) fn zone(stage: &Fields<'_>) -> Result<Option<Zone>> {
+    let Some(Text { value, span }) = stage.optional("tz", Node::text)? else { return Ok(None) };
+    Zone::named(&value).map(Some).ok_or_else(|| {
         Error::unknown(Code::InvalidParameter, "time zone", &value, Zone::names().iter().map(String::as_str))
+            .about("`tz` is an IANA name, such as `Asia/Kolkata`")
             .at(&span)
     })
 }

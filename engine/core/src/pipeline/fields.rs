@@ -128,6 +128,13 @@ impl Node {
         }
     }
 
+    pub fn maybe_empty_text(&self) -> Result<String> {
+        match &self.content {
+            Content::Plain(value) | Content::Quoted(value) => Ok(value.clone()),
+            _ => Err(self.expected("text")),
+        }
+    }
+
     pub fn names(&self) -> Result<Vec<Text>> {
         self.list(Node::text)
     }

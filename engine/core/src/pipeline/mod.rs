@@ -5,6 +5,7 @@ pub mod build;
 mod condition;
 mod dataset;
 mod fields;
+mod join;
 mod stage;
 mod tree;
 mod window;
@@ -16,7 +17,8 @@ pub(crate) use bucket::{Bucket, label_order};
 pub(crate) use condition::Condition;
 pub use dataset::Declaration;
 pub(crate) use dataset::{ColumnType, Order, Schema, unknown_type};
-pub(crate) use stage::{Action, Agg, Formula, Input, Sheet, Stage, stage_ops};
+pub(crate) use join::{Join, Link, Mode, Related};
+pub(crate) use stage::{Action, Agg, Flatten, Formula, Input, Sheet, Stage, stage_ops};
 pub(crate) use tree::{Span, Text};
 pub(crate) use window::{Recipe, Window, window_functions};
 
@@ -40,6 +42,17 @@ pub(crate) struct Definition {
     pub name: Text,
     pub from: Text,
     pub stages: Vec<Stage>,
+}
+
+impl Definition {
+    /// The datasets and views that it reads, `from` first, and each once.
+    pub fn inputs(&self) -> Vec<&Text> {
+        let mut inputs = vec![&self.from];
+        for input in self.stages.iter().filter_map(Stage::other_input) {
+            inputs.extend((!inputs.contains(&input)).then_some(input));
+        }
+        inputs
+    }
 }
 
 impl Pipeline {
@@ -86,11 +99,13 @@ impl Pipeline {
         let known = || {
             self.datasets.iter().map(Declaration::name).chain(self.views()).chain(supplied.iter().copied())
         };
-        match self.views.iter().find(|view| !known().any(|name| name == view.from.value)) {
-            Some(view) => {
+        let mut inputs =
+            self.views.iter().flat_map(|view| view.inputs().into_iter().map(move |input| (view, input)));
+        match inputs.find(|(_, input)| !known().any(|name| name == input.value)) {
+            Some((view, input)) => {
                 let others = known().filter(|name| *name != view.name.value);
-                let error = Error::unknown(Code::UnknownDataset, "dataset", &view.from.value, others);
-                Err(error.at(&view.from.span).located_in(&self.document))
+                let error = Error::unknown(Code::UnknownDataset, "dataset", &input.value, others);
+                Err(error.at(&input.span).located_in(&self.document))
             }
             None => Ok(()),
         }

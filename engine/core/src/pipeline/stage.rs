@@ -5,6 +5,7 @@ use tallyflow_operators::expr::Expr;
 use super::bucket::Bucket;
 use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
+use super::join::{self, Join, Related};
 use super::tree::{Node, Span, Text};
 use super::window::{self, Window};
 use crate::{Code, Error, Result};
@@ -35,6 +36,18 @@ pub(crate) enum Action {
     Aggregate {
         keys: Vec<Text>,
         aggs: Vec<Agg>,
+        /// If it is lazy, the most groups that reads may keep.
+        max_groups: Option<usize>,
+    },
+    Join(Join),
+    Related(Related),
+    Union(Text),
+    /// By all the columns, unless some are given.
+    Distinct(Option<Vec<Text>>),
+    Flatten(Flatten),
+    Assert {
+        condition: Condition,
+        message: Option<String>,
     },
     Sheet(Sheet),
     Window(Window),
@@ -44,6 +57,43 @@ pub(crate) enum Action {
         order: Vec<(Text, bool)>,
         partition: Vec<Text>,
     },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Flatten {
+    pub field: Text,
+    pub name: Text,
+    pub index: Option<Text>,
+    pub preserve_empty: bool,
+}
+
+impl Stage {
+    /// The dataset or view that it reads, besides its input.
+    pub fn other_input(&self) -> Option<&Text> {
+        match &self.action {
+            Action::Join(Join { link, .. }) | Action::Related(Related { link, .. }) => Some(&link.dataset),
+            Action::Union(dataset) => Some(dataset),
+            _ => None,
+        }
+    }
+
+    /// Whether what it makes of a row does not depend on its other input rows.
+    pub fn takes_rows_singly(&self) -> bool {
+        use Action::*;
+        match &self.action {
+            Filter(_) | Project(_) | Rename(_) | Drop(_) | Compute { .. } | Sort(_) | Bucket(_) => true,
+            Related(_) | Flatten(_) | Assert { .. } => true,
+            Join(join) => !join.mode.keeps_right(),
+            Limit(_)
+            | Skip(_)
+            | GroupBy(_)
+            | Aggregate { .. }
+            | Sheet(_)
+            | Window(_)
+            | TopPerGroup { .. } => false,
+            Union(_) | Distinct(_) => false,
+        }
+    }
 }
 
 /// A column by name, or an expression.
@@ -81,7 +131,7 @@ pub(crate) struct Formula {
 type Reader = fn(&Fields<'_>) -> Result<Action>;
 
 /// Each op, with its keys and their reader.
-const OPS: [(&str, &[&str], Reader); 15] = [
+const OPS: [(&str, &[&str], Reader); 22] = [
     ("filter", &["where"], |stage| stage.required("where", Condition::read).map(Action::Filter)),
     ("project", &["select"], project),
     ("rename", &["map"], rename),
@@ -91,7 +141,18 @@ const OPS: [(&str, &[&str], Reader); 15] = [
     ("limit", &["n"], |stage| stage.required("n", Node::count).map(Action::Limit)),
     ("skip", &["n"], |stage| stage.required("n", Node::count).map(Action::Skip)),
     ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
-    ("aggregate", &["keys", "aggs", "regime"], aggregate),
+    ("aggregate", &["keys", "aggs", "regime", "maxGroups"], aggregate),
+    ("join", join::KEYS, |stage| Join::read(stage, false).map(Action::Join)),
+    ("lookup", join::KEYS, |stage| Join::read(stage, true).map(Action::Join)),
+    ("related", &["dataset", "on", "where", "aggs", "regime"], |stage| {
+        Related::read(stage).map(Action::Related)
+    }),
+    ("union", &["dataset"], |stage| stage.required("dataset", Node::text).map(Action::Union)),
+    ("distinct", &["by"], |stage| {
+        stage.optional("by", |by| by.some("column", Node::text)).map(Action::Distinct)
+    }),
+    ("flatten", &["field", "as", "indexAs", "preserveEmpty"], flatten),
+    ("assert", &["expr", "message"], assert),
     ("sheet", &["formulas", "onError", "columnBudgetBytes"], sheet),
     ("window", window::KEYS, |stage| Window::read(stage).map(Action::Window)),
     ("bucket", &["field", "as", "tz", "by", "ranges", "width"], |stage| {
@@ -121,7 +182,7 @@ pub(super) fn read_pipe(node: &Node) -> Result<Vec<Stage>> {
         }
     }
     for stage in &stages {
-        if let Action::Aggregate { keys, aggs } = &stage.action {
+        if let Action::Aggregate { keys, aggs, .. } = &stage.action {
             require_distinct(keys.iter().chain(aggs.iter().map(|agg| &agg.name)), "columns")?;
             if keys.is_empty() && aggs.is_empty() {
                 return Err(
@@ -193,7 +254,38 @@ pub(super) fn sort_key(node: &Node) -> Result<(Text, bool)> {
     Ok((fields.required("field", Node::text)?, descending.unwrap_or(false)))
 }
 
+fn flatten(stage: &Fields<'_>) -> Result<Action> {
+    let field = stage.required("field", Node::text)?;
+    let (name, index) =
+        (stage.optional("as", Node::text)?.unwrap_or(field.clone()), stage.optional("indexAs", Node::text)?);
+    require_distinct([&name].into_iter().chain(&index), "columns")?;
+    let preserve_empty = stage.optional("preserveEmpty", Node::flag)?.unwrap_or(false);
+    Ok(Action::Flatten(Flatten { field, name, index, preserve_empty }))
+}
+
+fn assert(stage: &Fields<'_>) -> Result<Action> {
+    let message = stage.optional("message", Node::maybe_empty_text)?;
+    Ok(Action::Assert { condition: stage.required("expr", Condition::read)?, message })
+}
+
 fn aggregate(stage: &Fields<'_>) -> Result<Action> {
+    let max_groups = if is_lazy(stage)? == Some(true) {
+        Some(stage.optional("maxGroups", Node::count)?.unwrap_or(100_000))
+    } else {
+        stage.called("an `aggregate` without `regime: lazy`").forbid(["maxGroups"])?;
+        None
+    };
+    let keys = stage.optional("keys", Node::names)?.unwrap_or_default();
+    Ok(Action::Aggregate { keys, aggs: aggs(stage)?, max_groups })
+}
+
+pub(super) fn is_lazy(stage: &Fields<'_>) -> Result<Option<bool>> {
+    stage.optional("regime", |regime| {
+        regime.choice(Code::InvalidParameter, "regime", &[("eager", false), ("lazy", true)])
+    })
+}
+
+pub(super) fn aggs(stage: &Fields<'_>) -> Result<Vec<Agg>> {
     let agg = |node: &Node| {
         let fields =
             node.fields("an aggregate", &["fn", "field", "expr", "as", "distinct", "where", "args"])?;
@@ -209,9 +301,7 @@ fn aggregate(stage: &Fields<'_>) -> Result<Action> {
             filter: fields.optional("where", Condition::read)?,
         })
     };
-    stage.optional("regime", |regime| regime.choice(Code::InvalidParameter, "regime", &[("eager", ())]))?;
-    let keys = stage.optional("keys", Node::names)?.unwrap_or_default();
-    Ok(Action::Aggregate { keys, aggs: stage.optional("aggs", |aggs| aggs.list(agg))?.unwrap_or_default() })
+    Ok(stage.optional("aggs", |aggs| aggs.list(agg))?.unwrap_or_default())
 }
 
 fn sheet(stage: &Fields<'_>) -> Result<Action> {

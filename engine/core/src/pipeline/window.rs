@@ -1,10 +1,11 @@
 //! The `window` stage, as it is written.
 
-use tallyflow_operators::expr::{Expr, Interval, Period};
+use tallyflow_operators::expr::{Expr, Interval, Period, Zone};
 use tallyflow_operators::reduce::AggregateFn;
 use tallyflow_operators::value::{Datum, Row};
 use tallyflow_operators::window::{End, Frame, WindowFn};
 
+use super::bucket::zone;
 use super::fields::Fields;
 use super::stage::{constants, sort_key};
 use super::tree::{Node, Text};
@@ -19,6 +20,8 @@ pub(crate) struct Window {
     pub partition: Vec<Text>,
     /// Columns, and whether each descends.
     pub order: Vec<(Text, bool)>,
+    /// The zone on whose clock `periods` is counted, if not UTC.
+    pub zone: Option<Zone>,
 }
 
 /// What a window computes.
@@ -58,6 +61,7 @@ pub(super) const KEYS: &[&str] = &[
     "offset",
     "default",
     "periods",
+    "tz",
     "args",
     "distinct",
     "alpha",
@@ -86,8 +90,8 @@ const FUNCTIONS: [(&str, &[&str], Reader); 20] = [
     ("ntile", &["n"], |keys| Ok(Recipe::Plain(WindowFn::Ntile(keys.required("n", Node::positive_count)?)))),
     ("lag", &["field", "offset", "default"], |keys| offset(keys, -1)),
     ("lead", &["field", "offset", "default"], |keys| offset(keys, 1)),
-    ("delta", &["field", "periods"], |keys| delta(keys, false)),
-    ("pct_change", &["field", "periods"], |keys| delta(keys, true)),
+    ("delta", &["field", "periods", "tz"], |keys| delta(keys, false)),
+    ("pct_change", &["field", "periods", "tz"], |keys| delta(keys, true)),
     ("first_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, |frame| WindowFn::Nth(0, frame))),
     ("last_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, WindowFn::Last)),
     ("nth_value", &["field", "frame", "n"], nth_value),
@@ -130,7 +134,11 @@ impl Window {
             field: keys.optional("field", Node::text)?.filter(|field| field.value != "*"),
             partition: keys.optional("partitionBy", Node::names)?.unwrap_or_default(),
             order: keys.optional("orderBy", |keys| keys.list(sort_key))?.unwrap_or_default(),
+            zone: zone(&keys)?,
         };
+        if !window.measures_time() {
+            keys.called("a number of rows as `periods`").forbid(["tz"])?;
+        }
         let is_unordered = matches!(
             window.recipe,
             Recipe::Share { cumulative: false, .. } | Recipe::Named { frame: None, .. }
@@ -304,14 +312,16 @@ fn frame(node: &Node) -> Result<Frame> {
     let modes = [("rows", false), ("range", true)];
     let is_range =
         keys.optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", &modes))? == Some(true);
-    let end = |node: &Node| match node.text() {
+    let end = |node: &Node| {
+        match node.text() {
         Ok(text) if text.value == "unbounded" => Ok(End::Unbounded),
         _ if is_range => distance(node).ok_or_else(|| {
-            node.expected("`unbounded`, a number of 0 or more, or a duration such as `90s` or `2d`")
+            node.expected("`unbounded`, a number of 0 or more, or a fixed duration such as `90s` or `2d`, and so no months or years")
         }),
         _ => node.count().map(End::Rows).map_err(|_| {
             node.expected("`unbounded` or a number of rows, 0 or more (for other sizes, give `mode: range`)")
         }),
+    }
     };
     let preceding = keys.optional("preceding", end)?.unwrap_or(End::Unbounded);
     let following =

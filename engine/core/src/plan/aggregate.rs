@@ -5,17 +5,48 @@ use tallyflow_operators::reduce::{Aggregate, OnFault, ReduceSpec};
 use tallyflow_operators::value::{Datum, SortKey};
 
 use super::flow::Flow;
-use super::{Binding, NodeOp, Shape, Slot};
+use super::keyed::Askers;
+use super::{Binding, Lazy, NodeOp, Shape, Slot};
 use crate::Result;
 use crate::error::quoted_list;
-use crate::pipeline::{Agg, Text};
+use crate::pipeline::{Agg, Stage, Text};
 use crate::syntax::{AggregateCall, Parsed};
 
 impl Flow<'_> {
-    pub(super) fn aggregate(&mut self, keys: &[Text], aggs: &[Agg]) -> Result<()> {
-        let calls = aggs.iter().map(|agg| self.parse_agg(agg)).collect::<Result<Vec<_>>>()?;
+    /// It is lazy if it has `max_groups`, unless the `later` stages need every group anyway.
+    pub(super) fn aggregate(
+        &mut self,
+        keys: &[Text],
+        aggs: &[Agg],
+        max_groups: Option<usize>,
+        later: &[Stage],
+    ) -> Result<()> {
+        let calls = self.parse_aggs(aggs)?;
         self.begin(keys.iter().chain(calls.iter().flat_map(AggregateCall::names)));
+        let slots = self.partition_keys(keys)?;
+        let regime = match (max_groups, later.iter().find(|stage| !stage.takes_rows_singly())) {
+            _ if keys.is_empty() => "global".into(),
+            (None, _) => "eager".into(),
+            (Some(_), Some(stage)) => format!("eager, since `{}` needs every group", stage.op),
+            (Some(max_groups), None) => {
+                self.gate(&slots, Askers::Readers);
+                self.lazy = Some(Lazy { keys: keys.len(), max_groups });
+                "lazy".into()
+            }
+        };
+        self.reduce(keys.iter().zip(slots).collect(), aggs, &calls, regime)?;
+        self.heed_intrinsic_orders();
+        Ok(())
+    }
 
+    /// Adds a Reduce, whose output is the keys and then the aggregates.
+    pub(super) fn reduce(
+        &mut self,
+        keys: Vec<(&Text, SortKey)>,
+        aggs: &[Agg],
+        calls: &[AggregateCall],
+        regime: String,
+    ) -> Result<()> {
         let mut output = Shape { fixed: true, ..Shape::default() };
         let mut add_column = |name: &str, kind, order| {
             let slot = output.add_slot(name, kind);
@@ -23,13 +54,12 @@ impl Flow<'_> {
             output.columns.push(Binding::of_slot(name, slot));
         };
         let mut key_slots = Vec::new();
-        for key in keys {
-            let slot = self.slot_of(key)?;
+        for &(key, SortKey { column: slot, .. }) in &keys {
             add_column(&key.value, self.shape.kinds[slot], self.shape.orders[slot].clone());
             key_slots.push(slot);
         }
         let (mut aggregates, mut computed) = (Vec::new(), Vec::<(Expr, Slot)>::new());
-        for (agg, call) in aggs.iter().zip(&calls) {
+        for (agg, call) in aggs.iter().zip(calls) {
             self.current.formula = Some(agg.name.value.clone());
             let [argument, filter] =
                 [&call.argument, &call.filter].map(|part| part.as_ref().map(|part| self.bind(part)));
@@ -81,14 +111,13 @@ impl Flow<'_> {
             on_fault: OnFault::Report(aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect()),
             site: self.outlet,
         };
-        let regime = match keys {
-            [] => "global".into(),
-            _ => format!("eager, arranged by {}", quoted_list(&output.labels[..keys.len()], "and")),
+        let regime = match keys[..] {
+            [] => regime,
+            _ => format!("{regime}, arranged by {}", quoted_list(&output.labels[..keys.len()], "and")),
         };
         let note = format!("{}: {regime}", self.current.describe());
         self.rows = self.node(NodeOp::Reduce(spec), [self.rows], note);
         self.shape = output;
-        self.heed_intrinsic_orders();
         Ok(())
     }
 
@@ -96,6 +125,10 @@ impl Flow<'_> {
     pub(super) fn order_for(&self, aggregates: &[Aggregate]) -> Vec<SortKey> {
         let is_needed = aggregates.iter().any(|aggregate| aggregate.function.follows_row_order());
         if is_needed { self.shape.order.clone() } else { Vec::new() }
+    }
+
+    pub(super) fn parse_aggs(&self, aggs: &[Agg]) -> Result<Vec<AggregateCall>> {
+        aggs.iter().map(|agg| self.parse_agg(agg)).collect()
     }
 
     fn parse_agg(&self, agg: &Agg) -> Result<AggregateCall> {

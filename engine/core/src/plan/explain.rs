@@ -4,7 +4,7 @@ use std::fmt;
 
 use tallyflow_operators::value::SortKey;
 
-use super::{NodeOp, Plan, Shape, SiteInfo};
+use super::{Inlet, NodeOp, Plan, Shape, SiteInfo};
 use crate::error::quoted_list;
 
 impl SiteInfo {
@@ -16,14 +16,14 @@ impl SiteInfo {
 
 impl Shape {
     /// The column that shows a slot, or else what it was called before it was hidden.
-    fn describe_slot(&self, slot: usize) -> String {
+    pub(super) fn describe_slot(&self, slot: usize) -> String {
         match self.columns.iter().find(|column| column.slot() == Some(slot)) {
             Some(column) => column.name.clone(),
             None => format!("{} (hidden)", self.labels[slot]),
         }
     }
 
-    fn describe_keys(&self, keys: &[SortKey]) -> String {
+    pub(super) fn describe_keys(&self, keys: &[SortKey]) -> String {
         list(
             keys.iter().map(|key| self.describe_slot(key.column) + if key.descending { " desc" } else { "" }),
         )
@@ -46,8 +46,14 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (id, (node, note)) in self.dataflow.nodes.iter().zip(&self.notes).enumerate() {
             let name = match &node.op {
-                NodeOp::Rows(_) => "rows",
-                NodeOp::Scalars(..) => "scalars",
+                NodeOp::Input(Inlet::Rows(_)) => "rows",
+                NodeOp::Input(Inlet::Scalars(..)) => "scalars",
+                NodeOp::Input(Inlet::Keys | Inlet::Everything) => "demand",
+                NodeOp::Input(Inlet::Index(..)) | NodeOp::Index(_) => "index",
+                NodeOp::Join(_) => "join",
+                NodeOp::Gate(_) => "gate",
+                NodeOp::Flatten(_) => "flatten",
+                NodeOp::Union(_) => "union",
                 NodeOp::Map(_) => "map",
                 NodeOp::Reduce(_) => "reduce",
                 NodeOp::Take(_) => "take",
@@ -73,6 +79,6 @@ impl fmt::Display for Plan {
         }
         writeln!(f, "  identity: {}", list(shape.identity.iter().map(|slot| shape.describe_slot(*slot))))?;
         writeln!(f, "  order:    {}", shape.describe_keys(&shape.order))?;
-        self.unresolved.iter().try_for_each(|error| writeln!(f, "  awaits:   {error}"))
+        self.unresolved.iter().try_for_each(|name| writeln!(f, "  awaits:   {}", name.error))
     }
 }

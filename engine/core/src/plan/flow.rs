@@ -3,20 +3,25 @@
 use std::sync::Arc;
 
 use tallyflow_operators::cells::{CellsSpec, Formula};
-use tallyflow_operators::expr::Expr;
+use tallyflow_operators::expr::{Expr, Kind};
 use tallyflow_operators::map::{Action, MapSpec, Step};
 use tallyflow_operators::operator::Site;
 
 use super::window::Waiting;
-use super::{Dataflow, INPUT, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot};
+use super::{
+    Dataflow, INPUT, Inlet, Lazy, Name, Node, NodeId, NodeOp, Plan, Setting, Shape, SiteInfo, Slot,
+    Unresolved,
+};
 use crate::error::quoted_list;
 use crate::extend::Language;
 use crate::pipeline::Text;
 use crate::syntax::Parsed;
-use crate::{Code, Error, EvalError, Result};
+use crate::{Code, Error, Result};
 
 pub(super) struct Flow<'a> {
     pub language: &'a Language,
+    pub shape_of: &'a dyn Fn(&str) -> Shape,
+    may_refuse: bool,
     pub nodes: Vec<Node>,
     pub notes: Vec<String>,
     /// The nodes that give the rows, and each set of scalars.
@@ -33,44 +38,78 @@ pub(super) struct Flow<'a> {
     /// The site at which rows last left a node or a step.
     pub outlet: Site,
     pub stages: Vec<(&'static str, Site)>,
-    unresolved: Vec<EvalError>,
+    /// The inputs that the rows so far come from.
+    pub under: Vec<Name>,
+    unresolved: Vec<Unresolved>,
+    pub lazy: Option<Lazy>,
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(source: &str, mut shape: Shape, language: &'a Language) -> Self {
-        shape.columns.iter_mut().for_each(|column| column.site = INPUT);
+    pub fn new(source: &str, setting: &Setting<'a>) -> Self {
+        let Setting { language, shape_of, may_refuse, .. } = *setting;
         let mut flow = Flow {
             language,
+            shape_of,
+            may_refuse,
             nodes: Vec::new(),
             notes: Vec::new(),
             rows: 0,
             scalars: Vec::new(),
-            shape,
+            shape: Shape::default(),
             windows: Vec::new(),
             steps: Vec::new(),
-            current: SiteInfo::default(),
+            current: SiteInfo { op: "from", ..SiteInfo::default() },
             sites: vec![SiteInfo::default()],
             outlet: INPUT,
             stages: Vec::new(),
+            under: Vec::new(),
             unresolved: Vec::new(),
+            lazy: None,
         };
-        flow.rows = flow.node(NodeOp::Rows(source.into()), [], format!("`{source}`"));
-        if let Some(set) = flow.shape.scalar_set.take() {
-            let scalars = flow.node(NodeOp::Scalars(source.into(), set), [], format!("of `{source}`"));
-            flow.set_scalars(scalars);
-        }
-        if std::mem::take(&mut flow.shape.is_dataset) {
-            flow.current.op = "from";
-            flow.heed_intrinsic_orders();
-        }
+        flow.open(source);
         flow
+    }
+
+    /// Starts from the rows of a dataset or a view.
+    fn open(&mut self, source: &str) {
+        (self.shape, self.under) = ((self.shape_of)(source), vec![source.into()]);
+        self.shape.columns.iter_mut().for_each(|column| column.site = INPUT);
+        self.rows = self.node(NodeOp::Input(Inlet::Rows(source.into())), [], format!("`{source}`"));
+        if let Some(set) = self.shape.scalar_set.take() {
+            let scalars =
+                self.node(NodeOp::Input(Inlet::Scalars(source.into(), set)), [], format!("of `{source}`"));
+            self.set_scalars(scalars);
+        }
+        if std::mem::take(&mut self.shape.is_dataset) {
+            self.heed_intrinsic_orders();
+        }
+    }
+
+    /// Sets the rows so far aside while `plan` works on those of another input, and returns that branch's
+    /// last node and its shape. No work may be waiting, before or after.
+    pub fn branch<T>(
+        &mut self,
+        source: &Text,
+        plan: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(NodeId, Shape, T)> {
+        let (rows, shape, mut under) =
+            (self.rows, std::mem::take(&mut self.shape), std::mem::take(&mut self.under));
+        self.open(&source.value);
+        let outcome = plan(self)?;
+        under.append(&mut self.under);
+        (self.under, self.current.formula) = (under, None);
+        Ok((std::mem::replace(&mut self.rows, rows), std::mem::replace(&mut self.shape, shape), outcome))
     }
 
     /// Has this node give the scalars from now on. It must give those so far first.
     pub fn set_scalars(&mut self, node: NodeId) {
-        let set = *self.shape.scalar_set.get_or_insert(self.scalars.len());
-        self.scalars.truncate(set);
-        self.scalars.push(node);
+        match self.shape.scalar_set {
+            Some(set) => self.scalars[set] = node,
+            None => {
+                self.shape.scalar_set = Some(self.scalars.len());
+                self.scalars.push(node);
+            }
+        }
     }
 
     pub fn node(&mut self, op: NodeOp, inputs: impl IntoIterator<Item = NodeId>, note: String) -> NodeId {
@@ -87,7 +126,20 @@ impl<'a> Flow<'a> {
 
     /// Makes real the deferred columns among `names`, and then takes the rows to be the current stage's input.
     pub fn begin<'n>(&mut self, names: impl IntoIterator<Item = &'n Text>) {
-        let names: Vec<&str> = names.into_iter().map(|name| &*name.value).collect();
+        self.make_real(&Vec::from_iter(names.into_iter().map(|name| &*name.value)));
+        self.current.input = Some(self.shape.finish());
+    }
+
+    /// As [`Flow::begin`], for a stage that reads every column.
+    pub fn begin_all(&mut self) {
+        self.begin(&self.column_names());
+    }
+
+    pub fn column_names(&self) -> Vec<Text> {
+        self.shape.columns.iter().map(|column| Text { value: column.name.clone(), span: 0..0 }).collect()
+    }
+
+    pub fn make_real(&mut self, names: &[&str]) {
         let is_deferred =
             |name: &&str| self.shape.find(name).is_some_and(|at| self.shape.columns[at].slot().is_none());
         if names.iter().any(is_deferred) {
@@ -99,7 +151,6 @@ impl<'a> Flow<'a> {
             let note = format!("stores {}, which it reads", quoted_list(&self.shape.labels[width..], "and"));
             self.cells(width, formulas, false, note);
         }
-        self.current.input = Some(self.shape.finish());
     }
 
     /// The position of a column. One that an open input lacks may yet arrive, and until then is `None`.
@@ -124,12 +175,21 @@ impl<'a> Flow<'a> {
 
     /// Refuses a name if the columns are fixed. Otherwise it is an evaluation error, and planning goes on.
     pub fn bad_name(&mut self, error: Error) -> Result<()> {
-        if self.shape.fixed {
-            return Err(error);
-        }
-        let error = self.current.error(error.code(), error.message());
-        if !self.unresolved.contains(&error) {
-            self.unresolved.push(error);
+        if self.shape.fixed { Err(error) } else { self.await_fix(&error) }
+    }
+
+    /// Refuses a type that cannot do, unless it has come to light only with a column that arrived late.
+    pub fn bad_type(&mut self, error: Error) -> Result<()> {
+        if self.may_refuse { Err(error) } else { self.await_fix(&error) }
+    }
+
+    fn await_fix(&mut self, error: &Error) -> Result<()> {
+        let name = Unresolved {
+            error: self.current.error(error.code(), error.message()),
+            under: self.under.clone(),
+        };
+        if !self.unresolved.contains(&name) {
+            self.unresolved.push(name);
         }
         Ok(())
     }
@@ -139,6 +199,13 @@ impl<'a> Flow<'a> {
         parsed.bind_names(|name| {
             Ok(self.find(name)?.map_or_else(Expr::null, |at| self.shape.columns[at].value.clone()))
         })
+    }
+
+    /// Whether an expression can fail in no row, as a value or as a condition.
+    pub fn is_safe(&self, expr: &Expr, is_condition: bool) -> bool {
+        let known = self.shape.known();
+        expr.hazards(known).is_some_and(|hazards| hazards.is_empty())
+            && (!is_condition || expr.kind(known) == Kind::BOOL)
     }
 
     pub fn step(&mut self, action: Action, expr: Expr, formula: Option<&str>) {
@@ -214,16 +281,16 @@ impl<'a> Flow<'a> {
     pub fn finish(mut self) -> Plan {
         self.run_windows();
         // A node that keeps its own rows serves reads too, which is worth more than shedding slots.
-        if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Rows(_)) {
+        if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Input(_)) {
             self.flush();
         }
         let output = self.shape.finish();
         if output.deferred.is_empty() {
             (self.shape.scalar_set, self.shape.scalars) = (None, Vec::new());
         }
-        let Flow { nodes, notes, rows, scalars, shape, sites, stages, unresolved, .. } = self;
+        let Flow { nodes, notes, rows, scalars, shape, sites, stages, unresolved, lazy, .. } = self;
         let dataflow =
             Arc::new(Dataflow { nodes, rows, scalars, order: shape.order.clone(), sites: sites.len() });
-        Plan { dataflow, shape, output, sites, stages, unresolved, notes }
+        Plan { dataflow, shape, output, sites, stages, unresolved, lazy, notes }
     }
 }

@@ -6,17 +6,24 @@
 mod aggregate;
 mod explain;
 mod flow;
+mod join;
+mod keyed;
 mod order;
 mod shape;
 mod sheet;
 mod sort;
 mod stages;
+mod union;
 mod window;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::cells::CellsSpec;
+use tallyflow_operators::flatten::FlattenSpec;
+use tallyflow_operators::gate::GateSpec;
+use tallyflow_operators::index::IndexSpec;
+use tallyflow_operators::join::JoinSpec;
 use tallyflow_operators::map::MapSpec;
 use tallyflow_operators::operator::Site;
 use tallyflow_operators::reduce::ReduceSpec;
@@ -62,10 +69,14 @@ pub(crate) struct Node {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum NodeOp {
-    /// The rows of a dataset or a view.
-    Rows(Name),
-    /// One set of a view's scalars.
-    Scalars(Name, usize),
+    Input(Inlet),
+    Index(IndexSpec),
+    /// Reads two nodes that have their rows by key.
+    Join(JoinSpec),
+    /// Reads an index, the rows that ask for keys, and perhaps those that ask for all.
+    Gate(GateSpec),
+    Flatten(FlattenSpec),
+    Union(Site),
     Map(MapSpec),
     Reduce(ReduceSpec),
     Take(TakeSpec),
@@ -74,6 +85,56 @@ pub(crate) enum NodeOp {
     Cells(CellsSpec),
     /// Gives every worker a copy of a row, which makes it a row of scalars.
     Broadcast,
+}
+
+/// What a worker feeds to a dataflow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Inlet {
+    /// The rows of a dataset or a view.
+    Rows(Name),
+    /// One set of a view's scalars.
+    Scalars(Name, usize),
+    /// The changes to an index, and whether a new dataflow needs the rows that it already has.
+    Index(SharedIndex, bool),
+    /// A row for each read or subscriber that asks for one group, with that group's key.
+    Keys,
+    /// A row for each that asks for all the groups.
+    Everything,
+}
+
+/// An index of a dataset or a view, which all the views that need it share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SharedIndex {
+    /// What the workers call it. It is the same for the same source and keys.
+    pub name: Name,
+    pub source: Name,
+    pub spec: IndexSpec,
+    /// The key's columns, for people.
+    pub columns: Vec<String>,
+}
+
+impl Dataflow {
+    pub fn shared_indexes(&self) -> impl Iterator<Item = &SharedIndex> {
+        self.nodes.iter().filter_map(|node| {
+            if let NodeOp::Input(Inlet::Index(index, _)) = &node.op { Some(index) } else { None }
+        })
+    }
+}
+
+/// A view whose groups are folded only on demand.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lazy {
+    /// How many slots at the start of the view's identity are a group's key.
+    pub keys: usize,
+    /// The most groups that reads may keep.
+    pub max_groups: usize,
+}
+
+/// A name that an open input lacks or repeats. It is an error while any of the inputs `under` it has data.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Unresolved {
+    pub error: EvalError,
+    pub under: Vec<Name>,
 }
 
 #[derive(Debug)]
@@ -85,8 +146,8 @@ pub(crate) struct Plan {
     pub sites: Vec<SiteInfo>,
     /// Each stage's op, and the site at which its rows leave it.
     pub stages: Vec<(&'static str, Site)>,
-    /// Names that an open input lacks or repeats. They are errors while the datasets under it have rows.
-    pub unresolved: Vec<EvalError>,
+    pub unresolved: Vec<Unresolved>,
+    pub lazy: Option<Lazy>,
     /// For each node, what it does, in words.
     notes: Vec<String>,
 }
@@ -124,13 +185,24 @@ impl SiteInfo {
     }
 }
 
+/// What a view is planned against.
+pub(crate) struct Setting<'a> {
+    pub language: &'a Language,
+    /// The shape of whatever it reads.
+    pub shape_of: &'a dyn Fn(&str) -> Shape,
+    /// The columns that reads have matched on, which are not to be deferred.
+    pub matched: &'a [String],
+    /// Whether it is being installed. Otherwise it is too late to refuse it.
+    pub may_refuse: bool,
+}
+
 impl Plan {
-    /// Plans a view over an input of this shape.
-    pub fn new(view: &Definition, input: Shape, language: &Language) -> Result<Plan> {
-        let mut flow = flow::Flow::new(&view.from.value, input, language);
-        for stage in &view.stages {
-            flow.stage(stage)?;
+    pub fn new(view: &Definition, setting: &Setting<'_>) -> Result<Plan> {
+        let mut flow = flow::Flow::new(&view.from.value, setting);
+        for (at, stage) in view.stages.iter().enumerate() {
+            flow.stage(stage, &view.stages[at + 1..])?;
         }
+        flow.make_real(&Vec::from_iter(setting.matched.iter().map(String::as_str)));
         Ok(flow.finish())
     }
 }

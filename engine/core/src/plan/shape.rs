@@ -27,7 +27,9 @@ pub(crate) struct Shape {
     pub scalar_set: Option<usize>,
     /// The slots of a row's identity.
     pub identity: Vec<usize>,
-    /// A total order: it ends with the identity.
+    /// Whether no row is null in all of them.
+    pub is_always_identified: bool,
+    /// A total order: it has all of the identity.
     pub order: Vec<SortKey>,
     /// Whether the columns are all known, so that no data can add one.
     pub fixed: bool,
@@ -48,7 +50,7 @@ pub(crate) struct Binding {
 pub(crate) type Slot = usize;
 
 /// How a stored row becomes the row that a reader sees.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Finish {
     /// The order of the stored rows, and how many slots they have.
     pub order: Vec<SortKey>,
@@ -61,6 +63,22 @@ pub(crate) struct Finish {
     pub keep: Vec<Slot>,
     /// The finished rows.
     pub layout: Arc<Layout>,
+}
+
+impl Finish {
+    /// The same, but for the columns whose stored slots are `hidden`.
+    pub fn without(&self, hidden: impl Fn(Slot) -> bool) -> Arc<Finish> {
+        let mut layout = Layout::clone(&self.layout);
+        for at in (0..layout.slots.len()).rev() {
+            let slot = if self.deferred.is_empty() { layout.slots[at] } else { self.keep[layout.slots[at]] };
+            if slot < self.width && hidden(slot) {
+                layout.shown[layout.slots.remove(at)] = false;
+                layout.columns.remove(at);
+                layout.orders.remove(at);
+            }
+        }
+        Arc::new(Finish { layout: Arc::new(layout), ..self.clone() })
+    }
 }
 
 impl Binding {
@@ -92,6 +110,19 @@ impl Shape {
         self.labels.push(label.into());
         self.orders.push(None);
         self.width() - 1
+    }
+
+    /// Adds a slot like one of another shape.
+    pub fn add_slot_like(&mut self, other: &Shape, slot: Slot) -> Slot {
+        let new = self.add_slot(&other.labels[slot], other.kinds[slot]);
+        self.orders[new].clone_from(&other.orders[slot]);
+        new
+    }
+
+    /// Makes a slot the last part of the identity, and of the order.
+    pub fn identify_also_by(&mut self, slot: Slot) {
+        self.identity.push(slot);
+        self.order.push(SortKey::ascending(slot));
     }
 
     /// Adds a column at the end, or replaces the one with its name in place.

@@ -1,6 +1,6 @@
 //! Plans the stages that order rows, or that keep some by their place in an order.
 
-use tallyflow_operators::expr::Expr;
+use tallyflow_operators::expr::{Expr, Kind};
 use tallyflow_operators::take::TakeSpec;
 use tallyflow_operators::value::SortKey;
 
@@ -31,10 +31,13 @@ impl Flow<'_> {
         }
     }
 
-    /// The slot of a column that is not deferred.
+    /// The slot of a column that is not deferred. One that has yet to arrive has a slot of nulls, the same each time.
     pub(super) fn slot_of(&mut self, name: &Text) -> Result<Slot> {
         let expr = self.bind(&Parsed::name(name))?;
-        Ok(self.slot_for(expr, &name.value))
+        let stands_in =
+            |slot: &Slot| self.shape.kinds[*slot] == Kind::Null && self.shape.labels[*slot] == name.value;
+        let stand_in = (0..self.shape.width()).find(stands_in).filter(|_| expr == Expr::null());
+        Ok(stand_in.unwrap_or_else(|| self.slot_for(expr, &name.value)))
     }
 
     pub(super) fn sort_keys(&mut self, keys: &[(Text, bool)]) -> Result<Vec<SortKey>> {

@@ -1,16 +1,19 @@
 //! Plans the stages that need no more than a few lines each.
 
-use tallyflow_operators::expr::Expr;
+use tallyflow_operators::expr::{Expr, Function, Kind, Op};
+use tallyflow_operators::fault::{Cause, Fault};
+use tallyflow_operators::flatten::FlattenSpec;
 use tallyflow_operators::map::Action as StepAction;
+use tallyflow_operators::value::{Datum, RowBuf};
 
 use super::flow::Flow;
-use super::{Binding, SiteInfo};
-use crate::pipeline::{Action, Bucket, Condition, Input, Stage, Text};
+use super::{Binding, NodeOp, SiteInfo};
+use crate::pipeline::{Action, Bucket, Condition, Flatten, Input, Stage, Text};
 use crate::syntax::Parsed;
 use crate::{Code, Error, Result};
 
 impl Flow<'_> {
-    pub(super) fn stage(&mut self, stage: &Stage) -> Result<()> {
+    pub(super) fn stage(&mut self, stage: &Stage, later: &[Stage]) -> Result<()> {
         self.current = SiteInfo { stage: self.stages.len() + 1, op: stage.op, ..SiteInfo::default() };
         self.language.require_stage(stage)?;
         match &stage.action {
@@ -24,7 +27,13 @@ impl Flow<'_> {
             Action::Skip(count) => self.take(*count, usize::MAX),
             // Its keys are the next stage's too, but a wrong one is this stage's mistake.
             Action::GroupBy(keys) => keys.iter().try_for_each(|key| self.find(key).map(drop))?,
-            Action::Aggregate { keys, aggs } => self.aggregate(keys, aggs)?,
+            Action::Aggregate { keys, aggs, max_groups } => self.aggregate(keys, aggs, *max_groups, later)?,
+            Action::Join(join) => self.join(join)?,
+            Action::Related(related) => self.related(related)?,
+            Action::Union(dataset) => self.union(dataset)?,
+            Action::Distinct(columns) => self.distinct(columns.as_deref())?,
+            Action::Flatten(flatten) => self.flatten(flatten)?,
+            Action::Assert { condition, message } => self.assert(condition, message.as_deref())?,
             Action::Sheet(sheet) => self.sheet(sheet)?,
             Action::Window(window) => self.window(window)?,
             Action::Bucket(bucket) => self.bucket(bucket)?,
@@ -50,6 +59,49 @@ impl Flow<'_> {
         self.shortlist_for(&expr);
         self.step(StepAction::Filter, expr, None);
         Ok(())
+    }
+
+    fn assert(&mut self, condition: &Condition, message: Option<&str>) -> Result<()> {
+        let parsed = Parsed::condition(condition, self.language)?;
+        self.begin(parsed.names());
+        let mut fault = RowBuf::default();
+        match (message, condition) {
+            (Some(message), _) => Fault::new(Cause::Assertion, message),
+            (None, Condition::Expr(text)) => {
+                Fault::new(Cause::Assertion, format!("`{}` is not true", text.value))
+            }
+            (None, _) => Fault::new(Cause::Assertion, "the condition is not true"),
+        }
+        .pack(&mut fault);
+        let fail = Expr::apply(Function::Raise, [Expr::Literal(fault.finish())]);
+        let check = Expr::call(Op::Case, [self.bind(&parsed)?, Expr::literal(Datum::Bool(true)), fail]);
+        self.step(StepAction::Filter, check, None);
+        Ok(())
+    }
+
+    fn flatten(&mut self, Flatten { field, name, index, preserve_empty }: &Flatten) -> Result<()> {
+        self.begin([field]);
+        let column = self.slot_of(field)?;
+        self.run_steps();
+        self.outlet = self.site(None);
+        // A column that is replaced, as the list mostly is, need not be copied into every row.
+        for name in [name].into_iter().chain(index) {
+            self.shape.set(Binding { value: Expr::null(), ..Binding::of_slot(&name.value, 0) });
+        }
+        let keep = self.shape.live_slots();
+        self.shape.narrow(&keep);
+        let (position, element) =
+            (self.shape.add_slot("index", Kind::INT), self.shape.add_slot(&name.value, Kind::ANY));
+        self.shape.identify_also_by(position);
+        self.shape.set(Binding::of_slot(&name.value, element));
+        index.iter().for_each(|index| self.shape.set(Binding::of_slot(&index.value, position)));
+        let spec = FlattenSpec { column, keep, preserve_empty: *preserve_empty, site: self.outlet };
+        self.rows = self.node(NodeOp::Flatten(spec), [self.rows], self.current.describe());
+        Ok(())
+    }
+
+    fn distinct(&mut self, columns: Option<&[Text]>) -> Result<()> {
+        self.top_per_group(1, &[], columns.unwrap_or(&self.column_names()))
     }
 
     fn project(&mut self, select: &[(Text, Input)]) -> Result<()> {

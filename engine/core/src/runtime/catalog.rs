@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use super::dataset::Dataset;
 use super::view::{Input, View};
 use crate::error::quoted_list;
+use crate::live::Match;
 use crate::pipeline::Definition;
 use crate::plan::{Name, Plan};
 use crate::worker::Team;
@@ -20,6 +21,8 @@ pub(super) struct Catalog {
     pub views: IndexMap<Name, View, RandomState>,
     /// The views that read each dataset or view. No list is empty.
     readers: HashMap<Name, Vec<Name>, RandomState>,
+    /// The lazy views whose demand may have changed since the last tick.
+    pub asked: Vec<Name>,
 }
 
 impl Catalog {
@@ -28,19 +31,44 @@ impl Catalog {
         self.views.get_index_of(name).ok_or_else(|| Error::unknown(Code::UnknownView, "view", name, known))
     }
 
-    /// Adds a view or replaces it, to be built in the next tick. Its input must be in place.
+    /// Adds a view or replaces it, to be built in the next tick. Its inputs must be in place.
     pub fn put_view(&mut self, definition: Arc<Definition>, plan: Plan, team: &mut Team) -> Result<Name> {
-        let (name, from) = (Name::from(&*definition.name.value), Name::from(&*definition.from.value));
-        let depth = self.views.get(&from).map_or(0, |input| input.depth + 1);
-        let mut view = View::new(name.clone(), definition, plan, depth);
+        let depths = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
+        let depth = depths.map(|input| input.depth + 1).max().unwrap_or(0);
+        let mut view = View::new(definition, plan, depth);
+        let (name, inputs) = (view.name.clone(), view.inputs.clone());
+        if self.readers.contains_key(&name) {
+            view.ask(&Match::default(), 1);
+        }
         if let Some(old) = self.views.get_mut(&name) {
             view.succeed(old, team)?;
-            let old = Arc::clone(&old.definition);
+        }
+        if let Some(old) = self.views.insert(name.clone(), view) {
             self.unlink(&old);
         }
-        self.readers.entry(from).or_default().push(name.clone());
-        self.views.insert(name.clone(), view);
+        for input in inputs {
+            let readers = self.readers.entry(input.clone()).or_default();
+            readers.push(name.clone());
+            if readers.len() == 1 {
+                self.ask_all_of(&input, 1);
+            }
+        }
         Ok(name)
+    }
+
+    /// A view that others read needs all its groups.
+    fn ask_all_of(&mut self, input: &str, diff: i64) {
+        if let Some(at) = self.views.get_index_of(input) {
+            self.ask(at, |view| view.ask(&Match::default(), diff));
+        }
+    }
+
+    /// Does something that may change the demand for a view's groups.
+    pub fn ask<T>(&mut self, view: usize, change: impl FnOnce(&mut View) -> T) -> T {
+        let view = &mut self.views[view];
+        let outcome = change(view);
+        self.asked.extend(view.demand.has_news().then(|| view.name.clone()));
+        outcome
     }
 
     pub fn remove_view(&mut self, name: &str) -> Result<Name> {
@@ -53,15 +81,18 @@ impl Catalog {
             return Err(Error::new(Code::InUse, message));
         }
         let (name, view) = self.views.shift_remove_index(at).expect("it was just found");
-        self.unlink(&view.definition);
+        self.unlink(&view);
         Ok(name)
     }
 
-    fn unlink(&mut self, view: &Definition) {
-        let readers = self.readers.get_mut(&*view.from.value).expect("a view is among its input's readers");
-        readers.retain(|reader| **reader != view.name.value);
-        if readers.is_empty() {
-            self.readers.remove(&*view.from.value);
+    fn unlink(&mut self, view: &View) {
+        for input in &view.inputs {
+            let readers = self.readers.get_mut(input).expect("a view is among its inputs' readers");
+            readers.retain(|reader| *reader != view.name);
+            if readers.is_empty() {
+                self.readers.remove(input);
+                self.ask_all_of(input, -1);
+            }
         }
     }
 
@@ -72,7 +103,7 @@ impl Catalog {
         self.datasets.extract_if(.., unused).map(|(name, _)| name).collect()
     }
 
-    /// The positions of `views` and of every view that depends on them or on `datasets`, each after its input.
+    /// The positions of `views` and of every view that depends on them or on `datasets`, each after its inputs.
     pub fn downstream(&self, datasets: &[Name], views: &[Name]) -> Vec<usize> {
         let readers = |name: &Name| self.readers.get(name).into_iter().flatten();
         let position = |name: &Name| self.views.get_index_of(name);
@@ -94,10 +125,17 @@ impl Catalog {
 
     /// What a view needs to know of what it reads, once that is up to date.
     pub fn input_of(&self, view: usize) -> Input {
-        let from = &*self.views[view].definition.from.value;
-        match self.datasets.get(from) {
-            Some(dataset) => Input { has_data: dataset.rows > 0, has_stand_ins: false, failed: None },
-            None => self.views[from].as_input(),
-        }
+        let (view, mut input) = (&self.views[view], Input::default());
+        let has_data = |name: &Name| {
+            self.datasets.get(name).map_or_else(|| self.views[name].has_data, |dataset| dataset.rows > 0)
+        };
+        input.has_data = view.inputs.iter().any(has_data);
+        let unresolved = view.plan.unresolved.iter().filter(|name| name.under.iter().any(has_data));
+        input.unresolved = unresolved.map(|name| name.error.clone()).collect();
+        view.inputs
+            .iter()
+            .filter_map(|name| self.views.get(name))
+            .for_each(|below| below.pass_on(&mut input));
+        input
     }
 }

@@ -70,7 +70,12 @@ impl Dataset {
     }
 
     pub fn shape(&self) -> Shape {
-        let mut shape = Shape { fixed: self.schema.closed, is_dataset: true, ..Shape::default() };
+        let mut shape = Shape {
+            fixed: self.schema.closed,
+            is_dataset: true,
+            is_always_identified: true,
+            ..Shape::default()
+        };
         if self.schema.key.is_empty() {
             shape.add_slot("arrival", Kind::INT);
         }

@@ -12,14 +12,14 @@ use super::catalog::Catalog;
 use super::dataset::Dataset;
 use crate::extend::Language;
 use crate::pipeline::{Definition, Text};
-use crate::plan::{Name, Plan, dependency_order};
+use crate::plan::{Name, Plan, Setting, dependency_order};
 use crate::{Code, Error, Pipeline, Result};
 
 #[derive(Default)]
 pub(super) struct Revision {
     /// New datasets, and new forms of old ones.
     pub datasets: Vec<(Name, Dataset)>,
-    /// Each after its input.
+    /// Each after its inputs.
     pub views: Vec<(Arc<Definition>, Plan)>,
 }
 
@@ -48,15 +48,16 @@ impl Revision {
             if catalog.datasets.contains_key(&*view.name.value) {
                 return taken(&view.name, "dataset");
             }
-            let from = &*view.from.value;
-            if !(defined.contains(from)
-                || catalog.views.contains_key(from)
-                || catalog.datasets.contains_key(from))
-            {
-                datasets.entry(from.into()).or_insert_with(Dataset::open_bag);
+            for input in view.inputs().into_iter().map(|input| &*input.value) {
+                if !(defined.contains(input)
+                    || catalog.views.contains_key(input)
+                    || catalog.datasets.contains_key(input))
+                {
+                    datasets.entry(input.into()).or_insert_with(Dataset::open_bag);
+                }
             }
         }
-        Revision::new(datasets.into_iter().collect(), &pipeline.views, catalog, language)
+        Revision::new(datasets.into_iter().collect(), &pipeline.views, true, catalog, language)
     }
 
     /// For datasets that a transaction has changed in more than their rows.
@@ -68,13 +69,19 @@ impl Revision {
         if datasets.iter().all(|(name, new)| new.columns.len() == catalog.datasets[name].columns.len()) {
             return Ok(Revision { datasets, views: Vec::new() });
         }
-        Revision::new(datasets, &[], catalog, language)
+        Revision::new(datasets, &[], false, catalog, language)
+    }
+
+    /// For a view that must now store a column that it has deferred.
+    pub fn replanning(view: &Arc<Definition>, catalog: &Catalog, language: &Language) -> Result<Revision> {
+        Revision::new(Vec::new(), std::slice::from_ref(view), false, catalog, language)
     }
 
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
     fn new(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
+        may_refuse: bool,
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
@@ -87,24 +94,30 @@ impl Revision {
         }
 
         let names: Vec<&Text> = views.values().map(|view| &view.name).collect();
-        let reads: Vec<_> =
-            views.values().map(|view| Vec::from_iter(views.get_index_of(&*view.from.value))).collect();
+        let position = |input: &Text| views.get_index_of(&*input.value);
+        let reads = Vec::from_iter(
+            views.values().map(|view| view.inputs().into_iter().filter_map(position).collect()),
+        );
         let (mut planned, mut positions) =
             (Vec::<(Arc<Definition>, Plan)>::new(), HashMap::<&str, usize>::new());
         for at in dependency_order(&names, "views", &reads)? {
-            let (view, from) = (views[at], &*views[at].from.value);
-            let staged = datasets.iter().find(|(name, _)| **name == *from).map(|(_, dataset)| dataset);
-            let input = match (staged.or(catalog.datasets.get(from)), positions.get(from)) {
-                (Some(dataset), _) => dataset.shape(),
-                (None, Some(at)) => planned[*at].1.shape.clone(),
-                (None, None) => catalog.views[from].plan.shape.clone(),
+            let view = views[at];
+            let shape_of = |input: &str| {
+                let staged = datasets.iter().find(|(name, _)| **name == *input).map(|(_, dataset)| dataset);
+                match (staged.or(catalog.datasets.get(input)), positions.get(input)) {
+                    (Some(dataset), _) => dataset.shape(),
+                    (None, Some(at)) => planned[*at].1.shape.clone(),
+                    (None, None) => catalog.views[input].plan.shape.clone(),
+                }
             };
-            let plan = Plan::new(view, input, language).map_err(|error| match at < written.len() {
-                true => error,
-                // Its place is in some other document.
-                false => Error::new(error.code(), error.message())
-                    .about(format_args!("view `{}` would break", view.name.value)),
-            })?;
+            let matched = catalog.views.get(&*view.name.value).map_or(&[][..], |old| &old.matched);
+            let plan = Plan::new(view, &Setting { language, shape_of: &shape_of, matched, may_refuse })
+                .map_err(|error| match at < written.len() {
+                    true => error,
+                    // Its place is in some other document.
+                    false => Error::new(error.code(), error.message())
+                        .about(format_args!("view `{}` would break", view.name.value)),
+                })?;
             positions.insert(&view.name.value, planned.len());
             planned.push((Arc::clone(view), plan));
         }

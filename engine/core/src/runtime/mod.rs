@@ -6,36 +6,81 @@
 mod catalog;
 mod check;
 mod dataset;
+mod demand;
 mod failures;
 mod install;
+mod reads;
 mod view;
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use tallyflow_operators::operator::Tick;
 use tallyflow_operators::table::Write;
 
 use self::catalog::Catalog;
 use self::install::Revision;
 use crate::extend::{Capabilities, Language};
-use crate::live::{Subscription, Window};
+use crate::live::Departures;
 use crate::plan::Name;
-use crate::stats::{DatasetStats, Stats};
+use crate::stats::{DatasetStats, IndexStats, Stats};
 use crate::worker::{Step, TableWork, Team, ViewWork};
-use crate::{Pipeline, Result, Snapshot, Transaction};
+use crate::{Pipeline, Result, Transaction};
 
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Coordinator {
     team: Team,
     language: Language,
     catalog: Catalog,
+    departures: Arc<Departures>,
     version: u64,
     tick: Tick,
 }
 
+/// What one tick does, besides telling lazy views how their demand has changed.
+#[derive(Default)]
+struct Work {
+    revision: Revision,
+    dropped: Vec<Name>,
+    tables: Vec<TableWork>,
+    /// For each table, the writes of each worker.
+    writes: Vec<Vec<Vec<Write>>>,
+    /// Whether it is about to be undone, or undoes such a tick, so that subscribers should hear nothing of it.
+    is_fleeting: bool,
+}
+
 impl Coordinator {
     pub(crate) fn new(team: Team, language: Language) -> Self {
-        Coordinator { team, language, catalog: Catalog::default(), version: 0, tick: 0 }
+        Coordinator {
+            team,
+            language,
+            catalog: Catalog::default(),
+            departures: Arc::default(),
+            version: 0,
+            tick: 0,
+        }
+    }
+
+    /// Runs a job for the host, having first seen off the subscribers who have gone.
+    #[inline]
+    pub(crate) fn serve<T>(&mut self, job: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        for (view, matching) in self.departures.take() {
+            if let Some(at) = self.catalog.views.get_index_of(&view) {
+                self.catalog.ask(at, |view| view.see_off(&matching));
+            }
+        }
+        self.meet_demand(false)?;
+        job(self)
+    }
+
+    /// Runs a tick if the demand for any lazy view has changed.
+    #[inline]
+    fn meet_demand(&mut self, is_fleeting: bool) -> Result<()> {
+        if self.catalog.asked.is_empty() {
+            Ok(())
+        } else {
+            self.advance(Work { is_fleeting, ..Work::default() })
+        }
     }
 
     pub(crate) fn version(&self) -> u64 {
@@ -56,7 +101,7 @@ impl Coordinator {
                 writes: Vec::new(),
             })
             .collect();
-        self.advance(revision, tables, Vec::new())?;
+        self.advance(Work { revision, tables, ..Work::default() })?;
         self.drop_unused(Vec::new())
     }
 
@@ -68,11 +113,7 @@ impl Coordinator {
     /// Has the workers forget `dropped`, and the undeclared datasets that were never written and are no longer read.
     fn drop_unused(&mut self, mut dropped: Vec<Name>) -> Result<()> {
         dropped.extend(self.catalog.remove_unused_datasets());
-        if !dropped.is_empty() {
-            self.tick += 1;
-            self.team.step(Step { tick: self.tick, dropped, ..Step::default() }, Vec::new())?;
-        }
-        Ok(())
+        if dropped.is_empty() { Ok(()) } else { self.advance(Work { dropped, ..Work::default() }) }
     }
 
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<u64> {
@@ -90,7 +131,7 @@ impl Coordinator {
         let revision = Revision::widening(widened, &self.catalog, &self.language)?;
         self.version += 1;
         let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
-        self.advance(revision, tables, writes)?;
+        self.advance(Work { revision, tables, writes, ..Work::default() })?;
         for (name, arrivals) in written.iter().zip(arrivals) {
             self.catalog.datasets[name].arrivals = arrivals;
         }
@@ -98,36 +139,39 @@ impl Coordinator {
     }
 
     /// Runs one tick: puts a revision into force, applies writes, and brings every view concerned up to date.
-    fn advance(
-        &mut self,
-        revision: Revision,
-        tables: Vec<TableWork>,
-        writes: Vec<Vec<Vec<Write>>>,
-    ) -> Result<()> {
+    fn advance(&mut self, Work { revision, dropped, tables, writes, is_fleeting }: Work) -> Result<()> {
         let Coordinator { team, catalog, .. } = self;
-        let mut rebuilt = Vec::new();
+        let mut roots = Vec::new();
         catalog.datasets.extend(revision.datasets);
         for (definition, plan) in revision.views {
-            rebuilt.push(catalog.put_view(definition, plan, team)?);
+            roots.push(catalog.put_view(definition, plan, team)?);
         }
+        roots.append(&mut catalog.asked);
 
         let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
-        let concerned = catalog.downstream(&written, &rebuilt);
+        let concerned = catalog.downstream(&written, &roots);
         let work = concerned.iter().map(|at| {
-            let view = &catalog.views[*at];
+            let view = &mut catalog.views[*at];
             let build = view.is_new().then(|| Arc::clone(&view.plan.dataflow));
-            ViewWork { name: view.name.clone(), depth: view.depth, build, watched: view.is_watched() }
+            let (watched, asks) =
+                (view.is_watched() && !is_fleeting, std::mem::take(&mut view.demand.untold));
+            ViewWork { name: view.name.clone(), depth: view.depth, build, watched, asks }
         });
         self.tick += 1;
-        let report =
-            team.step(Step { tick: self.tick, dropped: Vec::new(), tables, views: work.collect() }, writes)?;
+        let report = team.step(Step { tick: self.tick, dropped, tables, views: work.collect() }, writes)?;
 
         for (name, rows) in written.iter().zip(report.table_rows) {
             catalog.datasets[name].rows = rows;
         }
         for (at, report) in concerned.into_iter().zip(report.views) {
             let input = catalog.input_of(at);
-            catalog.views[at].advance(report, input, self.version, &self.language.limits, team)?;
+            catalog.views[at].advance(
+                report,
+                input,
+                (!is_fleeting).then_some(self.version),
+                &self.language.limits,
+                team,
+            )?;
         }
         Ok(())
     }
@@ -136,28 +180,33 @@ impl Coordinator {
         self.catalog.find_view(name).map(drop)
     }
 
-    pub(crate) fn read(&mut self, name: &str, window: Window) -> Result<Snapshot> {
-        let at = self.catalog.find_view(name)?;
-        self.catalog.views[at].read(window, self.version, &mut self.team)
-    }
-
-    pub(crate) fn subscribe(&mut self, name: &str, window: Window, buffer: usize) -> Result<Subscription> {
-        let at = self.catalog.find_view(name)?;
-        self.catalog.views[at].subscribe(window, buffer, self.version, &mut self.team)
-    }
-
     pub(crate) fn explain(&self, name: &str) -> Result<String> {
         Ok(format!("view {name}\n{}", self.catalog.views[self.catalog.find_view(name)?].plan))
     }
 
     pub(crate) fn stats(&mut self) -> Result<Stats> {
-        let mut stats = Stats { version: self.version, datasets: Vec::new(), views: Vec::new() };
+        let mut stats =
+            Stats { version: self.version, datasets: Vec::new(), views: Vec::new(), indexes: Vec::new() };
         for (name, dataset) in &self.catalog.datasets {
             let bytes = self.team.measure(name)?[0].bytes;
             stats.datasets.push(DatasetStats { name: name.to_string(), rows: dataset.rows as u64, bytes });
         }
+        let mut indexes = IndexMap::new();
         for (name, view) in &self.catalog.views {
             stats.views.push(view.stats(self.team.measure(name)?));
+            for index in view.plan.dataflow.shared_indexes() {
+                indexes.entry(&index.name).or_insert((index, Vec::new())).1.push(name.to_string());
+            }
+        }
+        for (name, (index, mut views)) in indexes {
+            views.dedup();
+            let (source, columns) = (index.source.to_string(), index.columns.clone());
+            stats.indexes.push(IndexStats {
+                source,
+                columns,
+                views,
+                bytes: self.team.measure(name)?[0].bytes,
+            });
         }
         Ok(stats)
     }

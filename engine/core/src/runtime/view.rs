@@ -6,71 +6,85 @@ use std::sync::Arc;
 use tallyflow_operators::operator::{Measure, Site};
 use tallyflow_operators::value::Row;
 
+use super::demand::Demand;
 use super::failures::{StageFailures, Tally};
-use crate::live::{Feed, Finisher, Moment, Subscription, Window};
+use crate::live::{Departures, Feeds, Finisher, Match, Moment, Subscription, Window};
 use crate::pipeline::Definition;
 use crate::plan::{INPUT, Name, Plan};
 use crate::stats::{StageStats, ViewStats};
 use crate::worker::{Team, ViewReport};
-use crate::{Error, EvalError, Limits, Result, Snapshot, ViewErrors};
+use crate::{Code, Error, EvalError, Limits, Result, Snapshot, ViewErrors};
 
 pub(super) struct View {
     pub name: Name,
     pub definition: Arc<Definition>,
+    /// The datasets and views that it reads.
+    pub inputs: Vec<Name>,
     pub plan: Plan,
     pub depth: usize,
+    /// The columns that reads have matched on, which must not be deferred.
+    pub matched: Vec<String>,
+    pub demand: Demand,
+    /// Whether any dataset under it has rows.
+    pub has_data: bool,
     /// Whether the workers have built its dataflow.
     built: bool,
     /// By stage and phase: those that fail the view, and those that only leave a null.
     failures: BTreeMap<(usize, usize), StageFailures>,
     blanks: BTreeMap<(usize, usize), StageFailures>,
-    /// Whether the datasets under it have rows.
-    has_data: bool,
     /// Whether its rows may have a null in place of an unknown column or a failed reduce.
     has_stand_ins: bool,
-    /// Why it is failed, if it is.
+    /// Each view, among those under it and itself, that has errors of its own. And those errors all together.
+    failed: Vec<(Name, ViewErrors)>,
     errors: Option<ViewErrors>,
     /// The row of each set of scalars.
     scalars: Vec<Row>,
     finisher: Finisher,
-    feeds: Vec<Feed>,
+    feeds: Feeds,
 }
 
-/// What a view knows of the dataset or view that it reads.
+/// What a view knows of the datasets and views that it reads.
+#[derive(Default)]
 pub(super) struct Input {
     pub has_data: bool,
-    pub has_stand_ins: bool,
-    pub failed: Option<(Name, ViewErrors)>,
+    /// Those of its unresolved names that are errors now.
+    pub unresolved: Vec<EvalError>,
+    has_stand_ins: bool,
+    failed: Vec<(Name, ViewErrors)>,
 }
 
 impl View {
-    pub fn new(name: Name, definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
-        let (failures, blanks, feeds) = Default::default();
+    pub fn new(definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
+        let (matched, demand, failures, blanks, failed, feeds) = Default::default();
         let scalars = vec![Row::default(); plan.dataflow.scalars.len()];
-        let finisher = Finisher::new(&plan.output, &scalars);
         View {
-            name,
+            name: Name::from(&*definition.name.value),
+            inputs: definition.inputs().into_iter().map(|input| Name::from(&*input.value)).collect(),
+            finisher: Finisher::new(&plan.output, &scalars),
             definition,
             plan,
             depth,
+            matched,
+            demand,
+            has_data: false,
             built: false,
             failures,
             blanks,
-            has_data: false,
             has_stand_ins: false,
+            failed,
             errors: None,
             scalars,
-            finisher,
             feeds,
         }
     }
 
     /// Takes over the subscribers of the view that it replaces, while that one's rows can still be read.
     pub fn succeed(&mut self, old: &mut View, team: &mut Team) -> Result<()> {
-        self.feeds = std::mem::take(&mut old.feeds);
-        self.feeds.retain_mut(Feed::prune);
-        let mut moment = old.moment(0, team);
-        self.feeds.iter_mut().try_for_each(|feed| feed.retract_all(&mut moment))
+        self.matched = std::mem::take(&mut old.matched);
+        let feeds = std::mem::take(&mut old.feeds).leave(&self.plan.shape, &mut old.moment(0, team).1)?;
+        feeds.matches().for_each(|matching| self.ask(matching, 1));
+        self.feeds = feeds;
+        Ok(())
     }
 
     pub fn is_new(&self) -> bool {
@@ -81,20 +95,48 @@ impl View {
         !self.feeds.is_empty()
     }
 
-    pub fn as_input(&self) -> Input {
-        Input {
-            has_data: self.has_data,
-            has_stand_ins: self.has_stand_ins,
-            failed: self.errors.clone().map(|errors| (self.name.clone(), errors)),
+    /// Adds what a view that reads this one must know. One that is reached by two paths counts once.
+    pub fn pass_on(&self, input: &mut Input) {
+        input.has_stand_ins |= self.has_stand_ins;
+        for failed in &self.failed {
+            if input.failed.iter().all(|(name, _)| *name != failed.0) {
+                input.failed.push(failed.clone());
+            }
         }
     }
 
-    /// Takes in what the workers made of a tick, and tells the subscribers.
+    /// Notes that someone came (`diff` 1) or went (-1) who needs the groups that hold these rows.
+    pub fn ask(&mut self, matching: &Match, diff: i64) {
+        if self.plan.lazy.is_some() {
+            self.demand.ask(matching.group(&self.plan), diff);
+        }
+    }
+
+    /// Refuses a match on a column that it lacks for good. Returns whether it must be planned again to store one.
+    pub fn prepare_for(&mut self, matching: &Match) -> Result<bool> {
+        let (shape, mut defers) = (&self.plan.shape, false);
+        for name in matching.0.keys() {
+            match shape.find(name) {
+                Some(at) => defers |= shape.columns[at].slot().is_none(),
+                None if shape.fixed || self.has_data => {
+                    let known = shape.columns.iter().map(|column| &*column.name);
+                    return Err(Error::unknown(Code::UnknownColumn, "column", name, known)
+                        .about(format_args!("view `{}`", self.name)));
+                }
+                None => {}
+            }
+        }
+        let new = Vec::from_iter(matching.0.keys().filter(|name| !self.matched.contains(name)).cloned());
+        self.matched.extend(new);
+        Ok(defers)
+    }
+
+    /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `version` to tell of.
     pub fn advance(
         &mut self,
         report: ViewReport,
         input: Input,
-        version: u64,
+        version: Option<u64>,
         limits: &Limits,
         team: &mut Team,
     ) -> Result<()> {
@@ -105,40 +147,34 @@ impl View {
         }
         report.scalars.into_iter().for_each(|(set, row)| self.scalars[set] = row);
         let scalars_moved = self.finisher.follow(&self.scalars);
-        self.has_data = input.has_data;
-        (self.errors, self.has_stand_ins) = self.gather_errors(input, &report.held, limits);
+        let (own, has_stand_ins) = if input.has_stand_ins {
+            (None, true)
+        } else {
+            self.own_errors(input.unresolved, &report.held, limits)
+        };
+        (self.has_data, self.has_stand_ins, self.failed) = (input.has_data, has_stand_ins, input.failed);
+        self.failed.extend(own.map(|errors| (self.name.clone(), errors)));
+        let errors = self.all_errors();
+        let errors_moved = std::mem::replace(&mut self.errors, errors) != self.errors;
 
         let was_built = std::mem::replace(&mut self.built, true);
-        let mut feeds = std::mem::take(&mut self.feeds);
-        feeds.retain_mut(Feed::prune);
-        let mut moment = self.moment(version, team);
-        let outcome = feeds.iter_mut().try_for_each(|feed| match was_built {
-            true => feed.advance(&report.edits, scalars_moved, &mut moment),
-            false => feed.restart(&mut moment),
-        });
-        self.feeds = feeds;
-        outcome
+        let Some(version) = version else { return Ok(()) };
+        let (feeds, mut moment) = self.moment(version, team);
+        if was_built {
+            feeds.advance(&report.edits, scalars_moved, errors_moved, &mut moment)
+        } else {
+            feeds.restart(&mut moment)
+        }
     }
 
-    /// Its errors, and whether they end early at a stand-in null, after which more might not be real.
-    fn gather_errors(
+    /// Its own errors, and whether they end early at a stand-in null, after which more might not be real.
+    fn own_errors(
         &self,
-        input: Input,
+        unresolved: Vec<EvalError>,
         held: &[(Site, usize)],
         limits: &Limits,
     ) -> (Option<ViewErrors>, bool) {
         let mut tally = Tally::default();
-        if let Some((name, errors)) = input.failed {
-            let named = |error: &EvalError| EvalError {
-                view: error.view.clone().or(Some(name.to_string())),
-                ..error.clone()
-            };
-            tally.add(errors.first.iter().map(named), errors.count);
-        }
-        if input.has_stand_ins {
-            return (tally.finish(), true);
-        }
-        let unresolved = if input.has_data { &self.plan.unresolved[..] } else { &[] };
         for (_, failures) in
             self.failures.range(..(unresolved.first().map_or(usize::MAX, |error| error.stage), 0))
         {
@@ -147,43 +183,73 @@ impl View {
                 return (tally.finish(), true);
             }
         }
-        tally.add(unresolved.iter().cloned(), unresolved.len() as u64);
+        let count = unresolved.len() as u64;
+        tally.add(unresolved, count);
         if let Some(site) =
             held.iter().filter(|(_, rows)| *rows > limits.stage_rows).map(|(site, _)| *site).min()
         {
             let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
             tally.add([self.plan.sites[site].error(error.code(), error.message())], 1);
         }
-        (tally.finish(), !unresolved.is_empty())
+        (tally.finish(), count > 0)
     }
 
-    fn moment<'a>(&'a mut self, version: u64, team: &'a mut Team) -> Moment<'a> {
-        Moment { view: &self.name, version, errors: self.errors.as_ref(), finisher: &mut self.finisher, team }
+    fn all_errors(&self) -> Option<ViewErrors> {
+        let mut tally = Tally::default();
+        for (name, errors) in &self.failed {
+            let view = (*name != self.name).then(|| name.to_string());
+            tally.add(
+                errors.first.iter().map(|error| EvalError { view: view.clone(), ..error.clone() }),
+                errors.count,
+            );
+        }
+        tally.finish()
     }
 
-    pub fn read(&mut self, window: Window, version: u64, team: &mut Team) -> Result<Snapshot> {
+    fn moment<'a>(&'a mut self, version: u64, team: &'a mut Team) -> (&'a mut Feeds, Moment<'a>) {
+        let View { name, errors, finisher, feeds, .. } = self;
+        (feeds, Moment { view: name, version, errors: errors.as_ref(), finisher, team })
+    }
+
+    pub fn read(
+        &mut self,
+        matching: &Match,
+        window: Window,
+        version: u64,
+        team: &mut Team,
+    ) -> Result<Snapshot> {
         if let Some(errors) = &self.errors {
             return Err(Error::view_failed(&self.name, errors.clone()));
         }
-        let rows = self.moment(version, team).read(window)?;
+        let selection = matching.selection(&self.plan.shape);
+        let rows = self.moment(version, team).1.read(&selection, window)?;
         Ok(Snapshot { version, columns: self.plan.output.layout.columns.clone(), rows })
+    }
+
+    /// Asks for the groups that a new subscriber needs, unless it will share a feed that has them.
+    pub fn expect(&mut self, matching: &Match, window: Window) {
+        if !self.feeds.has(matching, window, &self.plan.shape) {
+            self.ask(matching, 1);
+        }
     }
 
     pub fn subscribe(
         &mut self,
-        window: Window,
+        (matching, window): (Match, Window),
         buffer: usize,
+        departures: &Arc<Departures>,
         version: u64,
         team: &mut Team,
     ) -> Result<Subscription> {
-        self.feeds.retain_mut(Feed::prune);
-        let shared =
-            self.feeds.iter().position(|feed| feed.window == window).map(|at| self.feeds.swap_remove(at));
-        let mut moment = self.moment(version, team);
-        let mut feed = shared.map_or_else(|| Feed::new(window, &mut moment), Ok)?;
-        let subscription = feed.subscribe(buffer, &mut moment);
-        self.feeds.push(feed);
-        subscription
+        let (mailer, subscription) = departures.open(self.name.clone(), matching.clone(), buffer);
+        let View { name, errors, finisher, feeds, plan, .. } = self;
+        let mut moment = Moment { view: name, version, errors: errors.as_ref(), finisher, team };
+        feeds.subscribe(matching, window, mailer, &plan.shape, &mut moment).and(Ok(subscription))
+    }
+
+    /// Forgets the subscribers with this match who have gone.
+    pub fn see_off(&mut self, matching: &Match) {
+        self.feeds.prune(matching, &self.plan.shape).iter().for_each(|ended| self.ask(ended, -1));
     }
 
     pub fn stats(&self, mut sites: Vec<Measure>) -> ViewStats {
@@ -197,8 +263,18 @@ impl View {
             for (_, blanks) in self.blanks.range((stage, 0)..(stage + 1, 0)) {
                 blanked.add(blanks.errors(&self.plan.sites, &self.scalars), blanks.count());
             }
-            let Measure { cells, touched, folds, loads, groups, bytes, column_bytes, spilled_bytes, .. } =
-                totals[stage];
+            let Measure {
+                cells,
+                touched,
+                folds,
+                loads,
+                groups,
+                slots,
+                bytes,
+                column_bytes,
+                spilled_bytes,
+                ..
+            } = totals[stage];
             StageStats {
                 stage,
                 op,
@@ -208,19 +284,19 @@ impl View {
                 rows_touched: touched,
                 accumulator_updates: folds,
                 arrangement_reads: loads,
-                groups,
+                // Every group of a lazy stage has a slot, unless all the groups are in demand.
+                groups: groups.max(slots),
                 bytes,
                 column_bytes,
                 spilled_bytes,
                 blanked: blanked.finish().unwrap_or_default(),
             }
         });
-        let subscribers = self.feeds.iter().map(Feed::subscribers).sum();
         ViewStats {
             name: self.name.to_string(),
             stages: stages.collect(),
             bytes: sites[INPUT].bytes,
-            subscribers,
+            subscribers: self.feeds.subscribers(),
         }
     }
 }

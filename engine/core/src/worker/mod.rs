@@ -6,5 +6,5 @@ mod shard;
 mod store;
 mod team;
 
-pub(crate) use protocol::{Range, Step, TableWork, ViewReport, ViewWork};
+pub(crate) use protocol::{Asks, Range, Selection, Step, TableWork, ViewReport, ViewWork};
 pub(crate) use team::{Halt, Team};

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::operator::{Edit, Failure, Measure, Site, Tick};
 use tallyflow_operators::table::{Addressing, Write};
-use tallyflow_operators::value::{Key, Row};
+use tallyflow_operators::value::{Key, Row, SortKey};
 
 use crate::plan::{Dataflow, Name};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Command {
     Step(Step),
-    Read(Name, Range),
+    Read(Name, Selection, Range),
     Measure(Name),
 }
 
@@ -44,6 +44,23 @@ pub(crate) struct ViewWork {
     pub build: Option<Arc<Dataflow>>,
     /// Whether the coordinator wants its edits.
     pub watched: bool,
+    pub asks: Asks,
+}
+
+/// How the demand for a lazy view's groups has changed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Asks {
+    /// A group's key is added for each reader that comes, and removed for each that goes.
+    pub keys: Vec<Edit>,
+    /// Likewise an empty row, for readers of every group.
+    pub everything: Vec<Edit>,
+}
+
+/// The rows of a view that have these values in these slots: all of them, if there are no slots.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    pub slots: Vec<SortKey>,
+    pub key: Key,
 }
 
 /// Some rows of a view, by their positions.

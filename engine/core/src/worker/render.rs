@@ -8,37 +8,35 @@ use std::rc::Rc;
 use tallyflow_operators::cells::Cells;
 use tallyflow_operators::circuit::{Circuit, Shared, Wire, move_edits};
 use tallyflow_operators::exchange::{Edits, broadcast, shuffle};
+use tallyflow_operators::flatten::Flatten;
+use tallyflow_operators::gate::Gate;
+use tallyflow_operators::index::Index;
+use tallyflow_operators::join::Join;
 use tallyflow_operators::map::Map;
 use tallyflow_operators::operator::{Context, Edit, Measure, Operator, Tick};
 use tallyflow_operators::pair::Pair;
 use tallyflow_operators::reduce::Reduce;
 use tallyflow_operators::take::{Role, Take};
+use tallyflow_operators::union::Union;
 use tallyflow_operators::value::{Row, SortKey};
 use tallyflow_operators::window::Window;
 use timely::dataflow::operators::Input as _;
 use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
 
-use crate::plan::{Dataflow, Name, NodeId, NodeOp};
+use crate::plan::{Dataflow, Inlet, NodeId, NodeOp, SharedIndex};
 
 /// The handles by which a worker drives a dataflow.
 #[derive(Default)]
 pub(super) struct Rendered {
     pub id: usize,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<(Inlet, InputHandleVec<Tick, Edit>)>,
     pub operators: Vec<Shared>,
     /// The operator that gives the view's rows, unless they come straight from its input.
     pub last: Option<Shared>,
     pub outflow: Rc<RefCell<Changes>>,
     /// The first tick that is not finished.
     pub frontier: Rc<Cell<Tick>>,
-}
-
-pub(super) struct Input {
-    pub source: Name,
-    /// Which set of its scalars this is, or `None` for its rows.
-    pub scalar_set: Option<usize>,
-    pub handle: InputHandleVec<Tick, Edit>,
 }
 
 /// How a dataset or a view has changed on this worker.
@@ -66,7 +64,14 @@ impl Operator for Outflow {
     fn measure(&self, _sites: &mut [Measure]) {}
 }
 
-pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context: &Context) -> Rendered {
+/// `shared` gives the operator that has a shared index's rows.
+pub(super) fn render(
+    worker: &mut Worker,
+    plan: &Dataflow,
+    start: Tick,
+    context: &Context,
+    shared: &dyn Fn(&SharedIndex) -> Shared,
+) -> Rendered {
     let rendered = Rendered { id: worker.next_dataflow_index(), ..Rendered::default() };
 
     worker.dataflow(|scope| {
@@ -75,10 +80,12 @@ pub(super) fn render(worker: &mut Worker, plan: &Dataflow, start: Tick, context:
             plan,
             start,
             context,
+            shared,
             rendered,
             circuit: Circuit::default(),
             places: Vec::new(),
             last_readers: last_readers(plan),
+            next_reader: 0,
         };
         (0..plan.nodes.len()).for_each(|at| renderer.node(at));
         renderer.finish()
@@ -96,8 +103,12 @@ fn last_readers(plan: &Dataflow) -> Vec<NodeId> {
     for (at, node) in plan.nodes.iter().enumerate() {
         node.inputs.iter().for_each(|input| last_readers[*input] = at);
     }
-    ends(plan).for_each(|end| last_readers[end] = NodeId::MAX);
+    ends(plan).for_each(|end| last_readers[end] = plan.nodes.len());
     last_readers
+}
+
+fn columns(keys: &[SortKey]) -> Vec<usize> {
+    keys.iter().map(|key| key.column).collect()
 }
 
 struct Renderer<'a, 's> {
@@ -105,11 +116,14 @@ struct Renderer<'a, 's> {
     plan: &'a Dataflow,
     start: Tick,
     context: &'a Context,
+    shared: &'a dyn Fn(&SharedIndex) -> Shared,
     rendered: Rendered,
     circuit: Circuit<'s>,
     /// For each node so far.
     places: Vec<Place<'s>>,
     last_readers: Vec<NodeId>,
+    /// The first node that has yet to take its inputs.
+    next_reader: NodeId,
 }
 
 /// Where a node's output can be had: between circuits, in the open one, or both.
@@ -117,19 +131,47 @@ struct Renderer<'a, 's> {
 struct Place<'s> {
     stream: Option<Edits<'s>>,
     wire: Option<Wire>,
+    /// The operator that gives it.
+    operator: Option<Shared>,
 }
 
 impl<'s> Renderer<'_, 's> {
     fn node(&mut self, at: NodeId) {
         let (node, context) = (&self.plan.nodes[at], self.context);
         self.places.push(Place::default());
+        self.next_reader = at;
         match &node.op {
-            NodeOp::Rows(source) | NodeOp::Scalars(source, _) => {
+            NodeOp::Input(inlet) => {
                 let (handle, stream) = self.scope.new_input();
-                let scalar_set = if let NodeOp::Scalars(_, set) = node.op { Some(set) } else { None };
-                self.rendered.inputs.push(Input { source: source.clone(), scalar_set, handle });
-                self.places[at].stream = Some(stream);
+                self.rendered.inputs.push((inlet.clone(), handle));
+                let operator =
+                    if let Inlet::Index(index, _) = inlet { Some((self.shared)(index)) } else { None };
+                self.places[at] = Place { stream: Some(stream), wire: None, operator };
             }
+            NodeOp::Index(spec) => {
+                let rows = self.exchanged(node.inputs[0], columns(&spec.keys));
+                self.add(at, Index::new(spec.clone()), vec![rows]);
+            }
+            NodeOp::Join(spec) => {
+                self.local(
+                    at,
+                    Join::new(spec.clone(), [0, 1].map(|side| self.operator(node.inputs[side])), context),
+                );
+                self.pair(at, &spec.identity);
+            }
+            NodeOp::Gate(spec) => {
+                // This may close the circuit, so it comes before the other wires are taken.
+                let asked = self.exchanged(node.inputs[1], columns(&spec.asked));
+                let inputs = node
+                    .inputs
+                    .iter()
+                    .enumerate()
+                    .map(|(port, input)| if port == 1 { asked } else { self.wire(*input) });
+                let inputs = inputs.collect();
+                self.add(at, Gate::new(spec.clone(), self.operator(node.inputs[0])), inputs);
+            }
+            NodeOp::Flatten(spec) => self.local(at, Flatten::new(spec.clone(), context)),
+            NodeOp::Union(site) => self.local(at, Union::new(*site)),
             NodeOp::Map(spec) => self.local(at, Map::new(spec.clone(), context)),
             NodeOp::Cells(spec) => self.local(at, Cells::new(spec.clone(), node.inputs.len() > 1, context)),
             NodeOp::Broadcast if self.scope.peers() == 1 => {
@@ -164,11 +206,16 @@ impl<'s> Renderer<'_, 's> {
         partition: &[SortKey],
         identity: &[SortKey],
     ) {
-        let columns = |keys: &[SortKey]| keys.iter().map(|key| key.column).collect();
         let rows = self.exchanged(self.plan.nodes[at].inputs[0], columns(partition));
         self.add(at, operator, vec![rows]);
-        let rows_can_move = partition.iter().any(|key| !identity.contains(key));
-        if self.scope.peers() > 1 && rows_can_move {
+        if partition.iter().any(|key| !identity.contains(key)) {
+            self.pair(at, identity);
+        }
+    }
+
+    /// Follows a node from which the halves of an edit may leave on different workers.
+    fn pair(&mut self, at: NodeId, identity: &[SortKey]) {
+        if self.scope.peers() > 1 {
             let halves = self.exchanged(at, columns(identity));
             self.add(at, Pair::new(identity.to_vec()), vec![halves]);
         }
@@ -186,7 +233,13 @@ impl<'s> Renderer<'_, 's> {
         if at == self.plan.rows {
             self.rendered.last = Some(Rc::clone(&operator));
         }
-        self.places[at] = Place { stream: None, wire: Some(self.circuit.add(operator, inputs)) };
+        self.next_reader = at + 1;
+        let wire = self.circuit.add(Rc::clone(&operator), inputs);
+        self.places[at] = Place { stream: None, wire: Some(wire), operator: Some(operator) };
+    }
+
+    fn operator(&self, at: NodeId) -> Shared {
+        self.places[at].operator.clone().expect("a node that is read by key has an operator")
     }
 
     /// A node's output, with each row on the worker that owns its values in `columns`.
@@ -199,7 +252,7 @@ impl<'s> Renderer<'_, 's> {
     }
 
     fn wire(&mut self, at: NodeId) -> Wire {
-        let Place { stream, wire } = &mut self.places[at];
+        let Place { stream, wire, .. } = &mut self.places[at];
         *wire.get_or_insert_with(|| {
             self.circuit.input(stream.clone().expect("a node that is still read has a place"))
         })
@@ -208,7 +261,7 @@ impl<'s> Renderer<'_, 's> {
     /// A node's output as a stream. If it is only in the open circuit, that is closed.
     fn stream(&mut self, wanted: NodeId) -> Edits<'s> {
         if self.places[wanted].stream.is_none() {
-            let is_needed = |at: &NodeId| *at == wanted || self.last_readers[*at] >= self.places.len();
+            let is_needed = |at: &NodeId| *at == wanted || self.last_readers[*at] >= self.next_reader;
             let inside =
                 (0..self.places.len()).filter(|at| self.places[*at].stream.is_none()).filter(is_needed);
             let (nodes, wires): (Vec<_>, _) =

@@ -2,9 +2,14 @@
 //!
 //! Each view is a dataflow of its own, fed by the worker with the edits of its input. So a tick
 //! wakes only the views that it concerns, however many others there are.
+//!
+//! A shared index is a small view too, which the coordinator does not know of. It is built with the
+//! first view that reads it, brought up to date as soon as its source is, and dropped with the last.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::operator::{Context, Edit, Failures, Measure, Scan, Settings, Tick};
@@ -15,9 +20,9 @@ use timely::worker::Worker;
 use super::protocol::{Command, Reply, Report};
 use super::render::{Changes, Rendered, render};
 use super::store::Store;
-use super::{Halt, Step, ViewReport, ViewWork};
+use super::{Asks, Halt, Step, ViewReport, ViewWork};
 use crate::Result;
-use crate::plan::{Dataflow, INPUT, Name};
+use crate::plan::{Dataflow, INPUT, Inlet, Name, Node, NodeOp, SharedIndex};
 
 /// Edits go in so many at a time, so that they are still in the cache when the last operator has them.
 const CHUNK: usize = 1024;
@@ -28,6 +33,8 @@ pub(super) struct Shard {
     settings: Settings,
     tables: HashMap<Name, Table, RandomState>,
     views: HashMap<Name, View, RandomState>,
+    /// The names, among those views, of the indexes of each dataset or view. No list is empty.
+    indexes: HashMap<Name, Vec<Name>, RandomState>,
     /// What has changed so far in this tick.
     changes: HashMap<Name, Changes, RandomState>,
 }
@@ -44,14 +51,16 @@ struct View {
 
 impl Shard {
     pub fn new(worker: Worker, settings: Settings, halt: Halt) -> Self {
-        let (tables, views, changes) = Default::default();
-        Shard { worker, halt, settings, tables, views, changes }
+        let (tables, views, indexes, changes) = Default::default();
+        Shard { worker, halt, settings, tables, views, indexes, changes }
     }
 
     pub fn execute(&mut self, command: Command) -> Result<Reply> {
         Ok(match command {
             Command::Step(step) => Reply::Step(self.step(step)?),
-            Command::Read(name, range) => Reply::Read(self.view(&name).store.read(&range)),
+            Command::Read(name, selection, range) => {
+                Reply::Read(self.view(&name).store.read(&selection, &range))
+            }
             Command::Measure(name) => Reply::Measure(self.measure(&name)),
         })
     }
@@ -73,7 +82,13 @@ impl Shard {
 
     fn step(&mut self, step: Step) -> Result<Report> {
         let rebuilt = step.views.iter().filter(|view| view.build.is_some()).map(|view| &view.name);
-        step.dropped.iter().chain(rebuilt).try_for_each(|name| self.forget(name))?;
+        let forgotten = Vec::from_iter(step.dropped.iter().chain(rebuilt));
+        forgotten.iter().try_for_each(|name| self.forget(name))?;
+        // Only once their readers have gone, since a dataflow that is being forgotten still runs.
+        for index in Vec::from_iter(forgotten.iter().filter_map(|name| self.indexes.remove(*name)).flatten())
+        {
+            self.forget(&index)?;
+        }
 
         let mut report = Report::default();
         for work in step.tables {
@@ -83,15 +98,15 @@ impl Shard {
             let table = self.tables.get_mut(&work.name).expect("the coordinator names only created datasets");
             let edits = table.apply(work.writes);
             report.table_rows.push(table.len());
-            self.changes.insert(work.name, Changes { edits, scalars: Vec::new() });
+            self.changes.insert(work.name.clone(), Changes { edits, scalars: Vec::new() });
+            self.update_indexes(&work.name, step.tick)?;
         }
 
         for wave in step.views.chunk_by(|left, right| left.depth == right.depth) {
             wave.iter().try_for_each(|work| self.feed(work, step.tick))?;
             for work in wave {
-                let frontier = Rc::clone(&self.view(&work.name).dataflow.frontier);
-                self.wait(|_| (frontier.get() > step.tick).then_some(()))?;
-                report.views.push(self.collect(work));
+                report.views.push(self.collect(work, step.tick)?);
+                self.update_indexes(&work.name, step.tick)?;
             }
         }
         for (work, report) in step.views.iter().zip(&mut report.views) {
@@ -100,7 +115,57 @@ impl Shard {
             }
         }
         self.changes.clear();
+        if !forgotten.is_empty() {
+            self.forget_unread_indexes()?;
+        }
         Ok(report)
+    }
+
+    fn update_indexes(&mut self, source: &str, tick: Tick) -> Result<()> {
+        let has_changed = |_: &&Vec<Name>| self.changes.contains_key(source);
+        let indexes = self.indexes.get(source).filter(has_changed).cloned();
+        indexes.into_iter().flatten().try_for_each(|index| self.run_index(index, None, tick))
+    }
+
+    fn require_index(
+        &mut self,
+        SharedIndex { name, source, spec, .. }: &SharedIndex,
+        tick: Tick,
+    ) -> Result<()> {
+        if self.views.contains_key(name) {
+            return Ok(());
+        }
+        let rows = Node { inputs: Vec::new(), op: NodeOp::Input(Inlet::Rows(source.clone())) };
+        let nodes = vec![rows, Node { inputs: vec![0], op: NodeOp::Index(spec.clone()) }];
+        let plan = Dataflow { nodes, rows: 1, scalars: Vec::new(), order: spec.order.clone(), sites: 1 };
+        self.indexes.entry(source.clone()).or_default().push(name.clone());
+        self.run_index(name.clone(), Some(Arc::new(plan)), tick)
+    }
+
+    fn run_index(&mut self, name: Name, build: Option<Arc<Dataflow>>, tick: Tick) -> Result<()> {
+        let work = ViewWork { name, depth: 0, build, watched: false, asks: Asks::default() };
+        self.feed(&work, tick)?;
+        self.collect(&work, tick).map(drop)
+    }
+
+    fn forget_unread_indexes(&mut self) -> Result<()> {
+        if self.indexes.is_empty() {
+            return Ok(());
+        }
+        let inputs = self.views.values().flat_map(|view| &view.dataflow.inputs);
+        let read: HashSet<&Name> = inputs
+            .filter_map(
+                |(inlet, _)| if let Inlet::Index(index, _) = inlet { Some(&index.name) } else { None },
+            )
+            .collect();
+        let mut unread = Vec::new();
+        self.indexes.retain(|_, names| {
+            unread.extend(names.extract_if(.., |name| !read.contains(name)));
+            !names.is_empty()
+        });
+        // Each waits for the other workers, so all must go in the same order.
+        unread.sort_unstable();
+        unread.iter().try_for_each(|name| self.forget(name))
     }
 
     /// Closes a view's inputs and lets its dataflow run out, which frees its state on every worker.
@@ -110,9 +175,13 @@ impl Shard {
         self.wait(|shard| (!shard.worker.installed_dataflows().contains(&id)).then_some(()))
     }
 
-    fn build(&mut self, name: &Name, plan: &Dataflow, tick: Tick) {
+    fn build(&mut self, name: &Name, plan: &Dataflow, tick: Tick) -> Result<()> {
+        plan.shared_indexes().try_for_each(|index| self.require_index(index, tick))?;
         let context = Context::new(self.settings.clone());
-        let mut dataflow = render(&mut self.worker, plan, tick, &context);
+        let shared = |index: &SharedIndex| {
+            self.views[&index.name].store.keeper().cloned().expect("an index keeps its rows")
+        };
+        let mut dataflow = render(&mut self.worker, plan, tick, &context, &shared);
         let store = Store::new(dataflow.last.take(), plan.order.clone());
         let view = View {
             dataflow,
@@ -123,60 +192,72 @@ impl Shard {
             rows_in: 0,
         };
         self.views.insert(name.clone(), view);
+        Ok(())
     }
 
     /// All that a dataset or a view has, as if it had just arrived.
-    fn everything_in(&mut self, name: &str, scalars_only: bool) -> Changes {
-        if let Some(table) = self.tables.get_mut(name) {
-            let mut edits = Vec::with_capacity(table.len());
-            table.scan(&mut |row| edits.push(Edit::add(row)));
-            return Changes { edits, scalars: Vec::new() };
-        }
-        let view = self.view(name);
-        let rows = if scalars_only { Vec::new() } else { view.store.rows() };
-        Changes {
-            edits: rows.into_iter().map(Edit::add).collect(),
-            scalars: view.scalars.iter().cloned().enumerate().collect(),
-        }
+    fn everything_in(&mut self, name: &str) -> Vec<Edit> {
+        let Some(table) = self.tables.get_mut(name) else {
+            return self.view(name).store.rows().into_iter().map(Edit::add).collect();
+        };
+        let mut edits = Vec::with_capacity(table.len());
+        table.scan(&mut |row| edits.push(Edit::add(row)));
+        edits
     }
 
     fn feed(&mut self, work: &ViewWork, tick: Tick) -> Result<()> {
         if let Some(plan) = &work.build {
-            self.build(&work.name, plan, tick);
+            self.build(&work.name, plan, tick)?;
         }
-        let mut inputs = std::mem::take(&mut self.view(&work.name).dataflow.inputs);
-        let mut rows_in = 0;
-        for input in &mut inputs {
-            input.handle.advance_to(tick);
-            let filling =
-                work.build.is_some().then(|| self.everything_in(&input.source, input.scalar_set.is_some()));
-            match filling.as_ref().or_else(|| self.changes.get(&input.source)) {
-                Some(changes) if input.scalar_set.is_some() => {
-                    let wanted = changes.scalars.iter().filter(|(set, _)| Some(*set) == input.scalar_set);
-                    wanted.for_each(|(_, scalars)| input.handle.send(Edit::add(scalars.clone())));
+        let (is_new, mut inputs) =
+            (work.build.is_some(), std::mem::take(&mut self.view(&work.name).dataflow.inputs));
+        let mut rows_in = None;
+        for (inlet, handle) in &mut inputs {
+            let edits: Cow<'_, [Edit]> = match inlet {
+                Inlet::Index(_, false) if is_new => Cow::default(),
+                Inlet::Rows(name) | Inlet::Index(SharedIndex { name, .. }, _) if is_new => {
+                    self.everything_in(name).into()
                 }
-                Some(changes) => {
-                    for (at, chunk) in changes.edits.chunks(CHUNK).enumerate() {
-                        if at > 0 {
-                            self.halt.check()?;
-                            self.worker.step();
-                        }
-                        input.handle.send_batch(&mut chunk.to_vec());
-                    }
-                    rows_in += changes.edits.len() as u64;
+                Inlet::Rows(name) | Inlet::Index(SharedIndex { name, .. }, _) => {
+                    self.changes.get(name).map_or_else(Cow::default, |changes| Cow::from(&changes.edits))
                 }
-                None => {}
+                Inlet::Scalars(name, set) if is_new => {
+                    vec![Edit::add(self.views[name].scalars[*set].clone())].into()
+                }
+                Inlet::Scalars(name, set) => {
+                    let moved = self.changes.get(name).into_iter().flat_map(|changes| &changes.scalars);
+                    moved
+                        .filter(|(moved, _)| moved == set)
+                        .map(|(_, scalars)| Edit::add(scalars.clone()))
+                        .collect()
+                }
+                // Keys go to their owners from the first worker, but every worker must know who wants everything.
+                Inlet::Keys if self.worker.index() > 0 => Cow::default(),
+                Inlet::Keys => Cow::from(&work.asks.keys),
+                Inlet::Everything => Cow::from(&work.asks.everything),
+            };
+            handle.advance_to(tick);
+            for (at, chunk) in edits.chunks(CHUNK).enumerate() {
+                if at > 0 {
+                    self.halt.check()?;
+                    self.worker.step();
+                }
+                handle.send_batch(&mut chunk.to_vec());
             }
-            input.handle.advance_to(tick + 1);
+            handle.advance_to(tick + 1);
+            // The first input is the view's `from`.
+            rows_in.get_or_insert(edits.len() as u64);
         }
         let view = self.view(&work.name);
         view.dataflow.inputs = inputs;
-        view.rows_in += rows_in;
+        view.rows_in += rows_in.unwrap_or(0);
         Ok(())
     }
 
-    /// Stores what a view's dataflow gave in this tick, and keeps it for the views built on it.
-    fn collect(&mut self, work: &ViewWork) -> ViewReport {
+    /// Waits for a view's dataflow to finish a tick, stores what it gave, and keeps it for the views built on it.
+    fn collect(&mut self, work: &ViewWork, tick: Tick) -> Result<ViewReport> {
+        let frontier = Rc::clone(&self.view(&work.name).dataflow.frontier);
+        self.wait(|_| (frontier.get() > tick).then_some(()))?;
         let view = self.view(&work.name);
         let changes = view.dataflow.outflow.take();
         view.store.apply(&changes.edits);
@@ -192,7 +273,7 @@ impl Shard {
         if work.build.is_none() {
             self.changes.insert(work.name.clone(), changes);
         }
-        report
+        Ok(report)
     }
 
     fn measure(&mut self, name: &str) -> Vec<Measure> {
@@ -202,7 +283,7 @@ impl Shard {
         let view = self.view(name);
         let mut sites = vec![Measure::default(); view.sites];
         view.dataflow.operators.iter().for_each(|operator| operator.borrow().measure(&mut sites));
-        sites[INPUT] = Measure { rows_out: view.rows_in, bytes: view.store.bytes(), ..Measure::default() };
+        sites[INPUT] += Measure { rows_out: view.rows_in, bytes: view.store.bytes(), ..Measure::default() };
         sites
     }
 }

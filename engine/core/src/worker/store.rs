@@ -1,53 +1,59 @@
 //! One worker's share of a view's rows, for reads and for filling the views built on it.
 //!
 //! If the view's last operator keeps its output anyway, as a Reduce does in its arrangement, reads
-//! use that one copy. The rows are put in order only once somebody asks for a page of them.
+//! use that one copy. The rows are indexed only once somebody asks for a page of them, or a match.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::circuit::Shared;
-use tallyflow_operators::operator::{Edit, is_sparse, tree_entry_size};
+use tallyflow_operators::index::{Index, IndexSpec};
+use tallyflow_operators::operator::{Edit, Keyed, is_sparse};
+use tallyflow_operators::tree::Tree;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
-use super::Range;
+use super::{Range, Selection};
+use crate::plan::INPUT;
 
 pub(super) struct Store {
     holder: Holder,
+    /// One for each set of slots that has been selected by.
+    indexes: Vec<Index>,
     order: Vec<SortKey>,
-    keys: KeyBuf,
 }
 
 enum Holder {
     Operator(Shared),
     /// Rows are distinct, because each has its identity in it.
     Unordered(HashSet<Row, RandomState>),
-    Ordered(BTreeMap<Key, Row>),
+    /// Any of the indexes.
+    Index,
 }
 
 impl Store {
     pub fn new(last: Option<Shared>, order: Vec<SortKey>) -> Self {
         let keeper = last.filter(|operator| operator.borrow_mut().output().is_some());
         let holder = keeper.map_or_else(|| Holder::Unordered(HashSet::default()), Holder::Operator);
-        Store { holder, order, keys: KeyBuf::default() }
+        Store { holder, indexes: Vec::new(), order }
+    }
+
+    /// The operator that keeps the rows, if one does.
+    pub fn keeper(&self) -> Option<&Shared> {
+        if let Holder::Operator(operator) = &self.holder { Some(operator) } else { None }
     }
 
     pub fn apply(&mut self, edits: &[Edit]) {
-        let sides = edits.iter().flat_map(Edit::sides);
-        match &mut self.holder {
-            Holder::Operator(_) => {}
-            Holder::Unordered(rows) => {
-                sides.for_each(|(row, diff)| {
-                    _ = if diff > 0 { rows.insert(row.clone()) } else { rows.remove(row) }
-                });
-                if is_sparse(rows.len(), rows.capacity()) {
-                    rows.shrink_to_fit();
-                }
+        let sides = || edits.iter().flat_map(Edit::sides);
+        for index in &mut self.indexes {
+            sides().for_each(|(row, diff)| index.update(row, diff));
+        }
+        if let Holder::Unordered(rows) = &mut self.holder {
+            sides().for_each(|(row, diff)| {
+                _ = if diff > 0 { rows.insert(row.clone()) } else { rows.remove(row) }
+            });
+            if is_sparse(rows.len(), rows.capacity()) {
+                rows.shrink_to_fit();
             }
-            Holder::Ordered(rows) => sides.for_each(|(row, diff)| {
-                let position = self.keys.position(row, &self.order);
-                _ = if diff > 0 { rows.insert(position, row.clone()) } else { rows.remove(&position) };
-            }),
         }
     }
 
@@ -64,41 +70,64 @@ impl Store {
                 rows
             }
             Holder::Unordered(rows) => rows.iter().cloned().collect(),
-            Holder::Ordered(rows) => rows.values().cloned().collect(),
+            Holder::Index => self.indexes[0].iter().cloned().collect(),
         }
     }
 
-    /// The rows in a range, in order, with their positions.
-    pub fn read(&mut self, range: &Range) -> Vec<(Key, Row)> {
-        let Holder::Ordered(rows) = &self.holder else {
-            let mut rows: Vec<_> =
-                self.rows().into_iter().map(|row| (self.keys.position(&row, &self.order), row)).collect();
-            rows.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-            if matches!(range, Range::All) {
-                return rows;
-            }
-            self.holder = Holder::Ordered(rows.into_iter().collect());
-            return self.read(range);
-        };
-        let owned = |(position, row): (&Key, &Row)| (position.clone(), row.clone());
-        match range {
-            Range::All => rows.iter().map(owned).collect(),
-            Range::From(start, count) => rows.range::<Key, _>(start..).take(*count).map(owned).collect(),
-            Range::Before(end, count) => {
-                let mut last: Vec<_> = rows.range::<Key, _>(..end).rev().take(*count).map(owned).collect();
-                last.reverse();
-                last
-            }
+    /// The selected rows that are in a range, in order, with their positions.
+    pub fn read(&mut self, Selection { slots, key }: &Selection, range: &Range) -> Vec<(Key, Row)> {
+        if let Some(index) = self.indexes.iter().find(|index| index.is_keyed_by(slots)) {
+            return index.group(key).map_or_else(Vec::new, |rows| within(rows, range));
         }
+        if let Some(rows) = self.keeper().and_then(|keeper| {
+            let keeper = keeper.borrow();
+            Some(keeper.keyed().filter(|keyed| keyed.is_keyed_by(slots))?.rows(key).cloned().collect())
+        }) {
+            return within(&Tree::from_sorted(self.sorted(rows)), range);
+        }
+        let rows = self.sorted(self.rows());
+        if slots.is_empty() && matches!(range, Range::All) {
+            return rows;
+        }
+        let mut index = Index::new(IndexSpec { keys: slots.clone(), order: self.order.clone(), site: INPUT });
+        rows.iter().for_each(|(_, row)| index.update(row, 1));
+        let read = index.group(key).map_or_else(Vec::new, |rows| within(rows, range));
+        self.indexes.push(index);
+        if matches!(self.holder, Holder::Unordered(_)) {
+            self.holder = Holder::Index;
+        }
+        read
+    }
+
+    fn sorted(&self, rows: Vec<Row>) -> Vec<(Key, Row)> {
+        let mut keys = KeyBuf::default();
+        let mut rows: Vec<_> = rows.into_iter().map(|row| (keys.position(&row, &self.order), row)).collect();
+        rows.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        rows
     }
 
     pub fn bytes(&self) -> u64 {
-        match &self.holder {
-            Holder::Operator(_) => 0,
+        let held = match &self.holder {
             Holder::Unordered(rows) => {
-                (rows.capacity() * size_of::<Row>() + rows.iter().map(Row::heap_size).sum::<usize>()) as u64
+                rows.capacity() * size_of::<Row>() + rows.iter().map(Row::heap_size).sum::<usize>()
             }
-            Holder::Ordered(rows) => rows.iter().map(tree_entry_size).sum(),
-        }
+            Holder::Operator(_) | Holder::Index => 0,
+        };
+        (held + self.indexes.iter().map(Index::bytes).sum::<usize>()) as u64
     }
+}
+
+fn within(rows: &Tree<(Key, Row)>, range: &Range) -> Vec<(Key, Row)> {
+    let ranks = match range {
+        Range::All => 0..rows.len(),
+        Range::From(start, count) => {
+            let first = rows.rank(|position| position < start);
+            first..first.saturating_add(*count).min(rows.len())
+        }
+        Range::Before(end, count) => {
+            let end = rows.rank(|position| position < end);
+            end.saturating_sub(*count)..end
+        }
+    };
+    rows.range(ranks).cloned().collect()
 }

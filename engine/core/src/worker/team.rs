@@ -15,7 +15,7 @@ use timely::{Bincode, WorkerConfig};
 
 use super::protocol::{Command, Reply, Report};
 use super::shard::Shard;
-use super::{Range, Step};
+use super::{Range, Selection, Step};
 use crate::plan::Name;
 use crate::{Code, Error, Result};
 
@@ -121,8 +121,8 @@ impl Team {
     }
 
     /// Some of a view's rows, in order.
-    pub fn read(&mut self, view: &Name, range: Range) -> Result<Vec<(Key, Row)>> {
-        let reply = self.ask(|_| Command::Read(view.clone(), range.clone()))?;
+    pub fn read(&mut self, view: &Name, selection: &Selection, range: Range) -> Result<Vec<(Key, Row)>> {
+        let reply = self.ask(|_| Command::Read(view.clone(), selection.clone(), range.clone()))?;
         let Reply::Read(mut rows) = reply else { unreachable!("a read is answered by rows") };
         match range {
             Range::All => {}

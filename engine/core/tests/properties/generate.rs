@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use crate::expr::{Agg, Expr};
 use crate::oracle::{Formula, Keys, Sheet, Stage};
+use crate::relations::{How, Link};
 use crate::value::Val;
 use crate::window::{Frame, Window};
 
@@ -13,6 +14,7 @@ pub enum Holds {
     Numbers,
     Text,
     Bools,
+    Lists,
     Anything,
 }
 
@@ -60,6 +62,7 @@ pub fn dataset_columns() -> Columns {
         ("id", Numbers),
         ("n", Numbers),
         ("m", Anything),
+        ("l", Lists),
     ];
     columns.map(|(name, holds)| (name.into(), holds)).into()
 }
@@ -71,6 +74,7 @@ pub struct Generator {
     replaced: Vec<String>,
     /// Whether most stages are windows.
     favours_windows: bool,
+    favours_links: bool,
 }
 
 impl Generator {
@@ -80,6 +84,7 @@ impl Generator {
             names: 0,
             replaced: Vec::new(),
             favours_windows: seed.is_multiple_of(3),
+            favours_links: seed % 3 == 1,
         }
     }
 
@@ -95,7 +100,7 @@ impl Generator {
     pub fn row(&mut self, late: bool) -> Vec<(String, Val)> {
         let id = self.rng.i64(0..14);
         let mut row = vec![("id".into(), if self.one_in(12) { Val::Float(id as f64) } else { Val::Int(id) })];
-        for name in ["g", "x", "f", "d", "ok", "n", "m", "late"] {
+        for name in ["g", "x", "f", "d", "ok", "n", "m", "l", "late"] {
             if !self.one_in(5) && (late || name != "late") {
                 row.push((name.into(), if self.one_in(10) { Val::Null } else { self.value(name) }));
             }
@@ -115,6 +120,7 @@ impl Generator {
             "f" => Val::Float(self.pick(&[0.0, -0.0, 0.1, 1.0, -2.5, 1e16, -1e16, 1e-39, 3.3])),
             "d" if extreme => Val::Dec(9 * 10i128.pow(37), 2),
             "d" => Val::Dec(self.pick(&[0, 10, 100, -315, 1250]), 2),
+            "l" => Val::List((0..self.rng.u32(..4)).map(|_| self.pick(&["a", "b"]).into()).collect()),
             "ok" => Val::Bool(self.rng.bool()),
             "m" if self.one_in(3) => self.pick(&[Val::Text("1".into()), Val::Bool(true)]),
             _ => self.pick(&[
@@ -149,7 +155,7 @@ impl Generator {
         use Holds::*;
         let (name, operands): (_, &[Holds]) = match (holds, self.rng.u32(..12)) {
             (_, 0) => ("if", &[Bools, holds, holds]),
-            (_, 1) | (Anything, _) => ("coalesce", &[holds, holds]),
+            (_, 1) | (Anything | Lists, _) => ("coalesce", &[holds, holds]),
             (Text, _) => ("||", &[Text, Text]),
             (Numbers, 2) => ("abs", &[Numbers]),
             (Numbers, 3) => ("nullif", &[Numbers, Numbers]),
@@ -205,9 +211,16 @@ impl Generator {
     }
 
     /// Some stages over `columns`, which become those of the result.
-    pub fn stages(&mut self, columns: &mut Columns) -> Vec<Stage> {
+    pub fn stages(&mut self, columns: &mut Columns, others: &[(String, Columns)]) -> Vec<Stage> {
         let mut stages = Vec::new();
         for _ in 0..self.rng.u32(0..5) {
+            // More than two could make too many rows.
+            let links = stages.iter().filter(|stage| matches!(stage, Stage::Link(_))).count();
+            if links < 2 && self.one_in(if self.favours_links { 2 } else { 12 }) {
+                let other = self.pick(others);
+                stages.push(Stage::Link(self.link(columns, other)));
+                continue;
+            }
             if !self.favours_windows || self.one_in(3) {
                 stages.push(self.stage(columns));
                 continue;
@@ -231,6 +244,70 @@ impl Generator {
         let fitting =
             Vec::from_iter(columns.iter().filter(|column| column.1 == holds || holds == Holds::Anything));
         if fitting.is_empty() { self.pick(columns).0 } else { self.pick(&fitting).0.clone() }
+    }
+
+    fn link(&mut self, columns: &mut Columns, (dataset, theirs): (String, Columns)) -> Link {
+        let mut on = Vec::<(String, String)>::new();
+        for _ in 0..self.pick(&[1, 1, 1, 2]) {
+            let holds = self.pick(&[Holds::Numbers, Holds::Numbers, Holds::Text]);
+            let (left, right) = (self.column(holds, columns), self.column(holds, &theirs));
+            on.extend(on.iter().all(|pair| pair.0 != left && pair.1 != right).then_some((left, right)));
+        }
+        let filter = self.one_in(3).then(|| self.expr(Holds::Bools, &theirs, 1));
+        let (is_lookup, mode) = match self.rng.u32(..12) {
+            0 => {
+                columns.extend(Vec::from_iter(
+                    theirs.into_iter().filter(|new| columns.iter().all(|old| old.0 != new.0)),
+                ));
+                return Link { dataset, on: Vec::new(), filter: None, how: How::Union };
+            }
+            1..=3 => {
+                let how = How::Related { aggs: self.aggs(&theirs, columns), is_lazy: !self.one_in(3) };
+                return Link { dataset, on, filter, how };
+            }
+            4..=5 => (true, self.pick(&["left", "inner"])),
+            _ => (false, self.pick(&["inner", "left", "right", "full", "full", "semi", "anti"])),
+        };
+        let (mut select, mut prefix) = (None, String::new());
+        if !matches!(mode, "semi" | "anti") {
+            prefix = self.fresh() + "_";
+            select = self.rng.bool().then(|| {
+                Vec::from_iter(theirs.iter().filter(|_| self.one_in(3)).map(|column| column.0.clone()))
+            });
+            let is_added = |name: &String| {
+                select.as_ref().map_or(on.iter().all(|pair| pair.1 != *name), |names| names.contains(name))
+            };
+            columns.extend(
+                theirs
+                    .iter()
+                    .filter(|column| is_added(&column.0))
+                    .map(|(name, holds)| (format!("{prefix}{name}"), *holds)),
+            );
+        }
+        Link { dataset, on, filter, how: How::Join { mode, is_lookup, select, prefix } }
+    }
+
+    /// Some aggregates of `input`, which are added to `output`.
+    fn aggs(&mut self, input: &Columns, output: &mut Columns) -> Vec<(String, Agg)> {
+        let aggs = (0..self.rng.u32(1..4)).map(|_| {
+            let ((agg, holds), name) = (self.agg(input), self.fresh());
+            output.push((name.clone(), holds));
+            (name, agg)
+        });
+        aggs.collect()
+    }
+
+    /// Values for some columns to equal. They are often the first, which are an aggregate's keys.
+    pub fn matching(&mut self, columns: &Columns) -> Vec<(String, Val)> {
+        let first = self.pick(&[0, 0, columns.len() / 2]);
+        let chosen = Vec::from_iter(columns.iter().skip(first).take(self.pick(&[0, 0, 1, 1, 2])).cloned());
+        let value = |(name, holds)| match holds {
+            _ if self.one_in(4) => (name, Val::Null),
+            Holds::Text => (name, self.value("g")),
+            Holds::Bools => (name, self.value("ok")),
+            _ => (name, self.pick(&[Val::Int(0), Val::Int(1), Val::Float(1.0), Val::Int(2), Val::Dec(1, 1)])),
+        };
+        chosen.into_iter().map(value).collect()
     }
 
     fn keys(&mut self, columns: &Columns) -> Keys {
@@ -323,7 +400,7 @@ impl Generator {
     }
 
     fn stage(&mut self, columns: &mut Columns) -> Stage {
-        match self.rng.u32(..20) {
+        match self.rng.u32(..24) {
             0..=1 => Stage::Filter(self.expr(Holds::Bools, columns, 2)),
             2..=3 => {
                 let (expr, holds) = self.any_expr(columns);
@@ -353,23 +430,38 @@ impl Generator {
             6..=8 => Stage::Sort(self.keys(columns)),
             9..=10 => Stage::Limit(self.rng.usize(0..9)),
             11 => Stage::Skip(self.rng.usize(0..4)),
-            12..=14 => {
+            12..=14 | 23 => {
                 let input = std::mem::take(columns);
                 columns.extend((0..self.pick(&[0, 1, 1, 1, 2])).map(|_| self.pick(&input)));
                 columns.dedup();
                 let keys = columns.iter().map(|key| key.0.clone()).collect();
-                let aggs = (0..self.rng.u32(1..4)).map(|_| {
-                    let ((agg, holds), name) = (self.agg(&input), self.fresh());
-                    columns.push((name.clone(), holds));
-                    (name, agg)
-                });
-                Stage::Aggregate(keys, aggs.collect())
+                Stage::Aggregate(
+                    keys,
+                    self.aggs(&input, columns),
+                    self.pick(&[None, None, None, Some(0), Some(1), Some(9)]),
+                )
             }
             15 => Stage::TopPerGroup(self.rng.usize(0..4), self.partition(columns), self.keys(columns)),
             16 => {
                 let (name, field) = (self.fresh(), self.column(Holds::Numbers, columns));
                 columns.push((name.clone(), Holds::Text));
                 Stage::Bucket(name, field)
+            }
+            17 => Stage::Distinct(Some(self.partition(columns)).filter(|names| !names.is_empty())),
+            18 if columns.iter().any(|column| column.1 == Holds::Lists) => {
+                let (field, index) = (self.column(Holds::Lists, columns), self.fresh());
+                let name = if self.rng.bool() { field.clone() } else { self.fresh() };
+                columns.retain(|column| column.0 != name);
+                columns.extend([(name.clone(), Holds::Text), (index.clone(), Holds::Numbers)]);
+                Stage::Flatten(field, name, index, self.rng.bool())
+            }
+            19 if self.one_in(2) => {
+                let differs = Expr::Literal(Val::Int(5));
+                Stage::Assert(Expr::Infix(
+                    self.expr(Holds::Numbers, columns, 0).into(),
+                    "is distinct from",
+                    differs.into(),
+                ))
             }
             _ => Stage::Sheet(self.sheet(columns)),
         }

@@ -5,6 +5,7 @@
 mod expr;
 mod generate;
 mod oracle;
+mod relations;
 mod replica;
 mod value;
 mod window;
@@ -12,9 +13,10 @@ mod window;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use tallyflow::{Engine, EngineBuilder, Host, Pipeline, Transaction, Type};
+use tallyflow::{Code, Engine, EngineBuilder, Host, Pipeline, Query, Transaction, Type};
 
 use crate::generate::{Columns, DECLARED, Generator, WINDOW_FUNCTIONS, dataset_columns};
 use crate::oracle::{Op, Stage, Table, evaluate};
@@ -23,7 +25,8 @@ use crate::value::Val;
 
 #[test]
 fn views_equal_the_from_scratch_evaluator_inline() {
-    let coverage = explore(1_000..1_450, || Engine::builder().build_inline().unwrap());
+    let coverage = explore(1_000..1_500, || Engine::builder().build_inline().unwrap());
+    assert!(coverage.linked > 500 && coverage.lazily_matched > 10, "{coverage:?}");
     assert!(WINDOW_FUNCTIONS.iter().all(|function| coverage.windows.contains(function)), "{coverage:?}");
 }
 
@@ -45,6 +48,9 @@ struct Coverage {
     with_rows: u64,
     failed: u64,
     deferring: u64,
+    /// Views that had rows: with a second input, and by a match on a lazy view.
+    linked: u64,
+    lazily_matched: u64,
     /// The window functions of views that had rows.
     windows: BTreeSet<&'static str>,
     arrangement_reads: u64,
@@ -71,6 +77,7 @@ struct View {
     from: String,
     stages: Vec<Stage>,
     columns: Columns,
+    is_lazy: bool,
     /// The first is read only now and then, through a buffer of one event.
     replicas: Vec<Replica>,
 }
@@ -90,7 +97,12 @@ struct InOrder<'a>(&'a [(String, Val)]);
 
 impl Serialize for InOrder<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value.to_engine())))
+        let mut map = serializer.serialize_map(None)?;
+        self.0.iter().try_for_each(|(name, value)| match value {
+            Val::List(items) => map.serialize_entry(name, items),
+            _ => map.serialize_entry(name, &value.to_engine()),
+        })?;
+        map.end()
     }
 }
 
@@ -120,6 +132,7 @@ impl<H: Host> Run<H> {
             match self.random.rng.u32(..12) {
                 0..=1 if self.views.len() < 3 => self.add_view(),
                 2 => self.replace_last_view(),
+                3 if self.random.one_in(2) => self.change_subscribers(),
                 3 if self.views.len() > 1 => self.engine.drop_view(&self.views.pop().unwrap().name).unwrap(),
                 _ => self.commit(step),
             }
@@ -139,20 +152,34 @@ impl<H: Host> Run<H> {
     }
 
     fn install(&mut self, at: usize, replicas: Vec<Replica>) {
-        let (from, mut columns) = match self.random.rng.usize(..at + 2) {
-            input if input < at => (self.views[input].name.clone(), self.views[input].columns.clone()),
-            _ => (self.random.pick(&["t", "t", "b"]).into(), dataset_columns()),
-        };
-        let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns));
+        let datasets = ["t", "t", "b"].map(|name| (name.into(), dataset_columns()));
+        // A view that joins is not joined again, which could make too many rows.
+        let is_small =
+            |view: &&View| self.engine.explain(&view.name).is_ok_and(|plan| !plan.contains("every match"));
+        let views = self.views.iter().filter(is_small).map(|view| (view.name.clone(), view.columns.clone()));
+        let inputs = Vec::from_iter(datasets.into_iter().chain(views.clone()).chain(views));
+        let (from, mut columns) = self.random.pick(&inputs);
+        let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns, &inputs));
         let document = json!({"views": {&name: {"from": from, "pipe": Vec::from_iter(stages.iter().map(Stage::document))}}});
         self.log.push(document.to_string());
-        self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()).unwrap();
-        self.views.push(View { name, from, stages, columns, replicas });
+        match self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()) {
+            // Now and then a key is of a type that cannot do.
+            Err(refusal) if refusal.code() == Code::WrongType => return self.install(at, replicas),
+            outcome => outcome.unwrap(),
+        }
+        let is_lazy = self.engine.explain(&name).unwrap().contains(" demand ");
+        self.views.push(View { name, from, stages, columns, is_lazy, replicas });
     }
 
     fn add_view(&mut self) {
         self.install(self.views.len(), Vec::new());
+        self.change_subscribers();
+    }
+
+    /// Has some of the last view's subscribers go, and others come.
+    fn change_subscribers(&mut self) {
         let view = self.views.last_mut().unwrap();
+        view.replicas.retain(|_| self.random.rng.bool());
         for buffer in [1, 100, 100].into_iter().take(self.random.rng.usize(..5)) {
             let (offset, limit) = self.random.pick(&[
                 (0, usize::MAX),
@@ -162,12 +189,15 @@ impl<H: Host> Run<H> {
                 (3, usize::MAX),
                 (1, 0),
             ]);
-            let (query, positions) = (
-                self.engine.view(&view.name).unwrap().offset(offset).limit(limit).buffer(buffer),
-                self.random.rng.bool(),
-            );
-            let subscription = if positions { query.positions() } else { query }.subscribe().unwrap();
-            view.replicas.push(Replica::new(subscription, offset, limit, positions));
+            let (values, positions) = (self.random.matching(&view.columns), self.random.rng.bool());
+            let query = query(&self.engine, view, &values).offset(offset).limit(limit).buffer(buffer);
+            self.log.push(format!("subscribe {query:?}"));
+            match if positions { query.positions() } else { query }.subscribe() {
+                Err(refusal) if refusal.code() == Code::UnknownColumn => {}
+                outcome => {
+                    view.replicas.push(Replica::new(outcome.unwrap(), offset, limit, positions, values))
+                }
+            }
         }
     }
 
@@ -212,10 +242,11 @@ impl<H: Host> Run<H> {
     fn check(&mut self, coverage: &mut Coverage) {
         let mut tables = self.datasets.clone();
         for view in &mut self.views {
-            let expected = evaluate(tables[&view.from].clone(), &view.stages);
+            let expected = evaluate(&view.from, &view.stages, &tables);
             coverage.failed += u64::from(!expected.errors.is_empty());
             if expected.errors.is_empty() && !expected.rows.is_empty() {
                 coverage.with_rows += 1;
+                coverage.linked += u64::from(view.stages.iter().any(|stage| matches!(stage, Stage::Link(_))));
                 let function = |stage: &Stage| {
                     if let Stage::Window(window) = stage { Some(window.function) } else { None }
                 };
@@ -224,18 +255,28 @@ impl<H: Host> Run<H> {
             // A read writes the cache back, so there must be stretches without one.
             if view.replicas.is_empty() || self.random.one_in(2) {
                 let (offset, limit) = if self.random.one_in(10) { (1, 4) } else { (0, usize::MAX) };
-                check_read(
-                    self.engine.view(&view.name).unwrap().offset(offset).limit(limit).snapshot(),
-                    &expected,
-                    offset,
-                    limit,
+                let values = self.random.matching(&view.columns);
+                let (read, matched) = (
+                    query(&self.engine, view, &values).offset(offset).limit(limit),
+                    expected.matching(&values),
                 );
+                self.log.push(format!("read {read:?}"));
+                let is_keyed = view.is_lazy && !values.is_empty();
+                coverage.lazily_matched += u64::from(is_keyed && !matched.rows.is_empty());
+                match read.snapshot() {
+                    Err(refusal) if refusal.code() == Code::UnknownColumn => {
+                        assert!(values.iter().any(|(name, _)| !expected.columns.contains(name)))
+                    }
+                    // Errors in a group that nobody has asked for need not show.
+                    _ if is_keyed && !expected.errors.is_empty() => {}
+                    snapshot => check_read(snapshot, &matched, offset, limit),
+                }
             }
             let skips_the_slow_one = !self.random.one_in(4);
             view.replicas
                 .iter_mut()
                 .skip(skips_the_slow_one.into())
-                .for_each(|replica| replica.check(&expected));
+                .for_each(|replica| replica.check(&expected, view.is_lazy));
             tables.insert(view.name.clone(), expected);
         }
     }
@@ -249,13 +290,23 @@ impl<H: Host> Drop for Run<H> {
     }
 }
 
+fn query<H: Host>(engine: &Engine<H>, view: &View, values: &[(String, Val)]) -> Query<H> {
+    values.iter().fold(engine.view(&view.name).unwrap(), |query, (name, value)| {
+        query.matching(name, value.to_engine())
+    })
+}
+
 /// A read must be identical to the evaluator's rows: in order, in type, and to the last bit.
 fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, offset: usize, limit: usize) {
     let snapshot = match read {
         Ok(snapshot) => snapshot,
         Err(error) => {
             let errors = error.view_errors().unwrap().first();
-            assert_eq!(Some(errors[0].stage), expected.errors.first().map(|(stage, _)| *stage), "{error}");
+            assert!(
+                expected.errors_are_mixed
+                    || expected.errors.first().is_some_and(|first| first.0 == errors[0].stage),
+                "{error}"
+            );
             let found: Vec<_> = errors.iter().map(|error| (error.stage, error.code.as_str())).collect();
             assert!(
                 expected.errors_are_open || found == expected.errors,

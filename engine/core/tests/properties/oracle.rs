@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use crate::expr::{Agg, Expr};
+use crate::relations::Link;
 use crate::value::{Outcome, Val, compare_all};
 use crate::window::Window;
 
@@ -14,7 +15,7 @@ pub type Cells = BTreeMap<String, Val>;
 /// Columns, and whether each descends.
 pub type Keys = Vec<(String, bool)>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Row {
     pub identity: Vec<Val>,
     pub cells: Cells,
@@ -47,6 +48,8 @@ pub struct Table {
     pub errors: Vec<(usize, &'static str)>,
     /// Whether the contract says only that there are errors, and leaves open just which.
     pub errors_are_open: bool,
+    /// Whether they come from two inputs, so that even the first is left open.
+    pub errors_are_mixed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +101,30 @@ impl Table {
         };
     }
 
+    /// Gives a column the intrinsic order of one in another table, unless it has its own.
+    pub fn take_order(&mut self, name: &str, other: &Table, theirs: &str) {
+        other
+            .orders
+            .get(theirs)
+            .into_iter()
+            .for_each(|labels| _ = self.orders.entry(name.into()).or_insert(labels));
+    }
+
+    /// Notes an error if it has data and lacks any of these columns.
+    pub fn require(&mut self, stage: usize, names: &[&str]) {
+        if self.has_data && names.iter().any(|name| !self.columns.iter().any(|known| known == name)) {
+            self.errors.push((stage, "unknown_column"));
+            self.errors_are_open = true;
+        }
+    }
+
+    /// The rows in which these columns have these values.
+    pub fn matching(&self, values: &[(String, Val)]) -> Table {
+        let get = |row: &Row, name| if self.columns.contains(name) { row.get(name) } else { Val::Null };
+        let matches = |row: &&Row| values.iter().all(|(name, value)| get(row, name).compare(value).is_eq());
+        Table { rows: self.rows.iter().filter(matches).cloned().collect(), ..self.clone() }
+    }
+
     fn order_of(&self, expr: &Expr) -> Option<&'static [&'static str]> {
         if let Expr::Name(name) = expr { self.orders.get(name).copied() } else { None }
     }
@@ -131,7 +158,7 @@ impl Table {
     }
 
     /// Keeps the rows for which `step` is true, and notes the errors of those for which it fails.
-    fn each_row(&mut self, stage: usize, mut step: impl FnMut(&mut Row) -> Result<bool, &'static str>) {
+    pub fn each_row(&mut self, stage: usize, mut step: impl FnMut(&mut Row) -> Result<bool, &'static str>) {
         self.rows.retain_mut(|row| {
             step(row).unwrap_or_else(|code| {
                 self.errors.push((stage, code));
@@ -151,7 +178,13 @@ pub enum Stage {
     Sort(Keys),
     Limit(usize),
     Skip(usize),
-    Aggregate(Vec<String>, Vec<(String, Agg)>),
+    /// The keys, the aggregates, and if it is lazy its `maxGroups`.
+    Aggregate(Vec<String>, Vec<(String, Agg)>, Option<usize>),
+    Link(Link),
+    Distinct(Option<Vec<String>>),
+    /// The list, the element, the index, and whether an empty list is preserved.
+    Flatten(String, String, String, bool),
+    Assert(Expr),
     Sheet(Sheet),
     Window(Box<Window>),
     /// How many to keep, the partition, and the order.
@@ -180,14 +213,11 @@ pub struct Formula {
 /// The labels for numbers below 0, from 0 to below 1, and from 1 to below 5.
 const BANDS: &[&str] = &["owing", "b", "a"];
 
-pub fn evaluate(mut table: Table, stages: &[Stage]) -> Table {
+pub fn evaluate(from: &str, stages: &[Stage], tables: &BTreeMap<String, Table>) -> Table {
+    let mut table = tables[from].clone();
     for (number, stage) in (1..).zip(stages) {
-        if table.has_data && stage.names().iter().any(|name| !table.columns.iter().any(|known| known == name))
-        {
-            table.errors.push((number, "unknown_column"));
-            table.errors_are_open = true;
-        }
-        stage.apply(number, &mut table);
+        table.require(number, &stage.names());
+        stage.apply(number, &mut table, tables);
     }
     table
 }
@@ -196,17 +226,19 @@ impl Stage {
     /// The input columns that it reads.
     fn names(&self) -> Vec<&str> {
         match self {
-            Stage::Filter(expr) | Stage::Compute(_, expr) => expr.names(),
+            Stage::Filter(expr) | Stage::Compute(_, expr) | Stage::Assert(expr) => expr.names(),
+            Stage::Link(link) => link.on.iter().map(|(name, _)| &**name).collect(),
+            Stage::Distinct(names) => names.iter().flatten().map(String::as_str).collect(),
             Stage::Project(select) => select.iter().flat_map(|(_, expr)| expr.names()).collect(),
             Stage::Rename(pairs) => pairs.iter().map(|(old, _)| &**old).collect(),
-            Stage::Drop(name) | Stage::Bucket(_, name) => vec![name],
+            Stage::Drop(name) | Stage::Bucket(_, name) | Stage::Flatten(name, ..) => vec![name],
             Stage::Window(window) => window.names(),
             Stage::TopPerGroup(_, partition, keys) => {
                 partition.iter().chain(keys.iter().map(|(name, _)| name)).map(String::as_str).collect()
             }
             Stage::Sort(keys) => keys.iter().map(|(name, _)| &**name).collect(),
             Stage::Limit(_) | Stage::Skip(_) => vec![],
-            Stage::Aggregate(keys, aggs) => {
+            Stage::Aggregate(keys, aggs, _) => {
                 keys.iter().map(|key| &**key).chain(aggs.iter().flat_map(|(_, agg)| agg.names())).collect()
             }
             Stage::Sheet(Sheet { formulas, .. }) => {
@@ -216,8 +248,38 @@ impl Stage {
         }
     }
 
-    fn apply(&self, stage: usize, table: &mut Table) {
+    fn apply(&self, stage: usize, table: &mut Table, others: &BTreeMap<String, Table>) {
         match self {
+            Stage::Link(link) => link.apply(stage, table, others[&link.dataset].clone()),
+            Stage::Assert(condition) => table.each_row(stage, |row| {
+                condition.truth(&|leaf| row.leaf(leaf))?.filter(|holds| *holds).ok_or("assertion_failed")
+            }),
+            Stage::Distinct(names) => {
+                Stage::TopPerGroup(1, names.clone().unwrap_or(table.columns.clone()), Vec::new())
+                    .apply(stage, table, others)
+            }
+            Stage::Flatten(field, name, index, preserves) => {
+                let mut rows = Vec::new();
+                table.each_row(stage, |row| {
+                    let mut items = match row.get(field) {
+                        Val::List(items) => {
+                            Vec::from_iter((0..).map(Val::Int).zip(items.into_iter().map(Val::Text)))
+                        }
+                        Val::Null => Vec::new(),
+                        _ => return Err("wrong_type"),
+                    };
+                    items.extend((items.is_empty() && *preserves).then_some((Val::Null, Val::Null)));
+                    for (at, item) in items {
+                        let mut row = row.clone();
+                        row.identity.push(at.clone());
+                        row.cells.extend([(name.clone(), item), (index.clone(), at)]);
+                        rows.push(row);
+                    }
+                    Ok(false)
+                });
+                table.rows = rows;
+                [name, index].into_iter().for_each(|name| table.set_column(name, None));
+            }
             Stage::Filter(condition) => {
                 table.each_row(stage, |row| Ok(condition.truth(&|leaf| row.leaf(leaf))? == Some(true)))
             }
@@ -253,11 +315,14 @@ impl Stage {
                         row.cells.iter().map(|(name, value)| (renamed(name), value.clone())).collect();
                 }
             }
-            Stage::Drop(name) => table.columns.retain(|known| known != name),
+            Stage::Drop(name) => {
+                table.columns.retain(|known| known != name);
+                table.orders.remove(name);
+            }
             Stage::Sort(keys) => table.sort(keys),
             Stage::Limit(count) => table.rows.truncate(*count),
             Stage::Skip(count) => _ = table.rows.drain(..table.rows.len().min(*count)),
-            Stage::Aggregate(keys, aggs) => aggregate(stage, keys, aggs, table),
+            Stage::Aggregate(keys, aggs, _) => aggregate(stage, keys, aggs, table),
             Stage::Sheet(sheet) => sheet.apply(stage, table),
             Stage::Window(window) => window.apply(stage, table),
             Stage::TopPerGroup(count, partition, keys) => {
@@ -305,14 +370,15 @@ impl Stage {
             }
             Stage::Limit(count) => json!({"op": "limit", "n": count}),
             Stage::Skip(count) => json!({"op": "skip", "n": count}),
-            Stage::Aggregate(keys, aggs) => {
-                let aggs = aggs.iter().map(|(name, agg)| {
-                    let [expr, filter] = [&agg.argument, &agg.filter].map(|expr| expr.as_ref().map(Expr::to_string));
-                    let args = Vec::from_iter(agg.constant.iter().map(Val::to_engine));
-                    json!({"args": args, "fn": agg.function, "as": name, "expr": expr, "where": filter, "distinct": agg.distinct})
-                });
-                json!({"op": "aggregate", "keys": keys, "aggs": Vec::from_iter(aggs)})
+            Stage::Aggregate(keys, aggs, most) => {
+                json!({"op": "aggregate", "keys": keys, "aggs": aggs_document(aggs), "regime": most.map(|_| "lazy"), "maxGroups": most})
             }
+            Stage::Link(link) => link.document(),
+            Stage::Distinct(names) => json!({"op": "distinct", "by": names}),
+            Stage::Flatten(field, name, index, preserves) => {
+                json!({"op": "flatten", "field": field, "as": name, "indexAs": index, "preserveEmpty": preserves})
+            }
+            Stage::Assert(condition) => json!({"op": "assert", "expr": condition.to_string()}),
             Stage::Sheet(sheet) => {
                 let formulas = sheet.written.iter().map(|at| &sheet.formulas[*at]).map(|formula| {
                     json!({"as": formula.name, (if formula.is_reduce { "reduce" } else { "expr" }): formula.expr.to_string()})
@@ -334,7 +400,16 @@ fn ascending(names: &[String]) -> Keys {
     names.iter().map(|name| (name.clone(), false)).collect()
 }
 
-fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &mut Table) {
+pub fn aggs_document(aggs: &[(String, Agg)]) -> Json {
+    let aggs = aggs.iter().map(|(name, agg)| {
+        let [expr, filter] = [&agg.argument, &agg.filter].map(|expr| expr.as_ref().map(Expr::to_string));
+        let args = Vec::from_iter(agg.constant.iter().map(Val::to_engine));
+        json!({"args": args, "fn": agg.function, "as": name, "expr": expr, "where": filter, "distinct": agg.distinct})
+    });
+    aggs.collect()
+}
+
+pub fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &mut Table) {
     let mut inputs: Vec<(Vec<Val>, Vec<Val>)> = Vec::new();
     table.each_row(stage, |row| {
         let values =

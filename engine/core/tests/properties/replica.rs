@@ -10,6 +10,7 @@ pub struct Replica {
     pub offset: usize,
     pub limit: usize,
     pub positions: bool,
+    pub matching: Vec<(String, Val)>,
     columns: Option<Vec<String>>,
     rows: Vec<tallyflow::Row>,
     error_count: Option<u64>,
@@ -18,12 +19,19 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(subscription: Subscription, offset: usize, limit: usize, positions: bool) -> Self {
+    pub fn new(
+        subscription: Subscription,
+        offset: usize,
+        limit: usize,
+        positions: bool,
+        matching: Vec<(String, Val)>,
+    ) -> Self {
         Replica {
             subscription,
             offset,
             limit,
             positions,
+            matching,
             columns: None,
             rows: Vec::new(),
             error_count: None,
@@ -32,9 +40,15 @@ impl Replica {
     }
 
     /// Applies the waiting events, and then must equal its window of `expected`.
-    pub fn check(&mut self, expected: &Table) {
-        let events: Vec<_> = self.subscription.try_iter().collect();
+    pub fn check(&mut self, expected: &Table, is_lazy: bool) {
+        let (events, expected) =
+            (Vec::from_iter(self.subscription.try_iter()), &expected.matching(&self.matching));
         events.iter().for_each(|event| self.apply(event));
+        // Errors in a group that nobody has asked for need not show.
+        if is_lazy && !self.matching.is_empty() && !expected.errors.is_empty() {
+            self.before = None;
+            return;
+        }
         assert_eq!(
             self.error_count.is_some(),
             !expected.errors.is_empty(),

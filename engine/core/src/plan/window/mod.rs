@@ -30,8 +30,8 @@ pub(super) struct Waiting {
 struct Keys {
     partition: Vec<SortKey>,
     order: Vec<SortKey>,
-    /// Whether the one sort key may be text that has to be read as a time.
-    reads_time: bool,
+    /// The clock on which the one sort key is read as a time, if it may be text or has to be moved to a zone.
+    clock: Option<Zone>,
     /// The order that breaks ties.
     input: Vec<SortKey>,
 }
@@ -52,7 +52,7 @@ impl Flow<'_> {
         }
         self.current.formula = Some(window.name.value.clone());
         let (keys, inputs) = (self.window_keys(window)?, Planner::inputs(self, window)?);
-        let node = self.node_for(keys, &inputs, window.measures_time());
+        let node = self.node_for(keys, &inputs, window);
         let slot = Planner { flow: self, node, window }.plan(&inputs)?;
         self.shape.set(Binding::of_slot(&window.name.value, slot));
         Ok(())
@@ -74,30 +74,31 @@ impl Flow<'_> {
         };
         if let (Some(wanted), Some((name, _))) = (wanted, window.order.first()) {
             let message = format!("`{}` is measured by {wanted}", name.value);
-            return Err(Error::new(Code::InvalidParameter, message).at(&name.span));
+            self.bad_type(Error::new(Code::WrongType, message).at(&name.span))?;
         }
-        let reads_time = window.measures_time() && !is_time;
-        Ok(Keys { partition, order, reads_time, input: self.shape.order.clone() })
+        let clock = window.zone.clone().or_else(|| (window.measures_time() && !is_time).then(Zone::default));
+        Ok(Keys { partition, order, clock, input: self.shape.order.clone() })
     }
 
     /// The waiting node in which to put a window that reads `inputs`. No step waits after this.
-    fn node_for(&mut self, keys: Keys, inputs: &[Slot], measures_time: bool) -> usize {
+    fn node_for(&mut self, keys: Keys, inputs: &[Slot], window: &Window) -> usize {
         let alike = self.windows.iter().rposition(|node| node.keys == keys);
         self.absorb_steps(alike);
         let node = match alike {
             Some(node) if self.can_read(node, inputs) => return node,
             Some(node) => self.windows[node].with(Vec::new()),
             None => {
-                let order = match keys.order[..] {
-                    [key] if keys.reads_time => {
+                let order = match (&keys.order[..], &keys.clock) {
+                    (&[key], Some(zone)) => {
                         let time = Expr::apply(
-                            Function::Clock(Zone::default(), "orderBy".into()),
+                            Function::Clock(zone.clone(), "duration".into()),
                             [Expr::Column(key.column)],
                         );
-                        let label = format!("time of {}", self.shape.labels[key.column]);
-                        vec![SortKey { column: self.slot_for(time, &label), ..key }]
+                        let column = self.slot_for(time, &window.name.value);
+                        self.shape.labels[column] = format!("time of {}", self.shape.labels[key.column]);
+                        vec![SortKey { column, ..key }]
                     }
-                    _ if measures_time => keys.order.clone(),
+                    _ if window.measures_time() => keys.order.clone(),
                     _ => self.intrinsic(&keys.order),
                 };
                 self.absorb_steps(None);
@@ -133,13 +134,25 @@ impl Flow<'_> {
 
     /// Turns the waiting windows into nodes.
     pub(super) fn run_windows(&mut self) {
-        for Waiting { spec, .. } in std::mem::take(&mut self.windows) {
+        while !self.windows.is_empty() {
+            let spec = self.windows.remove(0).spec;
+            let later = Vec::from_iter(self.windows.iter().flat_map(|node| &node.spec.columns).cloned());
+            self.hide(&later, &spec.columns);
             let mut parts =
                 Vec::from_iter(spec.columns.iter().map(|column| self.sites[column.site].describe()));
             parts.dedup();
             let note =
                 format!("{}; {}", self.shape.describe_order(&spec.partition, &spec.order), parts.join("; "));
             self.rows = self.node(NodeOp::Window(spec), [self.rows], note);
+        }
+    }
+
+    /// Leaves some columns out of the rows that the errors of others show, since they are filled only after those.
+    fn hide(&mut self, unfilled: &[WindowColumn], from: &[WindowColumn]) {
+        let is_unfilled = |slot| unfilled.iter().any(|column| column.slot == slot);
+        for column in from.iter().filter(|_| !unfilled.is_empty()) {
+            let input = &mut self.sites[column.site].input;
+            *input = input.as_ref().map(|input| input.without(is_unfilled));
         }
     }
 

@@ -3,7 +3,7 @@
 //! The first k rows of a partition have the same ranks among themselves as in the whole of it. So a
 //! `take` goes ahead of the rank, which then numbers only those, and the filter stays as it is.
 
-use tallyflow_operators::expr::{Comparison, Expr, Kind, Op};
+use tallyflow_operators::expr::{Comparison, Expr, Op};
 use tallyflow_operators::map::Action;
 use tallyflow_operators::take::TakeSpec;
 use tallyflow_operators::value::Datum;
@@ -15,18 +15,13 @@ use crate::plan::flow::Flow;
 impl Flow<'_> {
     /// Puts a top-k ahead of a waiting rank that a filter bounds, if that can hide no row's error.
     pub(in crate::plan) fn shortlist_for(&mut self, filter: &Expr) {
-        let is_safe = |expr: &Expr, is_condition: bool| {
-            let known = self.shape.known();
-            expr.hazards(known).is_some_and(|hazards| hazards.is_empty())
-                && (!is_condition || expr.kind(known) == Kind::BOOL)
-        };
         if self.windows.is_empty()
-            || !self.steps.iter().all(|step| is_safe(&step.expr, step.action == Action::Filter))
+            || !self.steps.iter().all(|step| self.is_safe(&step.expr, step.action == Action::Filter))
         {
             return;
         }
         // A rank is never null, so past its bound nothing after that test is evaluated.
-        let tests = conjuncts(filter).into_iter().take_while(|test| is_safe(test, true));
+        let tests = conjuncts(filter).into_iter().take_while(|test| self.is_safe(test, true));
         let found = tests.filter_map(bound).find_map(|(slot, limit)| {
             self.windows.iter().enumerate().find_map(|(node, waiting)| {
                 let column = waiting
@@ -48,6 +43,8 @@ impl Flow<'_> {
         let ranks = self.windows[node].with(moved);
         self.windows[node].spec.columns = kept;
         self.windows.retain(|node| !node.spec.columns.is_empty());
+        let earlier = Vec::from_iter(self.windows.iter().flat_map(|node| &node.spec.columns).cloned());
+        self.hide(&ranks.spec.columns, &earlier);
         self.run_windows();
 
         let WindowSpec { partition, order, peers, identity, .. } = ranks.spec.clone();

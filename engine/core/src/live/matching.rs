@@ -1,0 +1,45 @@
+//! What a read or a subscription asks its rows to equal.
+
+use std::collections::BTreeMap;
+
+use tallyflow_operators::value::{Datum, Key, KeyBuf, Row, SortKey, convert};
+
+use crate::Value;
+use crate::plan::{Plan, Shape, Slot};
+use crate::worker::Selection;
+
+/// Values, by column. Null equals null.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Match(pub BTreeMap<String, Value>);
+
+impl Match {
+    /// Each value as its column would hold it, by slot. A column that the view lacks is null, as is a slot past the end.
+    fn by_slot(&self, shape: &Shape) -> Vec<(Slot, Datum<'_>)> {
+        let values = self.0.iter().map(|(name, value)| {
+            match shape.find(name).and_then(|at| shape.columns[at].slot()) {
+                Some(slot) => (
+                    slot,
+                    convert::losslessly(value.datum(), shape.kinds[slot].type_of()).unwrap_or(value.datum()),
+                ),
+                None => (shape.width(), value.datum()),
+            }
+        });
+        let mut values = Vec::from_iter(values);
+        values.sort_by_key(|(slot, _)| *slot);
+        values
+    }
+
+    /// The rows that match, in a view that defers none of the columns.
+    pub fn selection(&self, shape: &Shape) -> Selection {
+        let (slots, values): (_, Vec<_>) =
+            self.by_slot(shape).into_iter().map(|(slot, value)| (SortKey::ascending(slot), value)).unzip();
+        Selection { slots, key: Key::new(KeyBuf::default().encode(values)) }
+    }
+
+    /// The key of the one group of a lazy view that has all the rows that match, if it gives every part of that.
+    pub fn group(&self, plan: &Plan) -> Option<Row> {
+        let values = self.by_slot(&plan.shape);
+        let value = |wanted: &Slot| values.iter().find(|(slot, _)| slot == wanted).map(|(_, value)| *value);
+        plan.shape.identity[..plan.lazy?.keys].iter().map(value).collect::<Option<Vec<_>>>().map(Row::pack)
+    }
+}

@@ -1,0 +1,248 @@
+//! Plans `join`, `lookup` and `related`.
+//!
+//! `related` is a lookup in a Reduce of the children. If it is lazy, the parents gate that Reduce:
+//!
+//! ```text
+//! children, shared ─ gate ─ where ─ reduce ─┐
+//! parents ─ index ────┴──────────────────── join
+//! ```
+
+use tallyflow_operators::expr::{Expr, Kind, Op};
+use tallyflow_operators::join::{JoinSpec, Matched, Side};
+use tallyflow_operators::map::Action;
+use tallyflow_operators::reduce::{AggregateFn, OnFault};
+use tallyflow_operators::value::{Datum, SortKey};
+
+use super::flow::Flow;
+use super::keyed::Askers;
+use super::{Binding, NodeId, NodeOp, Shape, Slot};
+use crate::pipeline::{Join, Link, Mode, Related, Text};
+use crate::syntax::{AggregateCall, Parsed};
+use crate::{Code, Error, Result, Type};
+
+/// The right side, by key.
+struct Right {
+    node: NodeId,
+    shape: Shape,
+    keys: Vec<SortKey>,
+    filter: Option<Expr>,
+}
+
+impl Flow<'_> {
+    pub(super) fn join(&mut self, join: &Join) -> Result<()> {
+        let Join { link, mode, select, prefix, .. } = join;
+        // A deferred cell would have a value even in a row that has no left side.
+        if mode.keeps_right() {
+            self.begin_all();
+        }
+        let keys = self.left_side(link)?;
+        let filter = self.parse_filter(link)?;
+        let (node, shape, (right_keys, filter, selected)) = self.branch(&link.dataset, |flow| {
+            let names = match select {
+                _ if !mode.adds_columns() => Vec::new(),
+                Some(names) => names.clone(),
+                None => flow.column_names().into_iter().filter(|name| !link.right.contains(name)).collect(),
+            };
+            flow.begin(link.right.iter().chain(&names).chain(filter.iter().flat_map(Parsed::names)));
+            flow.flush_for_index();
+            let (keys, selected) = (flow.partition_keys(&link.right)?, flow.partition_keys(&names)?);
+            let filter = filter.as_ref().map(|filter| flow.bind(filter)).transpose()?;
+            // Otherwise the rows that are already there matter only as the left side finds them.
+            let filled =
+                mode.keeps_right() || filter.as_ref().is_some_and(|filter| !flow.is_safe(filter, true));
+            flow.index(&keys, filled);
+            Ok((keys, filter, Vec::from_iter(names.into_iter().zip(selected))))
+        })?;
+        let right = Right { node, shape, keys: right_keys, filter };
+        self.require_comparable(link, &keys, &right)?;
+
+        let matched = match mode {
+            _ if join.is_lookup => Matched::Last(right.shape.order.clone()),
+            Mode::Semi => Matched::Alone,
+            Mode::Anti => Matched::Nothing,
+            _ => Matched::Pairs,
+        };
+        let mut wanted = Vec::from_iter(selected.iter().map(|(_, key)| key.column));
+        wanted.extend(right.keys.iter().map(|key| key.column).filter(|_| mode.keeps_right()));
+        self.shape.fixed &= right.shape.fixed || select.is_some() || !mode.adds_columns();
+        let outer = [matches!(mode, Mode::Left | Mode::Full | Mode::Anti), mode.keeps_right()];
+        let slots = self.meet(keys, right, matched, outer, &wanted);
+
+        for (name, right) in link.left.iter().zip(&slots[selected.len()..]) {
+            self.fill_from(name, *right);
+        }
+        for ((name, _), slot) in selected.iter().zip(slots) {
+            let new = format!("{prefix}{}", name.value);
+            if self.shape.find(&new).is_some() {
+                let message = format!(
+                    "both sides have a column called `{new}`; give the columns of `{}` another `prefix`, or `select` fewer",
+                    link.dataset.value
+                );
+                let span = if select.is_some() { &name.span } else { &link.dataset.span };
+                self.bad_name(Error::new(Code::NameClash, message).at(span))?;
+            }
+            self.shape.set(Binding::of_slot(&new, slot));
+        }
+        Ok(())
+    }
+
+    pub(super) fn related(&mut self, Related { link, aggs, is_lazy }: &Related) -> Result<()> {
+        let keys = self.left_side(link)?;
+        let (parents, filter, calls) = (self.rows, self.parse_filter(link)?, self.parse_aggs(aggs)?);
+        let (node, shape, ()) = self.branch(&link.dataset, |flow| {
+            let read =
+                calls.iter().flat_map(AggregateCall::names).chain(filter.iter().flat_map(Parsed::names));
+            flow.begin(link.right.iter().chain(read));
+            let groups = flow.partition_keys(&link.right)?;
+            if *is_lazy {
+                flow.gate(&groups, Askers::Parents(parents, keys.clone()));
+            }
+            if let Some(filter) = &filter {
+                let filter = flow.bind(filter)?;
+                flow.step(Action::Filter, filter, None);
+            }
+            let regime = if *is_lazy { "lazy" } else { "eager" };
+            flow.reduce(link.right.iter().zip(groups).collect(), aggs, &calls, regime.into())
+        })?;
+        // The parents of a group that fails go on, as if they had no children.
+        if let NodeOp::Reduce(spec) = &self.nodes[node].op
+            && let OnFault::Report(sites) = &spec.on_fault
+        {
+            sites.iter().for_each(|site| (self.sites[*site].stands_in, self.sites[*site].phase) = (true, 1));
+        }
+        let right = Right { node, keys: shape.identity_keys(), shape, filter: None };
+        self.require_comparable(link, &keys, &right)?;
+
+        let wanted = Vec::from_iter(keys.len()..right.shape.width());
+        let slots = self.meet(keys, right, Matched::Last(Vec::new()), [true, false], &wanted);
+        for ((agg, call), slot) in aggs.iter().zip(&calls).zip(slots) {
+            let value = match call.function {
+                AggregateFn::Count => {
+                    Expr::call(Op::Coalesce, [Expr::Column(slot), Expr::literal(Datum::Int(0))])
+                }
+                _ => Expr::Column(slot),
+            };
+            let slot = self.slot_for(value, &agg.name.value);
+            self.shape.set(Binding::of_slot(&agg.name.value, slot));
+        }
+        Ok(())
+    }
+
+    /// Puts the rows so far in an index, and returns its keys.
+    fn left_side(&mut self, link: &Link) -> Result<Vec<SortKey>> {
+        self.begin(&link.left);
+        self.flush_for_index();
+        let keys = self.partition_keys(&link.left)?;
+        self.index(&keys, true);
+        Ok(keys)
+    }
+
+    fn parse_filter(&self, link: &Link) -> Result<Option<Parsed>> {
+        link.filter.as_ref().map(|filter| Parsed::condition(filter, self.language)).transpose()
+    }
+
+    fn require_comparable(&mut self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
+        let family = |kind: Kind| match kind {
+            Kind::Null | Kind::ANY => None,
+            _ if kind.is_number() => Some(Type::Float),
+            Kind::Of(Type::Date) => Some(Type::Timestamp),
+            _ => Some(kind.type_of()),
+        };
+        for (at, (left, theirs)) in keys.iter().zip(&right.keys).enumerate() {
+            let kinds = [self.shape.kinds[left.column], right.shape.kinds[theirs.column]];
+            if let [Some(ours), Some(theirs)] = kinds.map(family)
+                && ours != theirs
+            {
+                let [ours, theirs] = kinds.map(|kind| {
+                    if kind == Kind::Number { "a number".into() } else { kind.type_of().to_string() }
+                });
+                let (left, right) = (&link.left[at], &link.right[at].value);
+                let message = format!(
+                    "`{}` is {ours} and `{right}` is {theirs}, so they can never match; `cast` one of them first",
+                    left.value
+                );
+                self.bad_type(Error::new(Code::WrongType, message).at(&left.span))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the join, and returns the slots in which it has those `wanted` of the right side.
+    fn meet(
+        &mut self,
+        keys: Vec<SortKey>,
+        right: Right,
+        matched: Matched,
+        outer: [bool; 2],
+        wanted: &[Slot],
+    ) -> Vec<Slot> {
+        let (shape, gives_pairs) = (&mut self.shape, matched == Matched::Pairs);
+        let kept = shape.live_slots();
+        shape.narrow(&kept);
+        // Nulls come last, so a padded row already sorts where it should, if no real row can look like it.
+        let tagged = [
+            outer[1] && !shape.is_always_identified,
+            gives_pairs && outer[0] && !right.shape.is_always_identified,
+        ];
+        let tag = |shape: &mut Shape| {
+            let slot = shape.add_slot("presence", Kind::BOOL);
+            shape.identify_also_by(slot);
+        };
+        if tagged[0] {
+            tag(shape);
+        }
+
+        let mut keep = wanted.to_vec();
+        keep.extend(right.shape.order.iter().map(|key| key.column).filter(|_| gives_pairs));
+        keep.sort_unstable();
+        keep.dedup();
+        let first = shape.width();
+        keep.iter().for_each(|slot| _ = shape.add_slot_like(&right.shape, *slot));
+        let moved = |slot: Slot| first + keep.binary_search(&slot).expect("it is kept");
+        if gives_pairs {
+            shape.identity.extend(right.shape.identity.iter().map(|slot| moved(*slot)));
+            shape
+                .order
+                .extend(right.shape.order.iter().map(|key| SortKey { column: moved(key.column), ..*key }));
+            shape.is_always_identified = match outer {
+                [true, false] => shape.is_always_identified,
+                [false, true] => right.shape.is_always_identified,
+                [both, _] => both || shape.is_always_identified || right.shape.is_always_identified,
+            };
+        }
+        if tagged[1] {
+            tag(shape);
+        }
+        let slots = wanted.iter().map(|slot| moved(*slot)).collect();
+
+        let gives = match &matched {
+            Matched::Pairs => "every match",
+            Matched::Last(_) => "at most one match",
+            Matched::Alone => "the rows that have a match",
+            Matched::Nothing => "the rows that have none",
+        };
+        let sides = [
+            Side { keys, filter: None, keep: kept, tagged: tagged[0], outer: outer[0] },
+            Side { keys: right.keys, filter: right.filter, keep, tagged: tagged[1], outer: outer[1] },
+        ];
+        self.outlet = self.site(None);
+        let spec = JoinSpec { sides, matched, identity: self.shape.identity_keys(), site: self.outlet };
+        self.rows = self.node(
+            NodeOp::Join(spec),
+            [self.rows, right.node],
+            format!("{}: {gives}", self.current.describe()),
+        );
+        slots
+    }
+
+    /// Has a left key column take the right side's value in a row that has no left side.
+    fn fill_from(&mut self, name: &Text, right: Slot) {
+        let Some(left) = self.shape.find(&name.value).and_then(|at| self.shape.columns[at].slot()) else {
+            return;
+        };
+        let slot =
+            self.slot_for(Expr::call(Op::Coalesce, [Expr::Column(left), Expr::Column(right)]), &name.value);
+        self.shape.orders[slot] = self.shape.orders[left].clone().or(self.shape.orders[right].clone());
+        self.shape.set(Binding::of_slot(&name.value, slot));
+    }
+}

@@ -1,0 +1,66 @@
+//! Who wants which groups of a lazy view. The dataflow counts the askers, so this only tells it who comes and goes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use foldhash::fast::RandomState;
+use tallyflow_operators::operator::{Edit, is_sparse};
+use tallyflow_operators::value::{Key, KeyBuf, Row};
+
+use crate::worker::Asks;
+
+#[derive(Default)]
+pub(super) struct Demand {
+    /// What the dataflow has yet to be told.
+    pub untold: Asks,
+    /// The groups that reads have left behind, with when each was last read, and the same the other way round.
+    read: HashMap<Key, u64, RandomState>,
+    by_age: BTreeMap<u64, Row>,
+}
+
+impl Demand {
+    pub fn has_news(&self) -> bool {
+        !(self.untold.keys.is_empty() && self.untold.everything.is_empty())
+    }
+
+    /// Notes that an asker came (`diff` 1) or went (-1), for one group or else for all.
+    pub fn ask(&mut self, group: Option<Row>, diff: i64) {
+        let asks = if group.is_some() { &mut self.untold.keys } else { &mut self.untold.everything };
+        let row = group.unwrap_or_default();
+        asks.push(if diff > 0 { Edit::add(row) } else { Edit::remove(row) });
+    }
+
+    /// Keeps a group for reads, as the most recent.
+    pub fn keep(&mut self, group: Row) {
+        let now = self.by_age.last_key_value().map_or(0, |(last, _)| last + 1);
+        match self.read.insert(key_of(&group), now) {
+            Some(then) => _ = self.by_age.remove(&then),
+            None => self.ask(Some(group.clone()), 1),
+        }
+        self.by_age.insert(now, group);
+    }
+
+    /// Lets go of a group that reads have kept, if they have.
+    pub fn evict(&mut self, group: &Row) {
+        if let Some(then) = self.read.remove(&key_of(group)) {
+            let group = self.by_age.remove(&then);
+            self.ask(group, -1);
+        }
+        if is_sparse(self.read.len(), self.read.capacity()) {
+            self.read.shrink_to_fit();
+        }
+    }
+
+    /// Lets go of the least recently read groups, past so many.
+    pub fn trim(&mut self, most: usize) {
+        while self.read.len() > most
+            && let Some((_, oldest)) = self.by_age.first_key_value()
+        {
+            self.evict(&oldest.clone());
+        }
+    }
+}
+
+/// A row leaves out its trailing nulls, but then so do all that equal it.
+fn key_of(group: &Row) -> Key {
+    Key::new(KeyBuf::default().encode(group.datums()))
+}

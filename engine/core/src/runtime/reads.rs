@@ -1,0 +1,77 @@
+//! Reads and subscriptions, and the groups of lazy views that they ask for.
+
+use super::install::Revision;
+use super::{Coordinator, Work};
+use crate::live::{Match, Window};
+use crate::{Code, Error, Result, Snapshot, Subscription};
+
+impl Coordinator {
+    pub(crate) fn read(&mut self, name: &str, matching: &Match, window: Window) -> Result<Snapshot> {
+        let at = self.prepare(name, matching)?;
+        let plan = &self.catalog.views[at].plan;
+        let (group, most) = (matching.group(plan), plan.lazy.map_or(0, |lazy| lazy.max_groups));
+        // A read of all the groups keeps none of them.
+        let is_fleeting = group.is_none() || most == 0;
+        self.catalog.ask(at, |view| match group {
+            Some(group) if !is_fleeting => {
+                view.demand.keep(group);
+                view.demand.trim(most);
+            }
+            _ => view.ask(matching, 1),
+        });
+        self.meet_demand(is_fleeting)?;
+        let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.team);
+        if is_fleeting {
+            self.catalog.ask(at, |view| view.ask(matching, -1));
+            self.meet_demand(true)?;
+        }
+        snapshot
+    }
+
+    pub(crate) fn subscribe(
+        &mut self,
+        name: &str,
+        matching: Match,
+        window: Window,
+        buffer: usize,
+    ) -> Result<Subscription> {
+        let at = self.prepare(name, &matching)?;
+        self.catalog.ask(at, |view| view.expect(&matching, window));
+        self.meet_demand(false)?;
+        self.catalog.views[at].subscribe(
+            (matching, window),
+            buffer,
+            &self.departures,
+            self.version,
+            &mut self.team,
+        )
+    }
+
+    pub(crate) fn evict(&mut self, name: &str, matching: &Match) -> Result<()> {
+        let at = self.prepare(name, matching)?;
+        let plan = &self.catalog.views[at].plan;
+        match matching.group(plan) {
+            Some(group) => self.catalog.ask(at, |view| view.demand.evict(&group)),
+            None if plan.lazy.is_none() || matching.0.is_empty() => {
+                self.catalog.ask(at, |view| view.demand.trim(0))
+            }
+            None => {
+                let message =
+                    format!("to evict from `{name}`, match every key of its `aggregate`, or nothing at all");
+                return Err(Error::new(Code::InvalidParameter, message));
+            }
+        }
+        self.meet_demand(false)
+    }
+
+    /// Finds a view, and has it store the columns of a match.
+    fn prepare(&mut self, name: &str, matching: &Match) -> Result<usize> {
+        let at = self.catalog.find_view(name)?;
+        if self.catalog.views[at].prepare_for(matching)? {
+            let revision =
+                Revision::replanning(&self.catalog.views[at].definition, &self.catalog, &self.language)?;
+            self.advance(Work { revision, ..Work::default() })?;
+        }
+        Ok(at)
+    }
+}

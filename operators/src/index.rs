@@ -1,0 +1,122 @@
+//! Rows by key, and in order within each key: what joins, lazy folds and keyed reads look rows up in.
+//!
+//! State: every row. Ticks do not overlap, so it needs no history: whatever reads it as a tick settles
+//! has that tick's edits too, and so knows what it held before.
+//! Cost: O(1) to find a key, and O(log rows of that key) for a change, which it passes on.
+
+use std::collections::HashMap;
+
+use foldhash::fast::RandomState;
+use serde::{Deserialize, Serialize};
+
+use crate::circuit::move_edits;
+use crate::operator::{Edit, Keyed, Measure, Operator, Scan, Site, is_sparse};
+use crate::tree::Tree;
+use crate::value::{Key, KeyBuf, Row, SortKey};
+
+/// The plan of an [`Index`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexSpec {
+    /// The columns of the key, each ascending. Null is a value like any other.
+    pub keys: Vec<SortKey>,
+    /// A total order of the rows.
+    pub order: Vec<SortKey>,
+    /// Where its state is put down.
+    pub site: Site,
+}
+
+/// The operator. Every row of a key must come to the same worker.
+pub struct Index {
+    spec: IndexSpec,
+    groups: HashMap<Key, Tree<(Key, Row)>, RandomState>,
+    len: usize,
+    keys: KeyBuf,
+}
+
+impl Index {
+    /// An index of no rows.
+    pub fn new(spec: IndexSpec) -> Self {
+        Index { spec, groups: HashMap::default(), len: 0, keys: KeyBuf::default() }
+    }
+
+    /// Adds (`diff` 1) or removes (-1) a row.
+    pub fn update(&mut self, row: &Row, diff: i64) {
+        let (key, position) =
+            (self.keys.position(row, &self.spec.keys), self.keys.position(row, &self.spec.order));
+        self.len = self.len.strict_add_signed(diff as isize);
+        if diff > 0 {
+            self.groups.entry(key).or_default().insert((position, row.clone()));
+        } else if let Some(group) = self.groups.get_mut(&key)
+            && group.remove(&position).is_some()
+            && group.is_empty()
+        {
+            self.groups.remove(&key);
+            if is_sparse(self.groups.len(), self.groups.capacity()) {
+                self.groups.shrink_to_fit();
+            }
+        }
+    }
+
+    /// The rows that have a key, by their positions.
+    pub fn group(&self, key: &Key) -> Option<&Tree<(Key, Row)>> {
+        self.groups.get(key)
+    }
+
+    /// Every row, in no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &Row> {
+        self.groups.values().flat_map(Tree::iter).map(|(_, row)| row)
+    }
+
+    /// The bytes that it holds.
+    pub fn bytes(&self) -> usize {
+        let groups = self.groups.iter().map(|(key, rows)| key.heap_size() + rows.deep_size());
+        self.groups.capacity() * size_of::<(Key, Tree<(Key, Row)>)>() + groups.sum::<usize>()
+    }
+}
+
+impl Tree<(Key, Row)> {
+    /// The bytes of its nodes and of the rows in them.
+    pub(crate) fn deep_size(&self) -> usize {
+        self.heap_size()
+            + self.iter().map(|(position, row)| position.heap_size() + row.heap_size()).sum::<usize>()
+    }
+}
+
+impl Operator for Index {
+    fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
+        edits.iter().flat_map(Edit::sides).for_each(|(row, diff)| self.update(row, diff));
+        move_edits(edits, out);
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        sites[self.spec.site].bytes += self.bytes() as u64;
+    }
+
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.spec.site, self.len))
+    }
+
+    fn output(&mut self) -> Option<&mut dyn Scan> {
+        Some(self)
+    }
+
+    fn keyed(&self) -> Option<&dyn Keyed> {
+        Some(self)
+    }
+}
+
+impl Scan for Index {
+    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
+        self.iter().cloned().for_each(visit);
+    }
+}
+
+impl Keyed for Index {
+    fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
+        self.spec.keys == columns
+    }
+
+    fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a> {
+        Box::new(self.group(key).into_iter().flat_map(|rows| rows.before(rows.len())).map(|(_, row)| row))
+    }
+}
