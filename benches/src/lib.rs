@@ -37,9 +37,13 @@ pub fn resident_bytes(name: &str) -> usize {
         .expect("it prints a number")
 }
 
+/// The bytes of this process's resident set.
+pub fn resident() -> usize {
+    memory_stats::memory_stats().expect("this system reports memory").physical_mem
+}
+
 /// In such a process, prints how much the resident set grows to hold what `build` makes.
 pub fn report_growth<T>(build: impl FnOnce() -> T) {
-    let resident = || memory_stats::memory_stats().expect("this system reports memory").physical_mem;
     let before = resident();
     let _held = build();
     println!("{}", resident() - before);

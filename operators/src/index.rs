@@ -116,6 +116,10 @@ impl Keyed for Index {
         self.spec.keys == columns
     }
 
+    fn count(&self, key: &Key) -> usize {
+        self.group(key).map_or(0, Tree::len)
+    }
+
     fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a> {
         Box::new(self.group(key).into_iter().flat_map(|rows| rows.before(rows.len())).map(|(_, row)| row))
     }

@@ -116,6 +116,8 @@ impl Failures {
 pub struct Settings {
     /// The longest value that an expression may make.
     pub row_bytes: usize,
+    /// The most rows that a stage may hold.
+    pub stage_rows: usize,
     /// How many groups each Reduce keeps unpacked in front of its arrangement.
     pub cached_groups: usize,
     /// Where typed columns spill, if not in the system's temporary folder.
@@ -211,6 +213,11 @@ pub trait Operator: 'static {
 pub trait Keyed {
     /// Whether these are the columns, in this order.
     fn is_keyed_by(&self, columns: &[SortKey]) -> bool;
+
+    /// How many rows have this key.
+    fn count(&self, key: &Key) -> usize {
+        self.rows(key).count()
+    }
 
     /// The rows that have this key, from the last to the first.
     fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a>;

@@ -330,6 +330,7 @@ impl EngineBuilder {
         }
         Ok(Settings {
             row_bytes: self.language.limits.row_bytes,
+            stage_rows: self.language.limits.stage_rows,
             cached_groups: self.cached_groups,
             spill_dir: self.spill_dir.clone(),
         })

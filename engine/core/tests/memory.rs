@@ -82,3 +82,40 @@ fn views_and_subscribers_that_come_and_go_leave_nothing_behind() {
     churn();
     assert!(growth(churn) < 2_000);
 }
+
+#[test]
+fn a_dropped_view_frees_its_state_and_the_indexes_that_only_it_used() {
+    let engine = engine();
+    change(&engine, 0..5_000, 0..0);
+    let join = |view: &str| {
+        let document = format!(
+            "views: {{{view}: {{from: t, pipe: {{op: join, dataset: groups, on: {{left: x, right: sum}}, prefix: g_}}}}}}"
+        );
+        engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
+    };
+    let drop_view = |view| engine.drop_view(view).unwrap();
+    join("warm");
+    drop_view("warm");
+    let [first, second] = ["first", "second"].map(|view| growth(|| join(view)));
+    assert!(second < first / 2, "the first took {first} bytes, and the second {second}");
+    let [early, late] = ["first", "second"].map(|view| -growth(|| drop_view(view)));
+    assert!(
+        early < late / 2 && first + second - early - late < 2_000,
+        "{first} + {second} - {early} - {late}"
+    );
+}
+
+#[test]
+fn keyed_subscribers_and_reads_of_a_lazy_view_leave_nothing_behind() {
+    let engine = engine();
+    change(&engine, 0..2_000, 0..0);
+    let lazy = "views: {lazy: {from: t, pipe: {op: aggregate, keys: x, aggs: {fn: max, field: id}, regime: lazy, maxGroups: 10}}}";
+    engine.install(&Pipeline::from_yaml(lazy).unwrap()).unwrap();
+    let visit = |keys: std::ops::Range<i64>| {
+        for query in keys.map(|x| engine.view("lazy").unwrap().matching("x", x)) {
+            drop((query.subscribe().unwrap(), query.snapshot().unwrap()));
+        }
+    };
+    visit(0..500);
+    assert!(growth(|| visit(500..2_000)) < 4_000);
+}

@@ -206,7 +206,8 @@ mod tests {
     use crate::operator::Settings;
 
     fn leases<const N: usize>(bytes: usize) -> ([Lease; N], Context) {
-        let context = Context::new(Settings { row_bytes: 0, cached_groups: 0, spill_dir: None });
+        let context =
+            Context::new(Settings { row_bytes: 0, stage_rows: 0, cached_groups: 0, spill_dir: None });
         let pool = Pool::shared(Budget { bytes, site: 0 }, &context);
         let leases = std::array::from_fn(|_| Lease::new(&pool));
         (leases, context)

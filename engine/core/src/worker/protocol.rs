@@ -127,7 +127,7 @@ impl ViewReport {
         self.failures.extend(other.failures);
         for (site, rows) in other.held {
             match self.held.iter_mut().find(|(ours, _)| *ours == site) {
-                Some((_, ours)) => *ours += rows,
+                Some((_, ours)) => *ours = ours.saturating_add(rows),
                 None => self.held.push((site, rows)),
             }
         }

@@ -90,6 +90,7 @@ fn mistakes_are_refused_by_name() {
         ("timeBucket, interval: 1mo1d", "not mix months"),
         ("timeBucket, interval: 5", "not an interval"),
         ("timeBucket, interval: 1d, tz: Europe/Pari", "did you mean `Europe/Paris`"),
+        ("timeBucket, interval: 1M", "write `mo` or `m`"),
         ("bucket", "exactly one of"),
         ("bucket, by: month, width: 1", "exactly one of"),
         ("bucket, by: weekday", "`dayOfWeek`"),

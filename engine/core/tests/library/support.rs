@@ -1,7 +1,9 @@
 //! An inline engine with shorthand for tests.
 
 use serde_json::value::RawValue;
-use tallyflow::{Engine, EngineBuilder, Error, Inline, Pipeline, StageStats, Subscription, Transaction};
+use tallyflow::{
+    Engine, EngineBuilder, Error, Inline, Pipeline, Query, StageStats, Subscription, Transaction,
+};
 
 pub struct Fixture {
     pub engine: Engine<Inline>,
@@ -17,6 +19,11 @@ pub fn typed(columns: &str, stages: &str) -> Fixture {
     document(&format!(
         "{{datasets: {{t: {{key: [id], columns: {{{columns}}}}}}}, from: t, pipe: [{stages}]}}"
     ))
+}
+
+/// As `pipe`, with a second dataset `u`, which is keyed by `uid`.
+pub fn linked(stages: &str) -> Fixture {
+    document(&format!("{{datasets: {{t: {{key: id}}, u: {{key: uid}}}}, from: t, pipe: [{stages}]}}"))
 }
 
 pub fn document(text: &str) -> Fixture {
@@ -50,9 +57,18 @@ impl Fixture {
 
     /// Inserts a JSON object, or a list of them, into `t`.
     pub fn try_insert(&self, rows: &str) -> tallyflow::Result<u64> {
+        self.try_insert_into("t", rows)
+    }
+
+    pub fn insert_into(&self, dataset: &str, rows: &str) -> &Self {
+        self.try_insert_into(dataset, rows).unwrap();
+        self
+    }
+
+    fn try_insert_into(&self, dataset: &str, rows: &str) -> tallyflow::Result<u64> {
         let rows = if rows.starts_with('[') { serde_json::from_str(rows).unwrap() } else { vec![raw(rows)] };
         self.engine
-            .commit(rows.iter().fold(Transaction::new(), |transaction, row| transaction.insert("t", row)))
+            .commit(rows.iter().fold(Transaction::new(), |transaction, row| transaction.insert(dataset, row)))
     }
 
     pub fn insert(&self, rows: &str) -> &Self {
@@ -62,8 +78,14 @@ impl Fixture {
 
     /// Inserts the row that `row` gives for each id up to `count`.
     pub fn fill(&self, count: i64, row: impl Fn(i64) -> serde_json::Value) -> &Self {
+        self.fill_in("t", count, row)
+    }
+
+    pub fn fill_in(&self, dataset: &str, count: i64, row: impl Fn(i64) -> serde_json::Value) -> &Self {
         self.engine
-            .commit((0..count).fold(Transaction::new(), |transaction, id| transaction.insert("t", row(id))))
+            .commit(
+                (0..count).fold(Transaction::new(), |transaction, id| transaction.insert(dataset, row(id))),
+            )
             .unwrap();
         self
     }
@@ -91,6 +113,10 @@ impl Fixture {
             }
             Err(error) => format!("error {}", error.view_errors().unwrap().first()[0].code),
         }
+    }
+
+    pub fn main(&self) -> Query<Inline> {
+        self.engine.view("main").unwrap()
     }
 
     pub fn rows(&self) -> String {

@@ -152,6 +152,10 @@ fn windows_with_the_same_keys_share_one_state() {
     let rise = "{op: compute, as: x, expr: x - before}";
     let other = "{op: window, fn: rank, as: place, orderBy: x}";
     assert_eq!(declared(&[&lag, &sum]), 1);
+    assert_eq!(
+        pipe(&format!("{lag}, {sum}")).engine.explain("main").unwrap().matches(" window #").count(),
+        1
+    );
     assert_eq!(declared(&[&lag, rise, "{op: drop, columns: before}", &sum]), 1);
     assert_eq!(declared(&[&lag, other, &sum]), 2);
     assert_eq!(declared(&[&lag, "{op: filter, where: x > 0}", &sum]), 2);

@@ -122,6 +122,27 @@ fn a_period_compares_with_the_last_row_exactly_that_much_earlier() {
 }
 
 #[test]
+fn a_period_can_be_counted_on_a_zone_s_clock() {
+    let month = "{op: timeBucket, field: at, as: month, interval: 1mo, tz: Europe/Berlin}";
+    let rise = "{op: window, fn: delta, field: id, as: w, orderBy: month, periods: 1mo, tz: Europe/Berlin}";
+    let fixture = typed("at: timestamp", &format!("{month}, {rise}, {{op: project, select: w}}"));
+    assert_eq!(
+        fixture.fill(4, |id| json!({"id": id, "at": format!("2026-0{}-15", id + 1)})).rows(),
+        "null; 1; 1; 1"
+    );
+}
+
+#[test]
+fn an_error_s_row_leaves_out_a_rank_that_is_yet_to_be_worked_out() {
+    let windows = "{op: window, fn: rank, as: place, orderBy: id}, {op: window, fn: running_sum, field: x, as: w, orderBy: id}";
+    let fixture = pipe(&format!("{windows}, {{op: filter, where: place = 1}}"));
+    assert_eq!(
+        fixture.insert(r#"{"id": 1, "x": "a"}"#).errors().first()[0].row.as_ref().unwrap().to_string(),
+        r#"{"id":1,"x":"a"}"#
+    );
+}
+
+#[test]
 fn an_overflow_names_its_row_and_heals() {
     let fixture = typed("id: int, x: int", "{op: window, fn: running_sum, field: x, as: total, orderBy: id}");
     fixture.insert(r#"[{"id": 1, "x": 9223372036854775807}, {"id": 3, "x": 1}, {"id": 4, "x": -1}]"#);
@@ -153,6 +174,7 @@ fn mistakes_are_refused_by_name() {
         ("fn: sum", "`sum` needs a column"),
         ("fn: sum, field: x, alpha: 1", "`sum` takes no `alpha`"),
         ("fn: percentile, field: x, args: 2", "a number from 0 to 1"),
+        ("fn: delta, field: x, tz: UTC, orderBy: day", "takes no `tz`"),
         ("fn: lift, field: x", "`lift` needs `base`"),
         ("fn: ewma, field: x, alpha: 0, orderBy: x", "`alpha`: expected a number above 0"),
         ("fn: delta, field: x, periods: 1mo, orderBy: [day, x]", "measures one sort key"),

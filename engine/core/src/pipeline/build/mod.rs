@@ -16,7 +16,13 @@
 //! # Ok::<(), tallyflow::Error>(())
 //! ```
 
+mod link;
+mod window;
+
 use std::fmt::Display;
+
+pub use link::Link;
+pub use window::{Bucket, Window};
 
 use crate::{Pipeline, Result, Type, Value};
 
@@ -154,8 +160,62 @@ impl View {
         keys: impl IntoIterator<Item = &'a str>,
         aggs: impl IntoIterator<Item = Agg>,
     ) -> Self {
-        let aggs = joined(aggs.into_iter().map(|agg| format!("{{{}}}", agg.0)));
-        self.stage("aggregate", format!("keys: {}, aggs: [{aggs}]", names(keys)))
+        self.stage("aggregate", format!("keys: {}, aggs: {}", names(keys), agg_list(aggs)))
+    }
+
+    /// As [`View::aggregate`], but it keeps only the groups that are subscribed to, and so many of those last read.
+    pub fn lazy_aggregate<'a>(
+        self,
+        keys: impl IntoIterator<Item = &'a str>,
+        aggs: impl IntoIterator<Item = Agg>,
+        max_groups: usize,
+    ) -> Self {
+        let (keys, aggs) = (names(keys), agg_list(aggs));
+        self.stage("aggregate", format!("keys: {keys}, aggs: {aggs}, regime: lazy, maxGroups: {max_groups}"))
+    }
+
+    /// Gives a row for each matching pair, unless the link has another mode.
+    pub fn join(self, link: Link) -> Self {
+        self.stage("join", link.keys())
+    }
+
+    /// Adds the columns of each row's last match, or nulls.
+    pub fn lookup(self, link: Link) -> Self {
+        self.stage("lookup", link.keys())
+    }
+
+    /// Adds the aggregates of each row's matches.
+    pub fn related(self, link: Link, aggs: impl IntoIterator<Item = Agg>) -> Self {
+        self.stage("related", format!("{}, aggs: {}", link.keys(), agg_list(aggs)))
+    }
+
+    /// Follows the rows with those of a dataset or a view, matching columns by name.
+    pub fn union(self, dataset: &str) -> Self {
+        self.stage("union", format!("dataset: {}", quoted(dataset)))
+    }
+
+    /// Keeps the first of each set of equal rows.
+    pub fn distinct(self) -> Self {
+        self.stage("distinct", String::new())
+    }
+
+    /// Keeps the first of each set of rows that are equal in these columns.
+    pub fn distinct_by<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        self.stage("distinct", format!("by: {}", names(columns)))
+    }
+
+    /// Gives a row for each element of a list, which takes the list's place, with its `index` if that is named.
+    pub fn flatten(self, column: &str, index: Option<&str>, preserve_empty: bool) -> Self {
+        let index = index.map_or("null".into(), quoted);
+        self.stage(
+            "flatten",
+            format!("field: {}, indexAs: {index}, preserveEmpty: {preserve_empty}", quoted(column)),
+        )
+    }
+
+    /// Fails the view, with this message, while the expression is not true of some row.
+    pub fn assert(self, condition: &str, message: &str) -> Self {
+        self.stage("assert", format!("expr: {}, message: {}", quoted(condition), quoted(message)))
     }
 
     /// Adds a sheet's formulas as columns.
@@ -289,110 +349,6 @@ impl Sheet {
     }
 }
 
-/// A window function, with its partition, its order and its own keys.
-///
-/// ```
-/// use tallyflow::build::{View, Window, asc};
-///
-/// let smooth = Window::of("moving_avg", "revenue").partition_by(["region"]).order_by([asc("day")]).rows(6, 0);
-/// let quartile = Window::new("ntile").order_by([asc("revenue")]).with("n", 4);
-/// let view = View::over("sales").window("smooth", smooth).window("quartile", quartile);
-/// # tallyflow::Pipeline::builder().view("main", view).build().unwrap();
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Window(String);
-
-impl Window {
-    /// A function that reads no column, such as `rank`.
-    pub fn new(function: &str) -> Self {
-        Window(format!("fn: {}", quoted(function)))
-    }
-
-    /// A function of a column, such as `lag` or `sum`.
-    pub fn of(function: &str, column: &str) -> Self {
-        Window::new(function).with("field", column)
-    }
-
-    /// Keeps apart the rows that differ in these columns.
-    pub fn partition_by<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
-        Window(format!("{}, partitionBy: {}", self.0, names(columns)))
-    }
-
-    /// Orders each partition.
-    pub fn order_by(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
-        Window(format!("{}, orderBy: {}", self.0, sort_keys(keys)))
-    }
-
-    /// Gives it a frame in which each end is a number of rows, or `"unbounded"`.
-    pub fn rows(self, preceding: impl Into<Value>, following: impl Into<Value>) -> Self {
-        self.frame("rows", preceding.into(), following.into())
-    }
-
-    /// Gives it a frame in which each end is a distance on the sort key, such as `5` or `"10m"`, or `"unbounded"`.
-    pub fn range(self, preceding: impl Into<Value>, following: impl Into<Value>) -> Self {
-        self.frame("range", preceding.into(), following.into())
-    }
-
-    /// Gives one of the function's own keys, such as `offset` or `alpha`.
-    pub fn with(self, key: &str, value: impl Into<Value>) -> Self {
-        Window(format!("{}, {}: {}", self.0, quoted(key), literal(value.into())))
-    }
-
-    fn frame(self, mode: &str, preceding: Value, following: Value) -> Self {
-        let (preceding, following) = (literal(preceding), literal(following));
-        Window(format!("{}, frame: {{mode: {mode}, preceding: {preceding}, following: {following}}}", self.0))
-    }
-}
-
-/// A division of times or numbers into buckets.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Bucket {
-    op: &'static str,
-    keys: String,
-}
-
-impl Bucket {
-    /// The start of each interval of time, such as `5m` or `1mo`.
-    pub fn interval(interval: &str) -> Self {
-        Bucket { op: "timeBucket", keys: format!("interval: {}", quoted(interval)) }
-    }
-
-    /// The names of the days, from Monday.
-    pub fn day_of_week() -> Self {
-        Bucket { op: "bucket", keys: "by: dayOfWeek".into() }
-    }
-
-    /// The names of the months, from January.
-    pub fn month() -> Self {
-        Bucket { op: "bucket", keys: "by: month".into() }
-    }
-
-    /// The lower edge of each run of numbers that is this wide.
-    pub fn width(width: impl Into<Value>) -> Self {
-        Bucket { op: "bucket", keys: format!("width: {}", literal(width.into())) }
-    }
-
-    /// The first label whose range holds the value. A range has its start and not its end, and either may be null.
-    pub fn ranges<'a, V: Into<Value>>(ranges: impl IntoIterator<Item = (&'a str, V, V)>) -> Self {
-        let ranges = ranges.into_iter().map(|(label, from, to)| {
-            format!(
-                "{{label: {}, from: {}, to: {}}}",
-                quoted(label),
-                literal(from.into()),
-                literal(to.into())
-            )
-        });
-        Bucket { op: "bucket", keys: format!("ranges: [{}]", joined(ranges)) }
-    }
-
-    /// Reads times on the clock of a zone such as `Europe/Paris`, and not in UTC.
-    pub fn zone(self, zone: &str) -> Self {
-        Bucket { keys: format!("{}, tz: {}", self.keys, quoted(zone)), ..self }
-    }
-}
-
 /// A value as YAML spells it.
 fn literal(value: Value) -> String {
     match value {
@@ -401,6 +357,10 @@ fn literal(value: Value) -> String {
         Value::Float(float) => format!("{float:e}").replace("inf", ".inf"),
         other => other.to_string(),
     }
+}
+
+fn agg_list(aggs: impl IntoIterator<Item = Agg>) -> String {
+    format!("[{}]", joined(aggs.into_iter().map(|agg| format!("{{{}}}", agg.0))))
 }
 
 fn sort_keys(keys: impl IntoIterator<Item = SortKey>) -> String {
