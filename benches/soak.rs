@@ -1,14 +1,18 @@
 //! Ten million changes over a constant number of rows, with subscribers and views coming and going.
 //!
 //! Issues are opened and the oldest deleted, each with its comments, so that no key is ever used again.
-//! It fails unless the resident set at the end is within a tenth of what it was a fifth of the way in.
+//! It fails unless the heap and the resident set end within a tenth of what they were a fifth of the way in.
 
 use std::collections::VecDeque;
 
+use cap::Cap;
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::{Engine, Pipeline, Subscription, Transaction};
 use tallyflow_benches::{is_quick, resident};
+
+#[global_allocator]
+static HEAP: Cap<std::alloc::System> = Cap::new(std::alloc::System, usize::MAX);
 
 const COMMENTS_EACH: i64 = 10;
 const SUBSCRIBERS: usize = 1_000;
@@ -71,7 +75,7 @@ fn main() {
     (0..issues).for_each(|issue| _ = engine.send(open(Transaction::new(), issue, rng)));
     let _stalled = engine.subscribe("newest").unwrap();
 
-    println!("| changes | resident MB |\n|--:|--:|");
+    println!("| changes | heap, MB | resident, MB |\n|--:|--:|--:|");
     let (mut subscribers, mut changes, mut readings) = (VecDeque::<Subscription>::new(), 0, Vec::new());
     for oldest in 0.. {
         let live = oldest + 1..oldest + issues + 1;
@@ -111,10 +115,12 @@ fn main() {
             _ => {}
         }
 
-        if changes >= (readings.len() + 1) * total / 5 {
+        // Memory is read only between two visitors, so that the readings are alike.
+        if oldest % 1_000 == 999 && changes >= (readings.len() + 1) * total / 5 {
             engine.flush().unwrap();
-            readings.push(resident() as f64 / 1e6);
-            println!("| {} | {:.1} |", readings.len() * total / 5, readings[readings.len() - 1]);
+            let [heap, resident] = [HEAP.allocated(), resident()].map(|bytes| bytes as f64 / 1e6);
+            println!("| {changes} | {heap:.1} | {resident:.1} |");
+            readings.push([heap, resident]);
             if readings.len() == 5 {
                 break;
             }
@@ -122,7 +128,8 @@ fn main() {
     }
     let teams: Vec<(i64, i64)> = engine.view("teams").unwrap().read().unwrap();
     assert_eq!(teams.iter().map(|(_, comments)| comments).sum::<i64>(), issues * COMMENTS_EACH);
-    println!("\nthe last over the first: {:.3}", readings[4] / readings[0]);
+    let [heap, resident] = [0, 1].map(|measure| readings[4][measure] / readings[0][measure]);
+    println!("| the last over the first | {heap:.2}x | {resident:.2}x |");
     // A quick run ends before all the subscribers have come.
-    assert!(is_quick() || readings[4] <= 1.1 * readings[0], "memory has grown");
+    assert!(is_quick() || heap.max(resident) <= 1.1, "memory has grown");
 }
