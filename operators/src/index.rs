@@ -4,9 +4,8 @@
 //! has that tick's edits too, and so knows what it held before.
 //! Cost: O(1) to find a key, and O(log rows of that key) for a change, which it passes on.
 
-use std::collections::HashMap;
-
 use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::circuit::move_edits;
@@ -28,7 +27,8 @@ pub struct IndexSpec {
 /// The operator. Every row of a key must come to the same worker.
 pub struct Index {
     spec: IndexSpec,
-    groups: HashMap<Key, Tree<(Key, Row)>, RandomState>,
+    /// A hash table doubles once keys have come and gone for long enough. In this one, only the small part does.
+    groups: IndexMap<Key, Tree<(Key, Row)>, RandomState>,
     len: usize,
     keys: KeyBuf,
 }
@@ -36,7 +36,7 @@ pub struct Index {
 impl Index {
     /// An index of no rows.
     pub fn new(spec: IndexSpec) -> Self {
-        Index { spec, groups: HashMap::default(), len: 0, keys: KeyBuf::default() }
+        Index { spec, groups: IndexMap::default(), len: 0, keys: KeyBuf::default() }
     }
 
     /// Adds (`diff` 1) or removes (-1) a row.
@@ -50,7 +50,7 @@ impl Index {
             && group.remove(&position).is_some()
             && group.is_empty()
         {
-            self.groups.remove(&key);
+            self.groups.swap_remove(&key);
             if is_sparse(self.groups.len(), self.groups.capacity()) {
                 self.groups.shrink_to_fit();
             }
@@ -70,7 +70,7 @@ impl Index {
     /// The bytes that it holds.
     pub fn bytes(&self) -> usize {
         let groups = self.groups.iter().map(|(key, rows)| key.heap_size() + rows.deep_size());
-        self.groups.capacity() * size_of::<(Key, Tree<(Key, Row)>)>() + groups.sum::<usize>()
+        self.groups.capacity() * size_of::<(u64, usize, Key, Tree<(Key, Row)>)>() + groups.sum::<usize>()
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, TrySendError};
+use crossbeam_channel::{Receiver, Select, Sender, TryRecvError, TrySendError};
 use tallyflow_operators::operator::Settings;
 use timely::CommunicationConfig;
 use timely::communication::{Allocator, WorkerGuards};
@@ -95,9 +95,9 @@ impl Threaded {
                 if !leads {
                     return team.follow();
                 }
-                let inbox = inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let Some(inbox) = inbox.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
                 let mut coordinator = Coordinator::new(team, language.clone());
-                while let Some(job) = inbox.as_ref().and_then(receive).filter(|_| halt.check().is_ok()) {
+                while let Some(job) = next_job(&inbox, &coordinator).filter(|_| halt.check().is_ok()) {
                     job.run(&mut coordinator);
                 }
             });
@@ -118,7 +118,7 @@ impl sealed::Run for Threaded {
             .jobs
             .send(Job::Call(Box::new(move |coordinator| _ = answer.send(coordinator.serve(job)))))
             .map_err(|_| Halt::error())?;
-        receive(&answered).ok_or_else(Halt::error)?
+        linger(&answered).recv().map_err(|_| Halt::error())?
     }
 
     fn send(&self, transaction: Transaction, promise: Promise, wait: bool) -> Result<(), Transaction> {
@@ -134,14 +134,30 @@ impl sealed::Run for Threaded {
     }
 }
 
-/// Waits for a message, and looks for it a little before sleeping: waking a thread takes longer than a small commit.
-fn receive<T>(channel: &Receiver<T>) -> Option<T> {
+/// Waits for a job. A subscriber that goes meanwhile makes an empty one, so that even an idle engine frees what it held.
+fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator) -> Option<Job> {
+    while linger(jobs).is_empty() {
+        let mut either = Select::new();
+        either.recv(jobs);
+        if either.recv(&coordinator.departures.receiver) == either.ready() {
+            return Some(Job::Call(Box::new(|coordinator| _ = coordinator.serve(|_| Ok(())))));
+        }
+        match jobs.try_recv() {
+            Err(TryRecvError::Empty) => {}
+            outcome => return outcome.ok(),
+        }
+    }
+    jobs.recv().ok()
+}
+
+/// Looks for a message a little before its caller sleeps: waking a thread takes longer than a small commit.
+fn linger<T>(channel: &Receiver<T>) -> &Receiver<T> {
     const PATIENCE: Duration = Duration::from_micros(50);
     let start = Instant::now();
     while channel.is_empty() && start.elapsed() < PATIENCE {
         std::thread::yield_now();
     }
-    channel.recv().ok()
+    channel
 }
 
 impl Inline {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use tallyflow_operators::value::{Datum, Key, KeyBuf, Row, SortKey, convert};
 
-use crate::Value;
 use crate::plan::{Plan, Shape, Slot};
 use crate::worker::Selection;
+use crate::{Type, Value};
 
 /// Values, by column. Null equals null.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,13 +16,11 @@ impl Match {
     /// Each value as its column would hold it, by slot. A column that the view lacks is null, as is a slot past the end.
     fn by_slot(&self, shape: &Shape) -> Vec<(Slot, Datum<'_>)> {
         let values = self.0.iter().map(|(name, value)| {
-            match shape.find(name).and_then(|at| shape.columns[at].slot()) {
-                Some(slot) => (
-                    slot,
-                    convert::losslessly(value.datum(), shape.kinds[slot].type_of()).unwrap_or(value.datum()),
-                ),
-                None => (shape.width(), value.datum()),
-            }
+            let Some(slot) = shape.find(name).and_then(|at| shape.columns[at].slot()) else {
+                return (shape.width(), value.datum());
+            };
+            let ty = if shape.traits[slot].are_times { Type::Timestamp } else { shape.kinds[slot].type_of() };
+            (slot, convert::losslessly(value.datum(), ty).unwrap_or(value.datum()))
         });
         let mut values = Vec::from_iter(values);
         values.sort_by_key(|(slot, _)| *slot);

@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use crossbeam_channel::{Receiver, Sender};
 use futures_core::Stream;
 
 use super::Match;
@@ -38,46 +38,36 @@ pub(crate) struct Mailer(Weak<Mailbox>);
 pub struct EventStream(Subscription);
 
 /// The view and the match of each subscription that has been dropped, so that the engine need not look for them.
-#[derive(Default)]
 pub(crate) struct Departures {
-    has_any: AtomicBool,
-    list: Mutex<Vec<(Name, Match)>>,
+    sender: Sender<(Name, Match)>,
+    pub receiver: Receiver<(Name, Match)>,
 }
 
 struct Mailbox {
     queue: Mutex<Queue>,
     filled: Condvar,
     address: (Name, Match),
-    departures: Weak<Departures>,
+    departures: Sender<(Name, Match)>,
 }
 
 impl Departures {
-    /// Opens a subscription whose queue holds so many events.
-    pub fn open(self: &Arc<Self>, view: Name, matching: Match, capacity: usize) -> (Mailer, Subscription) {
-        let queue = Mutex::new(Queue { capacity, ..Queue::default() });
-        let (address, departures) = ((view, matching), Arc::downgrade(self));
-        let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
-        (Mailer(Arc::downgrade(&mailbox)), Subscription(mailbox))
+    pub fn new() -> Self {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        Departures { sender, receiver }
     }
 
-    #[inline]
-    pub fn take(&self) -> Vec<(Name, Match)> {
-        if !self.has_any.load(Ordering::Acquire) {
-            return Vec::new();
-        }
-        let mut list = self.list.lock().unwrap_or_else(PoisonError::into_inner);
-        self.has_any.store(false, Ordering::Release);
-        std::mem::take(&mut list)
+    /// Opens a subscription whose queue holds so many events.
+    pub fn open(&self, view: Name, matching: Match, capacity: usize) -> (Mailer, Subscription) {
+        let queue = Mutex::new(Queue { capacity, ..Queue::default() });
+        let (address, departures) = ((view, matching), self.sender.clone());
+        let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
+        (Mailer(Arc::downgrade(&mailbox)), Subscription(mailbox))
     }
 }
 
 impl Drop for Mailbox {
     fn drop(&mut self) {
-        if let Some(departures) = self.departures.upgrade() {
-            let mut list = departures.list.lock().unwrap_or_else(PoisonError::into_inner);
-            list.push((self.address.0.clone(), std::mem::take(&mut self.address.1)));
-            departures.has_any.store(true, Ordering::Release);
-        }
+        _ = self.departures.send(std::mem::take(&mut self.address));
     }
 }
 

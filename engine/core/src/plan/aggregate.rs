@@ -6,7 +6,7 @@ use tallyflow_operators::value::{Datum, SortKey};
 
 use super::flow::Flow;
 use super::keyed::Askers;
-use super::{Binding, Lazy, NodeOp, Shape, Slot};
+use super::{Binding, Lazy, NodeOp, Shape, Slot, Traits};
 use crate::Result;
 use crate::error::quoted_list;
 use crate::pipeline::{Agg, Stage, Text};
@@ -48,14 +48,14 @@ impl Flow<'_> {
         regime: String,
     ) -> Result<()> {
         let mut output = Shape { fixed: true, ..Shape::default() };
-        let mut add_column = |name: &str, kind, order| {
+        let mut add_column = |name: &str, kind, traits| {
             let slot = output.add_slot(name, kind);
-            output.orders[slot] = order;
+            output.traits[slot] = traits;
             output.columns.push(Binding::of_slot(name, slot));
         };
         let mut key_slots = Vec::new();
         for &(key, SortKey { column: slot, .. }) in &keys {
-            add_column(&key.value, self.shape.kinds[slot], self.shape.orders[slot].clone());
+            add_column(&key.value, self.shape.kinds[slot], self.shape.traits[slot].clone());
             key_slots.push(slot);
         }
         let (mut aggregates, mut computed) = (Vec::new(), Vec::<(Expr, Slot)>::new());
@@ -76,7 +76,7 @@ impl Flow<'_> {
             add_column(
                 &agg.name.value,
                 call.function.kind(column.map_or(Kind::INT, |slot| self.shape.kinds[slot])),
-                None,
+                Traits::default(),
             );
             aggregates.push(Aggregate { function: call.function.clone(), column, distinct: call.distinct });
         }

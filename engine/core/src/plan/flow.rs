@@ -9,8 +9,7 @@ use tallyflow_operators::operator::Site;
 
 use super::window::Waiting;
 use super::{
-    Dataflow, INPUT, Inlet, Lazy, Name, Node, NodeId, NodeOp, Plan, Setting, Shape, SiteInfo, Slot,
-    Unresolved,
+    Dataflow, INPUT, Inlet, Lazy, Name, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot, Unresolved,
 };
 use crate::error::quoted_list;
 use crate::extend::Language;
@@ -21,7 +20,6 @@ use crate::{Code, Error, Result};
 pub(super) struct Flow<'a> {
     pub language: &'a Language,
     pub shape_of: &'a dyn Fn(&str) -> Shape,
-    may_refuse: bool,
     pub nodes: Vec<Node>,
     pub notes: Vec<String>,
     /// The nodes that give the rows, and each set of scalars.
@@ -45,12 +43,10 @@ pub(super) struct Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(source: &str, setting: &Setting<'a>) -> Self {
-        let Setting { language, shape_of, may_refuse, .. } = *setting;
+    pub fn new(source: &str, shape_of: &'a dyn Fn(&str) -> Shape, language: &'a Language) -> Self {
         let mut flow = Flow {
             language,
             shape_of,
-            may_refuse,
             nodes: Vec::new(),
             notes: Vec::new(),
             rows: 0,
@@ -175,15 +171,9 @@ impl<'a> Flow<'a> {
 
     /// Refuses a name if the columns are fixed. Otherwise it is an evaluation error, and planning goes on.
     pub fn bad_name(&mut self, error: Error) -> Result<()> {
-        if self.shape.fixed { Err(error) } else { self.await_fix(&error) }
-    }
-
-    /// Refuses a type that cannot do, unless it has come to light only with a column that arrived late.
-    pub fn bad_type(&mut self, error: Error) -> Result<()> {
-        if self.may_refuse { Err(error) } else { self.await_fix(&error) }
-    }
-
-    fn await_fix(&mut self, error: &Error) -> Result<()> {
+        if self.shape.fixed {
+            return Err(error);
+        }
         let name = Unresolved {
             error: self.current.error(error.code(), error.message()),
             under: self.under.clone(),
@@ -229,7 +219,7 @@ impl<'a> Flow<'a> {
         let steps = std::mem::take(&mut self.steps);
         let width = self.shape.width() - steps.iter().filter(|step| step.action == Action::Append).count();
         let mut parts: Vec<String> = steps.iter().map(|step| self.sites[step.site].describe()).collect();
-        parts.push(format!("keeps {} of {} values", keep.len(), self.shape.width()));
+        parts.push(format!("gives {} values", keep.len()));
         self.rows = self.node(NodeOp::Map(MapSpec { width, steps, keep }), [self.rows], parts.join("; "));
     }
 

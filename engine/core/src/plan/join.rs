@@ -141,9 +141,10 @@ impl Flow<'_> {
         link.filter.as_ref().map(|filter| Parsed::condition(filter, self.language)).transpose()
     }
 
-    fn require_comparable(&mut self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
+    fn require_comparable(&self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
         let family = |kind: Kind| match kind {
-            Kind::Null | Kind::ANY => None,
+            // These are not declared, and a column that arrives late may turn the first into the second.
+            Kind::Null | Kind::Number | Kind::ANY => None,
             _ if kind.is_number() => Some(Type::Float),
             Kind::Of(Type::Date) => Some(Type::Timestamp),
             _ => Some(kind.type_of()),
@@ -153,15 +154,13 @@ impl Flow<'_> {
             if let [Some(ours), Some(theirs)] = kinds.map(family)
                 && ours != theirs
             {
-                let [ours, theirs] = kinds.map(|kind| {
-                    if kind == Kind::Number { "a number".into() } else { kind.type_of().to_string() }
-                });
+                let [ours, theirs] = kinds.map(Kind::type_of);
                 let (left, right) = (&link.left[at], &link.right[at].value);
                 let message = format!(
                     "`{}` is {ours} and `{right}` is {theirs}, so they can never match; `cast` one of them first",
                     left.value
                 );
-                self.bad_type(Error::new(Code::WrongType, message).at(&left.span))?;
+                return Err(Error::new(Code::WrongType, message).at(&left.span));
             }
         }
         Ok(())
@@ -242,7 +241,10 @@ impl Flow<'_> {
         };
         let slot =
             self.slot_for(Expr::call(Op::Coalesce, [Expr::Column(left), Expr::Column(right)]), &name.value);
-        self.shape.orders[slot] = self.shape.orders[left].clone().or(self.shape.orders[right].clone());
+        let kinds = [left, right].map(|side| self.shape.kinds[side]);
+        self.shape.traits[slot] = self.shape.traits[left].or(&self.shape.traits[right]);
+        self.shape.traits[slot].are_times |=
+            kinds.iter().all(|kind| matches!(kind, Kind::Of(Type::Date | Type::Timestamp)));
         self.shape.set(Binding::of_slot(&name.value, slot));
     }
 }

@@ -32,7 +32,7 @@ use tallyflow_operators::value::SortKey;
 use tallyflow_operators::window::WindowSpec;
 
 pub(crate) use order::dependency_order;
-pub(crate) use shape::{Binding, Finish, Shape, Slot};
+pub(crate) use shape::{Binding, Finish, Shape, Slot, Traits};
 
 use crate::extend::Language;
 use crate::pipeline::Definition;
@@ -185,24 +185,19 @@ impl SiteInfo {
     }
 }
 
-/// What a view is planned against.
-pub(crate) struct Setting<'a> {
-    pub language: &'a Language,
-    /// The shape of whatever it reads.
-    pub shape_of: &'a dyn Fn(&str) -> Shape,
-    /// The columns that reads have matched on, which are not to be deferred.
-    pub matched: &'a [String],
-    /// Whether it is being installed. Otherwise it is too late to refuse it.
-    pub may_refuse: bool,
-}
-
 impl Plan {
-    pub fn new(view: &Definition, setting: &Setting<'_>) -> Result<Plan> {
-        let mut flow = flow::Flow::new(&view.from.value, setting);
+    /// Plans a view, given the shape of whatever it reads. The columns that reads have `matched` are not deferred.
+    pub fn new(
+        view: &Definition,
+        matched: &[String],
+        shape_of: &dyn Fn(&str) -> Shape,
+        language: &Language,
+    ) -> Result<Plan> {
+        let mut flow = flow::Flow::new(&view.from.value, shape_of, language);
         for (at, stage) in view.stages.iter().enumerate() {
             flow.stage(stage, &view.stages[at + 1..])?;
         }
-        flow.make_real(&Vec::from_iter(setting.matched.iter().map(String::as_str)));
+        flow.make_real(&Vec::from_iter(matched.iter().map(String::as_str)));
         Ok(flow.finish())
     }
 }

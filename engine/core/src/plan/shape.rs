@@ -20,8 +20,7 @@ pub(crate) struct Shape {
     pub kinds: Vec<Kind>,
     /// What `explain` calls each slot.
     pub labels: Vec<String>,
-    /// The intrinsic order of each slot that has one, as the function that gives what a value sorts by.
-    pub orders: Vec<Option<Function>>,
+    pub traits: Vec<Traits>,
     /// The kind of each scalar, and which of the dataflow's sets has them.
     pub scalars: Vec<Kind>,
     pub scalar_set: Option<usize>,
@@ -35,6 +34,25 @@ pub(crate) struct Shape {
     pub fixed: bool,
     /// Whether the rows are as a dataset stores them, so that `order` has yet to heed intrinsic orders.
     pub is_dataset: bool,
+}
+
+/// What stays with a slot's values through renames, copies, group keys and joins.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Traits {
+    /// Their intrinsic order, as the function that gives what a value sorts by.
+    pub order: Option<Function>,
+    /// Whether any that could be a time is one, even if the slot's kind does not say so.
+    pub are_times: bool,
+}
+
+impl Traits {
+    /// Those of a slot that has the values of both.
+    pub fn or(&self, other: &Traits) -> Traits {
+        Traits {
+            order: self.order.clone().or(other.order.clone()),
+            are_times: self.are_times || other.are_times,
+        }
+    }
 }
 
 /// A column, and where its value comes from.
@@ -108,14 +126,14 @@ impl Shape {
     pub fn add_slot(&mut self, label: &str, kind: Kind) -> Slot {
         self.kinds.push(kind);
         self.labels.push(label.into());
-        self.orders.push(None);
+        self.traits.push(Traits::default());
         self.width() - 1
     }
 
     /// Adds a slot like one of another shape.
     pub fn add_slot_like(&mut self, other: &Shape, slot: Slot) -> Slot {
         let new = self.add_slot(&other.labels[slot], other.kinds[slot]);
-        self.orders[new].clone_from(&other.orders[slot]);
+        self.traits[new].clone_from(&other.traits[slot]);
         new
     }
 
@@ -173,7 +191,7 @@ impl Shape {
         self.order.iter_mut().for_each(|key| key.column = moved(key.column));
         self.kinds = kept.iter().map(|slot| self.kinds[*slot]).collect();
         self.labels = kept.iter().map(|slot| self.labels[*slot].clone()).collect();
-        self.orders = kept.iter().map(|slot| self.orders[*slot].clone()).collect();
+        self.traits = kept.iter().map(|slot| self.traits[*slot].clone()).collect();
     }
 
     pub fn finish(&self) -> Arc<Finish> {
@@ -204,7 +222,7 @@ impl Shape {
                 .map(|(name, slot)| Column { name: name.clone(), ty: self.kinds[slot].type_of() })
                 .collect(),
             slots: real().map(|(_, slot)| slot).collect(),
-            orders: real().map(|(_, slot)| self.orders[slot].clone()).collect(),
+            orders: real().map(|(_, slot)| self.traits[slot].order.clone()).collect(),
             shown,
             identity: self.identity_keys(),
             order: self.order.clone(),

@@ -25,7 +25,7 @@ impl Flow<'_> {
 
     /// Has an order that is just the identity's heed the intrinsic orders of its columns.
     pub(super) fn heed_intrinsic_orders(&mut self) {
-        if self.shape.identity.iter().any(|slot| self.shape.orders[*slot].is_some()) {
+        if self.shape.identity.iter().any(|slot| self.shape.traits[*slot].order.is_some()) {
             self.begin([]);
             self.sort_by(&self.shape.identity_keys());
         }
@@ -56,7 +56,7 @@ impl Flow<'_> {
             .iter()
             .enumerate()
             .filter(|(at, key)| keys[..*at].iter().all(|other| other.column != key.column));
-        let keys = firsts.map(|(_, key)| match self.shape.orders[key.column].clone() {
+        let keys = firsts.map(|(_, key)| match self.shape.traits[key.column].order.clone() {
             Some(order) => {
                 let label = format!("order of {}", self.shape.labels[key.column]);
                 SortKey {

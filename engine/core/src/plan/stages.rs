@@ -7,7 +7,7 @@ use tallyflow_operators::map::Action as StepAction;
 use tallyflow_operators::value::{Datum, RowBuf};
 
 use super::flow::Flow;
-use super::{Binding, NodeOp, SiteInfo};
+use super::{Binding, NodeOp, SiteInfo, Traits};
 use crate::pipeline::{Action, Bucket, Condition, Flatten, Input, Stage, Text};
 use crate::syntax::Parsed;
 use crate::{Code, Error, Result};
@@ -174,7 +174,11 @@ impl Flow<'_> {
     fn bucket(&mut self, Bucket { field, name, expr, order }: &Bucket) -> Result<()> {
         self.begin([field]);
         let column = self.column(&name.value, &Parsed { expr: expr.clone(), ..Parsed::name(field) })?;
-        column.slot().into_iter().for_each(|slot| self.shape.orders[slot].clone_from(order));
+        let are_times = matches!(expr, Expr::Call(Op::Apply(Function::TimeBucket(_)), _));
+        column
+            .slot()
+            .into_iter()
+            .for_each(|slot| self.shape.traits[slot] = Traits { order: order.clone(), are_times });
         self.shape.set(column);
         Ok(())
     }

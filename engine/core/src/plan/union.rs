@@ -4,7 +4,7 @@ use tallyflow_operators::expr::{Expr, Kind};
 use tallyflow_operators::value::{Datum, SortKey};
 
 use super::flow::Flow;
-use super::{Binding, NodeOp, Shape, Slot};
+use super::{Binding, NodeOp, Shape, Slot, Traits};
 use crate::Result;
 use crate::pipeline::Text;
 
@@ -55,7 +55,8 @@ fn combined(sides: [&Shape; 2]) -> (Shape, Vec<[Option<Slot>; 2]>) {
             let given = || sides.iter().zip(source).filter_map(|(side, slot)| Some((side, slot?)));
             let slot = output
                 .add_slot(name, given().fold(Kind::Null, |kind, (side, slot)| kind.or(side.kinds[slot])));
-            output.orders[slot] = given().find_map(|(side, slot)| side.orders[slot].clone());
+            output.traits[slot] =
+                given().fold(Traits::default(), |traits, (side, slot)| traits.or(&side.traits[slot]));
             output.columns.push(Binding::of_slot(name, slot));
             sources.push(source);
         }

@@ -130,6 +130,10 @@ impl Catalog {
             self.datasets.get(name).map_or_else(|| self.views[name].has_data, |dataset| dataset.rows > 0)
         };
         input.has_data = view.inputs.iter().any(has_data);
+        input.has_all_data = view
+            .inputs
+            .iter()
+            .all(|name| self.views.get(name).map_or_else(|| has_data(name), |below| below.has_all_data));
         let unresolved = view.plan.unresolved.iter().filter(|name| name.under.iter().any(has_data));
         input.unresolved = unresolved.map(|name| name.error.clone()).collect();
         view.inputs

@@ -88,9 +88,10 @@ impl Dataset {
                 shape.add_slot(name, Kind::ANY);
             }
             shape.kinds[field.slot] = Kind::Of(field.declared.ty);
+            shape.traits[field.slot].are_times = matches!(field.inferred, Some(Type::Date | Type::Timestamp));
             shape.columns.push(Binding::of_slot(name, field.slot));
         }
-        self.orders.iter().for_each(|(slot, order)| shape.orders[*slot] = Some(order.clone()));
+        self.orders.iter().for_each(|(slot, order)| shape.traits[*slot].order = Some(order.clone()));
         shape
     }
 }

@@ -29,14 +29,16 @@ impl Demand {
         asks.push(if diff > 0 { Edit::add(row) } else { Edit::remove(row) });
     }
 
-    /// Keeps a group for reads, as the most recent.
+    /// Keeps a group that a read has asked for, as the most recent.
     pub fn keep(&mut self, group: Row) {
         let now = self.by_age.last_key_value().map_or(0, |(last, _)| last + 1);
-        match self.read.insert(key_of(&group), now) {
-            Some(then) => _ = self.by_age.remove(&then),
-            None => self.ask(Some(group.clone()), 1),
-        }
+        self.read.insert(key_of(&group), now).and_then(|then| self.by_age.remove(&then));
         self.by_age.insert(now, group);
+    }
+
+    /// Makes a group the most recent if reads have kept it, and returns whether they have.
+    pub fn refresh(&mut self, group: &Row) -> bool {
+        self.read.contains_key(&key_of(group)).then(|| self.keep(group.clone())).is_some()
     }
 
     /// Lets go of a group that reads have kept, if they have.

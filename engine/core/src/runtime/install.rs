@@ -12,7 +12,7 @@ use super::catalog::Catalog;
 use super::dataset::Dataset;
 use crate::extend::Language;
 use crate::pipeline::{Definition, Text};
-use crate::plan::{Name, Plan, Setting, dependency_order};
+use crate::plan::{Name, Plan, dependency_order};
 use crate::{Code, Error, Pipeline, Result};
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl Revision {
                 }
             }
         }
-        Revision::new(datasets.into_iter().collect(), &pipeline.views, true, catalog, language)
+        Revision::new(datasets.into_iter().collect(), &pipeline.views, catalog, language)
     }
 
     /// For datasets that a transaction has changed in more than their rows.
@@ -66,22 +66,23 @@ impl Revision {
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
-        if datasets.iter().all(|(name, new)| new.columns.len() == catalog.datasets[name].columns.len()) {
+        let inferred =
+            |dataset: &Dataset| Vec::from_iter(dataset.columns.values().map(|field| field.inferred));
+        if datasets.iter().all(|(name, new)| inferred(new) == inferred(&catalog.datasets[name])) {
             return Ok(Revision { datasets, views: Vec::new() });
         }
-        Revision::new(datasets, &[], false, catalog, language)
+        Revision::new(datasets, &[], catalog, language)
     }
 
     /// For a view that must now store a column that it has deferred.
     pub fn replanning(view: &Arc<Definition>, catalog: &Catalog, language: &Language) -> Result<Revision> {
-        Revision::new(Vec::new(), std::slice::from_ref(view), false, catalog, language)
+        Revision::new(Vec::new(), std::slice::from_ref(view), catalog, language)
     }
 
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
     fn new(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
-        may_refuse: bool,
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
@@ -111,8 +112,8 @@ impl Revision {
                 }
             };
             let matched = catalog.views.get(&*view.name.value).map_or(&[][..], |old| &old.matched);
-            let plan = Plan::new(view, &Setting { language, shape_of: &shape_of, matched, may_refuse })
-                .map_err(|error| match at < written.len() {
+            let plan =
+                Plan::new(view, matched, &shape_of, language).map_err(|error| match at < written.len() {
                     true => error,
                     // Its place is in some other document.
                     false => Error::new(error.code(), error.message())

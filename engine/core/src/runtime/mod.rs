@@ -32,7 +32,7 @@ pub struct Coordinator {
     team: Team,
     language: Language,
     catalog: Catalog,
-    departures: Arc<Departures>,
+    pub(crate) departures: Departures,
     version: u64,
     tick: Tick,
 }
@@ -45,7 +45,7 @@ struct Work {
     tables: Vec<TableWork>,
     /// For each table, the writes of each worker.
     writes: Vec<Vec<Vec<Write>>>,
-    /// Whether it is about to be undone, or undoes such a tick, so that subscribers should hear nothing of it.
+    /// Whether it is only for a read, and leaves nothing for subscribers to hear of once that is done.
     is_fleeting: bool,
 }
 
@@ -55,7 +55,7 @@ impl Coordinator {
             team,
             language,
             catalog: Catalog::default(),
-            departures: Arc::default(),
+            departures: Departures::new(),
             version: 0,
             tick: 0,
         }
@@ -64,7 +64,7 @@ impl Coordinator {
     /// Runs a job for the host, having first seen off the subscribers who have gone.
     #[inline]
     pub(crate) fn serve<T>(&mut self, job: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        for (view, matching) in self.departures.take() {
+        while let Ok((view, matching)) = self.departures.receiver.try_recv() {
             if let Some(at) = self.catalog.views.get_index_of(&view) {
                 self.catalog.ask(at, |view| view.see_off(&matching));
             }

@@ -10,22 +10,21 @@ impl Coordinator {
         let at = self.prepare(name, matching)?;
         let plan = &self.catalog.views[at].plan;
         let (group, most) = (matching.group(plan), plan.lazy.map_or(0, |lazy| lazy.max_groups));
-        // A read of all the groups keeps none of them.
-        let is_fleeting = group.is_none() || most == 0;
-        self.catalog.ask(at, |view| match group {
-            Some(group) if !is_fleeting => {
+        if group.as_ref().is_some_and(|group| self.catalog.views[at].demand.refresh(group)) {
+            return self.catalog.views[at].read(matching, window, self.version, &mut self.team);
+        }
+        // Subscribers hear nothing of this. If the read succeeds there is nothing to tell, and if not it is undone.
+        self.catalog.ask(at, |view| view.ask(matching, 1));
+        self.meet_demand(true)?;
+        let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.team);
+        self.catalog.ask(at, |view| match group.filter(|_| snapshot.is_ok()) {
+            Some(group) => {
                 view.demand.keep(group);
                 view.demand.trim(most);
             }
-            _ => view.ask(matching, 1),
+            None => view.ask(matching, -1),
         });
-        self.meet_demand(is_fleeting)?;
-        let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.team);
-        if is_fleeting {
-            self.catalog.ask(at, |view| view.ask(matching, -1));
-            self.meet_demand(true)?;
-        }
-        snapshot
+        self.meet_demand(true).and(snapshot)
     }
 
     pub(crate) fn subscribe(

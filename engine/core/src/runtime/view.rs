@@ -25,8 +25,9 @@ pub(super) struct View {
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: Vec<String>,
     pub demand: Demand,
-    /// Whether any dataset under it has rows.
+    /// Whether any dataset under it has rows, and whether all have.
     pub has_data: bool,
+    pub has_all_data: bool,
     /// Whether the workers have built its dataflow.
     built: bool,
     /// By stage and phase: those that fail the view, and those that only leave a null.
@@ -47,6 +48,7 @@ pub(super) struct View {
 #[derive(Default)]
 pub(super) struct Input {
     pub has_data: bool,
+    pub has_all_data: bool,
     /// Those of its unresolved names that are errors now.
     pub unresolved: Vec<EvalError>,
     has_stand_ins: bool,
@@ -67,6 +69,7 @@ impl View {
             matched,
             demand,
             has_data: false,
+            has_all_data: false,
             built: false,
             failures,
             blanks,
@@ -118,7 +121,7 @@ impl View {
         for name in matching.0.keys() {
             match shape.find(name) {
                 Some(at) => defers |= shape.columns[at].slot().is_none(),
-                None if shape.fixed || self.has_data => {
+                None if shape.fixed || self.has_all_data => {
                     let known = shape.columns.iter().map(|column| &*column.name);
                     return Err(Error::unknown(Code::UnknownColumn, "column", name, known)
                         .about(format_args!("view `{}`", self.name)));
@@ -153,6 +156,7 @@ impl View {
             self.own_errors(input.unresolved, &report.held, limits)
         };
         (self.has_data, self.has_stand_ins, self.failed) = (input.has_data, has_stand_ins, input.failed);
+        self.has_all_data = input.has_all_data;
         self.failed.extend(own.map(|errors| (self.name.clone(), errors)));
         let errors = self.all_errors();
         let errors_moved = std::mem::replace(&mut self.errors, errors) != self.errors;
@@ -167,31 +171,32 @@ impl View {
         }
     }
 
-    /// Its own errors, and whether they end early at a stand-in null, after which more might not be real.
+    /// Its own errors, and whether they end early at a stand-in null or at rows that are withheld, after which more might not be real.
     fn own_errors(
         &self,
         unresolved: Vec<EvalError>,
         held: &[(Site, usize)],
         limits: &Limits,
     ) -> (Option<ViewErrors>, bool) {
-        let mut tally = Tally::default();
-        for (_, failures) in
-            self.failures.range(..(unresolved.first().map_or(usize::MAX, |error| error.stage), 0))
-        {
+        let overfull = held
+            .iter()
+            .filter(|(_, rows)| *rows > limits.stage_rows)
+            .map(|(site, _)| &self.plan.sites[*site]);
+        let mut last = unresolved;
+        if let Some(site) = overfull.min_by_key(|site| site.stage) {
+            let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
+            last.push(site.error(error.code(), error.message()));
+        }
+        let (mut tally, end) = (Tally::default(), last.iter().map(|error| error.stage).min());
+        for (_, failures) in self.failures.range(..(end.unwrap_or(usize::MAX), 0)) {
             tally.add(failures.errors(&self.plan.sites, &self.scalars), failures.count());
             if failures.sites().next().is_some_and(|site| self.plan.sites[site].stands_in) {
                 return (tally.finish(), true);
             }
         }
-        let count = unresolved.len() as u64;
-        tally.add(unresolved, count);
-        if let Some(site) =
-            held.iter().filter(|(_, rows)| *rows > limits.stage_rows).map(|(site, _)| *site).min()
-        {
-            let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
-            tally.add([self.plan.sites[site].error(error.code(), error.message())], 1);
-        }
-        (tally.finish(), count > 0)
+        let count = last.len() as u64;
+        tally.add(last, count);
+        (tally.finish(), end.is_some())
     }
 
     fn all_errors(&self) -> Option<ViewErrors> {
@@ -237,7 +242,7 @@ impl View {
         &mut self,
         (matching, window): (Match, Window),
         buffer: usize,
-        departures: &Arc<Departures>,
+        departures: &Departures,
         version: u64,
         team: &mut Team,
     ) -> Result<Subscription> {

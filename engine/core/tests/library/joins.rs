@@ -71,7 +71,7 @@ views:
 fn pairs_past_the_limit_fail_the_view_without_being_made_and_come_once_they_fit() {
     let mut limits = Limits::default();
     limits.stage_rows = 20_000;
-    let stages = "{op: join, dataset: u, on: {left: k, right: k}}, {op: aggregate, aggs: {fn: count}}";
+    let stages = "{op: join, dataset: u, on: {left: k, right: k}}, {op: aggregate, aggs: {fn: count}}, {op: assert, expr: count > 0}";
     let fixture = built(
         Engine::builder().limits(limits),
         &format!("{{datasets: {{t: {{key: id}}}}, from: t, pipe: [{stages}]}}"),
@@ -143,15 +143,15 @@ fn a_name_is_an_error_only_while_its_own_side_has_rows() {
 }
 
 #[test]
-fn a_clash_or_a_mismatch_that_arrives_late_fails_the_view_and_not_the_transaction() {
+fn a_column_that_arrives_late_never_has_its_transaction_refused() {
     let fixture = join("join");
     fixture.insert(r#"{"id": 1, "k": 1}"#).insert_into("u", r#"{"uid": 1, "k": 1, "id": 2}"#);
     assert!(fixture.errors().first()[0].message.contains("`prefix`"));
 
-    let stages = "{op: compute, as: k, expr: -late}, {op: join, dataset: u, on: {left: k, right: name}}";
+    let stages = "{op: compute, as: k, expr: -late}, {op: lookup, dataset: u, on: {left: k, right: name}}";
     let fixture =
         document(&format!("{{datasets: {{u: {{columns: {{name: text}}}}}}, from: t, pipe: [{stages}]}}"));
-    assert_eq!(fixture.insert(r#"{"late": 1}"#).rows(), "error wrong_type");
+    assert_eq!(fixture.insert(r#"{"late": 1}"#).rows(), "1 -1");
 }
 
 #[test]

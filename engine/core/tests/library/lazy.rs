@@ -124,10 +124,11 @@ fn whoever_wants_every_group_gets_them_and_they_go_when_nobody_does() {
 }
 
 #[test]
-fn a_whole_read_does_not_show_subscribers_the_errors_of_other_groups() {
+fn a_read_that_fails_leaves_no_slot_and_no_error_for_the_readers_of_other_groups() {
     let fixture = sums("");
     let events = fixture.main().matching("g", 7).subscribe().unwrap();
     assert_eq!(fixture.update(r#"{"id": 8, "x": "one"}"#).rows(), "error wrong_type");
+    assert_eq!(fixture.main().matching("g", 8).snapshot().unwrap_err().code(), Code::ViewFailed);
     assert_eq!((drain(&events).len(), read(&fixture, 7)), (1, vec![(7, 10)]));
 }
 

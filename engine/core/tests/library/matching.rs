@@ -65,6 +65,30 @@ fn a_column_that_the_view_lacks_is_refused_unless_it_may_yet_arrive() {
 }
 
 #[test]
+fn a_column_may_yet_arrive_while_any_dataset_under_the_view_is_empty() {
+    let fixture = linked("{op: lookup, dataset: u, on: {left: k, right: uid}}");
+    assert!(
+        fixture.insert_into("u", r#"{"uid": 1}"#).main().matching("k", 1).snapshot().unwrap().rows.is_empty()
+    );
+}
+
+#[test]
+fn text_matches_a_time_that_was_inferred_or_bucketed() {
+    let fixture = pipe(
+        "{op: timeBucket, field: at, as: month, interval: 1mo}, {op: aggregate, keys: [day, month], regime: lazy}",
+    );
+    let mut transaction = tallyflow::Transaction::new();
+    let mut load = transaction.load("t", "days.csv");
+    load.inferred("day", tallyflow::Type::Date);
+    load.insert(2, raw(r#"{"id": 1, "at": "2026-03-09T10:00:00Z"}"#));
+    load.insert(3, raw(r#"{"id": 2, "day": null}"#));
+    fixture.engine.commit(transaction).unwrap();
+    fixture.update(r#"{"id": 1, "day": "2026-03-09"}"#);
+    let both = fixture.main().matching("day", "2026-03-09").matching("month", "2026-03-01T00:00:00Z");
+    assert_eq!(both.snapshot().unwrap().rows.len(), 1);
+}
+
+#[test]
 fn a_deferred_cell_can_be_matched() {
     let fixture =
         typed("x: int", "{op: sheet, formulas: [{as: most, reduce: max(x)}, {as: leads, expr: x = most}]}");

@@ -75,3 +75,17 @@ fn a_stream_wakes_for_each_event_and_ends_with_its_view() {
     engine.drop_view("main").unwrap();
     assert_eq!(consumer.join().unwrap(), Vec::from_iter(1..=20));
 }
+
+#[test]
+fn an_idle_engine_frees_the_group_of_a_subscriber_that_goes() {
+    let engine = start(
+        Engine::builder(),
+        "{from: t, pipe: {op: aggregate, keys: x, aggs: {fn: sum, expr: 1 / x}, regime: lazy}}",
+    );
+    engine.commit(row(0).insert("t", json!({"x": 1}))).unwrap();
+    let [healthy, failing] =
+        [1, 0].map(|x| engine.view("main").unwrap().matching("x", x).subscribe().unwrap());
+    assert!(healthy.try_iter().last().unwrap().errors().is_some());
+    drop(failing);
+    assert!(healthy.recv_timeout(std::time::Duration::from_secs(60)).unwrap().unwrap().errors().is_none());
+}

@@ -63,7 +63,7 @@ impl Flow<'_> {
         let key = order.first().map_or(Kind::Null, |key| self.shape.kinds[key.column]);
         let is_time = matches!(key, Kind::Of(Type::Date | Type::Timestamp));
         let wanted = match key {
-            Kind::Null | Kind::ANY => None,
+            Kind::Null | Kind::Number | Kind::ANY => None,
             Kind::Of(Type::Text) if window.measures_time() => None,
             _ if window.measures_time() && !is_time => Some("a duration, so it must be a time"),
             _ if window.measures_numbers() && is_time => {
@@ -74,7 +74,7 @@ impl Flow<'_> {
         };
         if let (Some(wanted), Some((name, _))) = (wanted, window.order.first()) {
             let message = format!("`{}` is measured by {wanted}", name.value);
-            self.bad_type(Error::new(Code::WrongType, message).at(&name.span))?;
+            return Err(Error::new(Code::WrongType, message).at(&name.span));
         }
         let clock = window.zone.clone().or_else(|| (window.measures_time() && !is_time).then(Zone::default));
         Ok(Keys { partition, order, clock, input: self.shape.order.clone() })
