@@ -115,9 +115,9 @@ impl<T: Item, M> Tree<T, M> {
     /// How many keys `precedes` is true of. It must be true of all up to some place, and of none after.
     pub fn rank(&self, precedes: impl Fn(&T::Key) -> bool) -> usize {
         match &self.node {
-            Node::Leaf(items) => items.partition_point(|item| precedes(item.key())),
+            Node::Leaf(items) => search(items, |item| precedes(item.key())),
             Node::Branch(children) => {
-                let at = children.partition_point(|(last, _)| precedes(last));
+                let at = search(children, |(last, _)| precedes(last));
                 len_of(&children[..at]) + children.get(at).map_or(0, |(_, child)| child.rank(precedes))
             }
         }
@@ -257,13 +257,13 @@ impl<T: Item, M: Default> Tree<T, M> {
         let children = match &mut self.node {
             Node::Branch(children) => children,
             Node::Leaf(items) => {
-                let at = items.partition_point(|item| item.key() < key);
+                let at = search(items, |item| item.key() < key);
                 let outcome = change(items, at);
                 (self.len, self.bytes) = (items.len(), items.capacity() * size_of::<T>());
                 return (at, outcome);
             }
         };
-        let at = children.partition_point(|(last, _)| last < key).min(children.len() - 1);
+        let at = search(children, |(last, _)| last < key).min(children.len() - 1);
         let before = len_of(&children[..at]);
         let (last, child) = &mut children[at];
         (self.len, self.bytes) = (self.len - child.len, self.bytes - child.bytes);
@@ -292,6 +292,18 @@ impl<T: Item, M: Default> Tree<T, M> {
         let nodes = [node].into_iter().chain(right).filter(|node| node.width() > 0);
         children.splice(at..at, nodes.map(Tree::child));
     }
+}
+
+/// How many items `precedes` is true of. A binary search of items this large would wait for memory at every
+/// step, so it tries every few at once, and then those in between.
+#[inline]
+fn search<U>(items: &[U], precedes: impl Fn(&U) -> bool) -> usize {
+    const STEP: usize = 5;
+    if size_of::<U>() <= size_of::<u64>() {
+        return items.partition_point(precedes);
+    }
+    let passed = STEP * items.as_chunks::<STEP>().0.iter().filter(|run| precedes(&run[STEP - 1])).count();
+    passed + items[passed..].iter().take(STEP - 1).filter(|item| precedes(item)).count()
 }
 
 fn len_of<T: Item, M>(children: &[(T::Key, Tree<T, M>)]) -> usize {
@@ -413,7 +425,7 @@ mod tests {
             COMPARISONS.set(0);
             tree.insert((Counted(item), ()));
             tree.remove(&Counted(item));
-            assert!(COMPARISONS.get() <= 2 * 30, "{}", COMPARISONS.get());
+            assert!(COMPARISONS.get() <= 2 * 45, "{}", COMPARISONS.get());
         }
     }
 }

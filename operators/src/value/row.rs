@@ -66,9 +66,10 @@ impl Row {
     /// Appends the first `width` values to `datums`.
     #[inline]
     pub fn unpack_into<'a>(&'a self, width: usize, datums: &mut Datums<'a>) {
-        let start = datums.len();
-        datums.resize(start + width, Datum::Null);
-        self.unpack_over(&mut datums[start..]);
+        let mut packed = self.datums();
+        for _ in 0..width {
+            datums.push(packed.next_or_null());
+        }
     }
 
     /// Overwrites `slots` with the first values.
