@@ -90,12 +90,18 @@ fn compare(name: &str, audiences: [Audience; 2]) {
         .iter()
         .flat_map(|audience| &audience.subscribers)
         .for_each(|(.., events)| assert!(events.try_recv().is_some()));
-    let [one, many] = time_changes(&audiences, |Audience { engine, subscribers }, x| {
-        let (dataset, parent, events) = &subscribers[rng.usize(..subscribers.len())];
+    let [one, all] = &audiences;
+    // With always the same one, its state stays in the processor's cache, as the lone one's does.
+    let cases = [(one, 1), (all, 1), (all, all.subscribers.len())];
+    let mut x = 0;
+    let [one, same, any] = time_changes(&cases, |(Audience { engine, subscribers }, among), _| {
+        let (dataset, parent, events) = &subscribers[rng.usize(..*among)];
+        x += 1;
         engine.commit(Transaction::new().insert(dataset, Child { id: *parent, parent: *parent, x })).unwrap();
         assert_eq!(events.try_iter().count(), 1);
     });
-    println!("| {} {name} | {one:.1} | {many:.1} | {:.2}x |", audiences[1].subscribers.len(), many / one);
+    let count = all.subscribers.len();
+    println!("| {count} {name} | {one:.1} | {same:.1} | {:.2}x | {any:.1} | {:.2}x |", same / one, any / one);
 }
 
 /// The fifty newest parents, each with the count and the sum of its children.
@@ -169,7 +175,7 @@ fn main() {
     let (subscribers, views, children) =
         if is_quick() { (100, 10, 10_000) } else { (10_000, 1_000, 1_000_000) };
     println!("microseconds for a change that concerns one of them\n");
-    println!("| | with one | with all | ratio |\n|---|--:|--:|--:|");
+    println!("| | alone | always the same one | ratio | any one | ratio |\n|---|--:|--:|--:|--:|--:|");
     for regime in ["eager", "lazy"] {
         compare(
             &format!("keyed subscribers, {regime}"),

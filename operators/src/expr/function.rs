@@ -154,6 +154,7 @@ impl Function {
             Least => extreme(arguments, Ordering::Less),
             Greatest => extreme(arguments, Ordering::Greater),
             Concat => text::concat(arguments, scratch),
+            Append => text::append(named("||"), scratch),
             Hosted(function) => scratch.value(&function.run(|function| function(arguments))?),
 
             _ if arguments.iter().any(|argument| argument.is_null()) => Ok(Datum::Null),
@@ -176,7 +177,6 @@ impl Function {
             Trim => text::trim(named("trim")),
             Substr => text::substr(named("substr")),
             Replace => text::replace(named("replace"), scratch),
-            Append => text::append(named("||"), scratch),
             SplitPart => text::split_part(named("split_part")),
             StartsWith => {
                 named("starts_with").two_texts().map(|(text, start)| text.starts_with(start).into())

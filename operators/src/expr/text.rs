@@ -17,9 +17,13 @@ pub(super) fn concat<'a>(values: &[Datum<'_>], scratch: &'a Scratch) -> Result<D
     scratch.text(&joined)
 }
 
+/// A run of `||`, from the left: a null makes it null, but only after what comes before has been joined.
 pub(super) fn append<'a>(arguments: Arguments<'_, '_>, scratch: &'a Scratch) -> Result<Datum<'a>, Fault> {
-    (0..arguments.values.len()).try_for_each(|at| arguments.text(at).map(drop))?;
-    concat(arguments.values, scratch)
+    let joined = arguments.values.iter().take_while(|value| !value.is_null()).count();
+    if joined > 1 {
+        (0..joined).try_for_each(|at| arguments.text(at).map(drop))?;
+    }
+    if joined < arguments.values.len() { Ok(Datum::Null) } else { concat(arguments.values, scratch) }
 }
 
 pub(super) fn trim<'a>(arguments: Arguments<'a, '_>) -> Result<Datum<'a>, Fault> {

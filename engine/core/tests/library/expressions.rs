@@ -103,6 +103,8 @@ fn text_is_counted_in_characters() {
         ("upper('é') || 'it''s' || lower('!A')", "Éit's!a"),
         ("'a' || null", "null"),
         ("'a' || 1", "error wrong_type"),
+        ("'a' || 1 || null", "error wrong_type"),
+        ("1 || null || 1", "null"),
         ("concat('a', null, 1.50, true)", "a1.50true"),
         ("substr('€uro', 2)", "uro"),
         ("substr('abc', 0, 2)", "a"),
