@@ -112,10 +112,12 @@ impl<'scope> Circuit<'scope> {
                     .filter_map(|input| input.frontier().first().copied())
                     .min()
                     .unwrap_or(Tick::MAX);
-                board.run(open.take_if(|tick| *tick < first_open));
-
-                for ((handle, wire), capability) in handles.iter_mut().zip(&outputs).zip(&capabilities) {
-                    board.wires[*wire].serve(|edits| handle.activate().give(capability, edits));
+                let (complete, mut has_more) = (open.take_if(|tick| *tick < first_open), true);
+                while has_more {
+                    has_more = board.run(complete);
+                    for ((handle, wire), capability) in handles.iter_mut().zip(&outputs).zip(&capabilities) {
+                        board.wires[*wire].serve(|edits| handle.activate().give(capability, edits));
+                    }
                 }
                 if open.is_none() {
                     capabilities.clear();
@@ -136,7 +138,9 @@ impl Board {
     }
 
     /// Has each operator take what is on its wires, and then settle if a tick is `complete`.
-    fn run(&mut self, complete: Option<Tick>) {
+    /// Returns whether one has more to give, in which case those after it have yet to settle.
+    fn run(&mut self, complete: Option<Tick>) -> bool {
+        let mut has_more = false;
         for part in &mut self.parts {
             let (earlier, [output, ..]) = self.wires.split_at_mut(part.output) else {
                 unreachable!("a part has a wire")
@@ -146,12 +150,13 @@ impl Board {
                 part.unsettled |= !earlier[*wire].edits.is_empty();
                 earlier[*wire].serve(|edits| operator.absorb(port, edits, &mut output.edits));
             }
-            if let Some(tick) = complete
-                && std::mem::take(&mut part.unsettled)
-            {
+            if let Some(tick) = complete.filter(|_| part.unsettled && !has_more) {
                 operator.settle(tick, &mut output.edits);
+                has_more = operator.has_more();
+                part.unsettled = has_more;
             }
         }
+        has_more
     }
 }
 

@@ -13,6 +13,9 @@ use crate::circuit::{Shared, move_edits};
 use crate::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
+/// About the most edits that are given out at once, so that a demand for everything takes no copy of the index.
+const BATCH: usize = 1024;
+
 /// The plan of a [`Gate`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GateSpec {
@@ -36,14 +39,17 @@ pub struct Gate {
     waiting: Vec<Edit>,
     asked: HashMap<Key, i64, RandomState>,
     asked_everything: i64,
+    /// The keys whose rows have yet to be let in (true) or taken back, and those of their rows that are new in this tick.
+    flips: Vec<(Key, bool)>,
+    changed: HashSet<Row, RandomState>,
     keys: KeyBuf,
 }
 
 impl Gate {
     /// The operator for one worker, given the operator that has the rows by key.
     pub fn new(spec: GateSpec, index: Shared) -> Self {
-        let (slots, waiting, asked, keys) = Default::default();
-        Gate { spec, index, slots, everything: 0, waiting, asked, asked_everything: 0, keys }
+        let (slots, waiting, asked, flips, changed, keys) = Default::default();
+        Gate { spec, index, slots, everything: 0, waiting, asked, asked_everything: 0, flips, changed, keys }
     }
 
     /// Whether a key was in demand before the open tick, and whether it is after.
@@ -52,29 +58,37 @@ impl Gate {
         (before > 0, before + self.asked_everything + self.asked.get(key).unwrap_or(&0) > 0)
     }
 
-    /// Lets in or takes back the rows that the tick has not changed, where their demand has.
-    fn flip(&mut self, changed: &[Edit], out: &mut Vec<Edit>) {
-        let flips_everything = (self.everything > 0) != (self.everything + self.asked_everything > 0);
-        let flipped = Vec::from_iter(
-            self.asked.keys().filter(|key| matches!(self.demand(key), (was, is) if was != is)),
-        );
-        if flipped.is_empty() && !flips_everything {
-            return;
-        }
-        let changed: HashSet<&Row, RandomState> = changed.iter().flat_map(|edit| &edit.new).collect();
-        let mut follow = |row: &Row, (was, is): (bool, bool)| {
-            if was != is && !changed.contains(row) {
-                out.push(if is { Edit::add(row.clone()) } else { Edit::remove(row.clone()) });
-            }
+    /// Notes the keys whose demand the tick has turned on or off.
+    fn find_flips(&mut self) {
+        let operator = self.index.borrow();
+        let flip =
+            |key: &Key| Some(self.demand(key)).filter(|(was, is)| was != is).map(|(_, is)| (key.clone(), is));
+        self.flips = if (self.everything > 0) == (self.everything + self.asked_everything > 0) {
+            self.asked.keys().filter_map(flip).collect()
+        } else {
+            operator.as_index().expect("a gate reads an index").keys().filter_map(flip).collect()
         };
-        let (mut index, mut keys) = (self.index.borrow_mut(), KeyBuf::default());
-        if flips_everything {
-            let rows = index.output().expect("an index can be scanned");
-            return rows.scan(&mut |row| follow(&row, self.demand(&keys.position(&row, &self.spec.keys))));
+    }
+
+    /// Passes on the tick's edits as far as they are in demand, and takes in the new demand.
+    fn pass(&mut self, out: &mut Vec<Edit>) {
+        let (edits, mut keys) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.keys));
+        for (key, Edit { old, new }) in
+            edits.into_iter().flat_map(|edit| edit.by_key(&self.spec.keys, &mut keys))
+        {
+            let (was, is) = self.demand(&key);
+            self.changed.extend(new.as_ref().filter(|_| was != is).cloned());
+            out.extend(Edit::between(old.filter(|_| was), new.filter(|_| is)));
         }
-        for key in flipped {
-            let demand = self.demand(key);
-            index.keyed().expect("an index is keyed").rows(key).for_each(|row| follow(row, demand));
+        self.keys = keys;
+
+        self.everything += std::mem::take(&mut self.asked_everything);
+        for (key, diff) in std::mem::take(&mut self.asked) {
+            let askers = self.slots.remove(&key).unwrap_or(0) + diff;
+            self.slots.extend((askers > 0).then_some((key, askers)));
+        }
+        if is_sparse(self.slots.len(), self.slots.capacity()) {
+            self.slots.shrink_to_fit();
         }
     }
 }
@@ -94,25 +108,25 @@ impl Operator for Gate {
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
-        let changed = std::mem::take(&mut self.waiting);
-        self.flip(&changed, out);
-        let mut keys = std::mem::take(&mut self.keys);
-        for edit in changed {
-            for (key, Edit { old, new }) in edit.by_key(&self.spec.keys, &mut keys) {
-                let (was, is) = self.demand(&key);
-                out.extend(Edit::between(old.filter(|_| was), new.filter(|_| is)));
-            }
+        if !self.has_more() {
+            self.find_flips();
+            self.pass(out);
         }
-        self.keys = keys;
+        let operator = self.index.borrow();
+        let index = operator.keyed().expect("an index is keyed");
+        while out.len() < BATCH
+            && let Some((key, is_wanted)) = self.flips.pop()
+        {
+            let steady = index.rows(&key).filter(|row| !self.changed.contains(*row)).cloned();
+            out.extend(steady.map(if is_wanted { Edit::add } else { Edit::remove }));
+        }
+        if self.flips.is_empty() {
+            (self.flips, self.changed) = Default::default();
+        }
+    }
 
-        self.everything += std::mem::take(&mut self.asked_everything);
-        for (key, diff) in std::mem::take(&mut self.asked) {
-            let askers = self.slots.remove(&key).unwrap_or(0) + diff;
-            self.slots.extend((askers > 0).then_some((key, askers)));
-        }
-        if is_sparse(self.slots.len(), self.slots.capacity()) {
-            self.slots.shrink_to_fit();
-        }
+    fn has_more(&self) -> bool {
+        !self.flips.is_empty()
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -62,6 +62,11 @@ impl Index {
         self.groups.get(key)
     }
 
+    /// Every key that has rows.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.groups.keys()
+    }
+
     /// Every row, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &Row> {
         self.groups.values().flat_map(Tree::iter).map(|(_, row)| row)
@@ -101,6 +106,10 @@ impl Operator for Index {
     }
 
     fn keyed(&self) -> Option<&dyn Keyed> {
+        Some(self)
+    }
+
+    fn as_index(&self) -> Option<&Index> {
         Some(self)
     }
 }

@@ -16,6 +16,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
+use crate::index::Index;
 use crate::reduce::Pool;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -190,6 +191,11 @@ pub trait Operator: 'static {
     /// Gives out the rest of a tick's edits. Called for the first tick, and for every one that had input.
     fn settle(&mut self, _tick: Tick, _out: &mut Vec<Edit>) {}
 
+    /// Whether it has left some of them for another call to `settle`, once those after it have taken these.
+    fn has_more(&self) -> bool {
+        false
+    }
+
     /// Adds its work and state to the measures of its sites.
     fn measure(&self, sites: &mut [Measure]);
 
@@ -205,6 +211,11 @@ pub trait Operator: 'static {
 
     /// Its present output, if that can be read by key. An operator after it may do so as a tick settles.
     fn keyed(&self) -> Option<&dyn Keyed> {
+        None
+    }
+
+    /// Itself, if it is an index.
+    fn as_index(&self) -> Option<&Index> {
         None
     }
 }

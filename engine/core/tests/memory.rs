@@ -119,3 +119,17 @@ fn keyed_subscribers_and_reads_of_a_lazy_view_leave_nothing_behind() {
     visit(0..500);
     assert!(growth(|| visit(500..2_000)) < 4_000);
 }
+
+#[test]
+fn a_whole_read_of_a_lazy_view_takes_no_copy_of_its_rows() {
+    let engine = Engine::builder().build_inline().unwrap();
+    let lazy = "{from: t, pipe: {op: aggregate, keys: x, aggs: {fn: count}, regime: lazy}}";
+    engine.install(&Pipeline::from_yaml(lazy).unwrap()).unwrap();
+    engine
+        .commit((0..40_000).fold(Transaction::new(), |all, at| all.insert("t", json!({"x": at % 200}))))
+        .unwrap();
+    let peak = allocation_counter::measure(|| {
+        assert_eq!(engine.view("main").unwrap().snapshot().unwrap().rows.len(), 200)
+    });
+    assert!(peak.bytes_max < 40_000 * 16, "{}", peak.bytes_max);
+}

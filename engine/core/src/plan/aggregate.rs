@@ -101,6 +101,8 @@ impl Flow<'_> {
         let group = Shape { columns: output.columns[..keys.len()].to_vec(), ..output.clone() };
         self.current.input = (!keys.is_empty()).then(|| group.finish());
         self.current.formula = None;
+        // A group's errors come after those of its rows.
+        self.current.phase += 1;
         self.outlet = self.site(None);
         let spec = ReduceSpec {
             keys: key_slots,

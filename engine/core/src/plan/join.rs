@@ -108,7 +108,7 @@ impl Flow<'_> {
         if let NodeOp::Reduce(spec) = &self.nodes[node].op
             && let OnFault::Report(sites) = &spec.on_fault
         {
-            sites.iter().for_each(|site| (self.sites[*site].stands_in, self.sites[*site].phase) = (true, 1));
+            sites.iter().for_each(|site| self.sites[*site].stands_in = true);
         }
         let right = Right { node, keys: shape.identity_keys(), shape, filter: None };
         self.require_comparable(link, &keys, &right)?;

@@ -137,3 +137,34 @@ fn a_stage_that_needs_every_group_makes_the_aggregate_eager() {
     let fixture = pipe("{op: aggregate, keys: g, regime: lazy}, {op: limit, n: 1}");
     assert!(fixture.engine.explain("main").unwrap().contains("eager, since `limit` needs every group"));
 }
+
+#[test]
+fn thousands_of_groups_come_into_demand_in_the_transaction_that_changes_their_rows() {
+    let related = |regime| {
+        format!(
+            "{{from: t, pipe: {{op: related, dataset: u, on: {{left: id, right: k}}, aggs: {{fn: list, field: uid}}, regime: {regime}}}}}"
+        )
+    };
+    let text = format!(
+        "{{datasets: {{t: {{key: id}}, u: {{key: uid}}}}, views: {{lazy: {}, eager: {}}}}}",
+        related("lazy"),
+        related("eager")
+    );
+    for workers in [1, 3] {
+        let engine = tallyflow::Engine::builder().workers(workers).build().unwrap();
+        engine.install(&tallyflow::Pipeline::from_yaml(&text).unwrap()).unwrap();
+        for round in 0..4 {
+            let children = (0..9_000).filter(|uid| round == 0 || uid % 7 == round);
+            let changes = children.fold(Transaction::new(), |all, uid| {
+                all.insert("u", json!({"uid": uid, "k": (uid + round) % 3_000}))
+            });
+            let parent = |all: Transaction, id| {
+                if (id + round) % 2 == 0 { all.insert("t", json!({"id": id})) } else { all.delete("t", id) }
+            };
+            engine.commit((0..3_000).fold(changes, parent)).unwrap();
+            let [lazy, eager] =
+                ["lazy", "eager"].map(|view| engine.view(view).unwrap().snapshot().unwrap().rows);
+            assert!(lazy.len() == 1_500 && lazy == eager, "round {round} on {workers}");
+        }
+    }
+}
