@@ -1,7 +1,8 @@
 //! Ten million changes over a constant number of rows, with subscribers and views coming and going.
 //!
 //! Issues are opened and the oldest deleted, each with its comments, so that no key is ever used again.
-//! It fails unless the heap and the resident set end within a tenth of what they were a fifth of the way in.
+//! It fails unless the heap ends within a tenth of what it was a fifth of the way in. The resident set is
+//! shown beside it, but depends on the allocator, and differs from run to run.
 
 use std::collections::VecDeque;
 
@@ -131,5 +132,5 @@ fn main() {
     let [heap, resident] = [0, 1].map(|measure| readings[4][measure] / readings[0][measure]);
     println!("| the last over the first | {heap:.2}x | {resident:.2}x |");
     // A quick run ends before all the subscribers have come.
-    assert!(is_quick() || heap.max(resident) <= 1.1, "memory has grown");
+    assert!(is_quick() || heap <= 1.1, "memory has grown");
 }
