@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::operator::{Edit, Measure, Operator, Scan, Site, Tick, is_sparse};
-use crate::tree::Tree;
+use crate::tree::{Tree, follow};
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
 /// The plan of a [`Take`].
@@ -110,9 +110,7 @@ impl Take {
         if run.contains(&rank) {
             if diff > 0 { self.net.enter(row) } else { self.net.leave(row) }
         }
-        for count in [&mut run.start, &mut run.end].into_iter().filter(|edge| rank < **edge) {
-            *count = count.strict_add_signed(diff as isize);
-        }
+        follow(run, rank, diff as isize);
         self.len = self.len.strict_add_signed(diff as isize);
         if !std::mem::replace(is_unsettled, true) {
             self.unsettled.push(at);

@@ -294,6 +294,14 @@ impl<T: Item, M: Default> Tree<T, M> {
     }
 }
 
+/// Keeps a run of ranks on the same items, after one has come (`growth` 1) or gone (-1) at `rank`. One that comes
+/// where the run starts is in it, unless the run is empty.
+pub fn follow(run: &mut Range<usize>, rank: usize, growth: isize) {
+    for edge in [&mut run.start, &mut run.end].into_iter().filter(|edge| rank < **edge) {
+        *edge = edge.strict_add_signed(growth);
+    }
+}
+
 /// How many items `precedes` is true of. A binary search of items this large would wait for memory at every
 /// step, so it tries every few at once, and then those in between.
 #[inline]

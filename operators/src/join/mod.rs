@@ -42,8 +42,8 @@ pub struct JoinSpec {
 pub struct Side {
     /// The columns of its key. A key that has a null matches nothing.
     pub keys: Vec<SortKey>,
-    /// Rows for which this is not true are as good as absent.
-    pub filter: Option<Expr>,
+    /// Rows for which this is not true are as good as absent. It comes with how many columns must be unpacked for it.
+    pub filter: Option<(Expr, usize)>,
     /// The positions of the columns to give out.
     pub keep: Vec<usize>,
     /// Whether those are followed by `true`, to tell a row of nulls from no row.
@@ -93,10 +93,10 @@ impl Side {
     }
 
     fn admits(&self, row: &Row, tools: &mut Tools) -> Result<bool, Fault> {
-        let Some(filter) = &self.filter else { return Ok(true) };
+        let Some((filter, width)) = &self.filter else { return Ok(true) };
         tools.scratch.clear();
         let mut columns = Datums::new();
-        row.unpack_into(filter.columns().max().map_or(0, |last| last + 1), &mut columns);
+        row.unpack_into(*width, &mut columns);
         filter.holds(&Scope { columns: &columns, scalars: &[], scratch: &tools.scratch })
     }
 

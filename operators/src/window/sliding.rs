@@ -9,6 +9,7 @@ use super::framed::Reading;
 use super::partition::Cell;
 use super::pass::Pass;
 use crate::reduce::{AggregateFn, Tallier, Tally};
+use crate::tree::follow;
 use crate::value::Row;
 
 /// The state of the column at `slot`, over the rows of these ranks.
@@ -49,11 +50,7 @@ impl<'s> Sliding<'s> {
             if sliding.slider.ranks.contains(&mark.rank) {
                 mark.sides().for_each(|(row, diff)| sliding.fold(pass, row, diff));
             }
-            let (ranks, growth) =
-                (&mut sliding.slider.ranks, mark.sides().map(|(_, diff)| diff as isize).sum());
-            for edge in [&mut ranks.start, &mut ranks.end].into_iter().filter(|edge| mark.rank < **edge) {
-                *edge = edge.strict_add_signed(growth);
-            }
+            follow(&mut sliding.slider.ranks, mark.rank, mark.sides().map(|(_, diff)| diff as isize).sum());
         }
         sliding
     }

@@ -220,9 +220,13 @@ impl Flow<'_> {
             Matched::Alone => "the rows that have a match",
             Matched::Nothing => "the rows that have none",
         };
+        let filter = right.filter.map(|filter| {
+            let width = filter.columns().max().map_or(0, |last| last + 1);
+            (filter, width)
+        });
         let sides = [
             Side { keys, filter: None, keep: kept, tagged: tagged[0], outer: outer[0] },
-            Side { keys: right.keys, filter: right.filter, keep, tagged: tagged[1], outer: outer[1] },
+            Side { keys: right.keys, filter, keep, tagged: tagged[1], outer: outer[1] },
         ];
         self.outlet = self.site(None);
         let spec = JoinSpec { sides, matched, identity: self.shape.identity_keys(), site: self.outlet };
