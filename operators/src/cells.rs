@@ -1,6 +1,6 @@
 //! Keeps a layer of a sheet's cells: formulas over each row and the scalars.
 //!
-//! State: every input row, with its stored cells.
+//! State: every input row, with its stored cells, unless the input only grows.
 //! Cost: a change evaluates, in its own row, the formulas whose inputs changed, and stops where a
 //! result is unchanged. When a scalar moves, the stored formulas that read it run in every row.
 //!
@@ -29,6 +29,8 @@ pub struct CellsSpec {
     pub keep: Vec<usize>,
     /// Whether a row goes on with null in its failing cells. Otherwise it stops at its first error.
     pub blank_failures: bool,
+    /// Whether no row ever changes or goes, and no scalar is read, so that nothing need be kept.
+    pub only_grows: bool,
     /// Where the rows are put down.
     pub site: Site,
 }
@@ -236,7 +238,7 @@ impl Operator for Cells {
             None => {
                 for edit in edits.drain(..) {
                     let new = self.apply(edit, out);
-                    self.rows.extend(new);
+                    self.rows.extend(new.filter(|_| !self.calculator.spec.only_grows));
                 }
                 self.tidy();
             }
@@ -274,7 +276,7 @@ impl Operator for Cells {
     }
 
     fn output(&mut self) -> Option<&mut dyn Scan> {
-        Some(self)
+        (!self.calculator.spec.only_grows).then_some(self)
     }
 }
 

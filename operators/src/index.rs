@@ -57,6 +57,11 @@ impl Index {
         }
     }
 
+    /// A row's position among those of its key.
+    pub(crate) fn position(&self, row: &Row, keys: &mut KeyBuf) -> Key {
+        keys.position(row, &self.spec.order)
+    }
+
     /// The rows that have a key, by their positions.
     pub fn group(&self, key: &Key) -> Option<&Tree<(Key, Row)>> {
         self.groups.get(key)

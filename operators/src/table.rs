@@ -32,6 +32,12 @@ impl Write {
         let (Write::Insert(row) | Write::Patch(row) | Write::Delete(row)) = self;
         row
     }
+
+    /// The same, by value.
+    pub fn into_row(self) -> Row {
+        let (Write::Insert(row) | Write::Patch(row) | Write::Delete(row)) = self;
+        row
+    }
 }
 
 /// What makes two rows of a dataset the same row, to a write.
@@ -104,6 +110,12 @@ impl Table {
 
     /// Applies a transaction's writes in order, and returns their net effect.
     pub fn apply(&mut self, writes: Vec<Write>) -> Vec<Edit> {
+        self.apply_seeing(writes, |_| {})
+    }
+
+    /// As [`Table::apply`], and shows each row as it is written, even if a later write undoes that.
+    #[inline]
+    pub fn apply_seeing(&mut self, writes: Vec<Write>, mut see: impl FnMut(&Row)) -> Vec<Edit> {
         let mut net = Net::for_writes(writes.len());
         let (mut writes, mut hashes) = (writes.into_iter(), [0; STRIDE]);
         while writes.len() > 0 {
@@ -115,14 +127,16 @@ impl Table {
                 std::hint::black_box(self.rows.find(*hash, |_| true).map(Row::heap_size));
             }
             for (hash, write) in hashes.iter().zip(&mut writes) {
-                match self.hasher.addressing {
-                    Addressing::Key(len) => net.record(*hash, len, self.write_keyed(*hash, len, write)),
+                let (identity, len, edit) = match self.hasher.addressing {
+                    Addressing::Key(len) => (*hash, len, self.write_keyed(*hash, len, write)),
                     Addressing::Bag => {
                         let edit = self.write_bag(*hash, write);
                         let arrival = edit.sides().next().map(|(row, _)| self.hasher.state.hash_one(row));
-                        net.record(arrival.unwrap_or(0), 1, edit);
+                        (arrival.unwrap_or(0), 1, edit)
                     }
-                }
+                };
+                edit.new.iter().for_each(&mut see);
+                net.record(identity, len, edit);
             }
         }
         let edits = net.finish();

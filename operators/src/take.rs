@@ -1,6 +1,7 @@
 //! Keeps a run of rows by their place in the order of their partition: `skip`, `limit` and every top-k.
 //!
-//! State: every row, ordered within its partition, because a delete must find the next one.
+//! State: every row, ordered within its partition, because a delete must find the next one. If the input
+//! only grows, none past the run.
 //! Cost: O(log rows) for a change, and at most three changes out, unless a tie crosses the edge.
 
 use std::ops::Range;
@@ -28,6 +29,8 @@ pub struct TakeSpec {
     pub skip: usize,
     /// How many rows to keep; `usize::MAX` for all the rest.
     pub limit: usize,
+    /// Whether no row of the input ever changes or goes.
+    pub only_grows: bool,
     /// Where its work is put down.
     pub site: Site,
 }
@@ -93,6 +96,8 @@ impl Take {
         if role == Role::Shortlist {
             spec.limit = spec.limit.saturating_add(std::mem::take(&mut spec.skip));
         }
+        // Rows drop off the shortlists.
+        spec.only_grows &= role != Role::Final;
         let net =
             Net { identity: spec.identity.clone(), edits: IndexMap::default(), keys: KeyBuf::default() };
         let (partitions, unsettled, keys) = Default::default();
@@ -119,7 +124,7 @@ impl Take {
 
     /// Moves the edges of a partition's run to where they belong.
     fn realign(&mut self, at: usize) {
-        let TakeSpec { order, ties, skip, limit, .. } = &self.spec;
+        let TakeSpec { order, ties, skip, limit, only_grows, .. } = &self.spec;
         let Partition { rows, run, is_unsettled } = &mut self.partitions[at];
         let mut wanted = rows.len().min(*skip)..rows.len().min(skip.saturating_add(*limit));
         if let (Some(ties), Some(last)) = (ties, wanted.clone().next_back()) {
@@ -134,6 +139,10 @@ impl Take {
         outside(run, &wanted).for_each(|(_, row)| self.net.leave(row));
         outside(&wanted, run).for_each(|(_, row)| self.net.enter(row));
         (*run, *is_unsettled) = (wanted, false);
+        while *only_grows && let Some((beyond, _)) = rows.get(run.end).cloned() {
+            rows.remove(&beyond);
+            self.len -= 1;
+        }
     }
 }
 

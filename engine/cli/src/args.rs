@@ -12,7 +12,7 @@ pub struct Args {
     pub command: Command,
 
     /// Change a limit: document_bytes, expression_tokens, expression_depth, json_depth, row_bytes,
-    /// columns, stage_rows or line_bytes
+    /// columns, stage_rows, history_rows or line_bytes
     #[arg(long = "limit", value_name = "NAME=N", global = true, value_parser = limit, display_order = 100)]
     limits: Vec<(Field, usize)>,
 }
@@ -64,6 +64,12 @@ pub struct Run {
     /// Report a line of changes that is refused, and go on
     #[arg(long)]
     pub skip_bad: bool,
+    /// Keep everything in this folder, and carry on from what it has
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// Start with the rows that a final view sent after this version, in an earlier run
+    #[arg(long, value_name = "VERSION", requires = "dir")]
+    pub after: Option<u64>,
     /// How many threads share the rows and the work
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub workers: usize,
@@ -115,6 +121,7 @@ fn limit(setting: &str) -> Result<(Field, usize), String> {
         "row_bytes" => |limits| &mut limits.engine.row_bytes,
         "columns" => |limits| &mut limits.engine.columns,
         "stage_rows" => |limits| &mut limits.engine.stage_rows,
+        "history_rows" => |limits| &mut limits.engine.history_rows,
         "line_bytes" => |limits| &mut limits.line_bytes,
         _ => return Err(format!("there is no limit called `{name}`")),
     };

@@ -19,6 +19,13 @@ pub struct Changes {
 /// Why a line is refused.
 pub struct Refusal(Code, String);
 
+impl Refusal {
+    /// Whether the line is at fault, and not the engine, so that the next may fare better.
+    pub fn is_of_the_line(&self) -> bool {
+        !matches!(self.0, Code::Storage | Code::Damaged | Code::Stopped)
+    }
+}
+
 impl From<tallyflow::Error> for Refusal {
     fn from(error: tallyflow::Error) -> Refusal {
         Refusal(error.code(), error.to_string())

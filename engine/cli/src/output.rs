@@ -3,54 +3,86 @@
 use std::io::{self, Write};
 
 use comfy_table::{Cell, CellAlignment, Table, presets};
-use tallyflow::{Change, Column, Event, Snapshot, Value, ViewErrors};
+use tallyflow::{Change, Column, Event, Row, Value, ViewErrors};
 
 use crate::args::Format;
 
-pub fn rows(snapshot: &Snapshot, format: Format, raw_text: bool, out: &mut impl Write) -> io::Result<()> {
-    match format {
-        Format::Ndjson => snapshot.rows.iter().try_for_each(|row| writeln!(out, "{row}")),
-        Format::Json => {
-            write!(out, "[")?;
-            for (at, row) in snapshot.rows.iter().enumerate() {
-                write!(out, "{}\n  {row}", if at > 0 { "," } else { "" })?;
-            }
-            writeln!(out, "{}]", if snapshot.rows.is_empty() { "" } else { "\n" })
-        }
-        // An open dataset that has never had a row has no columns.
-        _ if snapshot.columns.is_empty() => Ok(()),
-        Format::Csv => csv(snapshot, raw_text, out).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => io::Error::other(format!("{other:?}")),
-        }),
-        Format::Table => {
-            let mut table = table(names(&snapshot.columns));
-            table.add_rows(
-                snapshot
-                    .rows
-                    .iter()
-                    .map(|row| row.values().map(|value| cell(None, &value)).collect::<Vec<_>>()),
-            );
-            writeln!(out, "{table}")
-        }
-    }
+/// Prints rows, all at once or as they come.
+pub struct Printer {
+    format: Format,
+    raw_text: bool,
+    /// How many it has printed.
+    count: usize,
+    /// The last header that it printed.
+    header: Option<Vec<Column>>,
 }
 
-fn csv(snapshot: &Snapshot, raw_text: bool, out: &mut impl Write) -> csv::Result<()> {
-    let guarded = |text: String| match !raw_text && text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
-        true => format!("'{text}"),
-        false => text,
-    };
-    let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(snapshot.columns.iter().map(|column| guarded(column.name.clone())))?;
-    for row in &snapshot.rows {
-        writer.write_record(row.values().map(|value| match value {
-            Value::Null => String::new(),
-            Value::Text(text) => guarded(text),
-            other => other.to_string(),
-        }))?;
+impl Printer {
+    pub fn new(format: Format, raw_text: bool) -> Self {
+        Printer { format, raw_text, count: 0, header: None }
     }
-    Ok(writer.flush()?)
+
+    /// In a table, each call's rows are a table of their own.
+    pub fn rows(&mut self, rows: &[&Row], out: &mut impl Write) -> io::Result<()> {
+        rows.first().map_or(Ok(()), |first| self.print(first.columns(), rows, out))
+    }
+
+    /// Ends the output. If there have been no rows, it has only these columns.
+    pub fn finish(&mut self, columns: &[Column], out: &mut impl Write) -> io::Result<()> {
+        match (self.format, self.count) {
+            (Format::Json, 0) => writeln!(out, "[]"),
+            (Format::Json, _) => writeln!(out, "\n]"),
+            (_, 0) => self.print(columns, &[], out),
+            _ => Ok(()),
+        }
+    }
+
+    fn print(&mut self, columns: &[Column], rows: &[&Row], out: &mut impl Write) -> io::Result<()> {
+        let mut numbered = rows.iter().zip(self.count..);
+        self.count += rows.len();
+        match self.format {
+            Format::Ndjson => rows.iter().try_for_each(|row| writeln!(out, "{row}")),
+            Format::Json => {
+                numbered.try_for_each(|(row, at)| write!(out, "{}\n  {row}", if at > 0 { ',' } else { '[' }))
+            }
+            // An open dataset that has never had a row has no columns.
+            _ if columns.is_empty() => Ok(()),
+            Format::Csv => self.csv(columns, rows, out).map_err(|error| match error.into_kind() {
+                csv::ErrorKind::Io(error) => error,
+                other => io::Error::other(format!("{other:?}")),
+            }),
+            Format::Table => {
+                let mut table = table(names(columns));
+                table.add_rows(
+                    rows.iter().map(|row| row.values().map(|value| cell(None, &value)).collect::<Vec<_>>()),
+                );
+                writeln!(out, "{table}")
+            }
+        }
+    }
+
+    fn csv(&mut self, columns: &[Column], rows: &[&Row], out: &mut impl Write) -> csv::Result<()> {
+        let guarded =
+            |text: String| match !self.raw_text && text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
+                true => format!("'{text}"),
+                false => text,
+            };
+        // The writer would flush `out` as it ends.
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        if self.header.as_deref() != Some(columns) {
+            writer.write_record(columns.iter().map(|column| guarded(column.name.clone())))?;
+            self.header = Some(columns.into());
+        }
+        for row in rows {
+            writer.write_record(row.values().map(|value| match value {
+                Value::Null => String::new(),
+                Value::Text(text) => guarded(text),
+                other => other.to_string(),
+            }))?;
+        }
+        writer.flush()?;
+        Ok(out.write_all(writer.get_ref())?)
+    }
 }
 
 pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<()> {

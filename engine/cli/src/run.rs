@@ -1,15 +1,16 @@
 //! `tallyflow run`.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::path::Path;
 
-use tallyflow::{Engine, Host, Subscription, Transaction};
+use tallyflow::{Change, Engine, Host, Snapshot, Subscription, Transaction};
 use tallyflow_sources::File;
 
 use crate::args::{Emit, Format, Limits, Run};
 use crate::changes::Changes;
 use crate::document::Document;
+use crate::output::Printer;
 use crate::stop::{Stop, say};
 use crate::{output, stats};
 
@@ -30,7 +31,10 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
 
     let document = &Document::open(&options.document, limits)?;
     let changes = options.changes.as_ref().map(|path| Changes::open(path, limits.line_bytes)).transpose()?;
-    let builder = Engine::builder().workers(options.workers).limits(limits.engine);
+    let mut builder = Engine::builder().workers(options.workers).limits(limits.engine);
+    if let Some(folder) = &options.dir {
+        builder = builder.dir(folder);
+    }
     match options.workers {
         1 => Session { engine: builder.build_inline()?, document, options, format }.run(changes),
         _ => Session { engine: builder.build()?, document, options, format }.run(changes),
@@ -50,31 +54,59 @@ impl<H: Host> Session<'_, H> {
         document.install(engine)?;
         let view = self.view()?;
         let query = engine.view(view)?;
-        let mut supplied: BTreeSet<String> = options.data.iter().map(|(name, _)| name.clone()).collect();
+        let before = engine.stats()?;
+        let stored = before.datasets.iter().filter(|dataset| dataset.rows > 0).map(|dataset| &dataset.name);
+        let mut supplied: BTreeSet<String> =
+            options.data.iter().map(|(name, _)| name).chain(stored).cloned().collect();
         if changes.is_none() {
             self.require_inputs(&supplied)?;
         }
-        engine.commit(self.load()?)?;
+        if before.version == 0 {
+            engine.commit(self.load()?)?;
+        } else if !options.data.is_empty() {
+            say(format_args!(
+                "warning: `--data` is not loaded, since `--dir` carries on from version {}",
+                before.version
+            ));
+        }
 
-        let mut out = BufWriter::new(io::stdout().lock());
-        let events = (options.emit == Emit::Changes).then(|| query.subscribe()).transpose()?;
-        self.print_events(events.as_ref(), &mut out)?;
+        let after = options.after.or(query.is_final().then_some(before.version));
+        let events = match after {
+            Some(version) => Some(query.clone().after(version).subscribe()?),
+            None => (options.emit == Emit::Changes).then(|| query.subscribe()).transpose()?,
+        };
+        let (out, printer) =
+            (BufWriter::new(io::stdout().lock()), Printer::new(self.format, options.raw_text));
+        let mut output = Output { out, printer, events, emit: options.emit, format: self.format };
+        output.catch_up()?;
         if let Some(mut changes) = changes {
-            while let Some(datasets) = self.apply_next(&mut changes, &mut out)? {
+            while let Some(datasets) = self.apply_next(&mut changes, &mut output.out)? {
                 supplied.extend(datasets);
-                self.print_events(events.as_ref(), &mut out)?;
+                output.catch_up()?;
             }
             self.require_inputs(&supplied)?;
         }
+        if query.is_final() && options.dir.is_none() {
+            engine.commit(Transaction::new().end_streams())?;
+            output.catch_up()?;
+        }
 
         // With events, the last read is only to learn whether the view is failed.
-        let outcome = if events.is_some() { query.limit(0).snapshot() } else { query.snapshot() };
-        if let (Ok(snapshot), None) = (&outcome, &events) {
-            output::rows(snapshot, self.format, options.raw_text, &mut out)?;
+        let outcome = if output.events.is_some() { query.limit(0).snapshot() } else { query.snapshot() };
+        output.finish(outcome.as_ref().ok())?;
+        let after = engine.stats()?;
+        stats::drops(&before, &after).into_iter().for_each(say);
+        if let Some(Snapshot { errors, .. }) =
+            outcome.as_ref().ok().filter(|snapshot| snapshot.errors.count() > 0)
+        {
+            let count = errors.count();
+            say(format_args!(
+                "warning: errors that view `{view}` passed over: {count}\n{}",
+                output::errors(errors)
+            ));
         }
-        out.flush()?;
         if options.stats {
-            say(stats::report(&engine.stats()?));
+            say(stats::report(&after));
         }
         outcome.map(drop).map_err(|error| match error.view_errors() {
             Some(errors) => {
@@ -131,17 +163,41 @@ impl<H: Host> Session<'_, H> {
             });
             match outcome {
                 Ok(datasets) => return Ok(Some(datasets)),
-                Err(refusal) if self.options.skip_bad => say(changes.report("skipped", refusal)),
+                Err(refusal) if self.options.skip_bad && refusal.is_of_the_line() => {
+                    say(changes.report("skipped", refusal))
+                }
                 Err(refusal) => return Err(Stop::Refused(changes.report("error", refusal))),
             }
         }
     }
+}
 
-    fn print_events(&self, events: Option<&Subscription>, out: &mut impl Write) -> io::Result<()> {
-        events
-            .into_iter()
-            .flat_map(Subscription::try_iter)
-            .try_for_each(|event| output::event(&event, self.format, out))
+/// Standard output, and the events that go there as they come.
+struct Output {
+    out: BufWriter<StdoutLock<'static>>,
+    printer: Printer,
+    events: Option<Subscription>,
+    emit: Emit,
+    format: Format,
+}
+
+impl Output {
+    fn catch_up(&mut self) -> io::Result<()> {
+        self.events.iter().flat_map(Subscription::try_iter).try_for_each(|event| match self.emit {
+            Emit::Changes => output::event(&event, self.format, &mut self.out),
+            Emit::Rows => {
+                self.printer.rows(&Vec::from_iter(event.changes().iter().map(Change::row)), &mut self.out)
+            }
+        })
+    }
+
+    /// Ends the output, given the view as it is at the end unless it is failed.
+    fn finish(mut self, last: Option<&Snapshot>) -> io::Result<()> {
+        if let (Emit::Rows, Some(snapshot)) = (self.emit, last) {
+            self.printer.rows(&Vec::from_iter(&snapshot.rows), &mut self.out)?;
+            self.printer.finish(&snapshot.columns, &mut self.out)?;
+        }
+        self.out.flush()
     }
 }
 

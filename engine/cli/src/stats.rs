@@ -1,14 +1,44 @@
-//! `--stats`.
+//! What a run says of the engine's statistics: the rows that were dropped, and with `--stats` all the rest.
 
 use comfy_table::{Cell, CellAlignment};
-use tallyflow::Stats;
+use tallyflow::{DatasetStats, Stats};
 
 use crate::output;
 
+/// A warning for each dataset that has dropped rows between two readings.
+pub fn drops(before: &Stats, after: &Stats) -> Vec<String> {
+    let counts =
+        |dataset: &DatasetStats| [dataset.dropped_late, dataset.dropped_untimed, dataset.dropped_ahead];
+    let warnings = before.datasets.iter().zip(&after.datasets).filter_map(|(before, after)| {
+        let reasons = ["behind the watermark", "with no time", "further ahead than `maxAhead`"];
+        let dropped = counts(after).into_iter().zip(counts(before)).map(|(after, before)| after - before);
+        let parts = Vec::from_iter(
+            dropped
+                .zip(reasons)
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, reason)| format!("{count} {reason}")),
+        );
+        (!parts.is_empty())
+            .then(|| format!("warning: dataset `{}` dropped rows: {}", after.name, parts.join(", ")))
+    });
+    warnings.collect()
+}
+
 pub fn report(stats: &Stats) -> String {
     let mut lines = vec![format!("version {}", stats.version)];
+    if let Some(storage) = &stats.storage {
+        lines.push(format!(
+            "journal: {} bytes, after {} syncs and {} rewrites",
+            storage.bytes, storage.syncs, storage.rewrites
+        ));
+    }
     for dataset in &stats.datasets {
-        lines.push(format!("dataset {}: {} rows in {} bytes", dataset.name, dataset.rows, dataset.bytes));
+        let watermark =
+            dataset.watermark.map(|time| format!(", with the watermark at {time}")).unwrap_or_default();
+        lines.push(format!(
+            "dataset {}: {} rows in {} bytes{watermark}",
+            dataset.name, dataset.rows, dataset.bytes
+        ));
     }
     for index in &stats.indexes {
         let (columns, views) = (index.columns.join(", "), index.views.join(", "));
@@ -44,7 +74,10 @@ pub fn report(stats: &Stats) -> String {
         }
         for stage in view.stages.iter().filter(|stage| stage.blanked.count() > 0) {
             let (count, errors) = (stage.blanked.count(), output::errors(&stage.blanked));
-            lines.push(format!("stage {}: errors that left a null: {count}\n{errors}", stage.stage));
+            lines.push(format!(
+                "stage {}: errors that left a null, or a row out: {count}\n{errors}",
+                stage.stage
+            ));
         }
     }
     lines.join("\n")

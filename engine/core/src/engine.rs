@@ -9,9 +9,11 @@ use tallyflow_operators::operator::Settings;
 use crate::extend::{self, Aggregate, Capabilities, Compiler, Failure, Language, Sheets};
 use crate::host::{Host, Inline, Threaded};
 use crate::receipt::Unheard;
-use crate::worker::Halt;
+use crate::runtime::Coordinator;
+use crate::worker::{Halt, Team};
 use crate::{
-    Code, Error, Limits, Pipeline, Query, Receipt, Result, Snapshot, Stats, Subscription, Transaction, Value,
+    Change, Code, Error, Limits, Pipeline, Query, Receipt, Result, Snapshot, Stats, Subscription,
+    Transaction, Value,
 };
 
 /// A handle to an engine, which holds datasets and keeps views over them exact.
@@ -33,6 +35,7 @@ impl Engine {
             language: Language::default(),
             cached_groups: 100_000,
             spill_dir: None,
+            dir: None,
         }
     }
 }
@@ -40,8 +43,8 @@ impl Engine {
 impl<H: Host> Engine<H> {
     /// Installs a pipeline's datasets and views, all or none.
     ///
-    /// A view replaces the one that has its name, whose subscribers and dependants carry on. A dataset
-    /// may be declared again, and differently while it has no rows. A name that is read but never
+    /// A view replaces the one that has its name, whose subscribers and dependants carry on, unless it is
+    /// the same, which changes nothing. A dataset may be declared again, and differently while it has no rows. A name that is read but never
     /// defined becomes an open bag.
     pub fn install(&self, pipeline: &Pipeline) -> Result<()> {
         let pipeline = pipeline.clone();
@@ -54,7 +57,8 @@ impl<H: Host> Engine<H> {
         self.host.run(move |engine| engine.drop_view(&name))
     }
 
-    /// Applies a transaction, all or none, and returns its version once every view and subscriber has it.
+    /// Applies a transaction, all or none, and returns its version once every view and subscriber has it, and
+    /// a durable engine has it on disk.
     pub fn commit(&self, transaction: Transaction) -> Result<u64> {
         self.host.run(move |engine| engine.commit(transaction))
     }
@@ -95,8 +99,8 @@ impl<H: Host> Engine<H> {
     /// Starts a read or a subscription.
     pub fn view(&self, name: &str) -> Result<Query<H>> {
         let name = name.to_owned();
-        let name = self.host.run(move |engine| engine.has_view(&name).map(|()| name))?;
-        Ok(Query::new(self.host.clone(), name))
+        let (is_final, name) = self.host.run(move |engine| Ok((engine.is_final(&name)?, name)))?;
+        Ok(Query::new(self.host.clone(), name, is_final))
     }
 
     /// Subscribes to the whole of a view.
@@ -107,6 +111,12 @@ impl<H: Host> Engine<H> {
     /// The version of the last transaction; 0 before the first.
     pub fn version(&self) -> Result<u64> {
         self.host.run(|engine| Ok(engine.version()))
+    }
+
+    /// The last [position](Transaction::position) that a producer committed, even before a restart.
+    pub fn position(&self, producer: &str) -> Result<Option<Value>> {
+        let producer = producer.to_owned();
+        self.host.run(move |engine| Ok(engine.position(&producer)))
     }
 
     /// The stages, functions and aggregates that it has.
@@ -141,6 +151,7 @@ pub struct EngineBuilder {
     language: Language,
     cached_groups: usize,
     spill_dir: Option<PathBuf>,
+    dir: Option<PathBuf>,
 }
 
 impl EngineBuilder {
@@ -169,6 +180,28 @@ impl EngineBuilder {
     /// The folder in which a sheet's typed columns spill, in place of the system's temporary one.
     pub fn spill_dir(self, folder: impl Into<PathBuf>) -> Self {
         EngineBuilder { spill_dir: Some(folder.into()), ..self }
+    }
+
+    /// Makes the engine durable in a folder, which is created if need be. A commit then returns once it is on disk, and
+    /// building the engine again restores its datasets, views, version and producers' positions.
+    ///
+    /// ```
+    /// use tallyflow::{Engine, Pipeline, Transaction};
+    ///
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// let engine = Engine::builder().dir(folder.path()).build()?;
+    /// engine.install(&Pipeline::from_yaml("from: clicks")?)?;
+    /// engine.commit(Transaction::new().insert("clicks", serde_json::json!({"page": 3})).position("log", 41))?;
+    /// drop(engine);
+    ///
+    /// let engine = Engine::builder().dir(folder.path()).build()?;
+    /// assert_eq!(engine.position("log")?, Some(41.into()));
+    /// assert_eq!(engine.view("main")?.read::<(i64,)>()?, [(3,)]);
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    #[cfg(feature = "durable")]
+    pub fn dir(self, folder: impl Into<PathBuf>) -> Self {
+        EngineBuilder { dir: Some(folder.into()), ..self }
     }
 
     /// Registers a deterministic scalar function of so many `arguments`, which may be null. A name that is
@@ -263,7 +296,7 @@ impl EngineBuilder {
     /// Starts an engine on threads of its own.
     pub fn build(self) -> Result<Engine> {
         Ok(Engine {
-            host: Threaded::start(self.workers, self.queue, self.settings(256)?, self.language)?,
+            host: Threaded::start(self.workers, self.queue, self.settings(256)?, self.starter())?,
             unheard: Unheard::default(),
         })
     }
@@ -274,6 +307,7 @@ impl EngineBuilder {
     }
 
     /// Runs a pipeline once over some data, on the calling thread, and gives the rows of one view.
+    /// The data is taken to end its streams, so a final view gives all its rows.
     ///
     /// ```
     /// use tallyflow::{Cancel, Engine, Pipeline, Transaction};
@@ -295,8 +329,17 @@ impl EngineBuilder {
         let run = || {
             engine.install(pipeline)?;
             let view = engine.view(view)?;
-            engine.commit(data)?;
-            view.snapshot()
+            if !view.is_final() {
+                engine.commit(data)?;
+                return view.snapshot();
+            }
+            let events = view.subscribe()?;
+            engine.commit(data.end_streams())?;
+            let mut snapshot = view.limit(0).snapshot()?;
+            events
+                .try_iter()
+                .for_each(|event| snapshot.rows.extend(event.changes().iter().map(Change::row).cloned()));
+            Ok(snapshot)
         };
         let result = run();
         cancel.0.check().map_err(|_| Error::new(Code::Cancelled, "the run was cancelled")).and(result)
@@ -304,9 +347,18 @@ impl EngineBuilder {
 
     fn inline(self, halt: Halt) -> Result<Engine<Inline>> {
         Ok(Engine {
-            host: Inline::start(self.settings(1)?, self.language, halt),
+            host: Inline::start(self.settings(1)?, self.starter(), halt)?,
             unheard: Unheard::default(),
         })
+    }
+
+    /// What makes the coordinator, on its own thread.
+    fn starter(self) -> impl FnOnce(Team) -> Result<Coordinator> + Send + 'static {
+        move |team| match self.dir {
+            #[cfg(feature = "durable")]
+            Some(folder) => Coordinator::open(team, self.language, &folder),
+            _ => Ok(Coordinator::new(team, self.language)),
+        }
     }
 
     fn settings(&self, most_workers: usize) -> Result<Settings> {

@@ -57,9 +57,10 @@ codes! {
     Cycle = "cycle",
     /// An aggregate or a window function is where it cannot be, or a column is outside one.
     MisplacedAggregate = "misplaced_aggregate",
-    /// A view that others read cannot be dropped, nor a dataset that has rows be declared otherwise.
+    /// A view that others read cannot be dropped, nor a dataset that has rows be declared otherwise, nor a view
+    /// be built over rows that were not kept.
     InUse = "in_use",
-    /// A change is not a row, lacks its key, or is an update to a bag.
+    /// A change is not a row, lacks its key, or has an op that its dataset does not take.
     InvalidChange = "invalid_change",
     /// A key occurs twice in one load.
     DuplicateKey = "duplicate_key",
@@ -83,6 +84,18 @@ codes! {
     Unavailable = "unavailable",
     /// The view has evaluation errors, which [`Error::view_errors`] gives.
     ViewFailed = "view_failed",
+    /// A view with `emit: final` has a stage whose rows could change for ever, or is asked for rows that it does not keep.
+    NotFinal = "not_final",
+    /// A final view no longer has the rows that came after the version to resume from.
+    HistoryGone = "history_gone",
+    /// A durable engine could not read or write its folder. If it was running, it has stopped.
+    Storage = "storage",
+    /// Another engine has the folder open.
+    Locked = "locked",
+    /// The stored data is cut off, or is not as it was written.
+    Damaged = "damaged",
+    /// The stored data is in a later format than this release reads.
+    UnknownFormat = "unknown_format",
     /// A one-off run was cancelled.
     Cancelled = "cancelled",
     /// The engine's threads could not start or have stopped, or a subscription's view has gone.

@@ -10,7 +10,6 @@ use tallyflow_operators::operator::Settings;
 use timely::CommunicationConfig;
 use timely::communication::{Allocator, WorkerGuards};
 
-use crate::extend::Language;
 use crate::receipt::Promise;
 use crate::runtime::Coordinator;
 use crate::worker::{Halt, Team};
@@ -46,18 +45,57 @@ impl Host for Threaded {}
 impl Host for Inline {}
 
 enum Job {
-    Call(Box<dyn FnOnce(&mut Coordinator) + Send>),
+    Call(Box<dyn FnOnce(&mut Desk) + Send>),
     Commit(Transaction, Promise),
 }
 
-impl Job {
-    fn run(self, coordinator: &mut Coordinator) {
-        match self {
-            Job::Call(call) => call(coordinator),
+/// The coordinator, and the answers that wait for it to sync. Jobs that come together share one sync.
+struct Desk {
+    coordinator: Coordinator,
+    waiting: Vec<Box<dyn FnOnce(Result<()>)>>,
+    /// When the first of them was ready.
+    since: Instant,
+}
+
+impl Desk {
+    /// The most answers that wait for one sync, which is well within a subscriber's buffer, and for how long.
+    const GROUP: usize = 256;
+    const PATIENCE: Duration = Duration::from_millis(10);
+
+    fn take(&mut self, job: Job) {
+        match job {
+            Job::Call(call) => call(self),
             Job::Commit(transaction, promise) => {
-                promise.keep(coordinator.serve(|engine| engine.commit(transaction)))
+                self.serve(|engine| engine.commit(transaction), |answer| promise.keep(answer))
             }
         }
+    }
+
+    fn serve<T: 'static>(
+        &mut self,
+        job: impl FnOnce(&mut Coordinator) -> Result<T>,
+        answer: impl FnOnce(Result<T>) + 'static,
+    ) {
+        let outcome = self.coordinator.serve(job);
+        if !self.coordinator.owes_sync() {
+            return answer(outcome);
+        }
+        if self.waiting.is_empty() {
+            self.since = Instant::now();
+        }
+        self.waiting.push(Box::new(|synced| answer(synced.and(outcome))));
+    }
+
+    /// Syncs, and answers those who wait for that, unless more jobs `are_coming` that may still join them.
+    fn settle(&mut self, are_coming: bool) {
+        if self.waiting.is_empty()
+            || (are_coming && self.waiting.len() < Desk::GROUP && self.since.elapsed() < Desk::PATIENCE)
+        {
+            return;
+        }
+        let synced = self.coordinator.sync();
+        self.waiting.drain(..).for_each(|answer| answer(synced.clone()));
+        self.coordinator.tidy();
     }
 }
 
@@ -82,12 +120,13 @@ impl Threaded {
         workers: usize,
         queue: usize,
         settings: Settings,
-        language: Language,
+        start: impl FnOnce(Team) -> Result<Coordinator> + Send + 'static,
     ) -> Result<Threaded> {
         let config =
             if workers == 1 { CommunicationConfig::Thread } else { CommunicationConfig::Process(workers) };
         let (jobs, inbox) = crossbeam_channel::bounded::<Job>(queue);
-        let (inbox, halt) = (Mutex::new(Some(inbox)), Halt::default());
+        let (started, has_started) = crossbeam_channel::bounded(1);
+        let (lead, halt) = (Mutex::new(Some((inbox, start, started))), Halt::default());
         let work = move |allocator: Allocator| {
             halt.guard(|| {
                 let leads = allocator.index() == 0;
@@ -95,16 +134,26 @@ impl Threaded {
                 if !leads {
                     return team.follow();
                 }
-                let Some(inbox) = inbox.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
-                let mut coordinator = Coordinator::new(team, language.clone());
-                while let Some(job) = next_job(&inbox, &coordinator).filter(|_| halt.check().is_ok()) {
-                    job.run(&mut coordinator);
+                let Some((inbox, start, started)) =
+                    lead.lock().unwrap_or_else(PoisonError::into_inner).take()
+                else {
+                    return;
+                };
+                let coordinator = start(team);
+                _ = started.send(coordinator.as_ref().map(drop).map_err(Error::clone));
+                let Ok(coordinator) = coordinator else { return };
+                let mut desk = Desk { coordinator, waiting: Vec::new(), since: Instant::now() };
+                while let Some(job) = next_job(&inbox, &desk.coordinator).filter(|_| halt.check().is_ok()) {
+                    desk.take(job);
+                    desk.settle(!inbox.is_empty());
                 }
             });
         };
         let workers = timely::communication::initialize(config, work)
             .map_err(|cause| Error::new(Code::Stopped, format!("cannot start a worker: {cause}")))?;
-        Ok(Threaded(Arc::new(Threads { jobs, _workers: Workers(Mutex::new(Some(workers))) })))
+        let threads = Threads { jobs, _workers: Workers(Mutex::new(Some(workers))) };
+        has_started.recv().map_err(|_| Halt::error())??;
+        Ok(Threaded(Arc::new(threads)))
     }
 }
 
@@ -116,7 +165,7 @@ impl sealed::Run for Threaded {
         let (answer, answered) = crossbeam_channel::bounded(1);
         self.0
             .jobs
-            .send(Job::Call(Box::new(move |coordinator| _ = answer.send(coordinator.serve(job)))))
+            .send(Job::Call(Box::new(move |desk| desk.serve(job, move |outcome| _ = answer.send(outcome)))))
             .map_err(|_| Halt::error())?;
         linger(&answered).recv().map_err(|_| Halt::error())?
     }
@@ -139,8 +188,8 @@ fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator) -> Option<Job> {
     while linger(jobs).is_empty() {
         let mut either = Select::new();
         either.recv(jobs);
-        if either.recv(&coordinator.departures.receiver) == either.ready() {
-            return Some(Job::Call(Box::new(|coordinator| _ = coordinator.serve(|_| Ok(())))));
+        if either.recv(&coordinator.post.departures) == either.ready() {
+            return Some(Job::Call(Box::new(|desk| desk.serve(|_| Ok(()), drop))));
         }
         match jobs.try_recv() {
             Err(TryRecvError::Empty) => {}
@@ -161,9 +210,13 @@ fn linger<T>(channel: &Receiver<T>) -> &Receiver<T> {
 }
 
 impl Inline {
-    pub(crate) fn start(settings: Settings, language: Language, halt: Halt) -> Inline {
+    pub(crate) fn start(
+        settings: Settings,
+        start: impl FnOnce(Team) -> Result<Coordinator>,
+        halt: Halt,
+    ) -> Result<Inline> {
         let team = Team::join(Allocator::Thread(Default::default()), settings, halt);
-        Inline(Rc::new(RefCell::new(Coordinator::new(team, language))))
+        Ok(Inline(Rc::new(RefCell::new(start(team)?))))
     }
 }
 
@@ -173,11 +226,17 @@ impl sealed::Run for Inline {
         &self,
         job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.borrow_mut().serve(job)
+        let mut coordinator = self.0.borrow_mut();
+        let outcome = coordinator.serve(job);
+        if coordinator.owes_sync() {
+            coordinator.sync()?;
+            coordinator.tidy();
+        }
+        outcome
     }
 
     fn send(&self, transaction: Transaction, promise: Promise, _wait: bool) -> Result<(), Transaction> {
-        Job::Commit(transaction, promise).run(&mut self.0.borrow_mut());
+        promise.keep(self.run(|engine| engine.commit(transaction)));
         Ok(())
     }
 }

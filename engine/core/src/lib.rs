@@ -66,6 +66,6 @@ pub use crate::pipeline::{Declaration, Pipeline, build};
 pub use crate::query::Query;
 pub use crate::receipt::Receipt;
 pub use crate::row::{Column, Row, Snapshot};
-pub use crate::stats::{DatasetStats, IndexStats, StageStats, Stats, ViewStats};
+pub use crate::stats::{DatasetStats, IndexStats, StageStats, Stats, StorageStats, ViewStats};
 pub use crate::transaction::{Load, Transaction};
 pub use crate::value::{Json, Value};

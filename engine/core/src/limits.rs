@@ -29,6 +29,9 @@ pub struct Limits {
     pub columns: usize,
     /// Rows or groups held by one stage: 100 million. More is an evaluation error of its view.
     pub stage_rows: usize,
+    /// The latest rows that each final view keeps for subscribers who [resume](crate::Query::after): 100,000.
+    /// It keeps whole events, and always the last.
+    pub history_rows: usize,
 }
 
 /// The most that `row_bytes` can be. Packed values give their length in 32 bits.
@@ -44,6 +47,7 @@ impl Default for Limits {
             row_bytes: 16 << 20,
             columns: 4_096,
             stage_rows: 100_000_000,
+            history_rows: 100_000,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 
 use crate::host::{Host, Threaded};
-use crate::live::{Match, Window};
+use crate::live::{Match, Subscribing, Window};
 use crate::{Result, Snapshot, Subscription, Value};
 
 /// Some or all of a view's rows, to read or to subscribe to. [`Engine::view`](crate::Engine::view) starts one.
@@ -21,14 +21,21 @@ use crate::{Result, Snapshot, Subscription, Value};
 pub struct Query<H: Host = Threaded> {
     host: H,
     view: String,
-    matching: Match,
-    window: Window,
-    buffer: usize,
+    is_final: bool,
+    asked: Subscribing,
 }
 
 impl<H: Host> Query<H> {
-    pub(crate) fn new(host: H, view: String) -> Self {
-        Query { host, view, matching: Match::default(), window: Window::WHOLE, buffer: 1024 }
+    pub(crate) fn new(host: H, view: String, is_final: bool) -> Self {
+        let asked =
+            Subscribing { matching: Match::default(), window: Window::WHOLE, buffer: 1024, after: None };
+        Query { host, view, is_final, asked }
+    }
+
+    /// Whether the view had `emit: final` when this was made. Such a view keeps no rows, so it can be read only with
+    /// a limit of 0, for its columns and its errors.
+    pub fn is_final(&self) -> bool {
+        self.is_final
     }
 
     /// Takes only the rows in which a column equals a value, or is null if that is. Any offset and limit come after.
@@ -36,31 +43,39 @@ impl<H: Host> Query<H> {
     /// The value is converted to the column's type if it fits, so a date may be given as text. Matching every key of
     /// a lazy `aggregate` folds only that group.
     pub fn matching(mut self, column: &str, value: impl Into<Value>) -> Self {
-        self.matching.0.insert(column.into(), value.into());
+        self.asked.matching.0.insert(column.into(), value.into());
         self
     }
 
     /// Passes over the first rows.
     pub fn offset(mut self, offset: usize) -> Self {
-        self.window.offset = offset;
+        self.asked.window.offset = offset;
         self
     }
 
     /// Takes at most so many rows.
     pub fn limit(mut self, limit: usize) -> Self {
-        self.window.limit = limit;
+        self.asked.window.limit = limit;
         self
     }
 
     /// Has a subscription report a row that only moved as an edit, and write `pos` and `oldPos` in its JSON.
     pub fn positions(mut self) -> Self {
-        self.window.positions = true;
+        self.asked.window.positions = true;
         self
     }
 
     /// How many events may wait for a subscriber, 1,024 unless set, before later ones merge into one net change.
+    /// Those of a final view never merge, and its subscriber is told that it [lagged](crate::Event::is_lagged).
     pub fn buffer(mut self, events: usize) -> Self {
-        self.buffer = events;
+        self.asked.buffer = events;
+        self
+    }
+
+    /// Has a subscription to a final view start with the events that came after a version, so that no row is missed
+    /// or repeated. It is refused if they are past the limit [`history_rows`](crate::Limits::history_rows).
+    pub fn after(mut self, version: u64) -> Self {
+        self.asked.after = Some(version);
         self
     }
 
@@ -71,20 +86,20 @@ impl<H: Host> Query<H> {
 
     /// The rows, with their columns and the version that they are as of.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let Query { view, matching, window, .. } = self.clone();
+        let Query { view, asked: Subscribing { matching, window, .. }, .. } = self.clone();
         self.host.run(move |engine| engine.read(&view, &matching, window))
     }
 
     /// Subscribes. The first event, which is the snapshot or the view's errors, is waiting when this returns.
     pub fn subscribe(&self) -> Result<Subscription> {
-        let Query { view, matching, window, buffer, .. } = self.clone();
-        self.host.run(move |engine| engine.subscribe(&view, matching, window, buffer))
+        let Query { view, asked, .. } = self.clone();
+        self.host.run(move |engine| engine.subscribe(&view, asked))
     }
 
     /// Frees the group of a lazy `aggregate` that reads have left behind: the one that is matched, or with no
     /// match all of them. A group that has a subscriber stays, and any other view has nothing to free.
     pub fn evict(&self) -> Result<()> {
-        let Query { view, matching, .. } = self.clone();
+        let Query { view, asked: Subscribing { matching, .. }, .. } = self.clone();
         self.host.run(move |engine| engine.evict(&view, &matching))
     }
 }
@@ -93,8 +108,8 @@ impl<H: Host> fmt::Debug for Query<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Query")
             .field("view", &self.view)
-            .field("matching", &self.matching.0)
-            .field("window", &self.window)
+            .field("matching", &self.asked.matching.0)
+            .field("window", &self.asked.window)
             .finish_non_exhaustive()
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use tallyflow_operators::expr::Function;
 use tallyflow_operators::value::{self as packed, Datum, Key, KeyBuf, Packed, SortKey};
 
-use crate::{Result, Type, Value, deserialize};
+use crate::{Result, Type, Value, ViewErrors, deserialize};
 
 /// A column of a view.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -199,6 +199,8 @@ pub struct Snapshot {
     pub columns: Vec<Column>,
     /// The rows.
     pub rows: Vec<Row>,
+    /// The view's errors that have only left a row out or a cell null, under `onError: skip` or a sheet's `onError: null`.
+    pub errors: ViewErrors,
 }
 
 impl Snapshot {

@@ -1,6 +1,6 @@
 //! What an engine holds, and how much work each stage has done.
 
-use crate::ViewErrors;
+use crate::{Error, Timestamp, ViewErrors};
 
 /// An engine's statistics at one version.
 #[derive(Clone, Debug)]
@@ -14,6 +14,22 @@ pub struct Stats {
     pub views: Vec<ViewStats>,
     /// The indexes that views share.
     pub indexes: Vec<IndexStats>,
+    /// What is on disk, if the engine is durable.
+    pub storage: Option<StorageStats>,
+}
+
+/// What a durable engine has on disk, and has done there since it was opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StorageStats {
+    /// The length of its journal.
+    pub bytes: u64,
+    /// How often it has waited for the disk to take a group of commits.
+    pub syncs: u64,
+    /// How often it has written the journal anew, with only what is still needed.
+    pub rewrites: u64,
+    /// Why the last try at that failed, if it did. Nothing is lost, and the journal grows until a later one succeeds.
+    pub rewrite_error: Option<Error>,
 }
 
 impl Stats {
@@ -29,10 +45,18 @@ impl Stats {
 pub struct DatasetStats {
     /// Its name.
     pub name: String,
-    /// Its rows.
+    /// The rows that it holds.
     pub rows: u64,
     /// About how much memory they take.
     pub bytes: u64,
+    /// Its watermark, from when it has one until its stream is ended.
+    pub watermark: Option<Timestamp>,
+    /// The rows that it has dropped for being behind its watermark.
+    pub dropped_late: u64,
+    /// Those that it has dropped for having no time.
+    pub dropped_untimed: u64,
+    /// Those that it has dropped for being further ahead than `maxAhead`.
+    pub dropped_ahead: u64,
 }
 
 /// An index of a dataset or a view, which joins and lazy aggregates read.
@@ -57,7 +81,7 @@ pub struct ViewStats {
     pub name: String,
     /// Its stages, in order.
     pub stages: Vec<StageStats>,
-    /// About how much memory it takes for reads, beyond what its stages hold.
+    /// About how much memory it takes for reads or for resuming, beyond what its stages hold.
     pub bytes: u64,
     /// How many subscriptions it has.
     pub subscribers: usize,
@@ -91,6 +115,6 @@ pub struct StageStats {
     pub column_bytes: u64,
     /// The bytes of typed columns that are in a temporary file instead.
     pub spilled_bytes: u64,
-    /// The errors behind the cells that are null now because of `onError: null`.
+    /// The errors that have left a cell null or a row out, because of `onError`.
     pub blanked: ViewErrors,
 }

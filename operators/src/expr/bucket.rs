@@ -117,6 +117,29 @@ impl TimeBucket {
         }
     }
 
+    /// The same buckets as dates fall into them, which ignore the zone.
+    pub fn of_dates(&self) -> TimeBucket {
+        TimeBucket { zone: Zone::default(), ..*self }
+    }
+
+    /// The earliest start of a bucket that holds this time or any later one. All are in microseconds.
+    ///
+    /// That is not always its own. With `90m`, a clock that goes back from 2:00 to 1:00 leaves the
+    /// bucket of 1:30, and enters that of 0:00 again.
+    pub fn earliest_from(&self, micros: i64) -> i64 {
+        let Some(instant) = Timestamp::from_micros(micros) else { return micros };
+        let change = self.zone.0.following(for_jiff(micros)).next();
+        let change =
+            change.and_then(|change| Timestamp::from_micros(change.timestamp().as_second() * SECOND));
+        let own = self.start_in_zone(instant).map_or(i64::MIN, Timestamp::micros);
+        change.and_then(|change| self.start_in_zone(change)).map_or(own, |other| own.min(other.micros()))
+    }
+
+    /// About how long a bucket is, in microseconds.
+    pub fn length(&self) -> i64 {
+        self.period.longest()
+    }
+
     fn start_in_zone(&self, instant: Timestamp) -> Option<Timestamp> {
         if self.zone.0 == TimeZone::UTC {
             return self.period.start(instant, self.origin);

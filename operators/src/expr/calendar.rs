@@ -71,6 +71,14 @@ impl Period {
         })
     }
 
+    /// The most microseconds that it can span.
+    pub fn longest(self) -> i64 {
+        match self {
+            Period::Months(months) => months.saturating_mul(31 * DAY),
+            Period::Micros(micros) => micros,
+        }
+    }
+
     /// The instant so many periods later. A day that the new month lacks becomes its last.
     pub fn after(self, instant: Timestamp, times: i64) -> Option<Timestamp> {
         Timestamp::from_micros(match self {

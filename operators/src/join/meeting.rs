@@ -157,7 +157,7 @@ impl Meeting<'_, '_> {
                     last.map(|row| other.side.part(row, tools))
                 }
                 Matched::Alone => Some(Row::default()),
-                Matched::Pairs | Matched::Nothing => None,
+                Matched::Pairs | Matched::Nothing | Matched::AsOf(_) => None,
             }
         })
     }

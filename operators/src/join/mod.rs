@@ -6,12 +6,17 @@
 //! A few rows can make more pairs than fit in memory. So the pairs of a key that would take the output past
 //! the limit on a stage's rows are only counted. That fails the view, and they are given out once they fit.
 
+mod as_of;
 mod meeting;
+mod sweep;
 
 use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
+
+pub use as_of::AsOf;
+pub use sweep::Sweep;
 
 use self::meeting::{Input, Meeting};
 use crate::circuit::Shared;
@@ -59,6 +64,8 @@ pub enum Matched {
     Pairs,
     /// A row with the last in this order of the right side.
     Last(Vec<SortKey>),
+    /// A row with the one that is latest as of its own moment. Both sides must be indexes, in order of their moments.
+    AsOf(AsOf),
     /// Itself, once.
     Alone,
     /// Nothing.
@@ -87,6 +94,13 @@ struct Tools {
     packer: RowBuf,
 }
 
+impl Tools {
+    fn new(context: &Context) -> Self {
+        let scratch = Scratch::new(context.settings.row_bytes);
+        Tools { scratch, keys: KeyBuf::default(), packer: RowBuf::default() }
+    }
+}
+
 impl Side {
     fn width(&self) -> usize {
         self.keep.len() + usize::from(self.tagged)
@@ -110,14 +124,12 @@ impl Side {
 impl Join {
     /// The operator for one worker, given the operators that have each side's rows by key.
     pub fn new(spec: JoinSpec, sources: [Shared; 2], context: &Context) -> Self {
-        let scratch = Scratch::new(context.settings.row_bytes);
-        let tools = Tools { scratch, keys: KeyBuf::default(), packer: RowBuf::default() };
         Join {
             spec,
             sources,
             waiting: Vec::new(),
             failures: context.failures.clone(),
-            tools,
+            tools: Tools::new(context),
             len: 0,
             limit: context.settings.stage_rows,
             withheld: HashMap::default(),
@@ -155,16 +167,22 @@ impl Operator for Join {
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-        let sources = self.sources.each_ref().map(|source| source.borrow());
+        let operators = self.sources.each_ref().map(|source| source.borrow());
         let sources =
-            sources.each_ref().map(|source| source.keyed().expect("a join reads operators that are keyed"));
+            operators.each_ref().map(|source| source.keyed().expect("a join reads operators that are keyed"));
         for changes in waiting.chunk_by(|left, right| left.0 == right.0) {
             let (key, side, edit) = &changes[0];
             let is_null = edit.sides().any(|(row, _)| row.has_null(&self.spec.sides[*side].keys));
-            let inputs = [LEFT, RIGHT].map(|side| {
-                let edits = changes.iter().filter(|change| change.1 == side).map(|(.., edit)| edit);
-                Input::new(&self.spec, side, key, sources[side], edits, &mut self.tools)
-            });
+            let edits = |side| changes.iter().filter(move |change| change.1 == side).map(|(.., edit)| edit);
+            if let Matched::AsOf(as_of) = &self.spec.matched {
+                let indexes =
+                    operators.each_ref().map(|source| source.as_index().expect("`asOf` reads indexes"));
+                let key = (!is_null).then_some(key);
+                as_of.meet(&self.spec, key, indexes, [LEFT, RIGHT].map(edits), &mut self.tools, out);
+                continue;
+            }
+            let inputs = [LEFT, RIGHT]
+                .map(|side| Input::new(&self.spec, side, key, sources[side], edits(side), &mut self.tools));
             let room = self.limit.saturating_sub(self.len + out.len());
             let mut meeting = Meeting { spec: &self.spec, inputs: &inputs, tools: &mut self.tools, out };
             meeting.singles(is_null);

@@ -21,7 +21,7 @@ use crate::value::{Key, Row};
 pub(super) struct Group {
     pub accumulators: Accumulators,
     pub holdings: Holdings,
-    /// What it last gave out: a row, or a failure, or neither if it had no rows.
+    /// What it last gave out: a row, a failure or both, or neither if it had no rows.
     pub row: Option<Row>,
     pub failure: Option<Box<Failure>>,
     /// The last tick that changed it, or `TOUCHED` while that tick is still open.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::accumulator::Accumulator;
+use super::best::Best;
 use super::column::Column;
 use super::multiset::Multiset;
 use super::sequence::Sequence;
@@ -22,6 +23,7 @@ pub(super) struct Accumulators {
 pub(super) type Holdings = Box<[Holding]>;
 
 pub(super) enum Holding {
+    Best(Best),
     Multiset(Multiset),
     Sequence(Sequence),
     Column(Column),
@@ -76,6 +78,7 @@ impl Accumulators {
 impl Holding {
     pub fn heap_size(&self) -> usize {
         match self {
+            Holding::Best(best) => best.heap_size(),
             Holding::Multiset(values) => values.heap_size(),
             Holding::Sequence(values) => values.heap_size(),
             Holding::Column(column) => column.heap_size(),

@@ -1,7 +1,8 @@
 //! Aggregates rows by group.
 //!
 //! State: for each group, its output row and its accumulators, in a differential arrangement behind
-//! a bounded write-back cache. Aggregates that need the values themselves also keep those, in order.
+//! a bounded write-back cache. Aggregates that need the values themselves also keep those, in order,
+//! except that `min`, `max`, `first` and `last` keep one if the input only grows.
 //! Cost: a change updates the accumulators of the groups that it leaves and enters, and reads no
 //! other row: O(1), or O(log values) with ordered values, or O(log groups) on a cache miss. `list`,
 //! `string_agg` and a host's kernel then go over the group's values, once in a tick.
@@ -9,7 +10,9 @@
 mod accumulator;
 mod aggregate;
 mod arrangement;
+mod best;
 mod cache;
+mod closing;
 mod column;
 mod group;
 mod multiset;
@@ -21,6 +24,7 @@ mod tally;
 use serde::{Deserialize, Serialize};
 
 pub use aggregate::{Aggregate, AggregateFn};
+pub use closing::Closing;
 pub(crate) use multiset::form_order;
 pub use pool::Budget;
 pub(crate) use pool::Pool;
@@ -42,6 +46,8 @@ pub struct ReduceSpec {
     pub aggregates: Vec<Aggregate>,
     /// The order of the input's rows, if an aggregate follows it.
     pub order: Vec<SortKey>,
+    /// Whether no row of the input ever changes or goes.
+    pub only_grows: bool,
     /// A cap on the typed columns in memory. Only a Reduce with no keys may have one.
     pub budget: Option<Budget>,
     /// What becomes of a group when an aggregate has no result, as when a sum overflows.
@@ -55,6 +61,8 @@ pub struct ReduceSpec {
 pub enum OnFault {
     /// It gives no row, and its key is reported at the aggregate's site in this list.
     Report(Vec<Site>),
+    /// Its key is reported likewise, but it gives its row, in which the aggregate is null.
+    Blank(Vec<Site>),
     /// The aggregate is null, and the row ends with a column for each aggregate that holds its packed fault.
     Append,
 }
@@ -138,12 +146,10 @@ impl Operator for Reduce {
         out.reserve(self.cache.touched());
         self.cache.settle(tick, |group| {
             let exists = !group.accumulators.is_empty() || recipe.spec.keys.is_empty();
-            let (row, failure) =
-                match exists.then(|| recipe.finish(&group.accumulators, &mut group.holdings, packer)) {
-                    Some(Ok(row)) => (Some(row), None),
-                    Some(Err(failure)) => (None, Some(failure)),
-                    None => (None, None),
-                };
+            let (row, failure) = match exists {
+                true => recipe.finish(&group.accumulators, &mut group.holdings, packer),
+                false => (None, None),
+            };
             if group.failure != failure {
                 let old = std::mem::replace(&mut group.failure, failure.clone());
                 for (failure, diff) in old.map(|old| (old, -1)).into_iter().chain(failure.map(|new| (new, 1)))

@@ -1,6 +1,7 @@
 //! How a Reduce folds rows into a group, and reads its results. Aggregates of one column share their state.
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use super::column::{Column, Element};
@@ -11,7 +12,7 @@ use crate::exact::{Moments, Power};
 use crate::fault::Fault;
 use crate::hosted::{Hosted, Start};
 use crate::operator::{Context, Failure};
-use crate::value::{Datum, KeyBuf, Row, RowBuf};
+use crate::value::{Datum, Key, KeyBuf, Row, RowBuf};
 
 /// A column's values, or its distinct values.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +24,10 @@ struct Input {
 /// What one of a group's holdings is.
 #[derive(PartialEq)]
 enum Keep {
+    /// The value that compares so with the others.
+    Extreme(Ordering),
+    /// The value whose row does.
+    Outermost(Ordering),
     Multiset,
     Sequence,
     Column(Element),
@@ -82,6 +87,10 @@ impl Recipe {
             function @ (Count | Sum | Avg | Variance | Stddev | VarPop | StddevPop) => {
                 return self.tally(input, function.power().expect("these come from moments"));
             }
+            Min | BoolAnd if self.spec.only_grows => self.keep(every, Keep::Extreme(Ordering::Less)),
+            Max | BoolOr if self.spec.only_grows => self.keep(every, Keep::Extreme(Ordering::Greater)),
+            First if self.spec.only_grows => self.keep(every, Keep::Outermost(Ordering::Less)),
+            Last if self.spec.only_grows => self.keep(every, Keep::Outermost(Ordering::Greater)),
             Min | Max | BoolAnd | BoolOr => self.keep(every, Keep::Multiset),
             First | Last | List | StringAgg(_) => self.keep(every, Keep::Sequence),
             Median | Percentile(_) | FloatKernel(..) => self.keep(input, Keep::Column(Element::Float)),
@@ -122,6 +131,7 @@ impl Recipe {
 
     pub fn no_holdings(&self) -> Holdings {
         let holdings = self.kept.iter().map(|kept| match kept.keep {
+            Keep::Extreme(_) | Keep::Outermost(_) => Holding::Best(Default::default()),
             Keep::Multiset => Holding::Multiset(Default::default()),
             Keep::Sequence => Holding::Sequence(Default::default()),
             Keep::Column(_) => Holding::Column(Column::new(self.pool.as_ref().map(Lease::new))),
@@ -149,16 +159,17 @@ impl Recipe {
         }
         for (at, Kept { input, keep, .. }) in self.kept.iter().enumerate() {
             let value = row[input.column];
-            match &mut holdings[at] {
+            let position = || KeyBuf::default().position_of(row, &self.spec.order);
+            match (&mut holdings[at], keep) {
                 _ if input.distinct || value.is_null() => {}
-                Holding::Sequence(values) => {
-                    values.update(
-                        KeyBuf::default().position_of(row, &self.spec.order),
-                        packer.pack([value]),
-                        diff,
-                    );
+                (Holding::Best(best), Keep::Extreme(wanted)) => {
+                    best.offer(Key::default(), packer.pack([value]), *wanted)
                 }
-                Holding::Multiset(values) => {
+                (Holding::Best(best), Keep::Outermost(wanted)) => {
+                    best.offer(position(), packer.pack([value]), *wanted)
+                }
+                (Holding::Sequence(values), _) => values.update(position(), packer.pack([value]), diff),
+                (Holding::Multiset(values), _) => {
                     let (form, distinct) = (packer.pack([value]), Input { distinct: true, ..*input });
                     if values.update(form.clone(), diff)
                         && self.takes(distinct)
@@ -171,7 +182,7 @@ impl Recipe {
                         });
                     }
                 }
-                other => keep.update(other, value, diff),
+                (other, _) => keep.update(other, value, diff),
             }
         }
     }
@@ -195,14 +206,14 @@ impl Recipe {
         kept.for_each(|(kept, holding)| kept.keep.update(holding, value.get(0), diff));
     }
 
-    /// The group's output row: its key and then its aggregates. Or the failure that it gives instead.
+    /// The group's output row: its key and then its aggregates. And the failure that it gives, instead or as well.
     #[inline]
     pub fn finish(
         &self,
         accumulators: &Accumulators,
         holdings: &mut Holdings,
         packer: &mut RowBuf,
-    ) -> Result<Row, Box<Failure>> {
+    ) -> (Option<Row>, Option<Box<Failure>>) {
         if let Some(key) = accumulators.key() {
             packer.push_row(key, self.spec.keys.len());
         }
@@ -227,16 +238,16 @@ impl Recipe {
         }
         let mut written = 0;
         for (at, fault) in faults {
-            if let OnFault::Report(sites) = &self.spec.on_fault {
-                packer.truncate(0);
-                let row = accumulators.key().cloned().unwrap_or_default();
-                return Err(Box::new(Failure { site: sites[at], row, fault }));
+            if let OnFault::Report(sites) | OnFault::Blank(sites) = &self.spec.on_fault {
+                let row = Some(packer.finish()).filter(|_| matches!(self.spec.on_fault, OnFault::Blank(_)));
+                let key = accumulators.key().cloned().unwrap_or_default();
+                return (row, Some(Box::new(Failure { site: sites[at], row: key, fault })));
             }
             (written..at).for_each(|_| packer.push(Datum::Null));
             fault.pack(packer);
             written = at + 1;
         }
-        Ok(packer.finish())
+        (Some(packer.finish()), None)
     }
 
     /// Appends the result of an aggregate that reads a holding.
@@ -249,6 +260,7 @@ impl Recipe {
         out: &mut RowBuf,
     ) -> Result<(), Fault> {
         match (holding, &aggregate.function) {
+            (Holding::Best(best), _) => out.push(best.value()),
             (Holding::Multiset(values), AggregateFn::Min | AggregateFn::BoolAnd) => out.push(values.min()),
             (Holding::Multiset(values), _) => out.push(values.max()),
             (Holding::Sequence(values), _) => values.write(aggregate, self.row_bytes, out)?,

@@ -14,7 +14,7 @@ pub(crate) struct Tallier {
 }
 
 /// The state of the aggregate over some rows.
-pub(crate) struct Tally(Accumulators, Holdings);
+pub(crate) struct Tally(pub(super) Accumulators, pub(super) Holdings);
 
 impl Tallier {
     /// For an aggregate of rows that are in this order.
@@ -24,6 +24,7 @@ impl Tallier {
             keys_have_one_form: true,
             order: if aggregate.function.follows_row_order() { order.to_vec() } else { Vec::new() },
             aggregates: vec![aggregate],
+            only_grows: false,
             budget: None,
             on_fault: OnFault::Report(vec![0]),
             site: 0,
@@ -44,7 +45,8 @@ impl Tallier {
 
     /// A row of the result.
     pub fn result(&mut self, tally: &mut Tally) -> Result<Row, Fault> {
-        self.recipe.finish(&tally.0, &mut tally.1, &mut self.packer).map_err(|failure| failure.fault)
+        let (row, failure) = self.recipe.finish(&tally.0, &mut tally.1, &mut self.packer);
+        failure.map_or(Ok(row.unwrap_or_default()), |failure| Err(failure.fault))
     }
 }
 

@@ -96,6 +96,12 @@ impl Datum<'_> {
         }
     }
 
+    /// A date, a timestamp or ISO text, as an instant.
+    #[inline]
+    pub fn as_time(self) -> Option<Timestamp> {
+        if let Datum::Text(text) = self { Timestamp::parse(text) } else { self.as_instant() }
+    }
+
     /// Whether the two are the same in form as well as in value, so that nothing can tell them apart.
     #[inline]
     pub fn is_identical(self, other: Datum<'_>) -> bool {

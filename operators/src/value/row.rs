@@ -3,6 +3,8 @@
 //! Each value is a tag and then its little-endian payload. A value has one packing, and a row
 //! leaves out its trailing nulls, so identical rows have equal bytes and a row need not be rewritten
 //! when its dataset gains a column.
+//!
+//! A durable engine stores these bytes, so a change to them is a new version of its format.
 
 use std::fmt;
 
@@ -46,6 +48,11 @@ impl Row {
         RowBuf::default().pack(datums)
     }
 
+    /// A row from the bytes of another's [values](Row::datums). Reading one made of any others may panic.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Row(Bytes::new(bytes))
+    }
+
     /// The values, up to the last that is not null.
     #[inline]
     pub fn datums(&self) -> Packed<'_> {
@@ -56,6 +63,12 @@ impl Row {
     #[inline]
     pub fn get(&self, position: usize) -> Datum<'_> {
         self.datums().split_at(position).1.next_or_null()
+    }
+
+    /// The time at a position, in microseconds, if there is one.
+    #[inline]
+    pub fn time(&self, position: usize) -> Option<i64> {
+        self.get(position).as_time().map(Timestamp::micros)
     }
 
     /// Whether any of these columns is null.

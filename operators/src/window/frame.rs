@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pass::{Mark, Pass};
 use crate::value::digits::Digits;
-use crate::value::{Key, Row, SortKey};
+use crate::value::{Datum, Key, KeyBuf, Row, SortKey};
 
 /// How far a row's frame goes each way. It always has the row itself.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,19 +92,27 @@ impl End {
     /// What the position of a row exactly this far away would start with.
     fn bound(self, pass: &mut Pass<'_>, row: &Row, backwards: bool) -> Key {
         let measured = pass.order.first().and_then(|&SortKey { column, descending }| {
-            let (key, negative) = (row.get(column), backwards != descending);
-            Some(match self {
-                End::Number(size) => pass
-                    .keys
-                    .position_of_number(key.as_digits()?.stepped(Digits { negative, ..size }), descending),
-                End::Micros(size) => {
-                    let micros =
-                        key.as_instant()?.micros().saturating_add(if negative { -size } else { size });
-                    pass.keys.position_of_time(micros, descending)
-                }
-                _ => return None,
-            })
+            self.away_from(row.get(column), backwards != descending, descending, pass.keys)
         });
         measured.unwrap_or_else(|| pass.peers_of(row))
+    }
+
+    /// The place in one column's order of the value that is this far below a key, or else above it, if that can be measured.
+    pub(crate) fn away_from(
+        self,
+        key: Datum<'_>,
+        below: bool,
+        descending: bool,
+        keys: &mut KeyBuf,
+    ) -> Option<Key> {
+        Some(match self {
+            End::Number(size) => keys
+                .position_of_number(key.as_digits()?.stepped(Digits { negative: below, ..size }), descending),
+            End::Micros(size) => {
+                let micros = key.as_instant()?.micros().saturating_add(if below { -size } else { size });
+                keys.position_of_time(micros, descending)
+            }
+            _ => return None,
+        })
     }
 }

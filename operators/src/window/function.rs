@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Frame;
-use crate::expr::{Kind, Period};
+use super::{End, Frame};
+use crate::expr::{Kind, Need, Period};
 use crate::hosted::{Framewise, Hosted};
 use crate::reduce::AggregateFn;
 use crate::value::Row;
+use crate::value::time::DAY;
 
 /// A function of a row's place in its partition, or of the values around it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,7 +38,46 @@ pub enum WindowFn {
     Hosted(Hosted<Framewise>, Frame),
 }
 
+/// How far behind a row its value is drawn from: so many rows, and all those within so many microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the type's own line says it")]
+pub struct Lookback {
+    pub rows: usize,
+    pub micros: i64,
+}
+
 impl WindowFn {
+    /// How far it looks back, if that is bounded, and it looks no further ahead than the row's peers.
+    pub fn lookback(&self) -> Option<Lookback> {
+        use WindowFn::*;
+        let (rows, micros) = match self {
+            RowNumber | Rank | DenseRank | Ntile(_) | Smoothed(_) | Offset(1.., _) => return None,
+            Offset(behind, _) => (behind.unsigned_abs(), 0),
+            // A month before 31 March is 28 February.
+            Earlier(period @ Period::Months(_)) => (0, period.longest().saturating_add(3 * DAY)),
+            Earlier(period) => (0, period.longest()),
+            Weighted(weights, _) => (weights.len() - 1, 0),
+            Nth(_, frame) | Last(frame) | Aggregate(.., frame) | Hosted(_, frame) => {
+                match (frame.preceding, frame.following) {
+                    (End::Rows(rows), End::Rows(0)) => (rows, 0),
+                    (End::Micros(micros), End::Peers) => (0, micros),
+                    (End::Peers, End::Peers) => (0, 0),
+                    _ => return None,
+                }
+            }
+        };
+        Some(Lookback { rows, micros })
+    }
+
+    /// What its input must be.
+    pub fn needs(&self) -> Option<Need> {
+        match self {
+            WindowFn::Aggregate(aggregate, ..) => aggregate.needs(),
+            WindowFn::Weighted(..) | WindowFn::Smoothed(_) => Some(Need::Numbers),
+            _ => None,
+        }
+    }
+
     /// The kind of its result, given that of its input.
     pub fn kind(&self, input: Kind) -> Kind {
         use WindowFn::*;

@@ -17,13 +17,15 @@ mod pass;
 mod ranks;
 mod sliding;
 mod summary;
+mod trailing;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use frame::{End, Frame};
-pub use function::WindowFn;
+pub use function::{Lookback, WindowFn};
+pub use trailing::Trailing;
 
 use self::partition::{Change, Partition};
 use self::pass::Calculator;
@@ -123,6 +125,12 @@ impl Window {
             self.partitions.swap_remove_index(at);
         }
     }
+
+    fn tidy(&mut self) {
+        if is_sparse(self.partitions.len(), self.partitions.capacity()) {
+            self.partitions.shrink_to_fit();
+        }
+    }
 }
 
 impl Operator for Window {
@@ -151,9 +159,7 @@ impl Operator for Window {
             let changes = std::iter::from_fn(|| waiting.next_if(|(next, _)| *next == at));
             self.update(at, changes.map(|(_, change)| change), out);
         }
-        if is_sparse(self.partitions.len(), self.partitions.capacity()) {
-            self.partitions.shrink_to_fit();
-        }
+        self.tidy();
         pair_up(out, &self.spec.identity, &mut self.keys);
         self.rows_out += out.len() as u64;
     }

@@ -96,6 +96,13 @@ impl Calculator {
         }
     }
 
+    /// Follows the removal of a partition's first row, which leaves the cells of the others as they are.
+    pub fn shed(&mut self, partition: &mut Partition, first: &Row) {
+        if let Some(tallier) = &mut self.tallier {
+            partition.sliders.iter_mut().for_each(|slider| slider.shed(self.column.slot, first, tallier));
+        }
+    }
+
     /// The cells that the touched rows have changed, in order of rank.
     pub fn refresh(
         &mut self,

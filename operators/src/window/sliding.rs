@@ -23,6 +23,16 @@ impl Slider {
     pub fn heap_size(&self) -> usize {
         size_of::<Slider>() + self.tally.heap_size()
     }
+
+    /// If it is the slider of the column at `slot`, has it follow the removal of the partition's first row.
+    pub fn shed(&mut self, slot: usize, first: &Row, tallier: &mut Tallier) {
+        if self.slot == slot {
+            if self.ranks.contains(&0) {
+                tallier.fold(&mut self.tally, first, -1);
+            }
+            follow(&mut self.ranks, 0, -1);
+        }
+    }
 }
 
 pub(super) struct Sliding<'s> {

@@ -81,6 +81,7 @@ pub(super) enum Body {
         changes: Vec<Change>,
     },
     Failed(ViewErrors),
+    Lagged,
 }
 
 impl Event {
@@ -90,6 +91,11 @@ impl Event {
 
     pub(super) fn body(&self) -> &Body {
         &self.0.body
+    }
+
+    /// What a subscriber gets instead of this one, having had everything before it.
+    pub(super) fn lagged(&self, last: u64) -> Event {
+        Event::new(self.0.view.clone(), last, self.0.positions, Body::Lagged)
     }
 
     pub(super) fn has_positions(&self) -> bool {
@@ -136,6 +142,12 @@ impl Event {
         if let Body::Failed(errors) = self.body() { Some(errors) } else { None }
     }
 
+    /// Whether it says that the subscriber of a final view has fallen further behind than its buffer. It is then the
+    /// last event, and has the version to subscribe [after](crate::Query::after) so as to miss nothing.
+    pub fn is_lagged(&self) -> bool {
+        matches!(self.body(), Body::Lagged)
+    }
+
     fn layout(&self) -> Option<&Layout> {
         if let Body::Changed { layout, .. } = self.body() { layout.as_deref() } else { None }
     }
@@ -146,6 +158,10 @@ impl Serialize for Event {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("view", self.view())?;
         map.serialize_entry("version", &self.version())?;
+        if self.is_lagged() {
+            map.serialize_entry("lagged", &true)?;
+            return map.end();
+        }
         if let Some(errors) = self.errors() {
             map.serialize_entry("errors", errors.first())?;
             map.serialize_entry("errorCount", &errors.count())?;

@@ -7,7 +7,7 @@ use tallyflow_operators::operator::Edit;
 use super::event::Body;
 use super::net::Net;
 use super::page::Page;
-use super::subscription::Mailer;
+use super::post::Mailer;
 use super::{Match, Moment, Window};
 use crate::row::Layout;
 use crate::worker::Selection;
@@ -19,7 +19,7 @@ pub(super) struct Feed {
     window: Window,
     /// Needed unless the view's edits are the window's changes as they come.
     page: Option<Page>,
-    /// Changes not yet sent. They wait here while the view is failed.
+    /// Changes not yet sent. They wait here while the view is failed, or until the last tick of their version.
     unsent: Net,
     /// What the subscribers were last told.
     layout: Arc<Layout>,
@@ -51,11 +51,10 @@ impl Feed {
     pub fn subscribe(&mut self, mailer: Mailer, moment: &mut Moment<'_>) -> Result<()> {
         if let Some(errors) = &self.errors {
             mailer.send(&self.event(moment, Body::Failed(errors.clone())));
-            self.newcomers.push(mailer);
-        } else {
+        } else if !mailer.has_begun() {
             mailer.send(&self.snapshot(moment)?);
-            self.subscribers.push(mailer);
         }
+        if mailer.has_begun() { &mut self.subscribers } else { &mut self.newcomers }.push(mailer);
         Ok(())
     }
 
@@ -84,7 +83,7 @@ impl Feed {
                 changes
             }
         };
-        if self.errors.is_some() || moment.errors.is_some() {
+        if self.errors.is_some() || moment.errors.is_some() || moment.is_interim || !self.unsent.is_empty() {
             self.unsent.merge(changes);
             return self.publish(None, moment);
         }
@@ -98,11 +97,11 @@ impl Feed {
         Ok(())
     }
 
-    /// The second half: notes every row of the new one as added, and sends the difference.
+    /// The second half: notes every row of the new one as added. The difference goes out with the tick.
     pub fn restart(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         self.open_page(moment)?;
         self.rows(moment)?.into_iter().for_each(|row| self.unsent.add(row));
-        self.publish(None, moment)
+        Ok(())
     }
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
@@ -117,6 +116,9 @@ impl Feed {
 
     /// Sends whatever is new: the view's errors, or else `changes`, or else those that have been waiting.
     fn publish(&mut self, changes: Option<Vec<Change>>, moment: &mut Moment<'_>) -> Result<()> {
+        if moment.is_interim {
+            return Ok(());
+        }
         let earlier = std::mem::replace(&mut self.errors, moment.errors.cloned());
         if let Some(errors) = &self.errors {
             if earlier != self.errors {

@@ -7,7 +7,7 @@ use tallyflow_operators::operator::{Edit, is_sparse};
 use tallyflow_operators::value::{Key, KeyBuf, SortKey};
 
 use super::feed::Feed;
-use super::subscription::Mailer;
+use super::post::Mailer;
 use super::{Match, Moment, Window};
 use crate::Result;
 use crate::plan::Shape;
@@ -100,12 +100,12 @@ impl Feeds {
         ended
     }
 
-    /// Follows a tick. Feeds that no edit concerns are left alone, unless the scalars or the errors have moved.
+    /// Follows a tick. Feeds that no edit concerns are left alone, unless the scalars have moved, or there is other `news` for all.
     pub fn advance(
         &mut self,
         edits: &[Edit],
         scalars_moved: bool,
-        errors_moved: bool,
+        news: bool,
         moment: &mut Moment<'_>,
     ) -> Result<()> {
         for Route { slots, feeds } in &mut self.routes {
@@ -122,7 +122,7 @@ impl Feeds {
                     routed.entry(key).or_default().push(edit);
                 }
             }
-            if scalars_moved || errors_moved {
+            if scalars_moved || news {
                 feeds.iter_mut().try_for_each(|(key, feeds)| {
                     advance(feeds, routed.get(key).map_or(&[], |edits| edits))
                 })?;
@@ -146,7 +146,7 @@ impl Feeds {
         Ok(moved)
     }
 
-    /// The second half, which sends the difference.
+    /// The second half. The difference is news for the same tick to send.
     pub fn restart(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         self.iter_mut().try_for_each(|feed| feed.restart(moment))
     }

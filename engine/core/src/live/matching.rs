@@ -13,16 +13,8 @@ use crate::{Type, Value};
 pub(crate) struct Match(pub BTreeMap<String, Value>);
 
 impl Match {
-    /// Each value as its column would hold it, by slot. A column that the view lacks is null, as is a slot past the end.
     fn by_slot(&self, shape: &Shape) -> Vec<(Slot, Datum<'_>)> {
-        let values = self.0.iter().map(|(name, value)| {
-            let Some(slot) = shape.find(name).and_then(|at| shape.columns[at].slot()) else {
-                return (shape.width(), value.datum());
-            };
-            let ty = if shape.traits[slot].are_times { Type::Timestamp } else { shape.kinds[slot].type_of() };
-            (slot, convert::losslessly(value.datum(), ty).unwrap_or(value.datum()))
-        });
-        let mut values = Vec::from_iter(values);
+        let mut values = Vec::from_iter(self.0.iter().map(|(name, value)| in_slot(name, value, shape)));
         values.sort_by_key(|(slot, _)| *slot);
         values
     }
@@ -34,10 +26,26 @@ impl Match {
         Selection { slots, key: Key::new(KeyBuf::default().encode(values)) }
     }
 
+    /// Whether a finished row matches, even if it is from before the view took this shape.
+    pub fn admits(&self, row: &crate::Row, shape: &Shape) -> bool {
+        self.0.iter().all(|(name, value)| {
+            row.cell(name).map_or(Datum::Null, |(held, _)| held) == in_slot(name, value, shape).1
+        })
+    }
+
     /// The key of the one group of a lazy view that has all the rows that match, if it gives every part of that.
     pub fn group(&self, plan: &Plan) -> Option<Row> {
         let values = self.by_slot(&plan.shape);
         let value = |wanted: &Slot| values.iter().find(|(slot, _)| slot == wanted).map(|(_, value)| *value);
         plan.shape.identity[..plan.lazy?.keys].iter().map(value).collect::<Option<Vec<_>>>().map(Row::pack)
     }
+}
+
+/// A column's slot, and a value as that would hold it. A column that the view lacks is null, as is a slot past the end.
+fn in_slot<'a>(name: &str, value: &'a Value, shape: &Shape) -> (Slot, Datum<'a>) {
+    let Some(slot) = shape.find(name).and_then(|at| shape.columns[at].slot()) else {
+        return (shape.width(), value.datum());
+    };
+    let ty = if shape.traits[slot].are_times { Type::Timestamp } else { shape.kinds[slot].type_of() };
+    (slot, convert::losslessly(value.datum(), ty).unwrap_or(value.datum()))
 }

@@ -4,16 +4,19 @@ mod event;
 mod feed;
 mod feeds;
 mod finish;
+mod history;
 mod matching;
 mod net;
 mod page;
+mod post;
 mod subscription;
 
 pub use event::{Change, Event};
 pub(crate) use feeds::Feeds;
 pub(crate) use finish::Finisher;
+pub(crate) use history::{History, Sending};
 pub(crate) use matching::Match;
-pub(crate) use subscription::Departures;
+pub(crate) use post::Post;
 pub use subscription::{EventStream, Subscription};
 
 use tallyflow_operators::value::{self as packed, Key};
@@ -35,9 +38,20 @@ pub(crate) struct Window {
 impl Window {
     pub const WHOLE: Window = Window { offset: 0, limit: usize::MAX, positions: false };
 
-    fn is_whole(self) -> bool {
+    pub fn is_whole(self) -> bool {
         self.offset == 0 && self.limit == usize::MAX
     }
+}
+
+/// What a subscriber asks for.
+#[derive(Clone)]
+pub(crate) struct Subscribing {
+    pub matching: Match,
+    pub window: Window,
+    /// How many events may wait for it.
+    pub buffer: usize,
+    /// The last version of a final view that it has handled.
+    pub after: Option<u64>,
 }
 
 /// A view as it stands between two ticks.
@@ -45,6 +59,8 @@ pub(crate) struct Moment<'a> {
     pub view: &'a Name,
     pub version: u64,
     pub errors: Option<&'a ViewErrors>,
+    /// Whether its version has more to come, so that nothing may be sent yet.
+    pub is_interim: bool,
     pub finisher: &'a mut Finisher,
     pub team: &'a mut Team,
 }

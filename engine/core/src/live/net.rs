@@ -16,6 +16,10 @@ pub(super) struct Net {
 }
 
 impl Net {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub fn remove(&mut self, row: Row) {
         match self.rows.entry(row.identity(&mut self.keys)) {
             Entry::Vacant(vacant) => _ = vacant.insert((Some(row), None)),

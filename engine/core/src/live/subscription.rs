@@ -1,7 +1,8 @@
 //! One subscriber's queue of events.
 //!
 //! Sending never blocks, and the queue never grows without bound: once it is full, later events
-//! merge into one net change, which is no larger than the view before and after.
+//! merge into one net change, which is no larger than the view before and after. A final view's
+//! rows only pile up, so its subscriber is instead told that it lagged, and the queue is closed.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -10,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 use futures_core::Stream;
 
 use super::Match;
@@ -25,44 +26,29 @@ const MOST_CHANGES: usize = 1 << 20;
 
 /// A view's events: a snapshot, and then one for each version that changes what the subscriber sees.
 ///
-/// It ends, once its events have been taken, when the view is dropped or the engine stops. Dropping it
+/// It ends, once its events have been taken, when the view is dropped, the engine stops, or it has
+/// [lagged](Event::is_lagged). Dropping it
 /// unsubscribes. As an iterator it blocks, so with an inline engine use [`Subscription::try_iter`].
 pub struct Subscription(Arc<Mailbox>);
-
-/// The engine's end of a subscription.
-pub(crate) struct Mailer(Weak<Mailbox>);
 
 /// A [`Subscription`] as a [`Stream`]. It needs no particular runtime, or any.
 #[derive(Debug)]
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct EventStream(Subscription);
 
-/// The view and the match of each subscription that has been dropped, so that the engine need not look for them.
-pub(crate) struct Departures {
-    sender: Sender<(Name, Match)>,
-    pub receiver: Receiver<(Name, Match)>,
-}
-
-struct Mailbox {
+pub(super) struct Mailbox {
     queue: Mutex<Queue>,
     filled: Condvar,
     address: (Name, Match),
     departures: Sender<(Name, Match)>,
 }
 
-impl Departures {
-    pub fn new() -> Self {
-        let (sender, receiver) = crossbeam_channel::unbounded();
-        Departures { sender, receiver }
-    }
-
-    /// Opens a subscription whose queue holds so many events.
-    pub fn open(&self, view: Name, matching: Match, capacity: usize) -> (Mailer, Subscription) {
-        let queue = Mutex::new(Queue { capacity, ..Queue::default() });
-        let (address, departures) = ((view, matching), self.sender.clone());
-        let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
-        (Mailer(Arc::downgrade(&mailbox)), Subscription(mailbox))
-    }
+/// What the engine puts in a mailbox.
+pub(super) enum Letter {
+    Event(Event),
+    /// Events from before it subscribed, which take up none of its buffer.
+    Replay(Vec<Event>),
+    Close,
 }
 
 impl Drop for Mailbox {
@@ -74,6 +60,10 @@ impl Drop for Mailbox {
 #[derive(Default)]
 struct Queue {
     capacity: usize,
+    is_final: bool,
+    /// The version of the last event that was queued.
+    version: u64,
+    replayed: std::vec::IntoIter<Event>,
     events: VecDeque<Event>,
     changes: usize,
     /// Whether the last event that was queued is a failure.
@@ -97,7 +87,33 @@ struct Backlog {
 impl Queue {
     fn push(&mut self, event: Event) {
         (self.changes, self.is_failed) = (self.changes + event.changes().len(), event.errors().is_some());
+        self.version = event.version();
         self.events.push_back(event);
+    }
+
+    fn take(&mut self, letter: Letter) {
+        let is_full =
+            self.backlog.is_some() || self.events.len() >= self.capacity || self.changes >= MOST_CHANGES;
+        match letter {
+            _ if self.closed => {}
+            Letter::Close => self.closed = true,
+            Letter::Replay(events) => {
+                (self.version, self.replayed) = (events.last().map_or(0, Event::version), events.into_iter())
+            }
+            Letter::Event(event) if event.is_snapshot() => {
+                // It keeps its order by never being merged. Only errors came before it, and it ends them.
+                self.backlog = None;
+                self.push(event);
+            }
+            Letter::Event(event) if is_full && self.is_final && !self.events.is_empty() => {
+                self.push(event.lagged(self.version));
+                self.closed = true;
+            }
+            Letter::Event(event) if is_full && !self.is_final => {
+                self.backlog.get_or_insert_default().merge(&event)
+            }
+            Letter::Event(event) => self.push(event),
+        }
     }
 
     fn pop(&mut self) -> Option<Event> {
@@ -106,14 +122,16 @@ impl Queue {
         {
             backlog.into_events(self.is_failed).for_each(|event| self.push(event));
         }
-        self.events.pop_front().inspect(|event| self.changes -= event.changes().len())
+        self.replayed
+            .next()
+            .or_else(|| self.events.pop_front().inspect(|event| self.changes -= event.changes().len()))
     }
 }
 
 impl Backlog {
     fn merge(&mut self, event: &Event) {
         match event.body() {
-            Body::Failed(_) => self.failure = Some(event.clone()),
+            Body::Failed(_) | Body::Lagged => self.failure = Some(event.clone()),
             Body::Changed { layout, changes, .. } => {
                 self.net.merge(changes.iter().cloned());
                 self.layout = layout.clone().or(self.layout.take());
@@ -138,51 +156,33 @@ impl Backlog {
 }
 
 impl Mailbox {
+    /// One whose queue holds so many events, and its subscriber's end.
+    pub fn open(
+        address: (Name, Match),
+        departures: Sender<(Name, Match)>,
+        capacity: usize,
+        is_final: bool,
+    ) -> (Weak<Mailbox>, Subscription) {
+        let queue = Mutex::new(Queue { capacity, is_final, ..Queue::default() });
+        let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
+        (Arc::downgrade(&mailbox), Subscription(mailbox))
+    }
+
     fn lock(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-impl Mailer {
-    pub fn is_heard(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-
-    pub fn send(&self, event: &Event) {
-        self.deliver(|queue| {
-            if event.is_snapshot() {
-                // It keeps its order by never being merged. Only errors came before it, and it ends them.
-                queue.backlog = None;
-                queue.push(event.clone());
-            } else if queue.backlog.is_some()
-                || queue.events.len() >= queue.capacity
-                || queue.changes >= MOST_CHANGES
-            {
-                queue.backlog.get_or_insert_default().merge(event);
-            } else {
-                queue.push(event.clone());
-            }
-        });
-    }
-
-    fn deliver(&self, change: impl FnOnce(&mut Queue)) {
-        let Some(mailbox) = self.0.upgrade() else { return };
-        let mut queue = mailbox.lock();
-        change(&mut queue);
+    pub fn deliver(&self, letter: Letter) {
+        let mut queue = self.lock();
+        queue.take(letter);
         // Notifying is a system call even when nobody waits.
         if queue.waiters > 0 {
-            mailbox.filled.notify_all();
+            self.filled.notify_all();
         }
         // A waker may poll at once, so the lock goes first.
         let waker = queue.waker.take();
         drop(queue);
         waker.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Drop for Mailer {
-    fn drop(&mut self) {
-        self.deliver(|queue| queue.closed = true);
     }
 }
 
@@ -207,7 +207,10 @@ impl Subscription {
             .unwrap_or_else(PoisonError::into_inner);
         queue.waiters -= 1;
         if event.is_none() && queue.closed {
-            return Err(Error::new(Code::Stopped, "the view was dropped, or the engine has stopped"));
+            return Err(Error::new(
+                Code::Stopped,
+                "the view was dropped, the engine has stopped, or the subscriber lagged",
+            ));
         }
         Ok(event)
     }

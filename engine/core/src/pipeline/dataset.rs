@@ -1,5 +1,6 @@
 //! A dataset's declaration.
 
+use super::Clock;
 use super::fields::require_distinct;
 use super::tree::{Content, Node, Text};
 use crate::{Code, Error, Limits, Result, Type};
@@ -9,6 +10,8 @@ use crate::{Code, Error, Limits, Result, Type};
 pub struct Declaration {
     pub(crate) name: Text,
     pub(crate) schema: Schema,
+    /// The keys that the engine goes by and their values, as one line.
+    pub(crate) text: String,
     file: Option<String>,
     format: Option<&'static str>,
 }
@@ -22,7 +25,12 @@ pub(crate) struct Schema {
     /// The columns that have an intrinsic order.
     pub orders: Vec<(String, Order)>,
     pub closed: bool,
+    /// `keepRows: false`.
+    pub passes_rows: bool,
+    pub clock: Option<Clock>,
 }
+
+const SCHEMA_KEYS: &[&str] = &["key", "columns", "closed", "expire", "time", "keepRows"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Order {
@@ -68,12 +76,18 @@ impl Declaration {
     }
 
     pub(super) fn read(name: &Text, node: &Node, limits: &Limits) -> Result<Declaration> {
-        let mut declaration =
-            Declaration { name: name.clone(), schema: Schema::default(), file: None, format: None };
+        let mut declaration = Declaration {
+            name: name.clone(),
+            schema: Schema::default(),
+            text: "{}".into(),
+            file: None,
+            format: None,
+        };
         if node.is_null() {
             return Ok(declaration);
         }
-        let fields = node.fields("a dataset", &["key", "columns", "closed", "source"])?;
+        let fields = node.fields("a dataset", &[SCHEMA_KEYS, &["source"]].concat())?;
+        declaration.text = fields.canonical(SCHEMA_KEYS);
         let schema = &mut declaration.schema;
         schema.closed = fields.optional("closed", Node::flag)?.unwrap_or(false);
         for (column, ty) in fields.optional("columns", Node::entries)?.unwrap_or_default() {
@@ -96,6 +110,7 @@ impl Declaration {
             );
         }
         schema.key = key.into_iter().map(|column| column.value).collect();
+        schema.read_stream(&fields)?;
 
         if let Some(source) =
             fields.optional("source", |source| source.fields("a source", &["file", "format"]))?

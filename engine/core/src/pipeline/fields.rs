@@ -50,13 +50,47 @@ impl<'a> Fields<'a> {
         self.optional(key, read)?.ok_or_else(|| self.refuse(Code::MissingKey, &format!("needs `{key}`")))
     }
 
+    /// Those of these keys that it has, as one line of YAML that reads as they do.
+    pub fn canonical(&self, keys: &[&str]) -> String {
+        canonical_map(keys.iter().filter_map(|key| Some((*key, self.written(key)?))))
+    }
+
     /// A refusal of the whole map, such as "a formula `needs x`".
     pub fn refuse(&self, code: Code, predicate: &str) -> Error {
         Error::new(code, format!("{} {predicate}", self.what)).at(&self.span)
     }
 }
 
+fn canonical_map<'a>(entries: impl Iterator<Item = (&'a str, &'a Node)>) -> String {
+    let entries = entries.map(|(key, value)| format!("{}: {}", quoted(key), value.canonical()));
+    format!("{{{}}}", Vec::from_iter(entries).join(", "))
+}
+
+/// A YAML string, with everything that YAML would not take as it stands escaped.
+pub(crate) fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        _ if character.is_control() || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {
+            format!("\\u{:04x}", u32::from(character))
+        }
+        _ => character.into(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
 impl Node {
+    fn canonical(&self) -> String {
+        match &self.content {
+            Content::Map(entries) => canonical_map(entries.iter().map(|(key, value)| (&*key.value, value))),
+            Content::List(items) => {
+                format!("[{}]", Vec::from_iter(items.iter().map(Node::canonical)).join(", "))
+            }
+            Content::Plain(text) if text.is_empty() => "null".into(),
+            Content::Plain(text) if !matches!(self.scalar(), Some(Datum::Text(_))) => text.clone(),
+            Content::Plain(text) | Content::Quoted(text) => quoted(text),
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(&self.content, Content::Plain(text) if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }

@@ -1,9 +1,12 @@
 //! The stages that read a second dataset by a key, as they are written: `join`, `lookup` and `related`.
 
+use tallyflow_operators::window::End;
+
 use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
 use super::stage::{Agg, aggs, is_lazy};
 use super::tree::{Node, Text};
+use super::window::distance;
 use crate::{Code, Result};
 
 /// The rows of another dataset or view that belong to a row.
@@ -24,6 +27,15 @@ pub(crate) struct Join {
     pub is_lookup: bool,
     pub select: Option<Vec<Text>>,
     pub prefix: String,
+    pub as_of: Option<AsOf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct AsOf {
+    /// The column that gives each side's moment.
+    pub left: Text,
+    pub right: Text,
+    pub tolerance: End,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +56,7 @@ pub(crate) struct Related {
 }
 
 pub(super) const KEYS: &[&str] = &["dataset", "on", "mode", "where", "select", "prefix"];
+pub(super) const LOOKUP_KEYS: &[&str] = &["dataset", "on", "mode", "where", "select", "prefix", "asOf"];
 
 const MODES: [(&str, Mode); 6] = [
     ("inner", Mode::Inner),
@@ -89,7 +102,21 @@ impl Join {
         let select = stage.optional("select", Node::names)?;
         require_distinct(select.iter().flatten(), "columns")?;
         let prefix = stage.optional("prefix", Node::maybe_empty_text)?.unwrap_or_default();
-        Ok(Join { link: Link::read(stage)?, mode, is_lookup, select, prefix })
+        let as_of = stage.optional("asOf", AsOf::read)?;
+        Ok(Join { link: Link::read(stage)?, mode, is_lookup, select, prefix, as_of })
+    }
+}
+
+impl AsOf {
+    fn read(node: &Node) -> Result<AsOf> {
+        let keys = node.fields("`asOf`", &["left", "right", "tolerance"])?;
+        let tolerance = keys.optional("tolerance", |size| {
+            distance(size).ok_or_else(|| {
+                size.expected("a number of 0 or more, or a fixed duration such as `90s` or `2d`")
+            })
+        })?;
+        let (left, right) = (keys.required("left", Node::text)?, keys.required("right", Node::text)?);
+        Ok(AsOf { left, right, tolerance: tolerance.unwrap_or(End::Unbounded) })
     }
 }
 

@@ -7,6 +7,7 @@ mod dataset;
 mod fields;
 mod join;
 mod stage;
+mod stream;
 mod tree;
 mod window;
 
@@ -17,8 +18,11 @@ pub(crate) use bucket::{Bucket, label_order};
 pub(crate) use condition::Condition;
 pub use dataset::Declaration;
 pub(crate) use dataset::{ColumnType, Order, Schema, unknown_type};
-pub(crate) use join::{Join, Link, Mode, Related};
+#[cfg(feature = "durable")]
+pub(crate) use fields::quoted;
+pub(crate) use join::{AsOf, Join, Link, Mode, Related};
 pub(crate) use stage::{Action, Agg, Flatten, Formula, Input, Sheet, Stage, stage_ops};
+pub(crate) use stream::{Clock, Timing};
 pub(crate) use tree::{Span, Text};
 pub(crate) use window::{Recipe, Window, window_functions};
 
@@ -42,7 +46,15 @@ pub(crate) struct Definition {
     pub name: Text,
     pub from: Text,
     pub stages: Vec<Stage>,
+    /// `onError: skip`.
+    pub skips_errors: bool,
+    /// `emit: final`.
+    pub is_final: bool,
+    /// Its keys and their values, in a form that is the same however the document is laid out.
+    pub text: String,
 }
+
+const VIEW_KEYS: &[&str] = &["from", "pipe", "onError", "emit"];
 
 impl Definition {
     /// The datasets and views that it reads, `from` first, and each once.
@@ -113,7 +125,7 @@ impl Pipeline {
 
     fn read(document: &str, limits: &Limits) -> Result<Pipeline> {
         let root = tree::parse(document, limits)?;
-        let fields = root.fields("a document", &["datasets", "from", "pipe", "views"])?;
+        let fields = root.fields("a document", &[&["datasets", "views"], VIEW_KEYS].concat())?;
         let declared = fields.optional("datasets", Node::entries)?.unwrap_or_default();
         let datasets: Vec<_> = declared
             .iter()
@@ -125,9 +137,12 @@ impl Pipeline {
             Some(_) if has_main => {
                 return Err(fields.refuse(Code::InvalidParameter, "has either `from` and `pipe`, or `views`"));
             }
-            Some(views) => (views.iter())
-                .map(|(name, view)| read_view(name.clone(), &view.fields("a view", &["from", "pipe"])?))
-                .collect::<Result<_>>()?,
+            Some(views) => {
+                fields.called("a document with `views`").forbid(VIEW_KEYS.iter().copied())?;
+                (views.iter())
+                    .map(|(name, view)| read_view(name.clone(), &view.fields("a view", VIEW_KEYS)?))
+                    .collect::<Result<_>>()?
+            }
             None if has_main || datasets.is_empty() => {
                 vec![read_view(Text { value: "main".into(), span: fields.span.clone() }, &fields)?]
             }
@@ -144,10 +159,17 @@ fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definition>> {
         true => from.fields("`from`", &["dataset"])?.required("dataset", Node::text),
         false => from.text(),
     })?;
+    let mode = |key, modes: [&str; 2]| {
+        let modes = [(modes[0], false), (modes[1], true)];
+        Ok(fields.optional(key, |mode| mode.choice(Code::InvalidParameter, "mode", &modes))? == Some(true))
+    };
     Ok(Arc::new(Definition {
         name,
         from,
         stages: fields.optional("pipe", stage::read_pipe)?.unwrap_or_default(),
+        skips_errors: mode("onError", ["fail", "skip"])?,
+        is_final: mode("emit", ["changes", "final"])?,
+        text: fields.canonical(VIEW_KEYS),
     }))
 }
 

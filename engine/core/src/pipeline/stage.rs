@@ -121,6 +121,12 @@ pub(crate) struct Sheet {
     pub column_budget: Option<usize>,
 }
 
+impl Sheet {
+    pub fn has_reduces(&self) -> bool {
+        self.formulas.iter().any(|formula| formula.is_reduce)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Formula {
     pub name: Text,
@@ -143,7 +149,7 @@ const OPS: [(&str, &[&str], Reader); 22] = [
     ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
     ("aggregate", &["keys", "aggs", "regime", "maxGroups"], aggregate),
     ("join", join::KEYS, |stage| Join::read(stage, false).map(Action::Join)),
-    ("lookup", join::KEYS, |stage| Join::read(stage, true).map(Action::Join)),
+    ("lookup", join::LOOKUP_KEYS, |stage| Join::read(stage, true).map(Action::Join)),
     ("related", &["dataset", "on", "where", "aggs", "regime"], |stage| {
         Related::read(stage).map(Action::Related)
     }),

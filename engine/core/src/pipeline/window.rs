@@ -332,7 +332,7 @@ fn frame(node: &Node) -> Result<Frame> {
     Ok(Frame { preceding, following })
 }
 
-fn distance(node: &Node) -> Option<End> {
+pub(super) fn distance(node: &Node) -> Option<End> {
     match node.value().ok()?.get(0) {
         Datum::Text(text) if Interval::parse(text) == Ok(Interval::default()) => Some(End::Peers),
         Datum::Text(_) => {

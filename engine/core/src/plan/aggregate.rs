@@ -12,6 +12,9 @@ use crate::error::quoted_list;
 use crate::pipeline::{Agg, Stage, Text};
 use crate::syntax::{AggregateCall, Parsed};
 
+/// Why the aggregates of a stream are never lazy.
+pub(super) const STREAMED: &str = "eager, since an index would hold every row of a stream";
+
 impl Flow<'_> {
     /// It is lazy if it has `max_groups`, unless the `later` stages need every group anyway.
     pub(super) fn aggregate(
@@ -25,8 +28,10 @@ impl Flow<'_> {
         self.begin(keys.iter().chain(calls.iter().flat_map(AggregateCall::names)));
         let slots = self.partition_keys(keys)?;
         let regime = match (max_groups, later.iter().find(|stage| !stage.takes_rows_singly())) {
+            _ if self.is_final() => "final".into(),
             _ if keys.is_empty() => "global".into(),
             (None, _) => "eager".into(),
+            _ if self.shape.only_grows => STREAMED.into(),
             (Some(_), Some(stage)) => format!("eager, since `{}` needs every group", stage.op),
             (Some(max_groups), None) => {
                 self.gate(&slots, Askers::Readers);
@@ -47,7 +52,9 @@ impl Flow<'_> {
         calls: &[AggregateCall],
         regime: String,
     ) -> Result<()> {
-        let mut output = Shape { fixed: true, ..Shape::default() };
+        let grouped = Vec::from_iter(keys.iter().map(|(_, key)| *key));
+        let bucket = self.is_final().then(|| self.closing_key(&grouped)).transpose()?;
+        let mut output = Shape { fixed: true, only_grows: self.is_final(), ..Shape::default() };
         let mut add_column = |name: &str, kind, traits| {
             let slot = output.add_slot(name, kind);
             output.traits[slot] = traits;
@@ -103,23 +110,31 @@ impl Flow<'_> {
         self.current.formula = None;
         // A group's errors come after those of its rows.
         self.current.phase += 1;
+        let only_grows = std::mem::replace(&mut self.shape, output).only_grows;
         self.outlet = self.site(None);
+        let sites = aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect();
         let spec = ReduceSpec {
             keys: key_slots,
-            keys_have_one_form: output.kinds[..keys.len()].iter().all(|kind| kind.has_one_form()),
+            keys_have_one_form: self.shape.kinds[..keys.len()].iter().all(|kind| kind.has_one_form()),
             aggregates,
             order,
+            only_grows,
             budget: None,
-            on_fault: OnFault::Report(aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect()),
+            on_fault: if self.skips_errors { OnFault::Blank(sites) } else { OnFault::Report(sites) },
             site: self.outlet,
         };
-        let regime = match keys[..] {
-            [] => regime,
-            _ => format!("{regime}, arranged by {}", quoted_list(&output.labels[..keys.len()], "and")),
+        let mut note = format!("{}: {regime}", self.current.describe());
+        if !keys.is_empty() {
+            let kept = if bucket.is_some() { "grouped" } else { "arranged" };
+            note += &format!(", {kept} by {}", quoted_list(&self.shape.labels[..keys.len()], "and"));
+        }
+        self.rows = match bucket {
+            Some(bucket) => {
+                let frontier = self.barrier(bucket, 0, None);
+                self.node(NodeOp::Closing(spec, bucket), [self.rows, frontier], note)
+            }
+            None => self.node(NodeOp::Reduce(spec), [self.rows], note),
         };
-        let note = format!("{}: {regime}", self.current.describe());
-        self.rows = self.node(NodeOp::Reduce(spec), [self.rows], note);
-        self.shape = output;
         Ok(())
     }
 

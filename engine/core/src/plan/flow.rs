@@ -9,11 +9,12 @@ use tallyflow_operators::operator::Site;
 
 use super::window::Waiting;
 use super::{
-    Dataflow, INPUT, Inlet, Lazy, Name, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot, Unresolved,
+    Dataflow, INPUT, Inlet, Lazy, Name, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot, Timeline,
+    Unresolved,
 };
 use crate::error::quoted_list;
 use crate::extend::Language;
-use crate::pipeline::Text;
+use crate::pipeline::{Definition, Span, Text};
 use crate::syntax::Parsed;
 use crate::{Code, Error, Result};
 
@@ -32,6 +33,7 @@ pub(super) struct Flow<'a> {
     pub steps: Vec<Step>,
     /// The stage being planned, which new sites belong to.
     pub current: SiteInfo,
+    pub span: Span,
     pub sites: Vec<SiteInfo>,
     /// The site at which rows last left a node or a step.
     pub outlet: Site,
@@ -40,10 +42,14 @@ pub(super) struct Flow<'a> {
     pub under: Vec<Name>,
     unresolved: Vec<Unresolved>,
     pub lazy: Option<Lazy>,
+    /// `onError: skip`.
+    pub skips_errors: bool,
+    /// If the view is final.
+    pub timeline: Option<Timeline>,
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(source: &str, shape_of: &'a dyn Fn(&str) -> Shape, language: &'a Language) -> Self {
+    pub fn new(view: &Definition, shape_of: &'a dyn Fn(&str) -> Shape, language: &'a Language) -> Self {
         let mut flow = Flow {
             language,
             shape_of,
@@ -54,15 +60,18 @@ impl<'a> Flow<'a> {
             shape: Shape::default(),
             windows: Vec::new(),
             steps: Vec::new(),
-            current: SiteInfo { op: "from", ..SiteInfo::default() },
+            current: SiteInfo { op: "from", tolerated: view.skips_errors, ..SiteInfo::default() },
+            span: view.from.span.clone(),
             sites: vec![SiteInfo::default()],
             outlet: INPUT,
             stages: Vec::new(),
             under: Vec::new(),
             unresolved: Vec::new(),
             lazy: None,
+            skips_errors: view.skips_errors,
+            timeline: None,
         };
-        flow.open(source);
+        flow.open(&view.from.value);
         flow
     }
 
@@ -116,7 +125,8 @@ impl<'a> Flow<'a> {
 
     /// A new site in the current stage.
     pub fn site(&mut self, formula: Option<&str>) -> Site {
-        self.sites.push(SiteInfo { formula: formula.map(Into::into), ..self.current.clone() });
+        let (formula, is_lasting) = (formula.map(Into::into), self.shape.only_grows);
+        self.sites.push(SiteInfo { formula, is_lasting, ..self.current.clone() });
         self.sites.len() - 1
     }
 
@@ -251,8 +261,9 @@ impl<'a> Flow<'a> {
     ) -> Site {
         let site = self.site(None);
         let keep = (0..self.shape.width()).collect();
-        self.rows =
-            self.cells_over(self.rows, CellsSpec { width, formulas, keep, blank_failures, site }, note);
+        let spec =
+            CellsSpec { width, formulas, keep, blank_failures, only_grows: self.shape.only_grows, site };
+        self.rows = self.cells_over(self.rows, spec, note);
         site
     }
 
@@ -274,13 +285,17 @@ impl<'a> Flow<'a> {
         if !self.steps.is_empty() || matches!(self.nodes[self.rows].op, NodeOp::Input(_)) {
             self.flush();
         }
+        self.hold();
         let output = self.shape.finish();
         if output.deferred.is_empty() {
             (self.shape.scalar_set, self.shape.scalars) = (None, Vec::new());
         }
-        let Flow { nodes, notes, rows, scalars, shape, sites, stages, unresolved, lazy, .. } = self;
-        let dataflow =
-            Arc::new(Dataflow { nodes, rows, scalars, order: shape.order.clone(), sites: sites.len() });
-        Plan { dataflow, shape, output, sites, stages, unresolved, lazy, notes }
+        let Flow {
+            nodes, notes, rows, scalars, mut shape, sites, stages, unresolved, lazy, timeline, ..
+        } = self;
+        shape.is_final = timeline.is_some();
+        let (order, is_final) = (shape.order.clone(), shape.is_final);
+        let dataflow = Arc::new(Dataflow { nodes, rows, scalars, order, sites: sites.len(), is_final });
+        Plan { dataflow, shape, output, sites, stages, unresolved, lazy, timeline, notes }
     }
 }

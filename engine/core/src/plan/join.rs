@@ -13,6 +13,7 @@ use tallyflow_operators::map::Action;
 use tallyflow_operators::reduce::{AggregateFn, OnFault};
 use tallyflow_operators::value::{Datum, SortKey};
 
+use super::aggregate::STREAMED;
 use super::flow::Flow;
 use super::keyed::Askers;
 use super::{Binding, NodeId, NodeOp, Shape, Slot};
@@ -21,16 +22,36 @@ use crate::syntax::{AggregateCall, Parsed};
 use crate::{Code, Error, Result, Type};
 
 /// The right side, by key.
-struct Right {
-    node: NodeId,
-    shape: Shape,
-    keys: Vec<SortKey>,
-    filter: Option<Expr>,
+pub(super) struct Right {
+    pub node: NodeId,
+    pub shape: Shape,
+    pub keys: Vec<SortKey>,
+    pub filter: Option<Expr>,
+    /// If the view is final, the node that gives the frontier of both sides.
+    pub frontier: Option<NodeId>,
+}
+
+/// Both sides of a join, ready to meet.
+pub(super) struct Sides {
+    pub keys: Vec<SortKey>,
+    pub right: Right,
+    pub matched: Matched,
+    /// The columns that the right side adds.
+    pub selected: Vec<(Text, SortKey)>,
 }
 
 impl Flow<'_> {
-    pub(super) fn join(&mut self, join: &Join) -> Result<()> {
-        let Join { link, mode, select, prefix, .. } = join;
+    /// The columns that a join adds, when the rows so far are its right side's.
+    pub(super) fn added_by(&self, Join { link, mode, select, .. }: &Join) -> Vec<Text> {
+        match select {
+            _ if !mode.adds_columns() => Vec::new(),
+            Some(names) => names.clone(),
+            None => self.column_names().into_iter().filter(|name| !link.right.contains(name)).collect(),
+        }
+    }
+
+    fn sides(&mut self, join: &Join) -> Result<Sides> {
+        let Join { link, mode, .. } = join;
         // A deferred cell would have a value even in a row that has no left side.
         if mode.keeps_right() {
             self.begin_all();
@@ -38,11 +59,7 @@ impl Flow<'_> {
         let keys = self.left_side(link)?;
         let filter = self.parse_filter(link)?;
         let (node, shape, (right_keys, filter, selected)) = self.branch(&link.dataset, |flow| {
-            let names = match select {
-                _ if !mode.adds_columns() => Vec::new(),
-                Some(names) => names.clone(),
-                None => flow.column_names().into_iter().filter(|name| !link.right.contains(name)).collect(),
-            };
+            let names = flow.added_by(join);
             flow.begin(link.right.iter().chain(&names).chain(filter.iter().flat_map(Parsed::names)));
             flow.flush_for_index();
             let (keys, selected) = (flow.partition_keys(&link.right)?, flow.partition_keys(&names)?);
@@ -50,18 +67,31 @@ impl Flow<'_> {
             // Otherwise the rows that are already there matter only as the left side finds them.
             let filled =
                 mode.keeps_right() || filter.as_ref().is_some_and(|filter| !flow.is_safe(filter, true));
-            flow.index(&keys, filled);
+            flow.index(&keys, None, filled);
             Ok((keys, filter, Vec::from_iter(names.into_iter().zip(selected))))
         })?;
-        let right = Right { node, shape, keys: right_keys, filter };
-        self.require_comparable(link, &keys, &right)?;
-
         let matched = match mode {
-            _ if join.is_lookup => Matched::Last(right.shape.order.clone()),
+            _ if join.is_lookup => Matched::Last(shape.order.clone()),
             Mode::Semi => Matched::Alone,
             Mode::Anti => Matched::Nothing,
             _ => Matched::Pairs,
         };
+        Ok(Sides {
+            keys,
+            right: Right { node, shape, keys: right_keys, filter, frontier: None },
+            matched,
+            selected,
+        })
+    }
+
+    pub(super) fn join(&mut self, join: &Join) -> Result<()> {
+        let Join { link, mode, select, prefix, .. } = join;
+        let Sides { keys, right, matched, selected } = match &join.as_of {
+            Some(as_of) => self.sides_as_of(join, as_of)?,
+            None => self.sides(join)?,
+        };
+        self.require_comparable_keys(link, &keys, &right)?;
+
         let mut wanted = Vec::from_iter(selected.iter().map(|(_, key)| key.column));
         wanted.extend(right.keys.iter().map(|key| key.column).filter(|_| mode.keeps_right()));
         self.shape.fixed &= right.shape.fixed || select.is_some() || !mode.adds_columns();
@@ -94,14 +124,18 @@ impl Flow<'_> {
                 calls.iter().flat_map(AggregateCall::names).chain(filter.iter().flat_map(Parsed::names));
             flow.begin(link.right.iter().chain(read));
             let groups = flow.partition_keys(&link.right)?;
-            if *is_lazy {
-                flow.gate(&groups, Askers::Parents(parents, keys.clone()));
-            }
+            let regime = match is_lazy {
+                false => "eager",
+                true if flow.shape.only_grows => STREAMED,
+                true => {
+                    flow.gate(&groups, Askers::Parents(parents, keys.clone()));
+                    "lazy"
+                }
+            };
             if let Some(filter) = &filter {
                 let filter = flow.bind(filter)?;
                 flow.step(Action::Filter, filter, None);
             }
-            let regime = if *is_lazy { "lazy" } else { "eager" };
             flow.reduce(link.right.iter().zip(groups).collect(), aggs, &calls, regime.into())
         })?;
         // The parents of a group that fails go on, as if they had no children.
@@ -110,8 +144,8 @@ impl Flow<'_> {
         {
             sites.iter().for_each(|site| self.sites[*site].stands_in = true);
         }
-        let right = Right { node, keys: shape.identity_keys(), shape, filter: None };
-        self.require_comparable(link, &keys, &right)?;
+        let right = Right { node, keys: shape.identity_keys(), shape, filter: None, frontier: None };
+        self.require_comparable_keys(link, &keys, &right)?;
 
         let wanted = Vec::from_iter(keys.len()..right.shape.width());
         let slots = self.meet(keys, right, Matched::Last(Vec::new()), [true, false], &wanted);
@@ -133,37 +167,19 @@ impl Flow<'_> {
         self.begin(&link.left);
         self.flush_for_index();
         let keys = self.partition_keys(&link.left)?;
-        self.index(&keys, true);
+        self.index(&keys, None, true);
         Ok(keys)
     }
 
-    fn parse_filter(&self, link: &Link) -> Result<Option<Parsed>> {
+    pub(super) fn parse_filter(&self, link: &Link) -> Result<Option<Parsed>> {
         link.filter.as_ref().map(|filter| Parsed::condition(filter, self.language)).transpose()
     }
 
-    fn require_comparable(&self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
-        let family = |kind: Kind| match kind {
-            // These are not declared, and a column that arrives late may turn the first into the second.
-            Kind::Null | Kind::Number | Kind::ANY => None,
-            _ if kind.is_number() => Some(Type::Float),
-            Kind::Of(Type::Date) => Some(Type::Timestamp),
-            _ => Some(kind.type_of()),
-        };
-        for (at, (left, theirs)) in keys.iter().zip(&right.keys).enumerate() {
-            let kinds = [self.shape.kinds[left.column], right.shape.kinds[theirs.column]];
-            if let [Some(ours), Some(theirs)] = kinds.map(family)
-                && ours != theirs
-            {
-                let [ours, theirs] = kinds.map(Kind::type_of);
-                let (left, right) = (&link.left[at], &link.right[at].value);
-                let message = format!(
-                    "`{}` is {ours} and `{right}` is {theirs}, so they can never match; `cast` one of them first",
-                    left.value
-                );
-                return Err(Error::new(Code::WrongType, message).at(&left.span));
-            }
-        }
-        Ok(())
+    fn require_comparable_keys(&self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
+        keys.iter().zip(&right.keys).enumerate().try_for_each(|(at, (ours, theirs))| {
+            let kinds = [self.shape.kinds[ours.column], right.shape.kinds[theirs.column]];
+            require_comparable([&link.left[at], &link.right[at]], kinds)
+        })
     }
 
     /// Adds the join, and returns the slots in which it has those `wanted` of the right side.
@@ -176,6 +192,7 @@ impl Flow<'_> {
         wanted: &[Slot],
     ) -> Vec<Slot> {
         let (shape, gives_pairs) = (&mut self.shape, matched == Matched::Pairs);
+        shape.only_grows &= right.frontier.is_some();
         let kept = shape.live_slots();
         shape.narrow(&kept);
         // Nulls come last, so a padded row already sorts where it should, if no real row can look like it.
@@ -217,6 +234,7 @@ impl Flow<'_> {
         let gives = match &matched {
             Matched::Pairs => "every match",
             Matched::Last(_) => "at most one match",
+            Matched::AsOf(_) => "the latest match",
             Matched::Alone => "the rows that have a match",
             Matched::Nothing => "the rows that have none",
         };
@@ -230,11 +248,9 @@ impl Flow<'_> {
         ];
         self.outlet = self.site(None);
         let spec = JoinSpec { sides, matched, identity: self.shape.identity_keys(), site: self.outlet };
-        self.rows = self.node(
-            NodeOp::Join(spec),
-            [self.rows, right.node],
-            format!("{}: {gives}", self.current.describe()),
-        );
+        let op = if right.frontier.is_some() { NodeOp::Sweep(spec) } else { NodeOp::Join(spec) };
+        let inputs = [self.rows, right.node].into_iter().chain(right.frontier);
+        self.rows = self.node(op, inputs, format!("{}: {gives}", self.current.describe()));
         slots
     }
 
@@ -251,4 +267,26 @@ impl Flow<'_> {
             kinds.iter().all(|kind| matches!(kind, Kind::Of(Type::Date | Type::Timestamp)));
         self.shape.set(Binding::of_slot(&name.value, slot));
     }
+}
+
+/// Refuses two columns whose declared types can never match.
+pub(super) fn require_comparable([left, right]: [&Text; 2], kinds: [Kind; 2]) -> Result<()> {
+    let family = |kind: Kind| match kind {
+        // These are not declared, and a column that arrives late may turn the first into the second.
+        Kind::Null | Kind::Number | Kind::ANY => None,
+        _ if kind.is_number() => Some(Type::Float),
+        Kind::Of(Type::Date) => Some(Type::Timestamp),
+        _ => Some(kind.type_of()),
+    };
+    if let [Some(ours), Some(theirs)] = kinds.map(family)
+        && ours != theirs
+    {
+        let [ours, theirs] = kinds.map(Kind::type_of);
+        let message = format!(
+            "`{}` is {ours} and `{}` is {theirs}, so they can never match; `cast` one of them first",
+            left.value, right.value
+        );
+        return Err(Error::new(Code::WrongType, message).at(&left.span));
+    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use tallyflow_operators::map::Action;
 use tallyflow_operators::value::SortKey;
 
 use super::flow::Flow;
-use super::{INPUT, Inlet, NodeId, NodeOp, SharedIndex};
+use super::{INPUT, Inlet, NodeId, NodeOp, SharedIndex, Slot};
 
 /// Who asks a gate for keys.
 pub(super) enum Askers {
@@ -27,18 +27,20 @@ impl Flow<'_> {
     }
 
     /// Makes the last node one that has the rows by key. A new dataflow is fed the rows of a shared one only if it is to be `filled`.
-    pub(super) fn index(&mut self, keys: &[SortKey], filled: bool) {
+    /// The rows of a key are in order of the slot `first`, if there is one.
+    pub(super) fn index(&mut self, keys: &[SortKey], first: Option<Slot>, filled: bool) {
         self.run_steps();
         let (keys, by) = (keys.to_vec(), self.shape.describe_keys(keys));
+        let first = Vec::from_iter(first.map(SortKey::ascending));
         let NodeOp::Input(Inlet::Rows(source)) = &self.nodes[self.rows].op else {
-            let spec = IndexSpec { keys, order: self.shape.order.clone(), site: self.site(None) };
+            let spec = IndexSpec { keys, order: self.shape.ordered_by(&first), site: self.site(None) };
             self.rows =
                 self.node(NodeOp::Index(spec), [self.rows], format!("{}: by {by}", self.current.describe()));
             return;
         };
         let (source, shape) = (source.clone(), (self.shape_of)(source));
-        let columns = Vec::from_iter(keys.iter().map(|key| shape.describe_slot(key.column)));
-        let spec = IndexSpec { keys, order: shape.order, site: INPUT };
+        let columns = Vec::from_iter(keys.iter().chain(&first).map(|key| shape.describe_slot(key.column)));
+        let spec = IndexSpec { keys, order: shape.ordered_by(&first), site: INPUT };
         self.notes[self.rows] = format!("`{source}` by {}, shared", columns.join(", "));
         let index = SharedIndex { name: format!("\0{source}\0{spec:?}").into(), source, spec, columns };
         self.nodes[self.rows].op = NodeOp::Input(Inlet::Index(index, filled));
@@ -56,7 +58,7 @@ impl Flow<'_> {
         // The index has only the slots that there are so far, so it cannot be put in an order that the steps make.
         let order = std::mem::take(&mut self.shape.order);
         self.shape.order = self.shape.identity_keys();
-        self.index(keys, false);
+        self.index(keys, None, false);
         (self.shape.order, self.steps) = (order, steps);
 
         let (inputs, asked, nulls_match) = match askers {

@@ -4,7 +4,9 @@
 //! which uses it to name rows, errors and statistics.
 
 mod aggregate;
+mod as_of;
 mod explain;
+mod finality;
 mod flow;
 mod join;
 mod keyed;
@@ -13,6 +15,7 @@ mod shape;
 mod sheet;
 mod sort;
 mod stages;
+mod timeline;
 mod union;
 mod window;
 
@@ -33,6 +36,9 @@ use tallyflow_operators::window::WindowSpec;
 
 pub(crate) use order::dependency_order;
 pub(crate) use shape::{Binding, Finish, Shape, Slot, Traits};
+#[cfg(feature = "durable")]
+pub(crate) use timeline::{RightSide, back};
+pub(crate) use timeline::{Time, Timeline};
 
 use crate::extend::Language;
 use crate::pipeline::Definition;
@@ -59,6 +65,8 @@ pub(crate) struct Dataflow {
     pub order: Vec<SortKey>,
     /// How many sites there are.
     pub sites: usize,
+    /// Whether each row is given out once, and not kept.
+    pub is_final: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,6 +93,12 @@ pub(crate) enum NodeOp {
     Cells(CellsSpec),
     /// Gives every worker a copy of a row, which makes it a row of scalars.
     Broadcast,
+    /// The four that wait for their last input, a frontier. This one has the slot of the time.
+    Hold(Slot, Site),
+    /// With which of the keys is the bucket.
+    Closing(ReduceSpec, usize),
+    Trailing(WindowSpec),
+    Sweep(JoinSpec),
 }
 
 /// What a worker feeds to a dataflow.
@@ -100,6 +114,8 @@ pub(crate) enum Inlet {
     Keys,
     /// A row for each that asks for all the groups.
     Everything,
+    /// The frontier of one of a final view's barriers.
+    Frontier(usize),
 }
 
 /// An index of a dataset or a view, which all the views that need it share.
@@ -148,6 +164,8 @@ pub(crate) struct Plan {
     pub stages: Vec<(&'static str, Site)>,
     pub unresolved: Vec<Unresolved>,
     pub lazy: Option<Lazy>,
+    /// If it is final.
+    pub timeline: Option<Timeline>,
     /// For each node, what it does, in words.
     notes: Vec<String>,
 }
@@ -163,8 +181,10 @@ pub(crate) struct SiteInfo {
     pub formula: Option<String>,
     /// How to show the rows that fail here, if they mean anything to a reader.
     pub input: Option<Arc<Finish>>,
-    /// Whether a failure here only leaves a null, and does not fail the view.
+    /// Whether a failure here only leaves a null or leaves its row out, and does not fail the view.
     pub tolerated: bool,
+    /// Whether a failure here never goes, because the rows only ever come.
+    pub is_lasting: bool,
     /// Whether a failure here stops no row, and leaves a null that later phases may trip over.
     pub stands_in: bool,
 }
@@ -193,7 +213,11 @@ impl Plan {
         shape_of: &dyn Fn(&str) -> Shape,
         language: &Language,
     ) -> Result<Plan> {
-        let mut flow = flow::Flow::new(&view.from.value, shape_of, language);
+        finality::require_kept_rows(view, shape_of)?;
+        let mut flow = flow::Flow::new(view, shape_of, language);
+        if view.is_final {
+            flow.start_timeline(&view.from)?;
+        }
         for (at, stage) in view.stages.iter().enumerate() {
             flow.stage(stage, &view.stages[at + 1..])?;
         }

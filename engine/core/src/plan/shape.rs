@@ -9,7 +9,7 @@ use tallyflow_operators::expr::{Expr, Function, Kind, Kinds};
 use tallyflow_operators::operator::Site;
 use tallyflow_operators::value::SortKey;
 
-use super::INPUT;
+use super::{INPUT, Time};
 use crate::Column;
 use crate::row::Layout;
 
@@ -34,6 +34,12 @@ pub(crate) struct Shape {
     pub fixed: bool,
     /// Whether the rows are as a dataset stores them, so that `order` has yet to heed intrinsic orders.
     pub is_dataset: bool,
+    /// Whether no row ever changes or goes.
+    pub only_grows: bool,
+    /// Whether they are a final view's, which keeps none.
+    pub is_final: bool,
+    /// The slot of the time, for as long as a final view has yet to wait for it.
+    pub awaited: Option<Slot>,
 }
 
 /// What stays with a slot's values through renames, copies, group keys and joins.
@@ -43,6 +49,8 @@ pub(crate) struct Traits {
     pub order: Option<Function>,
     /// Whether any that could be a time is one, even if the slot's kind does not say so.
     pub are_times: bool,
+    /// How they follow from a time that has a watermark, if they do.
+    pub time: Option<Time>,
 }
 
 impl Traits {
@@ -51,6 +59,7 @@ impl Traits {
         Traits {
             order: self.order.clone().or(other.order.clone()),
             are_times: self.are_times || other.are_times,
+            time: None,
         }
     }
 }
@@ -133,7 +142,7 @@ impl Shape {
     /// Adds a slot like one of another shape.
     pub fn add_slot_like(&mut self, other: &Shape, slot: Slot) -> Slot {
         let new = self.add_slot(&other.labels[slot], other.kinds[slot]);
-        self.traits[new].clone_from(&other.traits[slot]);
+        self.traits[new] = Traits { time: None, ..other.traits[slot].clone() };
         new
     }
 
@@ -175,7 +184,8 @@ impl Shape {
     /// The slots that anything still needs, in order.
     pub fn live_slots(&self) -> Vec<Slot> {
         let read = self.columns.iter().flat_map(|column| column.value.columns());
-        let mut slots: Vec<Slot> = read.chain(self.order.iter().map(|key| key.column)).collect();
+        let mut slots: Vec<Slot> =
+            read.chain(self.order.iter().map(|key| key.column)).chain(self.awaited).collect();
         slots.sort_unstable();
         slots.dedup();
         slots
@@ -187,7 +197,7 @@ impl Shape {
         for column in &mut self.columns {
             column.value = column.value.substitute(&mut |slot| Expr::Column(moved(slot)));
         }
-        self.identity.iter_mut().for_each(|slot| *slot = moved(*slot));
+        self.identity.iter_mut().chain(&mut self.awaited).for_each(|slot| *slot = moved(*slot));
         self.order.iter_mut().for_each(|key| key.column = moved(key.column));
         self.kinds = kept.iter().map(|slot| self.kinds[*slot]).collect();
         self.labels = kept.iter().map(|slot| self.labels[*slot].clone()).collect();

@@ -85,7 +85,8 @@ impl Flow<'_> {
         self.flush();
         self.outlet = self.site(None);
         let (order, identity, site) = (self.shape.order.clone(), self.shape.identity_keys(), self.outlet);
-        self.take_node(TakeSpec { partition: Vec::new(), order, ties: None, identity, skip, limit, site });
+        let (partition, only_grows) = (Vec::new(), std::mem::take(&mut self.shape.only_grows));
+        self.take_node(TakeSpec { partition, order, ties: None, identity, skip, limit, only_grows, site });
     }
 
     pub(super) fn top_per_group(
@@ -102,7 +103,8 @@ impl Flow<'_> {
         self.run_steps();
         self.outlet = self.site(None);
         let (order, identity, site) = (self.shape.ordered_by(&keys), self.shape.identity_keys(), self.outlet);
-        self.take_node(TakeSpec { partition, order, ties: None, identity, skip: 0, limit, site });
+        let only_grows = std::mem::take(&mut self.shape.only_grows);
+        self.take_node(TakeSpec { partition, order, ties: None, identity, skip: 0, limit, only_grows, site });
         Ok(())
     }
 

@@ -10,12 +10,15 @@ use super::flow::Flow;
 use super::{Binding, NodeOp, SiteInfo, Traits};
 use crate::pipeline::{Action, Bucket, Condition, Flatten, Input, Stage, Text};
 use crate::syntax::Parsed;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, Type};
 
 impl Flow<'_> {
     pub(super) fn stage(&mut self, stage: &Stage, later: &[Stage]) -> Result<()> {
-        self.current = SiteInfo { stage: self.stages.len() + 1, op: stage.op, ..SiteInfo::default() };
+        let (number, tolerated) = (self.stages.len() + 1, self.skips_errors);
+        self.current = SiteInfo { stage: number, op: stage.op, tolerated, ..SiteInfo::default() };
+        self.span = stage.span.clone();
         self.language.require_stage(stage)?;
+        self.require_final_form(stage)?;
         match &stage.action {
             Action::Filter(condition) => self.filter(condition)?,
             Action::Project(select) => self.project(select)?,
@@ -173,12 +176,21 @@ impl Flow<'_> {
 
     fn bucket(&mut self, Bucket { field, name, expr, order }: &Bucket) -> Result<()> {
         self.begin([field]);
+        let input = self.shape.find(&field.value).and_then(|at| self.shape.columns[at].slot());
         let column = self.column(&name.value, &Parsed { expr: expr.clone(), ..Parsed::name(field) })?;
-        let are_times = matches!(expr, Expr::Call(Op::Apply(Function::TimeBucket(_)), _));
-        column
-            .slot()
-            .into_iter()
-            .for_each(|slot| self.shape.traits[slot] = Traits { order: order.clone(), are_times });
+        let mut traits = Traits { order: order.clone(), ..Traits::default() };
+        if let Expr::Call(Op::Apply(Function::TimeBucket(buckets)), _) = expr {
+            traits.are_times = true;
+            traits.time = input.and_then(|slot| {
+                let (mut time, are_dates) =
+                    (self.time_in(slot)?, self.shape.kinds[slot] == Kind::Of(Type::Date));
+                time.buckets.push(if are_dates { buckets.of_dates() } else { buckets.clone() });
+                Some(time)
+            });
+        }
+        if let Some(slot) = column.slot() {
+            self.shape.traits[slot] = traits;
+        }
         self.shape.set(column);
         Ok(())
     }

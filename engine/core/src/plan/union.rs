@@ -36,9 +36,9 @@ impl Flow<'_> {
 
 /// The shape of the union, and for each slot after the first, where each side has its value.
 fn combined(sides: [&Shape; 2]) -> (Shape, Vec<[Option<Slot>; 2]>) {
-    let fixed = sides.iter().all(|side| side.fixed);
+    let (fixed, only_grows) = (sides.iter().all(|side| side.fixed), sides.iter().all(|side| side.only_grows));
     let (mut output, mut sources) =
-        (Shape { fixed, is_always_identified: true, ..Shape::default() }, Vec::new());
+        (Shape { fixed, only_grows, is_always_identified: true, ..Shape::default() }, Vec::new());
     output.add_slot("side", Kind::INT);
     output.identify_by_first(1);
     for (at, side) in sides.into_iter().enumerate() {

@@ -23,6 +23,8 @@ pub(super) struct Catalog {
     readers: HashMap<Name, Vec<Name>, RandomState>,
     /// The lazy views whose demand may have changed since the last tick.
     pub asked: Vec<Name>,
+    /// The final views that were built between two versions, and hold their rows for the next.
+    pub held_back: Vec<Name>,
 }
 
 impl Catalog {
@@ -98,7 +100,9 @@ impl Catalog {
 
     pub fn remove_unused_datasets(&mut self) -> Vec<Name> {
         let unused = |name: &Name, dataset: &mut Dataset| {
-            !dataset.declared && dataset.arrivals == 0 && !self.readers.contains_key(name)
+            dataset.declaration.is_none()
+                && dataset.progress.arrivals == 0
+                && !self.readers.contains_key(name)
         };
         self.datasets.extract_if(.., unused).map(|(name, _)| name).collect()
     }
@@ -127,7 +131,7 @@ impl Catalog {
     pub fn input_of(&self, view: usize) -> Input {
         let (view, mut input) = (&self.views[view], Input::default());
         let has_data = |name: &Name| {
-            self.datasets.get(name).map_or_else(|| self.views[name].has_data, |dataset| dataset.rows > 0)
+            self.datasets.get(name).map_or_else(|| self.views[name].has_data, Dataset::has_data)
         };
         input.has_data = view.inputs.iter().any(has_data);
         input.has_all_data = view

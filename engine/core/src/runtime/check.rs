@@ -10,30 +10,38 @@ use smallvec::smallvec;
 use tallyflow_operators::exchange::shard_of;
 use tallyflow_operators::table::{Addressing, Write};
 use tallyflow_operators::value::digits::Digits;
-use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, convert, json};
+use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, Timestamp, convert, json};
 
 use super::catalog::Catalog;
 use super::dataset::{Dataset, Field};
+use super::progress::Progress;
 use crate::error::quoted_list;
 use crate::pipeline::ColumnType;
-use crate::plan::Name;
+use crate::plan::{Name, Slot};
 use crate::transaction::{Cell, Draft, Header, Op};
-use crate::{Code, Error, Limits, Result, Type};
+use crate::{Code, Error, Limits, Result, Type, Value};
 
 /// What a transaction does to one dataset.
 pub(super) struct Batch {
     pub name: Name,
     /// The dataset's new form, if it gains a column or an inferred type.
     pub changed: Option<Dataset>,
-    pub arrivals: i64,
-    /// For each worker.
+    pub progress: Progress,
+    /// For each worker, unless there are none.
     pub writes: Vec<Vec<Write>>,
+}
+
+impl Batch {
+    /// One that has no writes.
+    pub fn empty(name: Name, progress: Progress) -> Batch {
+        Batch { name, changed: None, progress, writes: Vec::new() }
+    }
 }
 
 struct Target<'a> {
     name: &'a Name,
     dataset: Cow<'a, Dataset>,
-    arrivals: i64,
+    progress: Progress,
     writes: Vec<Vec<Write>>,
 }
 
@@ -42,6 +50,8 @@ struct Resolved {
     target: usize,
     /// `None` for a column that the dataset lacks, which a delete does not add.
     fields: Vec<Option<Field>>,
+    /// The slot of the dataset's time, if it has one.
+    time: Option<Slot>,
 }
 
 struct Checker<'a> {
@@ -78,9 +88,16 @@ pub(super) fn check(draft: &Draft, catalog: &Catalog, limits: &Limits, workers: 
     if let Some(error) = &draft.error {
         return Err(error.clone());
     }
-    let batches = checker.targets.into_iter().map(|Target { name, dataset, arrivals, writes }| {
+    checker.positions()?;
+    if draft.ends_streams {
+        for (name, _) in catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.lateness().is_some()) {
+            let target = checker.target(name)?;
+            checker.targets[target].progress.watermark = i64::MAX;
+        }
+    }
+    let batches = checker.targets.into_iter().map(|Target { name, dataset, progress, writes }| {
         let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
-        Batch { name: name.clone(), changed, arrivals, writes }
+        Batch { name: name.clone(), changed, progress, writes }
     });
     Ok(batches.collect())
 }
@@ -96,6 +113,9 @@ impl Checker<'_> {
     fn change(&mut self, at: usize, in_load: bool) -> Result<()> {
         let (entry, (cells, bytes)) = (self.draft.changes[at], self.draft.cells(at));
         let header = &self.draft.headers[entry.header];
+        if header.op == Op::Advance {
+            return self.advance(header, cells.collect());
+        }
         if self.resolved.get(entry.header).is_none_or(Option::is_none) {
             let resolved = self.resolve(header)?;
             self.resolved.resize_with(self.resolved.len().max(entry.header + 1), || None);
@@ -108,7 +128,8 @@ impl Checker<'_> {
             return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
         }
 
-        let Resolved { target, fields } = self.resolved[entry.header].as_ref().expect("it was just resolved");
+        let Resolved { target, fields, time } =
+            self.resolved[entry.header].as_ref().expect("it was just resolved");
         let target = &mut self.targets[*target];
         let (key, addressing) = (&target.dataset.schema.key, target.dataset.addressing());
         let mut row: Datums<'_> = smallvec![Datum::Null; target.dataset.width];
@@ -137,12 +158,24 @@ impl Checker<'_> {
             return Err(Error::new(Code::InvalidChange, message));
         }
 
+        if let Some(clock) = target.dataset.schema.clock.as_ref().filter(|_| header.op != Op::Delete) {
+            let time = time_of(time.map_or(Datum::Null, |slot| row[slot]))
+                .map_err(|error| error.about(format_args!("column `{}`", clock.field)))?;
+            if !target.progress.admits(clock, &target.dataset.progress, time) {
+                return Ok(());
+            }
+            // Only the worker that has the row knows whether an update writes anything.
+            time.filter(|_| header.op == Op::Insert)
+                .into_iter()
+                .for_each(|time| target.progress.see(clock, time));
+        }
+
         let key = row[..key.len()].iter().copied();
         let write = match (header.op, addressing) {
             (Op::Insert, _) => {
-                target.arrivals += 1;
+                target.progress.arrivals += 1;
                 let arrival =
-                    if addressing == Addressing::Bag { Datum::Int(target.arrivals) } else { row[0] };
+                    if addressing == Addressing::Bag { Datum::Int(target.progress.arrivals) } else { row[0] };
                 self.packer.push(arrival);
                 Write::Insert(self.packer.pack(row[1..].iter().copied()))
             }
@@ -157,13 +190,14 @@ impl Checker<'_> {
             (Op::Delete, Addressing::Bag) if has_stray_value => return Ok(()),
             (Op::Delete, Addressing::Bag) => Write::Delete(self.packer.pack(row.iter().copied())),
             (Op::Delete, Addressing::Key(_)) => Write::Delete(self.packer.pack(key)),
+            (Op::Advance, _) => unreachable!("it has been seen to"),
         };
 
         let must_be_new = in_load && addressing != Addressing::Bag;
         let mut worker = 0;
         if self.workers > 1 || must_be_new {
             let address = self.keys.encode(addressing.address(write.row()));
-            worker = (shard_of(address) % self.workers as u64) as usize;
+            worker = owner_of(address, self.workers);
             if must_be_new && let Some(earlier) = self.loaded.insert(Key::new(address), at) {
                 let key: Vec<String> =
                     addressing.address(write.row()).map(|datum| datum.to_string()).collect();
@@ -174,6 +208,42 @@ impl Checker<'_> {
         }
         target.writes[worker].push(write);
         Ok(())
+    }
+
+    fn advance(&mut self, header: &Header, cells: Vec<Cell<'_>>) -> Result<()> {
+        let target = self.target(&header.dataset)?;
+        let Target { name, dataset, progress, .. } = &mut self.targets[target];
+        let Some(clock) = &dataset.schema.clock else {
+            return Err(Error::new(
+                Code::InvalidChange,
+                format!("cannot advance `{name}`, which has no `time`"),
+            ));
+        };
+        // Any time will do, even in a column of dates.
+        let column = dataset.columns.get(&clock.field).map_or(ColumnType::ANY, |field| field.declared);
+        let to = match cells[..] {
+            [cell] if header.columns.is_none() => {
+                declared(cell, ColumnType { ty: Type::Timestamp, ..column })?
+            }
+            _ => Datum::Null,
+        };
+        let to = time_of(to)?
+            .ok_or_else(|| Error::new(Code::InvalidChange, "`advance` needs one time to go to"))?;
+        progress.advance(clock, to);
+        Ok(())
+    }
+
+    fn positions(&self) -> Result<()> {
+        let is_long =
+            |position: &Value| matches!(position, Value::Text(text) if text.len() > self.limits.row_bytes);
+        match self.draft.positions.iter().find(|(_, position)| is_long(position)) {
+            Some((producer, _)) => Err(Error::limit(
+                &format!("the position of `{producer}`"),
+                "row_bytes",
+                self.limits.row_bytes,
+            )),
+            None => Ok(()),
+        }
     }
 
     fn target(&mut self, name: &str) -> Result<usize> {
@@ -200,7 +270,7 @@ impl Checker<'_> {
         self.targets.push(Target {
             name,
             dataset: Cow::Borrowed(dataset),
-            arrivals: dataset.arrivals,
+            progress: dataset.progress,
             writes,
         });
         Ok(self.targets.len() - 1)
@@ -212,6 +282,11 @@ impl Checker<'_> {
         let Target { name, dataset, .. } = &mut self.targets[target];
         let is_bag = dataset.schema.key.is_empty();
         let columns = match (&header.columns, header.op) {
+            (_, Op::Update | Op::Delete) if dataset.schema.only_grows() => {
+                let op = if header.op == Op::Update { "update" } else { "delete from" };
+                let key = if dataset.schema.passes_rows { "keepRows: false" } else { "time" };
+                return refuse(format!("cannot {op} `{name}`, which has `{key}` and so takes inserts only"));
+            }
             (_, Op::Update) if is_bag => {
                 return refuse(format!(
                     "cannot update `{name}`, which has no key; delete the row and insert another"
@@ -261,7 +336,24 @@ impl Checker<'_> {
             }
             fields.push(field);
         }
-        Ok(Resolved { target, fields })
+        Ok(Resolved { target, fields, time: dataset.time_slot() })
+    }
+}
+
+/// The worker that has the rows with this address.
+#[inline]
+pub(super) fn owner_of(address: &[u8], workers: usize) -> usize {
+    (shard_of(address) % workers as u64) as usize
+}
+
+/// The microseconds of a value in a dataset's time column, unless it is null.
+#[inline]
+fn time_of(value: Datum<'_>) -> Result<Option<i64>> {
+    match value.as_time() {
+        None if !value.is_null() => {
+            Err(Error::new(Code::WrongType, format!("{} is not a time", value.describe())))
+        }
+        time => Ok(time.map(Timestamp::micros)),
     }
 }
 

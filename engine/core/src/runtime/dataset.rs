@@ -2,28 +2,31 @@
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use tallyflow_operators::expiry::Cutoff;
 use tallyflow_operators::expr::{Function, Kind};
 use tallyflow_operators::table::Addressing;
 
+use super::progress::Progress;
 use crate::extend::Language;
-use crate::pipeline::{ColumnType, Schema};
-use crate::plan::{Binding, Shape, Slot};
-use crate::{Result, Type};
+use crate::pipeline::{ColumnType, Schema, Timing};
+use crate::plan::{Binding, Shape, Slot, Time};
+use crate::worker::Keeping;
+use crate::{DatasetStats, Declaration, Result, Timestamp, Type};
 
 #[derive(Clone, Debug)]
 pub(super) struct Dataset {
     pub schema: Schema,
-    /// Whether a pipeline declared it, and did not only read it.
-    pub declared: bool,
+    /// Its declaration as one line, unless a pipeline only read it.
+    pub declaration: Option<String>,
     /// The declared ones, and then the others in the order first seen.
     pub columns: IndexMap<String, Field, RandomState>,
     /// The slots that have an intrinsic order.
     orders: Vec<(Slot, Function)>,
     /// How many slots are taken. The first hold the key, or a bag's arrival.
     pub width: usize,
+    /// How many rows it holds.
     pub rows: usize,
-    /// How many rows have been inserted, ever.
-    pub arrivals: i64,
+    pub progress: Progress,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,9 +38,9 @@ pub(super) struct Field {
 }
 
 impl Dataset {
-    pub fn declared(schema: &Schema, language: &Language) -> Result<Dataset> {
-        let width = schema.key.len().max(1);
-        let mut dataset = Dataset { schema: schema.clone(), declared: true, width, ..Dataset::open_bag() };
+    pub fn declared(Declaration { schema, text, .. }: &Declaration, language: &Language) -> Result<Dataset> {
+        let (declaration, width) = (Some(text.clone()), schema.key.len().max(1));
+        let mut dataset = Dataset { schema: schema.clone(), declaration, width, ..Dataset::open_bag() };
         for (name, ty) in &schema.columns {
             dataset.add_column(name, *ty);
         }
@@ -50,7 +53,7 @@ impl Dataset {
     /// One that is read but not declared.
     pub fn open_bag() -> Dataset {
         let (schema, columns, orders) = Default::default();
-        Dataset { schema, declared: false, columns, orders, width: 1, rows: 0, arrivals: 0 }
+        Dataset { schema, declaration: None, columns, orders, width: 1, rows: 0, progress: Progress::START }
     }
 
     pub fn add_column(&mut self, name: &str, declared: ColumnType) -> Field {
@@ -69,11 +72,51 @@ impl Dataset {
         if self.schema.key.is_empty() { Addressing::Bag } else { Addressing::Key(self.schema.key.len()) }
     }
 
-    pub fn shape(&self) -> Shape {
+    pub fn keeping(&self) -> Keeping {
+        if self.schema.passes_rows { Keeping::None } else { Keeping::By(self.addressing()) }
+    }
+
+    /// Whether rows have flowed through it that it has not kept.
+    pub fn has_passed_rows(&self) -> bool {
+        self.schema.passes_rows && self.progress.arrivals > 0
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.rows > 0 || self.has_passed_rows()
+    }
+
+    /// The slot of its time, once it has that column.
+    pub fn time_slot(&self) -> Option<Slot> {
+        Some(self.columns.get(&self.schema.clock.as_ref()?.field)?.slot)
+    }
+
+    /// Which rows have expired, if any can.
+    #[inline]
+    pub fn cutoff(&self) -> Option<Cutoff> {
+        let Timing::Expiry { after } = self.schema.clock.as_ref()?.timing else { return None };
+        Some(Cutoff { column: self.time_slot()?, after, greatest: self.progress.greatest })
+    }
+
+    pub fn stats(&self, name: &str, bytes: u64) -> DatasetStats {
+        let Progress { watermark, late, untimed, ahead, .. } = self.progress;
+        DatasetStats {
+            name: name.into(),
+            rows: self.rows as u64,
+            bytes,
+            watermark: Timestamp::from_micros(watermark),
+            dropped_late: late,
+            dropped_untimed: untimed,
+            dropped_ahead: ahead,
+        }
+    }
+
+    /// The rows, as the views see them that read it by this name.
+    pub fn shape(&self, name: &str) -> Shape {
         let mut shape = Shape {
             fixed: self.schema.closed,
             is_dataset: true,
             is_always_identified: true,
+            only_grows: self.schema.only_grows(),
             ..Shape::default()
         };
         if self.schema.key.is_empty() {
@@ -92,6 +135,9 @@ impl Dataset {
             shape.columns.push(Binding::of_slot(name, field.slot));
         }
         self.orders.iter().for_each(|(slot, order)| shape.traits[*slot].order = Some(order.clone()));
+        if let Some(slot) = self.schema.lateness().and(self.time_slot()) {
+            shape.traits[slot].time = Some(Time { dataset: name.into(), buckets: Vec::new() });
+        }
         shape
     }
 }

@@ -3,7 +3,7 @@
 //! Both come to the same thing: some datasets change, and some views are planned again. Each such
 //! view's dataflow is then built afresh and filled, and its subscribers get the difference.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -34,16 +34,19 @@ impl Revision {
             let (name, schema) = (&declaration.name, &declaration.schema);
             match catalog.datasets.get(&*name.value) {
                 _ if catalog.views.contains_key(&*name.value) => return taken(name, "view"),
-                Some(old) if old.schema == *schema && (old.declared || old.rows > 0) => {}
-                Some(old) if old.rows > 0 => {
+                Some(old) if old.schema == *schema && (old.declaration.is_some() || old.has_data()) => {}
+                Some(old) if old.has_data() || old.progress.watermark > i64::MIN => {
+                    let has = if old.has_data() { "rows" } else { "been advanced" };
                     let message =
-                        format!("dataset `{}` has rows, so it cannot be declared differently", name.value);
+                        format!("dataset `{}` has {has}, so it cannot be declared differently", name.value);
                     return Err(Error::new(Code::InUse, message).at(&name.span));
                 }
-                _ => _ = datasets.insert(name.value.as_str().into(), Dataset::declared(schema, language)?),
+                _ => {
+                    _ = datasets.insert(name.value.as_str().into(), Dataset::declared(declaration, language)?)
+                }
             }
         }
-        let defined: std::collections::HashSet<&str> = pipeline.views().collect();
+        let defined: HashSet<&str> = pipeline.views().collect();
         for view in &pipeline.views {
             if catalog.datasets.contains_key(&*view.name.value) {
                 return taken(&view.name, "dataset");
@@ -57,7 +60,11 @@ impl Revision {
                 }
             }
         }
-        Revision::new(datasets.into_iter().collect(), &pipeline.views, catalog, language)
+        let is_news = |view: &&Arc<Definition>| {
+            catalog.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text)
+        };
+        let views = Vec::from_iter(pipeline.views.iter().filter(is_news).cloned());
+        Revision::new(datasets.into_iter().collect(), &views, catalog, language)
     }
 
     /// For datasets that a transaction has changed in more than their rows.
@@ -79,10 +86,34 @@ impl Revision {
         Revision::new(Vec::new(), std::slice::from_ref(view), catalog, language)
     }
 
+    /// For all the views that a durable engine had.
+    #[cfg(feature = "durable")]
+    pub fn restoring(views: &[Arc<Definition>], catalog: &Catalog, language: &Language) -> Result<Revision> {
+        let blame = |view: &str| Some(format!("the stored view `{view}` cannot be restored"));
+        Revision::blaming(Vec::new(), views, blame, catalog, language)
+    }
+
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
     fn new(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
+        catalog: &Catalog,
+        language: &Language,
+    ) -> Result<Revision> {
+        let blame = |view: &str| {
+            written
+                .iter()
+                .all(|written| written.name.value != view)
+                .then(|| format!("view `{view}` would break"))
+        };
+        Revision::blaming(datasets, written, blame, catalog, language)
+    }
+
+    /// `blame` says what a view's refusal is about, if its place is not in the document at hand.
+    fn blaming(
+        datasets: Vec<(Name, Dataset)>,
+        written: &[Arc<Definition>],
+        blame: impl Fn(&str) -> Option<String>,
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
@@ -103,25 +134,68 @@ impl Revision {
             (Vec::<(Arc<Definition>, Plan)>::new(), HashMap::<&str, usize>::new());
         for at in dependency_order(&names, "views", &reads)? {
             let view = views[at];
-            let shape_of = |input: &str| {
-                let staged = datasets.iter().find(|(name, _)| **name == *input).map(|(_, dataset)| dataset);
-                match (staged.or(catalog.datasets.get(input)), positions.get(input)) {
-                    (Some(dataset), _) => dataset.shape(),
-                    (None, Some(at)) => planned[*at].1.shape.clone(),
-                    (None, None) => catalog.views[input].plan.shape.clone(),
-                }
+            let dataset = |name: &str| {
+                let staged =
+                    datasets.iter().find(|(staged, _)| **staged == *name).map(|(_, dataset)| dataset);
+                staged.or(catalog.datasets.get(name))
+            };
+            let definition =
+                |name: &str| &**views.get(name).copied().unwrap_or_else(|| &catalog.views[name].definition);
+            let shape_of = |input: &str| match (dataset(input), positions.get(input)) {
+                (Some(dataset), _) => dataset.shape(input),
+                (None, Some(at)) => planned[*at].1.shape.clone(),
+                (None, None) => catalog.views[input].plan.shape.clone(),
             };
             let matched = catalog.views.get(&*view.name.value).map_or(&[][..], |old| &old.matched);
-            let plan =
-                Plan::new(view, matched, &shape_of, language).map_err(|error| match at < written.len() {
-                    true => error,
-                    // Its place is in some other document.
-                    false => Error::new(error.code(), error.message())
-                        .about(format_args!("view `{}` would break", view.name.value)),
+            let plan = require_buildable(view, dataset, definition)
+                .and_then(|()| Plan::new(view, matched, &shape_of, language))
+                .map_err(|error| match blame(&view.name.value) {
+                    Some(subject) => Error::new(error.code(), error.message()).about(subject),
+                    None => error,
                 })?;
             positions.insert(&view.name.value, planned.len());
             planned.push((Arc::clone(view), plan));
         }
         Ok(Revision { datasets, views: planned })
     }
+}
+
+/// A view that reads a dataset with `keepRows: false` can be built only before its first row. So it is refused after
+/// that, and also if a new column in any dataset under it could have it built again.
+fn require_buildable<'a>(
+    view: &'a Definition,
+    dataset: impl Fn(&str) -> Option<&'a Dataset>,
+    definition: impl Fn(&str) -> &'a Definition,
+) -> Result<()> {
+    let passes = |input: &&Text| dataset(&input.value).is_some_and(|dataset| dataset.schema.passes_rows);
+    let streams = Vec::from_iter(view.inputs().into_iter().filter(passes));
+    if let Some(stream) =
+        streams.iter().find(|stream| dataset(&stream.value).is_some_and(Dataset::has_passed_rows))
+    {
+        let message = format!(
+            "`{}` has `keepRows: false` and has had rows, so a view that reads it can no longer be installed or replaced",
+            stream.value
+        );
+        return Err(Error::new(Code::InUse, message).at(&stream.span));
+    }
+    let Some(stream) = streams.first() else { return Ok(()) };
+    for input in view.inputs() {
+        let (mut below, mut seen) = (vec![&*input.value], HashSet::new());
+        while let Some(name) = below.pop() {
+            match dataset(name) {
+                Some(dataset) if !dataset.schema.closed => {
+                    let message = format!(
+                        "`{name}` needs `closed: true`, since this view also reads `{}`, which has `keepRows: false`",
+                        stream.value
+                    );
+                    return Err(Error::new(Code::InvalidParameter, message).at(&input.span));
+                }
+                None if seen.insert(name) => {
+                    below.extend(definition(name).inputs().into_iter().map(|input| &*input.value))
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }

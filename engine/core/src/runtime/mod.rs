@@ -7,46 +7,70 @@ mod catalog;
 mod check;
 mod dataset;
 mod demand;
+#[cfg(feature = "durable")]
+mod durable;
 mod failures;
 mod install;
+mod outflow;
+mod progress;
 mod reads;
+mod tick;
 mod view;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use tallyflow_operators::operator::Tick;
-use tallyflow_operators::table::Write;
 
 use self::catalog::Catalog;
+use self::check::Batch;
 use self::install::Revision;
+use self::tick::{Occasion, Work};
 use crate::extend::{Capabilities, Language};
-use crate::live::Departures;
+use crate::live::Post;
 use crate::plan::Name;
-use crate::stats::{DatasetStats, IndexStats, Stats};
-use crate::worker::{Step, TableWork, Team, ViewWork};
-use crate::{Pipeline, Result, Transaction};
+use crate::stats::{IndexStats, Stats};
+use crate::worker::Team;
+use crate::{Error, Pipeline, Result, Transaction, Value};
 
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Coordinator {
     team: Team,
     language: Language,
     catalog: Catalog,
-    pub(crate) departures: Departures,
+    pub(crate) post: Post,
     version: u64,
     tick: Tick,
+    /// How far each producer has got.
+    positions: BTreeMap<String, Value>,
+    #[cfg(feature = "durable")]
+    store: Option<durable::Store>,
+    /// Why it takes no more work: a tick was left half done, or what is in memory could not be stored.
+    failure: Option<Error>,
 }
 
-/// What one tick does, besides telling lazy views how their demand has changed.
-#[derive(Default)]
-struct Work {
-    revision: Revision,
-    dropped: Vec<Name>,
-    tables: Vec<TableWork>,
-    /// For each table, the writes of each worker.
-    writes: Vec<Vec<Vec<Write>>>,
-    /// Whether it is only for a read, and leaves nothing for subscribers to hear of once that is done.
-    is_fleeting: bool,
+/// Without the feature, nothing is stored.
+#[cfg(not(feature = "durable"))]
+impl Coordinator {
+    fn record_work(&mut self, _work: &Work) {}
+
+    fn record_outcome(&mut self, _written: &[Name], _views: &[usize], _occasion: Occasion) {}
+
+    fn record_position(&mut self, _producer: &str, _position: &Value) {}
+
+    pub(crate) fn owes_sync(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn tidy(&mut self) {}
+
+    fn storage_stats(&self) -> Option<crate::StorageStats> {
+        None
+    }
 }
 
 impl Coordinator {
@@ -55,36 +79,49 @@ impl Coordinator {
             team,
             language,
             catalog: Catalog::default(),
-            departures: Departures::new(),
+            post: Post::new(),
             version: 0,
             tick: 0,
+            positions: BTreeMap::new(),
+            #[cfg(feature = "durable")]
+            store: None,
+            failure: None,
         }
     }
 
     /// Runs a job for the host, having first seen off the subscribers who have gone.
+    ///
+    /// While the coordinator [owes a sync](Coordinator::owes_sync), the outcome must be kept from the host.
     #[inline]
     pub(crate) fn serve<T>(&mut self, job: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        while let Ok((view, matching)) = self.departures.receiver.try_recv() {
+        while let Ok((view, matching)) = self.post.departures.try_recv() {
             if let Some(at) = self.catalog.views.get_index_of(&view) {
                 self.catalog.ask(at, |view| view.see_off(&matching));
             }
         }
-        self.meet_demand(false)?;
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        self.meet_demand(Occasion::Aside)?;
         job(self)
     }
 
     /// Runs a tick if the demand for any lazy view has changed.
     #[inline]
-    fn meet_demand(&mut self, is_fleeting: bool) -> Result<()> {
+    fn meet_demand(&mut self, occasion: Occasion) -> Result<()> {
         if self.catalog.asked.is_empty() {
             Ok(())
         } else {
-            self.advance(Work { is_fleeting, ..Work::default() })
+            self.advance(Work { occasion, ..Work::default() })
         }
     }
 
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    pub(crate) fn position(&self, producer: &str) -> Option<Value> {
+        self.positions.get(producer).cloned()
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {
@@ -94,14 +131,7 @@ impl Coordinator {
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
         let revision = Revision::installing(pipeline, &self.catalog, &self.language);
         let revision = revision.map_err(|error| error.located_in(&pipeline.document))?;
-        let tables = (revision.datasets.iter())
-            .map(|(name, dataset)| TableWork {
-                name: name.clone(),
-                create: Some(dataset.addressing()),
-                writes: Vec::new(),
-            })
-            .collect();
-        self.advance(Work { revision, tables, ..Work::default() })?;
+        self.advance(Work::installing(revision))?;
         self.drop_unused(Vec::new())
     }
 
@@ -117,67 +147,33 @@ impl Coordinator {
     }
 
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<u64> {
-        let batches =
+        let mut batches =
             check::check(transaction.draft(), &self.catalog, &self.language.limits, self.team.size())?;
-        drop(transaction);
-        let (mut tables, mut writes, mut widened, mut arrivals) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for batch in batches {
-            widened.extend(batch.changed.map(|dataset| (batch.name.clone(), dataset)));
-            arrivals.push(batch.arrivals);
-            tables.push(TableWork { name: batch.name, create: None, writes: Vec::new() });
-            writes.push(batch.writes);
+        let widen = |batch: &mut Batch| batch.changed.take().map(|dataset| (batch.name.clone(), dataset));
+        let revision = Revision::widening(
+            batches.iter_mut().filter_map(widen).collect(),
+            &self.catalog,
+            &self.language,
+        )?;
+        for (producer, position) in transaction.into_positions() {
+            self.record_position(&producer, &position);
+            self.set_position(producer, position);
         }
-        let revision = Revision::widening(widened, &self.catalog, &self.language)?;
         self.version += 1;
-        let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
-        self.advance(Work { revision, tables, writes, ..Work::default() })?;
-        for (name, arrivals) in written.iter().zip(arrivals) {
-            self.catalog.datasets[name].arrivals = arrivals;
-        }
+        self.advance(Work { revision, batches, occasion: Occasion::Version, ..Work::default() })?;
         Ok(self.version)
     }
 
-    /// Runs one tick: puts a revision into force, applies writes, and brings every view concerned up to date.
-    fn advance(&mut self, Work { revision, dropped, tables, writes, is_fleeting }: Work) -> Result<()> {
-        let Coordinator { team, catalog, .. } = self;
-        let mut roots = Vec::new();
-        catalog.datasets.extend(revision.datasets);
-        for (definition, plan) in revision.views {
-            roots.push(catalog.put_view(definition, plan, team)?);
-        }
-        roots.append(&mut catalog.asked);
-
-        let written: Vec<Name> = tables.iter().map(|table| table.name.clone()).collect();
-        let concerned = catalog.downstream(&written, &roots);
-        let work = concerned.iter().map(|at| {
-            let view = &mut catalog.views[*at];
-            let build = view.is_new().then(|| Arc::clone(&view.plan.dataflow));
-            let (watched, asks) =
-                (view.is_watched() && !is_fleeting, std::mem::take(&mut view.demand.untold));
-            ViewWork { name: view.name.clone(), depth: view.depth, build, watched, asks }
-        });
-        self.tick += 1;
-        let report = team.step(Step { tick: self.tick, dropped, tables, views: work.collect() }, writes)?;
-
-        for (name, rows) in written.iter().zip(report.table_rows) {
-            catalog.datasets[name].rows = rows;
-        }
-        for (at, report) in concerned.into_iter().zip(report.views) {
-            let input = catalog.input_of(at);
-            catalog.views[at].advance(
-                report,
-                input,
-                (!is_fleeting).then_some(self.version),
-                &self.language.limits,
-                team,
-            )?;
-        }
-        Ok(())
+    fn set_position(&mut self, producer: String, position: Value) {
+        match position {
+            Value::Null => self.positions.remove(&producer),
+            _ => self.positions.insert(producer, position),
+        };
     }
 
-    pub(crate) fn has_view(&self, name: &str) -> Result<()> {
-        self.catalog.find_view(name).map(drop)
+    /// Refuses a name that is no view's, and otherwise returns whether the view is final.
+    pub(crate) fn is_final(&self, name: &str) -> Result<bool> {
+        Ok(self.catalog.views[self.catalog.find_view(name)?].outflow.is_some())
     }
 
     pub(crate) fn explain(&self, name: &str) -> Result<String> {
@@ -185,11 +181,10 @@ impl Coordinator {
     }
 
     pub(crate) fn stats(&mut self) -> Result<Stats> {
-        let mut stats =
-            Stats { version: self.version, datasets: Vec::new(), views: Vec::new(), indexes: Vec::new() };
+        let ((datasets, views, indexes), storage) = (Default::default(), self.storage_stats());
+        let mut stats = Stats { version: self.version, datasets, views, indexes, storage };
         for (name, dataset) in &self.catalog.datasets {
-            let bytes = self.team.measure(name)?[0].bytes;
-            stats.datasets.push(DatasetStats { name: name.to_string(), rows: dataset.rows as u64, bytes });
+            stats.datasets.push(dataset.stats(name, self.team.measure(name)?[0].bytes));
         }
         let mut indexes = IndexMap::new();
         for (name, view) in &self.catalog.views {

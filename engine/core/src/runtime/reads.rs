@@ -1,8 +1,8 @@
 //! Reads and subscriptions, and the groups of lazy views that they ask for.
 
 use super::install::Revision;
-use super::{Coordinator, Work};
-use crate::live::{Match, Window};
+use super::{Coordinator, Occasion, Work};
+use crate::live::{Match, Subscribing, Window};
 use crate::{Code, Error, Result, Snapshot, Subscription};
 
 impl Coordinator {
@@ -15,7 +15,7 @@ impl Coordinator {
         }
         // Subscribers hear nothing of this. If the read succeeds there is nothing to tell, and if not it is undone.
         self.catalog.ask(at, |view| view.ask(matching, 1));
-        self.meet_demand(true)?;
+        self.meet_demand(Occasion::Read)?;
         let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.team);
         self.catalog.ask(at, |view| match group.filter(|_| snapshot.is_ok()) {
             Some(group) => {
@@ -24,26 +24,15 @@ impl Coordinator {
             }
             None => view.ask(matching, -1),
         });
-        self.meet_demand(true).and(snapshot)
+        self.meet_demand(Occasion::Read).and(snapshot)
     }
 
-    pub(crate) fn subscribe(
-        &mut self,
-        name: &str,
-        matching: Match,
-        window: Window,
-        buffer: usize,
-    ) -> Result<Subscription> {
-        let at = self.prepare(name, &matching)?;
-        self.catalog.ask(at, |view| view.expect(&matching, window));
-        self.meet_demand(false)?;
-        self.catalog.views[at].subscribe(
-            (matching, window),
-            buffer,
-            &self.departures,
-            self.version,
-            &mut self.team,
-        )
+    pub(crate) fn subscribe(&mut self, name: &str, subscribing: Subscribing) -> Result<Subscription> {
+        let at = self.prepare(name, &subscribing.matching)?;
+        self.catalog.views[at].require_subscribable(&subscribing, self.version)?;
+        self.catalog.ask(at, |view| view.expect(&subscribing.matching, subscribing.window));
+        self.meet_demand(Occasion::Aside)?;
+        self.catalog.views[at].subscribe(subscribing, &self.post, self.version, &mut self.team)
     }
 
     pub(crate) fn evict(&mut self, name: &str, matching: &Match) -> Result<()> {
@@ -60,7 +49,7 @@ impl Coordinator {
                 return Err(Error::new(Code::InvalidParameter, message));
             }
         }
-        self.meet_demand(false)
+        self.meet_demand(Occasion::Aside)
     }
 
     /// Finds a view, and has it store the columns of a match.
@@ -68,7 +57,11 @@ impl Coordinator {
         let at = self.catalog.find_view(name)?;
         if self.catalog.views[at].prepare_for(matching)? {
             let revision =
-                Revision::replanning(&self.catalog.views[at].definition, &self.catalog, &self.language)?;
+                Revision::replanning(&self.catalog.views[at].definition, &self.catalog, &self.language)
+                    .map_err(|error| {
+                        error
+                            .about(format_args!("view `{name}` must be built again to match a deferred cell"))
+                    })?;
             self.advance(Work { revision, ..Work::default() })?;
         }
         Ok(at)

@@ -1,14 +1,17 @@
 //! A view as the coordinator knows it: its plan, its errors and its subscribers.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use tallyflow_operators::operator::{Measure, Site};
+use tallyflow_operators::hold::Frontier;
+use tallyflow_operators::operator::{Edit, Measure, Site};
 use tallyflow_operators::value::Row;
 
 use super::demand::Demand;
 use super::failures::{StageFailures, Tally};
-use crate::live::{Departures, Feeds, Finisher, Match, Moment, Subscription, Window};
+use super::outflow::Outflow;
+use crate::live::{Feeds, Finisher, Match, Moment, Post, Subscribing, Subscription, Window};
 use crate::pipeline::Definition;
 use crate::plan::{INPUT, Name, Plan};
 use crate::stats::{StageStats, ViewStats};
@@ -25,6 +28,8 @@ pub(super) struct View {
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: Vec<String>,
     pub demand: Demand,
+    /// If it is final.
+    pub outflow: Option<Outflow>,
     /// Whether any dataset under it has rows, and whether all have.
     pub has_data: bool,
     pub has_all_data: bool,
@@ -55,6 +60,15 @@ pub(super) struct Input {
     failed: Vec<(Name, ViewErrors)>,
 }
 
+/// What subscribers are to be told of a tick.
+#[derive(Clone, Copy)]
+pub(super) struct Telling {
+    pub version: u64,
+    /// Whether it is the first tick of its version, and whether it is the last. Their changes go out as one event.
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
 impl View {
     pub fn new(definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
         let (matched, demand, failures, blanks, failed, feeds) = Default::default();
@@ -63,6 +77,7 @@ impl View {
             name: Name::from(&*definition.name.value),
             inputs: definition.inputs().into_iter().map(|input| Name::from(&*input.value)).collect(),
             finisher: Finisher::new(&plan.output, &scalars),
+            outflow: plan.timeline.clone().map(Outflow::new),
             definition,
             plan,
             depth,
@@ -84,6 +99,12 @@ impl View {
     /// Takes over the subscribers of the view that it replaces, while that one's rows can still be read.
     pub fn succeed(&mut self, old: &mut View, team: &mut Team) -> Result<()> {
         self.matched = std::mem::take(&mut old.matched);
+        match (&mut self.outflow, old.outflow.take()) {
+            (Some(outflow), Some(old)) => outflow.succeed(old),
+            (None, None) => {}
+            // Its subscribers were promised events of another kind, so their subscriptions end.
+            _ => return Ok(()),
+        }
         let feeds = std::mem::take(&mut old.feeds).leave(&self.plan.shape, &mut old.moment(0, team).1)?;
         feeds.matches().for_each(|matching| self.ask(matching, 1));
         self.feeds = feeds;
@@ -95,7 +116,12 @@ impl View {
     }
 
     pub fn is_watched(&self) -> bool {
-        !self.feeds.is_empty()
+        !self.feeds.is_empty() || self.outflow.is_some()
+    }
+
+    /// The frontiers of a final view's next tick. It sends rows only in one that `takes_version`.
+    pub fn frontiers(&mut self, takes_version: bool, watermark: impl Fn(&Name) -> i64) -> Vec<Frontier> {
+        self.outflow.as_mut().map_or_else(Vec::new, |outflow| outflow.frontiers(takes_version, watermark))
     }
 
     /// Adds what a view that reads this one must know. One that is reached by two paths counts once.
@@ -134,12 +160,12 @@ impl View {
         Ok(defers)
     }
 
-    /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `version` to tell of.
+    /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `telling`.
     pub fn advance(
         &mut self,
-        report: ViewReport,
+        mut report: ViewReport,
         input: Input,
-        version: Option<u64>,
+        telling: Option<Telling>,
         limits: &Limits,
         team: &mut Team,
     ) -> Result<()> {
@@ -158,16 +184,32 @@ impl View {
         (self.has_data, self.has_stand_ins, self.failed) = (input.has_data, has_stand_ins, input.failed);
         self.has_all_data = input.has_all_data;
         self.failed.extend(own.map(|errors| (self.name.clone(), errors)));
-        let errors = self.all_errors();
+        // A final view loses the rows that fall due while it is failed, so only building it again can heal it.
+        let errors = self.all_errors().or_else(|| self.errors.clone().filter(|_| self.outflow.is_some()));
         let errors_moved = std::mem::replace(&mut self.errors, errors) != self.errors;
 
         let was_built = std::mem::replace(&mut self.built, true);
-        let Some(version) = version else { return Ok(()) };
+        let Some(Telling { version, is_first, is_last }) = telling else { return Ok(()) };
+        self.send_once(&mut report.edits, version, limits);
         let (feeds, mut moment) = self.moment(version, team);
-        if was_built {
-            feeds.advance(&report.edits, scalars_moved, errors_moved, &mut moment)
-        } else {
-            feeds.restart(&mut moment)
+        if !was_built {
+            feeds.restart(&mut moment)?;
+        }
+        moment.is_interim = !is_last;
+        feeds.advance(
+            &report.edits,
+            scalars_moved && was_built,
+            errors_moved || !was_built || !is_first,
+            &mut moment,
+        )
+    }
+
+    /// Puts a final view's new rows in order and in its history, unless it is failed and sends none.
+    fn send_once(&mut self, edits: &mut Vec<Edit>, version: u64, limits: &Limits) {
+        match &mut self.outflow {
+            Some(_) if self.errors.is_some() => edits.clear(),
+            Some(outflow) => outflow.send(edits, version, &self.plan.output.layout, limits.history_rows),
+            None => {}
         }
     }
 
@@ -213,7 +255,7 @@ impl View {
 
     fn moment<'a>(&'a mut self, version: u64, team: &'a mut Team) -> (&'a mut Feeds, Moment<'a>) {
         let View { name, errors, finisher, feeds, .. } = self;
-        (feeds, Moment { view: name, version, errors: errors.as_ref(), finisher, team })
+        (feeds, Moment { view: name, version, errors: errors.as_ref(), is_interim: false, finisher, team })
     }
 
     pub fn read(
@@ -226,9 +268,46 @@ impl View {
         if let Some(errors) = &self.errors {
             return Err(Error::view_failed(&self.name, errors.clone()));
         }
+        if self.outflow.is_some() && window.limit > 0 {
+            let message = format!(
+                "view `{}` has `emit: final`, so it keeps no rows to read; subscribe to it",
+                self.name
+            );
+            return Err(Error::new(Code::NotFinal, message));
+        }
         let selection = matching.selection(&self.plan.shape);
         let rows = self.moment(version, team).1.read(&selection, window)?;
-        Ok(Snapshot { version, columns: self.plan.output.layout.columns.clone(), rows })
+        let (columns, errors) = (self.plan.output.layout.columns.clone(), self.tolerated(0..usize::MAX));
+        Ok(Snapshot { version, columns, rows, errors })
+    }
+
+    /// The errors in these stages that only leave a null, or leave a row out.
+    fn tolerated(&self, stages: Range<usize>) -> ViewErrors {
+        let mut tally = Tally::default();
+        for (_, blanks) in self.blanks.range((stages.start, 0)..(stages.end, 0)) {
+            tally.add(blanks.errors(&self.plan.sites, &self.scalars), blanks.count());
+        }
+        tally.finish().unwrap_or_default()
+    }
+
+    /// Refuses a subscription that asks for what this kind of view cannot give.
+    pub fn require_subscribable(
+        &self,
+        Subscribing { window, after, .. }: &Subscribing,
+        version: u64,
+    ) -> Result<()> {
+        let outcome = match (&self.outflow, after) {
+            (None, Some(_)) => Err(Error::new(
+                Code::NotFinal,
+                "only a view with `emit: final` can be resumed; this one gives a snapshot",
+            )),
+            (Some(_), _) if !window.is_whole() => {
+                Err(Error::new(Code::NotFinal, "a view with `emit: final` has no rows to take a page of"))
+            }
+            (Some(outflow), Some(after)) => outflow.history.require(*after, version),
+            _ => Ok(()),
+        };
+        outcome.map_err(|error| error.about(format_args!("view `{}`", self.name)))
     }
 
     /// Asks for the groups that a new subscriber needs, unless it will share a feed that has them.
@@ -240,15 +319,23 @@ impl View {
 
     pub fn subscribe(
         &mut self,
-        (matching, window): (Match, Window),
-        buffer: usize,
-        departures: &Departures,
+        Subscribing { matching, window, buffer, after }: Subscribing,
+        post: &Post,
         version: u64,
         team: &mut Team,
     ) -> Result<Subscription> {
-        let (mailer, subscription) = departures.open(self.name.clone(), matching.clone(), buffer);
-        let View { name, errors, finisher, feeds, plan, .. } = self;
-        let mut moment = Moment { view: name, version, errors: errors.as_ref(), finisher, team };
+        let (mailer, subscription) =
+            post.open(self.name.clone(), matching.clone(), buffer, self.outflow.is_some());
+        let View { name, errors, finisher, feeds, plan, outflow, .. } = self;
+        let mut moment =
+            Moment { view: name, version, errors: errors.as_ref(), is_interim: false, finisher, team };
+        if let Some((outflow, after)) = outflow.as_ref().zip(after) {
+            mailer.replay(
+                outflow
+                    .history
+                    .after(after, &moment, window.positions, |row| matching.admits(row, &plan.shape)),
+            );
+        }
         feeds.subscribe(matching, window, mailer, &plan.shape, &mut moment).and(Ok(subscription))
     }
 
@@ -264,10 +351,6 @@ impl View {
 
         let mut rows = sites[INPUT].rows_out;
         let stages = (1..).zip(&self.plan.stages).map(|(stage, &(op, outlet))| {
-            let mut blanked = Tally::default();
-            for (_, blanks) in self.blanks.range((stage, 0)..(stage + 1, 0)) {
-                blanked.add(blanks.errors(&self.plan.sites, &self.scalars), blanks.count());
-            }
             let Measure {
                 cells,
                 touched,
@@ -294,13 +377,13 @@ impl View {
                 bytes,
                 column_bytes,
                 spilled_bytes,
-                blanked: blanked.finish().unwrap_or_default(),
+                blanked: self.tolerated(stage..stage + 1),
             }
         });
         ViewStats {
             name: self.name.to_string(),
             stages: stages.collect(),
-            bytes: sites[INPUT].bytes,
+            bytes: sites[INPUT].bytes + self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes()),
             subscribers: self.feeds.subscribers(),
         }
     }

@@ -16,7 +16,9 @@ struct Written<'a> {
     #[serde(borrow)]
     dataset: Cow<'a, str>,
     #[serde(borrow)]
-    row: &'a RawValue,
+    row: Option<&'a RawValue>,
+    #[serde(borrow)]
+    to: Option<&'a RawValue>,
 }
 
 impl Transaction {
@@ -56,25 +58,31 @@ impl Transaction {
                 "a change is an object with `op`, `dataset` and `row`",
             ));
         }
-        let Written { op, dataset, row } =
+        let Written { op, dataset, row, to } =
             serde_json::from_str(change).map_err(|error| Error::new(Code::InvalidChange, cause(&error)))?;
         let op = match &*op {
             "insert" | "upsert" => Op::Insert,
             "update" => Op::Update,
             "delete" => Op::Delete,
+            "advance" => Op::Advance,
             other => {
                 return Err(Error::unknown(
                     Code::UnknownOp,
                     "op",
                     other,
-                    ["insert", "upsert", "update", "delete"],
+                    ["insert", "upsert", "update", "delete", "advance"],
                 ));
             }
         };
-        if !row.get().starts_with('{') {
-            return Err(Error::new(Code::InvalidChange, "`row` must be an object"));
+        let refuse = |message| Err(Error::new(Code::InvalidChange, message));
+        match (op, row, to) {
+            (Op::Advance, None, Some(to)) => Ok(self.with(op, &dataset, to)),
+            (Op::Advance, ..) => refuse("`advance` needs a time as its `to`, and takes no `row`"),
+            (_, _, Some(_)) => refuse("only `advance` takes `to`"),
+            (_, Some(row), None) if row.get().starts_with('{') => Ok(self.with(op, &dataset, row)),
+            (_, Some(_), None) => refuse("`row` must be an object"),
+            (_, None, None) => refuse("missing field `row`, which must be an object"),
         }
-        Ok(self.with(op, &dataset, row))
     }
 }
 

@@ -12,7 +12,7 @@ use std::fmt;
 use serde::Serialize;
 use tallyflow_operators::value::{Datum, Packed, RowBuf};
 
-use crate::{Error, Type};
+use crate::{Error, Type, Value};
 
 /// A list of changes to any datasets, applied in order and seen all at once.
 ///
@@ -41,6 +41,9 @@ pub(crate) struct Draft {
     /// Where in `cells` there is text that is really a number, kept as spelt until its column is known.
     spelt: Vec<usize>,
     pub loads: Vec<Origin>,
+    pub positions: Vec<(String, Value)>,
+    /// Whether it moves every watermark past all time.
+    pub ends_streams: bool,
     /// The first change that could not be packed.
     pub error: Option<Error>,
 }
@@ -50,13 +53,14 @@ pub(crate) enum Op {
     Insert,
     Update,
     Delete,
+    Advance,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Header {
     pub op: Op,
     pub dataset: String,
-    /// `None` if the values are a key's, in its order.
+    /// `None` if the values are a key's, in its order, or the time to advance to.
     pub columns: Option<Vec<Cow<'static, str>>>,
 }
 
@@ -109,6 +113,25 @@ impl Transaction {
         self.with(Op::Delete, dataset, key)
     }
 
+    /// Raises the watermark of a quiet stream to a time, so that the rows before it are final. In a dataset that
+    /// expires, it counts as a time that has been seen.
+    pub fn advance(self, dataset: &str, to: impl Serialize) -> Self {
+        self.with(Op::Advance, dataset, to)
+    }
+
+    /// Moves every watermark past all time. Each final view sends the rest of its rows, and every later row is late.
+    pub fn end_streams(mut self) -> Self {
+        self.0.ends_streams = true;
+        self
+    }
+
+    /// Notes how far a producer has got, such as its offset in a log. That is committed with the changes or
+    /// not at all, and [`Engine::position`](crate::Engine::position) gives it back. A null forgets the producer.
+    pub fn position(mut self, producer: &str, position: impl Into<Value>) -> Self {
+        self.0.positions.push((producer.into(), position.into()));
+        self
+    }
+
     /// Starts to insert rows that come from the file or table called `origin`.
     pub fn load(&mut self, dataset: &str, origin: &str) -> Load<'_> {
         let (name, dataset, first) = (origin.into(), dataset.into(), self.len());
@@ -138,6 +161,10 @@ impl Transaction {
 
     pub(crate) fn draft(&self) -> &Draft {
         &self.0
+    }
+
+    pub(crate) fn into_positions(self) -> Vec<(String, Value)> {
+        self.0.positions
     }
 }
 

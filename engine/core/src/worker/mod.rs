@@ -1,10 +1,13 @@
 //! The workers: each holds a share of every dataset and runs a share of every view's dataflow.
 
+mod dataset;
 mod protocol;
 mod render;
 mod shard;
 mod store;
 mod team;
 
-pub(crate) use protocol::{Asks, Range, Selection, Step, TableWork, ViewReport, ViewWork};
+pub(crate) use protocol::{
+    Asks, Keeping, Range, Selection, Step, TableReport, TableWork, ViewReport, ViewWork,
+};
 pub(crate) use team::{Halt, Team};

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tallyflow_operators::expiry::Cutoff;
+use tallyflow_operators::hold::Frontier;
 use tallyflow_operators::operator::{Edit, Failure, Measure, Site, Tick};
 use tallyflow_operators::table::{Addressing, Write};
 use tallyflow_operators::value::{Key, Row, SortKey};
@@ -13,6 +15,8 @@ use crate::plan::{Dataflow, Name};
 pub(crate) enum Command {
     Step(Step),
     Read(Name, Selection, Range),
+    /// All the rows of a dataset.
+    Dump(Name),
     Measure(Name),
 }
 
@@ -31,8 +35,17 @@ pub(crate) struct Step {
 pub(crate) struct TableWork {
     pub name: Name,
     /// Starts the dataset afresh.
-    pub create: Option<Addressing>,
+    pub create: Option<Keeping>,
     pub writes: Vec<Write>,
+    /// If its rows expire.
+    pub cutoff: Option<Cutoff>,
+}
+
+/// How a dataset keeps its rows.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Keeping {
+    By(Addressing),
+    None,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,6 +58,8 @@ pub(crate) struct ViewWork {
     /// Whether the coordinator wants its edits.
     pub watched: bool,
     pub asks: Asks,
+    /// For each barrier of a final view.
+    pub frontiers: Vec<Frontier>,
 }
 
 /// How the demand for a lazy view's groups has changed.
@@ -78,6 +93,7 @@ pub(crate) enum Reply {
     Step(Report),
     /// In order.
     Read(Vec<(Key, Row)>),
+    Dump(Vec<Row>),
     /// For each site. The input's has the bytes of the dataset or of the view's own store.
     Measure(Vec<Measure>),
 }
@@ -85,8 +101,16 @@ pub(crate) enum Reply {
 /// What came of a step, in the order of its tables and its views.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Report {
-    pub table_rows: Vec<usize>,
+    pub tables: Vec<TableReport>,
     pub views: Vec<ViewReport>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct TableReport {
+    pub rows: usize,
+    /// If they expire, the greatest time that any has had, and the earliest that one has now.
+    pub greatest: i64,
+    pub earliest: i64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -104,7 +128,7 @@ impl Reply {
     pub fn merge(&mut self, other: Reply) {
         match (self, other) {
             (Reply::Step(ours), Reply::Step(theirs)) => {
-                ours.table_rows.iter_mut().zip(theirs.table_rows).for_each(|(ours, theirs)| *ours += theirs);
+                ours.tables.iter_mut().zip(theirs.tables).for_each(|(ours, theirs)| ours.merge(theirs));
                 ours.views.iter_mut().zip(theirs.views).for_each(|(ours, theirs)| ours.merge(theirs));
             }
             (Reply::Read(ours), Reply::Read(theirs)) => {
@@ -112,11 +136,20 @@ impl Reply {
                 // The stable sort finds the two runs and only merges them.
                 ours.sort_by(|left, right| left.0.cmp(&right.0));
             }
+            (Reply::Dump(ours), Reply::Dump(theirs)) => ours.extend(theirs),
             (Reply::Measure(ours), Reply::Measure(theirs)) => {
                 ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
             }
             _ => unreachable!("workers answer a command alike"),
         }
+    }
+}
+
+impl TableReport {
+    fn merge(&mut self, other: TableReport) {
+        self.rows += other.rows;
+        (self.greatest, self.earliest) =
+            (self.greatest.max(other.greatest), self.earliest.min(other.earliest));
     }
 }
 

@@ -10,16 +10,17 @@ use tallyflow_operators::circuit::{Circuit, Shared, Wire, move_edits};
 use tallyflow_operators::exchange::{Edits, broadcast, shuffle};
 use tallyflow_operators::flatten::Flatten;
 use tallyflow_operators::gate::Gate;
+use tallyflow_operators::hold::Hold;
 use tallyflow_operators::index::Index;
-use tallyflow_operators::join::Join;
+use tallyflow_operators::join::{Join, Sweep};
 use tallyflow_operators::map::Map;
 use tallyflow_operators::operator::{Context, Edit, Measure, Operator, Tick};
 use tallyflow_operators::pair::Pair;
-use tallyflow_operators::reduce::Reduce;
+use tallyflow_operators::reduce::{Closing, Reduce};
 use tallyflow_operators::take::{Role, Take};
 use tallyflow_operators::union::Union;
 use tallyflow_operators::value::{Row, SortKey};
-use tallyflow_operators::window::Window;
+use tallyflow_operators::window::{Trailing, Window};
 use timely::dataflow::operators::Input as _;
 use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
@@ -160,14 +161,7 @@ impl<'s> Renderer<'_, 's> {
                 self.pair(at, &spec.identity);
             }
             NodeOp::Gate(spec) => {
-                // This may close the circuit, so it comes before the other wires are taken.
-                let asked = self.exchanged(node.inputs[1], columns(&spec.asked));
-                let inputs = node
-                    .inputs
-                    .iter()
-                    .enumerate()
-                    .map(|(port, input)| if port == 1 { asked } else { self.wire(*input) });
-                let inputs = inputs.collect();
+                let inputs = self.inputs(at, [(1, columns(&spec.asked))]);
                 self.add(at, Gate::new(spec.clone(), self.operator(node.inputs[0])), inputs);
             }
             NodeOp::Flatten(spec) => self.local(at, Flatten::new(spec.clone(), context)),
@@ -195,7 +189,35 @@ impl<'s> Renderer<'_, 's> {
             NodeOp::Window(spec) => {
                 self.partitioned(at, Window::new(spec.clone(), context), &spec.partition, &spec.identity)
             }
+            NodeOp::Hold(column, site) => self.local(at, Hold::new(*column, *site)),
+            NodeOp::Closing(spec, bucket) => {
+                let inputs = self.inputs(at, [(0, spec.keys.clone())]);
+                self.add(at, Closing::new(spec.clone(), *bucket, context), inputs);
+            }
+            NodeOp::Trailing(spec) => {
+                let inputs = self.inputs(at, [(0, columns(&spec.partition))]);
+                self.add(at, Trailing::new(spec.clone(), context), inputs);
+            }
+            NodeOp::Sweep(spec) => {
+                let inputs = self.inputs(at, [0, 1].map(|side| (side, columns(&spec.sides[side].keys))));
+                self.add(at, Sweep::new(spec.clone(), context), inputs);
+            }
         }
+    }
+
+    /// A node's inputs, with those at some ports exchanged by these columns.
+    fn inputs<const N: usize>(&mut self, at: NodeId, keyed: [(usize, Vec<usize>); N]) -> Vec<Wire> {
+        let inputs = &self.plan.nodes[at].inputs;
+        // An exchange may close the circuit, which must happen before any wire is taken.
+        if self.scope.peers() > 1 {
+            keyed.iter().for_each(|(port, _)| drop(self.stream(inputs[*port])));
+        }
+        let wires =
+            inputs.iter().enumerate().map(|(port, input)| match keyed.iter().find(|keyed| keyed.0 == port) {
+                Some((_, columns)) => self.exchanged(*input, columns.clone()),
+                None => self.wire(*input),
+            });
+        wires.collect()
     }
 
     /// Renders a node as an operator that has each partition on one worker.
@@ -223,7 +245,7 @@ impl<'s> Renderer<'_, 's> {
 
     /// Renders a node as an operator that takes its inputs where they are.
     fn local(&mut self, at: NodeId, operator: impl Operator) {
-        let inputs = self.plan.nodes[at].inputs.iter().map(|input| self.wire(*input)).collect();
+        let inputs = self.inputs(at, []);
         self.add(at, operator, inputs);
     }
 

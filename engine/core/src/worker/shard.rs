@@ -12,11 +12,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
-use tallyflow_operators::operator::{Context, Edit, Failures, Measure, Scan, Settings, Tick};
-use tallyflow_operators::table::Table;
+use tallyflow_operators::operator::{Context, Edit, Failures, Measure, Settings, Tick};
 use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
+use super::dataset::Dataset;
 use super::protocol::{Command, Reply, Report};
 use super::render::{Changes, Rendered, render};
 use super::store::Store;
@@ -31,7 +31,7 @@ pub(super) struct Shard {
     pub worker: Worker,
     halt: Halt,
     settings: Settings,
-    tables: HashMap<Name, Table, RandomState>,
+    tables: HashMap<Name, Dataset, RandomState>,
     views: HashMap<Name, View, RandomState>,
     /// The names, among those views, of the indexes of each dataset or view. No list is empty.
     indexes: HashMap<Name, Vec<Name>, RandomState>,
@@ -61,6 +61,7 @@ impl Shard {
             Command::Read(name, selection, range) => {
                 Reply::Read(self.view(&name).store.read(&selection, &range))
             }
+            Command::Dump(name) => Reply::Dump(self.table(&name).rows(|row| row)),
             Command::Measure(name) => Reply::Measure(self.measure(&name)),
         })
     }
@@ -74,6 +75,10 @@ impl Shard {
             self.halt.check()?;
             self.worker.step_or_park(None);
         }
+    }
+
+    fn table(&mut self, name: &str) -> &mut Dataset {
+        self.tables.get_mut(name).expect("the coordinator names only created datasets")
     }
 
     fn view(&mut self, name: &str) -> &mut View {
@@ -92,12 +97,11 @@ impl Shard {
 
         let mut report = Report::default();
         for work in step.tables {
-            if let Some(addressing) = work.create {
-                self.tables.insert(work.name.clone(), Table::new(addressing));
+            if let Some(keeping) = work.create {
+                self.tables.insert(work.name.clone(), Dataset::new(keeping));
             }
-            let table = self.tables.get_mut(&work.name).expect("the coordinator names only created datasets");
-            let edits = table.apply(work.writes);
-            report.table_rows.push(table.len());
+            let (edits, table) = self.table(&work.name).apply(work.writes, work.cutoff);
+            report.tables.push(table);
             self.changes.insert(work.name.clone(), Changes { edits, scalars: Vec::new() });
             self.update_indexes(&work.name, step.tick)?;
         }
@@ -137,13 +141,21 @@ impl Shard {
         }
         let rows = Node { inputs: Vec::new(), op: NodeOp::Input(Inlet::Rows(source.clone())) };
         let nodes = vec![rows, Node { inputs: vec![0], op: NodeOp::Index(spec.clone()) }];
-        let plan = Dataflow { nodes, rows: 1, scalars: Vec::new(), order: spec.order.clone(), sites: 1 };
+        let plan = Dataflow {
+            nodes,
+            rows: 1,
+            scalars: Vec::new(),
+            order: spec.order.clone(),
+            sites: 1,
+            is_final: false,
+        };
         self.indexes.entry(source.clone()).or_default().push(name.clone());
         self.run_index(name.clone(), Some(Arc::new(plan)), tick)
     }
 
     fn run_index(&mut self, name: Name, build: Option<Arc<Dataflow>>, tick: Tick) -> Result<()> {
-        let work = ViewWork { name, depth: 0, build, watched: false, asks: Asks::default() };
+        let work =
+            ViewWork { name, depth: 0, build, watched: false, asks: Asks::default(), frontiers: Vec::new() };
         self.feed(&work, tick)?;
         self.collect(&work, tick).map(drop)
     }
@@ -182,7 +194,7 @@ impl Shard {
             self.views[&index.name].store.keeper().cloned().expect("an index keeps its rows")
         };
         let mut dataflow = render(&mut self.worker, plan, tick, &context, &shared);
-        let store = Store::new(dataflow.last.take(), plan.order.clone());
+        let store = Store::new(dataflow.last.take(), plan);
         let view = View {
             dataflow,
             failures: context.failures,
@@ -197,12 +209,10 @@ impl Shard {
 
     /// All that a dataset or a view has, as if it had just arrived.
     fn everything_in(&mut self, name: &str) -> Vec<Edit> {
-        let Some(table) = self.tables.get_mut(name) else {
-            return self.view(name).store.rows().into_iter().map(Edit::add).collect();
-        };
-        let mut edits = Vec::with_capacity(table.len());
-        table.scan(&mut |row| edits.push(Edit::add(row)));
-        edits
+        match self.tables.get_mut(name) {
+            Some(table) => table.rows(Edit::add),
+            None => self.view(name).store.rows().into_iter().map(Edit::add).collect(),
+        }
     }
 
     fn feed(&mut self, work: &ViewWork, tick: Tick) -> Result<()> {
@@ -235,6 +245,7 @@ impl Shard {
                 Inlet::Keys if self.worker.index() > 0 => Cow::default(),
                 Inlet::Keys => Cow::from(&work.asks.keys),
                 Inlet::Everything => Cow::from(&work.asks.everything),
+                Inlet::Frontier(barrier) => vec![work.frontiers[*barrier].edit()].into(),
             };
             handle.advance_to(tick);
             for (at, chunk) in edits.chunks(CHUNK).enumerate() {
@@ -270,7 +281,7 @@ impl Shard {
             held,
         };
         // Whatever reads a view that was just built is being built too, from its store.
-        if work.build.is_none() {
+        if work.build.is_none() || !view.store.keeps_rows() {
             self.changes.insert(work.name.clone(), changes);
         }
         Ok(report)

@@ -13,7 +13,7 @@ use tallyflow_operators::tree::Tree;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
 use super::{Range, Selection};
-use crate::plan::INPUT;
+use crate::plan::{Dataflow, INPUT};
 
 pub(super) struct Store {
     holder: Holder,
@@ -28,13 +28,22 @@ enum Holder {
     Unordered(HashSet<Row, RandomState>),
     /// Any of the indexes.
     Index,
+    /// The view is final.
+    Nobody,
 }
 
 impl Store {
-    pub fn new(last: Option<Shared>, order: Vec<SortKey>) -> Self {
-        let keeper = last.filter(|operator| operator.borrow_mut().output().is_some());
-        let holder = keeper.map_or_else(|| Holder::Unordered(HashSet::default()), Holder::Operator);
-        Store { holder, indexes: Vec::new(), order }
+    pub fn new(last: Option<Shared>, plan: &Dataflow) -> Self {
+        let holder = match last.filter(|operator| operator.borrow_mut().output().is_some()) {
+            _ if plan.is_final => Holder::Nobody,
+            Some(keeper) => Holder::Operator(keeper),
+            None => Holder::Unordered(HashSet::default()),
+        };
+        Store { holder, indexes: Vec::new(), order: plan.order.clone() }
+    }
+
+    pub fn keeps_rows(&self) -> bool {
+        !matches!(self.holder, Holder::Nobody)
     }
 
     /// The operator that keeps the rows, if one does.
@@ -71,6 +80,7 @@ impl Store {
             }
             Holder::Unordered(rows) => rows.iter().cloned().collect(),
             Holder::Index => self.indexes[0].iter().cloned().collect(),
+            Holder::Nobody => Vec::new(),
         }
     }
 
@@ -86,7 +96,7 @@ impl Store {
             return within(&Tree::from_sorted(self.sorted(rows)), range);
         }
         let rows = self.sorted(self.rows());
-        if slots.is_empty() && matches!(range, Range::All) {
+        if !self.keeps_rows() || (slots.is_empty() && matches!(range, Range::All)) {
             return rows;
         }
         let mut index = Index::new(IndexSpec { keys: slots.clone(), order: self.order.clone(), site: INPUT });
@@ -111,7 +121,7 @@ impl Store {
             Holder::Unordered(rows) => {
                 rows.capacity() * size_of::<Row>() + rows.iter().map(Row::heap_size).sum::<usize>()
             }
-            Holder::Operator(_) | Holder::Index => 0,
+            Holder::Operator(_) | Holder::Index | Holder::Nobody => 0,
         };
         (held + self.indexes.iter().map(Index::bytes).sum::<usize>()) as u64
     }

@@ -112,7 +112,7 @@ impl Team {
         let reply = self.ask(|worker| {
             let mut step = if worker == 0 { std::mem::take(&mut step) } else { step.clone() };
             for (table, writes) in step.tables.iter_mut().zip(&mut writes) {
-                table.writes = std::mem::take(&mut writes[worker]);
+                table.writes = writes.get_mut(worker).map(std::mem::take).unwrap_or_default();
             }
             Command::Step(step)
         })?;
@@ -129,6 +129,14 @@ impl Team {
             Range::From(_, count) => rows.truncate(count),
             Range::Before(_, count) => drop(rows.drain(..rows.len().saturating_sub(count))),
         }
+        Ok(rows)
+    }
+
+    /// All the rows of a dataset, in no particular order.
+    #[cfg(feature = "durable")]
+    pub fn dump(&mut self, dataset: &Name) -> Result<Vec<Row>> {
+        let reply = self.ask(|_| Command::Dump(dataset.clone()))?;
+        let Reply::Dump(rows) = reply else { unreachable!("a dump is answered by rows") };
         Ok(rows)
     }
 

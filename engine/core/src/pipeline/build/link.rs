@@ -1,6 +1,7 @@
 //! The other side of a join, built in code.
 
-use super::{names, quoted};
+use super::{literal, names, quoted};
+use crate::Value;
 
 /// The rows of another dataset or view that belong to a row: what `join`, `lookup` and `related` read.
 ///
@@ -49,6 +50,13 @@ impl Link {
     /// Puts this in front of the name of each column that is added.
     pub fn prefix(self, prefix: &str) -> Self {
         self.with("prefix", &quoted(prefix))
+    }
+
+    /// Has a lookup take the match whose `right` is the greatest that is at most `left`. It may be no further
+    /// from that than `tolerance`: a duration such as `1h`, or a number.
+    pub fn as_of(self, left: &str, right: &str, tolerance: Option<Value>) -> Self {
+        let (left, right, tolerance) = (quoted(left), quoted(right), literal(tolerance.into()));
+        self.with("asOf", &format!("{{left: {left}, right: {right}, tolerance: {tolerance}}}"))
     }
 
     /// Has `related` keep the aggregates of every key, and not only of those that have a parent.

@@ -24,6 +24,7 @@ use std::fmt::Display;
 pub use link::Link;
 pub use window::{Bucket, Window};
 
+use super::fields::quoted;
 use crate::{Pipeline, Result, Type, Value};
 
 /// A pipeline being built. [`Pipeline::builder`] starts one.
@@ -37,15 +38,17 @@ pub struct Builder {
 impl Builder {
     /// Declares a dataset.
     pub fn dataset(mut self, name: &str, dataset: Dataset) -> Self {
-        let Dataset { key, columns, closed } = dataset;
+        let Dataset { key, columns, options, clock } = dataset;
+        let clock = clock.map(|clock| format!(", {clock}}}")).unwrap_or_default();
         self.datasets +=
-            &format!("  {}: {{key: {key}, columns: {{{columns}}}, closed: {closed}}}\n", quoted(name));
+            &format!("  {}: {{key: {key}, columns: {{{columns}}}{options}{clock}}}\n", quoted(name));
         self
     }
 
     /// Adds a view.
     pub fn view(mut self, name: &str, view: View) -> Self {
-        self.views += &format!("  {}:\n    from: {}\n    pipe:\n{}", quoted(name), view.from, view.stages);
+        let View { from, options, stages } = view;
+        self.views += &format!("  {}:\n    from: {from}\n{options}    pipe:\n{stages}", quoted(name));
         self
     }
 
@@ -61,7 +64,9 @@ impl Builder {
 pub struct Dataset {
     key: String,
     columns: String,
-    closed: bool,
+    options: String,
+    /// Its `expire` or its `time`, without the last brace.
+    clock: Option<String>,
 }
 
 impl Dataset {
@@ -72,7 +77,7 @@ impl Dataset {
 
     /// A dataset that keeps duplicates, in the order of their arrival.
     pub fn bag() -> Self {
-        Dataset { key: "null".into(), columns: String::new(), closed: false }
+        Dataset { key: "null".into(), columns: String::new(), options: String::new(), clock: None }
     }
 
     /// Declares a column.
@@ -94,8 +99,32 @@ impl Dataset {
     }
 
     /// Refuses rows that have an undeclared column.
-    pub fn closed(self) -> Self {
-        Dataset { closed: true, ..self }
+    pub fn closed(mut self) -> Self {
+        self.options += ", closed: true";
+        self
+    }
+
+    /// Lets rows flow through the views, and holds none in memory. It must be a closed bag.
+    pub fn without_rows(mut self) -> Self {
+        self.options += ", keepRows: false";
+        self
+    }
+
+    /// Deletes the rows that are further behind the greatest time in a column than `after`, a duration such as `1h`.
+    ///
+    /// A row that is further ahead of that time than `max_ahead` is dropped.
+    pub fn expire(self, column: &str, after: &str, max_ahead: Option<&str>) -> Self {
+        self.with_clock(format!("expire: {{after: {}", quoted(after)), column, max_ahead)
+    }
+
+    /// Gives a bag a watermark that is `lateness` behind the greatest time in a column, in place of any expiry.
+    pub fn time(self, column: &str, lateness: &str, max_ahead: Option<&str>) -> Self {
+        self.with_clock(format!("time: {{lateness: {}", quoted(lateness)), column, max_ahead)
+    }
+
+    fn with_clock(self, start: String, column: &str, max_ahead: Option<&str>) -> Self {
+        let max_ahead = max_ahead.map_or("null".into(), quoted);
+        Dataset { clock: Some(format!("{start}, field: {}, maxAhead: {max_ahead}", quoted(column))), ..self }
     }
 }
 
@@ -104,13 +133,26 @@ impl Dataset {
 #[must_use]
 pub struct View {
     from: String,
+    options: String,
     stages: String,
 }
 
 impl View {
     /// Starts from a dataset or another view.
     pub fn over(input: &str) -> Self {
-        View { from: quoted(input), stages: String::new() }
+        View { from: quoted(input), options: String::new(), stages: String::new() }
+    }
+
+    /// Sends each row once, when it can no longer change, and keeps none.
+    pub fn emit_final(mut self) -> Self {
+        self.options += "    emit: final\n";
+        self
+    }
+
+    /// Leaves a failing row out and a failing cell null, instead of failing the view.
+    pub fn skip_errors(mut self) -> Self {
+        self.options += "    onError: skip\n";
+        self
     }
 
     /// Keeps the rows for which the expression is true.
@@ -365,18 +407,6 @@ fn agg_list(aggs: impl IntoIterator<Item = Agg>) -> String {
 
 fn sort_keys(keys: impl IntoIterator<Item = SortKey>) -> String {
     format!("[{}]", joined(keys.into_iter().map(|key| key.0)))
-}
-
-/// A YAML string, with everything that YAML would not take as it stands escaped.
-fn quoted(text: &str) -> String {
-    let escaped = text.chars().map(|character| match character {
-        '"' | '\\' => format!("\\{character}"),
-        _ if character.is_control() || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {
-            format!("\\u{:04x}", u32::from(character))
-        }
-        _ => character.into(),
-    });
-    format!("\"{}\"", escaped.collect::<String>())
 }
 
 fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {

@@ -47,10 +47,13 @@ impl Flow<'_> {
         let formulas = &Formulas::new(sheet, self.language)?;
         self.flush();
         // A failure to spill is in no row, and fails the view whatever `onError` says.
+        self.current.tolerated = false;
         let budget = sheet.column_budget.map(|bytes| Budget { bytes, site: self.site(None) });
         self.begin([]);
-        self.current.tolerated = sheet.blank_failures;
-        let (blank_failures, columns) = (sheet.blank_failures, vec![None; sheet.formulas.len()]);
+        let (blank_failures, columns) =
+            (sheet.blank_failures || self.skips_errors, vec![None; sheet.formulas.len()]);
+        self.current.tolerated = blank_failures;
+        self.shape.only_grows &= !sheet.has_reduces();
         let mut planner = Planner {
             flow: self,
             formulas,

@@ -170,6 +170,7 @@ impl Planner<'_, '_> {
             keys_have_one_form: true,
             aggregates,
             order,
+            only_grows: false,
             budget: self.budget,
             on_fault: OnFault::Append,
             site,
@@ -177,7 +178,14 @@ impl Planner<'_, '_> {
         let totals =
             flow.node(NodeOp::Reduce(spec), [flow.rows], format!("{}: global", flow.current.describe()));
         let keep = (width..width + cells.len()).collect();
-        let spec = CellsSpec { width, formulas: cells, keep, blank_failures: true, site: flow.site(None) };
+        let spec = CellsSpec {
+            width,
+            formulas: cells,
+            keep,
+            blank_failures: true,
+            only_grows: false,
+            site: flow.site(None),
+        };
         let scalars = flow.cells_over(totals, spec, format!("works out {}", quoted_list(&names, "and")));
         let scalars = flow.node(NodeOp::Broadcast, [scalars], "to every worker, as scalars".into());
         flow.set_scalars(scalars);

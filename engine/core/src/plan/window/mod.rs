@@ -46,16 +46,55 @@ impl Waiting {
 impl Flow<'_> {
     pub(super) fn window(&mut self, window: &Window) -> Result<()> {
         self.begin(window.names());
-        if self.windows.is_empty() || self.steps.iter().any(|step| step.action == Action::Filter) {
+        if self.skips_errors {
+            self.check_rows_for(window)?;
+        }
+        // A step that joins a window's node can leave no row out.
+        let may_drop_rows = |step: &Step| step.action == Action::Filter || self.skips_errors;
+        if self.windows.is_empty() || self.steps.iter().any(may_drop_rows) {
             self.flush();
             self.begin([]);
         }
+        self.shape.only_grows &= self.is_final();
         self.current.formula = Some(window.name.value.clone());
         let (keys, inputs) = (self.window_keys(window)?, Planner::inputs(self, window)?);
         let node = self.node_for(keys, &inputs, window);
         let slot = Planner { flow: self, node, window }.plan(&inputs)?;
+        if self.is_final() {
+            self.require_trailing(&self.windows[node].spec, &window.function)?;
+        }
         self.shape.set(Binding::of_slot(&window.name.value, slot));
         Ok(())
+    }
+
+    /// Adds steps that fail for each row whose keys or inputs the window could not take, so that it never sees those.
+    fn check_rows_for(&mut self, window: &Window) -> Result<()> {
+        self.current.formula = Some(window.name.value.clone());
+        let keys = self.window_keys(window)?;
+        let order = self.window_order(&keys, window);
+        let measured = order.first().filter(|_| window.measures_numbers());
+        let mut checks =
+            Vec::from_iter(measured.map(|key| self.required(key.column, Some(Need::Numbers), "range")));
+        for input in Planner::inputs(self, window)? {
+            checks.push(self.required(input, Planner::need(self, window)?, &window.function.value));
+        }
+        checks.into_iter().for_each(|check| _ = self.slot_for(check, &window.name.value));
+        Ok(())
+    }
+
+    /// The slots that a window's rows are in order of, which may take steps to compute.
+    fn window_order(&mut self, keys: &Keys, window: &Window) -> Vec<SortKey> {
+        match (&keys.order[..], &keys.clock) {
+            (&[key], Some(zone)) => {
+                let time =
+                    Expr::apply(Function::Clock(zone.clone(), "duration".into()), [Expr::Column(key.column)]);
+                let column = self.slot_for(time, &window.name.value);
+                self.shape.labels[column] = format!("time of {}", self.shape.labels[key.column]);
+                vec![SortKey { column, ..key }]
+            }
+            _ if window.measures_time() => keys.order.clone(),
+            _ => self.intrinsic(&keys.order),
+        }
     }
 
     fn window_keys(&mut self, window: &Window) -> Result<Keys> {
@@ -88,19 +127,7 @@ impl Flow<'_> {
             Some(node) if self.can_read(node, inputs) => return node,
             Some(node) => self.windows[node].with(Vec::new()),
             None => {
-                let order = match (&keys.order[..], &keys.clock) {
-                    (&[key], Some(zone)) => {
-                        let time = Expr::apply(
-                            Function::Clock(zone.clone(), "duration".into()),
-                            [Expr::Column(key.column)],
-                        );
-                        let column = self.slot_for(time, &window.name.value);
-                        self.shape.labels[column] = format!("time of {}", self.shape.labels[key.column]);
-                        vec![SortKey { column, ..key }]
-                    }
-                    _ if window.measures_time() => keys.order.clone(),
-                    _ => self.intrinsic(&keys.order),
-                };
+                let order = self.window_order(&keys, window);
                 self.absorb_steps(None);
                 let (partition, identity) = (keys.partition.clone(), self.shape.identity_keys());
                 let (peers, order, columns) = (order.len(), self.shape.ordered_by(&order), Vec::new());
@@ -143,7 +170,11 @@ impl Flow<'_> {
             parts.dedup();
             let note =
                 format!("{}; {}", self.shape.describe_order(&spec.partition, &spec.order), parts.join("; "));
-            self.rows = self.node(NodeOp::Window(spec), [self.rows], note);
+            if self.is_final() {
+                self.trail(spec, note);
+            } else {
+                self.rows = self.node(NodeOp::Window(spec), [self.rows], note);
+            }
         }
     }
 
@@ -157,7 +188,7 @@ impl Flow<'_> {
     }
 
     /// A slot's values, where they are as `operation` needs them.
-    fn required(&self, slot: Slot, need: Option<Need>, operation: &str) -> Expr {
+    pub(super) fn required(&self, slot: Slot, need: Option<Need>, operation: &str) -> Expr {
         match need.filter(|need| !need.is_met_by(self.shape.kinds[slot])) {
             Some(need) => Expr::apply(Function::Require(need, operation.into()), [Expr::Column(slot)]),
             None => Expr::Column(slot),

@@ -26,6 +26,18 @@ impl Planner<'_, '_> {
         window.names().skip(keys).map(|name| flow.slot_of(name)).collect()
     }
 
+    /// What the values of those must be.
+    pub fn need(flow: &Flow<'_>, Window { recipe, function, .. }: &Window) -> Result<Option<Need>> {
+        Ok(match recipe {
+            Recipe::Plain(function) => function.needs(),
+            Recipe::Delta { .. } | Recipe::Ewma(_) | Recipe::Share { .. } => Some(Need::Numbers),
+            Recipe::Named { .. } if flow.language.window_function(&function.value).is_none() => {
+                flow.language.window_aggregate(function)?.needs()
+            }
+            Recipe::Named { .. } | Recipe::PercentRank | Recipe::CumeDist => None,
+        })
+    }
+
     /// Adds the window's columns, and returns the slot of the last.
     pub fn plan(mut self, inputs: &[Slot]) -> Result<Slot> {
         use Arithmetic::{Divide, Subtract};
@@ -124,12 +136,7 @@ impl Planner<'_, '_> {
     }
 
     fn function(&mut self, mut function: WindowFn, input: Option<Slot>) -> Expr {
-        let need = match &function {
-            WindowFn::Aggregate(aggregate, ..) => aggregate.needs(),
-            WindowFn::Weighted(..) | WindowFn::Smoothed(_) => Some(Need::Numbers),
-            _ => None,
-        };
-        let input = input.map(|slot| self.input(slot, need));
+        let input = input.map(|slot| self.input(slot, function.needs()));
         let kind = input.map_or(Kind::INT, |slot| self.flow.shape.kinds[slot]);
         if let WindowFn::Offset(_, default) = &mut function {
             *default =

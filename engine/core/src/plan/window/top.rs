@@ -50,7 +50,16 @@ impl Flow<'_> {
         let WindowSpec { partition, order, peers, identity, .. } = ranks.spec.clone();
         self.sites.push(self.sites[site].clone());
         let (ties, site) = (keeps_ties.then_some(peers), self.sites.len() - 1);
-        self.take_node(TakeSpec { partition, order, ties, identity, skip: 0, limit, site });
+        self.take_node(TakeSpec {
+            partition,
+            order,
+            ties,
+            identity,
+            skip: 0,
+            limit,
+            only_grows: false,
+            site,
+        });
         self.windows.push(ranks);
     }
 

@@ -1,0 +1,106 @@
+//! The engine's end of subscriptions. A durable engine holds its events here until what they tell of is on disk.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Weak;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::Match;
+use super::subscription::{Letter, Mailbox};
+use crate::plan::Name;
+use crate::{Event, Subscription};
+
+pub(crate) struct Post {
+    /// The view and the match of each subscription that has been dropped, so that the engine need not look for them.
+    pub departures: Receiver<(Name, Match)>,
+    departing: Sender<(Name, Match)>,
+    held: Held,
+}
+
+/// `None` while letters go straight out.
+type Held = Rc<RefCell<Option<Vec<(Weak<Mailbox>, Letter)>>>>;
+
+/// The engine's end of one subscription, which ends when this is dropped.
+pub(crate) struct Mailer {
+    mailbox: Weak<Mailbox>,
+    held: Held,
+    has_begun: Cell<bool>,
+}
+
+impl Post {
+    pub fn new() -> Self {
+        let (departing, departures) = crossbeam_channel::unbounded();
+        Post { departures, departing, held: Held::default() }
+    }
+
+    /// Opens a subscription whose queue holds so many events.
+    pub fn open(
+        &self,
+        view: Name,
+        matching: Match,
+        capacity: usize,
+        is_final: bool,
+    ) -> (Mailer, Subscription) {
+        let (mailbox, subscription) =
+            Mailbox::open((view, matching), self.departing.clone(), capacity, is_final);
+        (Mailer { mailbox, held: Rc::clone(&self.held), has_begun: Cell::new(false) }, subscription)
+    }
+}
+
+#[cfg(feature = "durable")]
+impl Post {
+    /// Holds letters from now on.
+    pub fn hold(&self) {
+        self.held.borrow_mut().get_or_insert_default();
+    }
+
+    /// Stops holding letters. If what they tell of `is_stored` they go out, and otherwise only those that end a subscription.
+    pub fn release(&self, is_stored: bool) {
+        let letters = self.held.take().into_iter().flatten();
+        for (mailbox, letter) in letters.filter(|(_, letter)| is_stored || matches!(letter, Letter::Close)) {
+            deliver(&mailbox, letter);
+        }
+    }
+}
+
+fn deliver(mailbox: &Weak<Mailbox>, letter: Letter) {
+    if let Some(mailbox) = mailbox.upgrade() {
+        mailbox.deliver(letter);
+    }
+}
+
+impl Mailer {
+    pub fn is_heard(&self) -> bool {
+        self.mailbox.strong_count() > 0
+    }
+
+    /// Whether it has been sent a snapshot.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.get()
+    }
+
+    pub fn send(&self, event: &Event) {
+        self.has_begun.set(self.has_begun() || event.is_snapshot());
+        self.post(Letter::Event(event.clone()));
+    }
+
+    /// Starts it off with the events that it has missed, of which the first is a snapshot.
+    pub fn replay(&self, events: Vec<Event>) {
+        self.has_begun.set(!events.is_empty());
+        self.post(Letter::Replay(events));
+    }
+
+    fn post(&self, letter: Letter) {
+        if let Some(held) = &mut *self.held.borrow_mut() {
+            return held.push((self.mailbox.clone(), letter));
+        }
+        deliver(&self.mailbox, letter);
+    }
+}
+
+impl Drop for Mailer {
+    fn drop(&mut self) {
+        self.post(Letter::Close);
+    }
+}

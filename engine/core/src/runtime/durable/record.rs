@@ -1,0 +1,175 @@
+//! What a journal holds. This is version 1 of the stored format, which `docs/storage.md` describes.
+//!
+//! Postcard writes a variant as its position and fields in their order, so neither may ever change.
+
+use serde::{Deserialize, Serialize, Serializer};
+use tallyflow_operators::table::Write;
+use tallyflow_operators::value::{Row, SortKey};
+
+use crate::row::Layout;
+use crate::runtime::dataset::Dataset;
+use crate::runtime::progress::Progress;
+use crate::{Column, Type};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record<'a> {
+    Version(u64),
+    /// Starts a dataset afresh. An open bag that is only read has no declaration.
+    Dataset {
+        name: &'a str,
+        declaration: Option<&'a str>,
+    },
+    /// All its columns in order, each with the type that was inferred for it.
+    Columns {
+        dataset: &'a str,
+        columns: Vec<(&'a str, Option<String>)>,
+    },
+    View {
+        name: &'a str,
+        definition: &'a str,
+        is_final: bool,
+    },
+    Drop {
+        name: &'a str,
+    },
+    Writes {
+        dataset: &'a str,
+        writes: Vec<(Op, Bytes<'a>)>,
+    },
+    /// Rows of a dataset that keeps none.
+    Passed {
+        dataset: &'a str,
+        rows: Vec<Bytes<'a>>,
+    },
+    /// Ends what a transaction does to a dataset.
+    Progress {
+        dataset: &'a str,
+        arrivals: i64,
+        greatest: i64,
+        watermark: i64,
+        dropped: [u64; 3],
+    },
+    /// A row of the one value.
+    Position {
+        producer: &'a str,
+        position: Bytes<'a>,
+    },
+    /// How to read the rows that a final view sends from here on.
+    Layout {
+        view: &'a str,
+        layout: StoredLayout,
+    },
+    Sent {
+        view: &'a str,
+        version: u64,
+        rows: Vec<Bytes<'a>>,
+    },
+    /// The time before which it has sent every row, and the last version that its history has lost.
+    Frontier {
+        view: &'a str,
+        sent: i64,
+        forgotten: u64,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Op {
+    Insert,
+    Patch,
+    Delete,
+}
+
+/// A packed row.
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Bytes<'a>(pub &'a [u8]);
+
+/// serde would write a slice a byte at a time.
+impl Serialize for Bytes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
+
+impl<'a> Bytes<'a> {
+    pub fn of(row: &'a Row) -> Self {
+        Bytes(row.datums().as_bytes())
+    }
+
+    pub fn row(self) -> Row {
+        Row::from_bytes(self.0)
+    }
+}
+
+impl Op {
+    pub fn of(write: &Write) -> (Op, Bytes<'_>) {
+        let op = match write {
+            Write::Insert(_) => Op::Insert,
+            Write::Patch(_) => Op::Patch,
+            Write::Delete(_) => Op::Delete,
+        };
+        (op, Bytes::of(write.row()))
+    }
+
+    pub fn write(self, row: Bytes<'_>) -> Write {
+        [Write::Insert, Write::Patch, Write::Delete][self as usize](row.row())
+    }
+}
+
+impl<'a> Record<'a> {
+    pub fn columns(name: &'a str, dataset: &'a Dataset) -> Self {
+        let columns =
+            dataset.columns.iter().map(|(name, field)| (&**name, field.inferred.map(|ty| ty.to_string())));
+        Record::Columns { dataset: name, columns: columns.collect() }
+    }
+
+    pub fn progress(
+        dataset: &'a str,
+        Progress { arrivals, greatest, watermark, late, untimed, ahead }: Progress,
+    ) -> Self {
+        Record::Progress { dataset, arrivals, greatest, watermark, dropped: [late, untimed, ahead] }
+    }
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct StoredLayout {
+    /// Each one's name, type and slot.
+    columns: Vec<(String, String, usize)>,
+    identity: Vec<usize>,
+    /// Slots, and whether each descends.
+    order: Vec<(usize, bool)>,
+    key: Option<Vec<String>>,
+}
+
+impl From<&Layout> for StoredLayout {
+    fn from(layout: &Layout) -> Self {
+        let columns = layout.columns.iter().zip(&layout.slots);
+        StoredLayout {
+            columns: columns
+                .map(|(column, slot)| (column.name.clone(), column.ty.to_string(), *slot))
+                .collect(),
+            identity: layout.identity.iter().map(|key| key.column).collect(),
+            order: layout.order.iter().map(|key| (key.column, key.descending)).collect(),
+            key: layout.key.clone(),
+        }
+    }
+}
+
+impl From<StoredLayout> for Layout {
+    fn from(StoredLayout { columns, identity, order, key }: StoredLayout) -> Self {
+        let slots = Vec::from_iter(columns.iter().map(|(.., slot)| *slot));
+        Layout {
+            orders: vec![None; columns.len()],
+            columns: columns
+                .into_iter()
+                .map(|(name, ty, _)| Column { name, ty: Type::parse(&ty).unwrap_or(Type::Any) })
+                .collect(),
+            shown: (0..slots.iter().max().map_or(0, |last| last + 1))
+                .map(|slot| slots.contains(&slot))
+                .collect(),
+            slots,
+            identity: identity.into_iter().map(SortKey::ascending).collect(),
+            order: order.into_iter().map(|(column, descending)| SortKey { column, descending }).collect(),
+            key,
+        }
+    }
+}

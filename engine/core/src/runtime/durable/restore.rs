@@ -1,0 +1,255 @@
+//! Builds an engine again from its journal.
+//!
+//! First the datasets are filled, with no view to keep up. Then the views are built over them, once. Last,
+//! the rows that were not kept in memory flow through again, as far as those views need them.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use tallyflow_operators::table::Write;
+use tallyflow_operators::value::{KeyBuf, json};
+
+use super::folder::Folder;
+use super::journal::{Journal, damaged};
+use super::record::{Record, StoredLayout};
+use super::retention::Retention;
+use super::{CHUNK, Store};
+use crate::extend::Language;
+use crate::live::{History, Sending};
+use crate::pipeline::{ColumnType, quoted};
+use crate::plan::Name;
+use crate::row::Layout;
+use crate::runtime::check::{Batch, owner_of};
+use crate::runtime::dataset::Dataset;
+use crate::runtime::install::Revision;
+use crate::runtime::progress::Progress;
+use crate::runtime::{Coordinator, Work};
+use crate::worker::Team;
+use crate::{Error, Limits, Pipeline, Result, StorageStats, Type, Value};
+
+struct Restorer<'a> {
+    engine: &'a mut Coordinator,
+    journal: &'a Journal,
+    datasets: HashMap<Name, Filling>,
+    views: IndexMap<Name, StoredView>,
+    sizes: HashMap<Name, (usize, u64)>,
+}
+
+/// The writes that a dataset has yet to be given.
+struct Filling {
+    /// Those of whole transactions, and where these left it.
+    ended: Vec<Write>,
+    progress: Progress,
+    /// Those of the transaction that is being read.
+    open: Vec<Write>,
+}
+
+#[derive(Default)]
+struct StoredView {
+    definition: String,
+    sent: Option<i64>,
+    layout: Arc<Layout>,
+    history: History,
+}
+
+impl Coordinator {
+    /// The coordinator of a durable engine, as it was left in this folder.
+    pub(crate) fn open(team: Team, language: Language, path: &Path) -> Result<Coordinator> {
+        let (folder, journal) = Folder::open(path)?;
+        let (mut engine, (datasets, views, sizes)) = (Coordinator::new(team, language), Default::default());
+        let mut restorer = Restorer { engine: &mut engine, journal: &journal, datasets, views, sizes };
+        journal.read(|record, offset| restorer.take(record, offset))?;
+        let sizes = restorer.finish()?;
+        let stats = StorageStats { bytes: 0, syncs: 0, rewrites: 0, rewrite_error: None };
+        engine.store = Some(Store { journal, folder, sizes, has_lost_reader: false, retry_at: 0, stats });
+        Ok(engine)
+    }
+
+    /// Gives each write to the worker that owns its row.
+    fn batch(&self, name: &Name, progress: Progress, all: impl IntoIterator<Item = Write>) -> Batch {
+        let (addressing, workers, mut keys) =
+            (self.catalog.datasets[name].addressing(), self.team.size(), KeyBuf::default());
+        let mut writes = vec![Vec::new(); workers];
+        for write in all {
+            let owner =
+                if workers > 1 { owner_of(keys.encode(addressing.address(write.row())), workers) } else { 0 };
+            writes[owner].push(write);
+        }
+        Batch { writes, ..Batch::empty(name.clone(), progress) }
+    }
+}
+
+impl Restorer<'_> {
+    fn take(&mut self, record: Record<'_>, offset: u64) -> Result<()> {
+        let unknown = |name: &str| {
+            damaged(self.journal.path(), format_args!("it has a change to `{name}`, which it never defines"))
+        };
+        match record {
+            Record::Version(version) => self.engine.version = version,
+            Record::Position { producer, position } => {
+                self.engine.set_position(producer.into(), Value::owning(position.row().get(0)))
+            }
+            Record::Dataset { name, declaration } => self.declare(name.into(), declaration)?,
+            Record::Columns { dataset, columns } => {
+                let dataset =
+                    self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
+                for (name, inferred) in columns {
+                    if !dataset.columns.contains_key(name) {
+                        dataset.add_column(name, ColumnType::ANY);
+                    }
+                    dataset.columns[name].inferred = inferred.as_deref().and_then(Type::parse);
+                }
+            }
+            Record::Writes { dataset, writes } => {
+                if offset <= self.journal.base() {
+                    let (rows, bytes) = self.sizes.entry(dataset.into()).or_default();
+                    *rows += writes.len();
+                    *bytes += writes.iter().map(|(_, row)| 2 + row.0.len() as u64).sum::<u64>();
+                }
+                let filling = self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
+                filling.open.extend(writes.into_iter().map(|(op, row)| op.write(row)));
+            }
+            Record::Passed { .. } => {}
+            Record::Progress { dataset, arrivals, greatest, watermark, dropped: [late, untimed, ahead] } => {
+                let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0.clone();
+                self.end_transaction(
+                    &name,
+                    Progress { arrivals, greatest, watermark, late, untimed, ahead },
+                )?;
+            }
+            Record::Drop { name } => {
+                self.views.shift_remove(name);
+                if let Some((name, _)) = self.datasets.remove_entry(name) {
+                    self.engine.catalog.datasets.shift_remove(&name);
+                    self.engine.advance(Work { dropped: vec![name], ..Work::default() })?;
+                }
+            }
+            Record::View { name, definition, is_final } => {
+                let view = self.views.entry(name.into()).or_default();
+                let kept = if is_final { std::mem::take(view) } else { StoredView::default() };
+                *view = StoredView { definition: definition.into(), ..kept };
+            }
+            Record::Layout { view, layout } => {
+                self.views.get_mut(view).ok_or_else(|| unknown(view))?.layout = Arc::new(layout.into())
+            }
+            Record::Sent { view, version, rows } => {
+                let StoredView { layout, history, .. } =
+                    self.views.get_mut(view).ok_or_else(|| unknown(view))?;
+                let sending = Sending {
+                    version,
+                    layout: Arc::clone(layout),
+                    rows: rows.into_iter().map(|row| row.row()).collect(),
+                };
+                history.push(sending, self.engine.language.limits.history_rows);
+            }
+            Record::Frontier { view, sent, forgotten } => {
+                let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;
+                view.sent = Some(sent);
+                view.history.forget(forgotten);
+            }
+        }
+        Ok(())
+    }
+
+    fn declare(&mut self, name: Name, declaration: Option<&str>) -> Result<()> {
+        let declared = declaration.map(|declaration| {
+            let pipeline = read(&format!("datasets: {{{}: {declaration}}}", quoted(&name)))?;
+            Dataset::declared(&pipeline.datasets[0], &self.engine.language)
+        });
+        let dataset = declared
+            .unwrap_or_else(|| Ok(Dataset::open_bag()))
+            .map_err(|error| self.unusable("dataset", &name, &error))?;
+        self.datasets
+            .insert(name.clone(), Filling { ended: Vec::new(), progress: Progress::START, open: Vec::new() });
+        self.engine.advance(Work::installing(Revision { datasets: vec![(name, dataset)], views: Vec::new() }))
+    }
+
+    /// Many transactions go in one tick. But an update must not find a row that has expired before it.
+    fn end_transaction(&mut self, name: &Name, progress: Progress) -> Result<()> {
+        let expires = self.engine.catalog.datasets[name].cutoff().is_some();
+        let Filling { ended, open, .. } = &self.datasets[name];
+        if ended.len() >= CHUNK || (expires && open.iter().any(|write| matches!(write, Write::Patch(_)))) {
+            self.fill(name)?;
+        }
+        let filling = self.datasets.get_mut(name).expect("it was just found");
+        filling.ended.append(&mut filling.open);
+        filling.progress = progress;
+        Ok(())
+    }
+
+    fn fill(&mut self, name: &Name) -> Result<()> {
+        let Filling { ended, progress, .. } = self.datasets.get_mut(name).expect("it has been declared");
+        let batches = vec![self.engine.batch(name, *progress, std::mem::take(ended))];
+        self.engine.advance(Work { batches, ..Work::default() })
+    }
+
+    fn finish(mut self) -> Result<HashMap<Name, (usize, u64)>> {
+        let names = Vec::from_iter(self.engine.catalog.datasets.keys().cloned());
+        let kept = Vec::from_iter(
+            names.iter().filter(|name| !self.engine.catalog.datasets[*name].schema.passes_rows),
+        );
+        kept.into_iter().try_for_each(|name| self.fill(name))?;
+        self.build_views()?;
+
+        let limits = self.engine.language.limits;
+        Retention::of(&self.engine.catalog).sift(self.journal, &limits, |runs| {
+            let batches = runs.iter_mut().map(|run| {
+                let progress = run.progress(self.datasets[&run.dataset].progress);
+                self.engine.batch(&run.dataset, progress, run.rows.drain(..).map(Write::Insert))
+            });
+            self.engine.advance(Work { batches: batches.collect(), ..Work::default() })
+        })?;
+        let batches = names.into_iter().map(|name| Batch::empty(name.clone(), self.datasets[&name].progress));
+        self.engine.advance(Work { batches: batches.collect(), ..Work::default() })?;
+        Ok(self.sizes)
+    }
+
+    fn build_views(&mut self) -> Result<()> {
+        let definitions = self.views.iter().map(|(name, view)| {
+            let pipeline = read(&format!("views: {{{}: {}}}", quoted(name), view.definition));
+            pipeline
+                .map(|pipeline| Arc::clone(&pipeline.views[0]))
+                .map_err(|error| self.unusable("view", name, &error))
+        });
+        let definitions = definitions.collect::<Result<Vec<_>>>()?;
+        let revision = Revision::restoring(&definitions, &self.engine.catalog, &self.engine.language);
+        let revision = revision.map_err(|error| error.about(self.journal.path().display()))?;
+        self.engine.advance(Work { revision, ..Work::default() })?;
+
+        for (name, StoredView { sent, mut history, .. }) in self.views.drain(..) {
+            let view = &mut self.engine.catalog.views[&name];
+            // A stored layout has no intrinsic orders, so the view's own takes its place if that is the same.
+            let (layout, stored) = (&view.plan.output.layout, StoredLayout::from(&*view.plan.output.layout));
+            let runs = history
+                .sendings
+                .make_contiguous()
+                .chunk_by_mut(|one, next| Arc::ptr_eq(&one.layout, &next.layout));
+            for run in runs.filter(|run| StoredLayout::from(&*run[0].layout) == stored) {
+                run.iter_mut().for_each(|sending| sending.layout = Arc::clone(layout));
+            }
+            if let Some((outflow, sent)) = view.outflow.as_mut().zip(sent) {
+                outflow.resume(sent, history);
+            }
+        }
+        Ok(())
+    }
+
+    fn unusable(&self, noun: &str, name: &str, error: &Error) -> Error {
+        let subject =
+            format!("{}: the stored {noun} `{name}` cannot be restored", self.journal.path().display());
+        Error::new(error.code(), error.message()).about(subject)
+    }
+}
+
+/// Reads a stored definition, which was within the limits when it was installed.
+fn read(document: &str) -> Result<Pipeline> {
+    let limits = Limits {
+        document_bytes: usize::MAX,
+        json_depth: json::DEEPEST,
+        columns: usize::MAX,
+        ..Limits::default()
+    };
+    Pipeline::from_yaml_with(document, &limits)
+}

@@ -1,0 +1,160 @@
+//! Which rows of the datasets that keep none must stay on disk, for their views to be built again.
+
+use std::collections::{HashMap, HashSet};
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use tallyflow_operators::expr::{Scope, Scratch};
+use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, Row};
+
+use super::CHUNK;
+use super::journal::Journal;
+use super::record::Record;
+use crate::plan::{Name, RightSide, Slot, back};
+use crate::runtime::catalog::Catalog;
+use crate::runtime::progress::Progress;
+use crate::{Limits, Result};
+
+pub(super) struct Retention(IndexMap<Name, Need, RandomState>);
+
+/// What the views need of one dataset.
+struct Need {
+    /// The slot of a row's time, if it has one.
+    time: Option<Slot>,
+    width: usize,
+    /// Every row from this time on, if a view reads it at all.
+    since: Option<i64>,
+    /// And for each lookup, the latest row of each key before its start.
+    lookups: Vec<(RightSide, i64)>,
+}
+
+/// Some rows of one dataset, and a watermark that no later one is behind.
+pub(super) struct Run {
+    pub dataset: Name,
+    pub rows: Vec<Row>,
+    pub watermark: i64,
+}
+
+impl Run {
+    /// Where a dataset was after these rows, as far as its views can tell.
+    pub fn progress(&self, now: Progress) -> Progress {
+        Progress { watermark: self.watermark, ..now }
+    }
+}
+
+impl Retention {
+    pub fn of(catalog: &Catalog) -> Retention {
+        let streams = catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows);
+        let needs = streams.map(|(name, dataset)| {
+            (
+                name.clone(),
+                Need { time: dataset.time_slot(), width: dataset.width, since: None, lookups: Vec::new() },
+            )
+        });
+        let mut retention = Retention(needs.collect());
+        for view in catalog.views.values() {
+            let Some(outflow) = &view.outflow else {
+                view.inputs.iter().for_each(|input| _ = retention.need(input, i64::MIN));
+                continue;
+            };
+            let (barriers, starts) = (&outflow.timeline.barriers, outflow.timeline.starts(outflow.sent));
+            retention.need(&view.inputs[0], back(starts[0], barriers[0].lookback));
+            for (right, start) in barriers
+                .iter()
+                .zip(starts)
+                .filter_map(|(barrier, start)| Some((barrier.right.as_ref()?, start)))
+            {
+                retention
+                    .need(&right.input, start)
+                    .into_iter()
+                    .for_each(|need| need.lookups.push((right.clone(), start)));
+            }
+        }
+        retention.0.retain(|_, need| need.since.is_some());
+        retention
+    }
+
+    fn need(&mut self, input: &str, since: i64) -> Option<&mut Need> {
+        let need = self.0.get_mut(input)?;
+        need.since = Some(need.since.unwrap_or(since).min(since));
+        Some(need)
+    }
+
+    /// Visits the rows that are needed, a few thousand at a time and in the order in which they came.
+    pub fn sift(
+        &self,
+        journal: &Journal,
+        limits: &Limits,
+        mut visit: impl FnMut(&mut [Run]) -> Result<()>,
+    ) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let latest = self.latest(journal, limits)?;
+        let mut runs = Vec::from_iter(self.0.keys().map(|name| Run {
+            dataset: name.clone(),
+            rows: Vec::new(),
+            watermark: i64::MIN,
+        }));
+        journal.read(|record, _| {
+            match record {
+                Record::Passed { dataset, rows } => {
+                    let Some((at, _, need)) = self.0.get_full(dataset) else { return Ok(()) };
+                    let is_needed = |row: &Row| {
+                        need.time.is_none_or(|slot| row.time(slot) >= need.since)
+                            || latest.contains(&(at, arrival(row)))
+                    };
+                    runs[at].rows.extend(rows.into_iter().map(|row| row.row()).filter(is_needed));
+                }
+                Record::Progress { dataset, watermark, .. } => {
+                    self.0.get_index_of(dataset).into_iter().for_each(|at| runs[at].watermark = watermark)
+                }
+                _ => {}
+            }
+            if runs.iter().map(|run| run.rows.len()).sum::<usize>() >= CHUNK {
+                visit(&mut runs)?;
+                runs.iter_mut().for_each(|run| run.rows.clear());
+            }
+            Ok(())
+        })?;
+        visit(&mut runs)
+    }
+
+    /// The dataset and the arrival of each row that a lookup would start from.
+    fn latest(&self, journal: &Journal, limits: &Limits) -> Result<HashSet<(usize, i64), RandomState>> {
+        let mut latest = HashMap::<(usize, usize, Key), (i64, i64), RandomState>::default();
+        let (mut keys, mut scratch) = (KeyBuf::default(), Scratch::new(limits.row_bytes));
+        if self.0.values().any(|need| !need.lookups.is_empty()) {
+            journal.read(|record, _| {
+                let Record::Passed { dataset, rows } = record else { return Ok(()) };
+                let Some((at, _, need)) = self.0.get_full(dataset) else { return Ok(()) };
+                for (lookup, (right, start)) in need.lookups.iter().enumerate() {
+                    for row in rows.iter().map(|row| row.row()) {
+                        let time = need.time.and_then(|slot| row.time(slot));
+                        let Some(time) =
+                            time.filter(|time| (back(*start, right.tolerance)..*start).contains(time))
+                        else {
+                            continue;
+                        };
+                        let mut columns = Datums::new();
+                        row.unpack_into(need.width, &mut columns);
+                        scratch.clear();
+                        let scope = Scope { columns: &columns, scalars: &[], scratch: &scratch };
+                        if right.filter.as_ref().is_none_or(|filter| filter.holds(&scope) == Ok(true)) {
+                            let held = latest
+                                .entry((at, lookup, keys.position(&row, &right.keys)))
+                                .or_insert((time, 0));
+                            *held = (time, arrival(&row)).max(*held);
+                        }
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(latest.into_iter().map(|((at, ..), (_, arrival))| (at, arrival)).collect())
+    }
+}
+
+fn arrival(row: &Row) -> i64 {
+    if let Datum::Int(arrival) = row.get(0) { arrival } else { 0 }
+}

@@ -1,0 +1,95 @@
+//! Writes the journal anew with only what is still needed, once that is less than about half of it.
+//!
+//! Commits wait meanwhile. Each rewrite follows at least as many bytes of commits as it writes, or the
+//! deletion of half the rows, so its cost for each change is constant.
+
+use std::collections::HashMap;
+
+use super::journal::Journal;
+use super::record::{Bytes, Op, Record};
+use super::retention::Retention;
+use super::{CHUNK, Store};
+use crate::plan::Name;
+use crate::runtime::Coordinator;
+use crate::runtime::catalog::Catalog;
+use crate::{Code, Result};
+
+/// A journal that is no longer than this is never worth it.
+const SLACK: u64 = 1 << 20;
+
+impl Store {
+    fn is_due(&self, catalog: &Catalog) -> bool {
+        let deleted = |(name, (rows, bytes)): (&Name, &(usize, u64))| {
+            let left = catalog.datasets.get(name).map_or(0, |dataset| dataset.rows);
+            rows.saturating_sub(left) as u64 * (bytes / (*rows).max(1) as u64)
+        };
+        let live = || self.journal.base().saturating_sub(self.sizes.iter().map(deleted).sum());
+        self.journal.len() > SLACK.max(self.retry_at)
+            && (self.has_lost_reader || self.journal.len() > 2 * live() + SLACK)
+    }
+}
+
+impl Coordinator {
+    /// Writes the journal anew if it is due. Everything must be on disk.
+    pub(crate) fn tidy(&mut self) {
+        let Some(mut store) = self.store.take_if(|store| store.is_due(&self.catalog)) else { return };
+        let rewritten = store.folder.draft().and_then(|mut draft| {
+            let sizes = self.copy(&store.journal, &mut draft)?;
+            store.folder.adopt(&mut draft).and(Ok((draft, sizes)))
+        });
+        let outcome = match rewritten {
+            Ok((journal, sizes)) => {
+                (store.journal, store.sizes, store.has_lost_reader, store.retry_at) =
+                    (journal, sizes, false, 0);
+                (store.stats.rewrites, store.stats.rewrite_error) = (store.stats.rewrites + 1, None);
+                store.folder.sync()
+            }
+            // The old journal is as good as ever, and there may be room to add to it.
+            Err(error) if error.code() == Code::Storage => {
+                store.folder.discard_draft();
+                (store.retry_at, store.stats.rewrite_error) = (store.journal.len() / 4 * 5, Some(error));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
+        self.store = Some(store);
+        outcome.unwrap_or_else(|error| _ = self.stop(error));
+    }
+
+    /// Appends all that the engine could be restored from, and returns the rows and bytes of each dataset that keeps rows.
+    fn copy(&mut self, old: &Journal, new: &mut Journal) -> Result<HashMap<Name, (usize, u64)>> {
+        let mut sizes = HashMap::new();
+        new.append(&Record::Version(self.version));
+        self.positions.iter().for_each(|(producer, position)| new.append_position(producer, position));
+        for (name, dataset) in &self.catalog.datasets {
+            new.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
+            new.append(&Record::columns(name, dataset));
+            let start = new.len();
+            for rows in self.team.dump(name)?.chunks(CHUNK) {
+                new.append(&Record::Writes {
+                    dataset: name,
+                    writes: rows.iter().map(|row| (Op::Insert, Bytes::of(row))).collect(),
+                });
+                new.append(&Record::progress(name, dataset.progress));
+            }
+            sizes.insert(name.clone(), (dataset.rows, new.len() - start));
+        }
+        Retention::of(&self.catalog).sift(old, &self.language.limits, |runs| {
+            for run in runs {
+                let dataset = &*run.dataset;
+                new.append(&Record::Passed { dataset, rows: run.rows.iter().map(Bytes::of).collect() });
+                new.append(&Record::progress(dataset, run.progress(self.catalog.datasets[dataset].progress)));
+            }
+            Ok(())
+        })?;
+        self.catalog
+            .datasets
+            .iter()
+            .for_each(|(name, dataset)| new.append(&Record::progress(name, dataset.progress)));
+        for (name, view) in &self.catalog.views {
+            new.append_view(&view.definition);
+            view.outflow.iter().for_each(|outflow| new.append_outflow(name, outflow, 0));
+        }
+        Ok(sizes)
+    }
+}

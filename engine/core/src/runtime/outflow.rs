@@ -1,0 +1,67 @@
+//! What a final view has sent, and what falls due next.
+
+use std::sync::Arc;
+
+use tallyflow_operators::hold::Frontier;
+use tallyflow_operators::operator::Edit;
+use tallyflow_operators::value::KeyBuf;
+
+use crate::live::{History, Sending};
+use crate::plan::{Name, Timeline};
+use crate::row::Layout;
+
+pub(super) struct Outflow {
+    pub timeline: Timeline,
+    /// Every row whose time is before this has been sent, and no other.
+    pub sent: i64,
+    pub history: History,
+    /// Where each barrier started when the dataflow was built, and the last one's frontier in the open tick.
+    starts: Vec<i64>,
+    due: i64,
+}
+
+impl Outflow {
+    pub fn new(timeline: Timeline) -> Self {
+        Outflow {
+            starts: timeline.starts(i64::MIN),
+            timeline,
+            sent: i64::MIN,
+            history: History::default(),
+            due: i64::MIN,
+        }
+    }
+
+    /// Carries on from where another had got to, before the dataflow is built.
+    pub fn succeed(&mut self, old: Outflow) {
+        self.resume(
+            if old.timeline.dataset == self.timeline.dataset { old.sent } else { i64::MIN },
+            old.history,
+        );
+    }
+
+    pub fn resume(&mut self, sent: i64, history: History) {
+        (self.sent, self.starts, self.history) = (sent, self.timeline.starts(sent), history);
+    }
+
+    /// Rows fall due only in a tick that takes a version, so that a version names one event to resume after.
+    pub fn frontiers(&mut self, takes_version: bool, watermark: impl Fn(&Name) -> i64) -> Vec<Frontier> {
+        let mut frontiers = self.timeline.frontiers(&self.starts, watermark);
+        let last = frontiers.last_mut().expect("a final view has a barrier");
+        if !takes_version {
+            last.until = last.until.min(self.sent);
+        }
+        self.due = last.until;
+        frontiers
+    }
+
+    /// Notes that a tick's rows are sent, and puts them in order. The history keeps at least `kept` rows.
+    pub fn send(&mut self, edits: &mut [Edit], version: u64, layout: &Arc<Layout>, kept: usize) {
+        self.sent = self.sent.max(self.due);
+        if !edits.is_empty() {
+            let mut keys = KeyBuf::default();
+            edits.sort_by_cached_key(|edit| edit.new.as_ref().map(|row| keys.position(row, &layout.order)));
+            let rows = edits.iter().filter_map(|edit| edit.new.clone()).collect();
+            self.history.push(Sending { version, layout: Arc::clone(layout), rows }, kept);
+        }
+    }
+}

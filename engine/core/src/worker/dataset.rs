@@ -1,0 +1,47 @@
+//! One worker's share of a dataset.
+
+use tallyflow_operators::expiry::{Cutoff, Expiry};
+use tallyflow_operators::operator::{Edit, Scan};
+use tallyflow_operators::table::{Table, Write};
+use tallyflow_operators::value::Row;
+
+use super::{Keeping, TableReport};
+
+pub(super) struct Dataset {
+    /// `None` if its rows only pass through.
+    table: Option<Table>,
+    expiry: Expiry,
+}
+
+impl Dataset {
+    pub fn new(keeping: Keeping) -> Self {
+        let table = if let Keeping::By(addressing) = keeping { Some(Table::new(addressing)) } else { None };
+        Dataset { table, expiry: Expiry::default() }
+    }
+
+    /// Applies writes, and deletes some of the rows that have expired, if any can.
+    pub fn apply(&mut self, writes: Vec<Write>, mut cutoff: Option<Cutoff>) -> (Vec<Edit>, TableReport) {
+        let edits = match (&mut self.table, &mut cutoff) {
+            (Some(table), Some(cutoff)) => self.expiry.apply(table, writes, cutoff),
+            (Some(table), None) => table.apply(writes),
+            (None, _) => writes.into_iter().map(|write| Edit::add(write.into_row())).collect(),
+        };
+        let report = TableReport {
+            rows: self.table.as_ref().map_or(0, Table::len),
+            greatest: cutoff.map_or(i64::MIN, |cutoff| cutoff.greatest),
+            earliest: self.expiry.earliest().unwrap_or(i64::MAX),
+        };
+        (edits, report)
+    }
+
+    /// Every row, as whatever `make` makes of it.
+    pub fn rows<T>(&mut self, make: impl Fn(Row) -> T) -> Vec<T> {
+        let mut rows = Vec::with_capacity(self.table.as_ref().map_or(0, Table::len));
+        self.table.iter_mut().for_each(|table| table.scan(&mut |row| rows.push(make(row))));
+        rows
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.table.as_ref().map_or(0, Table::bytes) + self.expiry.bytes()
+    }
+}
