@@ -12,7 +12,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::Engine;
-use tallyflow_benches::{is_quick, measuring, median, report_growth, resident_bytes, time};
+use tallyflow_benches::{is_quick, measure, measuring, median, report_growth, time};
 
 const GROUPS: usize = 10_000;
 const ROUNDS: usize = 7;
@@ -103,7 +103,11 @@ fn main() {
         println!("| {name} | {} | {} | {} | {last} |", cell(0), cell(1), cell(2));
     };
     for ((name, _), costs) in CONTENDERS.iter().zip(&costs) {
-        line(name, &|size| format!("{:.0}", 1e-3 / costs[size]), (resident_bytes(name) / rows).to_string());
+        line(
+            name,
+            &|size| format!("{:.0}", 1e-3 / costs[size]),
+            (measure(name)[0] as usize / rows).to_string(),
+        );
     }
     let (inline, tenth) = (&costs[0], &costs[contenders.len()]);
     line(

@@ -1,6 +1,6 @@
 //! What the benchmarks share: timing in interleaved rounds, and memory measured in a process of its own.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Whether `--quick` was given: small sizes, to check that a benchmark runs and that its answers agree.
@@ -21,20 +21,29 @@ pub fn median(mut timings: Vec<Duration>) -> Duration {
     timings[timings.len() / 2]
 }
 
-/// The name that this process was started to measure, if [`resident_bytes`] started it.
+/// The name that this process was started to measure, if [`measure`] started it.
 pub fn measuring() -> Option<String> {
     std::env::var("TALLYFLOW_BENCH_MEASURE").ok()
 }
 
-/// Runs this program again to measure `name`, so that no memory is left over from anything else.
-pub fn resident_bytes(name: &str) -> usize {
-    let program = std::env::current_exe().expect("the program has a path");
-    let output =
-        Command::new(program).args(std::env::args().skip(1)).env("TALLYFLOW_BENCH_MEASURE", name).output();
-    String::from_utf8_lossy(&output.expect("the program starts").stdout)
-        .trim()
-        .parse()
-        .expect("it prints a number")
+/// Runs this program again to measure `name`, so that no memory is left over from anything else. Returns the numbers that it prints.
+pub fn measure(name: &str) -> Vec<f64> {
+    let mut command = Command::new(std::env::current_exe().expect("the program has a path"));
+    command.args(std::env::args().skip(1)).env("TALLYFLOW_BENCH_MEASURE", name).stderr(Stdio::inherit());
+    let output = command.output().expect("the program starts");
+    assert!(output.status.success(), "measuring {name} failed");
+    String::from_utf8_lossy(&output.stdout)
+        .split_whitespace()
+        .map(|number| number.parse().expect("it prints numbers"))
+        .collect()
+}
+
+/// The most that this process's resident set has been, where the system says; otherwise what it is now.
+pub fn peak_resident() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+    kilobytes.map_or_else(resident, |kilobytes: usize| kilobytes * 1024)
 }
 
 /// The bytes of this process's resident set.

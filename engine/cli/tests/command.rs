@@ -201,3 +201,85 @@ fn explain_and_stats_describe_each_stage() {
         "{stats}"
     );
 }
+
+const MINUTES: &str = "
+datasets:
+  t: {columns: {ts: {type: timestamp, unit: s}, x: int}, closed: true, keepRows: false, time: {field: ts}}
+from: t
+emit: final
+onError: skip
+pipe:
+  - {op: timeBucket, field: ts, interval: 1m, as: minute}
+  - {op: aggregate, keys: minute, aggs: {fn: sum, expr: 12 / x}}
+  - {op: project, select: sum}
+";
+
+fn events(rows: &[(i64, i64)]) -> String {
+    rows.iter()
+        .map(|(ts, x)| {
+            format!("{{\"op\": \"insert\", \"dataset\": \"t\", \"row\": {{\"ts\": {ts}, \"x\": {x}}}}}\n")
+        })
+        .collect()
+}
+
+#[test]
+fn final_rows_are_printed_to_the_end_with_warnings_of_what_was_left_out() {
+    let (folder, input) =
+        (Folder::new().with("doc.yaml", MINUTES), events(&[(0, 1), (61, 2), (5, 1), (62, 0)]));
+    let (status, csv, warnings) = folder.run("run doc.yaml --changes -", &input);
+    assert_eq!((status, &*csv), (0, "sum\n12.0\n6.0\n"));
+    assert!(
+        warnings.contains("`t` dropped rows: 1 behind the watermark")
+            && warnings.contains("division by zero"),
+        "{warnings}"
+    );
+    assert_eq!(
+        folder.run("run doc.yaml --changes - --format json", &input).1,
+        "[\n  {\"sum\":12.0},\n  {\"sum\":6.0}\n]\n"
+    );
+}
+
+#[test]
+fn final_row_is_printed_while_the_input_is_still_open() {
+    let folder = Folder::new().with("doc.yaml", MINUTES);
+    let mut child = folder.start("run doc.yaml --changes - --format ndjson");
+    child.stdin.as_mut().unwrap().write_all(events(&[(0, 1), (60, 1)]).as_bytes()).unwrap();
+    assert_eq!(
+        BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap(),
+        r#"{"sum":12.0}"#
+    );
+    assert_eq!(finish(child).0, 0);
+}
+
+#[test]
+fn run_with_a_folder_carries_on_and_leaves_open_buckets_open() {
+    let folder = Folder::new().with("doc.yaml", MINUTES);
+    let run = |flags: &str, rows| {
+        folder.run(&format!("run doc.yaml --dir state --changes -{flags}"), &events(rows))
+    };
+    assert_eq!(run("", &[(0, 1), (60, 2)]), (0, "sum\n12.0\n".into(), String::new()));
+    assert_eq!(run(" --workers 2", &[(70, 3), (120, 4)]), (0, "sum\n10.0\n".into(), String::new()));
+    assert_eq!(run(" --after 0", &[]).1, "sum\n12.0\n10.0\n");
+}
+
+#[test]
+fn run_with_a_folder_loads_its_files_only_once() {
+    let folder = Folder::new().with("doc.yaml", "from: t").with("rows.csv", "x\n1\n");
+    assert_eq!(
+        folder.run("run doc.yaml --dir state --data t=rows.csv", ""),
+        (0, "x\n1\n".into(), String::new())
+    );
+    assert_eq!(folder.run("run doc.yaml --dir state", ""), (0, "x\n1\n".into(), String::new()));
+    let (status, rows, warning) = folder.run("run doc.yaml --dir state --data t=rows.csv", "");
+    assert!(status == 0 && rows == "x\n1\n" && warning.contains("`--data` is not loaded"), "{warning}");
+}
+
+#[test]
+fn folder_that_another_run_has_open_is_refused() {
+    let folder = Folder::new();
+    let mut first = folder.start("run in/doc.yaml --dir state --changes - --emit changes");
+    BufReader::new(first.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let (status, _, message) = folder.run("run in/doc.yaml --dir state", "");
+    assert_eq!((status, &*message), (2, "error[locked]: state is in use by another engine\n"));
+    assert_eq!(finish(first).0, 0);
+}

@@ -133,3 +133,24 @@ fn a_whole_read_of_a_lazy_view_takes_no_copy_of_its_rows() {
     });
     assert!(peak.bytes_max < 40_000 * 16, "{}", peak.bytes_max);
 }
+
+#[test]
+fn rows_that_expire_at_once_take_little_memory_to_delete() {
+    let engine = Engine::builder().build_inline().unwrap();
+    let document = "{datasets: {t: {columns: {ts: {type: timestamp, unit: s}}, expire: {field: ts, after: 1d}}}, from: t, pipe: {op: aggregate, aggs: {fn: count}}}";
+    engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
+    let events = engine.subscribe("main").unwrap();
+    let insert = |times: std::ops::Range<i64>| {
+        engine
+            .commit(times.fold(Transaction::new(), |all, ts| all.insert("t", json!({"ts": ts / 4}))))
+            .unwrap();
+    };
+    let held = growth(|| insert(0..200_000));
+    let burst = allocation_counter::measure(|| insert(4_000_000..4_000_001));
+    // One edit for each row would alone be 13 MB.
+    assert!(
+        burst.bytes_max < 4_000_000 && held + burst.bytes_current < held / 20,
+        "{held}, and then {burst:?}"
+    );
+    assert_eq!(events.try_iter().count(), 3);
+}

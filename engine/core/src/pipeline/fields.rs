@@ -62,12 +62,18 @@ impl<'a> Fields<'a> {
 }
 
 fn canonical_map<'a>(entries: impl Iterator<Item = (&'a str, &'a Node)>) -> String {
-    let entries = entries.map(|(key, value)| format!("{}: {}", quoted(key), value.canonical()));
+    let entries = entries.map(|(key, value)| format!("{}: {}", map_key(key), value.canonical()));
     format!("{{{}}}", Vec::from_iter(entries).join(", "))
 }
 
+/// A key of a YAML map. A long one must be marked as a key.
+pub(crate) fn map_key(key: &str) -> String {
+    let key = quoted(key);
+    if key.len() > 1_000 { format!("? {key}") } else { key }
+}
+
 /// A YAML string, with everything that YAML would not take as it stands escaped.
-pub(crate) fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     let escaped = text.chars().map(|character| match character {
         '"' | '\\' => format!("\\{character}"),
         _ if character.is_control() || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {

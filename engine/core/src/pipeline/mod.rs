@@ -19,7 +19,7 @@ pub(crate) use condition::Condition;
 pub use dataset::Declaration;
 pub(crate) use dataset::{ColumnType, Order, Schema, unknown_type};
 #[cfg(feature = "durable")]
-pub(crate) use fields::quoted;
+pub(crate) use fields::map_key;
 pub(crate) use join::{AsOf, Join, Link, Mode, Related};
 pub(crate) use stage::{Action, Agg, Flatten, Formula, Input, Sheet, Stage, stage_ops};
 pub(crate) use stream::{Clock, Timing};

@@ -57,7 +57,13 @@ pub(crate) struct RightSide {
 impl Time {
     /// The least value that it has in any row whose own time is this or later.
     fn earliest_from(&self, micros: i64) -> i64 {
-        self.buckets.iter().fold(micros, |micros, buckets| buckets.earliest_from(micros))
+        self.earliest_given(&[], micros)
+    }
+
+    /// Likewise for rows whose time is this or later even after some `earlier` buckets.
+    fn earliest_given(&self, earlier: &[TimeBucket], micros: i64) -> i64 {
+        let rest = self.buckets.strip_prefix(earlier).unwrap_or(&self.buckets);
+        rest.iter().fold(micros, |micros, buckets| buckets.earliest_from(micros))
     }
 }
 
@@ -81,10 +87,11 @@ impl Timeline {
 
     /// The frontier of each barrier, given its start and each dataset's watermark.
     pub fn frontiers(&self, starts: &[i64], watermark: impl Fn(&Name) -> i64) -> Vec<Frontier> {
-        let mut until = watermark(&self.dataset);
+        let (mut until, mut earlier) = (watermark(&self.dataset), &[][..]);
         let frontiers = self.barriers.iter().zip(starts).map(|(Barrier { time, right, .. }, &since)| {
             let theirs = right.as_ref().map(|right| right.time.earliest_from(watermark(&right.time.dataset)));
-            until = time.earliest_from(until).min(theirs.unwrap_or(i64::MAX));
+            until = time.earliest_given(earlier, until).min(theirs.unwrap_or(i64::MAX));
+            earlier = &time.buckets;
             Frontier { since, until }
         });
         frontiers.collect()

@@ -1,11 +1,14 @@
 //! The library as a host uses it.
 
+mod as_of;
 mod buckets;
 mod documents;
 mod errors;
 mod events;
+mod expiry;
 mod expressions;
 mod extensions;
+mod finals;
 mod joins;
 mod lazy;
 mod lifecycle;
@@ -16,7 +19,9 @@ mod pitfalls;
 mod sending;
 mod serde_types;
 mod sheets;
+mod skipping;
 mod spill;
+mod streams;
 mod support;
 mod transactions;
 mod window_work;

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use tallyflow::{
-    Engine, EngineBuilder, Error, Inline, Pipeline, Query, StageStats, Subscription, Transaction,
+    Engine, EngineBuilder, Error, Inline, Pipeline, Query, StageStats, Subscription, Timestamp, Transaction,
 };
 
 pub struct Fixture {
@@ -43,6 +43,12 @@ pub fn refusal(text: &str) -> Error {
 
 pub fn raw(json: &str) -> Box<RawValue> {
     RawValue::from_string(json.into()).unwrap()
+}
+
+/// The time so many seconds after 09:00 on 1 March 2026.
+pub fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_micros(Timestamp::parse("2026-03-01T09:00:00Z").unwrap().micros() + seconds * 1_000_000)
+        .unwrap()
 }
 
 /// The waiting events, as JSON.

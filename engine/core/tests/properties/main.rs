@@ -3,6 +3,7 @@
 //! Each run is seeded. `TALLYFLOW_SEEDS=1000..9000` runs other seeds than the usual ones.
 
 mod expr;
+mod finals;
 mod generate;
 mod oracle;
 mod relations;
@@ -17,6 +18,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use tallyflow::{Code, Engine, EngineBuilder, Host, Pipeline, Query, Transaction, Type};
+use tempfile::TempDir;
 
 use crate::generate::{Columns, DECLARED, Generator, WINDOW_FUNCTIONS, dataset_columns};
 use crate::oracle::{Op, Stage, Table, evaluate};
@@ -25,21 +27,50 @@ use crate::value::Val;
 
 #[test]
 fn views_equal_the_from_scratch_evaluator_inline() {
-    let coverage = explore(1_000..1_500, || Engine::builder().build_inline().unwrap());
+    let coverage = explore(1_000..1_500, Setup::default(), |builder| builder.build_inline().unwrap());
     assert!(coverage.linked > 500 && coverage.lazily_matched > 10, "{coverage:?}");
+    assert!(coverage.as_of > 200 && coverage.skipped > 20, "{coverage:?}");
     assert!(WINDOW_FUNCTIONS.iter().all(|function| coverage.windows.contains(function)), "{coverage:?}");
 }
 
 #[test]
 fn views_equal_the_from_scratch_evaluator_on_three_workers() {
-    explore(300..420, || Engine::builder().workers(3).build().unwrap());
+    explore(300..420, Setup::default(), |builder| builder.workers(3).build().unwrap());
 }
 
 #[test]
 fn views_stay_equal_when_accumulators_come_from_the_arrangement() {
-    let tiny_cache = || EngineBuilder::cached_groups(Engine::builder(), 1);
-    assert!(explore(500..650, || tiny_cache().build_inline().unwrap()).arrangement_reads > 100);
-    assert!(explore(650..710, || tiny_cache().workers(3).build().unwrap()).arrangement_reads > 20);
+    let inline =
+        explore(500..650, Setup::default(), |builder| builder.cached_groups(1).build_inline().unwrap());
+    let three =
+        explore(650..710, Setup::default(), |builder| builder.cached_groups(1).workers(3).build().unwrap());
+    assert!(inline.arrangement_reads > 100 && three.arrangement_reads > 20);
+}
+
+#[test]
+fn views_stay_equal_over_a_dataset_that_keeps_no_rows() {
+    let setup = Setup { has_stream: true, is_durable: false };
+    explore(2_000..2_120, setup, |builder| builder.build_inline().unwrap());
+    explore(2_120..2_160, setup, |builder| builder.workers(3).build().unwrap());
+}
+
+#[test]
+fn views_stay_equal_across_restarts_with_other_numbers_of_workers() {
+    let workers = std::cell::Cell::new(0);
+    for (seeds, has_stream) in [(3_000..3_050, false), (3_050..3_090, true)] {
+        let coverage = explore(seeds, Setup { has_stream, is_durable: true }, |builder| {
+            builder.workers(workers.replace(workers.get() + 1) % 3 + 1).build().unwrap()
+        });
+        assert!(coverage.rewrites > 10, "{coverage:?}");
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Setup {
+    /// Whether `b` has `keepRows: false`. Both datasets are then closed, and the views all come first.
+    has_stream: bool,
+    /// Whether the engine is closed and opened again now and then.
+    is_durable: bool,
 }
 
 /// What the runs came across, so that a generator that stopped exercising something would be noticed.
@@ -54,16 +85,28 @@ struct Coverage {
     /// The window functions of views that had rows.
     windows: BTreeSet<&'static str>,
     arrangement_reads: u64,
+    /// Views that had rows through an `asOf`, and reads that came with errors that were skipped.
+    as_of: u64,
+    skipped: u64,
+    rewrites: u64,
 }
 
-fn explore<H: Host>(usual: Range<u64>, start: impl Fn() -> Engine<H>) -> Coverage {
-    let chosen = std::env::var("TALLYFLOW_SEEDS").ok().map(|seeds| {
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    std::env::var("TALLYFLOW_SEEDS").map_or(usual, |seeds| {
         let (first, end) = seeds.split_once("..").expect("seeds such as 0..100");
         first.parse().unwrap()..end.parse().unwrap()
-    });
+    })
+}
+
+/// Makes a journal so much longer than what it needs to hold that it is written anew.
+fn padded(transaction: Transaction) -> Transaction {
+    transaction.position("padding", " ".repeat(1 << 21)).position("padding", None::<i64>)
+}
+
+fn explore<H: Host>(usual: Range<u64>, setup: Setup, start: impl Fn(EngineBuilder) -> Engine<H>) -> Coverage {
     let mut coverage = Coverage::default();
-    for seed in chosen.unwrap_or(usual) {
-        Run::new(seed, start()).play(&mut coverage);
+    for seed in seeds(usual) {
+        Run::new(seed, setup, &start).play(&mut coverage);
     }
     assert!(
         coverage.with_rows > coverage.failed && coverage.failed > 0 && coverage.deferring > 0,
@@ -78,12 +121,17 @@ struct View {
     stages: Vec<Stage>,
     columns: Columns,
     is_lazy: bool,
+    skips: bool,
     /// The first is read only now and then, through a buffer of one event.
     replicas: Vec<Replica>,
 }
 
-struct Run<H: Host> {
+struct Run<'a, H: Host> {
     engine: Engine<H>,
+    start: &'a dyn Fn(EngineBuilder) -> Engine<H>,
+    /// If the engine is durable.
+    folder: Option<TempDir>,
+    has_stream: bool,
     random: Generator,
     /// `t` is keyed and `b` is a bag.
     datasets: BTreeMap<String, Table>,
@@ -106,19 +154,35 @@ impl Serialize for InOrder<'_> {
     }
 }
 
-impl<H: Host> Run<H> {
-    fn new(seed: u64, engine: Engine<H>) -> Self {
-        let columns = DECLARED.map(|(name, ty)| format!("{name}: {ty}")).join(", ");
+impl<'a, H: Host> Run<'a, H> {
+    fn new(
+        seed: u64,
+        Setup { has_stream, is_durable }: Setup,
+        start: &'a dyn Fn(EngineBuilder) -> Engine<H>,
+    ) -> Self {
+        let folder = is_durable.then(|| TempDir::new().unwrap());
+        let engine =
+            start(folder.iter().fold(Engine::builder(), |builder, folder| builder.dir(folder.path())));
+        let others = ["id", "n", "m", "l"].map(|name| (name, "any"));
+        let declared = Vec::from_iter(DECLARED.into_iter().chain(others.into_iter().filter(|_| has_stream)));
+        let columns = Vec::from_iter(declared.iter().map(|(name, ty)| format!("{name}: {ty}"))).join(", ");
+        let common = format!("columns: {{{columns}}}, closed: {has_stream}");
         let document =
-            format!("datasets: {{t: {{key: [id], columns: {{{columns}}}}}, b: {{columns: {{{columns}}}}}}}");
+            format!("datasets: {{t: {{key: [id], {common}}}, b: {{keepRows: {}, {common}}}}}", !has_stream);
         engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
         let orders = [("g".into(), &["b", "unused"][..])].into();
-        let empty =
-            Table { columns: DECLARED.map(|(name, _)| name.into()).into(), orders, ..Table::default() };
+        let empty = Table {
+            columns: declared.iter().map(|(name, _)| (*name).into()).collect(),
+            orders,
+            ..Table::default()
+        };
         let datasets = [("t".into(), empty.clone()), ("b".into(), empty)].into();
         Run {
             engine,
-            random: Generator::new(seed),
+            start,
+            folder,
+            has_stream,
+            random: Generator::new(seed, has_stream),
             datasets,
             views: Vec::new(),
             arrivals: 0,
@@ -127,11 +191,12 @@ impl<H: Host> Run<H> {
     }
 
     fn play(&mut self, coverage: &mut Coverage) {
-        self.add_view();
+        (0..if self.has_stream { 3 } else { 1 }).for_each(|_| self.add_view());
         for step in 0..16 {
             match self.random.rng.u32(..12) {
-                0..=1 if self.views.len() < 3 => self.add_view(),
-                2 => self.replace_last_view(),
+                0..=1 if self.views.len() < 3 && !self.has_stream => self.add_view(),
+                2 if !self.has_stream => self.replace_last_view(),
+                4..=5 if self.folder.is_some() => self.restart(coverage),
                 3 if self.random.one_in(2) => self.change_subscribers(),
                 3 if self.views.len() > 1 => self.engine.drop_view(&self.views.pop().unwrap().name).unwrap(),
                 _ => self.commit(step),
@@ -151,8 +216,21 @@ impl<H: Host> Run<H> {
             .sum::<u64>();
     }
 
+    fn restart(&mut self, coverage: &mut Coverage) {
+        let stats = self.engine.stats().unwrap();
+        coverage.rewrites += stats.storage.unwrap().rewrites;
+        self.log.push("restart".into());
+        // The old engine must have let go of the folder first.
+        self.engine = (self.start)(Engine::builder());
+        self.engine = (self.start)(Engine::builder().dir(self.folder.as_ref().unwrap().path()));
+        assert_eq!(self.engine.version().unwrap(), stats.version);
+        self.views.iter_mut().for_each(|view| view.replicas.clear());
+        self.change_subscribers();
+    }
+
     fn install(&mut self, at: usize, replicas: Vec<Replica>) {
-        let datasets = ["t", "t", "b"].map(|name| (name.into(), dataset_columns()));
+        let datasets =
+            ["t", if self.has_stream { "b" } else { "t" }, "b"].map(|name| (name.into(), dataset_columns()));
         // A view that joins is not joined again, which could make too many rows.
         let is_small =
             |view: &&View| self.engine.explain(&view.name).is_ok_and(|plan| !plan.contains("every match"));
@@ -160,7 +238,9 @@ impl<H: Host> Run<H> {
         let inputs = Vec::from_iter(datasets.into_iter().chain(views.clone()).chain(views));
         let (from, mut columns) = self.random.pick(&inputs);
         let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns, &inputs));
-        let document = json!({"views": {&name: {"from": from, "pipe": Vec::from_iter(stages.iter().map(Stage::document))}}});
+        let (skips, pipe) = (self.random.one_in(4), Vec::from_iter(stages.iter().map(Stage::document)));
+        let document =
+            json!({"views": {&name: {"from": from, "pipe": pipe, "onError": skips.then_some("skip")}}});
         self.log.push(document.to_string());
         match self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()) {
             // Now and then a key is of a type that cannot do.
@@ -168,7 +248,7 @@ impl<H: Host> Run<H> {
             outcome => outcome.unwrap(),
         }
         let is_lazy = self.engine.explain(&name).unwrap().contains(" demand ");
-        self.views.push(View { name, from, stages, columns, is_lazy, replicas });
+        self.views.push(View { name, from, stages, columns, is_lazy, skips, replicas });
     }
 
     fn add_view(&mut self) {
@@ -194,6 +274,8 @@ impl<H: Host> Run<H> {
             self.log.push(format!("subscribe {query:?}"));
             match if positions { query.positions() } else { query }.subscribe() {
                 Err(refusal) if refusal.code() == Code::UnknownColumn => {}
+                // A view over a stream cannot be built again to store a deferred cell.
+                Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                 outcome => {
                     view.replicas.push(Replica::new(outcome.unwrap(), offset, limit, positions, values))
                 }
@@ -212,12 +294,15 @@ impl<H: Host> Run<H> {
         let drains = self.random.one_in(20);
         for _ in 0..if drains { 60 } else { self.random.pick(&[1, 2, 4, 8, 16]) } {
             let name = self.random.pick(&["t", "t", "b"]);
-            let op = if drains {
+            let op = if name == "b" && self.has_stream {
+                Op::Insert
+            } else if drains {
                 Op::Delete
             } else {
                 self.random.pick(&[Op::Insert, Op::Insert, Op::Insert, Op::Update, Op::Delete])
             };
-            let (table, mut row) = (self.datasets.get_mut(name).unwrap(), self.random.row(step > 8));
+            let (table, mut row) =
+                (self.datasets.get_mut(name).unwrap(), self.random.row(step > 8 && !self.has_stream));
             if !table.rows.is_empty()
                 && (drains || (name == "b" && (op != Op::Insert || self.random.one_in(4))))
             {
@@ -236,17 +321,25 @@ impl<H: Host> Run<H> {
                 Op::Delete => transaction.delete(name, InOrder(&row)),
             };
         }
+        if self.folder.is_some() && self.random.one_in(8) {
+            transaction = padded(transaction);
+        }
         self.log.push(format!("version {}", self.engine.commit(transaction).unwrap()));
     }
 
     fn check(&mut self, coverage: &mut Coverage) {
         let mut tables = self.datasets.clone();
         for view in &mut self.views {
-            let expected = evaluate(&view.from, &view.stages, &tables);
+            let expected = evaluate(&view.from, &view.stages, view.skips, &tables);
             coverage.failed += u64::from(!expected.errors.is_empty());
             if expected.errors.is_empty() && !expected.rows.is_empty() {
                 coverage.with_rows += 1;
                 coverage.linked += u64::from(view.stages.iter().any(|stage| matches!(stage, Stage::Link(_))));
+                coverage.as_of += u64::from(
+                    view.stages
+                        .iter()
+                        .any(|stage| matches!(stage, Stage::Link(link) if link.as_of.is_some())),
+                );
                 let function = |stage: &Stage| {
                     if let Stage::Window(window) = stage { Some(window.function) } else { None }
                 };
@@ -263,7 +356,12 @@ impl<H: Host> Run<H> {
                 self.log.push(format!("read {read:?}"));
                 let is_keyed = view.is_lazy && !values.is_empty();
                 coverage.lazily_matched += u64::from(is_keyed && !matched.rows.is_empty());
-                match read.snapshot() {
+                let snapshot = read.snapshot();
+                coverage.skipped += u64::from(
+                    view.skips && snapshot.as_ref().is_ok_and(|snapshot| snapshot.errors.count() > 0),
+                );
+                match snapshot {
+                    Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                     Err(refusal) if refusal.code() == Code::UnknownColumn => {
                         assert!(values.iter().any(|(name, _)| !expected.columns.contains(name)))
                     }
@@ -282,7 +380,7 @@ impl<H: Host> Run<H> {
     }
 }
 
-impl<H: Host> Drop for Run<H> {
+impl<H: Host> Drop for Run<'_, H> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.log.join("\n"));

@@ -50,6 +50,8 @@ pub struct Table {
     pub errors_are_open: bool,
     /// Whether they come from two inputs, so that even the first is left open.
     pub errors_are_mixed: bool,
+    /// Whether the view that is being evaluated has `onError: skip`.
+    pub skips: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -157,14 +159,22 @@ impl Table {
         all.chunk_by(|left, right| by(&partition, left, right).is_eq()).map(Vec::from).collect()
     }
 
+    /// Notes the error of a row or a cell, unless it is skipped.
+    pub fn fail(&mut self, stage: usize, code: &'static str, is_open: bool) {
+        if !self.skips {
+            self.errors.push((stage, code));
+            self.errors_are_open |= is_open;
+        }
+    }
+
     /// Keeps the rows for which `step` is true, and notes the errors of those for which it fails.
     pub fn each_row(&mut self, stage: usize, mut step: impl FnMut(&mut Row) -> Result<bool, &'static str>) {
-        self.rows.retain_mut(|row| {
-            step(row).unwrap_or_else(|code| {
-                self.errors.push((stage, code));
-                false
-            })
-        });
+        for mut row in std::mem::take(&mut self.rows) {
+            match step(&mut row) {
+                Ok(is_kept) => self.rows.extend(is_kept.then_some(row)),
+                Err(code) => self.fail(stage, code, false),
+            }
+        }
     }
 }
 
@@ -213,8 +223,8 @@ pub struct Formula {
 /// The labels for numbers below 0, from 0 to below 1, and from 1 to below 5.
 const BANDS: &[&str] = &["owing", "b", "a"];
 
-pub fn evaluate(from: &str, stages: &[Stage], tables: &BTreeMap<String, Table>) -> Table {
-    let mut table = tables[from].clone();
+pub fn evaluate(from: &str, stages: &[Stage], skips: bool, tables: &BTreeMap<String, Table>) -> Table {
+    let mut table = Table { skips, ..tables[from].clone() };
     for (number, stage) in (1..).zip(stages) {
         table.require(number, &stage.names());
         stage.apply(number, &mut table, tables);
@@ -227,7 +237,7 @@ impl Stage {
     fn names(&self) -> Vec<&str> {
         match self {
             Stage::Filter(expr) | Stage::Compute(_, expr) | Stage::Assert(expr) => expr.names(),
-            Stage::Link(link) => link.on.iter().map(|(name, _)| &**name).collect(),
+            Stage::Link(link) => link.left_names().collect(),
             Stage::Distinct(names) => names.iter().flatten().map(String::as_str).collect(),
             Stage::Project(select) => select.iter().flat_map(|(_, expr)| expr.names()).collect(),
             Stage::Rename(pairs) => pairs.iter().map(|(old, _)| &**old).collect(),
@@ -250,7 +260,9 @@ impl Stage {
 
     fn apply(&self, stage: usize, table: &mut Table, others: &BTreeMap<String, Table>) {
         match self {
-            Stage::Link(link) => link.apply(stage, table, others[&link.dataset].clone()),
+            Stage::Link(link) => {
+                link.apply(stage, table, Table { skips: table.skips, ..others[&link.dataset].clone() })
+            }
             Stage::Assert(condition) => table.each_row(stage, |row| {
                 condition.truth(&|leaf| row.leaf(leaf))?.filter(|holds| *holds).ok_or("assertion_failed")
             }),
@@ -431,6 +443,7 @@ pub fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &
             .iter()
             .enumerate()
             .map(|(at, (_, agg))| agg.over(group.iter().map(|(_, row)| row[at].clone()).collect()));
+        let results = results.map(|result| if table.skips { result.or(Ok(Val::Null)) } else { result });
         match key.iter().cloned().map(Ok).chain(results).collect::<Result<Vec<_>, _>>() {
             Ok(values) => table
                 .rows
@@ -448,7 +461,7 @@ impl Sheet {
                 table.rows.first().filter(|_| *is_reduce).map(|first| reduce(expr, first, &table.rows));
             for row in &mut table.rows {
                 let value = shared.clone().unwrap_or_else(|| row.eval(expr));
-                if let (Err(code), false) = (&value, self.blank_failures) {
+                if let (Err(code), false) = (&value, self.blank_failures || table.skips) {
                     table.errors.push((stage, code));
                     table.errors_are_open = true;
                 }

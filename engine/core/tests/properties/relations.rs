@@ -12,6 +12,36 @@ pub struct Link {
     pub on: Vec<(String, String)>,
     pub filter: Option<Expr>,
     pub how: How,
+    pub as_of: Option<AsOf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AsOf {
+    pub left: String,
+    pub right: String,
+    pub tolerance: Option<Val>,
+}
+
+impl AsOf {
+    /// With a tolerance to measure, a moment must be a number.
+    fn check(&self, stage: usize, table: &mut Table, name: &str) {
+        if self.tolerance.as_ref().is_some_and(|tolerance| !tolerance.is_zero()) {
+            let fits = |value: Val| value.is_number() || value.is_null();
+            table.each_row(stage, |row| fits(row.get(name)).then_some(true).ok_or("wrong_type"));
+        }
+    }
+
+    fn admits(&self, left: &Row, right: &Row) -> bool {
+        let (ours, theirs) = (left.get(&self.left), right.get(&self.right));
+        let is_near = |tolerance: &Val| match ours.fraction().and(theirs.fraction()) {
+            Some(_) => ours.as_printed().1 - theirs.as_printed().1 <= tolerance.as_printed().1,
+            None => ours.compare(&theirs).is_eq(),
+        };
+        !ours.is_null()
+            && ours.kind() == theirs.kind()
+            && theirs.compare(&ours).is_le()
+            && self.tolerance.as_ref().is_none_or(is_near)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -22,6 +52,10 @@ pub enum How {
 }
 
 impl Link {
+    pub fn left_names(&self) -> impl Iterator<Item = &str> {
+        self.on.iter().map(|(name, _)| &**name).chain(self.as_of.iter().map(|as_of| &*as_of.left))
+    }
+
     fn matches(&self, left: &Row, right: &Row) -> bool {
         self.on.iter().all(|(ours, theirs)| {
             !left.get(ours).is_null() && left.get(ours).compare(&right.get(theirs)).is_eq()
@@ -37,6 +71,7 @@ impl Link {
             How::Related { aggs, .. } => read.extend(aggs.iter().flat_map(|(_, agg)| agg.names())),
             How::Union => {}
         }
+        read.extend(self.as_of.iter().map(|as_of| &*as_of.right));
         right.require(stage, &read);
         if let How::Related { is_lazy: true, .. } = self.how {
             // Errors in children that have no parent need not show, and the lazy regime never sees them.
@@ -44,6 +79,11 @@ impl Link {
         }
         if let Some(filter) = &self.filter {
             right.each_row(stage, |row| Ok(filter.truth(&|leaf| row.leaf(leaf))? == Some(true)));
+        }
+        if let Some(as_of) = &self.as_of {
+            as_of.check(stage, left, &as_of.left);
+            as_of.check(stage, &mut right, &as_of.right);
+            right.rows.sort_by(|one, other| one.get(&as_of.right).compare(&other.get(&as_of.right)));
         }
         match &self.how {
             How::Join { mode, is_lookup, select, prefix } => {
@@ -92,6 +132,8 @@ impl Link {
         for ours in &left.rows {
             let mut matches =
                 Vec::from_iter(right.rows.iter().filter(|theirs| self.matches(ours, theirs)).map(Some));
+            matches
+                .retain(|theirs| self.as_of.as_ref().is_none_or(|as_of| as_of.admits(ours, theirs.unwrap())));
             matches.drain(..if is_lookup { matches.len().saturating_sub(1) } else { 0 });
             matches.extend((matches.is_empty() && matches!(mode, "left" | "full")).then_some(None));
             rows.extend(matches.into_iter().map(|theirs| pair(Some(ours), theirs)));
@@ -128,7 +170,7 @@ impl Link {
     pub fn document(&self) -> Json {
         let on = Vec::from_iter(self.on.iter().map(|(left, right)| json!({"left": left, "right": right})));
         let (dataset, filter) = (&self.dataset, self.filter.as_ref().map(Expr::to_string));
-        match &self.how {
+        let mut document = match &self.how {
             How::Join { mode, is_lookup, select, prefix } => json!({
                 "op": if *is_lookup { "lookup" } else { "join" }, "dataset": dataset, "on": on, "where": filter,
                 "mode": mode, "select": select, "prefix": Some(prefix).filter(|prefix| !prefix.is_empty()),
@@ -138,7 +180,12 @@ impl Link {
                 "aggs": aggs_document(aggs), "regime": if *is_lazy { "lazy" } else { "eager" },
             }),
             How::Union => json!({"op": "union", "dataset": dataset}),
+        };
+        if let Some(AsOf { left, right, tolerance }) = &self.as_of {
+            document["asOf"] =
+                json!({"left": left, "right": right, "tolerance": tolerance.as_ref().map(Val::to_engine)});
         }
+        document
     }
 }
 

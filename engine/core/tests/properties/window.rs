@@ -50,6 +50,9 @@ impl Window {
     }
 
     pub fn apply(&self, stage: usize, table: &mut Table) {
+        if table.skips {
+            table.each_row(stage, |row| self.check(row).and(Ok(true)));
+        }
         let mut values = vec![Ok(Val::Null); table.rows.len()];
         for ranks in table.partitions(&self.partition, &self.order) {
             let rows = Vec::from_iter(ranks.iter().map(|at| &table.rows[*at]));
@@ -58,12 +61,9 @@ impl Window {
                 values[*at] = checked.and_then(|()| self.value(table, &rows, rank));
             }
         }
-        for (row, value) in table.rows.iter_mut().zip(values) {
-            if let Err(code) = value {
-                table.errors.push((stage, code));
-                table.errors_are_open = true;
-            }
-            row.cells.insert(self.name.clone(), value.unwrap_or(Val::Null));
+        for (at, value) in values.into_iter().enumerate() {
+            value.as_ref().err().into_iter().for_each(|code| table.fail(stage, code, true));
+            table.rows[at].cells.insert(self.name.clone(), value.unwrap_or(Val::Null));
         }
         table.set_column(&self.name, None);
     }

@@ -18,7 +18,7 @@ use super::retention::Retention;
 use super::{CHUNK, Store};
 use crate::extend::Language;
 use crate::live::{History, Sending};
-use crate::pipeline::{ColumnType, quoted};
+use crate::pipeline::{ColumnType, map_key};
 use crate::plan::Name;
 use crate::row::Layout;
 use crate::runtime::check::{Batch, owner_of};
@@ -155,7 +155,7 @@ impl Restorer<'_> {
 
     fn declare(&mut self, name: Name, declaration: Option<&str>) -> Result<()> {
         let declared = declaration.map(|declaration| {
-            let pipeline = read(&format!("datasets: {{{}: {declaration}}}", quoted(&name)))?;
+            let pipeline = read(&format!("datasets: {{{}: {declaration}}}", map_key(&name)))?;
             Dataset::declared(&pipeline.datasets[0], &self.engine.language)
         });
         let dataset = declared
@@ -208,7 +208,7 @@ impl Restorer<'_> {
 
     fn build_views(&mut self) -> Result<()> {
         let definitions = self.views.iter().map(|(name, view)| {
-            let pipeline = read(&format!("views: {{{}: {}}}", quoted(name), view.definition));
+            let pipeline = read(&format!("views: {{{}: {}}}", map_key(name), view.definition));
             pipeline
                 .map(|pipeline| Arc::clone(&pipeline.views[0]))
                 .map_err(|error| self.unusable("view", name, &error))

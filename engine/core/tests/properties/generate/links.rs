@@ -1,7 +1,8 @@
 //! Random joins, lookups, related rows and unions.
 
 use super::{Columns, Generator, Holds};
-use crate::relations::{How, Link};
+use crate::relations::{AsOf, How, Link};
+use crate::value::Val;
 
 impl Generator {
     pub(super) fn link(&mut self, columns: &mut Columns, (dataset, theirs): (String, Columns)) -> Link {
@@ -17,15 +18,24 @@ impl Generator {
                 columns.extend(Vec::from_iter(
                     theirs.into_iter().filter(|new| columns.iter().all(|old| old.0 != new.0)),
                 ));
-                return Link { dataset, on: Vec::new(), filter: None, how: How::Union };
+                return Link { dataset, on: Vec::new(), filter: None, how: How::Union, as_of: None };
             }
             1..=3 => {
-                let how = How::Related { aggs: self.aggs(&theirs, columns), is_lazy: !self.one_in(3) };
-                return Link { dataset, on, filter, how };
+                let how = How::Related {
+                    aggs: self.aggs(&theirs, columns),
+                    is_lazy: !self.one_in(3) && !self.has_stream,
+                };
+                return Link { dataset, on, filter, how, as_of: None };
             }
-            4..=5 => (true, self.pick(&["left", "inner"])),
+            4..=6 => (true, self.pick(&["left", "inner"])),
             _ => (false, self.pick(&["inner", "left", "right", "full", "full", "semi", "anti"])),
         };
+        let as_of = (is_lookup && !self.one_in(3)).then(|| {
+            let holds = self.pick(&[Holds::Numbers, Holds::Numbers, Holds::Numbers, Holds::Anything]);
+            let tolerance =
+                self.pick(&[None, None, Some(Val::Int(0)), Some(Val::Int(2)), Some(Val::Dec(9, 1))]);
+            AsOf { left: self.column(holds, columns), right: self.column(holds, &theirs), tolerance }
+        });
         let (mut select, mut prefix) = (None, String::new());
         if !matches!(mode, "semi" | "anti") {
             prefix = self.fresh() + "_";
@@ -42,6 +52,6 @@ impl Generator {
                     .map(|(name, holds)| (format!("{prefix}{name}"), *holds)),
             );
         }
-        Link { dataset, on, filter, how: How::Join { mode, is_lookup, select, prefix } }
+        Link { dataset, on, filter, how: How::Join { mode, is_lookup, select, prefix }, as_of }
     }
 }

@@ -54,16 +54,19 @@ pub struct Generator {
     /// Whether most stages are windows.
     favours_windows: bool,
     favours_links: bool,
+    /// Whether a dataset keeps no rows. `related` is then eager whatever it says, and so shows more errors.
+    has_stream: bool,
 }
 
 impl Generator {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, has_stream: bool) -> Self {
         Generator {
             rng: Rng::with_seed(seed),
             names: 0,
             replaced: Vec::new(),
             favours_windows: seed.is_multiple_of(3),
             favours_links: seed % 3 == 1,
+            has_stream,
         }
     }
 

@@ -1,0 +1,48 @@
+//! The journal that format 1 was released with, which every release must open. Never write it again.
+//!
+//! It has every kind of record and of value, first as they are written anew and then as they are appended.
+
+use std::path::Path;
+
+use serde_json::json;
+use tallyflow::{Transaction, Value};
+use tempfile::tempdir;
+
+use crate::{at, journal, open, rows};
+
+#[test]
+fn format_1_opens_whole() {
+    let folder = tempdir().unwrap();
+    std::fs::copy(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/format-1.journal"),
+        journal(folder.path()),
+    )
+    .unwrap();
+    let engine = open(folder.path()).unwrap();
+    assert_eq!((engine.version().unwrap(), engine.position("log").unwrap()), (4, Some(Value::Int(42))));
+    let things = engine.view("things").unwrap().read::<(String,)>().unwrap();
+    assert_eq!(
+        Vec::from_iter(things.into_iter().map(|(thing,)| thing)).join("; "),
+        "1 false; 2 true; 3 -5; 4 300; 5 70000; 6 1099511627776; 7 0.1; 8 1.50; 9 12345678901.5; \
+         10 123456789012345678901.5; 11 2026-03-01; 12 1970-01-01T00:00:01Z; 13 é; 14 longlonglonglonglonglong; \
+         15 high1; 17 {\"a\":[1,null]}"
+    );
+    assert_eq!(rows(&engine, "notes"), r#"[{"price":1.5}]"#);
+    assert_eq!(rows(&engine, "recent"), r#"[{"id":2}]"#);
+    let stats = engine.stats().unwrap();
+    let payments = stats.datasets.iter().find(|dataset| dataset.name == "payments").unwrap();
+    assert_eq!((payments.watermark, payments.dropped_late, stats.views.len()), (Some(at(125)), 1, 4));
+
+    let events = engine.view("totals").unwrap().after(0).subscribe().unwrap();
+    engine.commit(Transaction::new().insert("bag", json!({"price": 2})).end_streams()).unwrap();
+    let sent = events.try_iter().map(|event| format!("{} {}", event.version(), event.changes()[0].row()));
+    assert_eq!(
+        Vec::from_iter(sent),
+        [
+            r#"1 {"minute":"1970-01-01T00:00:00Z","sum":1.25}"#,
+            r#"4 {"minute":"1970-01-01T00:01:00Z","sum":2.50}"#,
+            r#"5 {"minute":"1970-01-01T00:02:00Z","sum":4.00}"#
+        ]
+    );
+    assert!(rows(&engine, "notes").ends_with(r#"{"price":2.00}]"#));
+}

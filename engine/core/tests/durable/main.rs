@@ -1,0 +1,48 @@
+//! The durable engine: what a restart brings back, and what becomes of crashes and bad files.
+
+mod crashes;
+mod files;
+mod format;
+mod restarts;
+mod space;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tallyflow::{Engine, Inline, Pipeline, Result, Timestamp, Transaction};
+
+fn open(folder: &Path) -> Result<Engine<Inline>> {
+    Engine::builder().dir(folder).build_inline()
+}
+
+fn install(folder: &Path, document: &str) -> Engine<Inline> {
+    let engine = open(folder).unwrap();
+    engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
+    engine
+}
+
+fn journal(folder: &Path) -> PathBuf {
+    folder.join("tallyflow.journal")
+}
+
+/// A view's rows, as JSON.
+fn rows(engine: &Engine<Inline>, view: &str) -> String {
+    format!("{:?}", engine.view(view).unwrap().snapshot().unwrap().rows)
+}
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_micros(seconds * 1_000_000).unwrap()
+}
+
+fn insert(x: i64) -> Transaction {
+    Transaction::new().insert("t", json!({"x": x}))
+}
+
+/// Has the journal written anew, by making it much longer than it need be.
+fn rewrite(engine: &Engine<Inline>) {
+    let storage = || engine.stats().unwrap().storage.unwrap();
+    let before = storage();
+    let padding = " ".repeat(2 * before.bytes as usize + (1 << 20));
+    engine.commit(Transaction::new().position("padding", padding).position("padding", None::<i64>)).unwrap();
+    assert_eq!(storage().rewrites, before.rewrites + 1);
+}

@@ -1,0 +1,150 @@
+//! What opening a folder again brings back.
+
+use std::thread;
+
+use serde_json::json;
+use tallyflow::{Code, Engine, Pipeline, Transaction, Type, Value};
+use tempfile::tempdir;
+
+use crate::{at, insert, install, open, rewrite, rows};
+
+#[test]
+fn position_is_stored_with_its_transaction_or_not_at_all() {
+    let folder = tempdir().unwrap();
+    let engine = install(folder.path(), "from: t");
+    engine.commit(insert(1).position("log", 7).position("wal", "0/16B3748").position("gone", 1)).unwrap();
+    engine.commit(insert(2).insert("nowhere", json!({})).position("log", 8)).unwrap_err();
+    engine.commit(Transaction::new().position("gone", Value::Null)).unwrap();
+    drop(engine);
+    let engine = open(folder.path()).unwrap();
+    let positions = ["log", "wal", "gone"].map(|producer| engine.position(producer).unwrap());
+    assert_eq!((engine.version().unwrap(), positions), (2, [Some(7.into()), Some("0/16B3748".into()), None]));
+    assert_eq!(rows(&engine, "main"), r#"[{"x":1}]"#);
+}
+
+#[test]
+fn definitions_come_back_as_they_were_last_left() {
+    for is_rewritten in [false, true] {
+        let folder = tempdir().unwrap();
+        let name = format!("a name: {}", "long ".repeat(300));
+        let document =
+            format!("views: {{gone: {{from: unused}}, above: {{from: '{name}'}}, ? '{name}': {{from: t}}}}");
+        let engine = install(folder.path(), &document);
+        engine.drop_view("gone").unwrap();
+        let replacement = "views:\n  above:\n    from: t\n    pipe:\n      - op: compute\n        as: 007\n        expr: |\n          concat('a: [#', x,\n            'null')\n";
+        engine.install(&Pipeline::from_yaml(replacement).unwrap()).unwrap();
+        let mut load = Transaction::new();
+        load.load("t", "a file").inferred("x", Type::Decimal(2));
+        engine.commit(insert(1)).unwrap();
+        engine.commit(load).unwrap();
+        if is_rewritten {
+            rewrite(&engine);
+        }
+        drop(engine);
+
+        let engine = open(folder.path()).unwrap();
+        engine.commit(insert(2)).unwrap();
+        assert_eq!(
+            rows(&engine, "above"),
+            r#"[{"x":1,"007":"a: [#1null"}, {"x":2.00,"007":"a: [#2.00null"}]"#
+        );
+        let stats = engine.stats().unwrap();
+        assert_eq!((stats.datasets.len(), stats.views.len(), stats.view(&name).is_some()), (1, 2, true));
+    }
+}
+
+#[test]
+fn stored_view_needs_its_functions_registered_again() {
+    let folder = tempdir().unwrap();
+    let builder = Engine::builder().dir(folder.path()).function("one", 0, |_| Ok(1));
+    let pipeline = Pipeline::from_yaml("{from: t, pipe: {op: compute, as: x, expr: one()}}").unwrap();
+    builder.clone().build().unwrap().install(&pipeline).unwrap();
+    let error = open(folder.path()).unwrap_err();
+    assert!(
+        error.code() == Code::UnknownFunction && error.message().contains("the stored view `main`"),
+        "{error}"
+    );
+    builder.build().unwrap().view("main").unwrap().snapshot().unwrap();
+}
+
+#[test]
+fn commits_that_come_together_share_a_sync_and_no_event_comes_before_it() {
+    let folder = tempdir().unwrap();
+    let engine = Engine::builder().dir(folder.path()).build().unwrap();
+    engine.install(&Pipeline::from_yaml("from: t").unwrap()).unwrap();
+    let (events, path) =
+        (engine.view("main").unwrap().buffer(10_000).subscribe().unwrap(), crate::journal(folder.path()));
+    let watcher = thread::spawn(move || {
+        for event in events.skip(1).take(2_000).filter(|event| event.version() % 100 == 0) {
+            let marker = format!("<{}>", event.version());
+            assert!(String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains(&marker));
+        }
+    });
+    (1..=2_000).for_each(|version| {
+        _ = engine.send(Transaction::new().insert("t", json!({"x": format!("<{version}>")})))
+    });
+    assert_eq!(engine.flush().unwrap(), 2_000);
+    watcher.join().unwrap();
+    let syncs = engine.stats().unwrap().storage.unwrap().syncs;
+    assert!(syncs < 1_000, "{syncs}");
+    engine.view("main").unwrap().snapshot().unwrap();
+    assert_eq!(engine.stats().unwrap().storage.unwrap().syncs, syncs);
+}
+
+#[test]
+fn what_was_sent_is_stored_before_the_engine_stops() {
+    let folder = tempdir().unwrap();
+    let engine = Engine::builder().dir(folder.path()).build().unwrap();
+    engine.install(&Pipeline::from_yaml("from: t").unwrap()).unwrap();
+    (0..500).for_each(|x| _ = engine.send(insert(x)));
+    drop(engine);
+    assert_eq!(open(folder.path()).unwrap().version().unwrap(), 500);
+}
+
+#[test]
+fn failed_final_view_stays_failed_and_skips_no_row() {
+    let folder = tempdir().unwrap();
+    let document = "{datasets: {t: {columns: {ts: timestamp, x: int}, closed: true, keepRows: false, time: {field: ts}}},
+                     from: t, emit: final, pipe: {op: assert, expr: x != 2}}";
+    let engine = install(folder.path(), document);
+    (0..6).for_each(|x| {
+        _ = engine.commit(Transaction::new().insert("t", json!({"ts": at(x), "x": x}))).unwrap()
+    });
+    rewrite(&engine);
+    drop(engine);
+    let engine = install(folder.path(), document);
+    engine.commit(Transaction::new().advance("t", at(100))).unwrap();
+    let events = Vec::from_iter(engine.view("main").unwrap().after(0).subscribe().unwrap().try_iter());
+    assert!(
+        matches!(&events[..], [first, failure] if first.changes().len() == 1 && failure.errors().is_some()),
+        "{events:?}"
+    );
+}
+
+#[test]
+fn rows_sent_before_a_view_was_replaced_keep_their_columns() {
+    let folder = tempdir().unwrap();
+    let engine = install(
+        folder.path(),
+        "{datasets: {t: {time: {field: ts}}}, from: t, emit: final, pipe: {op: project, select: x}}",
+    );
+    (0..2).for_each(|x| {
+        _ = engine.commit(Transaction::new().insert("t", json!({"ts": at(x), "x": x}))).unwrap()
+    });
+    engine
+        .install(
+            &Pipeline::from_yaml("{from: t, emit: final, pipe: {op: project, select: {field: x, as: y}}}")
+                .unwrap(),
+        )
+        .unwrap();
+    drop(engine);
+    let engine = open(folder.path()).unwrap();
+    let events = engine.view("main").unwrap().after(0).subscribe().unwrap();
+    engine.commit(Transaction::new().end_streams()).unwrap();
+    let expected = [
+        r#"{"view":"main","version":2,"snapshot":true,"columns":[{"name":"x","type":"any"}],"changes":[{"op":"add","row":{"x":0}}]}"#,
+        r#"{"view":"main","version":2,"columns":[{"name":"y","type":"any"}],"changes":[]}"#,
+        r#"{"view":"main","version":3,"changes":[{"op":"add","row":{"y":1}}]}"#,
+    ];
+    assert_eq!(Vec::from_iter(events.try_iter().map(|event| event.to_string())), expected);
+}
