@@ -7,13 +7,13 @@
 //! is its [`Frontier`], and what it gives out never changes.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 use crate::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
-use crate::value::{Datum, Row};
+use crate::value::{Datum, Key, Row};
 
 /// The times, in microseconds, of the rows that an operator is to give out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,22 +45,17 @@ pub(crate) fn timed(edits: &mut Vec<Edit>, column: usize) -> impl Iterator<Item 
     edits.drain(..).filter_map(move |edit| Some((edit.new.as_ref()?.time(column)?, edit.new?)))
 }
 
-/// Things that wait for their time.
-pub(crate) struct Pending<T>(BinaryHeap<Reverse<(i64, T)>>);
+/// Rows that wait for their time.
+#[derive(Default)]
+pub(crate) struct Pending(BinaryHeap<Reverse<(i64, Row)>>);
 
-impl<T: Ord> Default for Pending<T> {
-    fn default() -> Self {
-        Pending(BinaryHeap::new())
-    }
-}
-
-impl<T: Ord> Pending<T> {
-    pub fn extend(&mut self, items: impl IntoIterator<Item = (i64, T)>) {
-        self.0.extend(items.into_iter().map(Reverse));
+impl Pending {
+    pub fn extend(&mut self, rows: impl IntoIterator<Item = (i64, Row)>) {
+        self.0.extend(rows.into_iter().map(Reverse));
     }
 
     /// Takes out the earliest, if it is before `until`.
-    pub fn pop_before(&mut self, until: i64) -> Option<(i64, T)> {
+    pub fn pop_before(&mut self, until: i64) -> Option<(i64, Row)> {
         let next = self.0.peek_mut().filter(|next| next.0.0 < until).map(PeekMut::pop);
         if next.is_none() && is_sparse(self.0.len(), self.0.capacity()) {
             self.0.shrink_to(2 * self.0.len());
@@ -72,9 +67,33 @@ impl<T: Ord> Pending<T> {
         self.0.len()
     }
 
-    pub fn bytes(&self, heap_size: impl Fn(&T) -> usize) -> usize {
-        self.0.capacity() * size_of::<(i64, T)>()
-            + self.0.iter().map(|item| heap_size(&item.0.1)).sum::<usize>()
+    pub fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(i64, Row)>()
+            + self.0.iter().map(|next| next.0.1.heap_size()).sum::<usize>()
+    }
+}
+
+/// Keys whose state may be let go after some time. They come in order of that, so they need no heap.
+#[derive(Default)]
+pub(crate) struct Lapsing(VecDeque<(i64, Key)>);
+
+impl Lapsing {
+    pub fn push(&mut self, last: i64, key: Key) {
+        // The last instant is left for the end of the stream to pass.
+        self.0.push_back((last.min(i64::MAX - 1), key));
+    }
+
+    pub fn pop_before(&mut self, until: i64) -> Option<(i64, Key)> {
+        let next = self.0.pop_front_if(|(last, _)| *last < until);
+        if next.is_none() && is_sparse(self.0.len(), self.0.capacity()) {
+            self.0.shrink_to(2 * self.0.len());
+        }
+        next
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(i64, Key)>()
+            + self.0.iter().map(|(_, key)| key.heap_size()).sum::<usize>()
     }
 }
 
@@ -82,7 +101,7 @@ impl<T: Ord> Pending<T> {
 pub struct Hold {
     column: usize,
     site: Site,
-    pending: Pending<Row>,
+    pending: Pending,
     frontier: Frontier,
 }
 
@@ -108,7 +127,7 @@ impl Operator for Hold {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.site].bytes += self.pending.bytes(Row::heap_size) as u64;
+        sites[self.site].bytes += self.pending.bytes() as u64;
     }
 
     fn held(&self) -> Option<(Site, usize)> {

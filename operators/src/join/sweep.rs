@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::{AsOf, JoinSpec, LEFT, Matched, RIGHT, Tools};
-use crate::hold::{Frontier, Pending, timed};
+use crate::hold::{Frontier, Lapsing, Pending, timed};
 use crate::operator::{Context, Edit, Measure, Operator, Site, Tick, is_sparse};
 use crate::value::{Key, Row};
 use crate::window::End;
@@ -17,11 +17,11 @@ use crate::window::End;
 pub struct Sweep {
     spec: JoinSpec,
     as_of: AsOf,
-    waiting: [Pending<Row>; 2],
+    waiting: [Pending; 2],
     /// Each with its position in the right side's order.
     latest: IndexMap<Key, (Key, Row), RandomState>,
     /// With a tolerance, each key that has had a row, by the last time that can take that row.
-    lapsing: Pending<Key>,
+    lapsing: Lapsing,
     frontier: Frontier,
     tools: Tools,
     rows_out: u64,
@@ -51,7 +51,7 @@ impl Sweep {
             let [key, position] =
                 [columns, &self.as_of.order].map(|order| self.tools.keys.position(&row, order));
             if !row.has_null(columns) && self.latest.get(&key).is_none_or(|(held, _)| *held < position) {
-                self.lapsing.extend(self.lapses(time).map(|last| (last, key.clone())));
+                self.lapses(time).into_iter().for_each(|last| self.lapsing.push(last, key.clone()));
                 self.latest.insert(key, (position, row));
             }
         }
@@ -90,13 +90,12 @@ impl Operator for Sweep {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let waiting = self.waiting.iter().map(|rows| rows.bytes(Row::heap_size));
+        let waiting = self.waiting.iter().map(Pending::bytes);
         let latest = self
             .latest
             .iter()
             .map(|(key, (position, row))| key.heap_size() + position.heap_size() + row.heap_size());
-        let slots = self.latest.capacity() * size_of::<(u64, usize, Key, Key, Row)>()
-            + self.lapsing.bytes(Key::heap_size);
+        let slots = self.latest.capacity() * size_of::<(u64, usize, Key, Key, Row)>() + self.lapsing.bytes();
         let (bytes, groups) =
             ((slots + waiting.chain(latest).sum::<usize>()) as u64, self.latest.len() as u64);
         sites[self.spec.site] += Measure { rows_out: self.rows_out, groups, bytes, ..Measure::default() };

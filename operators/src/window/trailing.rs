@@ -8,7 +8,7 @@
 //! with its peers, and changes none of their cells.
 
 use super::{Lookback, Source, Window, WindowSpec};
-use crate::hold::{Frontier, Pending, timed};
+use crate::hold::{Frontier, Lapsing, Pending, timed};
 use crate::operator::{Context, Edit, Failure, Failures, Measure, Operator, Site, Tick};
 use crate::value::{Key, Row};
 
@@ -16,9 +16,9 @@ use crate::value::{Key, Row};
 pub struct Trailing {
     window: Window,
     lookback: Lookback,
-    waiting: Pending<Row>,
+    waiting: Pending,
     /// The partition of each row in the window, by the last time that can look back at it.
-    leaving: Pending<Key>,
+    leaving: Lapsing,
     frontier: Frontier,
     failures: Failures,
 }
@@ -75,8 +75,7 @@ impl Operator for Trailing {
         let (Frontier { since, until }, column, mut ripe) = (self.frontier, self.column(), Vec::new());
         while let Some((time, row)) = self.waiting.pop_before(until) {
             let partition = self.window.keys.position(&row, &self.window.spec.partition);
-            // The last instant is left for the end of the stream to pass.
-            self.leaving.extend([(time.saturating_add(self.lookback.micros).min(i64::MAX - 1), partition)]);
+            self.leaving.push(time.saturating_add(self.lookback.micros), partition);
             ripe.push(Edit::add(row));
         }
         self.window.absorb(0, &mut ripe, out);
@@ -97,8 +96,7 @@ impl Operator for Trailing {
 
     fn measure(&self, sites: &mut [Measure]) {
         self.window.measure(sites);
-        sites[self.window.spec.site].bytes +=
-            (self.waiting.bytes(Row::heap_size) + self.leaving.bytes(Key::heap_size)) as u64;
+        sites[self.window.spec.site].bytes += (self.waiting.bytes() + self.leaving.bytes()) as u64;
     }
 
     fn held(&self) -> Option<(Site, usize)> {

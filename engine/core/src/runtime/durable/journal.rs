@@ -4,12 +4,13 @@
 //! header | frame, frame (ends a group) | frame (ends a group) | what a crash left half written, or zeros
 //! ```
 //!
-//! The header has the length that is known to be on disk, and is brought up to date after each sync. So a
-//! bad frame before that length is damage, and one after it is a write that was never acknowledged.
+//! The header has a length that is known to be on disk, and is brought up to date after a sync. So a bad
+//! frame before that length is damage, and one after it is a write that a crash cut short.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::record::Record;
 use crate::{Code, Error, Result};
@@ -25,6 +26,8 @@ const FRAME: usize = 13;
 const BUFFER: usize = 1 << 18;
 /// A sync is faster if it need not also record a new length, so small groups are written over zeros.
 const PADDING: usize = 1 << 17;
+/// A new header is a second page for the next sync to write, so in a run of small groups it is left this far behind.
+const LAG: Duration = Duration::from_millis(10);
 
 pub(super) struct Journal {
     path: PathBuf,
@@ -33,6 +36,8 @@ pub(super) struct Journal {
     synced: u64,
     written: u64,
     padded: u64,
+    /// The length that the header has, and since when.
+    confirmed: (u64, Instant),
     /// The length that it had when it was last written anew.
     base: u64,
     /// The frame that is being filled.
@@ -53,6 +58,7 @@ impl Journal {
             synced: len,
             written: len,
             padded: len,
+            confirmed: (len, Instant::now()),
             base,
             frame: vec![0; FRAME],
             error: None,
@@ -77,7 +83,7 @@ impl Journal {
             return Err(damaged(path, format_args!("it is cut off at {len} of its {confirmed} bytes")));
         }
 
-        // Only a loss of power leaves the header behind, and then by one group.
+        // A crash leaves the header behind.
         let (mut frames, mut end) = (Frames::new(&file, confirmed, len).map_err(failed)?, confirmed);
         while let Some(ends_group) = frames.next().map_err(failed)? {
             end = if ends_group { frames.offset } else { end };
@@ -144,12 +150,15 @@ impl Journal {
         let outcome = self.error.take().map_or_else(|| self.file.sync_data(), Err);
         outcome.map_err(|error| io_error("write to", &self.path, &error))?;
         self.synced = self.written;
-        // The group is safe without this, which the next sync takes to the disk.
-        _ = self.confirm();
+        if self.confirmed.1.elapsed() >= LAG {
+            // The group is safe without this, which the next sync takes to the disk.
+            _ = self.confirm();
+        }
         Ok(())
     }
 
     fn confirm(&mut self) -> io::Result<()> {
+        self.confirmed = (self.synced, Instant::now());
         let halves = [
             [&MAGIC[..], &FORMAT.to_le_bytes()].concat(),
             [self.synced, self.base].map(u64::to_le_bytes).concat(),
@@ -194,10 +203,13 @@ impl Journal {
 }
 
 impl Drop for Journal {
-    /// Takes off the zeros, and any group that failed. Opening does the same if this cannot.
+    /// Takes off the zeros, and any group that failed, and confirms the rest. Opening does the same if this cannot.
     fn drop(&mut self) {
         if self.written.max(self.padded) > self.synced {
             _ = self.file.set_len(self.synced);
+        }
+        if self.confirmed.0 < self.synced {
+            _ = self.confirm();
         }
     }
 }
