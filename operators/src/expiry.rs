@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
 use crate::operator::Edit;
-use crate::table::{Table, Write};
+use crate::table::{Table, Write, Writes};
 use crate::value::Row;
 
 const BATCH: usize = 16_384;
@@ -32,7 +32,7 @@ pub struct Expiry(BTreeSet<(i64, Row)>);
 
 impl Expiry {
     /// Applies writes to the table, deletes a batch of its expired rows, and returns the net effect.
-    pub fn apply(&mut self, table: &mut Table, writes: Vec<Write>, cutoff: &mut Cutoff) -> Vec<Edit> {
+    pub fn apply(&mut self, table: &mut Table, writes: Writes, cutoff: &mut Cutoff) -> Vec<Edit> {
         let Cutoff { column, after, ref mut greatest } = *cutoff;
         let mut edits =
             table.apply_seeing(writes, |row| *greatest = row.time(column).unwrap_or(i64::MIN).max(*greatest));
@@ -40,7 +40,7 @@ impl Expiry {
 
         let before = greatest.saturating_sub(after);
         let expired = self.0.iter().take_while(|(time, _)| *time < before).take(BATCH);
-        let removals = table.apply(expired.map(|(_, row)| Write::Delete(row.clone())).collect());
+        let removals = table.apply(Vec::from_iter(expired.map(|(_, row)| Write::Delete(row.clone()))));
         self.follow(&removals, column);
 
         // A row that came too late has an edit already, and an identity may have only one.

@@ -43,6 +43,8 @@ pub enum Action {
 /// The operator.
 pub struct Map {
     spec: MapSpec,
+    /// Whether each of the input's columns is read. The others are not unpacked.
+    reads: Vec<bool>,
     failures: Failures,
     scratch: Scratch,
     packer: RowBuf,
@@ -52,7 +54,11 @@ pub struct Map {
 impl Map {
     /// The operator for one worker.
     pub fn new(spec: MapSpec, context: &Context) -> Self {
+        let read = || spec.steps.iter().flat_map(|step| step.expr.columns()).chain(spec.keep.iter().copied());
+        let mut reads = vec![false; spec.width];
+        read().filter(|at| *at < spec.width).for_each(|at| reads[at] = true);
         Map {
+            reads,
             measures: vec![Measure::default(); spec.steps.len()],
             spec,
             failures: context.failures.clone(),
@@ -66,7 +72,7 @@ impl Map {
         let Some(row) = row else { return (0, None) };
         self.scratch.clear();
         let mut columns = Datums::new();
-        row.unpack_into(self.spec.width, &mut columns);
+        row.unpack_some(&self.reads, &mut columns);
         for (passed, step) in self.spec.steps.iter().enumerate() {
             let scope = Scope { columns: &columns, scalars: &[], scratch: &self.scratch };
             let goes_on = match step.action {
@@ -79,7 +85,10 @@ impl Map {
             match goes_on {
                 Ok(true) => continue,
                 Ok(false) => {}
-                Err(fault) => self.failures.record(step.site, self.packer.pack(columns), fault, diff),
+                Err(fault) => {
+                    row.unpack_over(&mut columns[..self.spec.width]);
+                    self.failures.record(step.site, self.packer.pack(columns), fault, diff);
+                }
             }
             return (passed, None);
         }

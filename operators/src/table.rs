@@ -32,11 +32,20 @@ impl Write {
         let (Write::Insert(row) | Write::Patch(row) | Write::Delete(row)) = self;
         row
     }
+}
 
-    /// The same, by value.
-    pub fn into_row(self) -> Row {
-        let (Write::Insert(row) | Write::Patch(row) | Write::Delete(row)) = self;
-        row
+/// What a transaction does to one worker's share of a dataset.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Writes {
+    /// Whether every row goes first.
+    pub clears: bool,
+    /// In order.
+    pub list: Vec<Write>,
+}
+
+impl From<Vec<Write>> for Writes {
+    fn from(list: Vec<Write>) -> Self {
+        Writes { clears: false, list }
     }
 }
 
@@ -109,14 +118,28 @@ impl Table {
     }
 
     /// Applies a transaction's writes in order, and returns their net effect.
-    pub fn apply(&mut self, writes: Vec<Write>) -> Vec<Edit> {
-        self.apply_seeing(writes, |_| {})
+    pub fn apply(&mut self, writes: impl Into<Writes>) -> Vec<Edit> {
+        self.apply_seeing(writes.into(), |_| {})
     }
 
     /// As [`Table::apply`], and shows each row as it is written, even if a later write undoes that.
     #[inline]
-    pub fn apply_seeing(&mut self, writes: Vec<Write>, mut see: impl FnMut(&Row)) -> Vec<Edit> {
-        let mut net = Net::for_writes(writes.len());
+    pub fn apply_seeing(
+        &mut self,
+        Writes { clears, list: writes }: Writes,
+        mut see: impl FnMut(&Row),
+    ) -> Vec<Edit> {
+        // Each row that a bag gains is a new one, so only a delete could meet an earlier write.
+        let are_apart = self.hasher.addressing == Addressing::Bag
+            && writes.iter().all(|write| matches!(write, Write::Insert(_)));
+        let mut net = Net::for_writes(writes.len(), are_apart);
+        if clears {
+            self.clear(&mut net);
+        }
+        // A first load would otherwise hash every row again each time that the table doubled.
+        if self.rows.is_empty() {
+            self.rows.reserve(writes.len(), |_| unreachable!("there is no row to hash"));
+        }
         let (mut writes, mut hashes) = (writes.into_iter(), [0; STRIDE]);
         while writes.len() > 0 {
             let hashes = &mut hashes[..writes.len().min(STRIDE)];
@@ -136,7 +159,7 @@ impl Table {
                     }
                 };
                 edit.new.iter().for_each(&mut see);
-                net.record(identity, len, edit);
+                if are_apart { net.edits.push(edit) } else { net.record(identity, len, edit) }
             }
         }
         let edits = net.finish();
@@ -144,6 +167,20 @@ impl Table {
         self.len -= edits.iter().filter(|edit| edit.old.is_some()).count();
         self.tidy();
         edits
+    }
+
+    fn clear(&mut self, net: &mut Net) {
+        for row in self.rows.drain().chain(self.twins.drain().flatten()) {
+            match self.hasher.addressing {
+                Addressing::Key(len) => net.record(self.hasher.hash(&row), len, Edit::remove(row)),
+                Addressing::Bag => net.edits.push(Edit::remove(row)),
+            }
+        }
+    }
+
+    /// The row that a delete would remove.
+    pub fn find(&self, address: &Row) -> Option<&Row> {
+        self.rows.find(self.hasher.hash(address), |held| self.hasher.addressing.same(held, address))
     }
 
     #[inline]
@@ -243,8 +280,11 @@ struct Net {
 }
 
 impl Net {
-    fn for_writes(count: usize) -> Self {
-        Net { edits: Vec::with_capacity(count), index: HashTable::with_capacity(count) }
+    fn for_writes(count: usize, are_apart: bool) -> Self {
+        Net {
+            edits: Vec::with_capacity(count),
+            index: HashTable::with_capacity(if are_apart { 0 } else { count }),
+        }
     }
 
     /// Merges in an edit whose identity is its first `len` columns.

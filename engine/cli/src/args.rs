@@ -43,12 +43,18 @@ pub struct Run {
     /// The pipeline, in YAML or JSON
     #[arg(value_name = "DOC")]
     pub document: PathBuf,
-    /// Load a CSV, TSV, JSON or JSON Lines file into a dataset; `-` is standard input
+    /// Load a CSV, TSV, JSON, JSON Lines, xlsx or Parquet file into a dataset; `-` is standard input
     #[arg(long, value_name = "NAME=FILE", value_parser = data)]
     pub data: Vec<(String, PathBuf)>,
+    /// Say how the files of --data are written: format, encoding, delimiter, headerRow, decimal, dateOrder or sheet
+    #[arg(long, value_name = "KEY=VALUE", value_parser = option, requires = "data")]
+    pub data_option: Vec<(String, String)>,
     /// Then apply each line of this file as a transaction; `-` is standard input
     #[arg(long, value_name = "FILE")]
     pub changes: Option<PathBuf>,
+    /// Keep reading the sources, and print the view as it changes
+    #[arg(long)]
+    pub follow: bool,
     /// The view to print [default: main, or else the last one written]
     #[arg(long, value_name = "NAME")]
     pub view: Option<String>,
@@ -131,4 +137,9 @@ fn limit(setting: &str) -> Result<(Field, usize), String> {
 fn data(pair: &str) -> Result<(String, PathBuf), String> {
     let (name, file) = pair.split_once('=').ok_or("write it as NAME=FILE, such as sales=sales.csv")?;
     Ok((name.into(), file.into()))
+}
+
+fn option(pair: &str) -> Result<(String, String), String> {
+    let (key, value) = pair.split_once('=').ok_or("write it as KEY=VALUE, such as dateOrder=dmy")?;
+    Ok((key.into(), value.into()))
 }

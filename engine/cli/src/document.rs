@@ -5,9 +5,11 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use tallyflow::{Engine, Error, Host, Pipeline};
+use tallyflow::source::Intake;
+use tallyflow::{Engine, EngineBuilder, Error, Host, Pipeline};
 
 use crate::args::Limits;
+use crate::screen;
 use crate::stop::Stop;
 
 pub struct Document {
@@ -50,10 +52,38 @@ impl Document {
         report(Level::WARNING, error, Some(help), &self.path, &self.pipeline.to_string())
     }
 
-    /// Where a path that is written in the document leads.
-    pub fn resolve(&self, written: &str) -> PathBuf {
-        self.path.parent().unwrap_or(Path::new("")).join(written)
+    /// An engine with every source, and these limits.
+    pub fn builder(&self) -> EngineBuilder {
+        tallyflow_sources::register(Engine::builder()).limits(self.limits)
     }
+
+    /// Its sources, whose paths are relative to it.
+    pub fn intake<'a, H: Host>(&'a self, engine: &'a Engine<H>) -> Intake<'a, H> {
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        engine.intake(&self.pipeline).relative_to(folder).on_notice(|notice| drop(screen::notice(notice)))
+    }
+}
+
+/// The text with each password in an address as stars, byte for byte, so that places in it stay as they were.
+fn masked(text: &str) -> String {
+    let mut masked = text.to_owned();
+    for (at, marker) in text.match_indices("://").chain(text.match_indices("password=")) {
+        let (start, rest) = (at + marker.len(), &text[at + marker.len()..]);
+        let word = rest.split_whitespace().next().filter(|word| rest.starts_with(word)).unwrap_or_default();
+        let secret = match marker {
+            "://" => word.rfind('@').and_then(|end| Some(word[..end].find(':')? + 1..end)),
+            _ => Some(
+                0..rest
+                    .strip_prefix('\'')
+                    .and_then(|quoted| quoted.find(['\'', '\n']))
+                    .map_or(word.len(), |end| end + 1),
+            ),
+        };
+        if let Some(secret) = secret {
+            masked.replace_range(start + secret.start..start + secret.end, &"*".repeat(secret.len()));
+        }
+    }
+    masked
 }
 
 fn report(level: Level<'_>, error: &Error, help: Option<&str>, path: &Path, text: &str) -> String {
@@ -61,7 +91,7 @@ fn report(level: Level<'_>, error: &Error, help: Option<&str>, path: &Path, text
     let message = if error.span().is_some() { error.message().into() } else { format!("{path}: {error}") };
     let snippet = error
         .span()
-        .map(|span| Snippet::source(text).path(&path).annotation(AnnotationKind::Primary.span(span)));
+        .map(|span| Snippet::source(masked(text)).path(&path).annotation(AnnotationKind::Primary.span(span)));
     let title = level.primary_title(message).id(error.code().as_str());
     let group = title.elements(snippet).elements(help.map(|help| Level::HELP.message(help)));
     let is_styled = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();

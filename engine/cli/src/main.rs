@@ -3,8 +3,11 @@
 mod args;
 mod changes;
 mod document;
+mod follow;
 mod output;
+mod report;
 mod run;
+mod screen;
 mod stats;
 mod stop;
 
@@ -12,7 +15,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tallyflow::Engine;
 
 use crate::args::{Args, Command};
 use crate::document::Document;
@@ -33,16 +35,21 @@ fn main() -> ExitCode {
 }
 
 fn check(document: &Document) -> Result<(), Stop> {
-    document.install(&Engine::builder().limits(document.limits).build_inline()?)?;
+    document.install(&document.builder().build_inline()?)?;
     if let Err(undeclared) = document.pipeline.require_inputs(&[]) {
-        stop::say(document.warning(&undeclared, "it is taken for a bag, which `run` must be given data for"));
+        screen::say(
+            document.warning(&undeclared, "it is taken for a bag, which `run` must be given data for"),
+        );
     }
     Ok(writeln!(std::io::stdout(), "{}: ok", document.path.display())?)
 }
 
 fn explain(document: &Document, only: Option<&str>) -> Result<(), Stop> {
-    let engine = Engine::builder().limits(document.limits).build_inline()?;
+    let engine = document.builder().build_inline()?;
     document.install(&engine)?;
+    if let Err(error) = document.intake(&engine).plan() {
+        screen::say(format_args!("warning: this does not show what a database would do: {error}"));
+    }
     let views = only.map_or_else(|| document.pipeline.views().collect(), |view| vec![view]);
     let plans = views.into_iter().map(|view| engine.explain(view)).collect::<Result<Vec<_>, _>>()?;
     Ok(write!(std::io::stdout(), "{}", plans.join("\n"))?)

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use comfy_table::{Cell, CellAlignment, Table, presets};
-use tallyflow::{Change, Column, Event, Row, Value, ViewErrors};
+use tallyflow::{Change, Column, Event, Row, Snapshot, Value, ViewErrors};
 
 use crate::args::Format;
+use crate::screen::say;
 
 /// Prints rows, all at once or as they come.
 pub struct Printer {
@@ -25,6 +26,12 @@ impl Printer {
     /// In a table, each call's rows are a table of their own.
     pub fn rows(&mut self, rows: &[&Row], out: &mut impl Write) -> io::Result<()> {
         rows.first().map_or(Ok(()), |first| self.print(first.columns(), rows, out))
+    }
+
+    /// Prints these last rows, and ends the output.
+    pub fn all(&mut self, snapshot: &Snapshot, out: &mut impl Write) -> io::Result<()> {
+        self.rows(&Vec::from_iter(&snapshot.rows), out)?;
+        self.finish(&snapshot.columns, out)
     }
 
     /// Ends the output. If there have been no rows, it has only these columns.
@@ -70,6 +77,11 @@ impl Printer {
         // The writer would flush `out` as it ends.
         let mut writer = csv::Writer::from_writer(Vec::new());
         if self.header.as_deref() != Some(columns) {
+            if self.header.is_some() {
+                say(
+                    "warning: the columns have changed, so the CSV has another header; declare them all, or use `--format ndjson`",
+                );
+            }
             writer.write_record(columns.iter().map(|column| guarded(column.name.clone())))?;
             self.header = Some(columns.into());
         }

@@ -1,17 +1,18 @@
 //! `tallyflow run`.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
-use std::path::Path;
+use std::io::{self, IsTerminal};
 
-use tallyflow::{Change, Engine, Host, Snapshot, Subscription, Transaction};
+use tallyflow::{Engine, Host, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
 use crate::args::{Emit, Format, Limits, Run};
-use crate::changes::Changes;
+use crate::changes::{self, Changes};
 use crate::document::Document;
-use crate::output::Printer;
-use crate::stop::{Stop, say};
+use crate::follow::Inputs;
+use crate::report::Report;
+use crate::screen::{self, say};
+use crate::stop::Stop;
 use crate::{output, stats};
 
 pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
@@ -30,78 +31,113 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
     }
 
     let document = &Document::open(&options.document, limits)?;
-    let changes = options.changes.as_ref().map(|path| Changes::open(path, limits.line_bytes)).transpose()?;
-    let mut builder = Engine::builder().workers(options.workers).limits(limits.engine);
+    let changes =
+        options.changes.as_ref().map(|path| Changes::open(path, options, limits.line_bytes)).transpose()?;
+    let mut builder = document.builder().workers(options.workers);
     if let Some(folder) = &options.dir {
         builder = builder.dir(folder);
     }
     match options.workers {
-        1 => Session { engine: builder.build_inline()?, document, options, format }.run(changes),
-        _ => Session { engine: builder.build()?, document, options, format }.run(changes),
+        _ if options.follow => Session::start(builder.build()?, document, options, format)?.follow(changes),
+        1 => Session::start(builder.build_inline()?, document, options, format)?.run(changes),
+        _ => Session::start(builder.build()?, document, options, format)?.run(changes),
     }
 }
 
-struct Session<'a, H: Host> {
-    engine: Engine<H>,
-    document: &'a Document,
+pub struct Session<'a, H: Host> {
+    pub engine: Engine<H>,
+    pub document: &'a Document,
     options: &'a Run,
     format: Format,
+    view: &'a str,
+    /// The engine as the run found it.
+    before: Stats,
+    /// The datasets that have been given rows.
+    supplied: BTreeSet<String>,
 }
 
-impl<H: Host> Session<'_, H> {
-    fn run(&self, changes: Option<Changes>) -> Result<(), Stop> {
-        let Session { engine, document, options, .. } = self;
-        document.install(engine)?;
-        let view = self.view()?;
-        let query = engine.view(view)?;
-        let before = engine.stats()?;
+impl<'a, H: Host> Session<'a, H> {
+    /// Installs the document, but only once the flags are known to suit it, since a durable engine would keep it.
+    fn start(
+        engine: Engine<H>,
+        document: &'a Document,
+        options: &'a Run,
+        format: Format,
+    ) -> Result<Self, Stop> {
+        let (before, views) = (engine.stats()?, || document.pipeline.views());
+        let view = options.view.as_deref().or(views().find(|view| *view == "main")).or(views().last());
+        let view =
+            view.ok_or_else(|| Stop::refused("the document has no view to print; add `from` and `pipe`"))?;
         let stored = before.datasets.iter().filter(|dataset| dataset.rows > 0).map(|dataset| &dataset.name);
-        let mut supplied: BTreeSet<String> =
-            options.data.iter().map(|(name, _)| name).chain(stored).cloned().collect();
-        if changes.is_none() {
-            self.require_inputs(&supplied)?;
+        let supplied = options.data.iter().map(|(name, _)| name).chain(stored).cloned().collect();
+        let session = Session { engine, document, options, format, view, before, supplied };
+        if options.dir.is_some() {
+            session.rehearse()?;
         }
-        if before.version == 0 {
-            engine.commit(self.load()?)?;
-        } else if !options.data.is_empty() {
-            say(format_args!(
-                "warning: `--data` is not loaded, since `--dir` carries on from version {}",
-                before.version
-            ));
+        document.install(&session.engine)?;
+        if options.changes.is_none() {
+            session.require_inputs()?;
         }
+        Ok(session)
+    }
 
-        let after = options.after.or(query.is_final().then_some(before.version));
-        let events = match after {
-            Some(version) => Some(query.clone().after(version).subscribe()?),
-            None => (options.emit == Emit::Changes).then(|| query.subscribe()).transpose()?,
-        };
-        let (out, printer) =
-            (BufWriter::new(io::stdout().lock()), Printer::new(self.format, options.raw_text));
-        let mut output = Output { out, printer, events, emit: options.emit, format: self.format };
-        output.catch_up()?;
-        if let Some(mut changes) = changes {
-            while let Some(datasets) = self.apply_next(&mut changes, &mut output.out)? {
-                supplied.extend(datasets);
-                output.catch_up()?;
+    /// Tries the flags on the document alone, if that stands without what is stored.
+    fn rehearse(&self) -> Result<(), Stop> {
+        let (trial, is_written) = (
+            self.document.builder().build_inline()?,
+            self.document.pipeline.views().any(|view| view == self.view),
+        );
+        let is_stored = self.before.views.iter().any(|view| view.name == self.view);
+        if self.document.install(&trial).is_ok() && (is_written || !is_stored) {
+            let query = trial.view(self.view)?;
+            self.options.after.map(|_| query.after(0).subscribe()).transpose()?;
+        }
+        if self.options.changes.is_none() { self.require_inputs() } else { Ok(()) }
+    }
+
+    fn run(mut self, changes: Option<Changes>) -> Result<(), Stop> {
+        let (query, options) = (self.engine.view(self.view)?, self.options);
+        let (data, intake) = (self.data()?, self.document.intake(&self.engine));
+        let is_once = changes.is_none() && options.emit == Emit::Rows && !query.is_final();
+        let loaded = if is_once { intake.once(data) } else { intake.load(data) };
+        screen::end_progress();
+        loaded?;
+        let mut report = Report::new(query, self.before.version, options, self.format)?;
+        let outcome = report.catch_up().and_then(|()| {
+            let Some(mut changes) = changes else { return Ok(()) };
+            while let Some(datasets) = changes.apply_next(&self.engine, &mut report.out)? {
+                self.supplied.extend(datasets);
+                report.catch_up()?;
             }
-            self.require_inputs(&supplied)?;
+            self.require_inputs()
+        });
+        self.finish(report, outcome)
+    }
+
+    fn finish(self, mut report: Report<H>, outcome: Result<(), Stop>) -> Result<(), Stop> {
+        let Session { engine, options, view, before, .. } = self;
+        if let Err(stop) = outcome {
+            _ = report.finish(None);
+            return Err(stop);
         }
-        if query.is_final() && options.dir.is_none() {
+        if report.query.is_final() && options.dir.is_none() {
             engine.commit(Transaction::new().end_streams())?;
-            output.catch_up()?;
+            report.catch_up()?;
         }
 
-        // With events, the last read is only to learn whether the view is failed.
-        let outcome = if output.events.is_some() { query.limit(0).snapshot() } else { query.snapshot() };
-        output.finish(outcome.as_ref().ok())?;
+        // If the rows are out already, the last read is only to learn whether the view is failed.
+        let is_printed = report.events.is_some() || options.follow;
+        let outcome = report.query.clone().limit(if is_printed { 0 } else { usize::MAX }).snapshot();
+        let has_ending = report.events.is_some() || !options.follow;
+        report.finish(outcome.as_ref().ok().filter(|_| has_ending))?;
         let after = engine.stats()?;
         stats::drops(&before, &after).into_iter().for_each(say);
-        if let Some(Snapshot { errors, .. }) =
-            outcome.as_ref().ok().filter(|snapshot| snapshot.errors.count() > 0)
+        if let Some(errors) =
+            outcome.as_ref().ok().map(|snapshot| &snapshot.errors).filter(|errors| errors.count() > 0)
         {
-            let count = errors.count();
             say(format_args!(
-                "warning: errors that view `{view}` passed over: {count}\n{}",
+                "warning: errors that view `{view}` passed over: {}\n{}",
+                errors.count(),
                 output::errors(errors)
             ));
         }
@@ -116,91 +152,61 @@ impl<H: Host> Session<'_, H> {
         })
     }
 
-    fn view(&self) -> Result<&str, Stop> {
-        let views = || self.document.pipeline.views();
-        let view = self.options.view.as_deref().or(views().find(|view| *view == "main")).or(views().last());
-        view.ok_or_else(|| Stop::refused("the document has no view to print; add `from` and `pipe`"))
-    }
-
-    fn require_inputs(&self, supplied: &BTreeSet<String>) -> Result<(), Stop> {
+    fn require_inputs(&self) -> Result<(), Stop> {
         let help = "declare it under `datasets`, or give it data with `--data NAME=FILE`";
-        let supplied: Vec<&str> = supplied.iter().map(String::as_str).collect();
+        let supplied: Vec<&str> = self.supplied.iter().map(String::as_str).collect();
         self.document
             .pipeline
             .require_inputs(&supplied)
             .map_err(|error| self.document.refusal(&error, Some(help)))
     }
 
-    /// Version 1: every `source`, and then every `--data`.
-    fn load(&self) -> Result<Transaction, Stop> {
-        let (pipeline, data) = (&self.document.pipeline, &self.options.data);
-        let mut transaction = Transaction::new();
-        for dataset in pipeline.datasets() {
-            let Some(path) = dataset.source_file() else { continue };
-            let mut file = File::open(self.document.resolve(path))?;
-            if let Some(format) = dataset.source_format().and_then(tallyflow_sources::Format::named) {
-                file = file.format(format);
+    /// The rows of every `--data`, unless the run carries on from an earlier one.
+    fn data(&self) -> Result<Transaction, Stop> {
+        let (mut transaction, version) = (Transaction::new(), self.before.version);
+        if version > 0 {
+            let line = self.engine.position(changes::PRODUCER)?;
+            let line = line.map(|line| {
+                format!("; the last line of `--changes` to be applied was line {line} of its input")
+            });
+            say(format_args!("note: `--dir` carries on from version {version}{}", line.unwrap_or_default()));
+            if !self.options.data.is_empty() {
+                say("warning: `--data` is loaded only by the first run");
             }
-            file.load(pipeline, dataset.name(), &mut transaction)?;
+            return Ok(transaction);
         }
-        for (dataset, path) in data {
-            open(path)?.load(pipeline, dataset, &mut transaction)?;
+        for (dataset, path) in &self.options.data {
+            let file = if path == "-" { File::read("standard input", io::stdin()) } else { File::open(path) };
+            let name = path.display().to_string();
+            let file = file?.on_progress(move |done, total| screen::progress(&name, done, Some(total)));
+            let file = self
+                .options
+                .data_option
+                .iter()
+                .try_fold(file, |file, (key, value)| file.option(key, value))?;
+            let warnings =
+                file.load(&self.document.pipeline, dataset, &mut transaction).map_err(|error| {
+                    let has_remedy = error.to_string().contains("the option `");
+                    Stop::refused(format_args!(
+                        "{error}{}",
+                        if has_remedy { "\nhelp: give an option as `--data-option KEY=VALUE`" } else { "" }
+                    ))
+                })?;
+            warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
         }
         Ok(transaction)
     }
-
-    /// Commits the next line that is accepted, and returns the datasets that it names.
-    fn apply_next(&self, changes: &mut Changes, out: &mut impl Write) -> Result<Option<Vec<String>>, Stop> {
-        loop {
-            if !changes.is_ready() {
-                out.flush()?;
-            }
-            let Some(line) = changes.next()? else { return Ok(None) };
-            let outcome = line.and_then(|transaction| {
-                let datasets = transaction.datasets().map(String::from).collect();
-                self.engine.commit(transaction)?;
-                Ok(datasets)
-            });
-            match outcome {
-                Ok(datasets) => return Ok(Some(datasets)),
-                Err(refusal) if self.options.skip_bad && refusal.is_of_the_line() => {
-                    say(changes.report("skipped", refusal))
-                }
-                Err(refusal) => return Err(Stop::Refused(changes.report("error", refusal))),
-            }
-        }
-    }
 }
 
-/// Standard output, and the events that go there as they come.
-struct Output {
-    out: BufWriter<StdoutLock<'static>>,
-    printer: Printer,
-    events: Option<Subscription>,
-    emit: Emit,
-    format: Format,
-}
-
-impl Output {
-    fn catch_up(&mut self) -> io::Result<()> {
-        self.events.iter().flat_map(Subscription::try_iter).try_for_each(|event| match self.emit {
-            Emit::Changes => output::event(&event, self.format, &mut self.out),
-            Emit::Rows => {
-                self.printer.rows(&Vec::from_iter(event.changes().iter().map(Change::row)), &mut self.out)
-            }
-        })
+impl Session<'_, Threaded> {
+    fn follow(self, changes: Option<Changes>) -> Result<(), Stop> {
+        let inputs = Inputs::load(&self, self.data()?);
+        screen::end_progress();
+        let mut inputs = inputs?;
+        let mut report =
+            Report::new(self.engine.view(self.view)?, self.before.version, self.options, self.format)?;
+        changes.into_iter().for_each(|changes| inputs.apply(changes, self.engine.clone()));
+        let outcome = inputs.print(&mut report, self.format, self.options.raw_text);
+        self.finish(report, outcome)
     }
-
-    /// Ends the output, given the view as it is at the end unless it is failed.
-    fn finish(mut self, last: Option<&Snapshot>) -> io::Result<()> {
-        if let (Emit::Rows, Some(snapshot)) = (self.emit, last) {
-            self.printer.rows(&Vec::from_iter(&snapshot.rows), &mut self.out)?;
-            self.printer.finish(&snapshot.columns, &mut self.out)?;
-        }
-        self.out.flush()
-    }
-}
-
-fn open(path: &Path) -> Result<File, tallyflow_sources::Error> {
-    if path == "-" { File::read("standard input", io::stdin()) } else { File::open(path) }
 }

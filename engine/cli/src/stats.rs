@@ -9,9 +9,10 @@ use crate::output;
 pub fn drops(before: &Stats, after: &Stats) -> Vec<String> {
     let counts =
         |dataset: &DatasetStats| [dataset.dropped_late, dataset.dropped_untimed, dataset.dropped_ahead];
-    let warnings = before.datasets.iter().zip(&after.datasets).filter_map(|(before, after)| {
+    let warnings = after.datasets.iter().filter_map(|after| {
+        let before = before.datasets.iter().find(|before| before.name == after.name).map_or([0; 3], counts);
         let reasons = ["behind the watermark", "with no time", "further ahead than `maxAhead`"];
-        let dropped = counts(after).into_iter().zip(counts(before)).map(|(after, before)| after - before);
+        let dropped = counts(after).into_iter().zip(before).map(|(after, before)| after - before);
         let parts = Vec::from_iter(
             dropped
                 .zip(reasons)

@@ -1,8 +1,10 @@
 //! The ways in which a command ends early, and their exit statuses.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
+
+use crate::screen::say;
 
 pub enum Stop {
     /// The view is failed at the end, with this report.
@@ -27,11 +29,6 @@ impl Stop {
         say(report);
         ExitCode::from(status)
     }
-}
-
-/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
-pub fn say(message: impl Display) {
-    _ = writeln!(io::stderr(), "{message}");
 }
 
 impl From<tallyflow::Error> for Stop {

@@ -12,6 +12,8 @@ views:
   ratios: {from: t, pipe: [{op: compute, as: ratio, expr: 6 / x}]}
 ";
 
+const NOTE: &str = "note: `--dir` carries on from version";
+
 struct Folder(TempDir);
 
 /// The exit status, the standard output and the standard error.
@@ -194,7 +196,7 @@ fn bad_flags_and_missing_files_are_refused_by_name() {
 #[test]
 fn explain_and_stats_describe_each_stage() {
     assert!(Folder::new().run("explain in/doc.yaml", "").1.contains("stage 1 compute `ratio`"));
-    let (_, _, stats) = Folder::new().run("run in/doc.yaml --stats", "");
+    let (_, _, stats) = Folder::new().run("run in/doc.yaml --stats --changes -", "");
     assert!(
         stats.contains("dataset t: 2 rows")
             && stats.contains("│ 1 compute ┆       2 ┆        2 ┆               2 ┆"),
@@ -258,7 +260,14 @@ fn run_with_a_folder_carries_on_and_leaves_open_buckets_open() {
         folder.run(&format!("run doc.yaml --dir state --changes -{flags}"), &events(rows))
     };
     assert_eq!(run("", &[(0, 1), (60, 2)]), (0, "sum\n12.0\n".into(), String::new()));
-    assert_eq!(run(" --workers 2", &[(70, 3), (120, 4)]), (0, "sum\n10.0\n".into(), String::new()));
+    assert_eq!(
+        run(" --workers 2", &[(70, 3), (120, 4)]),
+        (
+            0,
+            "sum\n10.0\n".into(),
+            format!("{NOTE} 3; the last line of `--changes` to be applied was line 2 of its input\n")
+        )
+    );
     assert_eq!(run(" --after 0", &[]).1, "sum\n12.0\n10.0\n");
 }
 
@@ -269,9 +278,12 @@ fn run_with_a_folder_loads_its_files_only_once() {
         folder.run("run doc.yaml --dir state --data t=rows.csv", ""),
         (0, "x\n1\n".into(), String::new())
     );
-    assert_eq!(folder.run("run doc.yaml --dir state", ""), (0, "x\n1\n".into(), String::new()));
+    assert_eq!(folder.run("run doc.yaml --dir state", ""), (0, "x\n1\n".into(), format!("{NOTE} 1\n")));
     let (status, rows, warning) = folder.run("run doc.yaml --dir state --data t=rows.csv", "");
-    assert!(status == 0 && rows == "x\n1\n" && warning.contains("`--data` is not loaded"), "{warning}");
+    assert!(
+        status == 0 && rows == "x\n1\n" && warning.contains("`--data` is loaded only by the first run"),
+        "{warning}"
+    );
 }
 
 #[test]
@@ -282,4 +294,66 @@ fn folder_that_another_run_has_open_is_refused() {
     let (status, _, message) = folder.run("run in/doc.yaml --dir state", "");
     assert_eq!((status, &*message), (2, "error[locked]: state is in use by another engine\n"));
     assert_eq!(finish(first).0, 0);
+}
+
+#[test]
+fn an_ambiguous_file_is_settled_by_an_option() {
+    let folder = Folder::new().with("doc.yaml", "from: t").with("t.csv", "day\n01/02/2026\n");
+    let (status, _, errors) = folder.run("run doc.yaml --data t=t.csv", "");
+    assert!(status == 2 && errors.contains("`dateOrder`") && errors.contains("--data-option"), "{errors}");
+    assert_eq!(
+        folder.run("run doc.yaml --data t=t.csv --data-option dateOrder=mdy", "").1,
+        "day\n2026-01-02\n"
+    );
+}
+
+#[test]
+fn a_mistake_in_a_source_is_shown_without_its_password() {
+    for (source, cause) in [
+        ("{postgres: 'postgres://me:hunter2@db/x', tabel: t}", "did you mean `table`"),
+        ("{postgres: \"password='a hunter2' host=db\", tabel: t}", "did you mean `table`"),
+        ("'postgres://me:hunter2@db/x'", "expected a map"),
+        ("{file: t.csv, dateOrder: dym}", "`dateOrder` must be"),
+    ] {
+        let folder =
+            Folder::new().with("doc.yaml", &format!("{{datasets: {{t: {{source: {source}}}}}, from: t}}"));
+        let (status, _, errors) = folder.run("check doc.yaml", "");
+        assert!(status == 2 && errors.contains(cause) && !errors.contains("hunter2"), "{errors}");
+    }
+}
+
+#[test]
+fn following_prints_each_change_and_stops_at_a_bad_line() {
+    let folder = Folder::new();
+    let mut child = folder.start("run in/doc.yaml --follow --emit changes");
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().contains(r#""version":1,"snapshot":true"#));
+    let mut file = std::fs::File::options().append(true).open(folder.0.path().join("in/rows.txt")).unwrap();
+    file.write_all(b"3,3,\n").unwrap();
+    assert!(lines.next().unwrap().contains(r#"{"op":"add","row":{"id":3,"x":3,"note":null,"ratio":2.0}}"#));
+    file.write_all(b"4\n").unwrap();
+    let (status, _, errors) = finish(child);
+    assert!(status == 2 && errors.contains("rows.txt, line 5: the header has 3 cells"), "{errors}");
+}
+
+#[test]
+fn a_run_that_is_refused_for_its_flags_leaves_the_stored_document_alone() {
+    let ordinary = "{datasets: {t: {time: {field: at}}}, from: t}";
+    let folder = Folder::new()
+        .with("plain.yaml", ordinary)
+        .with("final.yaml", &ordinary.replace("from", "emit: final, from"));
+    let insert = |day| {
+        format!("{{\"op\": \"insert\", \"dataset\": \"t\", \"row\": {{\"at\": \"2026-03-0{day}\"}}}}\n")
+    };
+    let run = "run final.yaml --dir store --changes -";
+    assert_eq!(folder.run(run, &(insert(1) + &insert(2))).1, "at\n2026-03-01T00:00:00Z\n");
+    for flags in ["--view nope", "--after 1"] {
+        assert_eq!(folder.run(&format!("run plain.yaml --dir store {flags}"), "").0, 2);
+    }
+    let (_, rows, errors) = folder.run(&format!("{run} --format json"), &(insert(3) + "{bad\n"));
+    assert_eq!(rows, "[\n  {\"at\":\"2026-03-02T00:00:00Z\"}\n]\n");
+    assert!(
+        errors.contains("from version 3; the last line of `--changes` to be applied was line 2"),
+        "{errors}"
+    );
 }

@@ -10,6 +10,7 @@ use crate::extend::{self, Aggregate, Capabilities, Compiler, Failure, Language, 
 use crate::host::{Host, Inline, Threaded};
 use crate::receipt::Unheard;
 use crate::runtime::Coordinator;
+use crate::source::{Intake, Source};
 use crate::worker::{Halt, Team};
 use crate::{
     Change, Code, Error, Limits, Pipeline, Query, Receipt, Result, Snapshot, Stats, Subscription,
@@ -22,7 +23,7 @@ use crate::{
 /// same methods and runs on the thread that made it. The [crate's front page](crate) has an example.
 #[derive(Clone)]
 pub struct Engine<H: Host = Threaded> {
-    host: H,
+    pub(crate) host: H,
     unheard: Unheard,
 }
 
@@ -94,6 +95,11 @@ impl<H: Host> Engine<H> {
     pub fn flush(&self) -> Result<u64> {
         let version = self.version()?;
         self.unheard.take().map_or(Ok(version), Err)
+    }
+
+    /// Starts to take in the data of an installed pipeline's [sources](crate::source).
+    pub fn intake<'a>(&'a self, pipeline: &'a Pipeline) -> Intake<'a, H> {
+        Intake::new(self, pipeline)
     }
 
     /// Starts a read or a subscription.
@@ -269,6 +275,12 @@ impl EngineBuilder {
         self
     }
 
+    /// Registers a [source](crate::source), for the datasets whose `source` has `name` as a key.
+    pub fn source(mut self, name: &str, source: impl Source) -> Self {
+        self.language.add_source(name, Arc::new(source));
+        self
+    }
+
     /// Switches off the stage with this op, so that a view that has one is refused.
     pub fn without_stage(mut self, op: &str) -> Self {
         self.language.stages_off.push(op.into());
@@ -306,7 +318,7 @@ impl EngineBuilder {
         self.inline(Halt::default())
     }
 
-    /// Runs a pipeline once over some data, on the calling thread, and gives the rows of one view.
+    /// Runs a pipeline once over its sources and some data, on the calling thread, and gives the rows of one view.
     /// The data is taken to end its streams, so a final view gives all its rows.
     ///
     /// ```
@@ -329,12 +341,13 @@ impl EngineBuilder {
         let run = || {
             engine.install(pipeline)?;
             let view = engine.view(view)?;
+            let intake = engine.intake(pipeline).cancel(cancel);
             if !view.is_final() {
-                engine.commit(data)?;
+                intake.once(data)?;
                 return view.snapshot();
             }
             let events = view.subscribe()?;
-            engine.commit(data.end_streams())?;
+            intake.once(data.end_streams())?;
             let mut snapshot = view.limit(0).snapshot()?;
             events
                 .try_iter()
@@ -402,5 +415,9 @@ impl Cancel {
     /// Makes every run that was given this signal return [`Code::Cancelled`] soon.
     pub fn cancel(&self) {
         self.0.raise();
+    }
+
+    pub(crate) fn is_given(&self) -> bool {
+        self.0.check().is_err()
     }
 }

@@ -96,6 +96,8 @@ codes! {
     Damaged = "damaged",
     /// The stored data is in a later format than this release reads.
     UnknownFormat = "unknown_format",
+    /// A source could not be read, or has stopped.
+    SourceFailed = "source_failed",
     /// A one-off run was cancelled.
     Cancelled = "cancelled",
     /// The engine's threads could not start or have stopped, or a subscription's view has gone.

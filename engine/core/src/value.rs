@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize, Serializer};
 use tallyflow_operators::value::{self as packed, Datum};
 
-use crate::{Date, Decimal, Result, Timestamp, deserialize};
+use crate::{Code, Date, Decimal, Error, Result, Timestamp, deserialize};
 
 /// One cell's value.
 ///
@@ -61,6 +61,13 @@ impl fmt::Display for Json {
 }
 
 impl Value {
+    /// The value that some JSON spells, with its numbers typed as in an undeclared column.
+    pub fn from_json(text: &str) -> Result<Value> {
+        let mut row = packed::RowBuf::default();
+        packed::json::pack(text, &mut row).map_err(|cause| Error::new(Code::Syntax, cause))?;
+        Ok(Value::owning(row.finish().get(0)))
+    }
+
     /// Any number, as the nearest float.
     pub fn as_f64(&self) -> Option<f64> {
         self.datum().as_float()
@@ -80,6 +87,7 @@ impl Value {
         }
     }
 
+    #[inline]
     pub(crate) fn datum(&self) -> Datum<'_> {
         match self {
             Value::Null => Datum::Null,

@@ -1,24 +1,45 @@
-//! Reads files into tallyflow datasets: CSV, TSV, JSON and JSON Lines.
+//! Sources for tallyflow datasets: files, SQLite, PostgreSQL and Kafka.
 //!
 //! ```no_run
 //! use tallyflow::{Engine, Pipeline, Transaction};
-//! use tallyflow_sources::File;
 //!
-//! let pipeline = Pipeline::from_yaml("from: sales")?;
-//! let engine = Engine::builder().build()?;
+//! let pipeline = Pipeline::from_yaml("{datasets: {sales: {source: {file: sales.csv}}}, from: sales}")?;
+//! let engine = tallyflow_sources::register(Engine::builder()).build()?;
 //! engine.install(&pipeline)?;
-//!
-//! let mut transaction = Transaction::new();
-//! File::open("sales.csv")?.load(&pipeline, "sales", &mut transaction)?;
-//! engine.commit(transaction)?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! let following = engine.intake(&pipeline).follow(Transaction::new())?;
+//! # Ok::<(), tallyflow::Error>(())
 //! ```
+//!
+//! The features `postgres`, `sqlite` and `xlsx` are on by default, and `kafka` and `parquet` are not.
 
-mod delimited;
-mod error;
 mod file;
-mod infer;
-mod json;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+#[cfg(any(feature = "kafka", feature = "parquet", feature = "postgres", feature = "sqlite"))]
+mod typed;
 
-pub use error::Error;
-pub use file::{File, Format};
+use tallyflow::EngineBuilder;
+
+pub use file::{Error, File, Files};
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
+#[cfg(feature = "sqlite")]
+pub use sqlite::Sqlite;
+
+/// Gives an engine every source that this build has, as `file`, `sqlite`, `postgres` and `kafka`.
+pub fn register(builder: EngineBuilder) -> EngineBuilder {
+    let builder = builder.source("file", Files);
+    #[cfg(feature = "sqlite")]
+    let builder = builder.source("sqlite", Sqlite);
+    #[cfg(feature = "postgres")]
+    let builder = builder.source("postgres", Postgres);
+    #[cfg(feature = "kafka")]
+    let builder = builder.source("kafka", Kafka);
+    builder
+}

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::bytes::Bytes;
-use super::{Date, Datum, Decimal, SortKey, Timestamp};
+use super::{Date, Datum, Decimal, SortKey, Timestamp, Type};
 
 const NULL: u8 = 0;
 const FALSE: u8 = 1;
@@ -85,6 +85,20 @@ impl Row {
         }
     }
 
+    /// Appends the first values, with a null in place of each that is not wanted.
+    #[inline]
+    pub fn unpack_some<'a>(&'a self, wanted: &[bool], datums: &mut Datums<'a>) {
+        let mut packed = self.datums();
+        for is_wanted in wanted {
+            datums.push(if *is_wanted {
+                packed.next_or_null()
+            } else {
+                packed.skip_value();
+                Datum::Null
+            });
+        }
+    }
+
     /// Overwrites `slots` with the first values.
     pub fn unpack_over<'a>(&'a self, slots: &mut [Datum<'a>]) {
         let mut packed = self.datums();
@@ -141,6 +155,31 @@ impl<'a> Packed<'a> {
             rest.skip_value();
         }
         (Packed(&self.0[..self.0.len() - rest.0.len()]), rest)
+    }
+
+    /// The values up to the last that is not null, if each is null or has its type, and none of the first `required` is null.
+    /// It reads only their tags.
+    #[inline]
+    pub fn as_row_of(self, types: &[Type], required: usize) -> Option<Packed<'a>> {
+        let (mut rest, mut end) = (self, 0);
+        for (at, ty) in types.iter().enumerate() {
+            let fits = match (rest.0, ty) {
+                ([NULL, ..], _) => at >= required,
+                (_, Type::Any) | ([FALSE | TRUE, ..], Type::Bool) | ([INT8..=INT64, ..], Type::Int) => true,
+                ([FLOAT, ..], Type::Float)
+                | ([DATE, ..], Type::Date)
+                | ([TIMESTAMP, ..], Type::Timestamp) => true,
+                ([TEXT | SHORT_TEXT..=u8::MAX, ..], Type::Text) | ([LIST | OBJECT, ..], Type::Json) => true,
+                ([DECIMAL32..=DECIMAL128, scale, ..], Type::Decimal(wanted)) => scale == wanted,
+                _ => false,
+            };
+            let is_null = *rest.0.first().filter(|_| fits)? == NULL;
+            rest.skip_value();
+            if !is_null {
+                end = self.0.len() - rest.0.len();
+            }
+        }
+        Some(Packed(&self.0[..end]))
     }
 
     #[inline(always)]
@@ -259,11 +298,17 @@ impl RowBuf {
         self.push_row(row, position);
         self.push(value);
         let (_, rest) = row.datums().split_at(position + 1);
-        if !rest.0.is_empty() {
-            self.bytes.extend_from_slice(rest.0);
+        self.extend(rest);
+        self.finish()
+    }
+
+    /// Appends values of which the last is not null, as they are.
+    #[inline]
+    pub fn extend(&mut self, values: Packed<'_>) {
+        if !values.0.is_empty() {
+            self.bytes.extend_from_slice(values.0);
             self.end = self.bytes.len();
         }
-        self.finish()
     }
 
     /// Takes the values pushed so far as a row.

@@ -30,8 +30,16 @@ impl Date {
     }
 
     /// Reads a date written as `2026-03-01`.
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
-        (text.len() == 10).then(|| Timestamp::parse(text))?.map(Timestamp::date)
+        let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = *text.as_bytes() else { return None };
+        let [century, year, month, day] = [[y0, y1], [y2, y3], [m0, m1], [d0, d1]].map(two_digits);
+        let (year, month, day) = (century? * 100 + year?, month?, day?);
+        civil::Date::new(year as i16, month as i8, day as i8).ok()?;
+        // Years that start in March end with their leap day, and 400 are added to keep them above zero.
+        let (year, month) = if month > 2 { (year + 400, month - 3) } else { (year + 399, month + 9) };
+        let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day;
+        Some(Date(days - 865_566))
     }
 
     /// Days since 1970-01-01.
@@ -58,6 +66,32 @@ impl Timestamp {
         if text.as_bytes().get(4) != Some(&b'-') {
             return None;
         }
+        Timestamp::parse_usual(text).or_else(|| Timestamp::parse_any(text))
+    }
+
+    /// The quick way, for a date and perhaps whole seconds in UTC.
+    #[inline]
+    fn parse_usual(text: &str) -> Option<Self> {
+        let (date, clock) = text.split_at_checked(10)?;
+        let [hour, minute, second] =
+            match *clock.strip_suffix('Z').filter(|clock| !clock.is_empty()).unwrap_or(clock).as_bytes() {
+                [] => [Some(0); 3],
+                [b'T' | b' ', h0, h1, b':', m0, m1, b':', s0, s1] => {
+                    [[h0, h1], [m0, m1], [s0, s1]].map(two_digits)
+                }
+                _ => return None,
+            };
+        let (hour, minute, second) = (
+            hour.filter(|hour| *hour < 24)?,
+            minute.filter(|minute| *minute < 60)?,
+            second.filter(|second| *second < 60)?,
+        );
+        Some(Timestamp(
+            Date::parse(date)?.midnight().0 + i64::from(3_600 * hour + 60 * minute + second) * SECOND,
+        ))
+    }
+
+    fn parse_any(text: &str) -> Option<Self> {
         let pieces = Pieces::parse(text).ok()?;
         let offset = match pieces.to_numeric_offset() {
             Some(offset) => i64::from(offset.seconds()) * SECOND,
@@ -78,6 +112,12 @@ impl Timestamp {
     pub fn date(self) -> Date {
         Date(self.0.div_euclid(DAY) as i32)
     }
+}
+
+#[inline]
+fn two_digits(digits: [u8; 2]) -> Option<i32> {
+    let [tens, ones] = digits.map(|digit| i32::from(digit.wrapping_sub(b'0')));
+    (tens < 10 && ones < 10).then_some(10 * tens + ones)
 }
 
 /// What the UTC clock shows at an instant.
@@ -111,5 +151,31 @@ impl fmt::Debug for Date {
 impl fmt::Debug for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_way_to_parse_agrees_with_the_general_one() {
+        let (mut rng, mut valid) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let year = if rng.bool() { rng.u16(..10_000) } else { 100 * rng.u16(..100) };
+            let date = format!(
+                "{year:04}-{:02}-{:02}",
+                rng.u8(..14),
+                rng.choice([0, 1, 15, 28, 29, 30, 31, 32]).unwrap()
+            );
+            let clock = format!("T{:02}:{:02}:{:02}", rng.u8(..25), rng.u8(..61), rng.u8(..60));
+            for text in
+                [date.clone(), format!("{date}Z"), format!("{date}{clock}"), format!("{date}{clock}Z")]
+            {
+                assert_eq!(Timestamp::parse_usual(&text), Timestamp::parse_any(&text), "{text}");
+                valid += usize::from(Timestamp::parse(&text).is_some());
+            }
+        }
+        assert!(valid > 20_000);
     }
 }

@@ -9,6 +9,7 @@ use tallyflow_operators::reduce::AggregateFn;
 
 use super::{Aggregate, Compiler, compiler};
 use crate::pipeline::{Order, Stage, Text, label_order, stage_ops, window_functions};
+use crate::source::{Registry, Source};
 use crate::syntax::{Parsed, is_reserved};
 use crate::{Code, Error, Limits, Result};
 
@@ -19,6 +20,7 @@ pub(crate) struct Language {
     /// What the host has switched off.
     pub stages_off: Vec<String>,
     pub functions_off: Vec<String>,
+    pub sources: Registry,
     functions: Vec<Signature>,
     /// Each with its name in SQL, if a host gave one.
     aggregates: Vec<(AggregateFn, Option<String>)>,
@@ -52,6 +54,8 @@ pub struct Capabilities {
     pub window_functions: Vec<String>,
     /// The key orders that have been registered.
     pub key_orders: Vec<String>,
+    /// The sources that have been registered.
+    pub sources: Vec<String>,
 }
 
 /// An aggregate that an engine has.
@@ -73,6 +77,7 @@ impl Default for Language {
             aggregates: AggregateFn::built_in().map(|function| (function, None)).into(),
             stages_off: Vec::new(),
             functions_off: Vec::new(),
+            sources: Registry::default(),
             windows: Vec::new(),
             orders: Vec::new(),
             refusal: None,
@@ -100,6 +105,17 @@ impl Language {
     pub fn add_order(&mut self, order: Hosted<Scalar>) {
         self.claim_unless(order.name(), self.orders.iter().any(|known| known.name() == order.name()));
         self.orders.push(order);
+    }
+
+    pub fn add_source(&mut self, name: &str, source: Arc<dyn Source>) {
+        let is_taken = self.sources.names().any(|known| known == name);
+        self.claim_unless(name, is_taken);
+        self.sources.add(name, source);
+    }
+
+    /// What a registered aggregate is called in SQL, if its host has said.
+    pub fn sql_name(&self, function: &AggregateFn) -> Option<&str> {
+        self.aggregates.iter().find(|(known, _)| known.name() == function.name())?.1.as_deref()
     }
 
     /// Functions of every kind share one set of names.
@@ -256,6 +272,7 @@ impl Language {
             functions: on(&mut self.functions.iter().map(|function| &*function.name)),
             aggregates: aggregates.collect(),
             window_functions: on(&mut self.window_names()),
+            sources: self.sources.names().map(String::from).collect(),
             key_orders: self.orders.iter().map(|order| order.name().into()).collect(),
         }
     }

@@ -12,8 +12,8 @@ pub struct Declaration {
     pub(crate) schema: Schema,
     /// The keys that the engine goes by and their values, as one line.
     pub(crate) text: String,
-    file: Option<String>,
-    format: Option<&'static str>,
+    /// The keys of its `source`, which only a registered source can make sense of.
+    pub(crate) source: Vec<(Text, Text)>,
 }
 
 /// The part of a declaration that the engine goes by.
@@ -46,6 +46,20 @@ pub(crate) struct ColumnType {
     pub epoch_places: Option<u8>,
 }
 
+impl Schema {
+    /// A key whose value is not the same in a schema that differs.
+    pub fn difference(&self, other: &Schema) -> &'static str {
+        let clock = if self.lateness().or(other.lateness()).is_some() { "time" } else { "expire" };
+        let keys = [
+            ("key", self.key != other.key),
+            ("closed", self.closed != other.closed),
+            ("keepRows", self.passes_rows != other.passes_rows),
+            (clock, self.clock != other.clock),
+        ];
+        keys.into_iter().find(|(_, differs)| *differs).map_or("columns", |(key, _)| key)
+    }
+}
+
 impl ColumnType {
     pub const ANY: ColumnType = ColumnType { ty: Type::Any, epoch_places: None };
 }
@@ -65,14 +79,14 @@ impl Declaration {
             .map_or(Type::Any, |(_, declared)| declared.ty)
     }
 
-    /// The file that its `source` names, relative to the document. The engine itself reads no file.
-    pub fn source_file(&self) -> Option<&str> {
-        self.file.as_deref()
+    /// The columns of its key: none, if it is a bag.
+    pub fn key(&self) -> &[String] {
+        &self.schema.key
     }
 
-    /// The `format` that its `source` gives: `csv`, `tsv`, `json` or `ndjson`.
-    pub fn source_format(&self) -> Option<&str> {
-        self.format
+    /// Whether it takes only inserts, as it does with `time` or `keepRows: false`.
+    pub fn takes_inserts_only(&self) -> bool {
+        self.schema.only_grows()
     }
 
     pub(super) fn read(name: &Text, node: &Node, limits: &Limits) -> Result<Declaration> {
@@ -80,8 +94,7 @@ impl Declaration {
             name: name.clone(),
             schema: Schema::default(),
             text: "{}".into(),
-            file: None,
-            format: None,
+            source: Vec::new(),
         };
         if node.is_null() {
             return Ok(declaration);
@@ -112,14 +125,17 @@ impl Declaration {
         schema.key = key.into_iter().map(|column| column.value).collect();
         schema.read_stream(&fields)?;
 
-        if let Some(source) =
-            fields.optional("source", |source| source.fields("a source", &["file", "format"]))?
-        {
-            let formats =
-                [("csv", "csv"), ("tsv", "tsv"), ("json", "json"), ("ndjson", "ndjson"), ("jsonl", "ndjson")];
-            declaration.file = Some(source.required("file", Node::text)?.value);
-            declaration.format =
-                source.optional("format", |node| node.choice(Code::InvalidParameter, "format", &formats))?;
+        // What stands in place of the map may be a URL with a password, so it is not repeated.
+        let not_a_map = || Error::new(Code::InvalidParameter, "expected a map, such as `{file: sales.csv}`");
+        let source =
+            fields.optional("source", |source| source.entries().map_err(|_| not_a_map().at(&source.span)))?;
+        for (key, value) in source.unwrap_or_default() {
+            if !value.is_null() {
+                declaration.source.push((
+                    key.clone(),
+                    value.text().map_err(|_| value.expected("text or a number").under(&key.value))?,
+                ));
+            }
         }
         Ok(declaration)
     }

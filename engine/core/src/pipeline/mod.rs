@@ -41,7 +41,7 @@ pub struct Pipeline {
 }
 
 /// A view, as it is written.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Definition {
     pub name: Text,
     pub from: Text,
@@ -52,6 +52,8 @@ pub(crate) struct Definition {
     pub is_final: bool,
     /// Its keys and their values, in a form that is the same however the document is laid out.
     pub text: String,
+    /// In a one-off run over a database, what was left to that and what was not, in words.
+    pub delegation: Vec<String>,
 }
 
 const VIEW_KEYS: &[&str] = &["from", "pipe", "onError", "emit"];
@@ -170,6 +172,7 @@ fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definition>> {
         skips_errors: mode("onError", ["fail", "skip"])?,
         is_final: mode("emit", ["changes", "final"])?,
         text: fields.canonical(VIEW_KEYS),
+        delegation: Vec::new(),
     }))
 }
 

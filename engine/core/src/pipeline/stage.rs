@@ -1,6 +1,7 @@
 //! The stages of a view, as they are written.
 
 use tallyflow_operators::expr::Expr;
+use tallyflow_operators::value::Row;
 
 use super::bucket::Bucket;
 use super::condition::Condition;
@@ -19,6 +20,8 @@ pub(crate) struct Stage {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
+    /// A database has done it.
+    Delegated,
     Filter(Condition),
     Project(Vec<(Text, Input)>),
     /// Old names and new ones.
@@ -82,7 +85,7 @@ impl Stage {
         use Action::*;
         match &self.action {
             Filter(_) | Project(_) | Rename(_) | Drop(_) | Compute { .. } | Sort(_) | Bucket(_) => true,
-            Related(_) | Flatten(_) | Assert { .. } => true,
+            Related(_) | Flatten(_) | Assert { .. } | Delegated => true,
             Join(join) => !join.mode.keeps_right(),
             Limit(_)
             | Skip(_)
@@ -132,6 +135,8 @@ pub(crate) struct Formula {
     pub name: Text,
     pub text: Text,
     pub is_reduce: bool,
+    /// The result of each of its aggregates, if a database has given them.
+    pub results: Option<Vec<Row>>,
 }
 
 type Reader = fn(&Fields<'_>) -> Result<Action>;
@@ -315,8 +320,8 @@ fn sheet(stage: &Fields<'_>) -> Result<Action> {
         let fields = node.fields("a formula", &["as", "expr", "reduce"])?;
         let name = fields.required("as", Node::text)?;
         match (fields.optional("expr", Node::text)?, fields.optional("reduce", Node::text)?) {
-            (Some(text), None) => Ok(Formula { name, text, is_reduce: false }),
-            (None, Some(text)) => Ok(Formula { name, text, is_reduce: true }),
+            (Some(text), None) => Ok(Formula { name, text, is_reduce: false, results: None }),
+            (None, Some(text)) => Ok(Formula { name, text, is_reduce: true, results: None }),
             _ => {
                 let message = format!("formula `{}` needs exactly one of `expr` and `reduce`", name.value);
                 Err(Error::new(Code::InvalidParameter, message).at(&name.span))

@@ -38,16 +38,12 @@ impl Schema {
                 );
             }
         }
-        if let Some(keys) =
-            dataset.optional("time", |time| time.fields("`time`", &["field", "lateness", "maxAhead"]))?
-        {
+        if let Some(keys) = dataset.optional("time", |time| clock_keys(time, "`time`", "lateness"))? {
             timed.forbid(["key", "expire"])?;
             let lateness = keys.optional("lateness", duration)?.unwrap_or(0);
             self.read_clock(&keys, Timing::Watermark { lateness })?;
         }
-        if let Some(keys) =
-            dataset.optional("expire", |expire| expire.fields("`expire`", &["field", "after", "maxAhead"]))?
-        {
+        if let Some(keys) = dataset.optional("expire", |expire| clock_keys(expire, "`expire`", "after"))? {
             let after = keys.required("after", duration)?;
             self.read_clock(&keys, Timing::Expiry { after })?;
         }
@@ -92,12 +88,22 @@ impl Schema {
     }
 }
 
+fn clock_keys<'a>(node: &'a Node, what: &'a str, delay: &str) -> Result<Fields<'a>> {
+    match node.is_map() {
+        true => node.fields(what, &["field", delay, "maxAhead"]),
+        false => Err(node.expected(&format!("a map such as `{{field: ts, {delay}: 1m}}`"))),
+    }
+}
+
 fn duration(node: &Node) -> Result<i64> {
     let text = node.text().map(|text| text.value).unwrap_or_default();
     match Interval::parse(&text).map(|interval| (interval == Interval::default(), interval.period())) {
         Ok((_, Some(Period::Micros(micros)))) => Ok(micros),
         Ok((true, _)) => Ok(0),
         _ if text == "0" => Ok(0),
-        _ => Err(node.expected("a fixed duration such as `90s`, `1h30m` or `2d`, and so no months or years")),
+        Ok(_) if !text.starts_with('-') => {
+            Err(node.expected("a fixed duration such as `90s`, `1h30m` or `2d`, and so no months or years"))
+        }
+        _ => Err(node.expected("a duration from zero up, with its unit, such as `90s`, `1h30m` or `2d`")),
     }
 }

@@ -10,7 +10,7 @@ use super::{Binding, Lazy, NodeOp, Shape, Slot, Traits};
 use crate::Result;
 use crate::error::quoted_list;
 use crate::pipeline::{Agg, Stage, Text};
-use crate::syntax::{AggregateCall, Parsed};
+use crate::syntax::AggregateCall;
 
 /// Why the aggregates of a stream are never lazy.
 pub(super) const STREAMED: &str = "eager, since an index would hold every row of a stream";
@@ -145,19 +145,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn parse_aggs(&self, aggs: &[Agg]) -> Result<Vec<AggregateCall>> {
-        aggs.iter().map(|agg| self.parse_agg(agg)).collect()
-    }
-
-    fn parse_agg(&self, agg: &Agg) -> Result<AggregateCall> {
-        let call = AggregateCall {
-            function: self.language.aggregate(&agg.function)?,
-            distinct: agg.distinct,
-            argument: agg.input.as_ref().map(|input| Parsed::input(input, self.language)).transpose()?,
-            filter: agg.filter.as_ref().map(|filter| Parsed::condition(filter, self.language)).transpose()?,
-            written: agg.function.value.clone(),
-            span: agg.function.span.clone(),
-        };
-        call.with_constants(&agg.constants)
+        aggs.iter().map(|agg| AggregateCall::parse(agg, self.language)).collect()
     }
 }
 

@@ -59,7 +59,7 @@ impl Flow<'_> {
             Filter(_) | Project(_) | Rename(_) | Drop(_) | Compute { .. } | Bucket(_) | Flatten(_) => {
                 return Ok(());
             }
-            Assert { .. } | GroupBy(_) | Aggregate { .. } | Window(_) => return Ok(()),
+            Delegated | Assert { .. } | GroupBy(_) | Aggregate { .. } | Window(_) => return Ok(()),
             Join(join) if join.as_of.is_some() => return Ok(()),
             Sheet(sheet) if !sheet.has_reduces() => return Ok(()),
             Join(join) if join.is_lookup => "needs `asOf`, or a later row could change its match",

@@ -20,6 +20,7 @@ impl Flow<'_> {
         self.language.require_stage(stage)?;
         self.require_final_form(stage)?;
         match &stage.action {
+            Action::Delegated => {}
             Action::Filter(condition) => self.filter(condition)?,
             Action::Project(select) => self.project(select)?,
             Action::Rename(pairs) => self.rename(pairs)?,

@@ -73,6 +73,17 @@ pub(crate) fn back(time: i64, duration: i64) -> i64 {
 }
 
 impl Timeline {
+    /// The time before which rows count as sent, in a view that replaces one that had got to `sent`.
+    /// A bucket of a new size that lies across that point has rows in it that nobody has heard of.
+    pub fn taking_over(&self, old: &Timeline, sent: i64) -> i64 {
+        let [ours, theirs] = [self, old].map(|timeline| &timeline.barriers[timeline.barriers.len() - 1].time);
+        match self.dataset == old.dataset {
+            true if ours.buckets == theirs.buckets => sent,
+            true => ours.earliest_from(sent),
+            false => i64::MIN,
+        }
+    }
+
     /// The earliest time that each barrier must get right, if the rows before `sent` have been sent.
     pub fn starts(&self, sent: i64) -> Vec<i64> {
         let mut needed = None;

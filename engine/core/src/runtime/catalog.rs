@@ -33,6 +33,11 @@ impl Catalog {
         self.views.get_index_of(name).ok_or_else(|| Error::unknown(Code::UnknownView, "view", name, known))
     }
 
+    /// The view that reads a dataset, if there is just one.
+    pub fn sole_reader(&self, dataset: &str) -> Option<&View> {
+        if let [only] = &self.readers.get(dataset)?[..] { self.views.get(only) } else { None }
+    }
+
     /// Adds a view or replaces it, to be built in the next tick. Its inputs must be in place.
     pub fn put_view(&mut self, definition: Arc<Definition>, plan: Plan, team: &mut Team) -> Result<Name> {
         let depths = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));

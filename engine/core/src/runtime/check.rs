@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use foldhash::fast::RandomState;
 use smallvec::smallvec;
 use tallyflow_operators::exchange::shard_of;
-use tallyflow_operators::table::{Addressing, Write};
+use tallyflow_operators::table::{Addressing, Write, Writes};
 use tallyflow_operators::value::digits::Digits;
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, Timestamp, convert, json};
 
@@ -28,7 +28,7 @@ pub(super) struct Batch {
     pub changed: Option<Dataset>,
     pub progress: Progress,
     /// For each worker, unless there are none.
-    pub writes: Vec<Vec<Write>>,
+    pub writes: Vec<Writes>,
 }
 
 impl Batch {
@@ -42,7 +42,7 @@ struct Target<'a> {
     name: &'a Name,
     dataset: Cow<'a, Dataset>,
     progress: Progress,
-    writes: Vec<Vec<Write>>,
+    writes: Vec<Writes>,
 }
 
 /// A header with its names looked up.
@@ -52,6 +52,8 @@ struct Resolved {
     fields: Vec<Option<Field>>,
     /// The slot of the dataset's time, if it has one.
     time: Option<Slot>,
+    /// If it inserts values that lie in order in a dataset with no clock: the type that each needs, to be taken as it is.
+    as_given: Option<Vec<Type>>,
 }
 
 struct Checker<'a> {
@@ -76,8 +78,27 @@ pub(super) fn check(draft: &Draft, catalog: &Catalog, limits: &Limits, workers: 
         let end = (load.first + load.lines.len()).min(draft.changes.len());
         checker.changes(next..load.first, false)?;
         let target = checker.target(&load.dataset).map_err(|error| error.about(&load.name))?;
-        checker.changes(load.first..end, true)?;
-        for (column, ty) in &load.suggestions {
+        let Target { dataset, writes, .. } = &mut checker.targets[target];
+        // Rows that replace all the others bring their own types.
+        if writes.iter().all(|writes| writes.clears && writes.list.is_empty()) {
+            dataset.to_mut().columns.values_mut().for_each(|field| field.inferred = None);
+            checker.resolved.clear();
+        }
+        for (column, _) in &load.columns {
+            // A row that has a column too many is refused, and says where it is.
+            if !(dataset.schema.closed
+                || dataset.columns.contains_key(column)
+                || dataset.columns.len() >= limits.columns)
+            {
+                dataset.to_mut().add_column(column, ColumnType::ANY);
+                checker.resolved.clear();
+            }
+        }
+        if load.is_strict && !dataset.schema.key.is_empty() {
+            checker.loaded.reserve(load.lines.len());
+        }
+        checker.changes(load.first..end, load.is_strict)?;
+        for (column, ty) in load.columns.iter().filter(|(_, ty)| *ty != Type::Any) {
             if let Some(field) = checker.targets[target].dataset.to_mut().columns.get_mut(column) {
                 field.inferred.get_or_insert(*ty);
             }
@@ -103,18 +124,20 @@ pub(super) fn check(draft: &Draft, catalog: &Catalog, limits: &Limits, workers: 
 }
 
 impl Checker<'_> {
-    fn changes(&mut self, changes: std::ops::Range<usize>, in_load: bool) -> Result<()> {
+    fn changes(&mut self, changes: std::ops::Range<usize>, is_strict: bool) -> Result<()> {
         changes
             .into_iter()
-            .try_for_each(|at| self.change(at, in_load).map_err(|error| error.about(self.draft.place(at))))
+            .try_for_each(|at| self.change(at, is_strict).map_err(|error| error.about(self.draft.place(at))))
     }
 
     #[inline]
-    fn change(&mut self, at: usize, in_load: bool) -> Result<()> {
+    fn change(&mut self, at: usize, is_strict: bool) -> Result<()> {
         let (entry, (cells, bytes)) = (self.draft.changes[at], self.draft.cells(at));
         let header = &self.draft.headers[entry.header];
-        if header.op == Op::Advance {
-            return self.advance(header, cells.collect());
+        match header.op {
+            Op::Advance => return self.advance(header, cells.collect()),
+            Op::Clear => return self.clear(&header.dataset),
+            _ => {}
         }
         if self.resolved.get(entry.header).is_none_or(Option::is_none) {
             let resolved = self.resolve(header)?;
@@ -128,9 +151,22 @@ impl Checker<'_> {
             return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
         }
 
-        let Resolved { target, fields, time } =
+        let Resolved { target, fields, time, as_given } =
             self.resolved[entry.header].as_ref().expect("it was just resolved");
-        let target = &mut self.targets[*target];
+        if let Some((types, packed)) = as_given.as_ref().zip(self.draft.packed(at)) {
+            let (at_target, target) = (*target, &mut self.targets[*target]);
+            let key = target.dataset.schema.key.len();
+            if let Some(values) = packed.as_row_of(types, key) {
+                target.progress.arrivals += 1;
+                if key == 0 {
+                    self.packer.push(Datum::Int(target.progress.arrivals));
+                }
+                self.packer.extend(values);
+                let write = Write::Insert(self.packer.finish());
+                return self.route(at_target, write, at, is_strict);
+            }
+        }
+        let (at_target, target) = (*target, &mut self.targets[*target]);
         let (key, addressing) = (&target.dataset.schema.key, target.dataset.addressing());
         let mut row: Datums<'_> = smallvec![Datum::Null; target.dataset.width];
         let (mut given, mut has_stray_value) = (0, false);
@@ -190,10 +226,17 @@ impl Checker<'_> {
             (Op::Delete, Addressing::Bag) if has_stray_value => return Ok(()),
             (Op::Delete, Addressing::Bag) => Write::Delete(self.packer.pack(row.iter().copied())),
             (Op::Delete, Addressing::Key(_)) => Write::Delete(self.packer.pack(key)),
-            (Op::Advance, _) => unreachable!("it has been seen to"),
+            (Op::Advance | Op::Clear, _) => unreachable!("it has been seen to"),
         };
+        self.route(at_target, write, at, is_strict)
+    }
 
-        let must_be_new = in_load && addressing != Addressing::Bag;
+    /// Hands a change's write to the worker that owns its row.
+    #[inline]
+    fn route(&mut self, target: usize, write: Write, at: usize, is_strict: bool) -> Result<()> {
+        let target = &mut self.targets[target];
+        let addressing = target.dataset.addressing();
+        let must_be_new = is_strict && addressing != Addressing::Bag;
         let mut worker = 0;
         if self.workers > 1 || must_be_new {
             let address = self.keys.encode(addressing.address(write.row()));
@@ -206,7 +249,7 @@ impl Checker<'_> {
                 return Err(Error::new(Code::DuplicateKey, message));
             }
         }
-        target.writes[worker].push(write);
+        target.writes[worker].list.push(write);
         Ok(())
     }
 
@@ -230,6 +273,14 @@ impl Checker<'_> {
         let to = time_of(to)?
             .ok_or_else(|| Error::new(Code::InvalidChange, "`advance` needs one time to go to"))?;
         progress.advance(clock, to);
+        Ok(())
+    }
+
+    fn clear(&mut self, dataset: &str) -> Result<()> {
+        let target = self.target(dataset)?;
+        let Target { name, dataset, writes, .. } = &mut self.targets[target];
+        dataset.require_changeable(name, "clear")?;
+        writes.iter_mut().for_each(|writes| *writes = Writes { clears: true, list: Vec::new() });
         Ok(())
     }
 
@@ -266,7 +317,7 @@ impl Checker<'_> {
         };
         // Most transactions have one target, so only the first is given its room ahead.
         let room = if self.targets.is_empty() { self.draft.changes.len().div_ceil(self.workers) } else { 0 };
-        let writes = (0..self.workers).map(|_| Vec::with_capacity(room)).collect();
+        let writes = (0..self.workers).map(|_| Vec::with_capacity(room).into()).collect();
         self.targets.push(Target {
             name,
             dataset: Cow::Borrowed(dataset),
@@ -281,12 +332,11 @@ impl Checker<'_> {
         let target = self.target(&header.dataset)?;
         let Target { name, dataset, .. } = &mut self.targets[target];
         let is_bag = dataset.schema.key.is_empty();
+        if header.op != Op::Insert {
+            dataset
+                .require_changeable(name, if header.op == Op::Update { "update" } else { "delete from" })?;
+        }
         let columns = match (&header.columns, header.op) {
-            (_, Op::Update | Op::Delete) if dataset.schema.only_grows() => {
-                let op = if header.op == Op::Update { "update" } else { "delete from" };
-                let key = if dataset.schema.passes_rows { "keepRows: false" } else { "time" };
-                return refuse(format!("cannot {op} `{name}`, which has `{key}` and so takes inserts only"));
-            }
             (_, Op::Update) if is_bag => {
                 return refuse(format!(
                     "cannot update `{name}`, which has no key; delete the row and insert another"
@@ -336,7 +386,14 @@ impl Checker<'_> {
             }
             fields.push(field);
         }
-        Ok(Resolved { target, fields, time: dataset.time_slot() })
+        let slots = fields.iter().zip(usize::from(is_bag)..);
+        let as_given =
+            slots.map(|(field, slot)| field.filter(|field| field.slot == slot).map(Field::usual_type));
+        let is_plain = header.op == Op::Insert
+            && dataset.schema.clock.is_none()
+            && fields.len() >= dataset.schema.key.len();
+        let as_given = is_plain.then(|| as_given.collect()).flatten();
+        Ok(Resolved { target, fields, time: dataset.time_slot(), as_given })
     }
 }
 

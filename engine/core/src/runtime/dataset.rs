@@ -11,7 +11,7 @@ use crate::extend::Language;
 use crate::pipeline::{ColumnType, Schema, Timing};
 use crate::plan::{Binding, Shape, Slot, Time};
 use crate::worker::Keeping;
-use crate::{DatasetStats, Declaration, Result, Timestamp, Type};
+use crate::{Code, DatasetStats, Declaration, Error, Result, Timestamp, Type};
 
 #[derive(Clone, Debug)]
 pub(super) struct Dataset {
@@ -21,12 +21,14 @@ pub(super) struct Dataset {
     /// The declared ones, and then the others in the order first seen.
     pub columns: IndexMap<String, Field, RandomState>,
     /// The slots that have an intrinsic order.
-    orders: Vec<(Slot, Function)>,
+    pub orders: Vec<(Slot, Function)>,
     /// How many slots are taken. The first hold the key, or a bag's arrival.
     pub width: usize,
     /// How many rows it holds.
     pub rows: usize,
     pub progress: Progress,
+    /// In a one-off run, if its rows only flow through the views: whether its source has any.
+    pub read_once: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +37,13 @@ pub(super) struct Field {
     pub declared: ColumnType,
     /// The type that a source inferred, which values take if they fit it.
     pub inferred: Option<Type>,
+}
+
+impl Field {
+    /// The type of the values that it takes just as they are.
+    pub fn usual_type(self) -> Type {
+        self.inferred.filter(|_| self.declared.ty == Type::Any).unwrap_or(self.declared.ty)
+    }
 }
 
 impl Dataset {
@@ -53,7 +62,16 @@ impl Dataset {
     /// One that is read but not declared.
     pub fn open_bag() -> Dataset {
         let (schema, columns, orders) = Default::default();
-        Dataset { schema, declaration: None, columns, orders, width: 1, rows: 0, progress: Progress::START }
+        Dataset {
+            schema,
+            declaration: None,
+            columns,
+            orders,
+            width: 1,
+            rows: 0,
+            progress: Progress::START,
+            read_once: None,
+        }
     }
 
     pub fn add_column(&mut self, name: &str, declared: ColumnType) -> Field {
@@ -72,8 +90,24 @@ impl Dataset {
         if self.schema.key.is_empty() { Addressing::Bag } else { Addressing::Key(self.schema.key.len()) }
     }
 
+    /// Refuses to do something to its rows, if it takes only inserts.
+    pub fn require_changeable(&self, name: &str, verb: &str) -> Result<()> {
+        if !self.schema.only_grows() {
+            return Ok(());
+        }
+        let key = if self.schema.passes_rows { "keepRows: false" } else { "time" };
+        Err(Error::new(
+            Code::InvalidChange,
+            format!("cannot {verb} `{name}`, which has `{key}` and so takes inserts only"),
+        ))
+    }
+
     pub fn keeping(&self) -> Keeping {
-        if self.schema.passes_rows { Keeping::None } else { Keeping::By(self.addressing()) }
+        if self.schema.passes_rows || self.read_once.is_some() {
+            Keeping::None
+        } else {
+            Keeping::By(self.addressing())
+        }
     }
 
     /// Whether rows have flowed through it that it has not kept.
@@ -82,7 +116,7 @@ impl Dataset {
     }
 
     pub fn has_data(&self) -> bool {
-        self.rows > 0 || self.has_passed_rows()
+        self.rows > 0 || self.has_passed_rows() || self.read_once == Some(true)
     }
 
     /// The slot of its time, once it has that column.

@@ -37,9 +37,11 @@ impl Revision {
                 Some(old) if old.schema == *schema && (old.declaration.is_some() || old.has_data()) => {}
                 Some(old) if old.has_data() || old.progress.watermark > i64::MIN => {
                     let has = if old.has_data() { "rows" } else { "been advanced" };
-                    let message =
-                        format!("dataset `{}` has {has}, so it cannot be declared differently", name.value);
-                    return Err(Error::new(Code::InUse, message).at(&name.span));
+                    let (name, key) = (&name.value, old.schema.difference(schema));
+                    let message = format!(
+                        "dataset `{name}` has {has}, so its `{key}` cannot be declared differently; use another name"
+                    );
+                    return Err(Error::new(Code::InUse, message).at(&declaration.name.span));
                 }
                 _ => {
                     _ = datasets.insert(name.value.as_str().into(), Dataset::declared(declaration, language)?)
@@ -94,7 +96,7 @@ impl Revision {
     }
 
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
-    fn new(
+    pub fn new(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
         catalog: &Catalog,

@@ -11,6 +11,7 @@ mod demand;
 mod durable;
 mod failures;
 mod install;
+mod once;
 mod outflow;
 mod progress;
 mod reads;
@@ -25,13 +26,14 @@ use tallyflow_operators::operator::Tick;
 use self::catalog::Catalog;
 use self::check::Batch;
 use self::install::Revision;
+pub(crate) use self::once::Delegated;
 use self::tick::{Occasion, Work};
 use crate::extend::{Capabilities, Language};
 use crate::live::Post;
 use crate::plan::Name;
 use crate::stats::{IndexStats, Stats};
 use crate::worker::Team;
-use crate::{Error, Pipeline, Result, Transaction, Value};
+use crate::{Error, Pipeline, Result, Row, Transaction, Value};
 
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Coordinator {
@@ -45,6 +47,8 @@ pub struct Coordinator {
     positions: BTreeMap<String, Value>,
     #[cfg(feature = "durable")]
     store: Option<durable::Store>,
+    /// Whether it has made a one-off run, after which it can only be read.
+    is_sealed: bool,
     /// Why it takes no more work: a tick was left half done, or what is in memory could not be stored.
     failure: Option<Error>,
 }
@@ -85,6 +89,7 @@ impl Coordinator {
             positions: BTreeMap::new(),
             #[cfg(feature = "durable")]
             store: None,
+            is_sealed: false,
             failure: None,
         }
     }
@@ -129,7 +134,12 @@ impl Coordinator {
     }
 
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
-        let revision = Revision::installing(pipeline, &self.catalog, &self.language);
+        self.require_unsealed()?;
+        let revision = self
+            .language
+            .sources
+            .check(pipeline)
+            .and_then(|()| Revision::installing(pipeline, &self.catalog, &self.language));
         let revision = revision.map_err(|error| error.located_in(&pipeline.document))?;
         self.advance(Work::installing(revision))?;
         self.drop_unused(Vec::new())
@@ -146,7 +156,33 @@ impl Coordinator {
         if dropped.is_empty() { Ok(()) } else { self.advance(Work { dropped, ..Work::default() }) }
     }
 
+    /// Refuses what a commit would, and changes nothing.
+    pub(crate) fn check(&self, transaction: &Transaction) -> Result<()> {
+        check::check(transaction.draft(), &self.catalog, &self.language.limits, 1).map(drop)
+    }
+
+    /// The row that a transaction of one delete would remove.
+    pub(crate) fn find(&mut self, delete: &Transaction) -> Result<Option<Row>> {
+        let batches = check::check(delete.draft(), &self.catalog, &self.language.limits, 1)?;
+        let Some((name, write)) =
+            batches.first().and_then(|batch| Some((&batch.name, batch.writes[0].list.first()?)))
+        else {
+            return Ok(None);
+        };
+        let layout = &self.catalog.datasets[name].shape(name).finish().layout;
+        Ok(self.team.dump(name, Some(write.row()))?.pop().map(|row| Row::new(layout, row)))
+    }
+
+    pub(crate) fn language(&self) -> &Language {
+        &self.language
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.storage_stats().is_some()
+    }
+
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<u64> {
+        self.require_unsealed()?;
         let mut batches =
             check::check(transaction.draft(), &self.catalog, &self.language.limits, self.team.size())?;
         let widen = |batch: &mut Batch| batch.changed.take().map(|dataset| (batch.name.clone(), dataset));
@@ -177,7 +213,10 @@ impl Coordinator {
     }
 
     pub(crate) fn explain(&self, name: &str) -> Result<String> {
-        Ok(format!("view {name}\n{}", self.catalog.views[self.catalog.find_view(name)?].plan))
+        let view = &self.catalog.views[self.catalog.find_view(name)?];
+        let places =
+            crate::source::places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
+        Ok(format!("view {name}\n{}{}", view.plan, String::from_iter(places)))
     }
 
     pub(crate) fn stats(&mut self) -> Result<Stats> {

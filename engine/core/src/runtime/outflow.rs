@@ -33,10 +33,7 @@ impl Outflow {
 
     /// Carries on from where another had got to, before the dataflow is built.
     pub fn succeed(&mut self, old: Outflow) {
-        self.resume(
-            if old.timeline.dataset == self.timeline.dataset { old.sent } else { i64::MIN },
-            old.history,
-        );
+        self.resume(self.timeline.taking_over(&old.timeline, old.sent), old.history);
     }
 
     pub fn resume(&mut self, sent: i64, history: History) {

@@ -56,6 +56,7 @@ impl Coordinator {
     fn prepare(&mut self, name: &str, matching: &Match) -> Result<usize> {
         let at = self.catalog.find_view(name)?;
         if self.catalog.views[at].prepare_for(matching)? {
+            self.require_unsealed()?;
             let revision =
                 Revision::replanning(&self.catalog.views[at].definition, &self.catalog, &self.language)
                     .map_err(|error| {

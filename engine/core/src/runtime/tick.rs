@@ -101,7 +101,7 @@ impl Catalog {
     fn table_work(&self, name: &Name, creates: bool) -> TableWork {
         let dataset = &self.datasets[name];
         let (create, cutoff) = (creates.then(|| dataset.keeping()), dataset.cutoff());
-        TableWork { name: name.clone(), create, writes: Vec::new(), cutoff }
+        TableWork { name: name.clone(), create, writes: Default::default(), cutoff }
     }
 
     fn view_work(&mut self, at: usize, occasion: Occasion) -> ViewWork {

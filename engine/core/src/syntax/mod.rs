@@ -6,13 +6,13 @@ mod tokens;
 
 use tallyflow_operators::expr::{Expr, Function, Op};
 use tallyflow_operators::reduce::AggregateFn;
-use tallyflow_operators::value::Datum;
+use tallyflow_operators::value::{Datum, Row};
 
 pub(crate) use call::is_reserved;
 pub(crate) use tokens::too_deep;
 
 use crate::extend::Language;
-use crate::pipeline::{Condition, Input, Span, Text};
+use crate::pipeline::{Agg, Condition, Input, Span, Text};
 use crate::{Code, Decimal, Error, Result};
 
 /// An expression whose names are not yet resolved.
@@ -106,6 +106,19 @@ impl Parsed {
         Parsed { expr: Expr::Call(op, operands), references }
     }
 
+    /// The same, with a constant in place of each aggregate in turn.
+    pub fn with_results(self, results: &[Row]) -> Parsed {
+        let (mut results, mut references) = (results.iter().cloned(), Vec::new());
+        let leaves = Vec::from_iter(self.references.into_iter().map(|reference| match reference {
+            Reference::Aggregate(_) => Expr::Literal(results.next().unwrap_or_default()),
+            name => {
+                references.push(name);
+                Expr::Column(references.len() - 1)
+            }
+        }));
+        Parsed { expr: self.expr.substitute(&mut |at| leaves[at].clone()), references }
+    }
+
     /// Makes it fit to be an aggregate's input.
     pub fn within_aggregate(self) -> Result<Parsed> {
         self.without_aggregates(|inner| {
@@ -160,6 +173,19 @@ impl Parsed {
 }
 
 impl AggregateCall {
+    /// An entry of `aggs`.
+    pub fn parse(agg: &Agg, language: &Language) -> Result<AggregateCall> {
+        let call = AggregateCall {
+            function: language.aggregate(&agg.function)?,
+            distinct: agg.distinct,
+            argument: agg.input.as_ref().map(|input| Parsed::input(input, language)).transpose()?,
+            filter: agg.filter.as_ref().map(|filter| Parsed::condition(filter, language)).transpose()?,
+            written: agg.function.value.clone(),
+            span: agg.function.span.clone(),
+        };
+        call.with_constants(&agg.constants)
+    }
+
     /// Gives the function the constants that follow its input. Refuses a call that lacks any of these.
     pub fn with_constants(self, constants: &[Expr]) -> Result<AggregateCall> {
         let refuse = |message| Error::new(Code::InvalidParameter, message).at(&self.span);

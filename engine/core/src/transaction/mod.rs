@@ -4,6 +4,7 @@
 //! them in a *header* that changes of the same form share, so the engine looks a name up only once.
 
 mod json;
+mod load;
 mod serialize;
 
 use std::borrow::Cow;
@@ -12,7 +13,9 @@ use std::fmt;
 use serde::Serialize;
 use tallyflow_operators::value::{Datum, Packed, RowBuf};
 
-use crate::{Error, Type, Value};
+use self::load::Origin;
+pub use self::load::{Load, ValueRef};
+use crate::{Error, Value};
 
 /// A list of changes to any datasets, applied in order and seen all at once.
 ///
@@ -54,6 +57,7 @@ pub(crate) enum Op {
     Update,
     Delete,
     Advance,
+    Clear,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,17 +75,6 @@ pub(crate) struct Entry {
     end: usize,
     /// How deeply its values nest.
     pub depth: usize,
-}
-
-/// The run of changes that a [`Load`] made.
-#[derive(Clone, Debug)]
-pub(crate) struct Origin {
-    pub name: String,
-    pub dataset: String,
-    pub first: usize,
-    /// The line of each of its changes.
-    pub lines: Vec<u64>,
-    pub suggestions: Vec<(String, Type)>,
 }
 
 /// A value as it was given.
@@ -113,6 +106,11 @@ impl Transaction {
         self.with(Op::Delete, dataset, key)
     }
 
+    /// Removes every row of a dataset. One that the transaction then inserts again, with the same key and values, is no change.
+    pub fn clear(self, dataset: &str) -> Self {
+        self.with(Op::Clear, dataset, ())
+    }
+
     /// Raises the watermark of a quiet stream to a time, so that the rows before it are final. In a dataset that
     /// expires, it counts as a time that has been seen.
     pub fn advance(self, dataset: &str, to: impl Serialize) -> Self {
@@ -134,9 +132,7 @@ impl Transaction {
 
     /// Starts to insert rows that come from the file or table called `origin`.
     pub fn load(&mut self, dataset: &str, origin: &str) -> Load<'_> {
-        let (name, dataset, first) = (origin.into(), dataset.into(), self.len());
-        self.0.loads.push(Origin { name, dataset, first, lines: Vec::new(), suggestions: Vec::new() });
-        Load { draft: &mut self.0 }
+        Load::new(&mut self.0, dataset, origin)
     }
 
     /// How many changes it has.
@@ -154,6 +150,32 @@ impl Transaction {
         self.0.headers.iter().map(|header| &*header.dataset)
     }
 
+    /// Adds all of another transaction.
+    pub fn then(mut self, later: Transaction) -> Self {
+        let (ours, mut theirs) = (&mut *self.0, *later.0);
+        theirs.ends_streams |= ours.ends_streams;
+        if ours.headers.is_empty() && ours.loads.is_empty() && ours.error.is_none() {
+            let positions = std::mem::replace(ours, theirs).positions;
+            ours.positions.splice(..0, positions);
+        } else if ours.error.is_none() {
+            let (headers, changes, bytes) =
+                (ours.headers.len(), ours.changes.len(), ours.cells.as_bytes().len());
+            ours.headers.extend(theirs.headers);
+            ours.changes.extend(theirs.changes.iter().map(|change| Entry {
+                header: headers + change.header,
+                end: bytes + change.end,
+                ..*change
+            }));
+            Packed::new(theirs.cells.as_bytes()).for_each(|datum| ours.cells.push(datum));
+            ours.spelt.extend(theirs.spelt.iter().map(|offset| bytes + offset));
+            ours.loads
+                .extend(theirs.loads.into_iter().map(|load| Origin { first: changes + load.first, ..load }));
+            ours.positions.extend(theirs.positions);
+            (ours.ends_streams, ours.error) = (theirs.ends_streams, theirs.error);
+        }
+        self
+    }
+
     fn with(mut self, op: Op, dataset: &str, row: impl Serialize) -> Self {
         self.0.push(op, dataset, &row);
         self
@@ -168,32 +190,21 @@ impl Transaction {
     }
 }
 
-/// Inserts one source's rows into a transaction. A refusal names the source and the line, and a key
-/// that occurs twice in it is refused instead of replacing the earlier row.
-#[derive(Debug)]
-pub struct Load<'a> {
-    draft: &'a mut Draft,
-}
-
-impl Load<'_> {
-    /// Inserts the row that starts on this line.
-    pub fn insert(&mut self, line: u64, row: impl Serialize) {
-        self.origin().lines.push(line);
-        let dataset = self.origin().dataset.clone();
-        self.draft.push(Op::Insert, &dataset, &row);
-    }
-
-    /// Gives the type that was inferred for an undeclared column. Later values that fit it take it.
-    pub fn inferred(&mut self, column: &str, ty: Type) {
-        self.origin().suggestions.push((column.into(), ty));
-    }
-
-    fn origin(&mut self) -> &mut Origin {
-        self.draft.loads.last_mut().expect("a load has its origin")
-    }
-}
-
 impl Draft {
+    /// Whether committing it would only take a version.
+    pub fn is_idle(&self) -> bool {
+        self.changes.is_empty() && self.positions.is_empty() && !self.ends_streams && self.error.is_none()
+    }
+
+    /// How many rows a dataset is given, if all its changes are those of one load.
+    pub fn loaded_alone(&self, dataset: &str) -> Option<usize> {
+        let [load] = Vec::from_iter(self.loads.iter().filter(|load| load.dataset == dataset))[..] else {
+            return None;
+        };
+        let changes = self.changes.iter().filter(|change| self.headers[change.header].dataset == dataset);
+        Some(load.lines.len()).filter(|rows| load.is_strict && *rows == changes.count())
+    }
+
     fn push(&mut self, op: Op, dataset: &str, row: &impl Serialize) {
         if self.error.is_some() {
             return;
@@ -204,6 +215,13 @@ impl Draft {
             }
             Err(error) => self.error = Some(error.about(self.place(self.changes.len()))),
         }
+    }
+
+    /// The values of a change as they are packed, unless some change has a number that is kept as it is spelt.
+    #[inline]
+    pub fn packed(&self, change: usize) -> Option<Packed<'_>> {
+        let start = change.checked_sub(1).map_or(0, |previous| self.changes[previous].end);
+        self.spelt.is_empty().then(|| Packed::new(&self.cells.as_bytes()[start..self.changes[change].end]))
     }
 
     /// The values of a change, in the order of its header, and the bytes that they take.
@@ -231,7 +249,7 @@ impl Draft {
         let in_load =
             self.loads.iter().find_map(|load| Some((load, load.lines.get(change.checked_sub(load.first)?)?)));
         match in_load {
-            Some((load, line)) => format!("{}, line {line}", load.name),
+            Some((load, line)) => format!("{}, {} {line}", load.name, load.unit),
             None => format!("change {}", change + 1),
         }
     }

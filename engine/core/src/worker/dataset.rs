@@ -2,7 +2,7 @@
 
 use tallyflow_operators::expiry::{Cutoff, Expiry};
 use tallyflow_operators::operator::{Edit, Scan};
-use tallyflow_operators::table::{Table, Write};
+use tallyflow_operators::table::{Table, Write, Writes};
 use tallyflow_operators::value::Row;
 
 use super::{Keeping, TableReport};
@@ -11,20 +11,28 @@ pub(super) struct Dataset {
     /// `None` if its rows only pass through.
     table: Option<Table>,
     expiry: Expiry,
+    /// The rows that are passing through in this tick. They become edits a few at a time, since a load may have millions.
+    pub passing: Vec<Write>,
+    /// Whether this tick has brought all that it has, so that a new view can take that in the order in which it came.
+    pub is_all_new: bool,
 }
 
 impl Dataset {
     pub fn new(keeping: Keeping) -> Self {
         let table = if let Keeping::By(addressing) = keeping { Some(Table::new(addressing)) } else { None };
-        Dataset { table, expiry: Expiry::default() }
+        Dataset { table, expiry: Expiry::default(), passing: Vec::new(), is_all_new: false }
     }
 
     /// Applies writes, and deletes some of the rows that have expired, if any can.
-    pub fn apply(&mut self, writes: Vec<Write>, mut cutoff: Option<Cutoff>) -> (Vec<Edit>, TableReport) {
+    pub fn apply(&mut self, writes: Writes, mut cutoff: Option<Cutoff>) -> (Vec<Edit>, TableReport) {
+        self.is_all_new = self.table.as_ref().is_none_or(Table::is_empty);
         let edits = match (&mut self.table, &mut cutoff) {
             (Some(table), Some(cutoff)) => self.expiry.apply(table, writes, cutoff),
             (Some(table), None) => table.apply(writes),
-            (None, _) => writes.into_iter().map(|write| Edit::add(write.into_row())).collect(),
+            (None, _) => {
+                self.passing = writes.list;
+                Vec::new()
+            }
         };
         let report = TableReport {
             rows: self.table.as_ref().map_or(0, Table::len),
@@ -39,6 +47,14 @@ impl Dataset {
         let mut rows = Vec::with_capacity(self.table.as_ref().map_or(0, Table::len));
         self.table.iter_mut().for_each(|table| table.scan(&mut |row| rows.push(make(row))));
         rows
+    }
+
+    pub fn end_tick(&mut self) {
+        (self.passing, self.is_all_new) = (Vec::new(), false);
+    }
+
+    pub fn find(&self, address: &Row) -> Option<Row> {
+        self.table.as_ref()?.find(address).cloned()
     }
 
     pub fn bytes(&self) -> usize {

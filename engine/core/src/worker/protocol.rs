@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tallyflow_operators::expiry::Cutoff;
 use tallyflow_operators::hold::Frontier;
 use tallyflow_operators::operator::{Edit, Failure, Measure, Site, Tick};
-use tallyflow_operators::table::{Addressing, Write};
+use tallyflow_operators::table::{Addressing, Writes};
 use tallyflow_operators::value::{Key, Row, SortKey};
 
 use crate::plan::{Dataflow, Name};
@@ -15,8 +15,8 @@ use crate::plan::{Dataflow, Name};
 pub(crate) enum Command {
     Step(Step),
     Read(Name, Selection, Range),
-    /// All the rows of a dataset.
-    Dump(Name),
+    /// The row of a dataset that has an address, or else all its rows.
+    Dump(Name, Option<Row>),
     Measure(Name),
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct TableWork {
     pub name: Name,
     /// Starts the dataset afresh.
     pub create: Option<Keeping>,
-    pub writes: Vec<Write>,
+    pub writes: Writes,
     /// If its rows expire.
     pub cutoff: Option<Cutoff>,
 }

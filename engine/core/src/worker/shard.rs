@@ -61,7 +61,10 @@ impl Shard {
             Command::Read(name, selection, range) => {
                 Reply::Read(self.view(&name).store.read(&selection, &range))
             }
-            Command::Dump(name) => Reply::Dump(self.table(&name).rows(|row| row)),
+            Command::Dump(name, Some(address)) => {
+                Reply::Dump(Vec::from_iter(self.table(&name).find(&address)))
+            }
+            Command::Dump(name, None) => Reply::Dump(self.table(&name).rows(|row| row)),
             Command::Measure(name) => Reply::Measure(self.measure(&name)),
         })
     }
@@ -118,7 +121,9 @@ impl Shard {
                 report.edits = changes.edits;
             }
         }
-        self.changes.clear();
+        for (name, _) in self.changes.drain() {
+            self.tables.get_mut(&name).into_iter().for_each(Dataset::end_tick);
+        }
         if !forgotten.is_empty() {
             self.forget_unread_indexes()?;
         }
@@ -225,7 +230,9 @@ impl Shard {
         for (inlet, handle) in &mut inputs {
             let edits: Cow<'_, [Edit]> = match inlet {
                 Inlet::Index(_, false) if is_new => Cow::default(),
-                Inlet::Rows(name) | Inlet::Index(SharedIndex { name, .. }, _) if is_new => {
+                Inlet::Rows(name) | Inlet::Index(SharedIndex { name, .. }, _)
+                    if is_new && !self.tables.get(name).is_some_and(|table| table.is_all_new) =>
+                {
                     self.everything_in(name).into()
                 }
                 Inlet::Rows(name) | Inlet::Index(SharedIndex { name, .. }, _) => {
@@ -247,17 +254,26 @@ impl Shard {
                 Inlet::Everything => Cow::from(&work.asks.everything),
                 Inlet::Frontier(barrier) => vec![work.frontiers[*barrier].edit()].into(),
             };
+            let passing = match inlet {
+                Inlet::Index(_, false) if is_new => None,
+                Inlet::Rows(name) | Inlet::Index(SharedIndex { name, .. }, _) => self.tables.get(name),
+                _ => None,
+            };
+            let passing = passing.map_or(&[][..], |table| &table.passing);
+            let added = passing
+                .chunks(CHUNK)
+                .map(|writes| writes.iter().map(|write| Edit::add(write.row().clone())).collect());
             handle.advance_to(tick);
-            for (at, chunk) in edits.chunks(CHUNK).enumerate() {
+            for (at, mut chunk) in edits.chunks(CHUNK).map(<[Edit]>::to_vec).chain(added).enumerate() {
                 if at > 0 {
                     self.halt.check()?;
                     self.worker.step();
                 }
-                handle.send_batch(&mut chunk.to_vec());
+                handle.send_batch(&mut chunk);
             }
             handle.advance_to(tick + 1);
             // The first input is the view's `from`.
-            rows_in.get_or_insert(edits.len() as u64);
+            rows_in.get_or_insert((edits.len() + passing.len()) as u64);
         }
         let view = self.view(&work.name);
         view.dataflow.inputs = inputs;

@@ -6,7 +6,7 @@ use std::thread::{self, Thread};
 use std::time::Instant;
 
 use tallyflow_operators::operator::{Measure, Settings};
-use tallyflow_operators::table::Write;
+use tallyflow_operators::table::Writes;
 use tallyflow_operators::value::{Key, Row};
 use timely::communication::{Allocator, Pull, Push};
 use timely::dataflow::InputHandleVec;
@@ -108,7 +108,7 @@ impl Team {
     }
 
     /// Runs a tick. `writes` has, for each of the step's tables, the writes of each worker.
-    pub fn step(&mut self, mut step: Step, mut writes: Vec<Vec<Vec<Write>>>) -> Result<Report> {
+    pub fn step(&mut self, mut step: Step, mut writes: Vec<Vec<Writes>>) -> Result<Report> {
         let reply = self.ask(|worker| {
             let mut step = if worker == 0 { std::mem::take(&mut step) } else { step.clone() };
             for (table, writes) in step.tables.iter_mut().zip(&mut writes) {
@@ -132,10 +132,9 @@ impl Team {
         Ok(rows)
     }
 
-    /// All the rows of a dataset, in no particular order.
-    #[cfg(feature = "durable")]
-    pub fn dump(&mut self, dataset: &Name) -> Result<Vec<Row>> {
-        let reply = self.ask(|_| Command::Dump(dataset.clone()))?;
+    /// The row of a dataset that has an address, or else all its rows in no particular order.
+    pub fn dump(&mut self, dataset: &Name, address: Option<&Row>) -> Result<Vec<Row>> {
+        let reply = self.ask(|_| Command::Dump(dataset.clone(), address.cloned()))?;
         let Reply::Dump(rows) = reply else { unreachable!("a dump is answered by rows") };
         Ok(rows)
     }

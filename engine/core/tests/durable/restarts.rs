@@ -34,7 +34,7 @@ fn definitions_come_back_as_they_were_last_left() {
         let replacement = "views:\n  above:\n    from: t\n    pipe:\n      - op: compute\n        as: 007\n        expr: |\n          concat('a: [#', x,\n            'null')\n";
         engine.install(&Pipeline::from_yaml(replacement).unwrap()).unwrap();
         let mut load = Transaction::new();
-        load.load("t", "a file").inferred("x", Type::Decimal(2));
+        load.load("t", "a file").column("x", Type::Decimal(2));
         engine.commit(insert(1)).unwrap();
         engine.commit(load).unwrap();
         if is_rewritten {
@@ -147,4 +147,14 @@ fn rows_sent_before_a_view_was_replaced_keep_their_columns() {
         r#"{"view":"main","version":3,"changes":[{"op":"add","row":{"y":1}}]}"#,
     ];
     assert_eq!(Vec::from_iter(events.try_iter().map(|event| event.to_string())), expected);
+}
+
+#[test]
+fn a_cleared_dataset_stays_cleared() {
+    let folder = tempdir().unwrap();
+    let engine = install(folder.path(), "from: t");
+    engine.commit(insert(1)).unwrap();
+    engine.commit(insert(2).clear("t").then(insert(3))).unwrap();
+    drop(engine);
+    assert_eq!(rows(&open(folder.path()).unwrap(), "main"), r#"[{"x":3}]"#);
 }

@@ -197,6 +197,20 @@ fn failed_view_sends_the_rest_once_it_is_replaced() {
 }
 
 #[test]
+fn wider_bucket_that_was_partly_sent_goes_out_whole() {
+    let sums = |interval: &str| {
+        let aggregate = "{op: aggregate, keys: b, aggs: {fn: sum, field: x, as: x}}";
+        final_view(true, &format!("{{op: timeBucket, field: ts, interval: {interval}, as: b}}, {aggregate}"))
+    };
+    let fixture = document(&sums("10s"));
+    let events = fixture.main().subscribe().unwrap();
+    [1, 62, 73].into_iter().for_each(|seconds| tick(&fixture, seconds));
+    fixture.install(&sums("1m")).unwrap();
+    [74, 120].into_iter().for_each(|seconds| tick(&fixture, seconds));
+    assert_eq!(sent(&events), "0: ; 2: 1; 3: 62; 5: 209");
+}
+
+#[test]
 fn late_column_repeats_no_row_and_makes_one_event() {
     let fixture = document(
         "{datasets: {t: {time: {field: ts}}}, views: {kept: {from: t, pipe: {op: filter, where: x >= 0}}, main: {from: kept, emit: final}}}",

@@ -13,6 +13,7 @@ mod joins;
 mod lazy;
 mod lifecycle;
 mod limits;
+mod loading;
 mod matching;
 mod orders;
 mod pitfalls;

@@ -79,7 +79,7 @@ fn text_matches_a_time_that_was_inferred_or_bucketed() {
     );
     let mut transaction = tallyflow::Transaction::new();
     let mut load = transaction.load("t", "days.csv");
-    load.inferred("day", tallyflow::Type::Date);
+    load.column("day", tallyflow::Type::Date);
     load.insert(2, raw(r#"{"id": 1, "at": "2026-03-09T10:00:00Z"}"#));
     load.insert(3, raw(r#"{"id": 2, "day": null}"#));
     fixture.engine.commit(transaction).unwrap();

@@ -129,8 +129,8 @@ fn a_later_value_takes_an_inferred_type_if_it_fits() {
     let (fixture, mut transaction) = (pipe(""), Transaction::new());
     let mut load = transaction.load("t", "t.csv");
     load.insert(2, raw(r#"{"id": 0, "price": null, "day": null}"#));
-    load.inferred("price", Type::Decimal(2));
-    load.inferred("day", Type::Date);
+    load.column("price", Type::Decimal(2));
+    load.column("day", Type::Date);
     fixture.engine.commit(transaction).unwrap();
     fixture.delete([0]).insert(r#"[{"id": 1, "price": 0.1, "day": "2026-03-01T00:00Z"}, {"id": 2, "price": 0.125, "day": "soon"}, {"id": 3, "price": "007"}]"#);
     assert_eq!(fixture.rows(), "1 0.10 2026-03-01; 2 0.125 soon; 3 007 null");

@@ -51,7 +51,10 @@ impl<'a> Formulas<'a> {
     }
 
     fn parse(&self, formula: &Formula, language: &Language) -> Result<Parsed> {
-        let parsed = language.formula(&formula.text)?;
+        let mut parsed = language.formula(&formula.text)?;
+        if let Some(results) = &formula.results {
+            parsed = parsed.with_results(results);
+        }
         if !formula.is_reduce {
             return parsed.without_aggregates(|call| {
                 let (written, name) = (serde_json::Value::from(&*call.written), call.function.name());

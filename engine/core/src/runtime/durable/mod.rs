@@ -90,7 +90,10 @@ impl Coordinator {
             !dropped.is_empty() && self.catalog.datasets.values().any(|dataset| dataset.has_passed_rows());
         for batch in batches {
             let dataset = &*batch.name;
-            for writes in batch.writes.iter().flat_map(|writes| writes.chunks(CHUNK)) {
+            if batch.writes.iter().any(|writes| writes.clears) {
+                journal.append(&Record::Clear { dataset });
+            }
+            for writes in batch.writes.iter().flat_map(|writes| writes.list.chunks(CHUNK)) {
                 journal.append(&match self.catalog.datasets[dataset].schema.passes_rows {
                     true => Record::Passed {
                         dataset,

@@ -70,6 +70,10 @@ pub(super) enum Record<'a> {
         sent: i64,
         forgotten: u64,
     },
+    /// Deletes every row, ahead of its transaction's writes.
+    Clear {
+        dataset: &'a str,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

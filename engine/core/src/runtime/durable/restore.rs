@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use tallyflow_operators::table::Write;
+use tallyflow_operators::table::{Write, Writes};
 use tallyflow_operators::value::{KeyBuf, json};
 
 use super::folder::Folder;
@@ -40,7 +40,7 @@ struct Restorer<'a> {
 /// The writes that a dataset has yet to be given.
 struct Filling {
     /// Those of whole transactions, and where these left it.
-    ended: Vec<Write>,
+    ended: Writes,
     progress: Progress,
     /// Those of the transaction that is being read.
     open: Vec<Write>,
@@ -68,14 +68,14 @@ impl Coordinator {
     }
 
     /// Gives each write to the worker that owns its row.
-    fn batch(&self, name: &Name, progress: Progress, all: impl IntoIterator<Item = Write>) -> Batch {
+    fn batch(&self, name: &Name, progress: Progress, all: Writes) -> Batch {
         let (addressing, workers, mut keys) =
             (self.catalog.datasets[name].addressing(), self.team.size(), KeyBuf::default());
-        let mut writes = vec![Vec::new(); workers];
-        for write in all {
+        let mut writes = vec![Writes { clears: all.clears, list: Vec::new() }; workers];
+        for write in all.list {
             let owner =
                 if workers > 1 { owner_of(keys.encode(addressing.address(write.row())), workers) } else { 0 };
-            writes[owner].push(write);
+            writes[owner].list.push(write);
         }
         Batch { writes, ..Batch::empty(name.clone(), progress) }
     }
@@ -110,6 +110,10 @@ impl Restorer<'_> {
                 }
                 let filling = self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
                 filling.open.extend(writes.into_iter().map(|(op, row)| op.write(row)));
+            }
+            Record::Clear { dataset } => {
+                self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?.ended =
+                    Writes { clears: true, list: Vec::new() }
             }
             Record::Passed { .. } => {}
             Record::Progress { dataset, arrivals, greatest, watermark, dropped: [late, untimed, ahead] } => {
@@ -161,8 +165,10 @@ impl Restorer<'_> {
         let dataset = declared
             .unwrap_or_else(|| Ok(Dataset::open_bag()))
             .map_err(|error| self.unusable("dataset", &name, &error))?;
-        self.datasets
-            .insert(name.clone(), Filling { ended: Vec::new(), progress: Progress::START, open: Vec::new() });
+        self.datasets.insert(
+            name.clone(),
+            Filling { ended: Writes::default(), progress: Progress::START, open: Vec::new() },
+        );
         self.engine.advance(Work::installing(Revision { datasets: vec![(name, dataset)], views: Vec::new() }))
     }
 
@@ -170,11 +176,12 @@ impl Restorer<'_> {
     fn end_transaction(&mut self, name: &Name, progress: Progress) -> Result<()> {
         let expires = self.engine.catalog.datasets[name].cutoff().is_some();
         let Filling { ended, open, .. } = &self.datasets[name];
-        if ended.len() >= CHUNK || (expires && open.iter().any(|write| matches!(write, Write::Patch(_)))) {
+        if ended.list.len() >= CHUNK || (expires && open.iter().any(|write| matches!(write, Write::Patch(_))))
+        {
             self.fill(name)?;
         }
         let filling = self.datasets.get_mut(name).expect("it was just found");
-        filling.ended.append(&mut filling.open);
+        filling.ended.list.append(&mut filling.open);
         filling.progress = progress;
         Ok(())
     }
@@ -197,7 +204,11 @@ impl Restorer<'_> {
         Retention::of(&self.engine.catalog).sift(self.journal, &limits, |runs| {
             let batches = runs.iter_mut().map(|run| {
                 let progress = run.progress(self.datasets[&run.dataset].progress);
-                self.engine.batch(&run.dataset, progress, run.rows.drain(..).map(Write::Insert))
+                self.engine.batch(
+                    &run.dataset,
+                    progress,
+                    Vec::from_iter(run.rows.drain(..).map(Write::Insert)).into(),
+                )
             });
             self.engine.advance(Work { batches: batches.collect(), ..Work::default() })
         })?;

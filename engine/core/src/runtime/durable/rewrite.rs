@@ -65,7 +65,7 @@ impl Coordinator {
             new.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
             new.append(&Record::columns(name, dataset));
             let start = new.len();
-            for rows in self.team.dump(name)?.chunks(CHUNK) {
+            for rows in self.team.dump(name, None)?.chunks(CHUNK) {
                 new.append(&Record::Writes {
                     dataset: name,
                     writes: rows.iter().map(|row| (Op::Insert, Bytes::of(row))).collect(),

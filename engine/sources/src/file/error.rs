@@ -21,6 +21,11 @@ impl Problem {
         Problem { line: line.into(), cause: cause.to_string() }
     }
 
+    /// One that is of the whole file.
+    pub fn whole(cause: impl fmt::Display) -> Problem {
+        Problem::new(None, cause)
+    }
+
     pub fn in_file(self, file: &str) -> Error {
         Error { file: file.into(), problem: self }
     }
@@ -51,10 +56,10 @@ impl<'a> Lines<'a> {
 
     /// The line that has the byte at `offset`.
     pub fn at(&mut self, offset: usize) -> u64 {
-        let ends_line = |at: &usize| {
-            self.text[*at] == b'\n' || (self.text[*at] == b'\r' && self.text.get(at + 1) != Some(&b'\n'))
-        };
-        self.line += (self.offset..offset).filter(ends_line).count() as u64;
+        let passed = &self.text[self.offset..offset];
+        let bare_returns = memchr::memchr_iter(b'\r', passed)
+            .filter(|at| self.text.get(self.offset + at + 1) != Some(&b'\n'));
+        self.line += (memchr::memchr_iter(b'\n', passed).count() + bare_returns.count()) as u64;
         self.offset = offset;
         self.line
     }

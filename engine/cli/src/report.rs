@@ -1,0 +1,62 @@
+//! What `run` writes to standard output: a view's events or rows as they come, or its rows at the end.
+
+use std::io::{self, BufWriter, Stdout, Write};
+
+use tallyflow::{Change, Event, Host, Query, Snapshot, Subscription};
+
+use crate::args::{Emit, Format, Run};
+use crate::output::{self, Printer};
+use crate::stop::Stop;
+
+pub struct Report<H: Host> {
+    pub out: BufWriter<Stdout>,
+    pub query: Query<H>,
+    /// Unless only the end is wanted.
+    pub events: Option<Subscription>,
+    printer: Printer,
+    emit: Emit,
+    format: Format,
+}
+
+impl<H: Host> Report<H> {
+    /// A final view's rows are reported from just after the version at which the run `started`.
+    pub fn new(query: Query<H>, started: u64, options: &Run, format: Format) -> Result<Self, Stop> {
+        let events = match options.after.or(query.is_final().then_some(started)) {
+            Some(version) => Some(query.clone().after(version).subscribe()?),
+            None => (options.emit == Emit::Changes).then(|| query.subscribe()).transpose()?,
+        };
+        let (out, printer) = (BufWriter::new(io::stdout()), Printer::new(format, options.raw_text));
+        Ok(Report { out, query, events, printer, emit: options.emit, format })
+    }
+
+    /// Prints the events that are waiting.
+    pub fn catch_up(&mut self) -> Result<(), Stop> {
+        while let Some(event) = self.events.as_ref().and_then(Subscription::try_recv) {
+            self.print(&event)?;
+        }
+        Ok(())
+    }
+
+    pub fn print(&mut self, event: &Event) -> Result<(), Stop> {
+        match self.emit {
+            _ if event.is_lagged() => {
+                self.events = Some(self.query.clone().after(event.version()).subscribe()?)
+            }
+            Emit::Changes => output::event(event, self.format, &mut self.out)?,
+            Emit::Rows => {
+                self.printer.rows(&Vec::from_iter(event.changes().iter().map(Change::row)), &mut self.out)?
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the output, given the view as it is at the end unless it is failed or the run is refused.
+    pub fn finish(mut self, last: Option<&Snapshot>) -> io::Result<()> {
+        match (self.emit, last) {
+            (Emit::Rows, Some(snapshot)) => self.printer.all(snapshot, &mut self.out)?,
+            (Emit::Rows, None) if self.events.is_some() => self.printer.finish(&[], &mut self.out)?,
+            _ => {}
+        }
+        self.out.flush()
+    }
+}

@@ -1,0 +1,95 @@
+//! A one-off run. No change will come after its one transaction, so rows need not be kept, and a database may
+//! have done a view's first stages. The engine is then sealed, since it no longer has what the document says.
+
+use std::sync::Arc;
+
+use super::dataset::Dataset;
+use super::install::Revision;
+use super::progress::Progress;
+use super::{Coordinator, Work};
+use crate::pipeline::{ColumnType, Definition, Schema};
+use crate::plan::{Name, Plan};
+use crate::{Code, Error, Result, Transaction};
+
+/// What a database has done for the one view that reads a dataset.
+pub(crate) struct Delegated {
+    /// The view with the rest of its work.
+    pub view: Definition,
+    /// How many of its stages the rows have been through.
+    pub stages: usize,
+    /// The table's columns, and whether it has rows.
+    pub columns: Vec<String>,
+    pub has_rows: bool,
+}
+
+impl Coordinator {
+    pub(super) fn require_unsealed(&self) -> Result<()> {
+        match self.is_sealed {
+            true => Err(Error::new(
+                Code::Unavailable,
+                "this engine has made a one-off run, and its views can now only be read",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// The view whose first stages a database could do, because nothing else reads the dataset.
+    pub(crate) fn sole_reader(&self, dataset: &str) -> Option<Arc<Definition>> {
+        let view = &self.catalog.sole_reader(dataset)?.definition;
+        let reads_it_again =
+            view.stages.iter().filter_map(|stage| stage.other_input()).any(|input| input.value == dataset);
+        (!reads_it_again && self.catalog.datasets[dataset].progress == Progress::START)
+            .then(|| Arc::clone(view))
+    }
+
+    pub(crate) fn run_once(&mut self, transaction: Transaction, delegated: Vec<Delegated>) -> Result<u64> {
+        self.require_unsealed()?;
+        let (mut datasets, mut views) = (Vec::<(Name, Dataset)>::new(), Vec::new());
+        for Delegated { view, stages, columns, has_rows } in delegated {
+            if stages > 0 {
+                let dataset = self.after_stages(&view, stages, columns)?;
+                datasets.push((
+                    view.from.value.as_str().into(),
+                    Dataset { read_once: Some(has_rows), ..dataset },
+                ));
+            }
+            views.push(Arc::new(view));
+        }
+        for (name, dataset) in &self.catalog.datasets {
+            let is_plain = dataset.progress == Progress::START
+                && dataset.schema.clock.is_none()
+                && !dataset.schema.passes_rows;
+            if let Some(rows) = transaction.draft().loaded_alone(name).filter(|_| is_plain)
+                && datasets.iter().all(|(delegated, _)| delegated != name)
+            {
+                datasets.push((name.clone(), Dataset { read_once: Some(rows > 0), ..dataset.clone() }));
+            }
+        }
+        let outcome = Revision::new(datasets, &views, &self.catalog, &self.language)
+            .and_then(|revision| self.advance(Work::installing(revision)))
+            .and_then(|()| self.commit(transaction));
+        self.is_sealed = true;
+        outcome
+    }
+
+    /// A bag of the rows that a view has after so many stages, over a table with these columns.
+    fn after_stages(&self, view: &Definition, stages: usize, columns: Vec<String>) -> Result<Dataset> {
+        let (name, mut table) = (&*view.from.value, self.catalog.datasets[&*view.from.value].clone());
+        for column in
+            columns.iter().filter(|column| !self.catalog.datasets[name].columns.contains_key(*column))
+        {
+            table.add_column(column, ColumnType::ANY);
+        }
+        let mut first = Definition::clone(&self.catalog.views[&*view.name.value].definition);
+        first.stages.truncate(stages);
+        let plan = Plan::new(&first, &[], &|_| table.shape(name), &self.language)?;
+        let mut bag = Dataset {
+            schema: Schema { closed: plan.shape.fixed, ..Schema::default() },
+            ..Dataset::open_bag()
+        };
+        for column in &plan.output.layout.columns {
+            bag.add_column(&column.name, ColumnType { ty: column.ty, ..ColumnType::ANY });
+        }
+        Ok(bag)
+    }
+}

@@ -1,0 +1,168 @@
+//! Splits CSV and its kin into cells, and finds the delimiter.
+//!
+//! It is stricter than the `csv` crate, in which a stray quote swallows the rows up to the next one,
+//! and it knows which cells were quoted, as only those keep their padding.
+
+use std::borrow::Cow;
+
+use super::error::{Lines, Problem};
+use super::header::Header;
+use super::options::Options;
+use super::table::{Cells, Grid};
+
+#[derive(Clone)]
+pub(super) struct Records<'a> {
+    text: &'a str,
+    pub delimiter: u8,
+    offset: usize,
+    line: u64,
+    /// Whether a last row that has not ended is left for later.
+    waits: bool,
+}
+
+impl<'a> Records<'a> {
+    /// The records of a text, split in the way that makes the most sense of the first ones.
+    pub fn new(text: &'a str, usual: u8, options: &Options, waits: bool) -> Self {
+        let split = |delimiter| Records { text, delimiter, offset: 0, line: 1, waits };
+        // Excel's own way to name it.
+        if let [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] = *text.as_bytes() {
+            let mut records = split(delimiter);
+            records.pass_line();
+            return records;
+        }
+        let sense = |delimiter: &u8| {
+            let header = Header::find(&mut split(*delimiter), options).ok()??;
+            Some((header.fits_rows, header.names.len())).filter(|(_, width)| *width > 1)
+        };
+        // The last wins a tie, and a comma is the likeliest to be mere text.
+        let best = || {
+            b",|;\t"
+                .iter()
+                .filter_map(|delimiter| Some((sense(delimiter)?, *delimiter)))
+                .max_by_key(|(sense, _)| *sense)
+        };
+        split(options.delimiter.or_else(|| Some(best()?.1)).unwrap_or(usual))
+    }
+
+    /// Goes on to a place where a record starts.
+    pub fn seek(&mut self, offset: usize) {
+        if offset > self.offset {
+            (self.offset, self.line) = (offset, Lines::new(self.text.as_bytes()).at(offset));
+        }
+    }
+
+    fn pass_line(&mut self) {
+        let rest = &self.text.as_bytes()[self.offset..];
+        self.end_line(self.offset + memchr::memchr2(b'\r', b'\n', rest).unwrap_or(rest.len()));
+    }
+
+    /// Moves past the line end that is at a place.
+    fn end_line(&mut self, at: usize) {
+        let rest = &self.text.as_bytes()[at..];
+        self.offset = at + if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) };
+        self.line += 1;
+    }
+
+    /// Reads a record, and returns where it ends and whether it has a quoted cell.
+    fn split(&self, cells: &mut Cells<'a>) -> Result<(usize, bool), Flaw> {
+        let (bytes, mut at, mut has_quotes) = (self.text.as_bytes(), self.offset, false);
+        let end_from = |at: usize| cell_end(bytes, at, self.delimiter);
+        cells.clear();
+        loop {
+            let mut end = end_from(at);
+            let cell = trim(&self.text[at..end]);
+            if cell.starts_with('"') {
+                let (cell, after) = self.unquote(cell.as_ptr().addr() - bytes.as_ptr().addr() + 1)?;
+                (end, has_quotes) = (end_from(after), true);
+                if !trim(&self.text[after..end]).is_empty() {
+                    return Err(Flaw::Trailing);
+                }
+                cells.push(cell);
+            } else {
+                cells.push(Cow::Borrowed(cell));
+            }
+            if bytes.get(end) != Some(&self.delimiter) {
+                return Ok((end, has_quotes));
+            }
+            at = end + 1;
+        }
+    }
+
+    /// The cell whose opening quote is just before `start`, and the place after its closing one.
+    fn unquote(&self, start: usize) -> Result<(Cow<'a, str>, usize), Flaw> {
+        let (bytes, mut at, mut has_doubles) = (self.text.as_bytes(), start, false);
+        loop {
+            at += memchr::memchr(b'"', &bytes[at..]).ok_or(Flaw::Unclosed)?;
+            if bytes.get(at + 1) != Some(&b'"') {
+                let cell = &self.text[start..at];
+                return Ok((
+                    if has_doubles { cell.replace("\"\"", "\"").into() } else { cell.into() },
+                    at + 1,
+                ));
+            }
+            (at, has_doubles) = (at + 2, true);
+        }
+    }
+}
+
+enum Flaw {
+    Unclosed,
+    Trailing,
+}
+
+/// The place of the next delimiter or line end. It tries eight bytes at once, as cells are too short for `memchr` to pay.
+#[inline(always)]
+fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let ends = [delimiter, b'\n', b'\r'];
+    while let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
+        // Taking one from a byte sets its top bit only if it is zero, up to the first that is.
+        let zeros = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+        match ends.iter().fold(0, |found, end| found | zeros(word ^ (ONES * u64::from(*end)))) {
+            0 => at += 8,
+            found => return at + found.trailing_zeros() as usize / 8,
+        }
+    }
+    bytes[at..].iter().position(|byte| ends.contains(byte)).map_or(bytes.len(), |length| at + length)
+}
+
+#[inline]
+fn trim(cell: &str) -> &str {
+    let is_bare = |byte: Option<&u8>| byte.is_none_or(u8::is_ascii_graphic);
+    if is_bare(cell.as_bytes().first()) && is_bare(cell.as_bytes().last()) { cell } else { cell.trim() }
+}
+
+impl<'a> Grid<'a> for Records<'a> {
+    fn next(&mut self, cells: &mut Cells<'a>) -> Result<Option<u64>, Problem> {
+        while self.offset < self.text.len() {
+            let line = self.line;
+            let cause = match self.split(cells) {
+                Ok((end, _)) if self.waits && end == self.text.len() => break,
+                Err(Flaw::Unclosed) if self.waits => break,
+                Ok((end, has_quotes)) => {
+                    if has_quotes {
+                        self.line +=
+                            Lines::new(&self.text.as_bytes()[self.offset..]).at(end - self.offset) - 1;
+                    }
+                    self.end_line(end);
+                    // `""` alone is how a null is written in a file of one column.
+                    if cells.iter().any(|cell| !cell.is_empty()) || (has_quotes && cells.len() == 1) {
+                        return Ok(Some(line));
+                    }
+                    continue;
+                }
+                Err(Flaw::Unclosed) => "a quote in this row is never closed",
+                Err(Flaw::Trailing) => {
+                    "a quoted cell in this row has text after its closing quote; write a quote within it twice"
+                }
+            };
+            self.pass_line();
+            return Err(Problem::new(line, cause));
+        }
+        Ok(None)
+    }
+
+    fn progress(&self) -> (usize, usize) {
+        (self.offset, self.text.len())
+    }
+}

@@ -1,0 +1,118 @@
+//! Dates and times as people write them: `2026/03/01`, `1.3.2026`, `03/01/26 9:30 PM` and `Sun, 1 Mar 2026`.
+
+use tallyflow::{Date, Timestamp, Value};
+
+/// The order of the day, the month and the year, where a date does not show it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Order {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+
+#[inline]
+pub(super) fn iso(cell: &str) -> Option<Value> {
+    if cell.len() == 10 {
+        Date::parse(cell).map(Value::Date)
+    } else {
+        Timestamp::parse(cell).map(Value::Timestamp)
+    }
+}
+
+/// A date or a timestamp. An order that `is_guessed` is tried only on spellings that some people use it in.
+pub(super) fn read(cell: &str, order: Order, is_guessed: bool) -> Option<Value> {
+    iso(cell).or_else(|| {
+        let clock = cell
+            .find(':')
+            .map(|colon| cell[..colon].trim_end_matches(|digit: char| digit.is_ascii_digit()).len());
+        let (date, clock) = cell.split_at(clock.unwrap_or(cell.len()));
+        let date = date.trim_end_matches([' ', ',', 'T']).trim_end_matches(" at");
+        let (year, month, day) = calendar(date, order, is_guessed)?;
+        iso(&format!(
+            "{year:04}-{month:02}-{day:02}{}",
+            if clock.is_empty() { String::new() } else { iso_clock(clock)? }
+        ))
+    })
+}
+
+/// Which of these names a word is, in full or from three letters up, counting from 1.
+fn named(word: &str, names: &[&str]) -> Option<u16> {
+    let is_start =
+        |name: &&str| name.get(..word.len().max(3)).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    names.iter().position(is_start).map(|at| at as u16 + 1)
+}
+
+fn number(word: &str, most_digits: usize) -> Option<u16> {
+    (word.len() <= most_digits && word.bytes().all(|byte| byte.is_ascii_digit()))
+        .then(|| word.parse().ok())?
+}
+
+fn calendar(date: &str, order: Order, is_guessed: bool) -> Option<(u16, u16, u16)> {
+    let mut words = date.split(['/', '.', '-', ' ', ',']).filter(|word| !word.is_empty()).peekable();
+    words.next_if(|word| named(word, &WEEKDAYS).is_some());
+    let (Some(first), Some(second), Some(third), None) =
+        (words.next(), words.next(), words.next(), words.next())
+    else {
+        return None;
+    };
+    let gap = date.chars().find(|character| !character.is_ascii_digit())?;
+    let is_padded = first.len() == 2 && second.len() == 2;
+    let [year, month, day] = match order {
+        _ if named(first, &MONTHS).is_some() => [third, first, second],
+        _ if named(second, &MONTHS).is_some() && first.len() == 4 && number(first, 4).is_some() => {
+            [first, second, third]
+        }
+        _ if named(second, &MONTHS).is_some() => [third, second, first],
+        _ if !"/.-".contains(gap) || date.matches(gap).count() != 2 || !date.ends_with(third) => return None,
+        _ if first.len() == 4 => [first, second, third],
+        // `1.2.26` is more often a version, and `1-2-26` a code.
+        _ if is_guessed && third.len() == 2 && gap != '/' && !is_padded => return None,
+        Order::Mdy if is_guessed && gap == '.' => return None,
+        Order::Ymd if is_guessed && gap != '-' => return None,
+        Order::Dmy => [third, second, first],
+        Order::Mdy => [third, first, second],
+        Order::Ymd => [first, second, third],
+    };
+    let year = match (year.len(), number(year, 4)?) {
+        (4, year) => year,
+        // As POSIX has it.
+        (2, year) => year + if year < 69 { 2000 } else { 1900 },
+        _ => return None,
+    };
+    let day = ["st", "nd", "rd", "th"].iter().find_map(|ending| day.strip_suffix(ending)).unwrap_or(day);
+    Some((year, named(month, &MONTHS).or_else(|| number(month, 2))?, number(day, 2)?))
+}
+
+/// A time of day and its offset, as they follow a date in ISO 8601.
+fn iso_clock(clock: &str) -> Option<String> {
+    let (hour, rest) = clock.split_once(':')?;
+    let is_of_clock = |character: char| matches!(character, '0'..='9' | ':' | '.' | ',');
+    let (minutes, rest) = rest.split_at(rest.len() - rest.trim_start_matches(is_of_clock).len());
+    let (hour, rest) = (number(hour, 2)?, rest.trim_start().to_ascii_uppercase());
+    let (hour, zone) = match (rest.strip_prefix("AM"), rest.strip_prefix("PM")) {
+        (None, None) => (hour, &*rest),
+        _ if hour > 12 => return None,
+        (Some(zone), _) => (hour % 12, zone),
+        (_, Some(zone)) => (hour % 12 + 12, zone),
+    };
+    Some(format!(
+        "T{hour:02}:{minutes}{}",
+        zone.trim_start().trim_start_matches("UTC").trim_start_matches("GMT")
+    ))
+}

@@ -1,0 +1,18 @@
+//! The sources, through the public API.
+
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+mod delegation;
+mod files;
+mod following;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "parquet")]
+mod parquet;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod saved;
+#[cfg(feature = "postgres")]
+mod server;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod support;

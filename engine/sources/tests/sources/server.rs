@@ -1,0 +1,108 @@
+//! A PostgreSQL of a test's own, on loopback, which goes with it.
+
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "hunter2-secret";
+
+pub struct Server {
+    pub folder: TempDir,
+    port: u16,
+}
+
+fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
+
+/// Debian keeps the server's programs off the path.
+fn program(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("TALLYFLOW_PG_BIN").filter(|_| name != "openssl") {
+        return Path::new(&folder).join(name);
+    }
+    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    versions
+        .map(|version| version.path().join("bin").join(name))
+        .filter(|path| path.exists())
+        .max()
+        .unwrap_or(name.into())
+}
+
+impl Server {
+    pub fn start() -> Server {
+        Server::with("wal_level = logical")
+    }
+
+    /// Its user `tester` logs in with a password. A certificate for `localhost` is in `server.crt`.
+    pub fn with(settings: &str) -> Server {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = Server { folder: TempDir::new().unwrap(), port };
+        let folder = server.folder.path();
+        if let Some(owner) = server.owner() {
+            std::os::unix::fs::chown(folder, Some(owner), None).unwrap();
+        }
+        succeed(server.command("initdb").args([
+            "-D.",
+            "-Utester",
+            "-EUTF8",
+            "--no-locale",
+            "--no-sync",
+            "--auth-host=scram-sha-256",
+        ]));
+        let certificate = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -keyout server.key -out server.crt \
+                           -subj /CN=localhost -addext subjectAltName=DNS:localhost";
+        succeed(server.command("openssl").args(certificate.split_whitespace()));
+        let own = format!(
+            "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{}'",
+            folder.display()
+        );
+        let odd = "fsync = off\ndatestyle = 'German'\ntimezone = 'Asia/Tokyo'\nextra_float_digits = 0";
+        std::fs::write(folder.join("postgresql.conf"), format!("{own}\n{odd}\n{settings}\n")).unwrap();
+        server.control("start");
+        server.sql(&format!("alter role tester password '{PASSWORD}'"));
+        server
+    }
+
+    /// The server refuses to run as root.
+    fn owner(&self) -> Option<u32> {
+        let is_root = Path::new("/proc/self").metadata().is_ok_and(|own| own.uid() == 0);
+        is_root.then(|| succeed(Command::new("id").args(["-u", "postgres"])).parse().unwrap())
+    }
+
+    /// One of its programs, set to reach it.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(program(name));
+        command
+            .current_dir(self.folder.path())
+            .env("PGHOST", self.folder.path())
+            .env("PGPORT", self.port.to_string());
+        command.envs([("PGUSER", "tester"), ("PGDATABASE", "postgres"), ("PGCLIENTENCODING", "UTF8")]);
+        self.owner().into_iter().for_each(|owner| _ = command.uid(owner));
+        command
+    }
+
+    pub fn control(&self, action: &str) {
+        succeed(self.command("pg_ctl").args(["-D.", "-llog", "-w", action]));
+    }
+
+    /// Runs some SQL as one transaction, and returns its rows with commas between the values and spaces between the rows.
+    pub fn sql(&self, sql: &str) -> String {
+        succeed(self.command("psql").args(["-XqAt", "-F,", "-R ", "-c", sql]))
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://tester:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.command("pg_ctl").args(["-D.", "-mimmediate", "stop"]).output();
+    }
+}
