@@ -79,7 +79,7 @@ fn a_joined_transaction_keeps_its_numbers_places_and_errors() {
     let refusal = fixture.engine.commit(spelt("1").then(short).then(spelt("2"))).unwrap_err();
     assert_eq!(refusal.to_string(), "here, line 7: it does not have one value for each column");
     fixture.engine.commit(spelt("0.1").position("a", 1).then(spelt("0.25").position("a", 2))).unwrap();
-    assert_eq!((&*fixture.rows(), fixture.engine.position("a").unwrap()), ("0.10 | 0.25", Some(2.into())));
+    assert_eq!((&*fixture.rows(), fixture.engine.position("a").unwrap()), ("0.10; 0.25", Some(2.into())));
 }
 
 #[test]
@@ -107,6 +107,9 @@ fn after_a_one_off_run_a_match_on_a_deferred_cell_is_refused_and_loses_no_row() 
     let (engine, mut data) = (Engine::builder().build_inline().unwrap(), Transaction::new());
     data.load("t", "here").insert(1, json!({"x": 2}));
     engine.install(&pipeline).and_then(|()| engine.intake(&pipeline).once(data)).unwrap();
-    assert_eq!(engine.view("main").unwrap().matching("share", 1).snapshot().unwrap_err().code(), Code::InUse);
+    assert_eq!(
+        engine.view("main").unwrap().matching("share", 1).snapshot().unwrap_err().code(),
+        Code::Unavailable
+    );
     assert_eq!(engine.view("main").unwrap().snapshot().unwrap().rows.len(), 1);
 }

@@ -69,7 +69,7 @@ fn declarations_that_cannot_work_are_refused() {
         ("columns: {ts: int}, time: {field: ts}", "unit: ms"),
         ("closed: true, columns: {ts: date}, expire: {field: tz, after: 1h}", "did you mean `ts`"),
         ("expire: {field: ts, after: 1mo}", "`after`: expected a fixed duration"),
-        ("time: {field: ts, lateness: -5s}", "`lateness`: expected a fixed duration"),
+        ("time: {field: ts, lateness: -5s}", "`lateness`: expected a duration from zero up"),
         ("expire: {field: ts}", "needs `after`"),
     ] {
         let error = refusal(&format!("datasets: {{t: {{{dataset}}}}}"));

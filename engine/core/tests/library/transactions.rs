@@ -133,7 +133,7 @@ fn a_later_value_takes_an_inferred_type_if_it_fits() {
     load.column("day", Type::Date);
     fixture.engine.commit(transaction).unwrap();
     fixture.delete([0]).insert(r#"[{"id": 1, "price": 0.1, "day": "2026-03-01T00:00Z"}, {"id": 2, "price": 0.125, "day": "soon"}, {"id": 3, "price": "007"}]"#);
-    assert_eq!(fixture.rows(), "1 0.10 2026-03-01; 2 0.125 soon; 3 007 null");
+    assert_eq!(fixture.rows(), "0.10 2026-03-01 1; 0.125 soon 2; 007 null 3");
 }
 
 #[test]

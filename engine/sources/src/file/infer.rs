@@ -40,7 +40,11 @@ fn boolean(cell: &str) -> Option<bool> {
 }
 
 fn plain(cell: &str, mark: Mark) -> Option<std::borrow::Cow<'_, str>> {
-    if matches!(cell, "Infinity" | "-Infinity") { Some(cell.into()) } else { number::plain(cell, mark) }
+    match cell {
+        "Infinity" | "inf" | "Inf" => Some("Infinity".into()),
+        "-Infinity" | "-inf" | "-Inf" => Some("-Infinity".into()),
+        _ => number::plain(cell, mark),
+    }
 }
 
 impl Reading {
@@ -111,6 +115,9 @@ pub(super) struct Evidence {
     is_guessed: bool,
     /// The first cell on which the candidates were not all agreed, and its line.
     doubt: Option<(u64, String)>,
+    /// By how many cells numbers lead the rest, and the first of the rest that is more than digits.
+    lead: i64,
+    stray: Option<(u64, String)>,
 }
 
 impl Evidence {
@@ -132,12 +139,24 @@ impl Evidence {
             orders: orders.map(|order| (order, false)).collect(),
             is_guessed: options.date_order.is_none(),
             doubt: None,
+            lead: 0,
+            stray: None,
         }
     }
 
     pub fn see(&mut self, cell: &str, line: u64) {
         let cell = cell.trim();
-        if (self.marks.is_empty() && self.orders.is_empty() && !self.is_boolean) || is_missing(cell) {
+        if is_missing(cell) {
+            return;
+        }
+        let is_number =
+            |mark| number::short(cell, Some(mark)).is_some() || number::plain(cell, mark).is_some();
+        let is_number = is_number(Mark::Point) || is_number(Mark::Comma);
+        self.lead += if is_number { 1 } else { -1 };
+        if !is_number && self.stray.is_none() && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.stray = Some((line, cell.into()));
+        }
+        if self.marks.is_empty() && self.orders.is_empty() && !self.is_boolean {
             return;
         }
         let numbers = [0, 1].map(|at| plain(cell, self.marks.get(at)?.0));
@@ -163,6 +182,11 @@ impl Evidence {
         self.orders.retain_mut(|(_, has_clock)| {
             times.next().flatten().map(|time| *has_clock |= matches!(time, Value::Timestamp(_))).is_some()
         });
+    }
+
+    /// A cell that makes text of a column that is mostly numbers.
+    pub fn spoiler(&self) -> Option<&(u64, String)> {
+        self.stray.as_ref().filter(|_| self.declared == Type::Any && self.marks.is_empty() && self.lead > 0)
     }
 
     /// The candidates that this column alone has proved.

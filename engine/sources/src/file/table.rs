@@ -36,6 +36,8 @@ pub(super) struct Table {
     declared: Vec<Type>,
     readings: Vec<Reading>,
     has_semicolons: bool,
+    /// What is odd about how the columns are read, each with a line.
+    oddities: Vec<(u64, String)>,
 }
 
 impl Table {
@@ -59,7 +61,14 @@ impl Table {
         }
         let names = header.names.clone();
         let declared = names.iter().map(|name| rows.declared(name)).collect();
-        Ok(Some(Table { header: header.names, names, declared, readings: Vec::new(), has_semicolons }))
+        Ok(Some(Table {
+            header: header.names,
+            names,
+            declared,
+            readings: Vec::new(),
+            has_semicolons,
+            oddities: Vec::new(),
+        }))
     }
 
     /// Takes on the way in which the earlier rows of the same file were read, unless its header is no longer theirs.
@@ -78,13 +87,16 @@ impl Table {
         options: &Options,
         rows: &mut Rows<'_>,
     ) -> Result<G, Problem> {
-        if self.infer(grid.clone(), SAMPLE, options).is_ok()
-            && let Some(end) = self.insert(grid.clone(), true, rows)?
-        {
-            return Ok(end);
+        let mut end = None;
+        if self.infer(grid.clone(), SAMPLE, options).is_ok() {
+            end = self.insert(grid.clone(), true, rows)?;
         }
-        self.infer(grid.clone(), usize::MAX, options)?;
-        self.finish(grid.clone(), rows)
+        let end = end.map_or_else(
+            || self.infer(grid.clone(), usize::MAX, options).and_then(|()| self.finish(grid.clone(), rows)),
+            Ok,
+        )?;
+        self.oddities.iter().for_each(|(line, oddity)| rows.warn(*line, oddity));
+        Ok(end)
     }
 
     /// Gives the rows, leaving it to the dataset to take or refuse a cell that does not fit.
@@ -117,6 +129,11 @@ impl Table {
                 _ => {}
             }
         }
+        let oddities = columns.iter().zip(&self.names).filter_map(|(column, name)| {
+            let (line, cell) = column.spoiler()?;
+            Some((*line, format!("column `{name}` is mostly numbers, but is text because of `{cell:.40}`; declare its type to settle it")))
+        });
+        self.oddities = oddities.collect();
         self.readings = infer::settle(&columns, &self.names, self.has_semicolons)?;
         Ok(())
     }
@@ -155,9 +172,16 @@ impl Table {
         }
         // A cell that has no value goes as its text. A declared column converts that, and words the refusal if it cannot.
         let (mut cells, mut values) = (Cells::new(), vec![None; self.names.len()]);
+        // The line of the last row that is labelled as a total, and how many are.
+        let (mut total, mut totals) = (None, 0);
         loop {
             let line = match grid.next(&mut cells) {
-                Ok(None) => return Ok(Some(grid)),
+                Ok(None) => {
+                    if total.is_some() && totals == 1 {
+                        rows.warn(total, "this last row looks like a total, but is loaded like the others");
+                    }
+                    return Ok(Some(grid));
+                }
                 Ok(Some(line)) if self.is_header(&cells) => {
                     rows.warn(line, "this repeats the header, and is passed over");
                     continue;
@@ -176,6 +200,8 @@ impl Table {
                         .iter()
                         .map(|at| values[*at].as_ref().map_or_else(|| (&*cells[*at]).into(), ValueRef::from));
                     rows.push(line, row, grid.progress())?;
+                    total = is_total(&cells).then_some(line);
+                    totals += usize::from(total.is_some());
                 }
                 Err(problem) => rows.refuse(problem)?,
             }
@@ -212,4 +238,12 @@ impl Table {
         }
         Ok(fits)
     }
+}
+
+#[inline]
+fn is_total(cells: &Cells<'_>) -> bool {
+    let label =
+        cells.iter().find(|cell| !cell.is_empty()).map_or("", |cell| cell.strip_suffix(':').unwrap_or(cell));
+    label.starts_with(['T', 'G', 'S'])
+        && ["total", "totals", "grand total", "sum"].iter().any(|word| label.eq_ignore_ascii_case(word))
 }

@@ -41,6 +41,7 @@ fn numbers_are_read_as_people_write_them() {
     assert_eq!(column(&["1.234,5", "1 000", "−0,25", "1.000.000"]), "1234.50 1000.00 -0.25 1000000.00");
     assert_eq!(column(&["1'234.5", "1\u{a0}000"]), "1234.5 1000.0");
     assert_eq!(column(&["1,5e3", "2"]), "1500.0 2.0");
+    assert_eq!(column(&["1", "-inf"]), r#"1.0 "-Infinity""#);
     assert_eq!(column(&["1.234"]), "1.234");
     for text in ["192.168.100.200", "1,2,3", "12,34.5", "1.2.3", "5,", "1 2", "-", ".", "1e", "e1", "1.5-"] {
         assert_eq!(column(&[text]), format!("\"{text}\""));

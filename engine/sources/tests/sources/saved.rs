@@ -89,10 +89,12 @@ fn blank_rows_padding_and_empty_columns() {
 }
 
 #[test]
-fn a_row_that_is_not_loaded_is_warned_of() {
+fn what_may_not_be_as_it_was_meant_is_warned_of() {
     for (text, warning) in [
         ("Sales\na,b\n1,2\n", "t.csv, line 2: this is taken for the header"),
         ("a,b\n1,2\na,b\n", "t.csv, line 3: this repeats the header"),
+        ("a,b\nx,1\nTotal,1\n", "t.csv, line 3: this last row looks like a total"),
+        ("a\n1\n(2)\n3\n", "t.csv, line 3: column `a` is mostly numbers, but is text because of `(2)`"),
         ("x,1\ny,2\n", "t.csv, line 1: `1` is taken for a column's name"),
     ] {
         let (file, pipeline) =
