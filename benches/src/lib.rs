@@ -26,11 +26,16 @@ pub fn measuring() -> Option<String> {
     std::env::var("TALLYFLOW_BENCH_MEASURE").ok()
 }
 
-/// Runs this program again to measure `name`, so that no memory is left over from anything else. Returns the numbers that it prints.
-pub fn measure(name: &str) -> Vec<f64> {
+/// This program again, to measure `name`.
+pub fn again(name: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().expect("the program has a path"));
     command.args(std::env::args().skip(1)).env("TALLYFLOW_BENCH_MEASURE", name).stderr(Stdio::inherit());
-    let output = command.output().expect("the program starts");
+    command
+}
+
+/// Runs this program again to measure `name`, so that no memory is left over from anything else. Returns the numbers that it prints.
+pub fn measure(name: &str) -> Vec<f64> {
+    let output = again(name).output().expect("the program starts");
     assert!(output.status.success(), "measuring {name} failed");
     String::from_utf8_lossy(&output.stdout)
         .split_whitespace()
@@ -40,10 +45,14 @@ pub fn measure(name: &str) -> Vec<f64> {
 
 /// The most that this process's resident set has been, where the system says; otherwise what it is now.
 pub fn peak_resident() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
-    kilobytes.map_or_else(resident, |kilobytes: usize| kilobytes * 1024)
+    memory_of(std::process::id(), "VmHWM:").unwrap_or_else(resident)
+}
+
+/// The bytes that Linux gives for a process under a heading such as `VmRSS:`.
+pub fn memory_of(process: u32, heading: &str) -> Option<usize> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix(heading)?.split_whitespace().next());
+    Some(kilobytes?.parse::<usize>().ok()? * 1024)
 }
 
 /// The bytes of this process's resident set.

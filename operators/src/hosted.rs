@@ -1,11 +1,13 @@
 //! Code that the host program supplies, and the guard that turns its panics into evaluation errors.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::fault::{Cause, Fault};
 use crate::value::{Datum, Row};
@@ -35,19 +37,30 @@ pub trait Accumulate {
 /// Makes the state of an invertible aggregate with no values.
 pub type Start = dyn Fn() -> Box<dyn Accumulate> + Send + Sync;
 
-/// Host code in a plan. Only its name is serialised, since code cannot cross to another process.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
+/// Host code in a plan. Code cannot cross to another process, so it is serialised as its name, and read as
+/// whatever has been [provided](Hosted::provide) there under that name.
 pub struct Hosted<T: ?Sized> {
     name: String,
-    #[serde(skip)]
-    code: Option<Arc<T>>,
+    code: Arc<T>,
+}
+
+thread_local! {
+    /// Serde has no other way to tell a reader of something. A worker's thread belongs to one engine.
+    static PROVIDED: RefCell<Vec<Box<dyn Any>>> = RefCell::default();
 }
 
 impl<T: ?Sized> Hosted<T> {
     /// Code that messages call `name`.
     pub fn new(name: &str, code: Arc<T>) -> Self {
-        Hosted { name: name.into(), code: Some(code) }
+        Hosted { name: name.into(), code }
+    }
+
+    /// Lets the plans that this thread reads name it.
+    pub fn provide(&self)
+    where
+        T: 'static,
+    {
+        PROVIDED.with_borrow_mut(|provided| provided.push(Box::new(self.clone())));
     }
 
     /// What messages call it.
@@ -57,7 +70,7 @@ impl<T: ?Sized> Hosted<T> {
 
     /// Runs `work`, which calls the code.
     pub fn run<R>(&self, work: impl FnOnce(&T) -> Result<R, String>) -> Result<R, Fault> {
-        let outcome = guarded(|| work(self.code.as_deref().ok_or("it is not registered in this process")?));
+        let outcome = guarded(|| work(&self.code));
         outcome.map_err(|cause| Fault::new(Cause::Host, format!("`{}` failed: {cause}", self.name)))
     }
 }
@@ -71,6 +84,26 @@ pub fn guarded<R>(work: impl FnOnce() -> Result<R, String>) -> Result<R, String>
     })
 }
 
+impl<T: ?Sized> Serialize for Hosted<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'de, T: ?Sized + 'static> Deserialize<'de> for Hosted<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        let found = PROVIDED.with_borrow(|provided| {
+            provided
+                .iter()
+                .filter_map(|any| any.downcast_ref::<Self>())
+                .find(|code| code.name == name)
+                .cloned()
+        });
+        found.ok_or_else(|| de::Error::custom(format_args!("`{name}` is not registered in this process")))
+    }
+}
+
 impl<T: ?Sized> Clone for Hosted<T> {
     fn clone(&self) -> Self {
         Hosted { name: self.name.clone(), code: self.code.clone() }
@@ -80,7 +113,7 @@ impl<T: ?Sized> Clone for Hosted<T> {
 /// The same code, not merely the same name.
 impl<T: ?Sized> PartialEq for Hosted<T> {
     fn eq(&self, other: &Self) -> bool {
-        self.code.as_ref().zip(other.code.as_ref()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+        Arc::ptr_eq(&self.code, &other.code)
     }
 }
 

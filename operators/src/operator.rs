@@ -113,7 +113,7 @@ impl Failures {
 }
 
 /// The settings that operators need.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     /// The longest value that an expression may make.
     pub row_bytes: usize,
@@ -121,7 +121,8 @@ pub struct Settings {
     pub stage_rows: usize,
     /// How many groups each Reduce keeps unpacked in front of its arrangement.
     pub cached_groups: usize,
-    /// Where typed columns spill, if not in the system's temporary folder.
+    /// Where typed columns spill, if not in the system's temporary folder. Each process has its own.
+    #[serde(skip)]
     pub spill_dir: Option<PathBuf>,
 }
 

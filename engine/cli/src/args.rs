@@ -1,8 +1,12 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use tallyflow::EngineBuilder;
+
+use crate::limits::{self, Limits, Setting};
 
 /// Runs pipelines whose results stay exact as their data changes.
 #[derive(Parser)]
@@ -11,16 +15,31 @@ pub struct Args {
     #[command(subcommand)]
     pub command: Command,
 
-    /// Change a limit: document_bytes, expression_tokens, expression_depth, json_depth, row_bytes,
-    /// columns, stage_rows, history_rows or line_bytes
-    #[arg(long = "limit", value_name = "NAME=N", global = true, value_parser = limit, display_order = 100)]
-    limits: Vec<(Field, usize)>,
+    /// Change a limit, such as columns=10000; a wrong name lists them all
+    #[arg(long = "limit", value_name = "NAME=N", global = true, value_parser = limits::setting, display_order = 100)]
+    limits: Vec<Setting>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Load data, apply changes, and print a view or its events
     Run(Run),
+    /// Serve datasets and live views over HTTP, with a console
+    #[command(after_help = "\
+Environment:
+  TALLYFLOW_TOKEN       the bearer token, which any address but loopback needs
+  TALLYFLOW_READ_TOKEN  a second one, which may only read
+  TALLYFLOW_LOG         error, warn, info (the default), or debug for every request")]
+    Serve(Serve),
+    /// Hold a share of the rows and the state of a `run` or `serve` that has --cluster
+    #[command(mut_arg("cluster", |cluster| cluster.required(true)))]
+    Worker {
+        #[command(flatten)]
+        cluster: Cluster,
+        /// Which of the addresses is this process's; the first is number 0
+        #[arg(long, value_name = "I")]
+        process: usize,
+    },
     /// Check a document without running it
     Check {
         /// The pipeline, in YAML or JSON
@@ -70,18 +89,65 @@ pub struct Run {
     /// Report a line of changes that is refused, and go on
     #[arg(long)]
     pub skip_bad: bool,
-    /// Keep everything in this folder, and carry on from what it has
-    #[arg(long, value_name = "DIR")]
-    pub dir: Option<PathBuf>,
     /// Start with the rows that a final view sent after this version, in an earlier run
     #[arg(long, value_name = "VERSION", requires = "dir")]
     pub after: Option<u64>,
-    /// How many threads share the rows and the work
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub workers: usize,
+    #[command(flatten)]
+    pub engine: Placement,
     /// At the end, write each stage's statistics to standard error
     #[arg(long)]
     pub stats: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// A pipeline to install, whose sources are then followed
+    #[arg(value_name = "DOC")]
+    pub document: Option<PathBuf>,
+    /// Where to listen
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7171")]
+    pub listen: String,
+    /// Let the pages of this origin, such as https://example.com, use the server
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    pub allow_origin: Vec<String>,
+    #[command(flatten)]
+    pub engine: Placement,
+}
+
+/// Where an engine keeps its data and does its work.
+#[derive(clap::Args)]
+pub struct Placement {
+    /// Keep everything in this folder, and carry on from what it has
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// How many threads share the rows and the work, in each process
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub workers: usize,
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Cluster {
+    /// The address of each process of a cluster, in order; `run` or `serve` is the first
+    #[arg(long, value_name = "ADDR,ADDR...", value_delimiter = ',')]
+    pub cluster: Vec<String>,
+    /// How long to wait for the other processes at the start
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, requires = "cluster")]
+    pub cluster_timeout: u64,
+}
+
+impl Placement {
+    pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
+        self.dir.iter().fold(self.cluster.apply(builder).workers(self.workers), EngineBuilder::dir)
+    }
+}
+
+impl Cluster {
+    pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
+        builder.cluster(&self.cluster).cluster_timeout(Duration::from_secs(self.cluster_timeout))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -100,38 +166,10 @@ pub enum Format {
     Ndjson,
 }
 
-/// The engine's limits, and the one that is the command's own.
-pub struct Limits {
-    pub engine: tallyflow::Limits,
-    /// The length of a line of changes.
-    pub line_bytes: usize,
-}
-
-type Field = fn(&mut Limits) -> &mut usize;
-
 impl Args {
     pub fn limits(&self) -> Limits {
-        let mut limits = Limits { engine: tallyflow::Limits::default(), line_bytes: 256 << 20 };
-        self.limits.iter().for_each(|(field, value)| *field(&mut limits) = *value);
-        limits
+        Limits::with(&self.limits)
     }
-}
-
-fn limit(setting: &str) -> Result<(Field, usize), String> {
-    let (name, value) = setting.split_once('=').ok_or("write it as NAME=N, such as columns=10000")?;
-    let field: Field = match name {
-        "document_bytes" => |limits| &mut limits.engine.document_bytes,
-        "expression_tokens" => |limits| &mut limits.engine.expression_tokens,
-        "expression_depth" => |limits| &mut limits.engine.expression_depth,
-        "json_depth" => |limits| &mut limits.engine.json_depth,
-        "row_bytes" => |limits| &mut limits.engine.row_bytes,
-        "columns" => |limits| &mut limits.engine.columns,
-        "stage_rows" => |limits| &mut limits.engine.stage_rows,
-        "history_rows" => |limits| &mut limits.engine.history_rows,
-        "line_bytes" => |limits| &mut limits.line_bytes,
-        _ => return Err(format!("there is no limit called `{name}`")),
-    };
-    Ok((field, value.parse().map_err(|_| format!("`{value}` is not a whole number"))?))
 }
 
 fn data(pair: &str) -> Result<(String, PathBuf), String> {

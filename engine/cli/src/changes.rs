@@ -29,7 +29,7 @@ struct Refusal(Code, String);
 impl Refusal {
     /// Whether the line is at fault, and not the engine, so that the next may fare better.
     fn is_of_the_line(&self) -> bool {
-        !matches!(self.0, Code::Storage | Code::Damaged | Code::Stopped)
+        !matches!(self.0, Code::Storage | Code::Damaged | Code::Cluster | Code::Stopped)
     }
 }
 
@@ -55,7 +55,7 @@ impl Changes {
             number: 0,
             longest,
             skips_bad: options.skip_bad,
-            is_durable: options.dir.is_some(),
+            is_durable: options.engine.dir.is_some(),
         })
     }
 

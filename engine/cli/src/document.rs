@@ -8,7 +8,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use tallyflow::source::Intake;
 use tallyflow::{Engine, EngineBuilder, Error, Host, Pipeline};
 
-use crate::args::Limits;
+use crate::limits::Limits;
 use crate::screen;
 use crate::stop::Stop;
 
@@ -20,7 +20,7 @@ pub struct Document {
 
 impl Document {
     pub fn open(path: &Path, limits: &Limits) -> Result<Document, Stop> {
-        let limits = limits.engine;
+        let limits = limits.engine();
         let mut bytes = Vec::new();
         // One byte past the limit is enough for the refusal.
         let read = File::open(path).and_then(|file| {

@@ -4,10 +4,12 @@ mod args;
 mod changes;
 mod document;
 mod follow;
+mod limits;
 mod output;
 mod report;
 mod run;
 mod screen;
+mod serve;
 mod stats;
 mod stop;
 
@@ -15,6 +17,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tallyflow::Engine;
 
 use crate::args::{Args, Command};
 use crate::document::Document;
@@ -24,6 +27,10 @@ fn main() -> ExitCode {
     let args = Args::parse();
     let outcome = match &args.command {
         Command::Run(options) => run::run(options, &args.limits()),
+        Command::Serve(options) => serve::serve(options, &args.limits()),
+        Command::Worker { cluster, process } => {
+            cluster.apply(Engine::builder()).work(*process).map_err(Stop::from)
+        }
         Command::Check { document } => {
             Document::open(document, &args.limits()).and_then(|document| check(&document))
         }

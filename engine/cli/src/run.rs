@@ -6,10 +6,11 @@ use std::io::{self, IsTerminal};
 use tallyflow::{Engine, Host, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
-use crate::args::{Emit, Format, Limits, Run};
+use crate::args::{Emit, Format, Run};
 use crate::changes::{self, Changes};
 use crate::document::Document;
 use crate::follow::Inputs;
+use crate::limits::Limits;
 use crate::report::Report;
 use crate::screen::{self, say};
 use crate::stop::Stop;
@@ -33,13 +34,15 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
     let document = &Document::open(&options.document, limits)?;
     let changes =
         options.changes.as_ref().map(|path| Changes::open(path, options, limits.line_bytes)).transpose()?;
-    let mut builder = document.builder().workers(options.workers);
-    if let Some(folder) = &options.dir {
-        builder = builder.dir(folder);
+    let (mut builder, is_alone) =
+        (options.engine.apply(document.builder()), options.engine.cluster.cluster.is_empty());
+    if !is_alone {
+        // The run may be waiting for input, and would not hear that a process is lost.
+        builder = builder.on_stop(|error| Stop::from(error.clone()).exit_now());
     }
-    match options.workers {
+    match options.engine.workers {
         _ if options.follow => Session::start(builder.build()?, document, options, format)?.follow(changes),
-        1 => Session::start(builder.build_inline()?, document, options, format)?.run(changes),
+        1 if is_alone => Session::start(builder.build_inline()?, document, options, format)?.run(changes),
         _ => Session::start(builder.build()?, document, options, format)?.run(changes),
     }
 }
@@ -71,7 +74,7 @@ impl<'a, H: Host> Session<'a, H> {
         let stored = before.datasets.iter().filter(|dataset| dataset.rows > 0).map(|dataset| &dataset.name);
         let supplied = options.data.iter().map(|(name, _)| name).chain(stored).cloned().collect();
         let session = Session { engine, document, options, format, view, before, supplied };
-        if options.dir.is_some() {
+        if options.engine.dir.is_some() {
             session.rehearse()?;
         }
         document.install(&session.engine)?;
@@ -120,7 +123,7 @@ impl<'a, H: Host> Session<'a, H> {
             _ = report.finish(None);
             return Err(stop);
         }
-        if report.query.is_final() && options.dir.is_none() {
+        if report.query.is_final() && options.engine.dir.is_none() {
             engine.commit(Transaction::new().end_streams())?;
             report.catch_up()?;
         }

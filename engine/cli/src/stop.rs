@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
+use std::sync::Once;
 
 use crate::screen::say;
 
@@ -21,13 +22,24 @@ impl Stop {
     }
 
     pub fn exit(self) -> ExitCode {
+        ExitCode::from(self.report())
+    }
+
+    /// Ends the process from any thread.
+    pub fn exit_now(self) {
+        std::process::exit(self.report().into())
+    }
+
+    /// Says why it ends, unless another thread has, and returns the status.
+    fn report(self) -> u8 {
+        static REPORT: Once = Once::new();
         let (report, status) = match self {
             Stop::Failed(report) => (report, 1),
             Stop::Refused(report) => (report, 2),
-            Stop::PipeClosed => return ExitCode::SUCCESS,
+            Stop::PipeClosed => return 0,
         };
-        say(report);
-        ExitCode::from(status)
+        REPORT.call_once(|| say(report));
+        status
     }
 }
 

@@ -57,7 +57,7 @@ codes! {
     Cycle = "cycle",
     /// An aggregate or a window function is where it cannot be, or a column is outside one.
     MisplacedAggregate = "misplaced_aggregate",
-    /// A view that others read cannot be dropped, nor a dataset that has rows be declared otherwise, nor a view
+    /// What a view reads cannot be dropped, nor a dataset that has rows be declared otherwise, nor a view
     /// be built over rows that were not kept.
     InUse = "in_use",
     /// A change is not a row, lacks its key, or has an op that its dataset does not take.
@@ -98,6 +98,8 @@ codes! {
     UnknownFormat = "unknown_format",
     /// A source could not be read, or has stopped.
     SourceFailed = "source_failed",
+    /// A process of a cluster cannot be reached, is not like the others, or was lost.
+    Cluster = "cluster",
     /// A one-off run was cancelled.
     Cancelled = "cancelled",
     /// The engine's threads could not start or have stopped, or a subscription's view has gone.

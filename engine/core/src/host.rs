@@ -1,19 +1,20 @@
 //! Where an engine runs: on threads of its own, or on the caller's.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, Sender, TryRecvError, TrySendError};
 use tallyflow_operators::operator::Settings;
-use timely::CommunicationConfig;
 use timely::communication::{Allocator, WorkerGuards};
 
+use crate::cluster::Crew;
 use crate::receipt::Promise;
 use crate::runtime::Coordinator;
 use crate::worker::{Halt, Team};
-use crate::{Code, Error, Result, Transaction};
+use crate::{Error, Result, Transaction};
 
 /// Where an [`Engine`](crate::Engine) runs: [`Threaded`] or [`Inline`].
 pub trait Host: sealed::Run {}
@@ -55,6 +56,27 @@ struct Desk {
     waiting: Vec<Box<dyn FnOnce(Result<()>)>>,
     /// When the first of them was ready.
     since: Instant,
+    on_stop: OnStop,
+}
+
+/// Who is to hear if the engine stops by itself.
+#[derive(Clone, Default)]
+pub(crate) struct OnStop(pub Option<Arc<Tell>>);
+
+type Tell = dyn Fn(&Error) + Send + Sync;
+
+impl fmt::Debug for OnStop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnStop")
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        if let Some(tell) = self.on_stop.0.take().filter(|_| std::thread::panicking()) {
+            tell(&Halt::error());
+        }
+    }
 }
 
 impl Desk {
@@ -97,6 +119,14 @@ impl Desk {
         self.waiting.drain(..).for_each(|answer| answer(synced.clone()));
         self.coordinator.tidy();
     }
+
+    fn report_failure(&mut self) {
+        if let Some(failure) = self.coordinator.failure()
+            && let Some(tell) = self.on_stop.0.take()
+        {
+            tell(failure);
+        }
+    }
 }
 
 struct Threads {
@@ -117,40 +147,27 @@ impl Drop for Workers {
 
 impl Threaded {
     pub(crate) fn start(
-        workers: usize,
+        crew: Crew,
         queue: usize,
-        settings: Settings,
+        on_stop: OnStop,
         start: impl FnOnce(Team) -> Result<Coordinator> + Send + 'static,
     ) -> Result<Threaded> {
-        let config =
-            if workers == 1 { CommunicationConfig::Thread } else { CommunicationConfig::Process(workers) };
         let (jobs, inbox) = crossbeam_channel::bounded::<Job>(queue);
         let (started, has_started) = crossbeam_channel::bounded(1);
-        let (lead, halt) = (Mutex::new(Some((inbox, start, started))), Halt::default());
-        let work = move |allocator: Allocator| {
-            halt.guard(|| {
-                let leads = allocator.index() == 0;
-                let team = Team::join(allocator, settings.clone(), halt.clone());
-                if !leads {
-                    return team.follow();
-                }
-                let Some((inbox, start, started)) =
-                    lead.lock().unwrap_or_else(PoisonError::into_inner).take()
-                else {
-                    return;
-                };
-                let coordinator = start(team);
-                _ = started.send(coordinator.as_ref().map(drop).map_err(Error::clone));
-                let Ok(coordinator) = coordinator else { return };
-                let mut desk = Desk { coordinator, waiting: Vec::new(), since: Instant::now() };
-                while let Some(job) = next_job(&inbox, &desk.coordinator).filter(|_| halt.check().is_ok()) {
-                    desk.take(job);
-                    desk.settle(!inbox.is_empty());
-                }
-            });
-        };
-        let workers = timely::communication::initialize(config, work)
-            .map_err(|cause| Error::new(Code::Stopped, format!("cannot start a worker: {cause}")))?;
+        let (lead, halt) = (Mutex::new(Some((inbox, start, started, on_stop))), crew.halt.clone());
+        let workers = crew.start(move |team| {
+            let lead = lead.lock().unwrap_or_else(PoisonError::into_inner).take_if(|_| team.leads());
+            let Some((inbox, start, started, on_stop)) = lead else { return team.follow() };
+            let coordinator = start(team);
+            _ = started.send(coordinator.as_ref().map(drop).map_err(Error::clone));
+            let Ok(coordinator) = coordinator else { return };
+            let mut desk = Desk { coordinator, waiting: Vec::new(), since: Instant::now(), on_stop };
+            while let Some(job) = next_job(&inbox, &desk.coordinator, &halt) {
+                desk.take(job);
+                desk.settle(!inbox.is_empty());
+                desk.report_failure();
+            }
+        })?;
         let threads = Threads { jobs, _workers: Workers(Mutex::new(Some(workers))) };
         has_started.recv().map_err(|_| Halt::error())??;
         Ok(Threaded(Arc::new(threads)))
@@ -183,12 +200,15 @@ impl sealed::Run for Threaded {
     }
 }
 
-/// Waits for a job. A subscriber that goes meanwhile makes an empty one, so that even an idle engine frees what it held.
-fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator) -> Option<Job> {
+/// Waits for a job. A halt, or a subscriber that goes, makes an empty one, so that even an idle engine sees to that.
+fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator, halt: &Halt) -> Option<Job> {
     while linger(jobs).is_empty() {
-        let mut either = Select::new();
-        either.recv(jobs);
-        if either.recv(&coordinator.post.departures) == either.ready() {
+        let mut any = Select::new();
+        let job = any.recv(jobs);
+        any.recv(&coordinator.post.departures);
+        any.recv(halt.bell());
+        if any.ready() != job {
+            _ = halt.bell().try_recv();
             return Some(Job::Call(Box::new(|desk| desk.serve(|_| Ok(()), drop))));
         }
         match jobs.try_recv() {

@@ -34,6 +34,8 @@
 //! # Ok::<(), tallyflow::Error>(())
 //! ```
 
+mod builder;
+mod cluster;
 mod comparator;
 mod deserialize;
 mod engine;
@@ -41,6 +43,7 @@ mod error;
 pub mod extend;
 mod host;
 mod limits;
+mod listing;
 mod live;
 mod pipeline;
 mod plan;
@@ -57,11 +60,13 @@ mod worker;
 
 pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
 
+pub use crate::builder::{Cancel, EngineBuilder};
 pub use crate::comparator::Comparator;
-pub use crate::engine::{Cancel, Engine, EngineBuilder};
+pub use crate::engine::Engine;
 pub use crate::error::{Code, Error, EvalError, Result, ViewErrors};
 pub use crate::host::{Host, Inline, Threaded};
 pub use crate::limits::Limits;
+pub use crate::listing::{DatasetInfo, Definition, Listing, ViewInfo};
 pub use crate::live::{Change, Event, EventStream, Subscription};
 pub use crate::pipeline::{Declaration, Pipeline, build};
 pub use crate::query::Query;

@@ -30,8 +30,13 @@ pub struct Limits {
     /// Rows or groups held by one stage: 100 million. More is an evaluation error of its view.
     pub stage_rows: usize,
     /// The latest rows that each final view keeps for subscribers who [resume](crate::Query::after): 100,000.
-    /// It keeps whole events, and always the last.
+    /// It keeps whole events, and always the last. All the [resumable](crate::Query::resumable) subscribers of other
+    /// views share as many changes.
     pub history_rows: usize,
+    /// For how long an [idempotency key](crate::Transaction::idempotency_key) is remembered: a day.
+    pub idempotency_seconds: usize,
+    /// The most such keys, past which the oldest are forgotten sooner: a million.
+    pub idempotency_keys: usize,
 }
 
 /// The most that `row_bytes` can be. Packed values give their length in 32 bits.
@@ -48,11 +53,23 @@ impl Default for Limits {
             columns: 4_096,
             stage_rows: 100_000_000,
             history_rows: 100_000,
+            idempotency_seconds: 86_400,
+            idempotency_keys: 1_000_000,
         }
     }
 }
 
 impl Limits {
+    /// For reading a definition again, which was within the limits when it was installed.
+    pub(crate) fn loosest() -> Limits {
+        Limits {
+            document_bytes: usize::MAX,
+            json_depth: json::DEEPEST,
+            columns: usize::MAX,
+            ..Limits::default()
+        }
+    }
+
     /// Refuses settings that the stack or the row format could not honour.
     pub(crate) fn validate(&self) -> Result<()> {
         let ceilings = [

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 
 use crate::host::{Host, Threaded};
-use crate::live::{Match, Subscribing, Window};
-use crate::{Result, Snapshot, Subscription, Value};
+use crate::live::{Id, Match, Subscribing, Window};
+use crate::{Result, Snapshot, Subscription, Value, ViewStats};
 
 /// Some or all of a view's rows, to read or to subscribe to. [`Engine::view`](crate::Engine::view) starts one.
 ///
@@ -27,8 +27,13 @@ pub struct Query<H: Host = Threaded> {
 
 impl<H: Host> Query<H> {
     pub(crate) fn new(host: H, view: String, is_final: bool) -> Self {
-        let asked =
-            Subscribing { matching: Match::default(), window: Window::WHOLE, buffer: 1024, after: None };
+        let asked = Subscribing {
+            matching: Match::default(),
+            window: Window::WHOLE,
+            buffer: 1024,
+            after: None,
+            last: None,
+        };
         Query { host, view, is_final, asked }
     }
 
@@ -79,6 +84,23 @@ impl<H: Host> Query<H> {
         self
     }
 
+    /// Gives a subscription's events [ids](crate::Event::id), and has it carry on after the `last` one that an earlier
+    /// subscription to the same rows handled. It then has no snapshot, and misses and repeats nothing.
+    ///
+    /// That needs the events in between. A final view keeps its own. Another's are kept while it has some such subscriber,
+    /// even a [parked](crate::EventStream::park) one, up to the limit [`history_rows`](crate::Limits::history_rows).
+    /// If any is gone, or the id is not one of these rows', the subscription starts with a snapshot as usual.
+    pub fn resumable(mut self, last: Option<&str>) -> Self {
+        (self.asked.window.is_resumable, self.asked.last) = (true, last.and_then(Id::parse));
+        self
+    }
+
+    /// What the whole view holds and has done. Counting bytes takes a pass over its state.
+    pub fn stats(&self) -> Result<ViewStats> {
+        let view = self.view.clone();
+        self.host.run(move |engine| engine.view_stats(&view))
+    }
+
     /// The rows as a serde type, in order. A failed view gives an error that has its evaluation errors.
     pub fn read<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.snapshot()?.deserialize()
@@ -90,7 +112,7 @@ impl<H: Host> Query<H> {
         self.host.run(move |engine| engine.read(&view, &matching, window))
     }
 
-    /// Subscribes. The first event, which is the snapshot or the view's errors, is waiting when this returns.
+    /// Subscribes. The first event, which is the snapshot or the view's errors unless it resumes, is waiting when this returns.
     pub fn subscribe(&self) -> Result<Subscription> {
         let Query { view, asked, .. } = self.clone();
         self.host.run(move |engine| engine.subscribe(&view, asked))

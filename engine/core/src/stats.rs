@@ -95,6 +95,8 @@ pub struct StageStats {
     pub stage: usize,
     /// Its op.
     pub op: &'static str,
+    /// If it keeps groups: `eager`, `lazy`, `global` or `final`, and after a comma the reason if that is not what it asked for.
+    pub regime: Option<String>,
     /// Adds, edits and removes that came in.
     pub rows_in: u64,
     /// Adds, edits and removes that went out.

@@ -1,5 +1,6 @@
 //! All that one engine's pipelines may say: the built-in language, and what its host has added.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -88,6 +89,7 @@ impl Default for Language {
 impl Language {
     pub fn add_function(&mut self, arguments: usize, function: Hosted<Scalar>) {
         self.claim(function.name());
+        self.claim_unless(function.name(), self.orders.iter().any(|known| known.name() == function.name()));
         let (name, arity) = (function.name().into(), arguments..=arguments);
         self.functions.push(Signature { name, arity, op: Op::Apply(Function::Hosted(function)) });
     }
@@ -103,8 +105,53 @@ impl Language {
     }
 
     pub fn add_order(&mut self, order: Hosted<Scalar>) {
-        self.claim_unless(order.name(), self.orders.iter().any(|known| known.name() == order.name()));
+        let is_taken = self.scalars().any(|known| known.name() == order.name());
+        self.claim_unless(order.name(), is_taken);
         self.orders.push(order);
+    }
+
+    /// The functions and the orders that the host has registered. A cluster tells them apart by name alone.
+    fn scalars(&self) -> impl Iterator<Item = &Hosted<Scalar>> {
+        let functions = self.functions.iter().filter_map(|function| match &function.op {
+            Op::Apply(Function::Hosted(code)) => Some(code),
+            _ => None,
+        });
+        functions.chain(&self.orders)
+    }
+
+    /// All the code that the host has registered, in words, for the processes of a cluster to compare.
+    pub fn registered(&self) -> BTreeSet<String> {
+        let functions =
+            self.functions.iter().filter(|function| matches!(function.op, Op::Apply(Function::Hosted(_))));
+        let functions = functions
+            .map(|function| format!("the function `{}` of arity {}", function.name, function.arity.end()));
+        let aggregates = self.aggregates.iter().filter_map(|(function, _)| {
+            let (kind, returns) = match function {
+                AggregateFn::Accumulator(_, returns) => ("invertible", returns),
+                AggregateFn::FloatKernel(_, returns) => ("over floats", returns),
+                AggregateFn::IntKernel(_, returns) => ("over ints", returns),
+                _ => return None,
+            };
+            Some(format!("the aggregate `{}` ({kind}, giving {returns})", function.name()))
+        });
+        let windows =
+            self.windows.iter().map(|function| format!("the window function `{}`", function.name()));
+        let orders = self.orders.iter().map(|order| format!("the key order `{}`", order.name()));
+        functions.chain(aggregates).chain(windows).chain(orders).collect()
+    }
+
+    /// Lets the plans that come to this thread from another process name that code.
+    pub fn provide(&self) {
+        self.scalars().for_each(Hosted::provide);
+        self.windows.iter().for_each(Hosted::provide);
+        for (function, _) in &self.aggregates {
+            match function {
+                AggregateFn::Accumulator(code, _) => code.provide(),
+                AggregateFn::FloatKernel(code, _) => code.provide(),
+                AggregateFn::IntKernel(code, _) => code.provide(),
+                _ => {}
+            }
+        }
     }
 
     pub fn add_source(&mut self, name: &str, source: Arc<dyn Source>) {

@@ -1,10 +1,11 @@
 //! What a subscriber receives.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use super::Id;
 use crate::plan::Name;
 use crate::row::Layout;
 use crate::{Column, Row, ViewErrors};
@@ -69,8 +70,11 @@ pub struct Event(Arc<Contents>);
 struct Contents {
     view: Name,
     version: u64,
+    id: Option<Id>,
     positions: bool,
     body: Body,
+    /// Written once, however many subscribers print it.
+    json: OnceLock<Box<str>>,
 }
 
 pub(super) enum Body {
@@ -85,8 +89,12 @@ pub(super) enum Body {
 }
 
 impl Event {
-    pub(super) fn new(view: Name, version: u64, positions: bool, body: Body) -> Event {
-        Event(Arc::new(Contents { view, version, positions, body }))
+    pub(super) fn new(view: Name, version: u64, id: Option<Id>, positions: bool, body: Body) -> Event {
+        Event(Arc::new(Contents { view, version, id, positions, body, json: OnceLock::new() }))
+    }
+
+    pub(super) fn cursor(&self) -> Option<Id> {
+        self.0.id
     }
 
     pub(super) fn body(&self) -> &Body {
@@ -94,8 +102,8 @@ impl Event {
     }
 
     /// What a subscriber gets instead of this one, having had everything before it.
-    pub(super) fn lagged(&self, last: u64) -> Event {
-        Event::new(self.0.view.clone(), last, self.0.positions, Body::Lagged)
+    pub(super) fn lagged(&self, (version, id): (u64, Option<Id>)) -> Event {
+        Event::new(self.0.view.clone(), version, id, self.0.positions, Body::Lagged)
     }
 
     pub(super) fn has_positions(&self) -> bool {
@@ -104,7 +112,7 @@ impl Event {
 
     /// The same event, saying something else.
     pub(super) fn with_body(&self, body: Body) -> Event {
-        Event::new(self.0.view.clone(), self.0.version, self.0.positions, body)
+        Event::new(self.0.view.clone(), self.0.version, self.0.id, self.0.positions, body)
     }
 
     /// The view's name.
@@ -115,6 +123,11 @@ impl Event {
     /// The version that it brings the subscriber to. Replacing a view takes no version, so that event repeats one.
     pub fn version(&self) -> u64 {
         self.0.version
+    }
+
+    /// What names it and the history that led to it, if the subscription is [resumable](crate::Query::resumable).
+    pub fn id(&self) -> Option<impl fmt::Display + use<>> {
+        self.0.id
     }
 
     /// Whether it is the first with rows: then its changes add all of them, in order.
@@ -207,7 +220,9 @@ impl Serialize for Written<'_> {
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+        f.write_str(
+            self.0.json.get_or_init(|| serde_json::to_string(self).expect("an event serialises").into()),
+        )
     }
 }
 

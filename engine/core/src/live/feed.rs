@@ -8,7 +8,8 @@ use super::event::Body;
 use super::net::Net;
 use super::page::Page;
 use super::post::Mailer;
-use super::{Match, Moment, Window};
+use super::resume::Trail;
+use super::{Id, Match, Moment, Post, Window};
 use crate::row::Layout;
 use crate::worker::Selection;
 use crate::{Change, Event, Result, Row, ViewErrors};
@@ -27,6 +28,8 @@ pub(super) struct Feed {
     subscribers: Vec<Mailer>,
     /// Those who came while the view was failed, and have had no snapshot.
     newcomers: Vec<Mailer>,
+    /// If it is resumable.
+    trail: Option<Trail>,
 }
 
 impl Feed {
@@ -34,12 +37,24 @@ impl Feed {
         matching: Match,
         selection: Selection,
         window: Window,
+        post: &Post,
         moment: &mut Moment<'_>,
     ) -> Result<Feed> {
         let (layout, errors) = (Arc::clone(&moment.finisher.plan.layout), moment.errors.cloned());
         let (unsent, subscribers, newcomers) = Default::default();
-        let mut feed =
-            Feed { matching, selection, window, page: None, unsent, layout, errors, subscribers, newcomers };
+        let trail = window.is_resumable.then(|| Trail::new(&post.log, &matching, window, moment));
+        let mut feed = Feed {
+            matching,
+            selection,
+            window,
+            page: None,
+            unsent,
+            layout,
+            errors,
+            subscribers,
+            newcomers,
+            trail,
+        };
         feed.open_page(moment)?;
         Ok(feed)
     }
@@ -48,9 +63,14 @@ impl Feed {
         self.window == window && self.matching == *matching
     }
 
-    pub fn subscribe(&mut self, mailer: Mailer, moment: &mut Moment<'_>) -> Result<()> {
-        if let Some(errors) = &self.errors {
-            mailer.send(&self.event(moment, Body::Failed(errors.clone())));
+    /// Adds a subscriber, who carries on after the `last` event that it has had if it can.
+    pub fn subscribe(&mut self, mailer: Mailer, last: Option<Id>, moment: &mut Moment<'_>) -> Result<()> {
+        let missed =
+            self.trail.as_ref().zip(last).and_then(|(trail, last)| trail.after(last, moment.version));
+        let knows_failure = missed.as_ref().is_some_and(|(_, knows_failure)| *knows_failure);
+        missed.into_iter().for_each(|(events, _)| mailer.replay(events));
+        if let Some(errors) = self.errors.as_ref().filter(|_| !knows_failure) {
+            mailer.send(&self.failure(moment, errors, mailer.has_begun()));
         } else if !mailer.has_begun() {
             mailer.send(&self.snapshot(moment)?);
         }
@@ -66,7 +86,7 @@ impl Feed {
     }
 
     pub fn subscribers(&self) -> usize {
-        self.subscribers.iter().chain(&self.newcomers).filter(|mailer| mailer.is_heard()).count()
+        self.subscribers.iter().chain(&self.newcomers).filter(|mailer| mailer.is_open()).count()
     }
 
     /// Follows a tick of the view, given its edits to the rows that match.
@@ -99,6 +119,7 @@ impl Feed {
 
     /// The second half: notes every row of the new one as added. The difference goes out with the tick.
     pub fn restart(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        self.trail.iter_mut().for_each(|trail| trail.restart(&self.matching, self.window, moment));
         self.open_page(moment)?;
         self.rows(moment)?.into_iter().for_each(|row| self.unsent.add(row));
         Ok(())
@@ -120,10 +141,11 @@ impl Feed {
             return Ok(());
         }
         let earlier = std::mem::replace(&mut self.errors, moment.errors.cloned());
-        if let Some(errors) = &self.errors {
+        if let Some(errors) = moment.errors {
             if earlier != self.errors {
-                let event = self.event(moment, Body::Failed(errors.clone()));
-                self.subscribers.iter().chain(&self.newcomers).for_each(|mailer| mailer.send(&event));
+                self.send(&self.failure(moment, errors, true));
+                let event = self.failure(moment, errors, false);
+                self.newcomers.iter().for_each(|mailer| mailer.send(&event));
             }
             return Ok(());
         }
@@ -135,8 +157,9 @@ impl Feed {
             self.layout = Arc::clone(&moment.finisher.plan.layout);
         }
         if earlier.is_some() || layout.is_some() || !changes.is_empty() {
-            let event = self.event(moment, Body::Changed { snapshot: false, layout, changes });
-            self.subscribers.iter().for_each(|mailer| mailer.send(&event));
+            self.send(&self.event(moment, Body::Changed { snapshot: false, layout, changes }));
+        } else if let Some(trail) = &mut self.trail {
+            trail.rest(moment.version);
         }
         if !self.newcomers.is_empty() {
             let snapshot = self.snapshot(moment)?;
@@ -152,7 +175,25 @@ impl Feed {
             .event(moment, Body::Changed { snapshot: true, layout: Some(Arc::clone(&self.layout)), changes }))
     }
 
+    fn send(&mut self, event: &Event) {
+        self.trail.iter_mut().for_each(|trail| trail.record(event));
+        self.subscribers.iter().for_each(|mailer| mailer.send(event));
+    }
+
     fn event(&self, moment: &Moment<'_>, body: Body) -> Event {
-        Event::new(moment.view.clone(), moment.version, self.window.positions, body)
+        let id = self.trail.as_ref().map(|trail| trail.id(moment.version));
+        Event::new(moment.view.clone(), moment.version, id, self.window.positions, body)
+    }
+
+    /// For a subscriber who `has_rows`, or has yet to be sent any.
+    fn failure(&self, moment: &Moment<'_>, errors: &ViewErrors, has_rows: bool) -> Event {
+        let id = self.trail.as_ref().map(|trail| trail.failure_id(moment.version, has_rows));
+        Event::new(
+            moment.view.clone(),
+            moment.version,
+            id,
+            self.window.positions,
+            Body::Failed(errors.clone()),
+        )
     }
 }

@@ -8,7 +8,7 @@ use tallyflow_operators::value::{Key, KeyBuf, SortKey};
 
 use super::feed::Feed;
 use super::post::Mailer;
-use super::{Match, Moment, Window};
+use super::{Match, Moment, Post, Subscribing, Window};
 use crate::Result;
 use crate::plan::Shape;
 use crate::worker::Selection;
@@ -67,19 +67,19 @@ impl Feeds {
     /// Adds a subscriber to the feed of its match and window, which is started if need be.
     pub fn subscribe(
         &mut self,
-        matching: Match,
-        window: Window,
+        Subscribing { matching, window, last, .. }: Subscribing,
         mailer: Mailer,
         shape: &Shape,
+        post: &Post,
         moment: &mut Moment<'_>,
     ) -> Result<()> {
         let selection = matching.selection(shape);
         if !self.has(&matching, window, shape) {
-            let feed = Feed::new(matching.clone(), selection.clone(), window, moment)?;
+            let feed = Feed::new(matching.clone(), selection.clone(), window, post, moment)?;
             self.at(selection.clone()).push(feed);
         }
         let feed = self.at(selection).iter_mut().find(|feed| feed.is_for(&matching, window));
-        feed.expect("it is there by now").subscribe(mailer, moment)
+        feed.expect("it is there by now").subscribe(mailer, last, moment)
     }
 
     /// Forgets the subscribers with this match who have gone, and returns the match of each feed that went with them.

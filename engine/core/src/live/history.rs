@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use tallyflow_operators::value as packed;
 
-use super::Moment;
 use super::event::Body;
+use super::post::Mailer;
+use super::resume::Log;
+use super::{Moment, Subscribing};
+use crate::plan::Shape;
 use crate::row::Layout;
 use crate::{Change, Code, Error, Event, Result, Row};
 
@@ -61,24 +64,29 @@ impl History {
         Ok(())
     }
 
-    /// The events since a version, with only the rows that are admitted. The first is a snapshot.
-    pub fn after(
-        &self,
-        version: u64,
-        now: &Moment<'_>,
-        positions: bool,
-        admits: impl Fn(&Row) -> bool,
-    ) -> Vec<Event> {
-        let event = |version, body| Event::new(now.view.clone(), version, positions, body);
+    /// Sends a new subscriber what it asks to carry on from, if anything. After a version, the first event is a snapshot.
+    pub fn replay(&self, asked: &Subscribing, mailer: &Mailer, now: &Moment<'_>, log: &Log, shape: &Shape) {
+        let checksum = now.lineage.checksum;
+        let last =
+            asked.last.filter(|id| log.knows(*id, checksum, now.version) && id.version >= self.forgotten);
+        let Some(version) = last.map(|id| id.version).or(asked.after) else { return };
+        let admits = |row: &Row| asked.matching.admits(row, shape);
+        let event = |version, body| {
+            let id = asked.window.is_resumable.then(|| log.id(checksum, version));
+            Event::new(now.view.clone(), version, id, asked.window.positions, body)
+        };
         let mut told: Option<&Arc<Layout>> = None;
         let later = self.sendings.iter().filter(|sending| sending.version > version);
         let events = later.filter_map(|Sending { version, layout, rows }| {
-            let rows = rows.iter().map(|row| Row::new(layout, row.clone())).filter(&admits);
+            let rows = rows.iter().map(|row| Row::new(layout, row.clone())).filter(admits);
             let changes =
                 Some(Vec::from_iter(rows.map(|row| Change::Add { row }))).filter(|rows| !rows.is_empty())?;
             let before = told.replace(layout);
             let layout = before.is_none_or(|before| !before.looks_like(layout)).then(|| Arc::clone(layout));
-            Some(event(*version, Body::Changed { snapshot: before.is_none(), layout, changes }))
+            Some(event(
+                *version,
+                Body::Changed { snapshot: before.is_none() && last.is_none(), layout, changes },
+            ))
         });
         let (mut events, layout) = (Vec::from_iter(events), &now.finisher.plan.layout);
         if told.is_some_and(|told| !told.looks_like(layout)) {
@@ -87,7 +95,9 @@ impl History {
                 Body::Changed { snapshot: false, layout: Some(Arc::clone(layout)), changes: Vec::new() },
             ));
         }
-        events
+        if last.is_some() || !events.is_empty() {
+            mailer.replay(events);
+        }
     }
 
     pub fn bytes(&self) -> u64 {

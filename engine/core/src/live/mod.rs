@@ -9,6 +9,7 @@ mod matching;
 mod net;
 mod page;
 mod post;
+mod resume;
 mod subscription;
 
 pub use event::{Change, Event};
@@ -17,6 +18,7 @@ pub(crate) use finish::Finisher;
 pub(crate) use history::{History, Sending};
 pub(crate) use matching::Match;
 pub(crate) use post::Post;
+pub(crate) use resume::{Id, Lineage};
 pub use subscription::{EventStream, Subscription};
 
 use tallyflow_operators::value::{self as packed, Key};
@@ -33,10 +35,12 @@ pub(crate) struct Window {
     pub limit: usize,
     /// Whether a row that only moves is a change.
     pub positions: bool,
+    /// Whether its events have ids, and are kept for a while.
+    pub is_resumable: bool,
 }
 
 impl Window {
-    pub const WHOLE: Window = Window { offset: 0, limit: usize::MAX, positions: false };
+    pub const WHOLE: Window = Window { offset: 0, limit: usize::MAX, positions: false, is_resumable: false };
 
     pub fn is_whole(self) -> bool {
         self.offset == 0 && self.limit == usize::MAX
@@ -52,11 +56,14 @@ pub(crate) struct Subscribing {
     pub buffer: usize,
     /// The last version of a final view that it has handled.
     pub after: Option<u64>,
+    /// The last event of any view that it has handled.
+    pub last: Option<Id>,
 }
 
 /// A view as it stands between two ticks.
 pub(crate) struct Moment<'a> {
     pub view: &'a Name,
+    pub lineage: Lineage,
     pub version: u64,
     pub errors: Option<&'a ViewErrors>,
     /// Whether its version has more to come, so that nothing may be sent yet.

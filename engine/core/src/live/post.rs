@@ -7,6 +7,7 @@ use std::sync::Weak;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::Match;
+use super::resume::Log;
 use super::subscription::{Letter, Mailbox};
 use crate::plan::Name;
 use crate::{Event, Subscription};
@@ -16,6 +17,7 @@ pub(crate) struct Post {
     pub departures: Receiver<(Name, Match)>,
     departing: Sender<(Name, Match)>,
     held: Held,
+    pub log: Rc<RefCell<Log>>,
 }
 
 /// `None` while letters go straight out.
@@ -29,9 +31,10 @@ pub(crate) struct Mailer {
 }
 
 impl Post {
-    pub fn new() -> Self {
+    /// One that keeps so many changes for subscribers who resume.
+    pub fn new(kept: usize) -> Self {
         let (departing, departures) = crossbeam_channel::unbounded();
-        Post { departures, departing, held: Held::default() }
+        Post { departures, departing, held: Held::default(), log: Rc::new(RefCell::new(Log::new(kept))) }
     }
 
     /// Opens a subscription whose queue holds so many events.
@@ -75,7 +78,12 @@ impl Mailer {
         self.mailbox.strong_count() > 0
     }
 
-    /// Whether it has been sent a snapshot.
+    /// Whether it is heard, and not parked.
+    pub fn is_open(&self) -> bool {
+        self.mailbox.upgrade().is_some_and(|mailbox| mailbox.is_open())
+    }
+
+    /// Whether it has been sent a snapshot, or needs none.
     pub fn has_begun(&self) -> bool {
         self.has_begun.get()
     }
@@ -85,9 +93,9 @@ impl Mailer {
         self.post(Letter::Event(event.clone()));
     }
 
-    /// Starts it off with the events that it has missed, of which the first is a snapshot.
+    /// Starts it off with the events that it has missed, in place of a snapshot.
     pub fn replay(&self, events: Vec<Event>) {
-        self.has_begun.set(!events.is_empty());
+        self.has_begun.set(true);
         self.post(Letter::Replay(events));
     }
 

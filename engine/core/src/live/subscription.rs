@@ -14,9 +14,9 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use futures_core::Stream;
 
-use super::Match;
 use super::event::Body;
 use super::net::Net;
+use super::{Id, Match};
 use crate::plan::Name;
 use crate::row::Layout;
 use crate::{Code, Error, Event, Result};
@@ -61,8 +61,8 @@ impl Drop for Mailbox {
 struct Queue {
     capacity: usize,
     is_final: bool,
-    /// The version of the last event that was queued.
-    version: u64,
+    /// The version and the id of the last event that was queued.
+    last: (u64, Option<Id>),
     replayed: std::vec::IntoIter<Event>,
     events: VecDeque<Event>,
     changes: usize,
@@ -87,7 +87,7 @@ struct Backlog {
 impl Queue {
     fn push(&mut self, event: Event) {
         (self.changes, self.is_failed) = (self.changes + event.changes().len(), event.errors().is_some());
-        self.version = event.version();
+        self.last = (event.version(), event.cursor());
         self.events.push_back(event);
     }
 
@@ -97,16 +97,14 @@ impl Queue {
         match letter {
             _ if self.closed => {}
             Letter::Close => self.closed = true,
-            Letter::Replay(events) => {
-                (self.version, self.replayed) = (events.last().map_or(0, Event::version), events.into_iter())
-            }
+            Letter::Replay(events) => self.replayed = events.into_iter(),
             Letter::Event(event) if event.is_snapshot() => {
                 // It keeps its order by never being merged. Only errors came before it, and it ends them.
                 self.backlog = None;
                 self.push(event);
             }
             Letter::Event(event) if is_full && self.is_final && !self.events.is_empty() => {
-                self.push(event.lagged(self.version));
+                self.push(event.lagged(self.last));
                 self.closed = true;
             }
             Letter::Event(event) if is_full && !self.is_final => {
@@ -172,6 +170,10 @@ impl Mailbox {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.lock().closed
+    }
+
     pub fn deliver(&self, letter: Letter) {
         let mut queue = self.lock();
         queue.take(letter);
@@ -228,6 +230,14 @@ impl Subscription {
     /// The same events, for asynchronous code.
     pub fn into_stream(self) -> EventStream {
         EventStream(self)
+    }
+}
+
+impl EventStream {
+    /// Ends it and frees its events, but keeps its place: until it is dropped, the engine goes on keeping those
+    /// from which a [resumable](crate::Query::resumable) subscriber can carry on.
+    pub fn park(&mut self) {
+        *self.0.0.lock() = Queue { closed: true, ..Queue::default() };
     }
 }
 

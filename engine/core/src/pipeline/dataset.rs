@@ -84,6 +84,11 @@ impl Declaration {
         &self.schema.key
     }
 
+    /// Whether it has a `source`.
+    pub fn has_source(&self) -> bool {
+        !self.source.is_empty()
+    }
+
     /// Whether it takes only inserts, as it does with `time` or `keepRows: false`.
     pub fn takes_inserts_only(&self) -> bool {
         self.schema.only_grows()

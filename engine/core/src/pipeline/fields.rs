@@ -72,7 +72,7 @@ pub(crate) fn map_key(key: &str) -> String {
     if key.len() > 1_000 { format!("? {key}") } else { key }
 }
 
-/// A YAML string, with everything that YAML would not take as it stands escaped.
+/// A string that is both YAML and JSON, with everything that YAML would not take as it stands escaped.
 pub(super) fn quoted(text: &str) -> String {
     let escaped = text.chars().map(|character| match character {
         '"' | '\\' => format!("\\{character}"),
@@ -238,7 +238,7 @@ impl Node {
     }
 
     /// A scalar as YAML 1.2 reads it. `None` for anything else, and for a number that is too large.
-    fn scalar(&self) -> Option<Datum<'_>> {
+    pub fn scalar(&self) -> Option<Datum<'_>> {
         let text = match &self.content {
             _ if self.is_null() => return Some(Datum::Null),
             Content::Plain(text) => &**text,

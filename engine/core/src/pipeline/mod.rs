@@ -6,6 +6,7 @@ mod condition;
 mod dataset;
 mod fields;
 mod join;
+mod print;
 mod stage;
 mod stream;
 mod tree;
@@ -21,6 +22,7 @@ pub(crate) use dataset::{ColumnType, Order, Schema, unknown_type};
 #[cfg(feature = "durable")]
 pub(crate) use fields::map_key;
 pub(crate) use join::{AsOf, Join, Link, Mode, Related};
+pub(crate) use print::{to_json, to_yaml};
 pub(crate) use stage::{Action, Agg, Flatten, Formula, Input, Sheet, Stage, stage_ops};
 pub(crate) use stream::{Clock, Timing};
 pub(crate) use tree::{Span, Text};
@@ -89,6 +91,40 @@ impl Pipeline {
     pub fn from_yaml_with(document: &str, limits: &Limits) -> Result<Pipeline> {
         limits.validate()?;
         Pipeline::read(document, limits).map_err(|error| error.located_in(document))
+    }
+
+    /// Reads what a document has under one name of its `views`. The places in errors are places in that text.
+    pub fn of_view(name: &str, definition: &str, limits: &Limits) -> Result<Pipeline> {
+        Pipeline::of_one(name, definition, limits, |name, root| {
+            Ok((Vec::new(), vec![read_view(name, &root.fields("a view", VIEW_KEYS)?)?]))
+        })
+    }
+
+    /// Likewise for its `datasets`, but a `source` is refused. So this text cannot make an engine open a file or a connection.
+    pub fn of_dataset(name: &str, definition: &str, limits: &Limits) -> Result<Pipeline> {
+        Pipeline::of_one(name, definition, limits, |name, root| {
+            if let Some((key, _)) =
+                root.entries().into_iter().flatten().find(|(key, _)| key.value == "source")
+            {
+                let message = "a dataset that is defined on its own cannot have a `source`, which names a file or a \
+                               connection; declare it in the document, or send its rows";
+                return Err(Error::new(Code::Unavailable, message).at(&key.span));
+            }
+            Ok((vec![Declaration::read(&name, root, limits)?], Vec::new()))
+        })
+    }
+
+    fn of_one(
+        name: &str,
+        document: &str,
+        limits: &Limits,
+        read: impl FnOnce(Text, &Node) -> Result<(Vec<Declaration>, Vec<Arc<Definition>>)>,
+    ) -> Result<Pipeline> {
+        limits.validate()?;
+        let parts = tree::parse(document, limits)
+            .and_then(|root| read(Text { value: name.into(), span: 0..0 }, &root));
+        let (datasets, views) = parts.map_err(|error| error.located_in(document))?;
+        Ok(Pipeline { document: document.into(), datasets, views })
     }
 
     /// Starts a pipeline in code.

@@ -52,6 +52,7 @@ impl Flow<'_> {
         calls: &[AggregateCall],
         regime: String,
     ) -> Result<()> {
+        self.current.regime = Some(regime.clone());
         let grouped = Vec::from_iter(keys.iter().map(|(_, key)| *key));
         let bucket = self.is_final().then(|| self.closing_key(&grouped)).transpose()?;
         let mut output = Shape { fixed: true, only_grows: self.is_final(), ..Shape::default() };

@@ -179,6 +179,8 @@ pub(crate) struct SiteInfo {
     pub phase: usize,
     pub op: &'static str,
     pub formula: Option<String>,
+    /// If its stage keeps groups.
+    pub regime: Option<String>,
     /// How to show the rows that fail here, if they mean anything to a reader.
     pub input: Option<Arc<Finish>>,
     /// Whether a failure here only leaves a null or leaves its row out, and does not fail the view.

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::dataset::Dataset;
 use super::view::{Input, View};
 use crate::error::quoted_list;
-use crate::live::Match;
+use crate::live::{Lineage, Match};
 use crate::pipeline::Definition;
 use crate::plan::{Name, Plan};
 use crate::worker::Team;
@@ -42,7 +42,7 @@ impl Catalog {
     pub fn put_view(&mut self, definition: Arc<Definition>, plan: Plan, team: &mut Team) -> Result<Name> {
         let depths = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
         let depth = depths.map(|input| input.depth + 1).max().unwrap_or(0);
-        let mut view = View::new(definition, plan, depth);
+        let mut view = View::new(self.lineage(&definition), definition, plan, depth);
         let (name, inputs) = (view.name.clone(), view.inputs.clone());
         if self.readers.contains_key(&name) {
             view.ask(&Match::default(), 1);
@@ -80,16 +80,44 @@ impl Catalog {
 
     pub fn remove_view(&mut self, name: &str) -> Result<Name> {
         let at = self.find_view(name)?;
-        if let Some(readers) = self.readers.get(name) {
-            let message = format!(
-                "view `{name}` is read by {}, which must be dropped first",
-                quoted_list(readers, "and")
-            );
-            return Err(Error::new(Code::InUse, message));
-        }
+        self.require_unread("view", name)?;
         let (name, view) = self.views.shift_remove_index(at).expect("it was just found");
         self.unlink(&view);
         Ok(name)
+    }
+
+    pub fn remove_dataset(&mut self, name: &str) -> Result<Name> {
+        let unknown = || {
+            Error::unknown(Code::UnknownDataset, "dataset", name, self.datasets.keys().map(|name| &**name))
+        };
+        let at = self.datasets.get_index_of(name).ok_or_else(unknown)?;
+        self.require_unread("dataset", name)?;
+        Ok(self.datasets.shift_remove_index(at).expect("it was just found").0)
+    }
+
+    fn require_unread(&self, noun: &str, name: &str) -> Result<()> {
+        let Some(readers) = self.readers.get(name) else { return Ok(()) };
+        let message = format!(
+            "{noun} `{name}` is read by {}, which must be dropped first",
+            quoted_list(readers, "and")
+        );
+        Err(Error::new(Code::InUse, message))
+    }
+
+    /// A checksum of all the definitions that a view's rows follow from. A final view's rows go on whatever those become.
+    fn lineage(&self, view: &Definition) -> Lineage {
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(view.name.value.as_bytes());
+        if !view.is_final {
+            checksum.update(view.text.as_bytes());
+            for input in view.inputs().into_iter().map(|input| &*input.value) {
+                match self.datasets.get(input) {
+                    Some(dataset) => checksum.update(dataset.declaration.as_deref().unwrap_or("").as_bytes()),
+                    None => checksum.update(&self.views[input].lineage.checksum.to_le_bytes()),
+                }
+            }
+        }
+        Lineage { checksum: checksum.finalize(), is_final: view.is_final }
     }
 
     fn unlink(&mut self, view: &View) {

@@ -11,7 +11,7 @@ use crate::extend::Language;
 use crate::pipeline::{ColumnType, Schema, Timing};
 use crate::plan::{Binding, Shape, Slot, Time};
 use crate::worker::Keeping;
-use crate::{Code, DatasetStats, Declaration, Error, Result, Timestamp, Type};
+use crate::{Code, Column, DatasetStats, Declaration, Error, Result, Timestamp, Type};
 
 #[derive(Clone, Debug)]
 pub(super) struct Dataset {
@@ -27,6 +27,8 @@ pub(super) struct Dataset {
     /// How many rows it holds.
     pub rows: usize,
     pub progress: Progress,
+    /// The version at which it was created. Another of its name may have been dropped by then.
+    pub born: u64,
     /// In a one-off run, if its rows only flow through the views: whether its source has any.
     pub read_once: Option<bool>,
 }
@@ -70,6 +72,7 @@ impl Dataset {
             width: 1,
             rows: 0,
             progress: Progress::START,
+            born: 0,
             read_once: None,
         }
     }
@@ -129,6 +132,13 @@ impl Dataset {
     pub fn cutoff(&self) -> Option<Cutoff> {
         let Timing::Expiry { after } = self.schema.clock.as_ref()?.timing else { return None };
         Some(Cutoff { column: self.time_slot()?, after, greatest: self.progress.greatest })
+    }
+
+    pub fn listed_columns(&self) -> Vec<Column> {
+        self.columns
+            .iter()
+            .map(|(name, field)| Column { name: name.clone(), ty: field.declared.ty })
+            .collect()
     }
 
     pub fn stats(&self, name: &str, bytes: u64) -> DatasetStats {

@@ -11,27 +11,29 @@ mod demand;
 mod durable;
 mod failures;
 mod install;
+mod listing;
 mod once;
 mod outflow;
 mod progress;
 mod reads;
+mod repeats;
 mod tick;
 mod view;
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
-use indexmap::IndexMap;
 use tallyflow_operators::operator::Tick;
 
 use self::catalog::Catalog;
 use self::check::Batch;
 use self::install::Revision;
 pub(crate) use self::once::Delegated;
+use self::repeats::Repeats;
 use self::tick::{Occasion, Work};
 use crate::extend::{Capabilities, Language};
 use crate::live::Post;
 use crate::plan::Name;
-use crate::stats::{IndexStats, Stats};
 use crate::worker::Team;
 use crate::{Error, Pipeline, Result, Row, Transaction, Value};
 
@@ -45,11 +47,14 @@ pub struct Coordinator {
     tick: Tick,
     /// How far each producer has got.
     positions: BTreeMap<String, Value>,
+    repeats: Repeats,
+    /// Whether it has taken a version since it was started.
+    has_epoch: bool,
     #[cfg(feature = "durable")]
     store: Option<durable::Store>,
     /// Whether it has made a one-off run, after which it can only be read.
     is_sealed: bool,
-    /// Why it takes no more work: a tick was left half done, or what is in memory could not be stored.
+    /// Why it takes no more work: it was halted, or what is in memory could not be stored.
     failure: Option<Error>,
 }
 
@@ -61,6 +66,10 @@ impl Coordinator {
     fn record_outcome(&mut self, _written: &[Name], _views: &[usize], _occasion: Occasion) {}
 
     fn record_position(&mut self, _producer: &str, _position: &Value) {}
+
+    fn record_epoch(&mut self, _id: u64) {}
+
+    fn record_key(&mut self, _key: &str, _time: u64) {}
 
     pub(crate) fn owes_sync(&self) -> bool {
         false
@@ -80,13 +89,15 @@ impl Coordinator {
 impl Coordinator {
     pub(crate) fn new(team: Team, language: Language) -> Self {
         Coordinator {
+            post: Post::new(language.limits.history_rows),
             team,
             language,
             catalog: Catalog::default(),
-            post: Post::new(),
             version: 0,
             tick: 0,
             positions: BTreeMap::new(),
+            repeats: Repeats::default(),
+            has_epoch: false,
             #[cfg(feature = "durable")]
             store: None,
             is_sealed: false,
@@ -107,8 +118,19 @@ impl Coordinator {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
+        self.team.halt().check().map_err(|error| self.fail(error))?;
         self.meet_demand(Occasion::Aside)?;
         job(self)
+    }
+
+    /// Ends every subscription, and refuses all later work with this error, unless there was an earlier one.
+    fn fail(&mut self, error: Error) -> Error {
+        self.catalog.views.clear();
+        self.failure.get_or_insert(error).clone()
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
     }
 
     /// Runs a tick if the demand for any lazy view has changed.
@@ -134,15 +156,33 @@ impl Coordinator {
     }
 
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
+        self.advance(Work::installing(self.revision(pipeline)?))?;
+        self.drop_unused(Vec::new())
+    }
+
+    pub(crate) fn check_install(&self, pipeline: &Pipeline) -> Result<()> {
+        self.revision(pipeline).map(drop)
+    }
+
+    fn revision(&self, pipeline: &Pipeline) -> Result<Revision> {
         self.require_unsealed()?;
         let revision = self
             .language
             .sources
             .check(pipeline)
             .and_then(|()| Revision::installing(pipeline, &self.catalog, &self.language));
-        let revision = revision.map_err(|error| error.located_in(&pipeline.document))?;
-        self.advance(Work::installing(revision))?;
-        self.drop_unused(Vec::new())
+        revision.map_err(|error| error.located_in(&pipeline.document))
+    }
+
+    /// Any source that it had must start afresh, so that source's position goes too.
+    pub(crate) fn drop_dataset(&mut self, name: &str) -> Result<u64> {
+        self.require_unsealed()?;
+        let name = self.catalog.remove_dataset(name)?;
+        let sources = self.positions.keys().filter(|producer| crate::source::is_producer_of(producer, &name));
+        self.move_producers(sources.map(|producer| (producer.clone(), Value::Null)).collect());
+        self.take_version();
+        self.advance(Work { dropped: vec![name], occasion: Occasion::Version, ..Work::default() })?;
+        Ok(self.version)
     }
 
     pub(crate) fn drop_view(&mut self, name: &str) -> Result<()> {
@@ -170,7 +210,7 @@ impl Coordinator {
             return Ok(None);
         };
         let layout = &self.catalog.datasets[name].shape(name).finish().layout;
-        Ok(self.team.dump(name, Some(write.row()))?.pop().map(|row| Row::new(layout, row)))
+        Ok(self.team.find(name, write.row())?.map(|row| Row::new(layout, row)))
     }
 
     pub(crate) fn language(&self) -> &Language {
@@ -183,6 +223,12 @@ impl Coordinator {
 
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<u64> {
         self.require_unsealed()?;
+        let key = transaction.draft().key.clone().map(|key| (key, repeats::now()));
+        if let Some(first) =
+            key.as_ref().and_then(|(key, now)| self.repeats.find(key, *now, &self.language.limits))
+        {
+            return Ok(first);
+        }
         let mut batches =
             check::check(transaction.draft(), &self.catalog, &self.language.limits, self.team.size())?;
         let widen = |batch: &mut Batch| batch.changed.take().map(|dataset| (batch.name.clone(), dataset));
@@ -191,13 +237,31 @@ impl Coordinator {
             &self.catalog,
             &self.language,
         )?;
-        for (producer, position) in transaction.into_positions() {
+        self.move_producers(transaction.into_positions());
+        self.take_version();
+        if let Some((key, now)) = key {
+            self.record_key(&key, now);
+            self.repeats.add(&key, self.version, now, &self.language.limits);
+        }
+        self.advance(Work { revision, batches, occasion: Occasion::Version, ..Work::default() })?;
+        Ok(self.version)
+    }
+
+    #[inline]
+    fn take_version(&mut self) {
+        self.version += 1;
+        if !std::mem::replace(&mut self.has_epoch, true) {
+            let id = std::hash::RandomState::new().hash_one(std::time::SystemTime::now());
+            self.post.log.borrow_mut().begin_epoch(self.version, id);
+            self.record_epoch(id);
+        }
+    }
+
+    fn move_producers(&mut self, positions: Vec<(String, Value)>) {
+        for (producer, position) in positions {
             self.record_position(&producer, &position);
             self.set_position(producer, position);
         }
-        self.version += 1;
-        self.advance(Work { revision, batches, occasion: Occasion::Version, ..Work::default() })?;
-        Ok(self.version)
     }
 
     fn set_position(&mut self, producer: String, position: Value) {
@@ -210,38 +274,5 @@ impl Coordinator {
     /// Refuses a name that is no view's, and otherwise returns whether the view is final.
     pub(crate) fn is_final(&self, name: &str) -> Result<bool> {
         Ok(self.catalog.views[self.catalog.find_view(name)?].outflow.is_some())
-    }
-
-    pub(crate) fn explain(&self, name: &str) -> Result<String> {
-        let view = &self.catalog.views[self.catalog.find_view(name)?];
-        let places =
-            crate::source::places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
-        Ok(format!("view {name}\n{}{}", view.plan, String::from_iter(places)))
-    }
-
-    pub(crate) fn stats(&mut self) -> Result<Stats> {
-        let ((datasets, views, indexes), storage) = (Default::default(), self.storage_stats());
-        let mut stats = Stats { version: self.version, datasets, views, indexes, storage };
-        for (name, dataset) in &self.catalog.datasets {
-            stats.datasets.push(dataset.stats(name, self.team.measure(name)?[0].bytes));
-        }
-        let mut indexes = IndexMap::new();
-        for (name, view) in &self.catalog.views {
-            stats.views.push(view.stats(self.team.measure(name)?));
-            for index in view.plan.dataflow.shared_indexes() {
-                indexes.entry(&index.name).or_insert((index, Vec::new())).1.push(name.to_string());
-            }
-        }
-        for (name, (index, mut views)) in indexes {
-            views.dedup();
-            let (source, columns) = (index.source.to_string(), index.columns.clone());
-            stats.indexes.push(IndexStats {
-                source,
-                columns,
-                views,
-                bytes: self.team.measure(name)?[0].bytes,
-            });
-        }
-        Ok(stats)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Coordinator;
 use super::catalog::Catalog;
 use super::check::Batch;
+use super::dataset::Dataset;
 use super::install::Revision;
 use super::view::Telling;
 use crate::Result;
@@ -47,14 +48,17 @@ impl Work {
 impl Coordinator {
     pub(super) fn advance(&mut self, work: Work) -> Result<()> {
         self.record_work(&work);
-        self.run_ticks(work).inspect_err(|error| self.failure = Some(error.clone()))
+        self.run_ticks(work).map_err(|error| self.fail(error))
     }
 
     fn run_ticks(&mut self, work: Work) -> Result<()> {
         let Work { revision, mut creates, mut dropped, batches, occasion } = work;
         let Coordinator { team, catalog, .. } = self;
         let mut roots = Vec::new();
-        catalog.datasets.extend(revision.datasets);
+        for (name, dataset) in revision.datasets {
+            let born = if creates { self.version } else { dataset.born };
+            catalog.datasets.insert(name, Dataset { born, ..dataset });
+        }
         for (definition, plan) in revision.views {
             let is_final = plan.timeline.is_some();
             roots.push(catalog.put_view(definition, plan, team)?);

@@ -11,7 +11,7 @@ use tallyflow_operators::value::Row;
 use super::demand::Demand;
 use super::failures::{StageFailures, Tally};
 use super::outflow::Outflow;
-use crate::live::{Feeds, Finisher, Match, Moment, Post, Subscribing, Subscription, Window};
+use crate::live::{Feeds, Finisher, Lineage, Match, Moment, Post, Subscribing, Subscription, Window};
 use crate::pipeline::Definition;
 use crate::plan::{INPUT, Name, Plan};
 use crate::stats::{StageStats, ViewStats};
@@ -23,6 +23,7 @@ pub(super) struct View {
     pub definition: Arc<Definition>,
     /// The datasets and views that it reads.
     pub inputs: Vec<Name>,
+    pub lineage: Lineage,
     pub plan: Plan,
     pub depth: usize,
     /// The columns that reads have matched on, which must not be deferred.
@@ -70,7 +71,7 @@ pub(super) struct Telling {
 }
 
 impl View {
-    pub fn new(definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
+    pub fn new(lineage: Lineage, definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
         let (matched, demand, failures, blanks, failed, feeds) = Default::default();
         let scalars = vec![Row::default(); plan.dataflow.scalars.len()];
         View {
@@ -79,6 +80,7 @@ impl View {
             finisher: Finisher::new(&plan.output, &scalars),
             outflow: plan.timeline.clone().map(Outflow::new),
             definition,
+            lineage,
             plan,
             depth,
             matched,
@@ -113,6 +115,10 @@ impl View {
 
     pub fn is_new(&self) -> bool {
         !self.built
+    }
+
+    pub fn error_count(&self) -> u64 {
+        self.errors.as_ref().map_or(0, ViewErrors::count)
     }
 
     pub fn is_watched(&self) -> bool {
@@ -254,8 +260,19 @@ impl View {
     }
 
     fn moment<'a>(&'a mut self, version: u64, team: &'a mut Team) -> (&'a mut Feeds, Moment<'a>) {
-        let View { name, errors, finisher, feeds, .. } = self;
-        (feeds, Moment { view: name, version, errors: errors.as_ref(), is_interim: false, finisher, team })
+        let View { name, lineage, errors, finisher, feeds, .. } = self;
+        (
+            feeds,
+            Moment {
+                view: name,
+                lineage: *lineage,
+                version,
+                errors: errors.as_ref(),
+                is_interim: false,
+                finisher,
+                team,
+            },
+        )
     }
 
     pub fn read(
@@ -319,24 +336,20 @@ impl View {
 
     pub fn subscribe(
         &mut self,
-        Subscribing { matching, window, buffer, after }: Subscribing,
+        asked: Subscribing,
         post: &Post,
         version: u64,
         team: &mut Team,
     ) -> Result<Subscription> {
         let (mailer, subscription) =
-            post.open(self.name.clone(), matching.clone(), buffer, self.outflow.is_some());
-        let View { name, errors, finisher, feeds, plan, outflow, .. } = self;
-        let mut moment =
-            Moment { view: name, version, errors: errors.as_ref(), is_interim: false, finisher, team };
-        if let Some((outflow, after)) = outflow.as_ref().zip(after) {
-            mailer.replay(
-                outflow
-                    .history
-                    .after(after, &moment, window.positions, |row| matching.admits(row, &plan.shape)),
-            );
+            post.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
+        let View { name, lineage, errors, finisher, feeds, plan, outflow, .. } = self;
+        let (errors, lineage) = (errors.as_ref(), *lineage);
+        let mut moment = Moment { view: name, lineage, version, errors, is_interim: false, finisher, team };
+        if let Some(outflow) = outflow {
+            outflow.history.replay(&asked, &mailer, &moment, &post.log.borrow(), &plan.shape);
         }
-        feeds.subscribe(matching, window, mailer, &plan.shape, &mut moment).and(Ok(subscription))
+        feeds.subscribe(asked, mailer, &plan.shape, post, &mut moment).and(Ok(subscription))
     }
 
     /// Forgets the subscribers with this match who have gone.
@@ -366,6 +379,12 @@ impl View {
             StageStats {
                 stage,
                 op,
+                regime: self
+                    .plan
+                    .sites
+                    .iter()
+                    .filter(|site| site.stage == stage)
+                    .find_map(|site| site.regime.clone()),
                 rows_in: std::mem::replace(&mut rows, sites[outlet].rows_out),
                 rows_out: rows,
                 cells_evaluated: cells,

@@ -47,6 +47,7 @@ pub(crate) use delegate::places;
 pub use feed::Feed;
 pub use intake::{Following, Intake};
 pub(crate) use registry::Registry;
+pub(crate) use request::is_producer_of;
 pub use request::{Binding, Notice, Request};
 
 use crate::Transaction;

@@ -224,6 +224,12 @@ impl Request {
     }
 }
 
+/// Whether a producer is the source of a dataset.
+pub(crate) fn is_producer_of(producer: &str, dataset: &str) -> bool {
+    producer.starts_with("source ")
+        && ["[", ", "].iter().any(|before| producer.contains(&format!("{before}{dataset:?}")))
+}
+
 /// Its datasets, and not its target, which may have a password in it.
 impl Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -45,6 +45,8 @@ pub(crate) struct Draft {
     spelt: Vec<usize>,
     pub loads: Vec<Origin>,
     pub positions: Vec<(String, Value)>,
+    /// Its idempotency key.
+    pub key: Option<String>,
     /// Whether it moves every watermark past all time.
     pub ends_streams: bool,
     /// The first change that could not be packed.
@@ -130,6 +132,13 @@ impl Transaction {
         self
     }
 
+    /// Makes it safe to send again. If one with this key was committed [lately](crate::Limits::idempotency_seconds),
+    /// even before a restart, a commit returns that one's version and applies nothing.
+    pub fn idempotency_key(mut self, key: &str) -> Self {
+        self.0.key = Some(key.into());
+        self
+    }
+
     /// Starts to insert rows that come from the file or table called `origin`.
     pub fn load(&mut self, dataset: &str, origin: &str) -> Load<'_> {
         Load::new(&mut self.0, dataset, origin)
@@ -150,10 +159,11 @@ impl Transaction {
         self.0.headers.iter().map(|header| &*header.dataset)
     }
 
-    /// Adds all of another transaction.
+    /// Adds all of another transaction, and takes its idempotency key if this has none.
     pub fn then(mut self, later: Transaction) -> Self {
         let (ours, mut theirs) = (&mut *self.0, *later.0);
         theirs.ends_streams |= ours.ends_streams;
+        theirs.key = ours.key.take().or(theirs.key);
         if ours.headers.is_empty() && ours.loads.is_empty() && ours.error.is_none() {
             let positions = std::mem::replace(ours, theirs).positions;
             ours.positions.splice(..0, positions);
@@ -171,7 +181,7 @@ impl Transaction {
             ours.loads
                 .extend(theirs.loads.into_iter().map(|load| Origin { first: changes + load.first, ..load }));
             ours.positions.extend(theirs.positions);
-            (ours.ends_streams, ours.error) = (theirs.ends_streams, theirs.error);
+            (ours.ends_streams, ours.key, ours.error) = (theirs.ends_streams, theirs.key, theirs.error);
         }
         self
     }

@@ -15,8 +15,10 @@ use crate::plan::{Dataflow, Name};
 pub(crate) enum Command {
     Step(Step),
     Read(Name, Selection, Range),
-    /// The row of a dataset that has an address, or else all its rows.
-    Dump(Name, Option<Row>),
+    /// The row of a dataset that has an address.
+    Find(Name, Row),
+    /// The first of a dataset's rows, or with no name the next of them.
+    Dump(Option<Name>),
     Measure(Name),
 }
 
@@ -93,7 +95,7 @@ pub(crate) enum Reply {
     Step(Report),
     /// In order.
     Read(Vec<(Key, Row)>),
-    Dump(Vec<Row>),
+    Rows(Vec<Row>),
     /// For each site. The input's has the bytes of the dataset or of the view's own store.
     Measure(Vec<Measure>),
 }
@@ -136,7 +138,7 @@ impl Reply {
                 // The stable sort finds the two runs and only merges them.
                 ours.sort_by(|left, right| left.0.cmp(&right.0));
             }
-            (Reply::Dump(ours), Reply::Dump(theirs)) => ours.extend(theirs),
+            (Reply::Rows(ours), Reply::Rows(theirs)) => ours.extend(theirs),
             (Reply::Measure(ours), Reply::Measure(theirs)) => {
                 ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
             }

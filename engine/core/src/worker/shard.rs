@@ -29,7 +29,7 @@ const CHUNK: usize = 1024;
 
 pub(super) struct Shard {
     pub worker: Worker,
-    halt: Halt,
+    pub halt: Halt,
     settings: Settings,
     tables: HashMap<Name, Dataset, RandomState>,
     views: HashMap<Name, View, RandomState>,
@@ -37,6 +37,8 @@ pub(super) struct Shard {
     indexes: HashMap<Name, Vec<Name>, RandomState>,
     /// What has changed so far in this tick.
     changes: HashMap<Name, Changes, RandomState>,
+    /// The rows that a dump has yet to give.
+    undumped: std::vec::IntoIter<Row>,
 }
 
 struct View {
@@ -51,8 +53,8 @@ struct View {
 
 impl Shard {
     pub fn new(worker: Worker, settings: Settings, halt: Halt) -> Self {
-        let (tables, views, indexes, changes) = Default::default();
-        Shard { worker, halt, settings, tables, views, indexes, changes }
+        let (tables, views, indexes, changes, undumped) = Default::default();
+        Shard { worker, halt, settings, tables, views, indexes, changes, undumped }
     }
 
     pub fn execute(&mut self, command: Command) -> Result<Reply> {
@@ -61,10 +63,8 @@ impl Shard {
             Command::Read(name, selection, range) => {
                 Reply::Read(self.view(&name).store.read(&selection, &range))
             }
-            Command::Dump(name, Some(address)) => {
-                Reply::Dump(Vec::from_iter(self.table(&name).find(&address)))
-            }
-            Command::Dump(name, None) => Reply::Dump(self.table(&name).rows(|row| row)),
+            Command::Find(name, address) => Reply::Rows(Vec::from_iter(self.table(&name).find(&address))),
+            Command::Dump(name) => Reply::Rows(self.dump(name)),
             Command::Measure(name) => Reply::Measure(self.measure(&name)),
         })
     }
@@ -78,6 +78,16 @@ impl Shard {
             self.halt.check()?;
             self.worker.step_or_park(None);
         }
+    }
+
+    fn dump(&mut self, dataset: Option<Name>) -> Vec<Row> {
+        let rest = std::mem::take(&mut self.undumped);
+        let mut rest = dataset.map_or(rest, |name| self.table(&name).rows(|row| row).into_iter());
+        let rows = rest.by_ref().take(16 * CHUNK).collect();
+        if rest.len() > 0 {
+            self.undumped = rest;
+        }
+        rows
     }
 
     fn table(&mut self, name: &str) -> &mut Dataset {

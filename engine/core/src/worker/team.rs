@@ -1,56 +1,21 @@
 //! The workers as the coordinator sees them: one on its own thread, and the rest behind timely's channels.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, Thread};
 use std::time::Instant;
 
 use tallyflow_operators::operator::{Measure, Settings};
 use tallyflow_operators::table::Writes;
 use tallyflow_operators::value::{Key, Row};
-use timely::communication::{Allocator, Pull, Push};
+use timely::WorkerConfig;
+use timely::communication::Allocator;
 use timely::dataflow::InputHandleVec;
 use timely::worker::Worker;
-use timely::{Bincode, WorkerConfig};
 
+use super::channel::Channel;
 use super::protocol::{Command, Reply, Report};
 use super::shard::Shard;
-use super::{Range, Selection, Step};
+use super::{Halt, Range, Selection, Step};
+use crate::Result;
 use crate::plan::Name;
-use crate::{Code, Error, Result};
-
-/// Tells the workers to give up: the engine is going, one of them has panicked, or a run is cancelled.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Halt(Arc<(AtomicBool, Mutex<Vec<Thread>>)>);
-
-impl Halt {
-    pub fn raise(&self) {
-        self.0.0.store(true, Ordering::SeqCst);
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
-    }
-
-    #[inline]
-    pub fn check(&self) -> Result<()> {
-        if self.0.0.load(Ordering::SeqCst) { Err(Halt::error()) } else { Ok(()) }
-    }
-
-    pub fn error() -> Error {
-        Error::new(Code::Stopped, "the engine has stopped")
-    }
-
-    /// Runs a worker's thread, which is woken by a halt, and raises one however it ends.
-    pub fn guard(&self, work: impl FnOnce()) {
-        struct Raise<'a>(&'a Halt);
-        impl Drop for Raise<'_> {
-            fn drop(&mut self) {
-                self.0.raise();
-            }
-        }
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner).push(thread::current());
-        let _raise = Raise(self);
-        work();
-    }
-}
 
 /// One worker's end of the channels for commands and replies.
 pub(crate) struct Team {
@@ -61,35 +26,16 @@ pub(crate) struct Team {
     _open: InputHandleVec<u64, ()>,
 }
 
-struct Channel<T> {
-    senders: Vec<Box<dyn Push<Bincode<T>>>>,
-    receiver: Box<dyn Pull<Bincode<T>>>,
-}
-
-impl<T: timely::ExchangeData> Channel<T> {
-    fn new(worker: &Worker, address: std::rc::Rc<[usize]>) -> Self {
-        let (senders, receiver) = worker.allocate(worker.new_identifier(), address);
-        Channel { senders, receiver }
-    }
-
-    fn send(&mut self, worker: usize, message: T) {
-        self.senders[worker].send(message.into());
-        self.senders[worker].done();
-    }
-
-    fn receive(&mut self, shard: &mut Shard) -> Result<T> {
-        shard.wait(|_| self.receiver.recv().map(|message| message.payload))
-    }
-}
-
 impl Team {
     pub fn join(allocator: Allocator, settings: Settings, halt: Halt) -> Team {
+        let is_networked = matches!(allocator, Allocator::Tcp(_));
         // A timely worker that has no clock never parks.
         let mut worker = Worker::new(WorkerConfig::default(), allocator, Some(Instant::now()));
         let mut open = InputHandleVec::new();
         let (commands, replies) = worker.dataflow(|scope| {
             open.to_stream(scope);
-            (Channel::new(scope.worker(), scope.addr()), Channel::new(scope.worker(), scope.addr()))
+            let (worker, address) = (scope.worker(), scope.addr());
+            (Channel::new(worker, address.clone(), is_networked), Channel::new(worker, address, is_networked))
         });
         Team { shard: Shard::new(worker, settings, halt), commands, replies, _open: open }
     }
@@ -104,7 +50,16 @@ impl Team {
     }
 
     pub fn size(&self) -> usize {
-        self.commands.senders.len()
+        self.commands.workers()
+    }
+
+    /// Whether this is the first worker.
+    pub fn leads(&self) -> bool {
+        self.shard.worker.index() == 0
+    }
+
+    pub fn halt(&self) -> &Halt {
+        &self.shard.halt
     }
 
     /// Runs a tick. `writes` has, for each of the step's tables, the writes of each worker.
@@ -132,10 +87,26 @@ impl Team {
         Ok(rows)
     }
 
-    /// The row of a dataset that has an address, or else all its rows in no particular order.
-    pub fn dump(&mut self, dataset: &Name, address: Option<&Row>) -> Result<Vec<Row>> {
-        let reply = self.ask(|_| Command::Dump(dataset.clone(), address.cloned()))?;
-        let Reply::Dump(rows) = reply else { unreachable!("a dump is answered by rows") };
+    /// The row of a dataset that has an address.
+    pub fn find(&mut self, dataset: &Name, address: &Row) -> Result<Option<Row>> {
+        Ok(self.rows(Command::Find(dataset.clone(), address.clone()))?.pop())
+    }
+
+    /// Visits all a dataset's rows in no particular order, a few at a time, since they may not fit in one process.
+    #[cfg(feature = "durable")]
+    pub fn dump(&mut self, dataset: &Name, mut visit: impl FnMut(&[Row])) -> Result<()> {
+        let mut rows = self.rows(Command::Dump(Some(dataset.clone())))?;
+        while !rows.is_empty() {
+            visit(&rows);
+            rows = self.rows(Command::Dump(None))?;
+        }
+        Ok(())
+    }
+
+    fn rows(&mut self, command: Command) -> Result<Vec<Row>> {
+        let Reply::Rows(rows) = self.ask(|_| command.clone())? else {
+            unreachable!("it is answered by rows")
+        };
         Ok(rows)
     }
 

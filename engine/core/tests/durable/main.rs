@@ -30,6 +30,12 @@ fn rows(engine: &Engine<Inline>, view: &str) -> String {
     format!("{:?}", engine.view(view).unwrap().snapshot().unwrap().rows)
 }
 
+/// The id of the first event that a subscriber to `main` gets, if it gets one after the `last`.
+fn first_id(engine: &Engine<Inline>, last: Option<&str>) -> Option<String> {
+    let event = engine.view("main").unwrap().resumable(last).subscribe().unwrap().try_recv()?;
+    Some(event.id().unwrap().to_string())
+}
+
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_micros(seconds * 1_000_000).unwrap()
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use tallyflow::{Code, Engine, Pipeline, Transaction, Type, Value};
 use tempfile::tempdir;
 
-use crate::{at, insert, install, open, rewrite, rows};
+use crate::{at, first_id, insert, install, journal, open, rewrite, rows};
 
 #[test]
 fn position_is_stored_with_its_transaction_or_not_at_all() {
@@ -157,4 +157,60 @@ fn a_cleared_dataset_stays_cleared() {
     engine.commit(insert(2).clear("t").then(insert(3))).unwrap();
     drop(engine);
     assert_eq!(rows(&open(folder.path()).unwrap(), "main"), r#"[{"x":3}]"#);
+}
+
+#[test]
+fn idempotency_keys_and_event_ids_outlast_a_restart() {
+    for is_rewritten in [false, true] {
+        let folder = tempdir().unwrap();
+        let engine = install(folder.path(), "from: t");
+        engine.commit(insert(1).idempotency_key("once")).unwrap();
+        if is_rewritten {
+            rewrite(&engine);
+        }
+        let id = first_id(&engine, None);
+        drop(engine);
+        let engine = open(folder.path()).unwrap();
+        assert_eq!(engine.commit(insert(2).idempotency_key("once")).unwrap(), 1);
+        assert_eq!((rows(&engine, "main"), first_id(&engine, id.as_deref())), (r#"[{"x":1}]"#.into(), None));
+    }
+}
+
+#[test]
+fn id_from_after_a_backup_is_not_taken_for_one_of_the_restored_copy() {
+    let (folder, backup) = (tempdir().unwrap(), tempdir().unwrap());
+    let engine = install(folder.path(), "from: t");
+    engine.commit(insert(1)).unwrap();
+    std::fs::copy(journal(folder.path()), journal(backup.path())).unwrap();
+    engine.commit(insert(2)).unwrap();
+    let (id, copy) = (first_id(&engine, None), open(backup.path()).unwrap());
+    assert!(first_id(&copy, id.as_deref()).is_some());
+    copy.commit(insert(3)).unwrap();
+    assert!(first_id(&copy, id.as_deref()).is_some());
+}
+
+#[test]
+fn dropped_stream_leaves_nothing_to_another_of_its_name() {
+    let document = |column| {
+        format!(
+            "{{datasets: {{t: {{columns: {{{column}: int}}, closed: true, keepRows: false}}}}, from: t, pipe: {{op: aggregate, aggs: {{fn: sum, field: {column}}}}}}}"
+        )
+    };
+    for is_rewritten in [false, true] {
+        let folder = tempdir().unwrap();
+        let engine = install(folder.path(), &document("y"));
+        engine
+            .commit(Transaction::new().insert("t", json!({"y": 100})).position(r#"source file of ["t"]"#, 1))
+            .unwrap();
+        engine.drop_view("main").and_then(|()| engine.drop_dataset("t")).unwrap();
+        engine.install(&Pipeline::from_yaml(&document("x")).unwrap()).unwrap();
+        engine.commit(insert(1)).unwrap();
+        if is_rewritten {
+            rewrite(&engine);
+        }
+        drop(engine);
+        let engine = open(folder.path()).unwrap();
+        assert_eq!(engine.view("main").unwrap().read::<(i64,)>().unwrap(), [(1,)]);
+        assert_eq!(engine.position(r#"source file of ["t"]"#).unwrap(), None);
+    }
 }

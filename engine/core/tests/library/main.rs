@@ -2,6 +2,7 @@
 
 mod as_of;
 mod buckets;
+mod cluster;
 mod documents;
 mod errors;
 mod events;
@@ -13,10 +14,13 @@ mod joins;
 mod lazy;
 mod lifecycle;
 mod limits;
+mod listing;
 mod loading;
+mod loopback;
 mod matching;
 mod orders;
 mod pitfalls;
+mod resuming;
 mod sending;
 mod serde_types;
 mod sheets;

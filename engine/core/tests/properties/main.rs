@@ -5,6 +5,8 @@
 mod expr;
 mod finals;
 mod generate;
+#[path = "../library/loopback.rs"]
+mod loopback;
 mod oracle;
 mod relations;
 mod replica;
@@ -36,6 +38,16 @@ fn views_equal_the_from_scratch_evaluator_inline() {
 #[test]
 fn views_equal_the_from_scratch_evaluator_on_three_workers() {
     explore(300..420, Setup::default(), |builder| builder.workers(3).build().unwrap());
+}
+
+#[test]
+fn views_equal_the_from_scratch_evaluator_on_a_cluster() {
+    explore(4_000..4_050, Setup::default(), |builder| {
+        let addresses = [loopback::free_address(), loopback::free_address()];
+        let worker = Engine::builder().cluster(&addresses);
+        std::thread::spawn(move || worker.work(1).unwrap());
+        builder.cluster(&addresses).build().unwrap()
+    });
 }
 
 #[test]
@@ -103,7 +115,11 @@ fn padded(transaction: Transaction) -> Transaction {
     transaction.position("padding", " ".repeat(1 << 21)).position("padding", None::<i64>)
 }
 
-fn explore<H: Host>(usual: Range<u64>, setup: Setup, start: impl Fn(EngineBuilder) -> Engine<H>) -> Coverage {
+fn explore<H: Host + 'static>(
+    usual: Range<u64>,
+    setup: Setup,
+    start: impl Fn(EngineBuilder) -> Engine<H>,
+) -> Coverage {
     let mut coverage = Coverage::default();
     for seed in seeds(usual) {
         Run::new(seed, setup, &start).play(&mut coverage);
@@ -154,7 +170,7 @@ impl Serialize for InOrder<'_> {
     }
 }
 
-impl<'a, H: Host> Run<'a, H> {
+impl<'a, H: Host + 'static> Run<'a, H> {
     fn new(
         seed: u64,
         Setup { has_stream, is_durable }: Setup,
@@ -221,10 +237,10 @@ impl<'a, H: Host> Run<'a, H> {
         coverage.rewrites += stats.storage.unwrap().rewrites;
         self.log.push("restart".into());
         // The old engine must have let go of the folder first.
+        self.views.iter_mut().for_each(|view| view.replicas.clear());
         self.engine = (self.start)(Engine::builder());
         self.engine = (self.start)(Engine::builder().dir(self.folder.as_ref().unwrap().path()));
         assert_eq!(self.engine.version().unwrap(), stats.version);
-        self.views.iter_mut().for_each(|view| view.replicas.clear());
         self.change_subscribers();
     }
 
@@ -272,12 +288,19 @@ impl<'a, H: Host> Run<'a, H> {
             let (values, positions) = (self.random.matching(&view.columns), self.random.rng.bool());
             let query = query(&self.engine, view, &values).offset(offset).limit(limit).buffer(buffer);
             self.log.push(format!("subscribe {query:?}"));
-            match if positions { query.positions() } else { query }.subscribe() {
+            let (query, resumes) =
+                (if positions { query.positions() } else { query }, self.log.len().is_multiple_of(2));
+            match if resumes { query.clone().resumable(None) } else { query.clone() }.subscribe() {
                 Err(refusal) if refusal.code() == Code::UnknownColumn => {}
                 // A view over a stream cannot be built again to store a deferred cell.
                 Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                 outcome => {
-                    view.replicas.push(Replica::new(outcome.unwrap(), offset, limit, positions, values))
+                    let mut replica = Replica::new(outcome.unwrap(), offset, limit, positions, values);
+                    if resumes {
+                        replica.resume =
+                            Some(Box::new(move |last| query.clone().resumable(last).subscribe()));
+                    }
+                    view.replicas.push(replica)
                 }
             }
         }
@@ -388,7 +411,7 @@ impl<H: Host> Drop for Run<'_, H> {
     }
 }
 
-fn query<H: Host>(engine: &Engine<H>, view: &View, values: &[(String, Val)]) -> Query<H> {
+fn query<H: Host + 'static>(engine: &Engine<H>, view: &View, values: &[(String, Val)]) -> Query<H> {
     values.iter().fold(engine.view(&view.name).unwrap(), |query, (name, value)| {
         query.matching(name, value.to_engine())
     })

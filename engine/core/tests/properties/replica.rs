@@ -5,12 +5,20 @@ use tallyflow::{Change, Subscription};
 use crate::oracle::Table;
 use crate::value::{Val, compare_all};
 
+/// Subscribes again, after the event that has an id.
+type Resume = Box<dyn Fn(Option<&str>) -> tallyflow::Result<Subscription>>;
+
 pub struct Replica {
     pub subscription: Subscription,
     pub offset: usize,
     pub limit: usize,
     pub positions: bool,
     pub matching: Vec<(String, Val)>,
+    /// If it has this, it loses its waiting events before each check, and resumes.
+    pub resume: Option<Resume>,
+    last_id: Option<String>,
+    /// Whether its view has been replaced, so that resuming may bring a snapshot.
+    was_replaced: bool,
     columns: Option<Vec<String>>,
     rows: Vec<tallyflow::Row>,
     error_count: Option<u64>,
@@ -32,6 +40,9 @@ impl Replica {
             limit,
             positions,
             matching,
+            resume: None,
+            last_id: None,
+            was_replaced: false,
             columns: None,
             rows: Vec::new(),
             error_count: None,
@@ -41,6 +52,10 @@ impl Replica {
 
     /// Applies the waiting events, and then must equal its window of `expected`.
     pub fn check(&mut self, expected: &Table, is_lazy: bool) {
+        // A new definition may lack a column that it matches.
+        if let Some(Ok(resumed)) = self.resume.as_ref().map(|resume| resume(self.last_id.as_deref())) {
+            self.subscription = resumed;
+        }
         let (events, expected) =
             (Vec::from_iter(self.subscription.try_iter()), &expected.matching(&self.matching));
         events.iter().for_each(|event| self.apply(event));
@@ -95,7 +110,7 @@ impl Replica {
 
     /// Identities mean something else from now on.
     pub fn view_was_replaced(&mut self) {
-        self.before = None;
+        (self.before, self.was_replaced) = (None, true);
     }
 
     /// Each identity that came is one add, each that went one remove, and each whose values changed one edit.
@@ -126,6 +141,10 @@ impl Replica {
     }
 
     fn apply(&mut self, event: &tallyflow::Event) {
+        self.last_id = event.id().map(|id| id.to_string());
+        if event.is_snapshot() && self.was_replaced && self.resume.is_some() {
+            (self.columns, self.rows, self.before) = Default::default();
+        }
         let was_failed =
             std::mem::replace(&mut self.error_count, event.errors().map(|errors| errors.count())).is_some();
         if event.errors().is_some() {

@@ -34,7 +34,7 @@ pub(super) struct Store {
     folder: Folder,
     /// The rows and the bytes that each dataset had in the journal when that was last written anew.
     sizes: HashMap<Name, (usize, u64)>,
-    /// Whether a view has gone since then, for which the rows of a stream may have been kept.
+    /// Whether a dataset has gone since then, or a view for which the rows of a stream may have been kept.
     has_lost_reader: bool,
     /// After a rewrite has failed, the length at which to try again.
     retry_at: u64,
@@ -86,8 +86,9 @@ impl Coordinator {
             }
         }
         dropped.iter().for_each(|name| journal.append(&Record::Drop { name }));
-        *has_lost_reader |=
-            !dropped.is_empty() && self.catalog.datasets.values().any(|dataset| dataset.has_passed_rows());
+        *has_lost_reader |= !dropped.is_empty()
+            && (*occasion == Occasion::Version
+                || self.catalog.datasets.values().any(|dataset| dataset.has_passed_rows()));
         for batch in batches {
             let dataset = &*batch.name;
             if batch.writes.iter().any(|writes| writes.clears) {
@@ -133,6 +134,20 @@ impl Coordinator {
         self.store.iter_mut().for_each(|store| store.journal.append_position(producer, position));
     }
 
+    /// Notes that the present version begins an epoch.
+    pub(super) fn record_epoch(&mut self, id: u64) {
+        self.store
+            .iter_mut()
+            .for_each(|store| store.journal.append(&Record::Epoch { first: self.version, id }));
+    }
+
+    /// Notes the idempotency key of the present version.
+    pub(super) fn record_key(&mut self, key: &str, time: u64) {
+        self.store
+            .iter_mut()
+            .for_each(|store| store.journal.append(&Record::Key { key, version: self.version, time }));
+    }
+
     /// Whether some work is not yet on disk.
     #[inline]
     pub(crate) fn owes_sync(&self) -> bool {
@@ -148,11 +163,10 @@ impl Coordinator {
         outcome.map_err(|error| self.stop(error))
     }
 
-    /// Gives up the folder, ends every subscription, and refuses all later work with this error.
+    /// Gives up the folder, and fails.
     fn stop(&mut self, error: crate::Error) -> crate::Error {
         self.store = None;
-        self.catalog.views.clear();
-        self.failure.get_or_insert(error.about("the engine has stopped, and must be opened again")).clone()
+        self.fail(error.about("the engine has stopped, and must be opened again"))
     }
 
     pub(super) fn storage_stats(&self) -> Option<StorageStats> {

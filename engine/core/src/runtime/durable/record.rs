@@ -74,6 +74,17 @@ pub(super) enum Record<'a> {
     Clear {
         dataset: &'a str,
     },
+    /// What tells the versions from this one on from those of any copy of the folder.
+    Epoch {
+        first: u64,
+        id: u64,
+    },
+    /// An idempotency key, with its time in seconds since 1970.
+    Key {
+        key: &'a str,
+        version: u64,
+        time: u64,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tallyflow_operators::table::{Write, Writes};
-use tallyflow_operators::value::{KeyBuf, json};
+use tallyflow_operators::value::KeyBuf;
 
 use super::folder::Folder;
 use super::journal::{Journal, damaged};
@@ -88,6 +88,10 @@ impl Restorer<'_> {
         };
         match record {
             Record::Version(version) => self.engine.version = version,
+            Record::Epoch { first, id } => self.engine.post.log.borrow_mut().begin_epoch(first, id),
+            Record::Key { key, version, time } => {
+                self.engine.repeats.add(key, version, time, &self.engine.language.limits)
+            }
             Record::Position { producer, position } => {
                 self.engine.set_position(producer.into(), Value::owning(position.row().get(0)))
             }
@@ -254,13 +258,6 @@ impl Restorer<'_> {
     }
 }
 
-/// Reads a stored definition, which was within the limits when it was installed.
 fn read(document: &str) -> Result<Pipeline> {
-    let limits = Limits {
-        document_bytes: usize::MAX,
-        json_depth: json::DEEPEST,
-        columns: usize::MAX,
-        ..Limits::default()
-    };
-    Pipeline::from_yaml_with(document, &limits)
+    Pipeline::from_yaml_with(document, &Limits::loosest())
 }

@@ -22,6 +22,7 @@ struct Need {
     /// The slot of a row's time, if it has one.
     time: Option<Slot>,
     width: usize,
+    born: u64,
     /// Every row from this time on, if a view reads it at all.
     since: Option<i64>,
     /// And for each lookup, the latest row of each key before its start.
@@ -48,7 +49,13 @@ impl Retention {
         let needs = streams.map(|(name, dataset)| {
             (
                 name.clone(),
-                Need { time: dataset.time_slot(), width: dataset.width, since: None, lookups: Vec::new() },
+                Need {
+                    time: dataset.time_slot(),
+                    width: dataset.width,
+                    born: dataset.born,
+                    since: None,
+                    lookups: Vec::new(),
+                },
             )
         });
         let mut retention = Retention(needs.collect());
@@ -96,19 +103,16 @@ impl Retention {
             rows: Vec::new(),
             watermark: i64::MIN,
         }));
-        journal.read(|record, _| {
+        self.read(journal, |at, need, record| {
             match record {
-                Record::Passed { dataset, rows } => {
-                    let Some((at, _, need)) = self.0.get_full(dataset) else { return Ok(()) };
+                Record::Passed { rows, .. } => {
                     let is_needed = |row: &Row| {
                         need.time.is_none_or(|slot| row.time(slot) >= need.since)
                             || latest.contains(&(at, arrival(row)))
                     };
                     runs[at].rows.extend(rows.into_iter().map(|row| row.row()).filter(is_needed));
                 }
-                Record::Progress { dataset, watermark, .. } => {
-                    self.0.get_index_of(dataset).into_iter().for_each(|at| runs[at].watermark = watermark)
-                }
+                Record::Progress { watermark, .. } => runs[at].watermark = watermark,
                 _ => {}
             }
             if runs.iter().map(|run| run.rows.len()).sum::<usize>() >= CHUNK {
@@ -120,14 +124,35 @@ impl Retention {
         visit(&mut runs)
     }
 
+    /// Visits the rows and the progress of the datasets that are needed, but not of earlier ones that had their names.
+    fn read(
+        &self,
+        journal: &Journal,
+        mut visit: impl FnMut(usize, &Need, Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut now = 0;
+        journal.read(|record, _| {
+            let found = match record {
+                Record::Version(version) => {
+                    now = version;
+                    None
+                }
+                Record::Passed { dataset, .. } | Record::Progress { dataset, .. } => self.0.get_full(dataset),
+                _ => None,
+            };
+            found
+                .filter(|(.., need)| now >= need.born)
+                .map_or(Ok(()), |(at, _, need)| visit(at, need, record))
+        })
+    }
+
     /// The dataset and the arrival of each row that a lookup would start from.
     fn latest(&self, journal: &Journal, limits: &Limits) -> Result<HashSet<(usize, i64), RandomState>> {
         let mut latest = HashMap::<(usize, usize, Key), (i64, i64), RandomState>::default();
         let (mut keys, mut scratch) = (KeyBuf::default(), Scratch::new(limits.row_bytes));
         if self.0.values().any(|need| !need.lookups.is_empty()) {
-            journal.read(|record, _| {
-                let Record::Passed { dataset, rows } = record else { return Ok(()) };
-                let Some((at, _, need)) = self.0.get_full(dataset) else { return Ok(()) };
+            self.read(journal, |at, need, record| {
+                let Record::Passed { rows, .. } = record else { return Ok(()) };
                 for (lookup, (right, start)) in need.lookups.iter().enumerate() {
                     for row in rows.iter().map(|row| row.row()) {
                         let time = need.time.and_then(|slot| row.time(slot));

@@ -61,17 +61,19 @@ impl Coordinator {
         let mut sizes = HashMap::new();
         new.append(&Record::Version(self.version));
         self.positions.iter().for_each(|(producer, position)| new.append_position(producer, position));
+        self.post.log.borrow().epochs().for_each(|(first, id)| new.append(&Record::Epoch { first, id }));
+        self.repeats.iter().for_each(|(key, version, time)| new.append(&Record::Key { key, version, time }));
         for (name, dataset) in &self.catalog.datasets {
             new.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
             new.append(&Record::columns(name, dataset));
             let start = new.len();
-            for rows in self.team.dump(name, None)?.chunks(CHUNK) {
-                new.append(&Record::Writes {
-                    dataset: name,
-                    writes: rows.iter().map(|row| (Op::Insert, Bytes::of(row))).collect(),
-                });
-                new.append(&Record::progress(name, dataset.progress));
-            }
+            self.team.dump(name, |rows| {
+                for rows in rows.chunks(CHUNK) {
+                    let writes = rows.iter().map(|row| (Op::Insert, Bytes::of(row))).collect();
+                    new.append(&Record::Writes { dataset: name, writes });
+                    new.append(&Record::progress(name, dataset.progress));
+                }
+            })?;
             sizes.insert(name.clone(), (dataset.rows, new.len() - start));
         }
         Retention::of(&self.catalog).sift(old, &self.language.limits, |runs| {

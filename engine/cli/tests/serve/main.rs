@@ -1,0 +1,12 @@
+//! `tallyflow serve` and `tallyflow worker`, as real processes on loopback.
+#![cfg(unix)]
+
+mod api;
+mod browser;
+mod cluster;
+mod console;
+mod events;
+mod guards;
+#[path = "../../../core/tests/library/loopback.rs"]
+mod loopback;
+mod support;

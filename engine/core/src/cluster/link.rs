@@ -1,0 +1,162 @@
+//! A connection to another process, as timely's threads use it.
+//!
+//! Those threads panic when a socket fails. So a link gives them only whole messages, and makes a loss look
+//! to them like an orderly end. It is the engine that hears of it, as the cause of a halt.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use timely::communication::allocator::zero_copy::stream::Stream;
+use timely::communication::networking::MessageHeader;
+
+use super::Cluster;
+use crate::worker::Halt;
+use crate::{Code, Error};
+
+/// The message with which a process says that it has no more.
+const END: MessageHeader =
+    MessageHeader { channel: 0, source: 0, target_lower: 0, target_upper: 0, length: 0, seqno: 0 };
+const READ: usize = 1 << 16;
+
+/// All the connections of one process.
+struct Mesh {
+    sockets: Vec<Option<TcpStream>>,
+    cluster: Cluster,
+    halt: Halt,
+}
+
+pub(super) struct Link {
+    mesh: Arc<Mesh>,
+    process: usize,
+    /// What has come is `buffer[given..filled]`, of which the messages up to `whole` are complete.
+    buffer: Vec<u8>,
+    given: usize,
+    whole: usize,
+    filled: usize,
+    has_ended: bool,
+}
+
+/// Has small messages go at once, and a machine that falls silent count as lost after about twenty seconds.
+pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let (socket, keepalive) = (SockRef::from(socket), TcpKeepalive::new().with_time(Duration::from_secs(5)));
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(Duration::from_secs(20)))?;
+    #[cfg(any(target_os = "linux", target_os = "macos", windows))]
+    let keepalive = keepalive.with_interval(Duration::from_secs(2));
+    socket.set_tcp_keepalive(&keepalive)
+}
+
+impl Link {
+    pub fn all(sockets: Vec<Option<TcpStream>>, cluster: &Cluster, halt: &Halt) -> Vec<Option<Link>> {
+        let mesh = Arc::new(Mesh { sockets, cluster: cluster.clone(), halt: halt.clone() });
+        let sockets = mesh.sockets.iter().enumerate();
+        sockets.map(|(process, socket)| socket.as_ref().map(|_| Link::new(&mesh, process))).collect()
+    }
+
+    fn new(mesh: &Arc<Mesh>, process: usize) -> Link {
+        Link {
+            mesh: Arc::clone(mesh),
+            process,
+            buffer: Vec::new(),
+            given: 0,
+            whole: 0,
+            filled: 0,
+            has_ended: false,
+        }
+    }
+
+    fn socket(&self) -> &TcpStream {
+        self.mesh.sockets[self.process].as_ref().expect("a link has a socket")
+    }
+
+    /// Closes every connection before the workers stop, so that no other process takes that for an orderly end.
+    fn lose(&self, cause: impl std::fmt::Display) {
+        let Mesh { sockets, cluster, halt } = &*self.mesh;
+        halt.blame(Error::new(
+            Code::Cluster,
+            format!("{} of the cluster was lost: {cause}", cluster.describe(self.process)),
+        ));
+        sockets.iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        halt.raise();
+    }
+
+    /// Waits until there is at least one more whole message.
+    fn fill(&mut self) -> io::Result<()> {
+        self.buffer.copy_within(self.whole..self.filled, 0);
+        (self.given, self.filled, self.whole) = (0, self.filled - self.whole, 0);
+        while self.whole == 0 {
+            self.buffer.resize(self.buffer.len().max(self.filled + READ), 0);
+            let mut socket = self.mesh.sockets[self.process].as_ref().expect("a link has a socket");
+            match socket.read(&mut self.buffer[self.filled..]) {
+                Ok(0) => return Err(io::Error::other("its connection closed")),
+                Ok(read) => self.filled += read,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(cause),
+            }
+            while let Some(header) = MessageHeader::try_read(&self.buffer[self.whole..self.filled]) {
+                self.whole += header.required_bytes();
+                self.has_ended |= header.length == 0;
+            }
+        }
+        if self.has_ended {
+            self.mesh.halt.raise();
+        }
+        Ok(())
+    }
+}
+
+impl Read for Link {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.given == self.whole
+            && !self.has_ended
+            && let Err(cause) = self.fill()
+        {
+            self.lose(cause);
+            self.buffer.clear();
+            END.write_to(&mut self.buffer)?;
+            (self.whole, self.has_ended) = (self.buffer.len(), true);
+        }
+        let read = (&self.buffer[self.given..self.whole]).read(into)?;
+        self.given += read;
+        Ok(read)
+    }
+}
+
+impl Write for Link {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.socket().write_all(bytes).unwrap_or_else(|cause| self.lose(cause));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Stream for Link {
+    fn try_clone(&self) -> io::Result<Self> {
+        Ok(Link::new(&self.mesh, self.process))
+    }
+
+    fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        self.socket().set_nonblocking(nonblocking)
+    }
+
+    fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        _ = self.socket().shutdown(how);
+        Ok(())
+    }
+}
+
+impl Drop for Link {
+    /// A worker's panic spreads to timely's threads. The other processes must not be left waiting for them.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.lose("a worker here has panicked");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What the engine says of itself: what it has, how it plans that, and what that holds.
+
+use indexmap::IndexMap;
+
+use super::Coordinator;
+use crate::{DatasetInfo, Definition, IndexStats, Listing, Result, Stats, ViewInfo, ViewStats};
+
+impl Coordinator {
+    pub(crate) fn list(&self) -> Listing {
+        let datasets = self.catalog.datasets.iter().map(|(name, dataset)| DatasetInfo {
+            name: name.to_string(),
+            definition: Definition(dataset.declaration.clone().unwrap_or_else(|| "{}".into())),
+            columns: dataset.listed_columns(),
+            key: dataset.schema.key.clone(),
+            rows: dataset.rows as u64,
+            dropped: dataset.progress.late + dataset.progress.untimed + dataset.progress.ahead,
+        });
+        let views = self.catalog.views.values().map(|view| ViewInfo {
+            name: view.name.to_string(),
+            definition: Definition(view.definition.text.clone()),
+            columns: view.plan.output.layout.columns.clone(),
+            inputs: view.inputs.iter().map(ToString::to_string).collect(),
+            is_final: view.outflow.is_some(),
+            errors: view.error_count(),
+        });
+        Listing {
+            version: self.version,
+            datasets: datasets.collect(),
+            views: views.collect(),
+            storage: self.storage_stats(),
+        }
+    }
+
+    pub(crate) fn view_stats(&mut self, name: &str) -> Result<ViewStats> {
+        let view = &self.catalog.views[self.catalog.find_view(name)?];
+        Ok(view.stats(self.team.measure(&view.name)?))
+    }
+
+    pub(crate) fn explain(&self, name: &str) -> Result<String> {
+        let view = &self.catalog.views[self.catalog.find_view(name)?];
+        let places =
+            crate::source::places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
+        Ok(format!("view {name}\n{}{}", view.plan, String::from_iter(places)))
+    }
+
+    pub(crate) fn stats(&mut self) -> Result<Stats> {
+        let ((datasets, views, indexes), storage) = (Default::default(), self.storage_stats());
+        let mut stats = Stats { version: self.version, datasets, views, indexes, storage };
+        for (name, dataset) in &self.catalog.datasets {
+            stats.datasets.push(dataset.stats(name, self.team.measure(name)?[0].bytes));
+        }
+        let mut indexes = IndexMap::new();
+        for (name, view) in &self.catalog.views {
+            stats.views.push(view.stats(self.team.measure(name)?));
+            for index in view.plan.dataflow.shared_indexes() {
+                indexes.entry(&index.name).or_insert((index, Vec::new())).1.push(name.to_string());
+            }
+        }
+        for (name, (index, mut views)) in indexes {
+            views.dedup();
+            let (source, columns) = (index.source.to_string(), index.columns.clone());
+            stats.indexes.push(IndexStats {
+                source,
+                columns,
+                views,
+                bytes: self.team.measure(name)?[0].bytes,
+            });
+        }
+        Ok(stats)
+    }
+}

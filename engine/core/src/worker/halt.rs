@@ -1,0 +1,80 @@
+//! Tells the workers to give up: the engine is going, one of them has panicked or been lost, or a run is cancelled.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::{Code, Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Halt(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    is_raised: AtomicBool,
+    cause: OnceLock<Error>,
+    /// Workers sleep by parking, but an idle coordinator waits on channels.
+    sleepers: Mutex<Vec<Thread>>,
+    bell: (Sender<()>, Receiver<()>),
+}
+
+impl Default for Halt {
+    fn default() -> Self {
+        let (is_raised, cause, sleepers) = Default::default();
+        Halt(Arc::new(Shared { is_raised, cause, sleepers, bell: crossbeam_channel::bounded(1) }))
+    }
+}
+
+impl Halt {
+    pub fn raise(&self) {
+        self.0.is_raised.store(true, Ordering::SeqCst);
+        self.0.sleepers.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
+        _ = self.0.bell.0.try_send(());
+    }
+
+    /// Says why it is about to be raised, unless that has been said.
+    pub fn blame(&self, cause: Error) {
+        _ = self.0.cause.set(cause);
+    }
+
+    pub fn cause(&self) -> Option<Error> {
+        self.0.cause.get().cloned()
+    }
+
+    /// Has a message once it is raised.
+    pub fn bell(&self) -> &Receiver<()> {
+        &self.0.bell.1
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.0.is_raised.load(Ordering::SeqCst) {
+            Err(self.cause().unwrap_or_else(Halt::error))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn error() -> Error {
+        Error::new(Code::Stopped, "the engine has stopped")
+    }
+
+    /// Runs a worker's thread, which is woken by a halt, and raises one however it ends.
+    pub fn guard(&self, work: impl FnOnce()) {
+        struct Raise<'a>(&'a Halt);
+        impl Drop for Raise<'_> {
+            fn drop(&mut self) {
+                if thread::panicking() {
+                    self.0
+                        .blame(Error::new(Code::Stopped, "the engine has stopped, since a worker panicked"));
+                }
+                self.0.raise();
+            }
+        }
+        self.0.sleepers.lock().unwrap_or_else(PoisonError::into_inner).push(thread::current());
+        let _raise = Raise(self);
+        work();
+    }
+}
