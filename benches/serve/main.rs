@@ -91,8 +91,13 @@ impl Load {
     /// Each write waits for the answer to the one before, and for its turn if there is a `rate` in writes a second.
     async fn write(self: Rc<Self>, seed: u64, count: u64, rate: Option<u64>) {
         let (mut connection, mut rng) = (Connection::open(&self.address).await, Rng::with_seed(seed));
-        let mut turns =
-            rate.map(|rate| tokio::time::interval(Duration::from_micros(1_000_000 * WRITERS / rate)));
+        let mut turns = rate.map(|rate| {
+            let gap = Duration::from_secs(1) / rate as u32;
+            tokio::time::interval_at(
+                (Instant::now() + gap * (seed % WRITERS) as u32).into(),
+                gap * WRITERS as u32,
+            )
+        });
         for _ in 0..count {
             if let Some(turns) = &mut turns {
                 turns.tick().await;

@@ -224,11 +224,7 @@ impl EngineBuilder {
         }
         let crew = self.cluster.crew(process, self.workers, self.settings(256)?, &self.language)?;
         let halt = crew.halt.clone();
-        let workers = crew.start(move |team| {
-            self.language.provide();
-            team.follow();
-        });
-        workers?.join();
+        crew.start(Team::follow)?.join();
         halt.cause().map_or(Ok(()), Err)
     }
 

@@ -67,16 +67,18 @@ text.oninput = () => {
   setTimeout(() => edit === edits && attempt(() => put("?dryRun").then(() => "No mistakes. Not installed yet.")), 250);
 };
 
-text.onkeydown = ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) ? form.requestSubmit() : undefined;
+text.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
+  if (key === "Enter" && (ctrlKey || metaKey)) form.requestSubmit();
+});
 
-form.onsubmit = (event) => {
+form.addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(async () => {
     await put("");
     location.hash = `${kind}/${encodeURIComponent(name.value)}`;
     return "Installed.";
   });
-};
+});
 
 drop.onclick = () => {
   if (!confirm(`Drop ${name.value}${kind === "datasets" ? ", with all its rows" : ""}?`)) return;

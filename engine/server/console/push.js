@@ -26,7 +26,7 @@ export function suggest(dataset) {
   change.value = suggested = `{"op": "insert", "dataset": ${spell(dataset.name)},\n "row": ${spell(row)}}`;
 }
 
-form.onsubmit = async (event) => {
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
   try {
     const response = await call("v1/transactions", { method: "POST", body: change.value });
@@ -34,4 +34,4 @@ form.onsubmit = async (event) => {
   } catch (trouble) {
     tell(pushed, trouble);
   }
-};
+});

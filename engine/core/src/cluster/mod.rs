@@ -33,6 +33,8 @@ pub(crate) struct Crew {
     /// The threads that carry their messages to other processes.
     network: Box<dyn Any + Send>,
     settings: Settings,
+    /// If plans come to them as bytes, which have only the names of its code.
+    language: Option<Language>,
     pub halt: Halt,
 }
 
@@ -52,7 +54,7 @@ impl Cluster {
                 _ => timely::CommunicationConfig::Process(workers),
             };
             let (allocators, network) = allocators.try_build().map_err(cannot_start)?;
-            return Ok(Crew { allocators, network, settings, halt });
+            return Ok(Crew { allocators, network, settings, language: None, halt });
         }
         self.validate(process, language)?;
         let spill_dir = settings.spill_dir.clone();
@@ -73,6 +75,7 @@ impl Cluster {
             allocators,
             network: Box::new(network),
             settings: Settings { spill_dir, ..settings },
+            language: Some(language.clone()),
             halt,
         })
     }
@@ -110,8 +113,9 @@ impl Cluster {
 impl Crew {
     /// Starts a thread for each worker. However one ends, the others are halted.
     pub fn start(self, work: impl Fn(Team) + Send + Sync + 'static) -> Result<WorkerGuards<()>> {
-        let Crew { allocators, network, settings, halt } = self;
+        let Crew { allocators, network, settings, language, halt } = self;
         let work = move |allocator: Allocator| {
+            language.iter().for_each(Language::provide);
             halt.guard(|| work(Team::join(allocator, settings.clone(), halt.clone())))
         };
         timely::communication::initialize_from(allocators, network, work).map_err(cannot_start)

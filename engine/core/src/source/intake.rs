@@ -141,7 +141,9 @@ impl<'a, H: Host> Intake<'a, H> {
                     request.guard(|| reader.load(&Feed(self.engine), &mut loaded.transaction))?;
                     loaded.readers.push((request, reader));
                 }
-                Opened::Database(_) if request.position.is_some() => {}
+                Opened::Database(_) if request.position.is_some() => {
+                    request.warn("it was read before, so its rows stay as they were stored")
+                }
                 Opened::Database(mut database) => {
                     for dataset in &request.datasets {
                         let (name, is_alone) =

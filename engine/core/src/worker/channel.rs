@@ -46,6 +46,10 @@ impl<T: ExchangeData> Channel<T> {
         self.senders.len()
     }
 
+    pub fn is_networked(&self) -> bool {
+        self.networked.is_some()
+    }
+
     pub fn send(&mut self, worker: usize, message: T) {
         let is_large = |_: &usize| bincode::serialized_size(&message).is_ok_and(|size| size > PART as u64);
         let to = &mut self.senders[worker];

@@ -121,7 +121,13 @@ impl Team {
         for worker in 1..self.size() {
             self.commands.send(worker, command(worker));
         }
-        let mut reply = self.shard.execute(command(0))?;
+        let mut own = command(0);
+        if self.commands.is_networked() {
+            // This worker's rows lie among the gaps that the others' have left, and a copy lets that memory go.
+            self.commands.send(0, own);
+            own = self.commands.receive(&mut self.shard)?;
+        }
+        let mut reply = self.shard.execute(own)?;
         for _ in 1..self.size() {
             reply.merge(self.replies.receive(&mut self.shard)?);
         }

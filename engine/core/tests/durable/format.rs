@@ -1,23 +1,17 @@
-//! The journal that format 1 was released with, which every release must open. Never write it again.
+//! The journals that format 1 was released with, which every release must open. Never write them again.
 //!
-//! It has every kind of record and of value, first as they are written anew and then as they are appended.
-
-use std::path::Path;
+//! Between them they have every kind of record and of value, as they are written anew and as they are appended.
 
 use serde_json::json;
-use tallyflow::{Transaction, Value};
+use tallyflow::{Engine, Limits, Transaction, Value};
 use tempfile::tempdir;
 
-use crate::{at, journal, open, rows};
+use crate::{at, first_id, insert, journal, open, rows};
 
 #[test]
 fn format_1_opens_whole() {
     let folder = tempdir().unwrap();
-    std::fs::copy(
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/format-1.journal"),
-        journal(folder.path()),
-    )
-    .unwrap();
+    std::fs::write(journal(folder.path()), include_bytes!("format-1.journal")).unwrap();
     let engine = open(folder.path()).unwrap();
     assert_eq!((engine.version().unwrap(), engine.position("log").unwrap()), (4, Some(Value::Int(42))));
     let things = engine.view("things").unwrap().read::<(String,)>().unwrap();
@@ -45,4 +39,14 @@ fn format_1_opens_whole() {
         ]
     );
     assert!(rows(&engine, "notes").ends_with(r#"{"price":2.00}]"#));
+}
+
+#[test]
+fn format_1_keeps_its_idempotency_keys_and_its_event_ids() {
+    let (folder, mut limits) = (tempdir().unwrap(), Limits::default());
+    std::fs::write(journal(folder.path()), include_bytes!("format-1-keys.journal")).unwrap();
+    limits.idempotency_seconds = usize::MAX;
+    let engine = Engine::builder().limits(limits).dir(folder.path()).build_inline().unwrap();
+    assert_eq!(engine.commit(insert(2).idempotency_key("once")).unwrap(), 1);
+    assert_eq!(first_id(&engine, Some("189b06bd6a59d96f-1")), None);
 }

@@ -83,7 +83,7 @@ fn decode(mut bytes: Vec<u8>, named: Option<&'static Encoding>, may_grow: bool) 
         [0, 1..=255, ..] => Some(UTF_16BE),
         _ => None,
     });
-    let text = match (encoding, String::from_utf8(bytes)) {
+    let mut text = match (encoding, String::from_utf8(bytes)) {
         (Some(encoding), bytes) => {
             convert(&bytes.map_or_else(|error| error.into_bytes(), String::into_bytes), encoding, may_grow)?
         }
@@ -95,6 +95,8 @@ fn decode(mut bytes: Vec<u8>, named: Option<&'static Encoding>, may_grow: bool) 
             convert(error.as_bytes(), if has_utf8 || is_cut { UTF_8 } else { WINDOWS_1252 }, may_grow)?
         }
     };
+    // The end of a file, as DOS marked it.
+    text.truncate(text.trim_end_matches('\x1a').len());
     match memchr::memchr(0, text.as_bytes()) {
         Some(at) => {
             Err(Problem::new(Lines::new(text.as_bytes()).at(at), "this is not text, as it has a zero byte"))

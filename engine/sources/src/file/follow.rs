@@ -13,7 +13,9 @@ use tallyflow::source::{Feed, Opened, Reader, Request, Source};
 use tallyflow::{Transaction, Value};
 
 use super::content::Content;
+use super::error::Lines;
 use super::options::{KEYS, Options};
+use super::rotation::{Rotation, identity};
 use super::tail::{Step, Tail, Taking};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -35,8 +37,10 @@ struct Follower {
     tail: Option<Tail>,
     /// The file that the tail is of, whatever it is called by now.
     handle: Option<fs::File>,
-    /// Whether its last line has no end, and is being waited for.
-    is_waiting: bool,
+    /// The CRC-32 of its options as they are written.
+    checksum: u32,
+    /// Why its last lines are being waited for, if they are.
+    waiting: Option<String>,
 }
 
 /// Changes if a file does.
@@ -52,9 +56,12 @@ impl Source for Files {
     }
 
     fn open(&self, request: Request) -> Result<Opened, Failure> {
-        let mut options = Options::default();
-        for key in KEYS {
-            request.datasets()[0].option(key).map_or(Ok(()), |value| options.set(key, value))?;
+        let (mut options, mut checksum) = (Options::default(), crc32fast::Hasher::new());
+        for (key, value) in KEYS.iter().filter_map(|key| Some((*key, request.datasets()[0].option(key)?))) {
+            options.set(key, value)?;
+            if key != "onReplace" {
+                checksum.update(format!("{key}={value}\n").as_bytes());
+            }
         }
         let tail = match request.position() {
             Some(Value::Text(taken)) => Some(Tail::new(serde_json::from_str(taken)?)),
@@ -68,7 +75,8 @@ impl Source for Files {
             name,
             tail,
             handle: None,
-            is_waiting: false,
+            checksum: checksum.finalize(),
+            waiting: None,
         })))
     }
 }
@@ -76,6 +84,7 @@ impl Source for Files {
 impl Reader for Follower {
     fn load(&mut self, feed: &Feed<'_>, transaction: &mut Transaction) -> Result<(), Failure> {
         let changes = self.look(feed, true)?.unwrap_or_default();
+        self.waiting.iter().filter(|_| !self.request.follows()).for_each(|why| self.request.warn(why));
         *transaction = std::mem::take(transaction).then(changes);
         Ok(())
     }
@@ -83,7 +92,7 @@ impl Reader for Follower {
     fn follow(&mut self, feed: &Feed<'_>) -> Result<(), Failure> {
         // The stamps as they were last seen and since when, and when a change was first seen that is not yet taken.
         let (mut seen, mut since, mut pending) = (None, Instant::now(), None::<Instant>);
-        let (mut pause, mut has_warned) = (POLL, false);
+        let (mut pause, mut warned) = (POLL, None);
         while self.request.wait(pause) {
             let (start, stamps) =
                 (Instant::now(), [fs::metadata(&self.path).ok(), self.held()].map(|about| stamp(&about?)));
@@ -94,9 +103,11 @@ impl Reader for Follower {
                 (since, pending) = (start, pending.or(Some(start)));
             }
             let Some(first) = pending.filter(|_| stamps[0].is_some()) else {
-                if self.is_waiting && since.elapsed() > PATIENCE && !std::mem::replace(&mut has_warned, true)
-                {
-                    self.request.warn(format_args!("the last line of {} waits for its line end", self.name));
+                let gone = stamps[0].is_none().then(|| format!("{} is gone, and is waited for", self.name));
+                let trouble = gone.or(self.waiting.clone());
+                if since.elapsed() > PATIENCE && warned != trouble {
+                    trouble.iter().for_each(|trouble| self.request.warn(trouble));
+                    warned = trouble;
                 }
                 continue;
             };
@@ -140,37 +151,22 @@ impl Follower {
         let file = fs::File::open(&self.path).map_err(|error| self.unreadable(error))?;
         let (identity, content) = (identity(&file.metadata()?), self.content(&file)?);
         let taking = Taking { request: &self.request, options: &self.options, name: &self.name, feed };
-        let (mut steps, mut is_current) = (Vec::new(), true);
-        match &self.tail {
-            None => steps.push(taking.first(&content)?),
+        let is_reread = |tail: &Tail| tail.taken.options.is_some_and(|options| options != self.checksum);
+        let (steps, is_current) = match &self.tail {
+            None => (vec![taking.first(&content)?], true),
+            Some(tail) if is_reread(tail) && tail.taken.identity == identity && taking.can_revise(tail) => {
+                (vec![taking.anew(tail, &content, false)?], true)
+            }
             Some(tail) if tail.taken.identity == identity && tail.leads_to(&content) => {
-                steps.push(taking.growth(tail, &content)?)
+                (vec![taking.growth(tail, &content)?], true)
             }
             Some(_) if !is_settled => return Ok(None),
-            Some(tail) => {
-                let rotated = self.rotated(tail).filter(|_| tail.taken.identity != identity);
-                let appends = self.options.appends.unwrap_or(rotated.is_some());
-                let former = rotated
-                    .as_ref()
-                    .or(self.handle.as_ref())
-                    .filter(|_| appends && tail.taken.identity != identity);
-                if let Some(last) =
-                    former.map(|file| self.content(file)).transpose()?.filter(|last| tail.leads_to(last))
-                {
-                    steps.push(taking.growth(tail, &last)?);
-                    // Its writer goes on with it until told to open the new one.
-                    is_current = !content.bytes().is_empty();
-                }
-                if is_current
-                    && rotated.is_none()
-                    && tail.leads_to(&content)
-                    && steps.iter().all(|step| step.transaction.is_empty())
-                {
-                    steps = vec![taking.growth(tail, &content)?];
-                } else if is_current {
-                    steps.push(taking.anew(tail, &content, appends)?);
-                }
-            }
+            Some(tail) => self.replacement(&taking, tail, &content, tail.taken.identity != identity)?,
+        };
+        if self.tail.as_ref().is_some_and(|tail| {
+            is_reread(tail) && !(tail.taken.identity == identity && taking.can_revise(tail))
+        }) {
+            self.request.warn("its options have changed, but any rows that it keeps stay as they were read");
         }
 
         let (before, mut changes) = (self.tail.as_ref().map(|tail| tail.taken.clone()), Transaction::new());
@@ -181,9 +177,10 @@ impl Follower {
             (changes, self.tail) = (changes.then(transaction), Some(tail));
         }
         let taken = &mut self.tail.as_mut().expect("every look takes a step").taken;
+        taken.options = Some(self.checksum);
         if is_current {
             (taken.identity, self.handle) = (identity, Some(file));
-            self.is_waiting = !content.bytes()[taken.length..].trim_ascii().is_empty();
+            self.waiting = waiting(&self.name, content.bytes(), taken.length);
         }
         if before.is_none_or(|before| before != *taken) {
             changes = self.request.remember(changes, serde_json::to_string(taken)?);
@@ -191,33 +188,66 @@ impl Follower {
         Ok(Some(changes))
     }
 
-    /// The file that was being read, if it is now beside its old place under a name like `app.log.1` or `app-2026.log`.
-    fn rotated(&self, tail: &Tail) -> Option<fs::File> {
-        let (stem, wanted) = (self.path.file_stem()?.to_str()?, tail.taken.identity?);
-        let is_rotated = |name: &str| {
-            name.starts_with(stem)
-                && !["~", ".bak", ".orig", ".swp", ".tmp"].iter().any(|backup| name.ends_with(backup))
-        };
-        let folder = self.path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
-        let found = fs::read_dir(folder).ok()?.flatten().find(|entry| {
-            entry.file_name().to_str().is_some_and(is_rotated)
-                && entry.metadata().is_ok_and(|about| identity(&about) == Some(wanted))
-        });
-        fs::File::open(found?.path()).ok()
+    /// The steps to content that does not simply go on from the tail, and whether they have come to it yet.
+    fn replacement(
+        &self,
+        taking: &Taking<'_>,
+        tail: &Tail,
+        content: &Content,
+        is_another_file: bool,
+    ) -> Result<(Vec<Step>, bool), Failure> {
+        let rotation =
+            tail.taken.identity.filter(|_| is_another_file).and_then(|old| Rotation::find(&self.path, old));
+        let appends = self.options.appends.unwrap_or(rotation.is_some());
+        let former = rotation.as_ref().map(|rotation| &rotation.file).or(self.handle.as_ref());
+        let last =
+            former.filter(|_| appends && is_another_file).map(|file| self.content(file)).transpose()?;
+        let rest =
+            last.filter(|last| tail.leads_to(last)).map(|last| taking.growth(tail, &last)).transpose()?;
+        if rotation.is_none() && tail.leads_to(content) && rest.iter().all(|step| step.transaction.is_empty())
+        {
+            return Ok((vec![taking.growth(tail, content)?], true));
+        }
+
+        let mut next = taking.anew(tail, content, appends)?;
+        // The old file's writer goes on with it until told to open the new one.
+        if rest.is_some() && next.transaction.is_empty() && next.report.bad_rows.is_empty() {
+            return Ok((Vec::from_iter(rest), false));
+        }
+        let (name, warnings) = (&self.name, &mut next.report.warnings);
+        if appends && is_another_file && rest.is_none() {
+            warnings
+                .push(format!("the file that was {name} cannot be read, so any last lines of it are missed"));
+        }
+        if let Some(Rotation { name: renamed, passed, .. }) = rotation.as_ref().filter(|_| appends) {
+            if self.options.appends.is_none() && !tail.taken.has_older_rows {
+                warnings.push(format!("{name} has become {renamed}, so it is taken for a log and keeps its rows; the option `onReplace` settles it"));
+            }
+            warnings.extend(passed.iter().map(|passed| {
+                format!(
+                    "{passed} is newer than {renamed}, but is not read; {name} may have been rotated twice"
+                )
+            }));
+        }
+        Ok((rest.into_iter().chain([next]).collect(), true))
     }
+}
+
+/// Why the content after what was `taken` must wait, if there is any.
+fn waiting(name: &str, content: &[u8], taken: usize) -> Option<String> {
+    let rest = content[taken..].trim_ascii_start();
+    if rest.is_empty() {
+        return None;
+    }
+    let line = Lines::new(content).at(content.len() - rest.len());
+    Some(match rest.contains(&b'\n') {
+        true => format!(
+            "{name}, line {line}: a quote or a bracket is still open, so the rows from here on wait for it to close"
+        ),
+        false => format!("the last line of {name} waits for its line end"),
+    })
 }
 
 fn stamp(about: &Metadata) -> Stamp {
     Some((identity(about), about.len(), about.modified().ok()))
-}
-
-#[cfg(unix)]
-fn identity(about: &Metadata) -> Option<(u64, u64)> {
-    use std::os::unix::fs::MetadataExt;
-    Some((about.dev(), about.ino()))
-}
-
-#[cfg(not(unix))]
-fn identity(_about: &Metadata) -> Option<(u64, u64)> {
-    None
 }

@@ -115,7 +115,7 @@ pub(super) struct Evidence {
     is_guessed: bool,
     /// The first cell on which the candidates were not all agreed, and its line.
     doubt: Option<(u64, String)>,
-    /// By how many cells numbers lead the rest, and the first of the rest that is more than digits.
+    /// By how many cells numbers and ISO dates lead the rest, and the first of the rest that is more than digits.
     lead: i64,
     stray: Option<(u64, String)>,
 }
@@ -151,9 +151,9 @@ impl Evidence {
         }
         let is_number =
             |mark| number::short(cell, Some(mark)).is_some() || number::plain(cell, mark).is_some();
-        let is_number = is_number(Mark::Point) || is_number(Mark::Comma);
-        self.lead += if is_number { 1 } else { -1 };
-        if !is_number && self.stray.is_none() && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
+        let is_typed = is_number(Mark::Point) || is_number(Mark::Comma) || time::iso(cell).is_some();
+        self.lead += if is_typed { 1 } else { -1 };
+        if !is_typed && self.stray.is_none() && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
             self.stray = Some((line, cell.into()));
         }
         if self.marks.is_empty() && self.orders.is_empty() && !self.is_boolean {
@@ -184,9 +184,10 @@ impl Evidence {
         });
     }
 
-    /// A cell that makes text of a column that is mostly numbers.
+    /// A cell that makes text of a column that is mostly numbers or dates.
     pub fn spoiler(&self) -> Option<&(u64, String)> {
-        self.stray.as_ref().filter(|_| self.declared == Type::Any && self.marks.is_empty() && self.lead > 0)
+        let is_text = self.declared == Type::Any && self.marks.is_empty() && self.orders.is_empty();
+        self.stray.as_ref().filter(|_| is_text && self.lead > 0)
     }
 
     /// The candidates that this column alone has proved.

@@ -12,6 +12,7 @@ mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod read;
+mod rotation;
 mod rows;
 mod table;
 mod tail;

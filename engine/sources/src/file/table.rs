@@ -131,7 +131,7 @@ impl Table {
         }
         let oddities = columns.iter().zip(&self.names).filter_map(|(column, name)| {
             let (line, cell) = column.spoiler()?;
-            Some((*line, format!("column `{name}` is mostly numbers, but is text because of `{cell:.40}`; declare its type to settle it")))
+            Some((*line, format!("column `{name}` is mostly numbers or dates, but is text because of `{cell:.40}`; declare its type to settle it")))
         });
         self.oddities = oddities.collect();
         self.readings = infer::settle(&columns, &self.names, self.has_semicolons)?;
@@ -151,7 +151,8 @@ impl Table {
         if !(width(cells)..=cells.len()).contains(&names) {
             let count = if cells.len() < names { cells.len() } else { width(cells) };
             let hint = if count > 2 * names { format!("; {hint}") } else { String::new() };
-            return Some(format!("the header has {names} cells, but this row has {count}{hint}"));
+            let cells = if names == 1 { "cell" } else { "cells" };
+            return Some(format!("the header has {names} {cells}, but this row has {count}{hint}"));
         }
         let unnamed =
             self.names.iter().zip(cells).position(|(name, cell)| name.is_empty() && !cell.is_empty())?;

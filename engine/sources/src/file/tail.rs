@@ -24,6 +24,9 @@ pub(super) struct Taken {
     is_open: bool,
     /// Whether the dataset has rows from files that had this one's name before it.
     pub has_older_rows: bool,
+    /// The CRC-32 of the options that it was read with.
+    #[serde(default)]
+    pub options: Option<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -52,12 +55,11 @@ impl Tail {
         Tail { taken, table: None }
     }
 
-    /// Whether some content is what has been taken, perhaps with more rows after it.
+    /// Whether some content is what has been taken, perhaps with more after it.
     pub fn leads_to(&self, content: &Content) -> bool {
         let Some((before, after)) = content.bytes().split_at_checked(self.taken.length) else { return false };
-        let can_go_on = content.is_lines()
-            && (!self.taken.is_open || after.starts_with(b"\n") || after.starts_with(b"\r"));
-        (before.is_empty() || after.is_empty() || can_go_on) && crc32fast::hash(before) == self.taken.checksum
+        (before.is_empty() || after.is_empty() || content.is_lines())
+            && crc32fast::hash(before) == self.taken.checksum
     }
 }
 
@@ -66,11 +68,20 @@ impl Taking<'_> {
         !self.request.datasets()[0].declaration().takes_inserts_only()
     }
 
+    /// Whether a file's rows can be taken back, which takes all the dataset's.
+    pub fn can_revise(&self, tail: &Tail) -> bool {
+        self.can_clear() && !tail.taken.has_older_rows
+    }
+
+    /// Whether it is a log that will be looked at again. A line of one waits for its end, since it could not be corrected.
+    fn is_log(&self, tail: &Tail) -> bool {
+        (self.request.follows() || self.request.is_durable())
+            && (tail.taken.has_older_rows || self.options.appends == Some(true))
+    }
+
     /// Adds the rows that a file has gained.
     pub fn growth(&self, tail: &Tail, content: &Content) -> Result<Step, Failure> {
-        let (Taken { length, is_open, has_older_rows, .. }, can_clear) =
-            (tail.taken.clone(), self.can_clear());
-        let can_be_revised = can_clear && !has_older_rows;
+        let (Taken { length, is_open, .. }, can_be_revised) = (tail.taken.clone(), self.can_revise(tail));
         if length == content.bytes().len() {
             return Ok(Step {
                 transaction: Transaction::new(),
@@ -81,8 +92,16 @@ impl Taking<'_> {
         if length == 0 {
             return self.whole(tail, content, false, self.request.follows());
         }
+        if is_open && !b"\r\n".contains(&content.bytes()[length]) {
+            if !can_be_revised {
+                let cause = "was half written when it was taken, and its row cannot be taken back";
+                return Err(format!("the last line of {} {cause}", self.name).into());
+            }
+            return self.whole(tail, content, true, false);
+        }
         // Whoever leaves the last line open is saving whole files, and so is anyone whose file is not being followed.
-        let is_saved = (is_open || !self.request.follows()) && !content.bytes().ends_with(b"\n");
+        let is_saved =
+            (is_open || !self.request.follows()) && !self.is_log(tail) && !content.bytes().ends_with(b"\n");
         if !(is_saved && can_be_revised) {
             let earlier = (length, tail.table.as_ref());
             let read = |rows: &mut Rows<'_>| read::rest(content, earlier, can_be_revised, self.options, rows);
@@ -102,7 +121,7 @@ impl Taking<'_> {
             return Err(format!("{} {message}", self.name).into());
         }
         let tail = Tail::new(Taken { has_older_rows: appends, ..tail.taken.clone() });
-        self.whole(&tail, content, !appends, appends && self.request.follows())
+        self.whole(&tail, content, !appends, false)
     }
 
     /// The first rows of all.
@@ -120,6 +139,7 @@ impl Taking<'_> {
                     .expect("the whole is always read"),
             )
         };
+        let waits = waits || self.is_log(tail);
         if waits || !self.request.follows() || !content.is_lines() || content.bytes().ends_with(b"\n") {
             return attempt(waits);
         }

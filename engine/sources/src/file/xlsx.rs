@@ -1,6 +1,7 @@
 //! A worksheet, as the text that saving it as CSV would give.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Cursor;
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
@@ -36,10 +37,10 @@ pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Resu
         if !names.contains(name) {
             return Err(Problem::whole(format_args!("it has no sheet `{name}`, but has `{listed}`")));
         }
-        cells = filled(&mut book, name, options)?;
+        cells = filled(&mut book, name, options, rows)?;
     } else {
         for (at, name) in names.iter().enumerate() {
-            cells = filled(&mut book, name, options)?;
+            cells = filled(&mut book, name, options, rows)?;
             if !cells.is_empty() {
                 if at + 1 < names.len() {
                     rows.warn(
@@ -64,14 +65,36 @@ fn damaged(error: calamine::XlsxError) -> Problem {
     Problem::whole(format_args!("this is not an xlsx workbook, or is damaged: {error}"))
 }
 
-fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, options: &Options) -> Result<Filled, Problem> {
+fn filled(
+    book: &mut Xlsx<Cursor<&[u8]>>,
+    sheet: &str,
+    options: &Options,
+    rows: &mut Rows<'_>,
+) -> Result<Filled, Problem> {
+    let mut valueless = HashSet::new();
     let (mut reader, mut cells) = (book.worksheet_cells_reader(sheet).map_err(damaged)?, Filled::new());
     while let Some(cell) = reader.next_cell().map_err(damaged)? {
         let ((row, column), text) = (cell.get_position(), text(cell.get_value(), options));
         if column as usize >= WIDEST {
             return Err(Problem::whole("this workbook is damaged, as it has a cell past the last column"));
         }
+        valueless.extend((*cell.get_value() == DataRef::Empty).then_some((row, column)));
         cells.extend((!text.is_empty()).then_some((row, column as usize, text)));
+    }
+    drop(reader);
+    // A script that writes a workbook does not work its formulas out.
+    let mut reader = book.worksheet_cells_reader(sheet).map_err(damaged)?;
+    while !valueless.is_empty()
+        && let Some(cell) = reader.next_formula().map_err(damaged)?
+    {
+        if !cell.get_value().is_empty() && valueless.contains(&cell.get_position()) {
+            let message = format!(
+                "`={:.40}` and any formula like it has no saved value, and is read as null; open the workbook and save it",
+                cell.get_value()
+            );
+            rows.warn(u64::from(cell.get_position().0) + 1, message);
+            break;
+        }
     }
     cells.sort_by_key(|(row, column, _)| (*row, *column));
     Ok(cells)

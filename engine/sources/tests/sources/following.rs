@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
+use tallyflow::{Engine, Pipeline, Transaction};
 use tempfile::TempDir;
 
 use crate::support::{Live, load};
@@ -26,12 +27,30 @@ impl Log {
         file.write_all(bytes.as_ref()).unwrap();
     }
 
-    fn start(&self, keys: &str, options: &str, is_durable: bool) -> Live {
-        let document = format!(
+    fn rotate(&self, name: &str, next: &str) {
+        fs::rename(self.path("t.log"), self.path(name)).unwrap();
+        self.append("t.log", next);
+    }
+
+    fn document(&self, keys: &str, options: &str) -> String {
+        format!(
             "{{datasets: {{t: {{source: {{file: {:?}, {options}}}, {keys}}}}}, from: t}}",
             self.path("t.log")
-        );
-        Live::start(&document, is_durable.then(|| self.path("store")).as_deref()).unwrap()
+        )
+    }
+
+    fn start(&self, keys: &str, options: &str, is_durable: bool) -> Live {
+        Live::start(&self.document(keys, options), is_durable.then(|| self.path("store")).as_deref()).unwrap()
+    }
+
+    /// The values of `x` after a durable run that does not follow it.
+    fn run(&self, options: &str) -> String {
+        let pipeline = Pipeline::from_yaml(&self.document("", options)).unwrap();
+        let engine =
+            tallyflow_sources::register(Engine::builder()).dir(self.path("store")).build_inline().unwrap();
+        engine.install(&pipeline).and_then(|()| engine.intake(&pipeline).load(Transaction::new())).unwrap();
+        let rows = engine.view("main").unwrap().snapshot().unwrap().rows;
+        Vec::from_iter(rows.iter().map(|row| row.get("x").unwrap().to_string())).join(" ")
     }
 }
 
@@ -134,6 +153,68 @@ fn a_restart_takes_each_line_once_even_across_a_rotation() {
     assert_eq!(log.start("", "", true).rows(), "1,0.5 2,1000.0 3,3.0 4,4.0");
 }
 
+#[test]
+fn a_half_written_line_is_neither_repeated_nor_lost_between_runs_and_rotations() {
+    for (options, first) in [("onReplace: append", "10"), ("", "10 2")] {
+        let log = Log::new("id,x\n1,10\n2,2");
+        assert_eq!(log.run(options), first);
+        log.append("t.log", "0\n3,3");
+        assert!(log.run(options).starts_with("10 20"));
+        log.append("t.log", "0\n");
+        log.rotate("t.log.1", "id,x\n4,40\n5,5");
+        assert_eq!(log.run(options), "10 20 30 40");
+        log.append("t.log", "0\n");
+        assert_eq!(log.run(options), "10 20 30 40 50");
+    }
+}
+
+#[test]
+fn the_old_file_is_read_until_the_new_one_has_a_row() {
+    let log = Log::new("id,x\n1,a\n");
+    let live = log.start("", "", false);
+    log.rotate("t.log.1", "id,x\n");
+    for (line, rows) in [("2,b\n", "1,a 2,b"), ("3,c\n", "1,a 2,b 3,c")] {
+        log.append("t.log.1", line);
+        live.becomes(rows);
+    }
+    log.append("t.log", "4,d\n");
+    live.becomes("1,a 2,b 3,c 4,d");
+    live.says("has become t.log.1, so it is taken for a log");
+    log.append("t.log", "5,\"e\n6,f\n");
+    live.says("t.log, line 3: a quote or a bracket is still open");
+    fs::remove_file(log.path("t.log")).unwrap();
+    live.says("is gone");
+}
+
+#[test]
+fn lines_that_a_rotation_has_put_out_of_reach_are_warned_of() {
+    let log = Log::new("x\n1\n");
+    log.run("");
+    fs::File::options()
+        .write(true)
+        .open(log.path("t.log"))
+        .unwrap()
+        .set_modified(std::time::UNIX_EPOCH)
+        .unwrap();
+    log.rotate("t.log.2", "x\n2\n");
+    log.rotate("t.log.1", "x\n3\n");
+    log.start("", "", true).says("t.log.1 is newer than t.log.2, but is not read");
+    log.rotate("elsewhere", "x\n4\n");
+    log.start("", "onReplace: append", true).says("any last lines of it are missed");
+}
+
+#[test]
+fn a_changed_option_reads_the_stored_rows_again() {
+    let log = Log::new("x\n01/02/2026\n");
+    assert_eq!(
+        ["dateOrder: mdy", "dateOrder: dmy"].map(|options| log.run(options)),
+        ["2026-01-02", "2026-02-01"]
+    );
+    log.rotate("t.log.1", "x\n01/03/2026\n");
+    log.run("dateOrder: dmy");
+    log.start("", "dateOrder: mdy", true).says("its options have changed");
+}
+
 /// A release must understand what every earlier one stored.
 #[test]
 fn a_position_of_the_first_format_is_understood() {
@@ -142,8 +223,8 @@ fn a_position_of_the_first_format_is_understood() {
         r#"{{"identity":null,"length":9,"checksum":{},"is_open":false,"has_older_rows":false}}"#,
         crc32fast::hash(b"id,x\n1,a\n")
     );
-    let engine = tallyflow::Engine::builder().dir(log.path("store")).build_inline().unwrap();
-    engine.commit(tallyflow::Transaction::new().position(r#"source file of ["t"]"#, taken)).unwrap();
+    let engine = Engine::builder().dir(log.path("store")).build_inline().unwrap();
+    engine.commit(Transaction::new().position(r#"source file of ["t"]"#, taken)).unwrap();
     drop(engine);
     assert_eq!(log.start("", "", true).rows(), "2,b");
 }

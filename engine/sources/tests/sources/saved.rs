@@ -38,7 +38,7 @@ fn any_encoding() {
             .unwrap()
             .starts_with(r#"{"id":1,"name":"Café","total":1234.50,"day":"2026-01-31"}"#)
     );
-    for text in [CLEAN.into(), format!("\u{feff}{CLEAN}")] {
+    for text in [CLEAN.into(), format!("\u{feff}{CLEAN}"), format!("{CLEAN}\x1a")] {
         is_as_clean("t.csv", &text);
         is_as_clean("t.csv", utf16(&text, u16::to_le_bytes));
         is_as_clean("t.csv", utf16(&text, u16::to_be_bytes));
@@ -94,7 +94,11 @@ fn what_may_not_be_as_it_was_meant_is_warned_of() {
         ("Sales\na,b\n1,2\n", "t.csv, line 2: this is taken for the header"),
         ("a,b\n1,2\na,b\n", "t.csv, line 3: this repeats the header"),
         ("a,b\nx,1\nTotal,1\n", "t.csv, line 3: this last row looks like a total"),
-        ("a\n1\n(2)\n3\n", "t.csv, line 3: column `a` is mostly numbers, but is text because of `(2)`"),
+        (
+            "a\n1\n(2)\n3\n",
+            "t.csv, line 3: column `a` is mostly numbers or dates, but is text because of `(2)`",
+        ),
+        ("a\n2026-02-27\n2026-02-28\n2026-02-30\n", "t.csv, line 4: column `a` is mostly numbers or dates"),
         ("x,1\ny,2\n", "t.csv, line 1: `1` is taken for a column's name"),
     ] {
         let (file, pipeline) =
@@ -147,6 +151,15 @@ fn workbook() -> Vec<u8> {
     }
     book.add_worksheet().set_name("Codes").unwrap().write_column(0, 0, ["code", "007"]).unwrap();
     book.save_to_buffer().unwrap()
+}
+
+#[cfg(feature = "xlsx")]
+#[test]
+fn a_formula_with_no_saved_value_is_warned_of() {
+    // As openpyxl writes one.
+    let file = File::read("t.xlsx", &include_bytes!("unsaved-formula.xlsx")[..]).unwrap();
+    let warnings = file.load(&Pipeline::from_yaml("from: t").unwrap(), "t", &mut Transaction::new()).unwrap();
+    assert!(matches!(&warnings[..], [only] if only.contains("`=A2*2`")), "{warnings:?}");
 }
 
 #[cfg(feature = "xlsx")]
