@@ -5,6 +5,8 @@ mod changes;
 mod document;
 mod follow;
 mod limits;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 mod output;
 mod report;
 mod run;
@@ -25,6 +27,10 @@ use crate::stop::Stop;
 
 fn main() -> ExitCode {
     let args = Args::parse();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if !matches!(&args.command, Command::Run(run) if run.engine.cluster.cluster.is_empty()) {
+        memory::return_promptly();
+    }
     let outcome = match &args.command {
         Command::Run(options) => run::run(options, &args.limits()),
         Command::Serve(options) => serve::serve(options, &args.limits()),
