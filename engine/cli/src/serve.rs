@@ -28,12 +28,16 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let server = Server::bind(&flags.listen, options).map_err(Stop::refused)?;
 
+    if !flags.engine.cluster.cluster.is_empty() {
+        tracing::info!("waiting for the other processes of the cluster");
+    }
     let (failed, mut failures) = mpsc::unbounded_channel();
     let builder = tallyflow_sources::register(Engine::builder()).limits(limits.engine());
     let engine = flags.engine.apply(builder).on_stop(move |error| _ = failed.send(error.clone())).build()?;
     let mut sources = None;
     if let Some(document) = &document {
         document.install(&engine)?;
+        tracing::info!(document = %document.path.display(), "installed");
         let notices = server.notices();
         let intake = document.intake(&engine).on_notice(move |notice| match notice {
             tallyflow::source::Notice::Progress(..) => drop(screen::notice(notice)),
@@ -57,7 +61,10 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
     });
     drop((sources, runtime));
     match failure.map_err(Stop::refused)? {
-        Some(error) => Err(error.into()),
+        Some(error) => {
+            tracing::error!(code = %error.code(), "{error}");
+            Err(Stop::Logged)
+        }
         None => {
             tracing::info!("stopped");
             Ok(())

@@ -12,6 +12,8 @@ pub enum Stop {
     Failed(String),
     /// A document, an input or a flag is refused, with this report.
     Refused(String),
+    /// The engine cannot go on, and the log says why.
+    Logged,
     /// Whoever was reading the output has gone.
     PipeClosed,
 }
@@ -36,6 +38,7 @@ impl Stop {
         let (report, status) = match self {
             Stop::Failed(report) => (report, 1),
             Stop::Refused(report) => (report, 2),
+            Stop::Logged => return 2,
             Stop::PipeClosed => return 0,
         };
         REPORT.call_once(|| say(report));

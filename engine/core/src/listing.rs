@@ -24,7 +24,7 @@ pub struct DatasetInfo {
     pub name: String,
     /// Its declaration, without any `source`.
     pub definition: Definition,
-    /// The declared columns, and then those that rows have brought.
+    /// The declared columns, and then those that rows have brought, each with its declared or inferred type.
     pub columns: Vec<Column>,
     /// The columns of its key: none, if it is a bag.
     pub key: Vec<String>,

@@ -6,8 +6,8 @@ import { find } from "./dom.js";
  * @typedef {"views" | "datasets"} Kind
  * @typedef {{ name: string, type: string }} Column
  * @typedef {Record<string, unknown>} Row
- * @typedef {{ name: string, columns: Column[], key: string[], rows: number, sourced: boolean }} Dataset
- * @typedef {{ name: string, inputs: string[], final: boolean, errorCount: number }} View
+ * @typedef {{ name: string, columns: Column[], key: string[], rows: number, sourced: boolean, definition: unknown }} Dataset
+ * @typedef {{ name: string, inputs: string[], final: boolean, errorCount: number, definition: unknown }} View
  * @typedef {{ op: string, row: Row, old?: Row, pos: string, oldPos?: string }} Change
  * @typedef {{ view?: string, stage: Numeral, op: string, formula?: string, message: string, row?: Row }} EvalError
  * @typedef {object} ViewEvent
@@ -64,7 +64,8 @@ export function pathOf(kind, name) {
 /** @type {Promise<void> | undefined} */
 let asking;
 
-function askForToken() {
+/** @param {boolean} wasRefused */
+function askForToken(wasRefused) {
   const [dialog, token] = [find("dialog", "login"), find("input", "token")];
   asking ??= new Promise((resolve) => {
     dialog.onclose = () => {
@@ -72,6 +73,7 @@ function askForToken() {
       [token.value, asking] = ["", undefined];
       resolve();
     };
+    find("p", "refused").hidden = !wasRefused;
     dialog.showModal();
   });
   return asking;
@@ -90,7 +92,7 @@ export async function call(path, options = {}) {
     const response = await fetch(path, { ...options, headers });
     if (response.ok) return response;
     if (response.status !== 401) throw new Refusal(await response.json());
-    if (token === sessionStorage.getItem("token")) await askForToken();
+    if (token === sessionStorage.getItem("token")) await askForToken(Boolean(token));
   }
 }
 

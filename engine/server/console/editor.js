@@ -12,6 +12,13 @@ const [install, drop] = [find("button", "install"), find("button", "drop")];
 let kind = "views";
 /** Counts edits, so that a late answer is not taken for one about the present text. */
 let edits = 0;
+/** The address of what is open. */
+let opened = "";
+/**
+ * What has been typed and not installed, by address.
+ * @type {Map<string, string>}
+ */
+const drafts = new Map();
 
 /** @param {unknown} outcome */
 function judge(outcome) {
@@ -42,16 +49,19 @@ function put(query) {
 
 /**
  * Opens a definition, or with no name a new one.
- * @param {Kind} opened
+ * @param {Kind} ofKind
  * @param {string} called
  * @param {{ template: string, isFixed: boolean }} how
  */
-export function edit(opened, called, { template, isFixed }) {
-  [kind, name.value, name.hidden, text.value] = [opened, called, called !== "", called ? "" : template];
+export function edit(ofKind, called, { template, isFixed }) {
+  [kind, name.value, name.hidden, text.value] = [ofKind, called, called !== "", called ? "" : template];
   [text.readOnly, install.disabled, drop.hidden] = [isFixed, isFixed, isFixed || !called];
+  opened = `${kind}/${called}`;
   judge("");
   const edit = edits + 1;
   attempt(async () => {
+    text.value = drafts.get(opened) ?? text.value;
+    if (drafts.has(opened)) return "These edits are not installed yet.";
     if (!called) return "";
     const definition = await (await call(pathOf(kind, called), { headers: { accept: "application/yaml" } })).text();
     if (edit === edits) text.value = definition;
@@ -63,6 +73,7 @@ text.onscroll = () => marks.scrollTo(text.scrollLeft, text.scrollTop);
 
 text.oninput = () => {
   const edit = ++edits;
+  drafts.set(opened, text.value);
   marks.replaceChildren();
   setTimeout(() => edit === edits && attempt(() => put("?dryRun").then(() => "No mistakes. Not installed yet.")), 250);
 };
@@ -74,7 +85,10 @@ text.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(async () => {
+    const isTaken = !name.hidden && (await call(pathOf(kind, name.value)).then(Boolean, () => false));
+    if (isTaken && !confirm(`Replace ${name.value}?`)) return "";
     await put("");
+    drafts.delete(opened);
     location.hash = `${kind}/${encodeURIComponent(name.value)}`;
     return "Installed.";
   });

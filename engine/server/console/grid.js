@@ -20,7 +20,8 @@ class Page {
   head = element("thead", "");
   body = element("tbody", "");
   subscription = new AbortController();
-  version = "";
+  /** @type {string | Error} */
+  standing = "";
 
   /**
    * @param {View} view
@@ -36,14 +37,15 @@ class Page {
       `${pathOf("views", view.name)}/changes?positions${page}`,
       this.subscription.signal,
       (event) => this.take(event),
-      (trouble) => tell(state, trouble ?? `live at version ${this.version}`),
+      (trouble) => tell(state, trouble ?? this.standing),
     );
   }
 
   /** @param {ViewEvent} event */
   take(event) {
-    this.version = String(event.version);
-    tell(state, event.errors ? new Error(`failed at version ${this.version}`) : `live at version ${this.version}`);
+    const live = this.view.final ? "the latest final rows, at version" : "live at version";
+    this.standing = event.errors ? new Error(`failed at version ${event.version}`) : `${live} ${event.version}`;
+    tell(state, this.standing);
     showErrors(event);
     if (!event.changes) return;
     if (event.snapshot) {
@@ -162,6 +164,7 @@ function turn(view, offset) {
 export function showNote(message) {
   page?.subscription.abort();
   [page, pager.hidden, note.textContent] = [undefined, true, message];
+  [range.textContent, previous.disabled, next.disabled] = ["", true, true];
   table.replaceChildren();
   showErrors({});
   tell(state, "");

@@ -12,8 +12,8 @@ import { suggest } from "./push.js";
 
 const [title, server] = [find("h2", "title"), find("p", "server")];
 
-/** The address whose definition is in the editor. */
-let opened = "";
+/** The address whose definition is in the editor, and that definition as it was installed. */
+let [opened, installed] = ["", ""];
 let refreshes = 0;
 
 /**
@@ -69,12 +69,13 @@ async function show(catalog) {
 
   const noun = kind.slice(0, -1);
   title.textContent = name || `A new ${noun}`;
-  if (opened !== `${kind}/${name}`) {
-    opened = `${kind}/${name}`;
+  const [address, definition] = [`${kind}/${name}`, JSON.stringify((view ?? dataset)?.definition ?? null)];
+  if (opened !== address) suggest(under(catalog, name) ?? datasets[0]);
+  if (opened !== address || (installed !== definition && document.activeElement?.closest("#editor") === null)) {
+    [opened, installed] = [address, definition];
     const from = JSON.stringify(datasets[0]?.name ?? "sales");
     const template = kind === "views" ? `from: ${from}\npipe:\n  - { op: limit, n: 100 }\n` : "key: [id]\ncolumns: { id: int }\n";
     edit(kind, name, { template, isFixed: dataset?.sourced ?? false });
-    suggest(under(catalog, name) ?? datasets[0]);
   }
   // The plan takes its room first, so that the grid knows how many rows fit.
   const planned = showPlan(view, version);

@@ -10,19 +10,20 @@ let suggested = "";
 
 /** @param {string} type */
 function example(type) {
-  const now = new Date().toISOString();
-  return { bool: true, int: 1, float: 1, decimal: 1, text: "", date: now.slice(0, 10), timestamp: now }[type.split("(")[0]] ?? null;
+  return { bool: true, int: 1, float: 1, decimal: 1, text: "" }[type.split("(")[0]] ?? null;
 }
 
 /**
- * Offers an insert to start from, unless something else has been typed.
+ * Offers an insert to start from, unless something else has been typed. Its key and its times are left to fill in,
+ * so that a stray click can neither replace a row nor move a watermark.
  * @param {Dataset | undefined} dataset
  */
 export function suggest(dataset) {
+  tell(pushed, "");
   if (!dataset || (change.value !== suggested && change.value !== "")) return;
   const names = new Set([...dataset.key, ...dataset.columns.map(({ name }) => name)]);
   const typeOf = (/** @type {string} */ name) => dataset.columns.find((column) => column.name === name)?.type ?? "";
-  const row = Object.fromEntries([...names].map((name) => [name, example(typeOf(name))]));
+  const row = Object.fromEntries([...names].map((name) => [name, dataset.key.includes(name) ? null : example(typeOf(name))]));
   change.value = suggested = `{"op": "insert", "dataset": ${spell(dataset.name)},\n "row": ${spell(row)}}`;
 }
 

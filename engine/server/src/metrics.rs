@@ -46,7 +46,8 @@ pub async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) 
         .contains(request.method());
     let method = if is_usual { request.method().to_string() } else { "other".into() };
     let (uri, start) = (request.uri().clone(), Instant::now());
-    let response = match app.requests.take(1) {
+    // A busy server must not look dead, or go unwatched.
+    let response = match app.requests.take(usize::from(!["/healthz", "/metrics"].contains(&&*route))) {
         Ok(_room) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };

@@ -65,6 +65,8 @@ fn refusal_names_its_place_and_leaves_no_trace() {
         server.get(&format!("/v1/views/totals/rows?{query}")).refused(400, words);
     }
     server.get("/v1/views/%ff/rows").refused(400, "not UTF-8");
+    server.send("POST /v1/datasets/sales/rows", "id,region1,north").refused(400, "--data-binary");
+    server.get("/v1/views/sales/rows").refused(404, "is a dataset");
     server.get("/v2").refused(404, "no route");
     assert_eq!(server.get("/v1/transactions").headers["allow"], "POST");
     server.get("/v1/transactions").refused(405, "`GET`");
@@ -94,6 +96,17 @@ fn rows_go_in_as_files_and_come_out_matched_and_paged() {
         server.get(r#"/v1/views/totals/rows?match={"region":"007"}"#).ok()["rows"],
         json!([{"region": "007", "total": 2.0}])
     );
+}
+
+#[test]
+fn column_that_one_body_has_shown_to_be_text_stays_text() {
+    let server = Server::start(&mut serve(""));
+    server.send("PUT /v1/datasets/t", "key: id").ok();
+    server.send("PUT /v1/views/all", "from: t").ok();
+    for body in ["id,x\nA1,1\n12,2\n", "id,x\n12,3\n", "id,x\n12,4\n"] {
+        server.send("POST /v1/datasets/t/rows", body).ok();
+    }
+    assert_eq!(server.rows("all"), json!([{"id": "12", "x": 4}, {"id": "A1", "x": 1}]));
 }
 
 #[test]
@@ -201,11 +214,8 @@ fn description_has_every_method_of_its_routes_and_says_which_need_a_token() {
         let send = |client: &Client| {
             if method.starts_with('p') { client.send(&line, "") } else { client.send(&line, ()) }
         };
-        assert_eq!(
-            send(&server.bearing("secret")).json()["code"] == "unknown_route",
-            item[method].is_null(),
-            "{line}"
-        );
+        let code = send(&server.bearing("secret")).json()["code"].take();
+        assert_eq!(code == "unknown_route" || code == "unknown_method", item[method].is_null(), "{line}");
         if !item[method].is_null() {
             assert_eq!(
                 send(&server).status,

@@ -20,12 +20,7 @@ fn worker(cluster: &str, process: usize) -> Process {
 #[track_caller]
 fn assert_lost(survivor: &mut Process, words: &str) {
     let (status, log) = survivor.finish();
-    assert!(
-        status == 2
-            && log.contains(&format!("error[cluster]: {words}"))
-            && log.contains("of the cluster was lost"),
-        "{log}"
-    );
+    assert!(status == 2 && log.contains(words) && log.contains("of the cluster was lost"), "{log}");
     assert!(!log.contains("panic"), "{log}");
 }
 

@@ -102,6 +102,17 @@ fn one_can_define_mend_push_and_see_a_failure_heal() {
     browser.retype("#definition", "{from: sales, pipe: {op: project, select: [revenue, id]}}");
     browser.click("#install");
     browser.shows("#grid tr", "revenuedecimal(2)idint|4.007");
+
+    // An editor that is left alone follows the server, and one that is not keeps its draft.
+    let has = |text: &str| eventually(|| (browser.evaluate("definition.value") == text).then_some(()));
+    browser.click("#title");
+    server.bearing("secret").send("PUT /v1/views/inverse", "from: sales").ok();
+    has("from: sales\n");
+    browser.retype("#definition", "from: draft");
+    browser.click("#datasets a");
+    browser.shows("#title", "sales");
+    browser.click("#views a");
+    has("from: draft");
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 

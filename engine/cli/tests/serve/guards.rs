@@ -203,7 +203,9 @@ fn overload_is_429_and_passes() {
     drop((events, unfinished));
     eventually(|| (server.send("POST /v1/transactions", "[]").status == 200).then_some(()));
     eventually(|| (server.open("GET /v1/views/totals/changes", ()).unwrap().status() == 200).then_some(()));
-    Server::start(&mut serve("--limit requests=0")).get("/v1/views").refused(429, "`requests`");
+    let full = Server::start(&mut serve("--limit requests=0"));
+    full.get("/v1/views").refused(429, "`requests`");
+    assert_eq!(["/healthz", "/metrics"].map(|path| full.get(path).status), [200; 2]);
 }
 
 #[test]

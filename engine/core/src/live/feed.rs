@@ -65,6 +65,8 @@ impl Feed {
 
     /// Adds a subscriber, who carries on after the `last` event that it has had if it can.
     pub fn subscribe(&mut self, mailer: Mailer, last: Option<Id>, moment: &mut Moment<'_>) -> Result<()> {
+        // A final view may have served it from its own history.
+        let last = last.filter(|_| !mailer.has_begun());
         let missed =
             self.trail.as_ref().zip(last).and_then(|(trail, last)| trail.after(last, moment.version));
         let knows_failure = missed.as_ref().is_some_and(|(_, knows_failure)| *knows_failure);

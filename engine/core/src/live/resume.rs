@@ -113,12 +113,11 @@ impl Log {
     }
 }
 
-/// One feed's part of the log. A final view's feed has only ids, since that view keeps its own history.
+/// One feed's part of the log.
 pub(super) struct Trail {
     log: Rc<RefCell<Log>>,
     number: u64,
     checksum: u32,
-    is_final: bool,
     /// The version of the rows that its subscribers have, once it has been good.
     good: Option<u64>,
     /// The last event, if that is a failure.
@@ -133,7 +132,7 @@ impl Trail {
         let checksum = if is_final { checksum } else { crc32fast::hash(asked.as_bytes()) };
         log.borrow_mut().trails += 1;
         let (number, good) = (log.borrow().trails, now.errors.is_none().then_some(now.version));
-        Trail { log: Rc::clone(log), number, checksum, is_final, good, failure: None }
+        Trail { log: Rc::clone(log), number, checksum, good, failure: None }
     }
 
     /// Follows the view to another dataflow. If that has other definitions, no earlier id leads here.
@@ -155,13 +154,7 @@ impl Trail {
 
     /// Notes an event that its subscribers are sent.
     pub fn record(&mut self, event: &Event) {
-        if !self.is_final {
-            self.log.borrow_mut().push(Entry {
-                trail: self.number,
-                follows: self.good,
-                event: event.clone(),
-            });
-        }
+        self.log.borrow_mut().push(Entry { trail: self.number, follows: self.good, event: event.clone() });
         self.failure = event.cursor().filter(|_| event.errors().is_some());
         self.good = if self.failure.is_some() { self.good } else { Some(event.version()) };
     }
@@ -175,7 +168,7 @@ impl Trail {
     pub fn after(&self, id: Id, now: u64) -> Option<(Vec<Event>, bool)> {
         let log = self.log.borrow();
         let held = match id.holding {
-            _ if self.is_final || !log.knows(id, self.checksum, now) => return None,
+            _ if !log.knows(id, self.checksum, now) => return None,
             Holding::Current => id.version,
             Holding::Stale(good) => good?,
         };

@@ -29,6 +29,12 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub fn find_view(&self, name: &str) -> Result<usize> {
+        if self.datasets.contains_key(name) {
+            return Err(Error::new(
+                Code::UnknownView,
+                format!("`{name}` is a dataset; to see its rows, make a view with `from: {name}`"),
+            ));
+        }
         let known = self.views.keys().map(|name| &**name);
         self.views.get_index_of(name).ok_or_else(|| Error::unknown(Code::UnknownView, "view", name, known))
     }
@@ -104,20 +110,23 @@ impl Catalog {
         Err(Error::new(Code::InUse, message))
     }
 
-    /// A checksum of all the definitions that a view's rows follow from. A final view's rows go on whatever those become.
+    /// A checksum of all the definitions that a view's rows follow from. A final view's rows go on whatever those
+    /// become, so it has a random number, which it keeps for as long as it is there and is final.
     fn lineage(&self, view: &Definition) -> Lineage {
+        if view.is_final {
+            let old = self.views.get(&*view.name.value).map(|old| old.lineage).filter(|old| old.is_final);
+            return old.unwrap_or_else(|| Lineage { checksum: super::random() as u32, is_final: true });
+        }
         let mut checksum = crc32fast::Hasher::new();
         checksum.update(view.name.value.as_bytes());
-        if !view.is_final {
-            checksum.update(view.text.as_bytes());
-            for input in view.inputs().into_iter().map(|input| &*input.value) {
-                match self.datasets.get(input) {
-                    Some(dataset) => checksum.update(dataset.declaration.as_deref().unwrap_or("").as_bytes()),
-                    None => checksum.update(&self.views[input].lineage.checksum.to_le_bytes()),
-                }
+        checksum.update(view.text.as_bytes());
+        for input in view.inputs().into_iter().map(|input| &*input.value) {
+            match self.datasets.get(input) {
+                Some(dataset) => checksum.update(dataset.declaration.as_deref().unwrap_or("").as_bytes()),
+                None => checksum.update(&self.views[input].lineage.checksum.to_le_bytes()),
             }
         }
-        Lineage { checksum: checksum.finalize(), is_final: view.is_final }
+        Lineage { checksum: checksum.finalize(), is_final: false }
     }
 
     fn unlink(&mut self, view: &View) {

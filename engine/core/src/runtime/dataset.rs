@@ -137,7 +137,7 @@ impl Dataset {
     pub fn listed_columns(&self) -> Vec<Column> {
         self.columns
             .iter()
-            .map(|(name, field)| Column { name: name.clone(), ty: field.declared.ty })
+            .map(|(name, field)| Column { name: name.clone(), ty: field.usual_type() })
             .collect()
     }
 

@@ -251,7 +251,7 @@ impl Coordinator {
     fn take_version(&mut self) {
         self.version += 1;
         if !std::mem::replace(&mut self.has_epoch, true) {
-            let id = std::hash::RandomState::new().hash_one(std::time::SystemTime::now());
+            let id = random();
             self.post.log.borrow_mut().begin_epoch(self.version, id);
             self.record_epoch(id);
         }
@@ -275,4 +275,8 @@ impl Coordinator {
     pub(crate) fn is_final(&self, name: &str) -> Result<bool> {
         Ok(self.catalog.views[self.catalog.find_view(name)?].outflow.is_some())
     }
+}
+
+fn random() -> u64 {
+    std::hash::RandomState::new().hash_one(std::time::SystemTime::now())
 }

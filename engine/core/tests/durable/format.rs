@@ -48,5 +48,5 @@ fn format_1_keeps_its_idempotency_keys_and_its_event_ids() {
     limits.idempotency_seconds = usize::MAX;
     let engine = Engine::builder().limits(limits).dir(folder.path()).build_inline().unwrap();
     assert_eq!(engine.commit(insert(2).idempotency_key("once")).unwrap(), 1);
-    assert_eq!(first_id(&engine, Some("189b06bd6a59d96f-1")), None);
+    assert_eq!(first_id(&engine, Some("0e8ba86fe961da7f-1")), None);
 }

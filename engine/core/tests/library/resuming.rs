@@ -105,6 +105,40 @@ fn final_view_resumes_from_its_own_history_and_after_a_lag() {
 }
 
 #[test]
+fn final_view_that_is_made_again_has_another_history_but_one_that_is_replaced_has_not() {
+    let view =
+        |pipe| format!("{{datasets: {{t: {{time: {{field: ts}}}}}}, from: t, emit: final, pipe: [{pipe}]}}");
+    let fixture = document(&view(""));
+    let commit =
+        |second| fixture.engine.commit(Transaction::new().insert("t", json!({"ts": at(second)}))).unwrap();
+    let (_, mut id) = visit(fixture.main());
+    assert_eq!(resume(document(&view("")).main(), &mut id.clone()), ["snapshot 0"]);
+    commit(0);
+    fixture.install(&view("{op: filter, where: 'true'}")).unwrap();
+    commit(1);
+    assert_eq!(resume(fixture.main(), &mut id), ["changed 2"]);
+    fixture.engine.drop_view("main").and_then(|()| fixture.install(&view(""))).unwrap();
+    commit(2);
+    assert_eq!(resume(fixture.main(), &mut id), ["snapshot 3"]);
+}
+
+#[test]
+fn quiet_match_of_a_final_view_resumes_though_other_rows_have_filled_its_history() {
+    let mut limits = Limits::default();
+    limits.history_rows = 2;
+    let fixture = built(
+        Engine::builder().limits(limits),
+        "{datasets: {t: {columns: {n: int}, time: {field: ts}}}, from: t, emit: final}",
+    );
+    let seventh = || fixture.main().matching("n", 7);
+    let (_parked, mut id) = visit(seventh());
+    (0..10).for_each(|n| {
+        _ = fixture.engine.commit(Transaction::new().insert("t", json!({"ts": at(n), "n": n}))).unwrap()
+    });
+    assert_eq!(resume(seventh(), &mut id), ["changed 9"]);
+}
+
+#[test]
 fn repeated_key_gets_the_first_version_until_it_is_forgotten() {
     let mut limits = Limits::default();
     limits.idempotency_keys = 2;

@@ -36,9 +36,13 @@ impl Kind {
     }
 
     pub fn require(self, app: &App, name: &str) -> Result<Definition, Problem> {
+        self.find(app, name)?.ok_or_else(|| self.unknown(name))
+    }
+
+    pub fn unknown(self, name: &str) -> Problem {
         let code = if self == Kind::View { Code::UnknownView } else { Code::UnknownDataset };
-        let unknown = || Problem::bad(code, format!("unknown {} `{name:.100}`", self.noun()));
-        self.find(app, name)?.ok_or_else(|| unknown().with_status(StatusCode::NOT_FOUND))
+        Problem::bad(code, format!("unknown {} `{name:.100}`", self.noun()))
+            .with_status(StatusCode::NOT_FOUND)
     }
 
     fn require_unsourced(self, app: &App, name: &str) -> Result<(), Problem> {

@@ -47,7 +47,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(
                 StatusCode::METHOD_NOT_ALLOWED,
-                "unknown_route",
+                "unknown_method",
                 format!("this route does not take `{method}`"),
             )
         })

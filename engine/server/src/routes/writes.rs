@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::Response;
 use serde::Serialize;
-use tallyflow::{Code, Pipeline, Transaction};
+use tallyflow::{Code, Pipeline, Transaction, Type};
 use tallyflow_sources::File;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -55,17 +55,32 @@ pub async fn rows(
     let Received { bytes, room } = body::receive(&app, body, false).await?;
     let format = format(&headers, &bytes)?;
     let load = move |app: &App| {
-        let declaration = Kind::Dataset.require(app, &dataset)?.to_yaml();
-        let pipeline = Pipeline::of_dataset(&dataset, &declaration, &app.options.limits.engine)?;
+        let pipeline = declaration(app, &dataset)?;
         let mut options = options.iter().chain(format.map(|format| ("format", format)));
         let warnings = File::read("the body", &bytes[..])
             .and_then(|file| options.try_fold(file, |file, (key, value)| file.option(key, value)))
             .and_then(|file| file.load(&pipeline, &dataset, &mut transaction))
             .map_err(|error| Problem::bad(Code::InvalidChange, error.to_string()))?;
+        if transaction.is_empty() && !bytes.contains(&b'\n') && bytes.iter().any(u8::is_ascii_alphanumeric) {
+            let detail = "the body is one line, with no rows below it; with curl, send a file by `--data-binary`, since `-d` drops its line ends";
+            return Err(Problem::bad(Code::InvalidChange, detail));
+        }
         Ok((transaction, warnings))
     };
     let (transaction, warnings) = app.blocking(load).await?;
     commit(&app, transaction, room, warnings).await
+}
+
+/// The dataset, with the columns that earlier rows have shown to be text declared so. Otherwise `12` would be text in one body and a number in the next.
+fn declaration(app: &App, name: &str) -> Result<Pipeline, Problem> {
+    let dataset = app.engine.list()?.datasets.into_iter().find(|dataset| dataset.name == name);
+    let dataset = dataset.ok_or_else(|| Kind::Dataset.unknown(name))?;
+    let mut declaration: serde_json::Value =
+        serde_json::from_str(&dataset.definition.to_json()).expect("it is JSON");
+    for column in dataset.columns.iter().filter(|column| column.ty == Type::Text) {
+        declaration["columns"][&column.name] = "text".into();
+    }
+    Ok(Pipeline::of_dataset(name, &declaration.to_string(), &app.options.limits.engine)?)
 }
 
 /// The format that the headers name. Without one, the text shows whether it is JSON.

@@ -59,7 +59,7 @@ impl Server {
                            -subj /CN=localhost -addext subjectAltName=DNS:localhost";
         succeed(server.command("openssl").args(certificate.split_whitespace()));
         let own = format!(
-            "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{}'",
+            "port = {port}\nlisten_addresses = '127.0.0.1'\npassword_encryption = scram-sha-256\nunix_socket_directories = '{}'",
             folder.display()
         );
         let odd = "fsync = off\ndatestyle = 'German'\ntimezone = 'Asia/Tokyo'\nextra_float_digits = 0";

@@ -122,6 +122,7 @@ impl Coordinator {
             let Some(outflow) = &view.outflow else { continue };
             let sendings = &outflow.history.sendings;
             if occasion != Occasion::Version {
+                journal.append(&Record::Lineage { view: &view.name, checksum: view.lineage.checksum });
                 journal.append_outflow(&view.name, outflow, sendings.len());
             } else if sendings.back().is_some_and(|last| last.version == self.version) {
                 // A frontier that has passed no row can stay behind, as passing that way again sends nothing.

@@ -85,6 +85,11 @@ pub(super) enum Record<'a> {
         version: u64,
         time: u64,
     },
+    /// What tells a final view from any earlier one of its name.
+    Lineage {
+        view: &'a str,
+        checksum: u32,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

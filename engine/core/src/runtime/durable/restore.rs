@@ -50,6 +50,7 @@ struct Filling {
 struct StoredView {
     definition: String,
     sent: Option<i64>,
+    lineage: Option<u32>,
     layout: Arc<Layout>,
     history: History,
 }
@@ -138,6 +139,9 @@ impl Restorer<'_> {
                 let view = self.views.entry(name.into()).or_default();
                 let kept = if is_final { std::mem::take(view) } else { StoredView::default() };
                 *view = StoredView { definition: definition.into(), ..kept };
+            }
+            Record::Lineage { view, checksum } => {
+                self.views.get_mut(view).ok_or_else(|| unknown(view))?.lineage = Some(checksum)
             }
             Record::Layout { view, layout } => {
                 self.views.get_mut(view).ok_or_else(|| unknown(view))?.layout = Arc::new(layout.into())
@@ -233,8 +237,9 @@ impl Restorer<'_> {
         let revision = revision.map_err(|error| error.about(self.journal.path().display()))?;
         self.engine.advance(Work { revision, ..Work::default() })?;
 
-        for (name, StoredView { sent, mut history, .. }) in self.views.drain(..) {
+        for (name, StoredView { sent, lineage, mut history, .. }) in self.views.drain(..) {
             let view = &mut self.engine.catalog.views[&name];
+            view.lineage.checksum = lineage.unwrap_or(view.lineage.checksum);
             // A stored layout has no intrinsic orders, so the view's own takes its place if that is the same.
             let (layout, stored) = (&view.plan.output.layout, StoredLayout::from(&*view.plan.output.layout));
             let runs = history

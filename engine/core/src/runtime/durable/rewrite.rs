@@ -90,7 +90,10 @@ impl Coordinator {
             .for_each(|(name, dataset)| new.append(&Record::progress(name, dataset.progress)));
         for (name, view) in &self.catalog.views {
             new.append_view(&view.definition);
-            view.outflow.iter().for_each(|outflow| new.append_outflow(name, outflow, 0));
+            if let Some(outflow) = &view.outflow {
+                new.append(&Record::Lineage { view: name, checksum: view.lineage.checksum });
+                new.append_outflow(name, outflow, 0);
+            }
         }
         Ok(sizes)
     }
