@@ -4,12 +4,16 @@
 //! has that tick's edits too, and so knows what it held before.
 //! Cost: O(1) to find a key, and O(log rows of that key) for a change, which it passes on.
 
+use std::hash::BuildHasher;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::circuit::move_edits;
-use crate::operator::{Edit, Keyed, Measure, Operator, Scan, Site, is_sparse};
+use crate::operator::{Edit, Keyed, Measure, Operator, STRIDE, Scan, Site, is_sparse};
 use crate::tree::Tree;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -41,8 +45,12 @@ impl Index {
 
     /// Adds (`diff` 1) or removes (-1) a row.
     pub fn update(&mut self, row: &Row, diff: i64) {
-        let (key, position) =
-            (self.keys.position(row, &self.spec.keys), self.keys.position(row, &self.spec.order));
+        let key = self.keys.position(row, &self.spec.keys);
+        self.update_group(key, row, diff);
+    }
+
+    fn update_group(&mut self, key: Key, row: &Row, diff: i64) {
+        let position = self.keys.position(row, &self.spec.order);
         self.len = self.len.strict_add_signed(diff as isize);
         if diff > 0 {
             self.groups.entry(key).or_default().insert((position, row.clone()));
@@ -84,6 +92,20 @@ impl Index {
     }
 }
 
+/// Brings the groups of some keys into the processor's cache. Finding one waits for memory three times, so each
+/// of those steps is taken for all the keys in a loop of its own, in which the waits overlap.
+pub(crate) fn warm_groups<'a, G>(
+    groups: &IndexMap<Key, G, RandomState>,
+    keys: impl Iterator<Item = &'a Key>,
+    rows: impl Fn(&G) -> &Tree<(Key, Row)>,
+) {
+    let hashes = SmallVec::<[_; 2 * STRIDE]>::from_iter(keys.map(|key| groups.hasher().hash_one(key)));
+    let found = hashes.iter().filter_map(|hash| groups.raw_entry_v1().from_hash(*hash, |_| true));
+    let found = SmallVec::<[_; 2 * STRIDE]>::from_iter(found);
+    std::hint::black_box(found.iter().map(|(key, group)| key.heap_size() + rows(group).len()).sum::<usize>());
+    found.iter().for_each(|(_, group)| rows(group).warm(Key::heap_size));
+}
+
 impl Tree<(Key, Row)> {
     /// The bytes of its nodes and of the rows in them.
     pub(crate) fn deep_size(&self) -> usize {
@@ -94,7 +116,13 @@ impl Tree<(Key, Row)> {
 
 impl Operator for Index {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
-        edits.iter().flat_map(Edit::sides).for_each(|(row, diff)| self.update(row, diff));
+        let mut keys = Vec::new();
+        for edits in edits.chunks(STRIDE) {
+            let sides = || edits.iter().flat_map(Edit::sides);
+            keys.extend(sides().map(|(row, _)| self.keys.position(row, &self.spec.keys)));
+            self.warm(&mut keys.iter());
+            keys.drain(..).zip(sides()).for_each(|(key, (row, diff))| self.update_group(key, row, diff));
+        }
         move_edits(edits, out);
     }
 
@@ -128,6 +156,10 @@ impl Scan for Index {
 impl Keyed for Index {
     fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
         self.spec.keys == columns
+    }
+
+    fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
+        warm_groups(&self.groups, keys, |rows| rows);
     }
 
     fn count(&self, key: &Key) -> usize {

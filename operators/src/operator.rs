@@ -226,6 +226,9 @@ pub trait Keyed {
     /// Whether these are the columns, in this order.
     fn is_keyed_by(&self, columns: &[SortKey]) -> bool;
 
+    /// Brings the rows of a few keys into the processor's cache, since they are about to be read.
+    fn warm(&self, _keys: &mut dyn Iterator<Item = &Key>) {}
+
     /// How many rows have this key.
     fn count(&self, key: &Key) -> usize {
         self.rows(key).count()

@@ -147,7 +147,8 @@ impl Table {
                 *hash = self.hasher.hash(write.row());
             }
             for hash in &*hashes {
-                std::hint::black_box(self.rows.find(*hash, |_| true).map(Row::heap_size));
+                let held = self.rows.find(*hash, |_| true).map(|row| row.datums().as_bytes());
+                std::hint::black_box(held.map(|bytes| (bytes.first().copied(), bytes.last().copied())));
             }
             for (hash, write) in hashes.iter().zip(&mut writes) {
                 let (identity, len, edit) = match self.hasher.addressing {

@@ -10,7 +10,8 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::operator::{Edit, Measure, Operator, Scan, Site, Tick, is_sparse};
+use crate::index::warm_groups;
+use crate::operator::{Edit, Measure, Operator, STRIDE, Scan, Site, Tick, is_sparse};
 use crate::tree::{Tree, follow};
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -104,8 +105,8 @@ impl Take {
         Take { spec, role, partitions, unsettled, net, keys, len: 0, rows_out: 0 }
     }
 
-    fn update(&mut self, row: &Row, diff: i64) {
-        let entry = self.partitions.entry(self.keys.position(row, &self.spec.partition));
+    fn update(&mut self, partition: Key, row: &Row, diff: i64) {
+        let entry = self.partitions.entry(partition);
         let (at, position) = (entry.index(), self.keys.position(row, &self.spec.order));
         let Partition { rows, run, is_unsettled } = entry.or_default();
         let rank = match diff {
@@ -148,7 +149,13 @@ impl Take {
 
 impl Operator for Take {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
-        edits.iter().flat_map(Edit::sides).for_each(|(row, diff)| self.update(row, diff));
+        let mut keys = Vec::new();
+        for edits in edits.chunks(STRIDE) {
+            let sides = || edits.iter().flat_map(Edit::sides);
+            keys.extend(sides().map(|(row, _)| self.keys.position(row, &self.spec.partition)));
+            warm_groups(&self.partitions, keys.iter(), |partition| &partition.rows);
+            keys.drain(..).zip(sides()).for_each(|(key, (row, diff))| self.update(key, row, diff));
+        }
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {

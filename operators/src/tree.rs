@@ -165,6 +165,15 @@ impl<T: Item, M> Tree<T, M> {
         }
     }
 
+    /// Brings its root into the processor's cache, given a cheap way to read a key.
+    #[inline]
+    pub fn warm(&self, read: impl Fn(&T::Key) -> usize) {
+        std::hint::black_box(match &self.node {
+            Node::Leaf(items) => items.iter().map(|item| read(item.key())).sum::<usize>(),
+            Node::Branch(children) => children.iter().map(|(last, _)| read(last)).sum(),
+        });
+    }
+
     fn last_key(&self) -> &T::Key {
         match &self.node {
             Node::Leaf(items) => items[items.len() - 1].key(),
@@ -192,7 +201,7 @@ impl<T: Item, M: Default> Tree<T, M> {
     pub fn insert(&mut self, item: T) -> usize {
         let (rank, ()) = self.change(&item.key().clone(), |items, at| {
             if items.len() == items.capacity() {
-                items.reserve_exact(items.len().clamp(1, T::LEAF / 4));
+                items.reserve_exact((items.len() / 2).clamp(1, T::LEAF / 8));
             }
             items.insert(at, item);
         });

@@ -55,6 +55,10 @@ Environment:
         #[arg(long, value_name = "NAME")]
         view: Option<String>,
     },
+    /// Print a JSON Schema of documents, for an editor
+    Schema,
+    /// Print a script that has a shell complete this command
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]

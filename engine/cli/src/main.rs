@@ -18,7 +18,7 @@ mod stop;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tallyflow::Engine;
 
 use crate::args::{Args, Command};
@@ -37,6 +37,13 @@ fn main() -> ExitCode {
         Command::Worker { cluster, process } => {
             cluster.apply(Engine::builder()).work(*process).map_err(Stop::from)
         }
+        Command::Schema => print(tallyflow_sources::register(Engine::builder()).schema().as_bytes()),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Args::command(), "tallyflow", &mut script);
+            print(&script)
+        }
         Command::Check { document } => {
             Document::open(document, &args.limits()).and_then(|document| check(&document))
         }
@@ -45,6 +52,10 @@ fn main() -> ExitCode {
         }
     };
     outcome.map_or_else(Stop::exit, |()| ExitCode::SUCCESS)
+}
+
+fn print(text: &[u8]) -> Result<(), Stop> {
+    Ok(std::io::stdout().write_all(&[text.trim_ascii_end(), b"\n"].concat())?)
 }
 
 fn check(document: &Document) -> Result<(), Stop> {

@@ -357,3 +357,24 @@ fn a_run_that_is_refused_for_its_flags_leaves_the_stored_document_alone() {
         "{errors}"
     );
 }
+
+#[test]
+fn schema_has_each_stage_and_source_with_its_keys() {
+    let schema: serde_json::Value = serde_json::from_str(&Folder::new().run("schema", "").1).unwrap();
+    let keys = |object: &serde_json::Value| {
+        Vec::from_iter(object["properties"].as_object().unwrap().keys().cloned())
+    };
+    let stages = schema["definitions"]["stage"]["allOf"].as_array().unwrap();
+    let top = stages.iter().find(|stage| stage["if"]["properties"]["op"]["const"] == "topPerGroup").unwrap();
+    assert_eq!(keys(&top["then"]), ["by", "n", "op", "partitionBy"]);
+    assert!(keys(&schema["definitions"]["source"]["anyOf"][0]).contains(&"dateOrder".into()));
+}
+
+#[cfg(unix)]
+#[test]
+fn bash_completes_a_flag() {
+    let script = Folder::new().run("completions bash", "").1
+        + "COMP_WORDS=(tallyflow serve --li); COMP_CWORD=2; _tallyflow tallyflow --li serve; echo ${COMPREPLY[@]}";
+    let completed = Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+    assert_eq!(String::from_utf8_lossy(&completed), "--listen --limit\n");
+}

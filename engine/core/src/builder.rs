@@ -207,6 +207,11 @@ impl EngineBuilder {
         self
     }
 
+    /// A JSON Schema of the documents that it would take, with its own sources and functions, for editors to complete them by.
+    pub fn schema(&self) -> String {
+        format!("{:#}", crate::pipeline::schema(&self.language))
+    }
+
     /// Starts an engine on threads of its own.
     pub fn build(self) -> Result<Engine> {
         let crew = self.cluster.crew(0, self.workers, self.settings(256)?, &self.language)?;

@@ -167,7 +167,11 @@ impl<'de> Deserializer<'de> for Cell<'de> {
         name: &str,
         visitor: V,
     ) -> Result<V::Value, DeError> {
-        if name == json::DECIMAL { self.text(visitor) } else { visitor.visit_newtype_struct(self) }
+        match self.0 {
+            _ if name != json::DECIMAL => visitor.visit_newtype_struct(self),
+            Datum::Decimal(decimal) => visitor.visit_bytes(&json::decimal_bytes(decimal)),
+            _ => self.deserialize_any(visitor),
+        }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, DeError> {

@@ -22,7 +22,7 @@ use self::meeting::{Input, Meeting};
 use crate::circuit::Shared;
 use crate::expr::{Expr, Scope, Scratch};
 use crate::fault::Fault;
-use crate::operator::{Context, Edit, Failures, Measure, Operator, Site, Tick};
+use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Site, Tick};
 use crate::pair::pair_up;
 use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, SortKey};
 
@@ -170,7 +170,20 @@ impl Operator for Join {
         let operators = self.sources.each_ref().map(|source| source.borrow());
         let sources =
             operators.each_ref().map(|source| source.keyed().expect("a join reads operators that are keyed"));
+        let (mut met, mut warmed) = (0, 0);
         for changes in waiting.chunk_by(|left, right| left.0 == right.0) {
+            if met >= warmed {
+                warmed = waiting.len().min(met + STRIDE);
+                for (side, source) in sources.iter().enumerate() {
+                    source.warm(
+                        &mut waiting[met..warmed]
+                            .iter()
+                            .filter(|change| change.1 != side)
+                            .map(|(key, ..)| key),
+                    );
+                }
+            }
+            met += changes.len();
             let (key, side, edit) = &changes[0];
             let is_null = edit.sides().any(|(row, _)| row.has_null(&self.spec.sides[*side].keys));
             let edits = |side| changes.iter().filter(move |change| change.1 == side).map(|(.., edit)| edit);

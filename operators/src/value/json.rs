@@ -153,12 +153,39 @@ impl Serialize for Datum<'_> {
     }
 }
 
-/// With `serde_json`, a number with all its digits.
+/// With `serde_json`, a number with all its digits. In a format that is not for people, its [bytes](decimal_bytes).
 impl Serialize for Decimal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let number = RawValue::from_string(self.to_string()).map_err(ser::Error::custom)?;
-        serializer.serialize_newtype_struct(DECIMAL, &number)
+        /// The serializer is asked what it is for only once it has seen the name.
+        struct Named(Decimal);
+        impl Serialize for Named {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                if serializer.is_human_readable() {
+                    RawValue::from_string(self.0.to_string())
+                        .map_err(ser::Error::custom)?
+                        .serialize(serializer)
+                } else {
+                    serializer.serialize_bytes(&decimal_bytes(self.0))
+                }
+            }
+        }
+        serializer.serialize_newtype_struct(DECIMAL, &Named(*self))
     }
+}
+
+/// A decimal's units, little-endian, and then its scale.
+#[inline]
+pub fn decimal_bytes(decimal: Decimal) -> [u8; 17] {
+    let mut bytes = [decimal.scale(); 17];
+    bytes[..16].copy_from_slice(&decimal.units().to_le_bytes());
+    bytes
+}
+
+/// The decimal that has these [bytes](decimal_bytes), if any has.
+#[inline]
+pub fn decimal_of(bytes: &[u8]) -> Option<Decimal> {
+    let (units, &[scale]) = bytes.split_first_chunk()? else { return None };
+    Decimal::new(i128::from_le_bytes(*units), scale)
 }
 
 impl Serialize for Date {
@@ -173,8 +200,8 @@ impl Serialize for Timestamp {
     }
 }
 
-/// Reads a value from its text, or from a number by way of its text.
-struct Parsing<T>(&'static str, fn(&str) -> Option<T>);
+/// Reads a value from its text, from a number by way of its text, or from its bytes.
+struct Parsing<T>(&'static str, fn(&str) -> Option<T>, fn(&[u8]) -> Option<T>);
 
 impl<'de, T> Visitor<'de> for Parsing<T> {
     type Value = T;
@@ -185,6 +212,10 @@ impl<'de, T> Visitor<'de> for Parsing<T> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
         self.1(text).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<T, E> {
+        self.2(bytes).ok_or_else(|| E::invalid_value(de::Unexpected::Bytes(bytes), &self))
     }
 
     fn visit_i64<E: de::Error>(self, int: i64) -> Result<T, E> {
@@ -203,25 +234,31 @@ impl<'de, T> Visitor<'de> for Parsing<T> {
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<T, D::Error> {
-        inner.deserialize_any(self)
+        if inner.is_human_readable() { inner.deserialize_any(self) } else { inner.deserialize_bytes(self) }
     }
 }
 
 impl<'de> Deserialize<'de> for Decimal {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer
-            .deserialize_newtype_struct(DECIMAL, Parsing("a decimal of up to 38 digits", Decimal::parse))
+        deserializer.deserialize_newtype_struct(
+            DECIMAL,
+            Parsing("a decimal of up to 38 digits", Decimal::parse, decimal_of),
+        )
     }
 }
 
 impl<'de> Deserialize<'de> for Date {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parsing("a date such as 2026-03-01", Date::parse))
+        deserializer.deserialize_str(Parsing("a date such as 2026-03-01", Date::parse, |_| None))
     }
 }
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parsing("a timestamp such as 2026-03-01T09:30:00Z", Timestamp::parse))
+        deserializer.deserialize_str(Parsing(
+            "a timestamp such as 2026-03-01T09:30:00Z",
+            Timestamp::parse,
+            |_| None,
+        ))
     }
 }

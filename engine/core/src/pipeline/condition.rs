@@ -65,6 +65,10 @@ impl Condition {
     }
 }
 
+pub(super) fn test_ops() -> impl Iterator<Item = &'static str> {
+    tests().into_iter().map(|(op, _)| op)
+}
+
 /// Each op, with its operation, its value, and whether it is negated.
 fn tests() -> [(&'static str, (Op, Takes, bool)); 16] {
     let compare = |comparison| (Op::Compare(comparison), Takes::One, false);

@@ -30,7 +30,7 @@ pub(crate) struct Schema {
     pub clock: Option<Clock>,
 }
 
-const SCHEMA_KEYS: &[&str] = &["key", "columns", "closed", "expire", "time", "keepRows"];
+pub(super) const SCHEMA_KEYS: &[&str] = &["key", "columns", "closed", "expire", "time", "keepRows"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Order {

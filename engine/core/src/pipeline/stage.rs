@@ -177,6 +177,10 @@ pub(crate) fn stage_ops() -> impl Iterator<Item = &'static str> {
     OPS.into_iter().map(|(op, ..)| op)
 }
 
+pub(super) fn stage_keys() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+    OPS.into_iter().map(|(op, keys, _)| (op, keys))
+}
+
 /// Reads a `pipe`. The keys of a `groupBy` move into its `aggregate`, and it stays to keep the numbering.
 pub(super) fn read_pipe(node: &Node) -> Result<Vec<Stage>> {
     let mut stages = node.list(read_stage)?;

@@ -20,6 +20,11 @@ impl Registry {
         self.0.iter().map(|(name, _)| &**name)
     }
 
+    /// Each one's name, and the other keys that it takes.
+    pub fn keys(&self) -> impl Iterator<Item = (&str, &[&str])> {
+        self.0.iter().map(|(name, source)| (&**name, source.keys()))
+    }
+
     /// Refuses a mistake in a `source`. An engine that has no sources leaves them all to its host.
     pub fn check(&self, pipeline: &Pipeline) -> Result<()> {
         pipeline

@@ -305,7 +305,15 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Packing {
-        self.collect_seq(bytes)
+        match self.reading.take().and_then(|_| json::decimal_of(bytes)) {
+            Some(decimal) => self.push(Datum::Decimal(decimal)),
+            None => self.collect_seq(bytes),
+        }
+    }
+
+    /// A decimal can spare its digits. Any other type must give the form that people know.
+    fn is_human_readable(&self) -> bool {
+        !matches!(self.reading, Some(Reading::Decimal))
     }
 
     fn serialize_none(self) -> Packing {

@@ -86,3 +86,10 @@ fn a_decimal_is_read_as_a_float_as_text_or_as_a_whole_number_but_never_cut() {
     let error = view.read::<BTreeMap<String, i64>>().unwrap_err();
     assert!(error.code() == Code::WrongType && error.message().contains("column `d`"), "{error}");
 }
+
+#[test]
+fn decimal_keeps_its_digits_in_a_binary_format() {
+    let decimal = tallyflow::Decimal::parse("-12345678901234567890.50").unwrap();
+    let read: tallyflow::Decimal = bincode::deserialize(&bincode::serialize(&decimal).unwrap()).unwrap();
+    assert_eq!(read.to_string(), decimal.to_string());
+}

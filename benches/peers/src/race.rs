@@ -1,0 +1,123 @@
+//! Times contenders in interleaved rounds, and holds each to the same answer.
+//!
+//! Their speeds differ by up to a million times, so each takes as many of the same changes as fill a round.
+
+use std::time::Duration;
+
+use rivals::{Contender, Tally, Workload};
+use tallyflow::Engine;
+use tallyflow_benches::{is_quick, median, time};
+
+use crate::engine::{self, Piped};
+
+const ROUNDS: usize = 5;
+const LOAD_BATCH: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Who {
+    Inline,
+    Threaded,
+    TwoWorkers,
+    Dbsp,
+    Differential,
+    Loop,
+}
+
+pub struct Runner<'a, W: Workload> {
+    who: Who,
+    contender: Contender<W::Change>,
+    changes: Box<dyn Iterator<Item = W::Change> + 'a>,
+    taken: usize,
+    tally: Tally,
+}
+
+pub fn rows() -> usize {
+    if is_quick() { 20_000 } else { 1_000_000 }
+}
+
+fn round_length() -> Duration {
+    Duration::from_millis(if is_quick() { 10 } else { 300 })
+}
+
+impl<'a, W: Piped> Runner<'a, W> {
+    /// A contender, with its tables loaded.
+    pub fn new(workload: &'a W, who: Who) -> Self {
+        let contender = match who {
+            Who::Inline => engine::contender::<W>(Engine::builder().build_inline().unwrap()),
+            Who::Threaded => engine::contender::<W>(Engine::builder().build().unwrap()),
+            Who::TwoWorkers => engine::contender::<W>(Engine::builder().workers(2).build().unwrap()),
+            Who::Dbsp => workload.dbsp(),
+            Who::Differential => workload.differential(),
+            Who::Loop => workload.plain(),
+        };
+        let (load, changes) = workload.changes(rows());
+        let mut runner =
+            Runner { who, contender, changes: Box::new(changes), taken: 0, tally: Tally::default() };
+        runner.go_to(load);
+        runner
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken
+    }
+
+    /// Takes the changes up to this one, untimed.
+    pub fn go_to(&mut self, end: usize) {
+        while self.taken < end {
+            self.run(1, LOAD_BATCH.min(end - self.taken));
+        }
+    }
+
+    /// The time that so many transactions take, whose changes are made beforehand.
+    pub fn run(&mut self, transactions: usize, batch: usize) -> Duration {
+        let changes = Vec::from_iter(self.changes.by_ref().take(transactions * batch));
+        self.taken += changes.len();
+        time(|| changes.chunks(batch).for_each(|changes| (self.contender)(changes, &mut self.tally)))
+    }
+
+    /// How many transactions fill a round. Finding that out warms it up.
+    fn calibrate(&mut self, batch: usize) -> usize {
+        let mut transactions = 1;
+        loop {
+            let share = self.run(transactions, batch).div_duration_f64(round_length());
+            if share > 0.25 {
+                return (transactions as f64 / share).ceil() as usize;
+            }
+            transactions *= 2;
+        }
+    }
+
+    /// The median and the 99th percentile of the time for one change.
+    pub fn delays(&mut self) -> [Duration; 2] {
+        let mut delays = Vec::from_iter((0..self.calibrate(1).max(5)).map(|_| self.run(1, 1)));
+        delays.sort_unstable();
+        [50, 99].map(|percent| delays[delays.len() * percent / 100])
+    }
+}
+
+/// Each one's updates a second.
+pub fn rates<W: Piped>(runners: &mut [Runner<'_, W>], batch: usize) -> Vec<f64> {
+    let counts = Vec::from_iter(runners.iter_mut().map(|runner| runner.calibrate(batch)));
+    let mut timings = vec![Vec::new(); runners.len()];
+    for _ in 0..ROUNDS {
+        for ((runner, count), timings) in runners.iter_mut().zip(&counts).zip(&mut timings) {
+            timings.push(runner.run(*count, batch));
+        }
+    }
+    counts
+        .iter()
+        .zip(timings)
+        .map(|(count, timings)| (count * batch) as f64 / median(timings).as_secs_f64())
+        .collect()
+}
+
+/// Every contender's output must add up to what a plain loop's does after the same changes.
+pub fn check<W: Piped>(workload: &W, runners: Vec<Runner<'_, W>>) {
+    let mut ends = Vec::from_iter(runners.into_iter().map(|runner| (runner.taken, runner.tally, runner.who)));
+    ends.sort_by_key(|(taken, ..)| *taken);
+    let mut judge = Runner::new(workload, Who::Loop);
+    for (taken, tally, who) in ends.into_iter().filter(|(.., who)| *who != Who::Loop) {
+        judge.go_to(taken);
+        assert!(tally == judge.tally && tally.rows > 0, "{who:?} has {tally:?}, and not {:?}", judge.tally);
+    }
+}
