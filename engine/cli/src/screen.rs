@@ -91,8 +91,8 @@ pub fn draw(table: &str) -> io::Result<()> {
 pub fn notice(notice: Notice) -> Option<tallyflow::Error> {
     match notice {
         Notice::Warning(message) => say(format_args!("warning: {message}")),
-        Notice::Skipped(message, count) => say(format_args!("skipped ({count} so far): {message}")),
-        Notice::Progress(source, done, total) => progress(&source, done, total),
+        Notice::Skipped { message, count, .. } => say(format_args!("skipped ({count} so far): {message}")),
+        Notice::Progress { source, done, total, .. } => progress(&source, done, total),
         Notice::Stopped(error) => return Some(error),
         _ => {}
     }

@@ -40,7 +40,7 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
         tracing::info!(document = %document.path.display(), "installed");
         let notices = server.notices();
         let intake = document.intake(&engine).on_notice(move |notice| match notice {
-            tallyflow::source::Notice::Progress(..) => drop(screen::notice(notice)),
+            tallyflow::source::Notice::Progress { .. } => drop(screen::notice(notice)),
             _ => notices(notice),
         });
         let following = has_sources.then(|| intake.follow(Transaction::new())).transpose();

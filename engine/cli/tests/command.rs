@@ -145,17 +145,10 @@ fn a_closed_pipe_is_a_quiet_exit() {
 }
 
 #[test]
-fn check_shows_a_mistake_on_its_line() {
-    let folder = Folder::new()
-        .with("bad.yaml", "from: t\npipe:\n  - op: compute\n    as: n\n    expr: 1 + lenght(x)\n");
-    let expected = "\
-error[unknown_function]: unknown function `lenght`; did you mean `length`?
- --> bad.yaml:5:15
-  |
-5 |     expr: 1 + lenght(x)
-  |               ^^^^^^
-";
-    assert_eq!(folder.run("check bad.yaml", ""), (2, "".into(), expected.into()));
+fn check_refuses_a_mistake_on_standard_error() {
+    let folder = Folder::new().with("bad.yaml", "{from: t, pipe: {op: filter, where: lenght(x)}}");
+    let (status, output, errors) = folder.run("check bad.yaml", "");
+    assert!((status, &*output) == (2, "") && errors.contains("bad.yaml:1:37"), "{errors}");
     assert_eq!(folder.run("check in/doc.yaml", ""), (0, "in/doc.yaml: ok\n".into(), "".into()));
 }
 

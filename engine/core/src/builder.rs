@@ -14,7 +14,15 @@ use crate::source::Source;
 use crate::worker::{Halt, Team};
 use crate::{Change, Code, Engine, Error, Limits, Pipeline, Result, Snapshot, Transaction, Value};
 
-/// An engine's settings, and what its host adds to it.
+/// An engine's settings, and what its host adds to it. [`Engine::builder`] makes one.
+///
+/// ```
+/// # use tallyflow::Engine;
+/// let shared = Engine::builder().workers(4).queue(10_000).build()?;
+/// let on_this_thread = Engine::builder().build_inline()?;
+/// assert_eq!((shared.version()?, on_this_thread.version()?), (0, 0));
+/// # Ok::<(), tallyflow::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EngineBuilder {

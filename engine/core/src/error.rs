@@ -128,6 +128,14 @@ impl Code {
 }
 
 /// Why the engine refused to do something. A refusal leaves no trace.
+///
+/// ```
+/// use tallyflow::{Code, Pipeline};
+///
+/// let error = Pipeline::from_yaml("from: sales\npipe: [{ op: fliter }]").unwrap_err();
+/// assert_eq!((error.code(), error.line_and_column()), (Code::UnknownOp, Some((2, 14))));
+/// assert!(error.message().contains("did you mean `filter`?"));
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 

@@ -33,6 +33,16 @@
 //! assert_eq!(totals.try_iter().map(|event| event.version()).collect::<Vec<_>>(), [0, version]);
 //! # Ok::<(), tallyflow::Error>(())
 //! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | start an engine, on threads or inline, in memory or durable | [`EngineBuilder`] |
+//! | define datasets and views | [`Pipeline`], and [`build`] to do so in code |
+//! | write | [`Transaction`] |
+//! | read a page, or follow one | [`Query`], [`Subscription`] |
+//! | add functions and aggregates, or sources | [`extend`], [`source`] |
+//!
+//! The one feature, `durable`, is on by default, and gives the builder its `dir`.
 
 mod builder;
 mod cluster;
@@ -58,6 +68,7 @@ mod transaction;
 mod value;
 mod worker;
 
+#[doc(inline)]
 pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
 
 pub use crate::builder::{Cancel, EngineBuilder};

@@ -26,7 +26,7 @@ impl Serialize for Column {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut column = serializer.serialize_struct("Column", 2)?;
         column.serialize_field("name", &self.name)?;
-        column.serialize_field("type", &self.ty.to_string())?;
+        column.serialize_field("type", &self.ty)?;
         column.end()
     }
 }
@@ -55,6 +55,19 @@ impl Layout {
 }
 
 /// A row of a view. It is cheap to clone, and prints as a JSON object.
+///
+/// ```
+/// # use tallyflow::{Engine, Pipeline, Transaction};
+/// # let engine = Engine::builder().build_inline()?;
+/// # engine.install(&Pipeline::from_yaml("from: stock")?)?;
+/// engine.commit(Transaction::new().insert("stock", serde_json::json!({"item": "tea", "left": 3})))?;
+///
+/// let row = &engine.view("main")?.snapshot()?.rows[0];
+/// assert_eq!(row.get("left"), Some(3.into()));
+/// assert_eq!(row.deserialize::<(&str, i64)>()?, ("tea", 3));
+/// assert_eq!(row.to_string(), r#"{"item":"tea","left":3}"#);
+/// # Ok::<(), tallyflow::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Row {
     layout: Arc<Layout>,

@@ -3,6 +3,19 @@
 use crate::{Error, Timestamp, ViewErrors};
 
 /// An engine's statistics at one version.
+///
+/// ```
+/// # use tallyflow::{Engine, Pipeline, Transaction};
+/// # let engine = Engine::builder().build_inline()?;
+/// engine.install(&Pipeline::from_yaml("{ from: clicks, pipe: { op: aggregate, keys: page, aggs: { fn: count } } }")?)?;
+/// for page in ["home", "help", "home"] {
+///     engine.commit(Transaction::new().insert("clicks", serde_json::json!({"page": page})))?;
+/// }
+///
+/// let stats = engine.stats()?;
+/// assert_eq!((stats.datasets[0].rows, stats.views[0].stages[0].groups), (3, 2));
+/// # Ok::<(), tallyflow::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {

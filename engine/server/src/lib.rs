@@ -67,7 +67,7 @@ impl Server {
         let metrics = Arc::clone(&self.metrics);
         move |notice| match notice {
             Notice::Warning(message) => tracing::warn!("{message}"),
-            Notice::Skipped(message, count) => {
+            Notice::Skipped { message, count, .. } => {
                 metrics.records_skipped.inc();
                 tracing::warn!(skipped = count, "{message}");
             }

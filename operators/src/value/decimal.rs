@@ -12,6 +12,13 @@ use crate::exact;
 pub const MAX_DIGITS: u8 = 38;
 
 /// An exact decimal number of up to 38 digits. Decimals compare by value: `1.0` equals `1.00`.
+///
+/// ```
+/// # use tallyflow_operators::value::Decimal;
+/// let price = Decimal::parse("12.50").unwrap();
+/// assert_eq!((price.units(), price.scale()), (1250, 2));
+/// assert_eq!(Decimal::new(125, 1), Some(price));
+/// ```
 #[derive(Clone, Copy)]
 // An `i128` would otherwise align every datum to 16 bytes.
 #[repr(Rust, packed(8))]

@@ -153,7 +153,7 @@ impl Serialize for Datum<'_> {
     }
 }
 
-/// With `serde_json`, a number with all its digits. In a format that is not for people, its [bytes](decimal_bytes).
+/// With `serde_json`, a number with all its digits. In a format that is not for people, 17 bytes: its units, little-endian, and its scale.
 impl Serialize for Decimal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         /// The serializer is asked what it is for only once it has seen the name.

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::decimal::MAX_DIGITS;
 
-/// The type of a column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The type of a column. It prints and serialises as a document spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Type {
     /// Not fixed by the pipeline: each value has its own type.
@@ -33,9 +33,13 @@ pub enum Type {
 impl Type {
     /// Reads a type as a document spells it, such as `int` or `decimal(2)`.
     pub fn parse(text: &str) -> Option<Type> {
+        Type::printed_as(text).filter(|ty| !matches!(ty, Type::Decimal(scale) if *scale > MAX_DIGITS))
+    }
+
+    fn printed_as(text: &str) -> Option<Type> {
         use Type::*;
         if let Some(scale) = text.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) {
-            return scale.trim().parse().ok().filter(|scale| *scale <= MAX_DIGITS).map(Decimal);
+            return scale.trim().parse().ok().map(Decimal);
         }
         [Any, Bool, Int, Float, Text, Date, Timestamp, Json].into_iter().find(|ty| ty.to_string() == text)
     }
@@ -54,5 +58,18 @@ impl fmt::Display for Type {
             Type::Timestamp => "timestamp",
             Type::Json => "json",
         })
+    }
+}
+
+impl Serialize for Type {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Type {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Type::printed_as(&text).ok_or_else(|| de::Error::invalid_value(de::Unexpected::Str(&text), &"a type"))
     }
 }

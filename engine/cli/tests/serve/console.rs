@@ -150,10 +150,14 @@ fn event_source_on_another_origin_works_only_if_that_is_listed() {
         server.bearing("secret").define_sales();
         let token =
             server.bearing("secret").send("POST /v1/tokens", r#"{"view": "totals"}"#).ok()["token"].take();
-        let url = format!("{}/v1/views/totals/changes?token={}", server.url, token.as_str().unwrap());
+        let documented = include_str!("../../../../docs/http.md").split("```js\n").nth(1).unwrap();
         let listen = format!(
-            "new Promise((hear) => Object.assign(new EventSource({url:?}), \
-             {{ onmessage: ({{ data }}) => hear(JSON.parse(data).view), onerror: () => hear('refused') }}))"
+            "new Promise((hear) => {{
+                const [server, token, show] = [{:?}, {token}, ({{ view }}) => hear(view)];
+                class EventSource extends window.EventSource {{ _ = (this.onerror = () => hear('refused')); }}
+                {} }})",
+            server.url,
+            documented.split("```").next().unwrap()
         );
         assert_eq!(browser.evaluate(&listen), heard);
     }

@@ -10,7 +10,7 @@ use crate::plan::Name;
 use crate::row::Layout;
 use crate::{Column, Row, ViewErrors};
 
-/// What happened to one row of a view.
+/// What happened to one row of a view. There will never be another case, so a `match` needs no wildcard.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// A row came.

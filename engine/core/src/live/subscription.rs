@@ -29,6 +29,23 @@ const MOST_CHANGES: usize = 1 << 20;
 /// It ends, once its events have been taken, when the view is dropped, the engine stops, or it has
 /// [lagged](Event::is_lagged). Dropping it
 /// unsubscribes. As an iterator it blocks, so with an inline engine use [`Subscription::try_iter`].
+///
+/// ```
+/// # use serde_json::json;
+/// use tallyflow::{Change, Engine, Pipeline, Transaction};
+///
+/// let engine = Engine::builder().build()?;
+/// engine.install(&Pipeline::from_yaml("{ datasets: { stock: { key: item } }, from: stock }")?)?;
+/// let events = engine.subscribe("main")?;
+/// for left in [3, 2] {
+///     engine.commit(Transaction::new().insert("stock", json!({"item": "tea", "left": left})))?;
+/// }
+///
+/// let last = events.try_iter().last().unwrap();
+/// let [Change::Edit { old, row }] = last.changes() else { panic!("{last}") };
+/// assert_eq!((old.get("left"), row.get("left")), (Some(3.into()), Some(2.into())));
+/// # Ok::<(), tallyflow::Error>(())
+/// ```
 pub struct Subscription(Arc<Mailbox>);
 
 /// A [`Subscription`] as a [`Stream`]. It needs no particular runtime, or any.

@@ -17,10 +17,24 @@ use crate::{Cancel, Code, Declaration, Error, Result, Transaction, Value};
 pub enum Notice {
     /// It goes on, but someone should know: rows were clipped, or a connection was lost.
     Warning(String),
-    /// It has passed over a record, under `onBadRecord: skip`. The count is of all that it has passed over.
-    Skipped(String, u64),
-    /// A load is going on: the source, how much it has done, and out of how much if that is known.
-    Progress(String, u64, Option<u64>),
+    /// It has passed over a record, under `onBadRecord: skip`.
+    #[non_exhaustive]
+    Skipped {
+        /// The record's place, and what is wrong with it.
+        message: String,
+        /// How many it has passed over in all.
+        count: u64,
+    },
+    /// A load is going on.
+    #[non_exhaustive]
+    Progress {
+        /// What is being loaded.
+        source: String,
+        /// How much is done, in a unit of the source's own.
+        done: u64,
+        /// Out of how much, if that is known.
+        total: Option<u64>,
+    },
     /// A source that was being followed has stopped for good.
     Stopped(Error),
 }
@@ -180,7 +194,7 @@ impl Request {
 
     /// Tells the host how far a load has got. It fails if the source is stopped.
     pub fn progress(&self, done: u64, total: Option<u64>) -> Result<(), Failure> {
-        (self.context.notify)(Notice::Progress(self.to_string(), done, total));
+        (self.context.notify)(Notice::Progress { source: self.to_string(), done, total });
         if self.is_stopped() { Err("it was stopped".into()) } else { Ok(()) }
     }
 
@@ -189,10 +203,8 @@ impl Request {
         if !self.datasets.iter().any(|bound| bound.name() == dataset && bound.skips_bad_records()) {
             return Err(format!("{message}; `onBadRecord: skip` passes over such a record").into());
         }
-        (self.context.notify)(Notice::Skipped(
-            self.say(message),
-            self.skipped.fetch_add(1, Ordering::Relaxed) + 1,
-        ));
+        let count = self.skipped.fetch_add(1, Ordering::Relaxed) + 1;
+        (self.context.notify)(Notice::Skipped { message: self.say(message), count });
         Ok(())
     }
 

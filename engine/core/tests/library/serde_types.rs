@@ -93,3 +93,9 @@ fn decimal_keeps_its_digits_in_a_binary_format() {
     let read: tallyflow::Decimal = bincode::deserialize(&bincode::serialize(&decimal).unwrap()).unwrap();
     assert_eq!(read.to_string(), decimal.to_string());
 }
+
+#[test]
+fn type_is_serialised_as_a_document_spells_it() {
+    assert_eq!(json!(tallyflow::Type::Decimal(2)), "decimal(2)");
+    assert_eq!(serde_json::from_value::<tallyflow::Type>(json!("int")).unwrap(), tallyflow::Type::Int);
+}

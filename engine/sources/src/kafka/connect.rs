@@ -132,12 +132,15 @@ impl Cell<'_> {
         matches!(self, Cell::Typed(Value::Null)) || matches!(self, Cell::Json(json) if json.get() == "null")
     }
 
-    /// Whether it is this text, which JSON would not escape, or a list of only that.
-    pub fn is_text(&self, text: &str) -> bool {
-        match self {
-            Cell::Json(json) => json.get().trim_matches(['[', ']']).trim_matches('"') == text,
-            Cell::Typed(value) => matches!(value, Value::Text(own) if own == text),
-        }
+    /// Whether it is one of these words, but for JSON's brackets, quotes, escapes and spaces.
+    pub fn spells_one_of(&self, words: &[&str]) -> bool {
+        let text = match self {
+            Cell::Json(json) => json.get(),
+            Cell::Typed(Value::Text(text)) => text,
+            Cell::Typed(Value::Json(json)) => &json.to_string(),
+            Cell::Typed(_) => return false,
+        };
+        words.iter().any(|word| text.bytes().filter(|byte| !br#"[]{}"\ "#.contains(byte)).eq(word.bytes()))
     }
 }
 

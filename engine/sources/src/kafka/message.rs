@@ -8,11 +8,15 @@ use tallyflow::{Declaration, Transaction, Type};
 use super::connect::{Cell, Row, Schema, unwrap};
 use crate::typed::Entries;
 
-/// What Debezium sends for a large value that an update left as it was: as text, in base64, and as bytes are read.
-const UNAVAILABLE: [&str; 3] = [
+/// What Debezium sends for a large value that an update left as it was, alone or in a list: as text, in base64, as bytes
+/// are read, in an array of ints, in one of UUIDs, and as an `hstore`.
+const UNAVAILABLE: [&str; 6] = [
     "__debezium_unavailable_value",
     "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
-    "\\x5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
+    "x5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
+    "95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101",
+    "b68a35a7-17ad-35b3-af2a-ae46edb4545a",
+    "__debezium_unavailable_value:__debezium_unavailable_value",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +128,7 @@ fn debezium(
     let without_old = |old_key: Vec<_>| Transaction::new().delete(name, Entries(old_key.into_iter()));
     match (&*op, after) {
         ("c" | "r" | "u", Some(mut after)) => {
-            let is_unavailable = |cell: &Cell<'_>| UNAVAILABLE.iter().any(|marker| cell.is_text(marker));
+            let is_unavailable = |cell: &Cell<'_>| cell.spells_one_of(&UNAVAILABLE);
             let mut is_whole = true;
             after.0.retain_mut(|(column, cell)| {
                 if is_unavailable(cell) {

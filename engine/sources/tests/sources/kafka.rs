@@ -87,6 +87,14 @@ fn debezium_envelopes_may_come_twice_and_without_a_before_image() {
     let update = ("", envelope("u", none(), row(1, 5, unavailable)));
     topic.send(0, &[&snapshot[..], &snapshot, &[update.clone(), update]].concat());
     live.becomes("1,5,a 2,0,a 3,0,a");
+    let hstore = json!({unavailable: unavailable});
+    let uuids = json!(["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]);
+    let marks =
+        [json!([unavailable]), json!(unavailable.as_bytes()), uuids, json!(hstore.to_string()), hstore];
+    for (mark, n) in marks.into_iter().zip(6..) {
+        topic.send(0, &[("", envelope("u", none(), json!({"id": 1, "n": n, "text": mark})))]);
+        live.becomes(&format!("1,{n},a 2,0,a 3,0,a"));
+    }
     topic.send(0, &[(r#"{"id": 2}"#, envelope("d", none(), none())), (r#"{"id": 2}"#, String::new())]);
     topic.send(
         0,

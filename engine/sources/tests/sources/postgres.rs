@@ -175,7 +175,8 @@ fn a_durable_slot_confirms_what_is_stored_and_moves_while_idle() {
     drop(live);
 
     eventually(|| server.sql("select active from pg_replication_slots"), "f");
-    server.sql("select pg_drop_replication_slot(slot_name) from pg_replication_slots");
+    let documented = include_str!("../../../../docs/postgres.md").split("```sql").nth(1).unwrap();
+    server.sql(documented.split("```").next().unwrap());
     server.sql("update t set x = 3 where x = 1");
     let live = start();
     live.says("no longer has the changes that it missed");

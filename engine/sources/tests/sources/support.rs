@@ -92,7 +92,7 @@ impl Live {
             let following = engine.intake(&pipeline).on_notice(move |notice| {
                 *heard.lock().unwrap() += &match notice {
                     Notice::Warning(message) => format!("warning: {message}\n"),
-                    Notice::Skipped(message, count) => format!("skipped {count}: {message}\n"),
+                    Notice::Skipped { message, count, .. } => format!("skipped {count}: {message}\n"),
                     Notice::Stopped(error) => format!("stopped: {error}\n"),
                     _ => String::new(),
                 };
