@@ -117,7 +117,7 @@ impl Operator for Gate {
         while out.len() < BATCH
             && let Some((key, is_wanted)) = self.flips.pop()
         {
-            let steady = index.rows(&key).filter(|row| !self.changed.contains(*row)).cloned();
+            let steady = index.rows(&key).backwards().filter(|row| !self.changed.contains(*row)).cloned();
             out.extend(steady.map(if is_wanted { Edit::add } else { Edit::remove }));
         }
         if self.flips.is_empty() {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::circuit::move_edits;
-use crate::operator::{Edit, Keyed, Measure, Operator, STRIDE, Scan, Site, is_sparse};
+use crate::operator::{Edit, Keyed, Measure, Operator, Rows, STRIDE, Scan, Site, is_sparse};
 use crate::tree::Tree;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -162,11 +162,7 @@ impl Keyed for Index {
         warm_groups(&self.groups, keys, |rows| rows);
     }
 
-    fn count(&self, key: &Key) -> usize {
-        self.group(key).map_or(0, Tree::len)
-    }
-
-    fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a> {
-        Box::new(self.group(key).into_iter().flat_map(|rows| rows.before(rows.len())).map(|(_, row)| row))
+    fn rows(&self, key: &Key) -> Rows<'_> {
+        self.group(key).map_or(Rows::AtMostOne(None), Rows::Ordered)
     }
 }

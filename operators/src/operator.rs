@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::fault::Fault;
 use crate::index::Index;
 use crate::reduce::Pool;
+use crate::tree::Tree;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
 /// The dataflow's time. The runtime finishes one tick before it starts the next.
@@ -229,13 +230,38 @@ pub trait Keyed {
     /// Brings the rows of a few keys into the processor's cache, since they are about to be read.
     fn warm(&self, _keys: &mut dyn Iterator<Item = &Key>) {}
 
-    /// How many rows have this key.
-    fn count(&self, key: &Key) -> usize {
-        self.rows(key).count()
+    /// The rows that have this key.
+    fn rows(&self, key: &Key) -> Rows<'_>;
+}
+
+/// The rows of one key.
+#[derive(Clone, Copy)]
+pub enum Rows<'a> {
+    /// None, or one.
+    AtMostOne(Option<&'a Row>),
+    /// Any number, by their positions.
+    Ordered(&'a Tree<(Key, Row)>),
+}
+
+impl<'a> Rows<'a> {
+    /// How many there are, in O(1).
+    #[inline]
+    pub fn count(self) -> usize {
+        match self {
+            Rows::AtMostOne(row) => usize::from(row.is_some()),
+            Rows::Ordered(rows) => rows.len(),
+        }
     }
 
-    /// The rows that have this key, from the last to the first.
-    fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a>;
+    /// Each, from the last to the first.
+    #[inline]
+    pub fn backwards(self) -> impl Iterator<Item = &'a Row> {
+        let (one, many) = match self {
+            Rows::AtMostOne(row) => (row, None),
+            Rows::Ordered(rows) => (None, Some(rows)),
+        };
+        one.into_iter().chain(many.into_iter().flat_map(|rows| rows.before(rows.len())).map(|(_, row)| row))
+    }
 }
 
 /// Rows that can be read between ticks.

@@ -55,6 +55,7 @@ impl<'a> Input<'a> {
     ) -> Option<T> {
         self.source
             .rows(self.key)
+            .backwards()
             .filter(|row| self.new.binary_search(row).is_err())
             .find_map(|row| self.side.admits(row, tools).unwrap_or(false).then(|| visit(row, tools))?)
     }
@@ -99,7 +100,7 @@ impl Meeting<'_, '_> {
     pub fn most_new_pairs(&self) -> usize {
         let with = |ours: &Input<'_>, theirs: &Input<'_>| match ours.new.len() {
             0 => 0,
-            count => count.saturating_mul(theirs.source.count(theirs.key)),
+            count => count.saturating_mul(theirs.source.rows(theirs.key).count()),
         };
         let [left, right] = self.inputs;
         with(left, right).saturating_add(with(right, left))

@@ -32,8 +32,8 @@ pub(crate) use tally::{Tallier, Tally};
 
 use self::cache::Cache;
 use self::recipe::Recipe;
-use crate::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Scan, Site, Tick};
-use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey};
+use crate::operator::{Context, Edit, Failures, Keyed, Measure, Operator, Rows, STRIDE, Scan, Site, Tick};
+use crate::value::{Datum, Key, KeyBuf, RowBuf, SortKey};
 
 /// The plan of a [`Reduce`]. Its output is the keys, and then the aggregates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -186,7 +186,7 @@ impl Keyed for Reduce {
         columns.iter().map(|key| key.column).eq(0..self.recipe.spec.keys.len())
     }
 
-    fn rows<'a>(&'a self, key: &Key) -> Box<dyn Iterator<Item = &'a Row> + 'a> {
-        Box::new(self.cache.row(key).into_iter())
+    fn rows(&self, key: &Key) -> Rows<'_> {
+        Rows::AtMostOne(self.cache.row(key))
     }
 }

@@ -7,16 +7,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// As many as keep the whole at 32 bytes.
-const INLINE: usize = 30;
-
+/// It takes two bytes more than the most that it has `INLINE`, which must be from 22 to 32.
 #[derive(Clone)]
-pub(super) enum Bytes {
+pub(super) enum Bytes<const INLINE: usize> {
     Inline { len: u8, data: [u8; INLINE] },
     Shared(Arc<[u8]>),
 }
 
-impl Bytes {
+impl<const INLINE: usize> Bytes<INLINE> {
     #[inline]
     pub fn new(bytes: &[u8]) -> Self {
         if bytes.len() > INLINE {
@@ -44,13 +42,13 @@ impl Bytes {
     }
 }
 
-impl Default for Bytes {
+impl<const INLINE: usize> Default for Bytes<INLINE> {
     fn default() -> Self {
         Bytes::new(&[])
     }
 }
 
-impl PartialEq for Bytes {
+impl<const INLINE: usize> PartialEq for Bytes<INLINE> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
@@ -63,9 +61,9 @@ impl PartialEq for Bytes {
     }
 }
 
-impl Eq for Bytes {}
+impl<const INLINE: usize> Eq for Bytes<INLINE> {}
 
-impl Ord for Bytes {
+impl<const INLINE: usize> Ord for Bytes<INLINE> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         let (Bytes::Inline { len, data }, Bytes::Inline { len: other_len, data: other_data }) = (self, other)
@@ -79,33 +77,33 @@ impl Ord for Bytes {
     }
 }
 
-impl PartialOrd for Bytes {
+impl<const INLINE: usize> PartialOrd for Bytes<INLINE> {
     #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl Hash for Bytes {
+impl<const INLINE: usize> Hash for Bytes<INLINE> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.as_slice().hash(state);
     }
 }
 
-impl fmt::Debug for Bytes {
+impl<const INLINE: usize> fmt::Debug for Bytes<INLINE> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:02x?}", self.as_slice())
     }
 }
 
-impl Serialize for Bytes {
+impl<const INLINE: usize> Serialize for Bytes<INLINE> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.as_slice().serialize(serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Bytes {
+impl<'de, const INLINE: usize> Deserialize<'de> for Bytes<INLINE> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Vec::deserialize(deserializer).map(|bytes| Bytes::new(&bytes))
     }
@@ -115,6 +113,11 @@ impl<'de> Deserialize<'de> for Bytes {
 mod tests {
     use super::*;
 
+    fn compare<const INLINE: usize>(left: &[u8], right: &[u8]) -> (Ordering, bool) {
+        let [left, right] = [left, right].map(Bytes::<INLINE>::new);
+        (left.cmp(&right), left == right)
+    }
+
     #[test]
     fn bytes_compare_as_their_slices_do_inline_or_not() {
         let mut rng = fastrand::Rng::with_seed(1);
@@ -123,8 +126,8 @@ mod tests {
             slices.push((0..len).map(|_| if rng.u8(..20) == 0 { rng.u8(..) } else { 0 }).collect());
         }
         for (left, right) in slices.iter().flat_map(|left| slices.iter().map(move |right| (left, right))) {
-            assert_eq!(Bytes::new(left).cmp(&Bytes::new(right)), left.cmp(right));
-            assert_eq!(Bytes::new(left) == Bytes::new(right), left == right);
+            assert_eq!(compare::<22>(left, right), (left.cmp(right), left == right));
+            assert_eq!(compare::<30>(left, right), (left.cmp(right), left == right));
         }
     }
 }

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 use super::bytes::Bytes;
 use super::digits::{Digits, power_of_ten};
-use super::{Datum, Datums, Packed, Row};
+use super::{Datum, Packed, Row};
 use crate::exact::EXACT_FLOAT_LIMIT;
 
 /// Ends text, digits, a list or an object, and so sorts before any more of them.
@@ -58,7 +58,7 @@ impl SortKey {
 
 /// Values as bytes that compare as the values do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(Bytes);
+pub struct Key(Bytes<22>);
 
 impl Key {
     /// A key from the bytes that a [`KeyBuf`] wrote.
@@ -121,16 +121,19 @@ impl KeyBuf {
 
     /// A row's place in an order.
     pub fn position(&mut self, row: &Row, order: &[SortKey]) -> Key {
-        let mut datums = Datums::new();
-        row.unpack_into(order.iter().map(|key| key.column + 1).max().unwrap_or(0), &mut datums);
-        self.position_of(&datums, order)
+        self.ordered(order, |column| row.get(column))
     }
 
     /// An unpacked row's place in an order.
     pub fn position_of(&mut self, datums: &[Datum<'_>], order: &[SortKey]) -> Key {
+        self.ordered(order, |column| datums[column])
+    }
+
+    #[inline]
+    fn ordered<'a>(&mut self, order: &[SortKey], value: impl Fn(usize) -> Datum<'a>) -> Key {
         self.0.clear();
         for key in order {
-            let (start, datum) = (self.0.len(), datums[key.column]);
+            let (start, datum) = (self.0.len(), value(key.column));
             self.push(datum);
             if key.descending && !datum.is_null() {
                 self.invert_from(start);

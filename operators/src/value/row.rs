@@ -40,7 +40,7 @@ pub type Datums<'a> = SmallVec<[Datum<'a>; 16]>;
 
 /// An immutable row. Equality and order are those of its bytes, not of the comparator.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Row(Bytes);
+pub struct Row(Bytes<30>);
 
 impl Row {
     /// Packs the values. Use a [`RowBuf`] to pack many rows.

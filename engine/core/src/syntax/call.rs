@@ -27,7 +27,8 @@ impl Converter<'_> {
             return Err(tokens::window_function(&name.value, &name.span));
         }
         self.language.require_function(&name)?;
-        let is_plain = call.parameters == FunctionArguments::None && call.null_treatment.is_none();
+        // An `==` on any part of the tree would compile the comparison of all of SQL, a sixth of this crate.
+        let is_plain = matches!(call.parameters, FunctionArguments::None) && call.null_treatment.is_none();
         if !is_plain || call.over.is_some() || !list.clauses.is_empty() || !call.within_group.is_empty() {
             return Err(self.unsupported(call));
         }
@@ -56,7 +57,7 @@ impl Converter<'_> {
     /// A lone `*`, where it is allowed, is the same as no argument.
     fn arguments(&self, arguments: FunctionArguments, allow_star: bool) -> Result<Vec<ast::Expr>> {
         let FunctionArguments::List(list) = arguments else { return Ok(Vec::new()) };
-        if allow_star && list.args == [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] {
+        if allow_star && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) {
             return Ok(Vec::new());
         }
         let plain = list.args.into_iter().map(|argument| match argument {
