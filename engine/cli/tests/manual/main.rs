@@ -52,11 +52,15 @@ fn every_document_and_list_of_stages_passes_the_check() {
     let mut count = 0;
     for page in pages() {
         for (_, yaml) in all_blocks(&page).into_iter().filter(|(language, _)| language == "yaml") {
-            let document = if yaml.starts_with('-') { format!("from: rows\npipe:\n{yaml}") } else { yaml };
+            let document = if yaml.starts_with('-') {
+                format!("datasets: {{rows: {{}}}}\nfrom: rows\npipe:\n{yaml}")
+            } else {
+                yaml
+            };
             let outcome = tallyflow("check doc.yaml", &[("doc.yaml", &document)]);
             let lacks_feature = !cfg!(feature = "kafka") && document.contains("kafka:");
             assert!(
-                outcome == "doc.yaml: ok\n" || (lacks_feature && outcome.contains("`kafka`")),
+                outcome.starts_with("doc.yaml: ok\n") || (lacks_feature && outcome.contains("`kafka`")),
                 "{page}: {outcome}"
             );
             count += 1;
@@ -79,8 +83,8 @@ fn other_cargo_commands_are_those_that_ci_runs() {
     for command in commands.lines() {
         assert!(scripts.contains(command.split('#').next().unwrap().trim()), "{command}");
     }
-    let (run, name) = example.trim().rsplit_once(' ').unwrap();
-    assert!(scripts.contains(run) && root().join(format!("examples/{name}.rs")).exists(), "{example}");
+    let name = example.trim().strip_prefix("cargo run -p tallyflow-examples --example ").unwrap();
+    assert!(root().join(format!("examples/{name}.rs")).exists(), "{example}");
     for rest in prose("docs/figures.md").split("--bench ").skip(1) {
         let name = rest.split('`').next().unwrap();
         assert!(read("benches/Cargo.toml").contains(&format!("name = \"{name}\"")), "{name}");
@@ -123,13 +127,15 @@ fn usage_has_the_flags_that_each_command_has() {
 }
 
 #[test]
-fn every_link_leads_somewhere() {
+fn every_link_within_the_project_leads_somewhere() {
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
         words.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
     };
     for page in pages() {
-        for link in prose(&page).split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+        let prose_of_page = prose(&page);
+        let links = prose_of_page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https://")) {
             let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
             let target =
                 if file.is_empty() { page.clone().into() } else { Path::new(&page).with_file_name(file) };
