@@ -67,7 +67,7 @@ fn run(rows: u64, is_cluster: bool) {
 }
 
 fn main() {
-    let rows = if is_quick() { 100_000 } else { 2_000_000 };
+    let rows = if is_quick() { 20_000 } else { 2_000_000 };
     match measuring().as_deref() {
         Some(name @ ("alone" | "cluster")) => return run(rows, name == "cluster"),
         Some(addresses) => return Engine::builder().cluster(addresses.split(',')).work(1).expect("it works"),

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use rusqlite::Connection;
 use serde::Serialize;
 use tallyflow::{Engine, Host, Pipeline, Subscription, Transaction};
-use tallyflow_benches::{is_quick, time};
+use tallyflow_benches::{is_quick, rounds, time};
 
 const DOCUMENT: &str = "
 datasets: {t: {key: id, columns: {id: int, g: int, x: int}, closed: true}}
@@ -118,7 +118,7 @@ fn main() {
 
     let rates = sizes.map(|(size, count)| {
         let mut totals = [Duration::ZERO; 4];
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds(ROUNDS) {
             let transactions = Vec::from_iter(
                 (0..count).map(|_| Vec::from_iter((0..size).map(|_| row(rng.i64(0..rows), rng)))),
             );
@@ -126,7 +126,7 @@ fn main() {
                 *total += time(|| contender.store(&transactions));
             }
         }
-        totals.map(|total| (size * count * ROUNDS) as f64 / total.as_secs_f64())
+        totals.map(|total| (size * count * rounds(ROUNDS)) as f64 / total.as_secs_f64())
     });
 
     let expected = contenders[0].1.totals();

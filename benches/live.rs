@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::{Engine, Inline, Pipeline, Subscription, Transaction};
-use tallyflow_benches::{is_quick, median, time};
+use tallyflow_benches::{is_quick, median, rounds, time};
 
 const ROUNDS: usize = 9;
 const CHANGES: usize = 2_000;
@@ -37,7 +37,7 @@ fn load(engine: &Engine<Inline>, dataset: &str, children: usize, parents: usize)
 /// The median time of a change to each case, over interleaved rounds. Each case is given the same serial numbers.
 fn time_changes<T, const N: usize>(cases: &[T; N], mut change: impl FnMut(&T, i64)) -> [f64; N] {
     let mut timings = [(); N].map(|()| Vec::new());
-    for round in 0..ROUNDS {
+    for round in 0..rounds(ROUNDS) {
         for (case, timings) in cases.iter().zip(&mut timings) {
             timings.push(
                 time(|| (1..=CHANGES).for_each(|at| change(case, (round * CHANGES + at) as i64)))

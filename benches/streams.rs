@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::{Decimal, Engine, Inline, Pipeline, Subscription, Timestamp, Transaction};
-use tallyflow_benches::{is_quick, measure, measuring, peak_resident, time};
+use tallyflow_benches::{is_quick, measure, measuring, peak_resident, rounds, time};
 
 /// Each transaction is one second of the stream.
 const EACH_SECOND: i64 = 200;
 const CURRENCIES: [&str; 8] = ["EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "SEK", "NOK"];
 /// The journal's length goes up and down, so it is opened at this many moments over the last million events.
-const OPENINGS: i64 = 25;
+const OPENINGS: usize = 25;
 
 #[derive(Serialize)]
 struct Payment {
@@ -62,7 +62,8 @@ fn open(folder: &Path) -> (Engine<Inline>, Vec<Subscription>) {
 fn run(events: i64) {
     let (folder, rng) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), &mut Rng::with_seed(1));
     let (seconds, started) = (events / EACH_SECOND, Instant::now());
-    let between = (1_000_000 / EACH_SECOND).min(seconds / 2) / OPENINGS;
+    let openings = rounds(OPENINGS) as i64;
+    let between = (1_000_000 / EACH_SECOND).min(seconds / 2) / openings;
     let (mut running, mut opening) = (Some(open(folder.path())), Duration::ZERO);
     let (mut sent, mut journal, mut disk) = ([0; 3], 0, 0);
     for now in 0..=seconds {
@@ -79,7 +80,7 @@ fn run(events: i64) {
             folder.path().join("tallyflow.journal").metadata().unwrap().len(),
         );
         disk = disk.max(if journal < before / 10 * 9 { before + journal } else { journal });
-        if (1..=OPENINGS).any(|nth| now == seconds - nth * between) {
+        if (1..=openings).any(|nth| now == seconds - nth * between) {
             drop(running.take());
             opening += time(|| running = Some(open(folder.path())));
         }
@@ -87,7 +88,7 @@ fn run(events: i64) {
     let [totals, alerts, priced] = sent;
     assert!(totals / 8 >= seconds / 60 && alerts > 0 && priced == events, "{sent:?}");
     let rate = events as f64 / (started.elapsed() - opening).as_secs_f64();
-    println!("{} {disk} {} {rate}", peak_resident(), opening.as_secs_f64() / OPENINGS as f64);
+    println!("{} {disk} {} {rate}", peak_resident(), opening.as_secs_f64() / openings as f64);
 }
 
 fn main() {

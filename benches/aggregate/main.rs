@@ -12,7 +12,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::Engine;
-use tallyflow_benches::{is_quick, measure, measuring, median, report_growth, time};
+use tallyflow_benches::{is_quick, measure, measuring, median, report_growth, rounds, time};
 
 const GROUPS: usize = 10_000;
 const ROUNDS: usize = 7;
@@ -76,7 +76,7 @@ fn main() {
     let mut costs = vec![Vec::new(); contenders.len() + 1];
     for (batch, count) in [(1, 50_000 / scale), (100, 300_000 / scale), (10_000, 600_000 / scale)] {
         let mut timings = vec![Vec::new(); costs.len()];
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds(ROUNDS) {
             let (sales, fewer) = (upserts(count, rows, &mut rng), upserts(count, rows / 10, &mut rng));
             let runs =
                 contenders.iter_mut().map(|contender| (contender, &sales)).chain([(&mut smaller, &fewer)]);

@@ -9,7 +9,7 @@ use std::hint::black_box;
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::{Engine, Inline, Pipeline, Subscription, Transaction};
-use tallyflow_benches::{is_quick, median, time};
+use tallyflow_benches::{is_quick, median, rounds, time};
 
 use crate::plain::{Columns, Results};
 
@@ -121,7 +121,7 @@ fn main() {
             let (mut cases, mut results) =
                 (sizes.map(|rows| Case::new(sheet, top, rows)), Results::default());
             let mut timings = [Vec::new(), Vec::new(), Vec::new()];
-            for _ in 0..ROUNDS {
+            for _ in 0..rounds(ROUNDS) {
                 cases
                     .iter_mut()
                     .zip(&mut timings)

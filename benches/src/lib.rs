@@ -8,6 +8,11 @@ pub fn is_quick() -> bool {
     std::env::args().any(|argument| argument == "--quick")
 }
 
+/// How often to repeat what a full run does this often.
+pub fn rounds(full: usize) -> usize {
+    if is_quick() { 1 } else { full }
+}
+
 /// How long `work` takes.
 pub fn time(work: impl FnOnce()) -> Duration {
     let start = Instant::now();

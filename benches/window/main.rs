@@ -11,7 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::Serialize;
 use tallyflow::{Engine, Inline, Pipeline, Subscription, Transaction};
-use tallyflow_benches::{is_quick, median, time};
+use tallyflow_benches::{is_quick, median, rounds, time};
 
 use crate::chart::Series;
 use crate::differential::Differential;
@@ -138,7 +138,7 @@ fn measure(workload: &Workload, sizes: &[usize]) -> [Vec<f64>; 2] {
         sizes.iter().map(|rows| Differential::new(workload.recompute, Readings::new(workload).take(*rows))),
     );
     let mut timings = [(); 2].map(|()| vec![Vec::new(); sizes.len()]);
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds(ROUNDS) {
         for (at, (ours, theirs)) in ours.iter_mut().zip(&mut theirs).enumerate() {
             // The peer has just swept the processor's caches, so a round that is not timed comes first.
             ours.round();
