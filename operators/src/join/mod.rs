@@ -22,7 +22,7 @@ use self::meeting::{Input, Meeting};
 use crate::circuit::Shared;
 use crate::expr::{Expr, Scope, Scratch};
 use crate::fault::Fault;
-use crate::operator::{Context, Edit, Failures, Measure, Operator, STRIDE, Site, Tick};
+use crate::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Site, Tick};
 use crate::pair::pair_up;
 use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, SortKey};
 
@@ -174,14 +174,7 @@ impl Operator for Join {
         for changes in waiting.chunk_by(|left, right| left.0 == right.0) {
             if met >= warmed {
                 warmed = waiting.len().min(met + STRIDE);
-                for (side, source) in sources.iter().enumerate() {
-                    source.warm(
-                        &mut waiting[met..warmed]
-                            .iter()
-                            .filter(|change| change.1 != side)
-                            .map(|(key, ..)| key),
-                    );
-                }
+                warm_partners(sources, &waiting[met..warmed]);
             }
             met += changes.len();
             let (key, side, edit) = &changes[0];
@@ -233,6 +226,13 @@ impl Operator for Join {
     /// It stores none of its output, but whatever comes after it may.
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.rows_with(&[])))
+    }
+}
+
+/// Brings the rows that some changes are about to meet into the processor's cache.
+fn warm_partners(sources: [&dyn Keyed; 2], changes: &[(Key, usize, Edit)]) {
+    for (side, source) in sources.iter().enumerate() {
+        source.warm(&mut changes.iter().filter(|change| change.1 != side).map(|(key, ..)| key));
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// It takes two bytes more than the most that it has `INLINE`, which must be from 22 to 32.
+/// Up to `INLINE` bytes are held in place. Comparing them needs that to be from 16 to 32.
 #[derive(Clone)]
 pub(super) enum Bytes<const INLINE: usize> {
     Inline { len: u8, data: [u8; INLINE] },

@@ -91,15 +91,8 @@ impl Store {
         }
         if let Some(rows) = self.keeper().and_then(|keeper| {
             let keeper = keeper.borrow();
-            Some(
-                keeper
-                    .keyed()
-                    .filter(|keyed| keyed.is_keyed_by(slots))?
-                    .rows(key)
-                    .backwards()
-                    .cloned()
-                    .collect(),
-            )
+            let keyed = keeper.keyed().filter(|keyed| keyed.is_keyed_by(slots))?;
+            Some(keyed.rows(key).backwards().cloned().collect())
         }) {
             return within(&Tree::from_sorted(self.sorted(rows)), range);
         }
