@@ -69,7 +69,8 @@ pub struct Run {
     /// Load a CSV, TSV, JSON, JSON Lines, xlsx or Parquet file into a dataset; `-` is standard input
     #[arg(long, value_name = "NAME=FILE", value_parser = data)]
     pub data: Vec<(String, PathBuf)>,
-    /// Say how the files of --data are written: format, encoding, delimiter, headerRow, decimal, dateOrder or sheet
+    /// Say how the files of --data are written: format, encoding, delimiter, quote, escape, headerRow, nulls, decimal,
+    /// dateOrder, tz or sheet
     #[arg(long, value_name = "KEY=VALUE", value_parser = option, requires = "data")]
     pub data_option: Vec<(String, String)>,
     /// Then apply each line of this file as a transaction; `-` is standard input

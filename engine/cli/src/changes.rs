@@ -7,11 +7,9 @@ use std::path::Path;
 use tallyflow::{Code, Engine, Host, Transaction};
 
 use crate::args::Run;
+use crate::bookmark::{Bookmark, PRODUCER};
 use crate::screen::say;
 use crate::stop::Stop;
-
-/// The producer whose position is the last line that a durable engine has applied.
-pub const PRODUCER: &str = "--changes";
 
 pub struct Changes {
     name: String,
@@ -21,6 +19,13 @@ pub struct Changes {
     longest: usize,
     skips_bad: bool,
     is_durable: bool,
+    /// Whether it is a regular file, all of which is waiting to be read.
+    is_file: bool,
+    /// The lines that have been read, and the last that was applied.
+    read: Bookmark,
+    last_applied: Option<u64>,
+    /// Where an earlier run stopped, until this one has looked for that place.
+    earlier: Option<Bookmark>,
 }
 
 /// Why a line is refused.
@@ -56,7 +61,21 @@ impl Changes {
             longest,
             skips_bad: options.skip_bad,
             is_durable: options.engine.dir.is_some(),
+            is_file: path != "-" && path.is_file(),
+            read: Bookmark::default(),
+            last_applied: None,
+            earlier: None,
         })
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.is_file
+    }
+
+    /// Has it pass over the lines that an earlier run applied, if that stopped early and this is the same input.
+    pub fn resume(&mut self, engine: &Engine<impl Host>) -> Result<(), Stop> {
+        self.earlier = engine.position(PRODUCER)?.as_ref().and_then(Bookmark::of);
+        Ok(())
     }
 
     /// Commits the next line that is accepted, and returns the datasets that it names. It flushes `out` before it waits for input.
@@ -69,14 +88,23 @@ impl Changes {
             if !self.is_ready() {
                 out.flush()?;
             }
-            let Some(line) = self.next()? else { return Ok(None) };
-            let outcome = line.and_then(|transaction| {
+            if !self.read_new_line()? {
+                // The input is done with, so the next run starts from its own first line.
+                if let Some(line) = self.last_applied.take().filter(|_| self.is_durable) {
+                    engine.set_position(PRODUCER, line as i64)?;
+                }
+                return Ok(None);
+            }
+            let outcome = self.parse().and_then(|mut transaction| {
                 let datasets = transaction.datasets().map(String::from).collect();
-                engine.commit(if self.is_durable {
-                    transaction.position(PRODUCER, self.number as i64)
-                } else {
-                    transaction
-                })?;
+                if self.is_durable {
+                    transaction = transaction.position(PRODUCER, self.read.to_string());
+                }
+                if self.is_file || self.is_ready() {
+                    transaction = transaction.more_waiting();
+                }
+                engine.commit(transaction)?;
+                self.last_applied = Some(self.number);
                 Ok(datasets)
             });
             match outcome {
@@ -94,8 +122,34 @@ impl Changes {
         self.reader.buffer().trim_ascii_start().contains(&b'\n')
     }
 
-    /// The next line that is not blank, as a transaction or as the reason why it is not one.
-    fn next(&mut self) -> Result<Option<Result<Transaction, Refusal>>, Stop> {
+    /// Reads the next line that no earlier run has applied, and returns whether there is one.
+    fn read_new_line(&mut self) -> Result<bool, Stop> {
+        let has_line = self.read_line()?;
+        let Some(earlier) = self.earlier.take().filter(|_| has_line) else { return Ok(has_line) };
+        let (name, last) = (self.name.clone(), earlier.line);
+        if self.read.first != earlier.first {
+            say(format_args!(
+                "warning: the last run stopped after line {last} of its input, but {name} starts otherwise, so all of it is applied"
+            ));
+            return Ok(true);
+        }
+        while self.read.count < earlier.count && self.read_line()? {}
+        if self.read.count < earlier.count || self.read.all != earlier.all {
+            return Err(Stop::refused(format_args!(
+                "{name}: the last run applied it up to line {last} and then stopped, but those lines have changed since; \
+                 put them back as they were, or take them out"
+            )));
+        }
+        say(format_args!(
+            "note: the last run stopped early, so {name} goes on from line {}",
+            self.number + 1
+        ));
+        self.last_applied = Some(self.number);
+        self.read_line()
+    }
+
+    /// Reads the next line that is not blank, and returns whether there is one.
+    fn read_line(&mut self) -> Result<bool, Stop> {
         loop {
             let unreadable = |error| Stop::refused(format_args!("{}: {error}", self.name));
             // The rest of a line that was too long is passed over only now, so that refusing it was quick.
@@ -106,10 +160,13 @@ impl Changes {
             self.number += 1;
             let mut bounded = (&mut self.reader).take((self.longest as u64).saturating_add(1));
             if bounded.read_until(b'\n', &mut self.line).map_err(unreadable)? == 0 {
-                return Ok(None);
+                return Ok(false);
             }
             if !self.line.trim_ascii().is_empty() || self.line.len() > self.longest {
-                return Ok(Some(self.parse()));
+                if self.is_durable {
+                    self.read.pass(self.number, &self.line);
+                }
+                return Ok(true);
             }
         }
     }

@@ -36,7 +36,7 @@ impl Document {
         let text = String::from_utf8_lossy(&bytes);
         match Pipeline::from_yaml_with(&text, &limits) {
             Ok(pipeline) => Ok(Document { path: path.into(), pipeline, limits }),
-            Err(error) => Err(Stop::Refused(report(Level::ERROR, &error, None, path, &text))),
+            Err(error) => Err(Stop::Mistake(report(Level::ERROR, &error, None, path, &text))),
         }
     }
 
@@ -45,7 +45,7 @@ impl Document {
     }
 
     pub fn refusal(&self, error: &Error, help: Option<&str>) -> Stop {
-        Stop::Refused(report(Level::ERROR, error, help, &self.path, &self.pipeline.to_string()))
+        Stop::Mistake(report(Level::ERROR, error, help, &self.path, &self.pipeline.to_string()))
     }
 
     pub fn warning(&self, error: &Error, help: &str) -> String {
@@ -88,11 +88,12 @@ fn masked(text: &str) -> String {
 
 fn report(level: Level<'_>, error: &Error, help: Option<&str>, path: &Path, text: &str) -> String {
     let path = path.display().to_string();
-    let message = if error.span().is_some() { error.message().into() } else { format!("{path}: {error}") };
+    let message: String =
+        if error.span().is_some() { error.message().into() } else { format!("{path}: {error}") };
     let snippet = error
         .span()
         .map(|span| Snippet::source(masked(text)).path(&path).annotation(AnnotationKind::Primary.span(span)));
-    let title = level.primary_title(message).id(error.code().as_str());
+    let title = level.primary_title(screen::printable_lines(&message)).id(error.code().as_str());
     let group = title.elements(snippet).elements(help.map(|help| Level::HELP.message(help)));
     let is_styled = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     if is_styled { Renderer::styled() } else { Renderer::plain() }.render(&[group])

@@ -20,17 +20,23 @@ const PACE: Duration = Duration::from_millis(100);
 
 /// The sources and the lines of changes, which are applied on other threads.
 pub struct Inputs {
-    sources: Following,
+    sources: Option<Following>,
     failures: (mpsc::Sender<Stop>, mpsc::Receiver<Stop>),
     changes: Option<std::thread::JoinHandle<()>>,
 }
 
 impl Inputs {
-    pub fn load(session: &Session<'_, Threaded>, data: Transaction) -> Result<Inputs, Stop> {
+    pub fn load(session: &Session<'_, Threaded>, data: Transaction, follows: bool) -> Result<Inputs, Stop> {
         let failures = mpsc::channel();
         let sender = failures.0.clone();
         let notify = move |notice| _ = screen::notice(notice).map(|error| sender.send(error.into()));
-        let sources = session.document.intake(&session.engine).on_notice(notify).follow(data)?;
+        let intake = session.document.intake(&session.engine).on_notice(notify);
+        let sources = if follows {
+            Some(intake.follow(data)?)
+        } else {
+            intake.load(data)?;
+            None
+        };
         Ok(Inputs { sources, failures, changes: None })
     }
 
@@ -46,7 +52,7 @@ impl Inputs {
     /// Calls `show` again and again until the inputs have ended or one has failed, and once more after that.
     fn drive(self, mut show: impl FnMut() -> Result<(), Stop>) -> Result<(), Stop> {
         loop {
-            let goes_on = self.sources.is_running()
+            let goes_on = self.sources.as_ref().is_some_and(Following::is_running)
                 || self.changes.as_ref().is_some_and(|thread| !thread.is_finished());
             let failure = self.failures.1.try_recv();
             if failure.is_ok() || !goes_on {
@@ -101,6 +107,9 @@ impl Inputs {
                     screen::draw(&String::from_utf8_lossy(&text))?;
                 }
                 Ok(snapshot) => {
+                    for stale in &snapshot.stale {
+                        say(format_args!("warning: {stale}"));
+                    }
                     if !std::mem::take(&mut is_first) {
                         writeln!(report.out)?;
                     }
@@ -123,5 +132,6 @@ impl Inputs {
 
 fn note(snapshot: &Snapshot, has_more: bool) -> String {
     let more = if has_more { "; there are more rows than fit" } else { "" };
-    format!("version {}{more}", snapshot.version)
+    let stale = snapshot.stale.iter().map(|stale| format!("; {stale}"));
+    screen::printable(&format!("version {}{more}{}", snapshot.version, String::from_iter(stale)))
 }

@@ -1,6 +1,7 @@
 //! The `tallyflow` command.
 
 mod args;
+mod bookmark;
 mod changes;
 mod document;
 mod follow;
@@ -61,8 +62,8 @@ fn print(text: &[u8]) -> Result<(), Stop> {
 fn check(document: &Document) -> Result<(), Stop> {
     document.install(&document.builder().build_inline()?)?;
     if let Err(undeclared) = document.pipeline.require_inputs(&[]) {
-        screen::say(
-            document.warning(&undeclared, "it is taken for a bag, which `run` must be given data for"),
+        screen::say_styled(
+            &document.warning(&undeclared, "it is taken for a bag, which `run` must be given data for"),
         );
     }
     Ok(writeln!(std::io::stdout(), "{}: ok", document.path.display())?)

@@ -6,7 +6,7 @@ use comfy_table::{Cell, CellAlignment, Table, presets};
 use tallyflow::{Change, Column, Event, Row, Snapshot, Value, ViewErrors};
 
 use crate::args::Format;
-use crate::screen::say;
+use crate::screen::{printable, say};
 
 /// Prints rows, all at once or as they come.
 pub struct Printer {
@@ -102,14 +102,18 @@ pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<
         serde_json::to_writer(&mut *out, event)?;
         return writeln!(out);
     }
-    let title = format!("{}, version {}", event.view(), event.version());
+    let mut title = format!("{}, version {}", event.view(), event.version());
+    for stale in event.stale() {
+        title += &format!(" ({stale})");
+    }
+    let title = printable(&title);
     if let Some(failure) = event.errors() {
         return writeln!(out, "{title}: failed\n{}\n", errors(failure));
     }
     let mut changes: Vec<&Change> = event.changes().iter().collect();
     changes.sort_by_cached_key(|change| change.row().position());
     let Some(columns) = event.columns().or(changes.first().map(|change| change.row().columns())) else {
-        return writeln!(out, "{title}: healed, with the same rows as before\n");
+        return writeln!(out, "{title}: the same rows as before\n");
     };
     let mut table = table([String::new()].into_iter().chain(names(columns)));
     for change in changes {
@@ -129,8 +133,12 @@ pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<
 
 pub fn errors(errors: &ViewErrors) -> String {
     const SHOWN: usize = 10;
-    let mut lines: Vec<_> =
-        errors.first().iter().take(SHOWN).map(|error| format!("  [{}] {error}", error.code)).collect();
+    let mut lines: Vec<_> = errors
+        .first()
+        .iter()
+        .take(SHOWN)
+        .map(|error| printable(&format!("  [{}] {error}", error.code)))
+        .collect();
     if errors.count() > SHOWN as u64 {
         lines.push(format!("  and {} more", errors.count() - SHOWN as u64));
     }
@@ -157,13 +165,4 @@ fn cell(old: Option<Value>, value: &Value) -> Cell {
     };
     let is_number = matches!(value, Value::Int(_) | Value::Float(_) | Value::Decimal(_));
     Cell::new(text).set_alignment(if is_number { CellAlignment::Right } else { CellAlignment::Left })
-}
-
-/// Text that cannot move the cursor or recolour the terminal.
-fn printable(text: &str) -> String {
-    text.chars()
-        .map(|character| {
-            if character.is_control() { character.escape_debug().collect() } else { String::from(character) }
-        })
-        .collect()
 }

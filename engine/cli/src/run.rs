@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
-use tallyflow::{Engine, Host, Stats, Threaded, Transaction};
+use tallyflow::{Declaration, Engine, Host, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
 use crate::args::{Emit, Format, Run};
-use crate::changes::{self, Changes};
+use crate::bookmark::{self, Bookmark};
+use crate::changes::Changes;
 use crate::document::Document;
 use crate::follow::Inputs;
 use crate::limits::Limits;
@@ -34,14 +35,23 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
     let document = &Document::open(&options.document, limits)?;
     let changes =
         options.changes.as_ref().map(|path| Changes::open(path, options, limits.line_bytes)).transpose()?;
-    let (mut builder, is_alone) =
-        (options.engine.apply(document.builder()), options.engine.cluster.cluster.is_empty());
+    let mut builder = options
+        .engine
+        .apply(document.builder())
+        .on_warning(|warning| say(format_args!("warning: {warning}")));
+    let is_alone = options.engine.cluster.cluster.is_empty();
     if !is_alone {
         // The run may be waiting for input, and would not hear that a process is lost.
         builder = builder.on_stop(|error| Stop::from(error.clone()).exit_now());
     }
+    // While it waits for a line, a producer may fall idle, and the rows that it held back become final.
+    let has_producers = document.pipeline.datasets().iter().any(Declaration::has_producers);
+    let may_wait = changes.as_ref().is_some_and(|changes| !changes.is_file());
     match options.engine.workers {
         _ if options.follow => Session::start(builder.build()?, document, options, format)?.follow(changes),
+        _ if has_producers && may_wait => {
+            Session::start(builder.build()?, document, options, format)?.watch(changes)
+        }
         1 if is_alone => Session::start(builder.build_inline()?, document, options, format)?.run(changes),
         _ => Session::start(builder.build()?, document, options, format)?.run(changes),
     }
@@ -108,6 +118,7 @@ impl<'a, H: Host> Session<'a, H> {
         let mut report = Report::new(query, self.before.version, options, self.format)?;
         let outcome = report.catch_up().and_then(|()| {
             let Some(mut changes) = changes else { return Ok(()) };
+            changes.resume(&self.engine)?;
             while let Some(datasets) = changes.apply_next(&self.engine, &mut report.out)? {
                 self.supplied.extend(datasets);
                 report.catch_up()?;
@@ -144,6 +155,13 @@ impl<'a, H: Host> Session<'a, H> {
                 output::errors(errors)
             ));
         }
+        // A source that was followed has said what became of it.
+        if !options.follow {
+            let stale = outcome.as_ref().map_or_else(|error| error.stale(), |snapshot| &snapshot.stale);
+            for stale in stale {
+                say(format_args!("warning: {stale}"));
+            }
+        }
         if options.stats {
             say(stats::report(&after));
         }
@@ -164,21 +182,25 @@ impl<'a, H: Host> Session<'a, H> {
             .map_err(|error| self.document.refusal(&error, Some(help)))
     }
 
-    /// The rows of every `--data`, unless the run carries on from an earlier one.
+    /// The rows of every `--data`, unless an earlier run has given its dataset rows.
     fn data(&self) -> Result<Transaction, Stop> {
         let (mut transaction, version) = (Transaction::new(), self.before.version);
         if version > 0 {
-            let line = self.engine.position(changes::PRODUCER)?;
-            let line = line.map(|line| {
+            let line = self.engine.position(bookmark::PRODUCER)?;
+            let line = line.map(|position| {
+                let line = Bookmark::of(&position)
+                    .map_or(position.to_string(), |bookmark| bookmark.line.to_string());
                 format!("; the last line of `--changes` to be applied was line {line} of its input")
             });
             say(format_args!("note: `--dir` carries on from version {version}{}", line.unwrap_or_default()));
-            if !self.options.data.is_empty() {
-                say("warning: `--data` is loaded only by the first run");
-            }
-            return Ok(transaction);
         }
         for (dataset, path) in &self.options.data {
+            if self.before.datasets.iter().any(|stored| stored.name == *dataset && stored.inserted > 0) {
+                say(format_args!(
+                    "warning: `{dataset}` has had rows in an earlier run, so its `--data` is not loaded"
+                ));
+                continue;
+            }
             let file = if path == "-" { File::read("standard input", io::stdin()) } else { File::open(path) };
             let name = path.display().to_string();
             let file = file?.on_progress(move |done, total| screen::progress(&name, done, Some(total)));
@@ -202,13 +224,22 @@ impl<'a, H: Host> Session<'a, H> {
 }
 
 impl Session<'_, Threaded> {
+    /// As [`Session::run`], but it also prints the events that come between two lines of changes.
+    fn watch(self, changes: Option<Changes>) -> Result<(), Stop> {
+        let has_events = self.options.emit == Emit::Changes || self.engine.view(self.view)?.is_final();
+        if has_events { self.follow(changes) } else { self.run(changes) }
+    }
+
     fn follow(self, changes: Option<Changes>) -> Result<(), Stop> {
-        let inputs = Inputs::load(&self, self.data()?);
+        let inputs = Inputs::load(&self, self.data()?, self.options.follow);
         screen::end_progress();
         let mut inputs = inputs?;
         let mut report =
             Report::new(self.engine.view(self.view)?, self.before.version, self.options, self.format)?;
-        changes.into_iter().for_each(|changes| inputs.apply(changes, self.engine.clone()));
+        if let Some(mut changes) = changes {
+            changes.resume(&self.engine)?;
+            inputs.apply(changes, self.engine.clone());
+        }
         let outcome = inputs.print(&mut report, self.format, self.options.raw_text);
         self.finish(report, outcome)
     }

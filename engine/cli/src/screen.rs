@@ -50,8 +50,31 @@ fn fitted(text: &str, terminal: &Term) -> String {
     text.lines().map(|line| format!("{}\n", truncate_str(line, width, "…"))).collect()
 }
 
-/// Writes a line to standard error, above any table. Unlike `eprintln!`, it does not panic if that is closed.
+/// Text that cannot move the cursor or recolour the terminal.
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            printable.extend(character.escape_debug());
+        } else {
+            printable.push(character);
+        }
+    }
+    printable
+}
+
+/// Likewise, but it keeps its line ends.
+pub fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.split('\n').map(printable)).join("\n")
+}
+
+/// Writes a message to standard error, above any table. Whatever it quotes from the data is escaped.
 pub fn say(message: impl Display) {
+    say_styled(&printable_lines(&message.to_string()));
+}
+
+/// As [`say`], for a report that has colours of its own. Unlike `eprintln!`, it does not panic if standard error is closed.
+pub fn say_styled(message: &str) {
     let mut screen = screen();
     let drawing = screen.replace(String::new()).unwrap_or_default();
     _ = writeln!(io::stderr(), "{message}");
@@ -64,7 +87,7 @@ pub fn progress(what: &str, done: u64, total: Option<u64>) {
     let mut screen = screen();
     if Instant::now() >= screen.next_progress && !screen.is_table && io::stderr().is_terminal() {
         let amount = total.map_or(format!("{done} rows"), |total| format!("{}%", 100 * done / total.max(1)));
-        _ = screen.replace(fitted(&format!("reading {what}: {amount}"), &Term::stderr()));
+        _ = screen.replace(fitted(&printable(&format!("reading {what}: {amount}")), &Term::stderr()));
         screen.next_progress = Instant::now() + PACE;
     }
 }

@@ -33,6 +33,7 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
     }
     let (failed, mut failures) = mpsc::unbounded_channel();
     let builder = tallyflow_sources::register(Engine::builder()).limits(limits.engine());
+    let builder = builder.on_warning(|warning| tracing::warn!("{warning}"));
     let engine = flags.engine.apply(builder).on_stop(move |error| _ = failed.send(error.clone())).build()?;
     let mut sources = None;
     if let Some(document) = &document {
@@ -43,9 +44,15 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
             tallyflow::source::Notice::Progress { .. } => drop(screen::notice(notice)),
             _ => notices(notice),
         });
-        let following = has_sources.then(|| intake.follow(Transaction::new())).transpose();
+        // With no sources there may still be some to let go of, which the stored datasets had.
+        let is_needed = has_sources || engine.version()? > 0;
+        let following = is_needed.then(|| intake.start_stale().follow(Transaction::new())).transpose();
         screen::end_progress();
         sources = following?;
+    }
+
+    for stale in engine.list()?.datasets.iter().filter_map(|dataset| dataset.stale.as_ref()) {
+        tracing::warn!("{stale}");
     }
 
     let runtime = tokio::runtime::Runtime::new().map_err(Stop::refused)?;

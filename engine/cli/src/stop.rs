@@ -5,13 +5,15 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::Once;
 
-use crate::screen::say;
+use crate::screen::{printable_lines, say_styled};
 
 pub enum Stop {
     /// The view is failed at the end, with this report.
     Failed(String),
     /// A document, an input or a flag is refused, with this report.
     Refused(String),
+    /// Likewise, with a report that shows a place in the document, and may have colours.
+    Mistake(String),
     /// The engine cannot go on, and the log says why.
     Logged,
     /// Whoever was reading the output has gone.
@@ -36,12 +38,13 @@ impl Stop {
     fn report(self) -> u8 {
         static REPORT: Once = Once::new();
         let (report, status) = match self {
-            Stop::Failed(report) => (report, 1),
-            Stop::Refused(report) => (report, 2),
+            Stop::Failed(report) => (printable_lines(&report), 1),
+            Stop::Refused(report) => (printable_lines(&report), 2),
+            Stop::Mistake(report) => (report, 2),
             Stop::Logged => return 2,
             Stop::PipeClosed => return 0,
         };
-        REPORT.call_once(|| say(report));
+        REPORT.call_once(|| say_styled(&report));
         status
     }
 }

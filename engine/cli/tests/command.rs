@@ -265,6 +265,58 @@ fn run_with_a_folder_carries_on_and_leaves_open_buckets_open() {
 }
 
 #[test]
+fn run_that_stopped_at_a_bad_line_goes_on_from_that_line() {
+    let line = |x: &str| format!("{{\"op\": \"insert\", \"dataset\": \"t\", \"row\": {{\"x\": {x}}}}}\n");
+    let folder = Folder::new().with("doc.yaml", "from: t");
+    let run = |lines: &[&str]| {
+        folder.run("run doc.yaml --dir state --changes -", &String::from_iter(lines.iter().map(|x| line(x))))
+    };
+    assert_eq!(run(&["1", "2", "oops", "4"]).0, 2);
+    let (status, _, refusal) = run(&["1", "9", "3", "4"]);
+    assert!(
+        status == 2 && refusal.contains("up to line 2 and then stopped, but those lines have changed"),
+        "{refusal}"
+    );
+    let (status, rows, note) = run(&["1", "2", "3", "4"]);
+    assert!((status, &*rows) == (0, "x\n1\n2\n3\n4\n") && note.contains("goes on from line 3"), "{note}");
+    // That run came to its end, so the next input is a new one.
+    assert_eq!(run(&["1", "oops"]).0, 2);
+    let (_, rows, warning) = run(&["5"]);
+    assert!(rows == "x\n1\n2\n3\n4\n1\n5\n" && warning.contains("all of it is applied"), "{rows}{warning}");
+}
+
+#[test]
+fn late_row_is_warned_of_at_once_and_an_idle_producer_is_not_waited_for() {
+    let document = "{datasets: {t: {columns: {ts: {type: timestamp, unit: s}}, time: {field: ts, by: x, idle: 100ms}}}, \
+                    from: t, emit: final}";
+    let folder = Folder::new().with("doc.yaml", document);
+    let mut child = folder.start("run doc.yaml --changes - --format ndjson");
+    child.stdin.as_mut().unwrap().write_all(events(&[(10, 1), (20, 2), (5, 2)]).as_bytes()).unwrap();
+    let warning = BufReader::new(child.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    assert!(warning.contains("at 1970-01-01T00:00:05Z; the watermark is 1970-01-01T00:00:10Z"), "{warning}");
+    let row = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!((&*row, finish(child).0), (r#"{"ts":"1970-01-01T00:00:10Z","x":1}"#, 0));
+}
+
+#[test]
+fn control_characters_that_a_message_quotes_do_not_reach_the_terminal() {
+    for (document, file) in [
+        ("{datasets: {t: {columns: {x: int}}}, from: t}", "x\n\x1b[2J\n"),
+        ("{datasets: {t: {columns: {x: int}, closed: true}}, from: t}", "x,\x1b[2J\n1,2\n"),
+        ("{from: t, pipe: {op: compute, as: y, expr: cast(x as int)}}", "x\n\x1b[2J\u{9b}2J\n"),
+        ("{from: t, pipe: {op: drop, columns: y}}", "\x1b[2J,b\n1,2\n"),
+        ("{from: t, pipe: {op: \"\\e[2J\"}}", "x\n1\n"),
+    ] {
+        let folder = Folder::new().with("doc.yaml", document).with("t.csv", file);
+        let (status, _, message) = folder.run("run doc.yaml --data t=t.csv", "");
+        assert!(
+            status > 0 && message.contains("[2J") && !message.contains(['\x1b', '\u{9b}']),
+            "{message:?}"
+        );
+    }
+}
+
+#[test]
 fn run_with_a_folder_loads_its_files_only_once() {
     let folder = Folder::new().with("doc.yaml", "from: t").with("rows.csv", "x\n1\n");
     assert_eq!(
@@ -273,10 +325,9 @@ fn run_with_a_folder_loads_its_files_only_once() {
     );
     assert_eq!(folder.run("run doc.yaml --dir state", ""), (0, "x\n1\n".into(), format!("{NOTE} 1\n")));
     let (status, rows, warning) = folder.run("run doc.yaml --dir state --data t=rows.csv", "");
-    assert!(
-        status == 0 && rows == "x\n1\n" && warning.contains("`--data` is loaded only by the first run"),
-        "{warning}"
-    );
+    assert!(status == 0 && rows == "x\n1\n" && warning.contains("its `--data` is not loaded"), "{warning}");
+    let folder = folder.with("doc.yaml", "{from: t, pipe: {op: union, dataset: u}}");
+    assert_eq!(folder.run("run doc.yaml --dir state --data t=rows.csv --data u=rows.csv", "").1, "x\n1\n1\n");
 }
 
 #[test]

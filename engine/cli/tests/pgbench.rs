@@ -113,3 +113,27 @@ fn under_pgbench_a_live_view_ends_equal_to_the_servers_own_answer() {
     assert_eq!(server.sql("select count(*) from pg_replication_slots"), "1");
     drop(engine);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL's programs"]
+fn an_engine_that_is_not_durable_leaves_nothing_in_postgres_even_if_it_is_killed() {
+    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    server.sql("create table t (id int primary key)");
+    let document = "{datasets: {t: {key: id, source: {postgres: '${DATABASE}', table: t}}}, from: t}";
+    fs::write(folder.path().join("doc.yaml"), document).unwrap();
+    let await_traces = |expected: &str| {
+        let traces = "select (select count(*) from pg_publication), (select count(*) from pg_replication_slots), \
+                      exists (select from pg_stat_activity where application_name = 'tallyflow')";
+        let start = Instant::now();
+        while server.sql(traces) != expected {
+            assert!(start.elapsed().as_secs() < 40, "{}", server.sql(traces));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    };
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tallyflow"));
+    command.args(["run", "doc.yaml", "--follow"]).current_dir(&folder).env("DATABASE", server.url());
+    let engine = Running(command.stdout(Stdio::null()).spawn().unwrap());
+    await_traces("1,1,t");
+    drop(engine);
+    await_traces("0,0,f");
+}

@@ -44,45 +44,30 @@
 //!
 //! The one feature, `durable`, is on by default, and gives the builder its `dir`.
 
-mod builder;
+mod api;
 mod cluster;
-mod comparator;
-mod deserialize;
-mod engine;
-mod error;
+mod connector;
+mod data;
 pub mod extend;
-mod host;
-mod limits;
-mod listing;
-mod live;
-mod pipeline;
+mod front;
 mod plan;
-mod query;
-mod receipt;
-mod row;
+mod publish;
 mod runtime;
 pub mod source;
-mod stats;
-mod syntax;
-mod transaction;
-mod value;
+#[cfg(feature = "durable")]
+mod storage;
 mod worker;
 
 #[doc(inline)]
 pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
 
-pub use crate::builder::{Cancel, EngineBuilder};
-pub use crate::comparator::Comparator;
-pub use crate::engine::Engine;
-pub use crate::error::{Code, Error, EvalError, Result, ViewErrors};
-pub use crate::host::{Host, Inline, Threaded};
-pub use crate::limits::Limits;
-pub use crate::listing::{DatasetInfo, Definition, Listing, ViewInfo};
-pub use crate::live::{Change, Event, EventStream, Subscription};
-pub use crate::pipeline::{Declaration, Pipeline, build};
-pub use crate::query::Query;
-pub use crate::receipt::Receipt;
-pub use crate::row::{Column, Row, Snapshot};
-pub use crate::stats::{DatasetStats, IndexStats, StageStats, Stats, StorageStats, ViewStats};
-pub use crate::transaction::{Load, Transaction, ValueRef};
-pub use crate::value::{Json, Value};
+pub use crate::api::{Engine, EngineBuilder, Host, Inline, Query, Receipt, Threaded};
+pub use crate::connector::Cancel;
+pub use crate::data::{
+    Code, Column, Comparator, DatasetStats, Dropped, Error, EvalError, IndexStats, Json, Limits, Load,
+    Result, Row, Snapshot, StageStats, Stale, Stats, StorageStats, Transaction, Value, ValueRef, ViewErrors,
+    ViewStats,
+};
+pub use crate::front::document::{Declaration, Pipeline, build};
+pub use crate::publish::{Change, Event, EventStream, Subscription};
+pub use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};

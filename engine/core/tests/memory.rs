@@ -154,3 +154,22 @@ fn rows_that_expire_at_once_take_little_memory_to_delete() {
     );
     assert_eq!(events.try_iter().count(), 3);
 }
+
+#[test]
+fn looking_up_one_name_allocates_the_same_beside_many_views() {
+    let engine = engine();
+    change(&engine, 0..3, 0..0);
+    let look_up = || {
+        assert_eq!(engine.dataset_info("t").unwrap().unwrap().rows, 3);
+        assert_eq!(engine.view_info("top").unwrap().unwrap().inputs, ["groups"]);
+        assert!(engine.dataset_info("top").unwrap().is_none());
+        assert!(engine.view_info("t").unwrap().is_none());
+        assert!(engine.view_info("missing").unwrap().is_none());
+    };
+    let beside_few = allocation_counter::measure(look_up).bytes_total;
+    for number in 0..100 {
+        let document = format!("views: {{extra{number}: {{from: t}}}}");
+        engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
+    }
+    assert_eq!(allocation_counter::measure(look_up).bytes_total, beside_few);
+}

@@ -17,6 +17,7 @@ import { find } from "./dom.js";
  * @property {Change[]} [changes]
  * @property {EvalError[]} [errors]
  * @property {Numeral} [errorCount]
+ * @property {{ dataset: string, reason: string }[]} [stale]
  */
 
 /** A number in an event, as it was written. JavaScript's own would lose the digits of `12.50` and of large ints. */

@@ -45,6 +45,10 @@ class Page {
   take(event) {
     const live = this.view.final ? "the latest final rows, at version" : "live at version";
     this.standing = event.errors ? new Error(`failed at version ${event.version}`) : `${live} ${event.version}`;
+    if (event.stale && !event.errors) {
+      const reasons = event.stale.map(({ dataset, reason }) => `${dataset}: ${reason}`);
+      this.standing = new Error(`stale at version ${event.version} (${reasons.join("; ")})`);
+    }
     tell(state, this.standing);
     showErrors(event);
     if (!event.changes) return;

@@ -31,7 +31,11 @@ form.addEventListener("submit", async (event) => {
   event.preventDefault();
   try {
     const response = await call("v1/transactions", { method: "POST", body: change.value });
-    tell(pushed, `That is version ${(await response.json()).version}.`);
+    /** @type {{ version: number, dropped?: Record<string, number> }} */
+    const { version, dropped = {} } = await response.json();
+    const drops = Object.entries(dropped).filter(([, count]) => count > 0).map(([cause, count]) => `${count} ${cause}`);
+    const done = `That is version ${version}.`;
+    tell(pushed, drops.length ? new Error(`${done} Rows were dropped for their times: ${drops.join(", ")}.`) : done);
   } catch (trouble) {
     tell(pushed, trouble);
   }

@@ -25,34 +25,46 @@ const LINGER: Duration = Duration::from_secs(2);
 
 pub fn listen(addresses: &[SocketAddr]) -> io::Result<std::net::TcpListener> {
     let listener = std::net::TcpListener::bind(addresses)?;
-    // After a restart, all the subscribers come back at once.
+    // The backlog is long because, after a restart, all the subscribers come back at once.
     SockRef::from(&listener).listen(4_096)?;
-    listener.set_nonblocking(true).and(Ok(listener))
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }
 
+/// Serves each connection on a task of its own until `stop` is ready, and returns what that gave.
 pub async fn serve<T>(listener: TcpListener, router: Router, stop: impl Future<Output = T>) -> T {
-    let (mut stop, mut connections, stopping) = (pin!(stop), JoinSet::new(), watch::Sender::new(()));
+    let mut stop = pin!(stop);
+    let mut connections = JoinSet::new();
+    // Nothing is sent on this. Dropping it is what tells the connections to finish.
+    let stopping = watch::Sender::new(());
     let reason = loop {
         tokio::select! {
             reason = &mut stop => break reason,
+            // A finished task stays in the set until it is joined.
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((socket, _)) => _ = connections.spawn(converse(socket, router.clone(), stopping.subscribe())),
+                Ok((socket, _)) => {
+                    connections.spawn(serve_connection(socket, router.clone(), stopping.subscribe()));
+                }
                 Err(cause) => {
                     tracing::warn!("cannot accept a connection: {cause}");
+                    // File descriptors may have run out, and trying again at once would only spin.
                     sleep(Duration::from_millis(100)).await;
                 }
             },
         }
     };
-    drop((listener, stopping));
-    _ = timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
+    drop(listener);
+    drop(stopping);
+    let all_finished = async { while connections.join_next().await.is_some() {} };
+    _ = timeout(GRACE, all_finished).await;
     connections.shutdown().await;
     reason
 }
 
-async fn converse(mut socket: TcpStream, router: Router, mut stopping: watch::Receiver<()>) {
+async fn serve_connection(mut socket: TcpStream, router: Router, mut stopping: watch::Receiver<()>) {
     _ = socket.set_nodelay(true);
+    // The connection borrows the socket until the end of this block.
     {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE);

@@ -19,10 +19,13 @@ mod access;
 mod app;
 mod body;
 mod connections;
+mod heartbeat;
 mod metrics;
+mod middleware;
 mod options;
-mod origin;
 mod problem;
+mod quota;
+mod reply;
 mod request;
 mod routes;
 mod streams;
@@ -38,7 +41,7 @@ use crate::app::App;
 use crate::metrics::Metrics;
 pub use crate::options::{Limits, Options};
 
-/// A server that has its port, and has yet to answer.
+/// A server that is bound to its port. It answers nothing until [`Server::serve`] is called.
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
@@ -87,8 +90,9 @@ impl Server {
         let until_stopped = async {
             let reason = tokio::select! {
                 reason = stop => reason,
-                never = streams::beat(&app) => match never {},
+                never = heartbeat::run(&app) => match never {},
             };
+            // An event stream never finishes by itself, and would use up the time that requests are given.
             app.streams.end();
             reason
         };

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use axum::http::uri::Authority;
+
 /// Who may use a server, and how much. It has no `Debug`, so that its tokens cannot be printed by mistake.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -18,7 +20,7 @@ pub struct Options {
     pub limits: Limits,
 }
 
-/// How large and how many requests may be. Past a limit comes a refusal that names it.
+/// How large requests may be, and how many. A request that would pass a limit is refused, and is told its name.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Limits {
@@ -53,17 +55,12 @@ impl Default for Limits {
 }
 
 impl Options {
+    /// Refuses settings that cannot work, or that would leave a server at these addresses open to others.
     pub(crate) fn validate(&self, addresses: &[SocketAddr]) -> Result<(), String> {
-        let is_unsendable =
-            |token: &String| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic());
-        let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
-        let needs_token = |what: &str| Err(format!("{what} needs a token; set `TALLYFLOW_TOKEN`"));
-        if self.token.iter().chain(&self.read_token).any(is_unsendable) {
+        if !self.token.iter().chain(&self.read_token).all(|token| fits_in_header(token)) {
             return Err("a token must be some printable ASCII, with no spaces".into());
         }
-        if let Some(origin) =
-            self.origins.iter().find(|origin| *origin != "*" && !crate::origin::is_origin(origin))
-        {
+        if let Some(origin) = self.origins.iter().find(|origin| *origin != "*" && !is_origin(origin)) {
             return Err(format!(
                 "`{origin}` is not an origin; write one as `https://example.com`, with no path"
             ));
@@ -71,17 +68,41 @@ impl Options {
         if !(1..=3_600).contains(&self.limits.heartbeat_seconds) {
             return Err("the limit `heartbeat_seconds` must be from 1 to 3600".into());
         }
-        match (&self.token, exposed) {
-            (Some(_), _) if self.token == self.read_token => {
-                Err("the read-only token must differ from the other".into())
-            }
-            (Some(_), _) => Ok(()),
-            (None, Some(address)) => {
-                needs_token(&format!("{address} can be reached from other machines, so it"))
-            }
-            _ if self.read_token.is_some() => needs_token("with a read-only token, writing"),
-            _ if self.origins.iter().any(|origin| origin == "*") => needs_token("allowing every origin"),
-            _ => Ok(()),
+        if self.token.is_none() {
+            return self.require_safe_without_token(addresses);
         }
+        if self.token == self.read_token {
+            return Err("the read-only token must differ from the other".into());
+        }
+        Ok(())
     }
+
+    fn require_safe_without_token(&self, addresses: &[SocketAddr]) -> Result<(), String> {
+        let needs_token = |what: &str| Err(format!("{what} needs a token; set `TALLYFLOW_TOKEN`"));
+        if let Some(address) = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback()) {
+            return needs_token(&format!("{address} can be reached from other machines, so it"));
+        }
+        if self.read_token.is_some() {
+            return needs_token("with a read-only token, writing");
+        }
+        if self.origins.iter().any(|origin| origin == "*") {
+            return needs_token("allowing every origin");
+        }
+        Ok(())
+    }
+}
+
+fn fits_in_header(token: &str) -> bool {
+    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// What follows an origin's scheme: `example.com:8080`, for `https://example.com:8080`.
+pub(crate) fn origin_authority(origin: &str) -> Option<&str> {
+    let (_scheme, authority) = origin.split_once("://")?;
+    Some(authority)
+}
+
+fn is_origin(text: &str) -> bool {
+    let Some(authority) = origin_authority(text) else { return false };
+    Authority::try_from(authority).is_ok() && !authority.contains(['*', '@'])
 }

@@ -3,20 +3,26 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use tallyflow::{Code, Error, EvalError};
+use tallyflow::{Code, Error, EvalError, Stale};
 
+use crate::reply;
+
+/// Why a request is refused. Every handler and guard fails with one, and it becomes the reply.
 #[derive(Clone, Debug)]
 pub struct Problem {
     status: StatusCode,
     pub code: &'static str,
     detail: String,
-    /// If it is the engine's, which may have a place or a view's errors.
+    /// The engine's error, if it came from one. That may have a place in a document, or a view's errors.
     cause: Option<Error>,
+    /// The stale datasets under the view, if it is about a failed view.
+    stale: Vec<Stale>,
 }
 
+/// The body of a refusal.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Written<'a> {
+struct ProblemJson<'a> {
     r#type: &'static str,
     title: Option<&'static str>,
     status: u16,
@@ -26,13 +32,24 @@ struct Written<'a> {
     place: Option<Place>,
     #[serde(flatten)]
     errors: Option<Errors<'a>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    stale: &'a [Stale],
 }
 
+/// Where the mistake is in the document that was sent. The span is in bytes.
 #[derive(Serialize)]
 struct Place {
     line: usize,
     column: usize,
     span: [usize; 2],
+}
+
+impl Place {
+    fn of(error: &Error) -> Option<Place> {
+        let (line, column) = error.line_and_column()?;
+        let span = error.span()?;
+        Some(Place { line, column, span: [span.start, span.end] })
+    }
 }
 
 /// A view's evaluation errors, as in an event.
@@ -51,7 +68,7 @@ impl<'a> From<&'a tallyflow::ViewErrors> for Errors<'a> {
 
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Problem {
-        Problem { status, code, detail: detail.into(), cause: None }
+        Problem { status, code, detail: detail.into(), cause: None, stale: Vec::new() }
     }
 
     pub fn bad(code: Code, detail: impl Into<String>) -> Problem {
@@ -70,12 +87,14 @@ impl Problem {
         Problem { status, ..self }
     }
 
-    /// Without a failed view's errors, whose rows and messages may be anybody's.
-    pub fn discreet(self) -> Problem {
-        match self.cause.as_ref().and_then(Error::view_errors) {
-            Some(_) => Problem::new(self.status, self.code, "the view is failed"),
-            None => self,
-        }
+    /// Leaves out what a URL token does not grant: a failed view's errors, whose rows may be anybody's, and other views' names.
+    pub fn redacted(self) -> Problem {
+        let detail = match self.cause.as_ref().map(Error::code) {
+            Some(Code::ViewFailed) => "the view is failed",
+            Some(Code::UnknownView) => "there is no such view",
+            _ => return self,
+        };
+        Problem { detail: detail.into(), cause: None, ..self }
     }
 }
 
@@ -84,11 +103,18 @@ impl From<Error> for Problem {
         let status = match error.code() {
             Code::UnknownView => StatusCode::NOT_FOUND,
             Code::InUse | Code::ViewFailed => StatusCode::CONFLICT,
+            Code::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Code::Limit => StatusCode::PAYLOAD_TOO_LARGE,
             Code::Storage | Code::Damaged | Code::Cluster | Code::Stopped => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
-        Problem { status, code: error.code().as_str(), detail: error.to_string(), cause: Some(error) }
+        Problem {
+            status,
+            code: error.code().as_str(),
+            detail: error.to_string(),
+            stale: error.stale().to_vec(),
+            cause: Some(error),
+        }
     }
 }
 
@@ -101,25 +127,23 @@ impl From<tokio::task::JoinError> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let place = self.cause.as_ref().and_then(|cause| cause.line_and_column().zip(cause.span()));
-        let written = Written {
+        let json = ProblemJson {
             r#type: "about:blank",
             title: self.status.canonical_reason(),
             status: self.status.as_u16(),
             code: self.code,
             detail: &self.detail,
-            place: place.map(|((line, column), span)| Place { line, column, span: [span.start, span.end] }),
+            place: self.cause.as_ref().and_then(Place::of),
             errors: self.cause.as_ref().and_then(Error::view_errors).map(Errors::from),
+            stale: &self.stale,
         };
-        let mut response =
-            (self.status, crate::body::json_as("application/problem+json", &written)).into_response();
-        let extra = match self.status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
-            _ => None,
-        };
-        response.headers_mut().extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        // For the log.
+        let mut response = (self.status, reply::json_as("application/problem+json", &json)).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        } else if self.status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        // `middleware::observe` finds it here, and logs its code.
         response.extensions_mut().insert(self);
         response
     }

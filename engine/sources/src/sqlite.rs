@@ -29,8 +29,11 @@ impl Source for Sqlite {
     fn open(&self, request: Request) -> Result<Opened, Failure> {
         let path = request.path();
         let open = || -> Result<_, Failure> {
-            // SQLite's own message does not say why.
-            std::fs::File::open(&path)?;
+            // SQLite's own message does not say why a file cannot be opened. Only SQLite may open it, though:
+            // closing any descriptor of a file drops all of this process's locks on it, the host's included.
+            if std::fs::metadata(&path)?.is_dir() {
+                return Err("this is a folder, and not a database".into());
+            }
             let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             // The snapshot is taken at the first read.
             connection.execute_batch("begin")?;
@@ -73,6 +76,13 @@ impl Database for Snapshot {
         table.name = vec![name.into()];
         table.columns =
             columns.iter().map(|(name, declared, ..)| (name.clone(), type_of(declared))).collect();
+        for (name, declared, ..) in &columns {
+            if type_of(declared) == Type::Any
+                && ["DECIMAL", "NUMERIC"].iter().any(|word| declared.contains(word))
+            {
+                table.numbers.push(name.clone());
+            }
+        }
         // Any key can be null, unless it is the rowid, which alone has no index.
         let has_index = "select count(*) > 0 from pragma_index_list(?1) where origin = 'pk'";
         if key.iter().all(|(.., is_required)| *is_required)

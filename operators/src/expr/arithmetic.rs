@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::fault::Fault;
+use crate::value::fault::Fault;
 use crate::value::{Datum, Decimal, decimal};
 
 /// An arithmetic operator.

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
 use serde::{Deserialize, Serialize};
 
+use super::arguments::Arguments;
 use super::calendar::{FIRST_MONDAY, checked_time};
-use super::function::Arguments;
 use super::{Arithmetic, Interval, Kind, Period};
-use crate::fault::Fault;
 use crate::value::digits::Rounding;
+use crate::value::fault::Fault;
 use crate::value::time::{DAY, SECOND, clock_at};
 use crate::value::{Datum, Timestamp, Type};
 

@@ -4,11 +4,11 @@ use jiff::Span;
 use jiff::civil::{self, Time};
 use serde::{Deserialize, Serialize};
 
-use super::function::Arguments;
-use crate::fault::Fault;
+use super::arguments::Arguments;
 use crate::value::digits::{Digits, Rounding};
+use crate::value::fault::Fault;
 use crate::value::time::{DAY, SECOND, clock_at, micros_of};
-use crate::value::{Date, Datum, Decimal, Timestamp, Type, decimal};
+use crate::value::{Datum, Decimal, Timestamp, Type, decimal};
 
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
@@ -218,26 +218,6 @@ impl Part {
             Part::Second => return seconds(instant.micros().rem_euclid(MINUTE)),
             Part::Epoch => return seconds(instant.micros()),
         })
-    }
-}
-
-impl Arguments<'_, '_> {
-    /// A date, or ISO text that spells one with no time of day.
-    pub(super) fn date(self, at: usize) -> Option<Date> {
-        match self.values[at] {
-            Datum::Date(date) => Some(date),
-            Datum::Text(text) => Date::parse(text),
-            _ => None,
-        }
-    }
-
-    /// A date, a timestamp, or ISO text.
-    pub(super) fn time(self, at: usize) -> Result<Timestamp, Fault> {
-        let instant = match self.values[at] {
-            Datum::Text(text) => Timestamp::parse(text),
-            other => other.as_instant(),
-        };
-        instant.ok_or_else(|| self.wrong(at, "a date or a timestamp"))
     }
 }
 

@@ -1,8 +1,8 @@
 //! `cast`: unlike a declared column, it may round a number or cut a timestamp to its date.
 
 use super::Scratch;
-use crate::fault::{Cause, Fault};
 use crate::value::digits::{Digits, Rounding};
+use crate::value::fault::{Cause, Fault};
 use crate::value::{Datum, RowBuf, Timestamp, Type, convert, json};
 
 pub(super) fn cast<'a>(datum: Datum<'a>, to: Type, scratch: &'a Scratch) -> Result<Datum<'a>, Fault> {
@@ -29,6 +29,10 @@ pub(super) fn cast<'a>(datum: Datum<'a>, to: Type, scratch: &'a Scratch) -> Resu
         (Datum::Date(date), Type::Timestamp) => Some(Datum::Timestamp(date.midnight())),
         (Datum::Timestamp(instant), Type::Date) => Some(Datum::Date(instant.date())),
         (_, Type::Float) if datum.is_number() => datum.as_float().map(Datum::Float),
+        (Datum::Float(float), Type::Int) => Digits::of_float_to_round(float, 0).map(rounded).transpose()?,
+        (Datum::Float(float), Type::Decimal(scale)) => {
+            Digits::of_float_to_round(float, scale.into()).map(rounded).transpose()?
+        }
         (_, Type::Int | Type::Decimal(_)) if datum.is_number() => {
             datum.as_digits().map(rounded).transpose()?
         }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Cause, Fault};
+use crate::value::fault::{Cause, Fault};
 use crate::value::{Datum, Timestamp};
 
 /// A comparison operator.

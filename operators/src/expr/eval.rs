@@ -1,49 +1,11 @@
 //! The interpreter: the operations that decide which of their operands to evaluate.
 
-use bumpalo::Bump;
 use smallvec::SmallVec;
 
-use super::{Comparison, Expr, Op};
-use crate::fault::{Cause, Fault};
-use crate::value::{Datum, Packed, Row};
-
-/// Room for the text and JSON that expressions make. Clear it between rows.
-#[derive(Debug)]
-pub struct Scratch {
-    arena: Bump,
-    row_bytes: usize,
-}
-
-impl Scratch {
-    /// Room in which no one value may be longer than `row_bytes`.
-    pub fn new(row_bytes: usize) -> Self {
-        Scratch { arena: Bump::new(), row_bytes }
-    }
-
-    /// Frees the values made so far.
-    #[inline]
-    pub fn clear(&mut self) {
-        self.arena.reset();
-    }
-
-    /// Fails if a value of this length would be too long. Call it before building one that can grow.
-    pub(crate) fn admit(&self, len: usize) -> Result<(), Fault> {
-        Fault::unless_within(len, self.row_bytes)
-    }
-
-    /// Keeps text.
-    pub fn text(&self, text: &str) -> Result<Datum<'_>, Fault> {
-        self.admit(text.len())?;
-        Ok(Datum::Text(self.arena.alloc_str(text)))
-    }
-
-    /// Keeps the one value of a row.
-    pub fn value(&self, row: &Row) -> Result<Datum<'_>, Fault> {
-        let bytes = row.datums().as_bytes();
-        self.admit(bytes.len())?;
-        Ok(Packed::new(self.arena.alloc_slice_copy(bytes)).next_or_null())
-    }
-}
+use super::logic::{ternary, truth, until};
+use super::{Comparison, Expr, Op, Scratch};
+use crate::value::Datum;
+use crate::value::fault::{Cause, Fault};
 
 /// What an expression can see.
 #[derive(Clone, Copy)]
@@ -129,23 +91,6 @@ fn call<'a>(op: &'a Op, operands: &'a [Expr], scope: &Scope<'a, '_>) -> Result<D
     }
 }
 
-/// Three-valued `and` and `or`: `decisive` as soon as it comes, else null if any was, else its opposite.
-#[inline]
-fn until(
-    decisive: bool,
-    truths: impl Iterator<Item = Result<Option<bool>, Fault>>,
-) -> Result<Datum<'static>, Fault> {
-    let mut result = Datum::Bool(!decisive);
-    for truth in truths {
-        match truth? {
-            Some(truth) if truth == decisive => return Ok(Datum::Bool(decisive)),
-            Some(_) => {}
-            None => result = Datum::Null,
-        }
-    }
-    Ok(result)
-}
-
 /// The result of the first branch that is taken, or else the last operand.
 fn choose<'a>(
     branches: &'a [Expr],
@@ -158,18 +103,4 @@ fn choose<'a>(
         }
     }
     Ok(&otherwise[0])
-}
-
-#[inline]
-pub(super) fn truth(operation: &str, datum: Datum<'_>) -> Result<Option<bool>, Fault> {
-    match datum {
-        Datum::Bool(truth) => Ok(Some(truth)),
-        Datum::Null => Ok(None),
-        other => Err(Fault::wrong_type(operation, "true or false", other)),
-    }
-}
-
-#[inline]
-pub(super) fn ternary(truth: Option<bool>) -> Datum<'static> {
-    truth.map_or(Datum::Null, Datum::Bool)
 }

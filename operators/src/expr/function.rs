@@ -1,19 +1,19 @@
-//! Functions of values: their names, how many arguments each takes, and where each is computed.
+//! Functions of values: which there are, and where each is computed.
 
 use std::cmp::Ordering;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::eval::{Scratch, ternary, truth};
+use super::arguments::Arguments;
+use super::logic::{ternary, truth};
 use super::{
-    Interval, Kind, Need, Op, Part, Pattern, Syntax, TimeBucket, Zone, bucket, calendar, cast, compare, math,
-    text,
+    Interval, Kind, Need, Part, Pattern, Scratch, Syntax, TimeBucket, Zone, bucket, calendar, cast, compare,
+    math, text,
 };
-use crate::fault::{Cause, Fault};
-use crate::hosted::{Hosted, Scalar};
+use crate::expr::hosted::{Hosted, Scalar};
+use crate::value::fault::{Cause, Fault};
 use crate::value::{Datum, Packed, RowBuf, Type};
 
 /// A function whose arguments are all evaluated first. Most give null if any argument is null.
@@ -79,62 +79,6 @@ pub enum Function {
     Hosted(Hosted<Scalar>),
     /// Fails with the fault that [`Fault::pack`] made.
     Raise,
-}
-
-/// A function that an expression can call by name.
-#[derive(Clone, Debug)]
-pub struct Signature {
-    /// Calls may write it in any case.
-    pub name: String,
-    /// How many arguments it takes.
-    pub arity: RangeInclusive<usize>,
-    /// What a call compiles to.
-    pub op: Op,
-}
-
-impl Signature {
-    /// Every built-in function.
-    pub fn built_in() -> impl Iterator<Item = Signature> {
-        use Function::*;
-        const MANY: usize = usize::MAX;
-        let functions = [
-            ("abs", 1..=1, Abs),
-            ("ceil", 1..=1, Ceil),
-            ("concat", 1..=MANY, Concat),
-            ("contains", 2..=2, Contains),
-            ("date_trunc", 2..=2, DateTrunc),
-            ("day", 1..=1, Extract(Part::Day)),
-            ("ends_with", 2..=2, EndsWith),
-            ("epoch", 1..=1, Extract(Part::Epoch)),
-            ("exp", 1..=1, Exp),
-            ("extract", 2..=2, ExtractNamed),
-            ("floor", 1..=1, Floor),
-            ("greatest", 1..=MANY, Greatest),
-            ("hour", 1..=1, Extract(Part::Hour)),
-            ("least", 1..=MANY, Least),
-            ("length", 1..=1, Length),
-            ("ln", 1..=1, Ln),
-            ("log10", 1..=1, Log10),
-            ("lower", 1..=1, Lower),
-            ("month", 1..=1, Extract(Part::Month)),
-            ("nullif", 2..=2, NullIf),
-            ("power", 2..=2, Power),
-            ("regexp_like", 2..=2, Matches(Syntax::Regex, None)),
-            ("replace", 3..=3, Replace),
-            ("round", 1..=2, Round),
-            ("sign", 1..=1, Sign),
-            ("split_part", 3..=3, SplitPart),
-            ("sqrt", 1..=1, Sqrt),
-            ("starts_with", 2..=2, StartsWith),
-            ("substr", 2..=3, Substr),
-            ("trim", 1..=2, Trim),
-            ("upper", 1..=1, Upper),
-            ("year", 1..=1, Extract(Part::Year)),
-        ];
-        let lazy = [("coalesce", 1..=MANY, Op::Coalesce), ("if", 3..=3, Op::Case)];
-        let eager = functions.into_iter().map(|(name, arity, function)| (name, arity, Op::Apply(function)));
-        eager.chain(lazy).map(|(name, arity, op)| Signature { name: name.into(), arity, op })
-    }
 }
 
 impl Function {
@@ -204,44 +148,6 @@ impl Function {
             Require(need, operation) => Err(Fault::wrong_type(operation, need.describe(), first)),
             Raise => Err(Fault::unpack(first)),
         }
-    }
-}
-
-/// A call's arguments, with the name to blame when one has the wrong type.
-#[derive(Clone, Copy)]
-pub(super) struct Arguments<'a, 'call> {
-    pub name: &'call str,
-    pub values: &'call [Datum<'a>],
-}
-
-impl<'a> Arguments<'a, '_> {
-    pub fn wrong(self, at: usize, wanted: &str) -> Fault {
-        Fault::wrong_type(self.name, wanted, self.values[at])
-    }
-
-    pub fn float(self, at: usize) -> Result<f64, Fault> {
-        self.values[at].as_float().ok_or_else(|| self.wrong(at, "a number"))
-    }
-
-    pub fn int(self, at: usize) -> Result<i64, Fault> {
-        if let Datum::Int(int) = self.values[at] { Ok(int) } else { Err(self.wrong(at, "an int")) }
-    }
-
-    pub fn text(self, at: usize) -> Result<&'a str, Fault> {
-        if let Datum::Text(text) = self.values[at] { Ok(text) } else { Err(self.wrong(at, "text")) }
-    }
-
-    pub fn two_texts(self) -> Result<(&'a str, &'a str), Fault> {
-        Ok((self.text(0)?, self.text(1)?))
-    }
-
-    /// An argument that may have been left out.
-    pub fn optional<T>(
-        self,
-        at: usize,
-        read: fn(Self, usize) -> Result<T, Fault>,
-    ) -> Result<Option<T>, Fault> {
-        (at < self.values.len()).then(|| read(self, at)).transpose()
     }
 }
 

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::math::rounded_scale;
-use super::{Arithmetic, Expr, Function, Op};
-use crate::value::decimal::MAX_DIGITS;
+use super::Arithmetic;
+use crate::value::digits::MAX_DIGITS;
 use crate::value::{Datum, Type};
 
 /// A bound on the values that an expression gives when it does not fail. Null is always within it.
@@ -16,15 +15,6 @@ pub enum Kind {
     Number,
     /// Values of one type, or of any if it is `Type::Any`.
     Of(Type),
-}
-
-/// The kinds of the columns and scalars that an expression can see.
-#[derive(Clone, Copy)]
-pub struct Kinds<'a> {
-    /// By position in the row.
-    pub columns: &'a [Kind],
-    /// By position among the scalars.
-    pub scalars: &'a [Kind],
 }
 
 /// What an operation's input must be.
@@ -90,7 +80,7 @@ impl Kind {
         !matches!(self, Kind::Number | Kind::Of(Type::Any | Type::Float | Type::Json))
     }
 
-    fn numbers(self) -> Kind {
+    pub(super) fn numbers(self) -> Kind {
         Need::Numbers.narrow(self)
     }
 
@@ -125,61 +115,10 @@ impl Kind {
     }
 
     /// The kind after rounding to a scale, which may not be known.
-    fn rounded(self, scale: Option<u8>) -> Kind {
+    pub(super) fn rounded(self, scale: Option<u8>) -> Kind {
         match self {
             Kind::Of(Type::Decimal(_)) => scale.map_or(Kind::Number, |scale| Kind::Of(Type::Decimal(scale))),
             _ => self.numbers(),
-        }
-    }
-}
-
-impl Expr {
-    /// The kind of this expression's values.
-    pub fn kind(&self, known: Kinds<'_>) -> Kind {
-        let (op, operands) = match self {
-            Expr::Column(at) => return known.columns[*at],
-            Expr::Scalar(at) => return known.scalars[*at],
-            Expr::Literal(row) => return Kind::of(row.get(0)),
-            Expr::Call(op, operands) => (op, operands),
-        };
-        let first = || operands[0].kind(known);
-        let any_of = |results: &mut dyn Iterator<Item = &Expr>| {
-            results.fold(Kind::Null, |kind, result| kind.or(result.kind(known)))
-        };
-        let branches = |branches: &[Expr]| any_of(&mut branches.chunks(2).filter_map(<[Expr]>::last));
-        use Function::*;
-        match op {
-            Op::And | Op::Or | Op::In | Op::Between | Op::Compare(_) | Op::Fails => Kind::BOOL,
-            Op::Case => branches(operands),
-            Op::Switch => branches(&operands[1..]),
-            Op::Coalesce | Op::Apply(Least | Greatest) => any_of(&mut operands.iter()),
-            Op::Arithmetic(operators) => (operators.iter().zip(&operands[1..]))
-                .fold(first(), |left, (operator, right)| left.combine(*operator, right.kind(known))),
-            Op::OrNull | Op::Apply(NullIf) => first(),
-            Op::Apply(Negate | Abs) => first().numbers(),
-            Op::Apply(Require(need, _)) => need.narrow(first()),
-            Op::Apply(Sign | Floor | Ceil) => first().rounded(Some(0)),
-            Op::Apply(Round) => first().rounded(match operands.get(1).map(Expr::as_literal) {
-                None => Some(0),
-                Some(Some(Datum::Int(places))) => Some(rounded_scale(places)),
-                Some(_) => None,
-            }),
-            Op::Apply(Not | IsNull | IsDistinct | StartsWith | EndsWith | Contains | Matches(..)) => {
-                Kind::BOOL
-            }
-            Op::Apply(Sqrt | Power | Exp | Ln | Log10) => Kind::FLOAT,
-            Op::Apply(Length) => Kind::INT,
-            Op::Apply(Lower | Upper | Trim | Substr | Replace | Concat | Append | SplitPart) => {
-                Kind::Of(Type::Text)
-            }
-            Op::Apply(DateTrunc | Shift(_) | Clock(..)) => Kind::Of(Type::Timestamp),
-            Op::Apply(TimeBucket(buckets)) => buckets.kind(first()),
-            Op::Apply(LowerEdge) => first().combine(Arithmetic::Subtract, operands[1].kind(known)),
-            Op::Apply(Extract(part)) => Kind::Of(part.type_of()),
-            Op::Apply(ExtractNamed) => Kind::Number,
-            Op::Apply(Cast(to) | TryCast(to)) => Kind::Of(*to),
-            Op::Apply(Element | Hosted(_) | Place(_)) => Kind::ANY,
-            Op::Apply(Raise) => Kind::Null,
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Functions of numbers. The transcendental ones come from `libm`, so every machine gives the same bits.
 
+use super::arguments::Arguments;
 use super::arithmetic::{checked_decimal, checked_int};
-use super::function::Arguments;
-use crate::fault::Fault;
-use crate::value::decimal::{self, MAX_DIGITS};
-use crate::value::digits::{Digits, Rounding};
+use crate::value::decimal;
+use crate::value::digits::{Digits, MAX_DIGITS, Rounding};
+use crate::value::fault::Fault;
 use crate::value::{Datum, Decimal};
 
 type Number = Result<Datum<'static>, Fault>;
@@ -57,11 +57,11 @@ pub(super) fn rounded_scale(places: i64) -> u8 {
     places.clamp(0, MAX_DIGITS.into()) as u8
 }
 
-/// Rounds the printed digits, so that `round(2.675, 2)` is 2.68 although that float is just under 2.675.
+/// Rounds decimal digits, so that `round(2.675, 2)` is 2.68 although that float is just under 2.675.
 fn round_to(arguments: Arguments<'_, '_>, places: i64, rounding: Rounding) -> Number {
     const BEYOND_ANY_FLOAT: i64 = 400;
-    let rounded =
-        |digits: Digits| digits.rounded(places.clamp(-BEYOND_ANY_FLOAT, BEYOND_ANY_FLOAT) as i32, rounding);
+    let near_places = places.clamp(-BEYOND_ANY_FLOAT, BEYOND_ANY_FLOAT) as i32;
+    let rounded = |digits: Digits| digits.rounded(near_places, rounding);
     match arguments.values[0] {
         Datum::Int(int) => checked_int(rounded(Decimal::from(int).into()).to_int(Rounding::Exact)),
         Datum::Decimal(exact) => {
@@ -69,7 +69,8 @@ fn round_to(arguments: Arguments<'_, '_>, places: i64, rounding: Rounding) -> Nu
         }
         _ => {
             let float = arguments.float(0)?;
-            Ok(Datum::Float(Digits::of_float(float).map_or(float, |digits| rounded(digits).to_float())))
+            let digits = Digits::of_float_to_round(float, near_places);
+            Ok(Datum::Float(digits.map_or(float, |digits| rounded(digits).to_float())))
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use super::function::Arguments;
+use super::arguments::Arguments;
 use super::{Pattern, Scratch, Syntax};
-use crate::fault::Fault;
 use crate::value::Datum;
+use crate::value::fault::Fault;
 
 /// Joins values of any type, and skips nulls.
 pub(super) fn concat<'a>(values: &[Datum<'_>], scratch: &'a Scratch) -> Result<Datum<'a>, Fault> {

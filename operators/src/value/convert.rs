@@ -1,6 +1,6 @@
 //! Conversions that lose nothing: what a declared column makes of the values it is given.
 
-use super::digits::{Digits, Rounding};
+use super::digits::{Digits, MAX_DIGITS, Rounding};
 use super::{Datum, Timestamp, Type};
 
 /// The value as one of type `to`, or `None` if it is not one or something would be lost.
@@ -24,6 +24,24 @@ pub fn parse(text: &str, to: Type) -> Option<Datum<'static>> {
         Type::Float => parse_float(text).map(Datum::Float),
         _ => exact_number(Digits::parse(text)?, to),
     }
+}
+
+/// As [`parse`], but a number or a time that the type cannot hold is still read as one, with all its digits.
+pub fn in_family(text: &str, ty: Type) -> Option<Datum<'static>> {
+    parse(text, ty).or_else(|| match ty {
+        Type::Date => parse(text, Type::Timestamp),
+        Type::Int | Type::Decimal(_) | Type::Float => {
+            let places =
+                u8::try_from(-Digits::parse(text)?.exponent.min(0)).unwrap_or(u8::MAX).min(MAX_DIGITS);
+            parse(text, Type::Decimal(places)).or_else(|| parse(text, Type::Float))
+        }
+        _ => None,
+    })
+}
+
+/// Whether text is digits that would lose something as a number, as `007` and `+4420` would.
+pub fn is_code(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0' | b'+', rest @ ..] if !rest.is_empty() && rest.iter().all(u8::is_ascii_digit))
 }
 
 /// The instant that a count since 1970 names, in units of `10^-places` seconds. Finer digits are cut.

@@ -4,8 +4,12 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use super::digits::Digits;
-use super::{Date, Decimal, Packed, Timestamp, Type};
-use crate::exact::EXACT_FLOAT_LIMIT;
+use super::packed::{
+    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, LIST, NULL, OBJECT,
+    Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
+};
+use super::round::EXACT_FLOAT_LIMIT;
+use super::{Date, Decimal, Timestamp, Type};
 
 /// A value, borrowed from a row or an arena.
 ///
@@ -229,3 +233,71 @@ impl PartialEq for Datum<'_> {
 }
 
 impl Eq for Datum<'_> {}
+
+// A list holds packed values and packed values decode to datums, so the decoding is here, with `Datum`.
+impl<'a> Packed<'a> {
+    /// The next value; null past the end.
+    // This is inlined into every loop over a row. Were a datum returned through memory, copying it
+    // on would stall on the narrow stores that had just built it.
+    #[inline(always)]
+    pub fn next_or_null(&mut self) -> Datum<'a> {
+        match self.0.split_off_first() {
+            Some(tag) => self.value(*tag),
+            None => Datum::Null,
+        }
+    }
+
+    /// The names and values of an object.
+    pub fn entries(mut self) -> impl Iterator<Item = (&'a str, Datum<'a>)> {
+        std::iter::from_fn(move || match (self.next()?, self.next()?) {
+            (Datum::Text(name), value) => Some((name, value)),
+            _ => None,
+        })
+    }
+
+    #[inline]
+    fn decimal<const N: usize>(&mut self, units: impl Fn([u8; N]) -> i128) -> Datum<'a> {
+        let [scale] = self.fixed();
+        Datum::Decimal(Decimal::new(units(self.fixed()), scale).expect("a packed decimal is in range"))
+    }
+
+    #[inline(always)]
+    fn value(&mut self, tag: u8) -> Datum<'a> {
+        let text = |bytes| Datum::Text(str::from_utf8(bytes).expect("packed text is UTF-8"));
+        match tag {
+            NULL => Datum::Null,
+            FALSE => Datum::Bool(false),
+            TRUE => Datum::Bool(true),
+            INT8 => Datum::Int(i8::from_le_bytes(self.fixed()).into()),
+            INT16 => Datum::Int(i16::from_le_bytes(self.fixed()).into()),
+            INT32 => Datum::Int(i32::from_le_bytes(self.fixed()).into()),
+            INT64 => Datum::Int(i64::from_le_bytes(self.fixed())),
+            FLOAT => Datum::Float(f64::from_le_bytes(self.fixed())),
+            DECIMAL32 => self.decimal(|bytes| i32::from_le_bytes(bytes).into()),
+            DECIMAL64 => self.decimal(|bytes| i64::from_le_bytes(bytes).into()),
+            DECIMAL128 => self.decimal(i128::from_le_bytes),
+            DATE => Datum::Date(Date(i32::from_le_bytes(self.fixed()))),
+            TIMESTAMP => Datum::Timestamp(Timestamp(i64::from_le_bytes(self.fixed()))),
+            TEXT => text(self.sized()),
+            LIST => Datum::List(Packed(self.sized())),
+            OBJECT => Datum::Object(Packed(self.sized())),
+            tag => text(self.slice(usize::from(tag - SHORT_TEXT))),
+        }
+    }
+}
+
+impl<'a> Iterator for Packed<'a> {
+    type Item = Datum<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Datum<'a>> {
+        let tag = *self.0.split_off_first()?;
+        Some(self.value(tag))
+    }
+}
+
+impl fmt::Debug for Packed<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(*self).finish()
+    }
+}

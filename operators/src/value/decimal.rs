@@ -5,11 +5,8 @@ use std::fmt;
 
 use ethnum::I256;
 
-use super::digits::{Digits, Rounding, power_of_ten};
-use crate::exact;
-
-/// The most digits that a decimal holds, and so its greatest scale.
-pub const MAX_DIGITS: u8 = 38;
+use super::digits::{Digits, MAX_DIGITS, Rounding, SIGNIFICAND_LIMIT, power_of_ten};
+use super::round::quotient;
 
 /// An exact decimal number of up to 38 digits. Decimals compare by value: `1.0` equals `1.00`.
 ///
@@ -31,8 +28,7 @@ impl Decimal {
     /// The number `units / 10^scale`, or `None` if it needs more than 38 digits.
     #[inline]
     pub fn new(units: i128, scale: u8) -> Option<Self> {
-        const LIMIT: u128 = 10u128.pow(MAX_DIGITS as u32);
-        (units.unsigned_abs() < LIMIT && scale <= MAX_DIGITS).then_some(Decimal { units, scale })
+        (units.unsigned_abs() < SIGNIFICAND_LIMIT && scale <= MAX_DIGITS).then_some(Decimal { units, scale })
     }
 
     /// Reads a number such as `12.50`, whose scale is the number of digits after its point.
@@ -68,6 +64,19 @@ impl From<i64> for Decimal {
     #[inline]
     fn from(int: i64) -> Self {
         Decimal { units: int.into(), scale: 0 }
+    }
+}
+
+impl From<Decimal> for Digits {
+    fn from(decimal: Decimal) -> Self {
+        Digits::new(decimal.units() < 0, decimal.units().unsigned_abs(), -i32::from(decimal.scale()))
+    }
+}
+
+impl Digits {
+    /// The number as a decimal of this scale, if it fits.
+    pub fn to_decimal(self, scale: u8, rounding: Rounding) -> Option<Decimal> {
+        Decimal::new(self.shifted(scale.into(), rounding)?, scale)
     }
 }
 
@@ -117,7 +126,7 @@ pub fn remainder(dividend: Decimal, divisor: Decimal) -> Option<Decimal> {
 /// The true quotient, rounded once: `0.3 / 0.1` is 3. The divisor must not be zero.
 pub fn divide(dividend: Decimal, divisor: Decimal) -> f64 {
     let (dividend, divisor, _) = aligned(dividend, divisor);
-    exact::quotient(dividend, divisor)
+    quotient(dividend, divisor)
 }
 
 impl Ord for Decimal {

@@ -5,7 +5,11 @@ use std::cmp::Ordering;
 use num_bigint::{BigInt, Sign};
 use serde::{Deserialize, Serialize};
 
-use super::decimal::{Decimal, MAX_DIGITS};
+/// The most digits that a decimal holds, and so its greatest scale.
+pub const MAX_DIGITS: u8 = 38;
+
+/// The least number that has more digits than that.
+pub(super) const SIGNIFICAND_LIMIT: u128 = 10u128.pow(MAX_DIGITS as u32);
 
 /// The finite number `±significand × 10^exponent`.
 ///
@@ -37,7 +41,7 @@ pub enum Rounding {
 const FARTHEST_EXPONENT: i64 = 1 << 29;
 
 impl Digits {
-    fn new(negative: bool, mut significand: u128, mut exponent: i32) -> Self {
+    pub(super) fn new(negative: bool, mut significand: u128, mut exponent: i32) -> Self {
         if significand == 0 {
             return Digits { negative: false, significand, exponent: 0 };
         }
@@ -51,6 +55,23 @@ impl Digits {
     /// The shortest decimal that prints a float, or `None` if it is not finite.
     pub fn of_float(float: f64) -> Option<Self> {
         float.is_finite().then(|| Digits::parse(zmij::Buffer::new().format_finite(float)))?
+    }
+
+    /// The digits by which a float is rounded to `places`: its first 15, unless the result keeps that many.
+    ///
+    /// The later ones are the noise of binary arithmetic, which makes `1.5 * 0.15` just under 0.225.
+    pub fn of_float_to_round(float: f64, places: i32) -> Option<Self> {
+        const TRUSTED: i32 = 15;
+        let printed = Digits::of_float(float)?;
+        let before_point = printed.count() + printed.exponent;
+        if printed.count() <= TRUSTED || before_point + places >= TRUSTED {
+            return Some(printed);
+        }
+        // The printed digits are themselves rounded, so they cannot say which way a half goes.
+        if printed.count() == TRUSTED + 1 && printed.significand % 10 == 5 {
+            return Digits::parse(&format!("{float:.14e}"));
+        }
+        Some(printed.rounded(TRUSTED - before_point, Rounding::Nearest))
     }
 
     /// Reads a number such as `-12.50` or `1e3`. `None` if it is not one, or has over 38 significant digits.
@@ -80,7 +101,7 @@ impl Digits {
         }
         let exponent = power + i64::from(zeros) - fraction.len() as i64;
         let exponent = exponent.clamp(-FARTHEST_EXPONENT, FARTHEST_EXPONENT) as i32;
-        (significand < power_of_ten(MAX_DIGITS.into())?).then(|| Digits::new(negative, significand, exponent))
+        (significand < SIGNIFICAND_LIMIT).then(|| Digits::new(negative, significand, exponent))
     }
 
     /// How many digits the significand has.
@@ -123,7 +144,7 @@ impl Digits {
         let exponent = self.exponent.min(step.exponent);
         let units = |term: Digits| term.shifted(-exponent, Rounding::Exact);
         let small = units(self).zip(units(step)).and_then(|(units, step)| units.checked_add(step));
-        if let Some(sum) = small.and_then(|sum| Decimal::new(sum, 0)).map(Decimal::units) {
+        if let Some(sum) = small.filter(|sum| sum.unsigned_abs() < SIGNIFICAND_LIMIT) {
             return Digits::new(sum < 0, sum.unsigned_abs(), exponent);
         }
         let ten_to = |places: i32| BigInt::from(10).pow(places as u32);
@@ -142,11 +163,6 @@ impl Digits {
         self.shifted(0, rounding)?.try_into().ok()
     }
 
-    /// The number as a decimal of this scale, if it fits.
-    pub fn to_decimal(self, scale: u8, rounding: Rounding) -> Option<Decimal> {
-        Decimal::new(self.shifted(scale.into(), rounding)?, scale)
-    }
-
     /// The nearest float.
     pub fn to_float(self) -> f64 {
         let sign = if self.negative { "-" } else { "" };
@@ -161,12 +177,6 @@ impl Digits {
     fn magnitude(self) -> (i32, u128) {
         let padding = (i32::from(MAX_DIGITS) - self.count()) as u32;
         (self.exponent + self.count(), self.significand * 10u128.pow(padding))
-    }
-}
-
-impl From<Decimal> for Digits {
-    fn from(decimal: Decimal) -> Self {
-        Digits::new(decimal.units() < 0, decimal.units().unsigned_abs(), -i32::from(decimal.scale()))
     }
 }
 

@@ -18,8 +18,8 @@ use smallvec::SmallVec;
 
 use super::bytes::Bytes;
 use super::digits::{Digits, power_of_ten};
-use super::{Datum, Packed, Row};
-use crate::exact::EXACT_FLOAT_LIMIT;
+use super::round::EXACT_FLOAT_LIMIT;
+use super::{Datum, Packed, Row, SortKey};
 
 /// Ends text, digits, a list or an object, and so sorts before any more of them.
 const END: u8 = 0;
@@ -39,22 +39,6 @@ const NULL: u8 = 0xff;
 const TINY: u8 = 1;
 const HUGE: u8 = 10;
 const INFINITE: u8 = 11;
-
-/// One column of a row order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SortKey {
-    /// The position in the row.
-    pub column: usize,
-    /// Whether greater values come first. Nulls come last either way.
-    pub descending: bool,
-}
-
-impl SortKey {
-    /// Smallest first.
-    pub fn ascending(column: usize) -> Self {
-        SortKey { column, descending: false }
-    }
-}
 
 /// Values as bytes that compare as the values do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

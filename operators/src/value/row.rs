@@ -1,10 +1,7 @@
 //! Rows, packed as bytes.
 //!
-//! Each value is a tag and then its little-endian payload. A value has one packing, and a row
-//! leaves out its trailing nulls, so identical rows have equal bytes and a row need not be rewritten
-//! when its dataset gains a column.
-//!
-//! A durable engine stores these bytes, so a change to them is a new version of its format.
+//! A value has one packing, and a row leaves out its trailing nulls. So identical rows have equal bytes,
+//! and a row need not be rewritten when its dataset gains a column.
 
 use std::fmt;
 
@@ -12,28 +9,11 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::bytes::Bytes;
-use super::{Date, Datum, Decimal, SortKey, Timestamp, Type};
-
-const NULL: u8 = 0;
-const FALSE: u8 = 1;
-const TRUE: u8 = 2;
-const INT8: u8 = 3;
-const INT16: u8 = 4;
-const INT32: u8 = 5;
-const INT64: u8 = 6;
-const FLOAT: u8 = 7;
-// A decimal is its scale and then its units.
-const DECIMAL32: u8 = 8;
-const DECIMAL64: u8 = 9;
-const DECIMAL128: u8 = 10;
-const DATE: u8 = 11;
-const TIMESTAMP: u8 = 12;
-// These three are a 32-bit length and then that many bytes.
-const TEXT: u8 = 13;
-const LIST: u8 = 14;
-const OBJECT: u8 = 15;
-/// This tag and those above it are text, with the length in the low seven bits.
-const SHORT_TEXT: u8 = 128;
+use super::packed::{
+    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, LIST, NULL, OBJECT,
+    Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
+};
+use super::{Datum, Decimal, SortKey, Timestamp};
 
 /// A row's values, unpacked so that expressions can reach them by position.
 pub type Datums<'a> = SmallVec<[Datum<'a>; 16]>;
@@ -116,153 +96,6 @@ impl Row {
 impl fmt::Debug for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.datums().fmt(f)
-    }
-}
-
-/// A run of packed values, and an iterator over them.
-#[derive(Clone, Copy)]
-pub struct Packed<'a>(&'a [u8]);
-
-impl<'a> Packed<'a> {
-    /// Views bytes that a [`RowBuf`] wrote. Iterating over any others may panic.
-    #[inline]
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Packed(bytes)
-    }
-
-    /// The bytes of the values not yet read.
-    #[inline]
-    pub fn as_bytes(self) -> &'a [u8] {
-        self.0
-    }
-
-    /// The next value; null past the end.
-    // This is inlined into every loop over a row. Were a datum returned through memory, copying it
-    // on would stall on the narrow stores that had just built it.
-    #[inline(always)]
-    pub fn next_or_null(&mut self) -> Datum<'a> {
-        match self.0.split_off_first() {
-            Some(tag) => self.value(*tag),
-            None => Datum::Null,
-        }
-    }
-
-    /// The first `count` values, and the rest.
-    #[inline]
-    pub fn split_at(self, count: usize) -> (Packed<'a>, Packed<'a>) {
-        let mut rest = self;
-        for _ in 0..count {
-            rest.skip_value();
-        }
-        (Packed(&self.0[..self.0.len() - rest.0.len()]), rest)
-    }
-
-    /// The values up to the last that is not null, if each is null or has its type, and none of the first `required` is null.
-    /// It reads only their tags.
-    #[inline]
-    pub fn as_row_of(self, types: &[Type], required: usize) -> Option<Packed<'a>> {
-        let (mut rest, mut end) = (self, 0);
-        for (at, ty) in types.iter().enumerate() {
-            let fits = match (rest.0, ty) {
-                ([NULL, ..], _) => at >= required,
-                (_, Type::Any) | ([FALSE | TRUE, ..], Type::Bool) | ([INT8..=INT64, ..], Type::Int) => true,
-                ([FLOAT, ..], Type::Float)
-                | ([DATE, ..], Type::Date)
-                | ([TIMESTAMP, ..], Type::Timestamp) => true,
-                ([TEXT | SHORT_TEXT..=u8::MAX, ..], Type::Text) | ([LIST | OBJECT, ..], Type::Json) => true,
-                ([DECIMAL32..=DECIMAL128, scale, ..], Type::Decimal(wanted)) => scale == wanted,
-                _ => false,
-            };
-            let is_null = *rest.0.first().filter(|_| fits)? == NULL;
-            rest.skip_value();
-            if !is_null {
-                end = self.0.len() - rest.0.len();
-            }
-        }
-        Some(Packed(&self.0[..end]))
-    }
-
-    #[inline(always)]
-    fn skip_value(&mut self) {
-        /// The length of the payload of each tag below `TEXT`.
-        const LENGTHS: [u8; TEXT as usize] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17, 4, 8];
-        match self.0.split_off_first().copied() {
-            Some(tag @ ..TEXT) => self.slice(LENGTHS[usize::from(tag)].into()),
-            Some(tag @ SHORT_TEXT..) => self.slice(usize::from(tag - SHORT_TEXT)),
-            Some(_) => self.sized(),
-            None => &[],
-        };
-    }
-
-    /// The names and values of an object.
-    pub fn entries(mut self) -> impl Iterator<Item = (&'a str, Datum<'a>)> {
-        std::iter::from_fn(move || match (self.next()?, self.next()?) {
-            (Datum::Text(name), value) => Some((name, value)),
-            _ => None,
-        })
-    }
-
-    #[inline]
-    fn fixed<const N: usize>(&mut self) -> [u8; N] {
-        let (head, rest) = self.0.split_first_chunk().expect("a packed value is whole");
-        self.0 = rest;
-        *head
-    }
-
-    #[inline]
-    fn slice(&mut self, len: usize) -> &'a [u8] {
-        self.0.split_off(..len).expect("a packed value is whole")
-    }
-
-    fn sized(&mut self) -> &'a [u8] {
-        let len = u32::from_le_bytes(self.fixed());
-        self.slice(len as usize)
-    }
-
-    #[inline]
-    fn decimal<const N: usize>(&mut self, units: impl Fn([u8; N]) -> i128) -> Datum<'a> {
-        let [scale] = self.fixed();
-        Datum::Decimal(Decimal::new(units(self.fixed()), scale).expect("a packed decimal is in range"))
-    }
-
-    #[inline(always)]
-    fn value(&mut self, tag: u8) -> Datum<'a> {
-        let text = |bytes| Datum::Text(str::from_utf8(bytes).expect("packed text is UTF-8"));
-        match tag {
-            NULL => Datum::Null,
-            FALSE => Datum::Bool(false),
-            TRUE => Datum::Bool(true),
-            INT8 => Datum::Int(i8::from_le_bytes(self.fixed()).into()),
-            INT16 => Datum::Int(i16::from_le_bytes(self.fixed()).into()),
-            INT32 => Datum::Int(i32::from_le_bytes(self.fixed()).into()),
-            INT64 => Datum::Int(i64::from_le_bytes(self.fixed())),
-            FLOAT => Datum::Float(f64::from_le_bytes(self.fixed())),
-            DECIMAL32 => self.decimal(|bytes| i32::from_le_bytes(bytes).into()),
-            DECIMAL64 => self.decimal(|bytes| i64::from_le_bytes(bytes).into()),
-            DECIMAL128 => self.decimal(i128::from_le_bytes),
-            DATE => Datum::Date(Date(i32::from_le_bytes(self.fixed()))),
-            TIMESTAMP => Datum::Timestamp(Timestamp(i64::from_le_bytes(self.fixed()))),
-            TEXT => text(self.sized()),
-            LIST => Datum::List(Packed(self.sized())),
-            OBJECT => Datum::Object(Packed(self.sized())),
-            tag => text(self.slice(usize::from(tag - SHORT_TEXT))),
-        }
-    }
-}
-
-impl<'a> Iterator for Packed<'a> {
-    type Item = Datum<'a>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Datum<'a>> {
-        let tag = *self.0.split_off_first()?;
-        Some(self.value(tag))
-    }
-}
-
-impl fmt::Debug for Packed<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(*self).finish()
     }
 }
 

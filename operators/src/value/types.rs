@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::decimal::MAX_DIGITS;
+use super::digits::MAX_DIGITS;
 
 /// The type of a column. It prints and serialises as a document spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -139,7 +139,10 @@ fn repeated_write_applies_once_even_at_the_same_moment_or_after_a_kill() {
     drop(server);
     let server = Server::in_folder(folder.path(), "--dir data");
     assert_eq!(["b", "a"].map(|key| write(&server, key).ok()["version"].take()), [2, 1]);
-    assert_eq!(server.with("idempotency-key", "b").commit("[]"), 2);
+    server
+        .with("idempotency-key", "b")
+        .send("POST /v1/datasets/log/rows", "x\n2\n")
+        .refused(422, "version 2");
     assert_eq!(server.rows("all"), json!([{"x": 1}, {"x": 1}]));
     write(&server, &"long".repeat(64)).refused(400, "255");
 }

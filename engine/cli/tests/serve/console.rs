@@ -153,9 +153,9 @@ fn event_source_on_another_origin_works_only_if_that_is_listed() {
         let documented = include_str!("../../../../docs/http.md").split("```js\n").nth(1).unwrap();
         let listen = format!(
             "new Promise((hear) => {{
-                const [server, token, show] = [{:?}, {token}, ({{ view }}) => hear(view)];
-                class EventSource extends window.EventSource {{ _ = (this.onerror = () => hear('refused')); }}
-                {} }})",
+                const [server, mintToken, show] = [{:?}, async () => {token}, ({{ view }}) => hear(view)];
+                class EventSource extends window.EventSource {{ _ = this.addEventListener('error', () => hear('refused')); }}
+                {}; follow(); }})",
             server.url,
             documented.split("```").next().unwrap()
         );
@@ -181,4 +181,24 @@ fn example_takes_the_change_that_is_pushed() {
     if let Some(path) = std::env::var_os("TALLYFLOW_SCREENSHOT") {
         std::fs::write(path, BASE64_STANDARD.decode(browser.screenshot()).unwrap()).unwrap();
     }
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn event_source_of_the_manual_opens_again_after_a_refusal() {
+    let manual = include_str!("../../../../docs/http.md");
+    let example = manual.split_once("```js\n").unwrap().1.split_once("```").unwrap().0;
+    let server = Server::of_sales("--limit subscribers=1 --limit heartbeat_seconds=1");
+    let only_place = server.follow("/v1/views/totals/changes");
+    let token = server.send("POST /v1/tokens", r#"{"view": "totals"}"#).ok()["token"].take();
+    // The console would take the one stream for itself.
+    let browser = Browser::open(&format!("{}/healthz", server.url));
+    browser.evaluate(&format!(
+        "(() => {{ window.seen = []; const server = '', show = (event) => seen.push(event.version), \
+         mintToken = async () => {token}; {example}; follow(); }})()"
+    ));
+    eventually(|| server.get("/metrics").text.contains("status=\"429\"").then_some(()));
+    server.commit(&sale(1, "north", 1));
+    drop(only_place);
+    eventually(|| (browser.evaluate("seen") == json!([1])).then_some(()));
 }

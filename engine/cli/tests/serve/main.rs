@@ -2,9 +2,11 @@
 #![cfg(unix)]
 
 mod api;
+mod bodies;
 mod browser;
 mod cluster;
 mod console;
+mod edges;
 mod events;
 mod guards;
 #[path = "../../../core/tests/library/loopback.rs"]

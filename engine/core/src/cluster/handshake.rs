@@ -10,10 +10,10 @@ use std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tallyflow_operators::operator::Settings;
+use tallyflow_operators::ops::operator::Settings;
 
 use super::Cluster;
-use crate::{Code, Error, Result};
+use crate::data::{Code, Error, Result};
 
 /// How many workers each process has, and their settings.
 pub(super) type Terms = (usize, Settings);

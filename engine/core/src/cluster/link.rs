@@ -13,8 +13,8 @@ use timely::communication::allocator::zero_copy::stream::Stream;
 use timely::communication::networking::MessageHeader;
 
 use super::Cluster;
+use crate::data::{Code, Error};
 use crate::worker::Halt;
-use crate::{Code, Error};
 
 /// The message with which a process says that it has no more.
 const END: MessageHeader =

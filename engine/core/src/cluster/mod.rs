@@ -5,27 +5,20 @@
 
 mod handshake;
 mod link;
+mod members;
 
 use std::any::Any;
-use std::time::Duration;
 
-use tallyflow_operators::operator::Settings;
+use tallyflow_operators::ops::operator::Settings;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{Allocator, AllocatorBuilder, Hooks, WorkerGuards};
 
 use self::link::Link;
-use crate::extend::{Language, Sheets};
-use crate::worker::{Halt, Team};
-use crate::{Code, Error, Result};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Cluster {
-    /// Of each process in turn. There are none if the engine is alone.
-    pub addresses: Vec<String>,
-    /// How long a process waits for the others at the start.
-    pub timeout: Duration,
-}
+pub(crate) use self::members::Cluster;
+use crate::data::{Code, Error, Result};
+use crate::front::language::Language;
+use crate::worker::{Halt, Workers};
 
 /// The workers of one process, ready to start.
 pub(crate) struct Crew {
@@ -79,44 +72,15 @@ impl Cluster {
             halt,
         })
     }
-
-    fn validate(&self, process: usize, language: &Language) -> Result<()> {
-        let (addresses, count) = (&self.addresses, self.addresses.len());
-        let lacks_port = |address: &&String| {
-            !address
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse().is_ok_and(|port: u16| port > 0))
-        };
-        let message = if count < 2 {
-            "a cluster needs the address of each of its processes, and at least two".into()
-        } else if process >= count {
-            format!("there is no process {process} in a cluster of {count}; they count from 0")
-        } else if let Some(address) = addresses.iter().find(lacks_port) {
-            format!("`{address}` is not a host and a port, such as 10.0.0.1:7172")
-        } else if let Some(at) = (0..count).find(|at| addresses[..*at].contains(&addresses[*at])) {
-            format!("two processes of the cluster have the address {}", addresses[at])
-        } else if matches!(language.sheets, Sheets::Hosted(_)) {
-            "a cluster cannot have a `compiler`, since the code that it makes cannot go to another process"
-                .into()
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(Code::InvalidParameter, message))
-    }
-
-    /// Names a process in a message.
-    fn describe(&self, process: usize) -> String {
-        format!("process {process} ({})", self.addresses[process])
-    }
 }
 
 impl Crew {
     /// Starts a thread for each worker. However one ends, the others are halted.
-    pub fn start(self, work: impl Fn(Team) + Send + Sync + 'static) -> Result<WorkerGuards<()>> {
+    pub fn start(self, work: impl Fn(Workers) + Send + Sync + 'static) -> Result<WorkerGuards<()>> {
         let Crew { allocators, network, settings, language, halt } = self;
         let work = move |allocator: Allocator| {
             language.iter().for_each(Language::provide);
-            halt.guard(|| work(Team::join(allocator, settings.clone(), halt.clone())))
+            halt.guard(|| work(Workers::join(allocator, settings.clone(), halt.clone())))
         };
         timely::communication::initialize_from(allocators, network, work).map_err(cannot_start)
     }

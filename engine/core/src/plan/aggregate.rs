@@ -1,16 +1,16 @@
 //! Plans the `aggregate` stage.
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Kinds, Op};
-use tallyflow_operators::reduce::{Aggregate, OnFault, ReduceSpec};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, ReduceSpec};
 use tallyflow_operators::value::{Datum, SortKey};
 
 use super::flow::Flow;
 use super::keyed::Askers;
 use super::{Binding, Lazy, NodeOp, Shape, Slot, Traits};
-use crate::Result;
-use crate::error::quoted_list;
-use crate::pipeline::{Agg, Stage, Text};
-use crate::syntax::AggregateCall;
+use crate::data::Result;
+use crate::data::error::quoted_list;
+use crate::front::document::{Agg, Stage, Text};
+use crate::front::expression::AggregateCall;
 
 /// Why the aggregates of a stream are never lazy.
 pub(super) const STREAMED: &str = "eager, since an index would hold every row of a stream";
@@ -56,14 +56,19 @@ impl Flow<'_> {
         let grouped = Vec::from_iter(keys.iter().map(|(_, key)| *key));
         let bucket = self.is_final().then(|| self.closing_key(&grouped)).transpose()?;
         let mut output = Shape { fixed: true, only_grows: self.is_final(), ..Shape::default() };
-        let mut add_column = |name: &str, kind, traits| {
+        let mut add_column = |name: &str, [kind, apparent]: [Kind; 2], traits| {
             let slot = output.add_slot(name, kind);
+            output.apparent[slot] = apparent;
             output.traits[slot] = traits;
             output.columns.push(Binding::of_slot(name, slot));
         };
         let mut key_slots = Vec::new();
         for &(key, SortKey { column: slot, .. }) in &keys {
-            add_column(&key.value, self.shape.kinds[slot], self.shape.traits[slot].clone());
+            add_column(
+                &key.value,
+                [self.shape.kinds[slot], self.shape.apparent[slot]],
+                self.shape.traits[slot].clone(),
+            );
             key_slots.push(slot);
         }
         let (mut aggregates, mut computed) = (Vec::new(), Vec::<(Expr, Slot)>::new());
@@ -81,9 +86,10 @@ impl Flow<'_> {
                         slot
                     }
                 });
+            let result = |kinds: &Vec<Kind>| call.function.kind(column.map_or(Kind::INT, |slot| kinds[slot]));
             add_column(
                 &agg.name.value,
-                call.function.kind(column.map_or(Kind::INT, |slot| self.shape.kinds[slot])),
+                [&self.shape.kinds, &self.shape.apparent].map(result),
                 Traits::default(),
             );
             aggregates.push(Aggregate { function: call.function.clone(), column, distinct: call.distinct });
@@ -132,7 +138,7 @@ impl Flow<'_> {
         self.rows = match bucket {
             Some(bucket) => {
                 let frontier = self.barrier(bucket, 0, None);
-                self.node(NodeOp::Closing(spec, bucket), [self.rows, frontier], note)
+                self.node(NodeOp::TumblingAggregate(spec, bucket), [self.rows, frontier], note)
             }
             None => self.node(NodeOp::Reduce(spec), [self.rows], note),
         };

@@ -1,18 +1,18 @@
 //! Plans the two sides of a `lookup` with `asOf`: as indexes in order of their moments, or in a final view as streams.
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Need, Op, Zone};
-use tallyflow_operators::join::{self, Matched};
-use tallyflow_operators::map::Action;
+use tallyflow_operators::ops::join::{self, Matched};
+use tallyflow_operators::ops::map::Action;
+use tallyflow_operators::ops::window::End;
 use tallyflow_operators::value::SortKey;
-use tallyflow_operators::window::End;
 
 use super::Slot;
 use super::flow::Flow;
-use super::join::{Right, Sides, require_comparable};
+use super::join::{Right, Sides};
 use super::timeline::RightSide;
-use crate::pipeline::{AsOf, Join, Text};
-use crate::syntax::Parsed;
-use crate::{Code, Error, Result, Type};
+use crate::data::{Code, Error, Result, Type};
+use crate::front::document::{AsOf, Join, Text};
+use crate::front::expression::Parsed;
 
 impl Flow<'_> {
     pub(super) fn sides_as_of(
@@ -22,7 +22,8 @@ impl Flow<'_> {
     ) -> Result<Sides> {
         let link = &join.link;
         self.begin(link.left.iter().chain([left]));
-        let (keys, moment) = self.side_as_of(&link.left, left, *tolerance, true)?;
+        let (keys, moment) = self.side_as_of(&link.left, &self.right_times(link), left, *tolerance, true)?;
+        let times = self.shape.have_times(&link.left);
 
         let filter = self.parse_filter(link)?;
         let (node, shape, ((right_keys, their_moment), selected, stream)) =
@@ -42,13 +43,13 @@ impl Flow<'_> {
                     .transpose()?;
                 // Ahead of the index, so that no search passes over rows that fail it.
                 filter.into_iter().for_each(|filter| flow.step(Action::Filter, filter, None));
-                let side = flow.side_as_of(&link.right, right, *tolerance, false)?;
+                let side = flow.side_as_of(&link.right, &times, right, *tolerance, false)?;
                 let selected = flow.partition_keys(&names)?;
                 // What has just been added is for columns that have yet to arrive, which are null without it.
                 flow.steps.clear();
                 Ok((side, Vec::from_iter(names.into_iter().zip(selected)), stream))
             })?;
-        require_comparable([left, right], [self.shape.kinds[moment], shape.kinds[their_moment]])?;
+        self.require_comparable([left, right], moment, their_moment, &shape)?;
 
         let frontier = stream.map(|stream| self.barrier(moment, 0, Some(stream)));
         let order = shape.ordered_by(&[SortKey::ascending(their_moment)]);
@@ -66,12 +67,13 @@ impl Flow<'_> {
     fn side_as_of(
         &mut self,
         keys: &[Text],
+        meet_times: &[bool],
         moment: &Text,
         tolerance: End,
         filled: bool,
     ) -> Result<(Vec<SortKey>, Slot)> {
         self.flush_for_index();
-        let (keys, slot) = (self.partition_keys(keys)?, self.moment(moment, tolerance)?);
+        let (keys, slot) = (self.join_keys(keys, meet_times)?, self.moment(moment, tolerance)?);
         if !self.is_final() {
             self.index(&keys, Some(slot), filled);
         } else if self.time_in(slot).is_none() {
@@ -132,6 +134,11 @@ impl Flow<'_> {
             _ if may_be_text => Expr::call(Op::Coalesce, [Expr::call(Op::OrNull, [time]), value]),
             _ => value,
         };
-        Ok(self.slot_for(moment, &name.value))
+        let moment = self.slot_for(moment, &name.value);
+        // A number passes through unchanged, whatever the expression says.
+        if moment != slot && self.shape.apparent[slot].is_number() {
+            self.shape.apparent[moment] = self.shape.apparent[slot];
+        }
+        Ok(moment)
     }
 }

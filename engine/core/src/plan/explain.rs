@@ -5,7 +5,7 @@ use std::fmt;
 use tallyflow_operators::value::SortKey;
 
 use super::{Inlet, NodeOp, Plan, Shape, SiteInfo};
-use crate::error::quoted_list;
+use crate::data::error::quoted_list;
 
 impl SiteInfo {
     pub(super) fn describe(&self) -> String {
@@ -51,15 +51,15 @@ impl fmt::Display for Plan {
                 NodeOp::Input(Inlet::Keys | Inlet::Everything) => "demand",
                 NodeOp::Input(Inlet::Index(..)) | NodeOp::Index(_) => "index",
                 NodeOp::Input(Inlet::Frontier(_)) => "frontier",
-                NodeOp::Hold(..) => "hold",
-                NodeOp::Join(_) | NodeOp::Sweep(_) => "join",
+                NodeOp::WatermarkBuffer(..) => "hold",
+                NodeOp::Join(_) | NodeOp::StreamAsOfJoin(_) => "join",
                 NodeOp::Gate(_) => "gate",
                 NodeOp::Flatten(_) => "flatten",
                 NodeOp::Union(_) => "union",
                 NodeOp::Map(_) => "map",
-                NodeOp::Reduce(_) | NodeOp::Closing(..) => "reduce",
+                NodeOp::Reduce(_) | NodeOp::TumblingAggregate(..) => "reduce",
                 NodeOp::Take(_) => "take",
-                NodeOp::Window(_) | NodeOp::Trailing(_) => "window",
+                NodeOp::Window(_) | NodeOp::StreamWindow(_) => "window",
                 NodeOp::Cells(_) => "cells",
                 NodeOp::Broadcast => "broadcast",
             };
@@ -81,6 +81,11 @@ impl fmt::Display for Plan {
         }
         writeln!(f, "  identity: {}", list(shape.identity.iter().map(|slot| shape.describe_slot(*slot))))?;
         writeln!(f, "  order:    {}", shape.describe_keys(&shape.order))?;
-        self.unresolved.iter().try_for_each(|name| writeln!(f, "  awaits:   {}", name.error))
+        for mistake in &self.unresolved {
+            let label =
+                if mistake.error.code == crate::data::Code::WrongType { "fails: " } else { "awaits:" };
+            writeln!(f, "  {label}   {}", mistake.error)?;
+        }
+        Ok(())
     }
 }

@@ -1,13 +1,13 @@
 //! Plans what is particular to `emit: final`: refuses the stages whose rows could change for ever, and places the barriers.
 
+use tallyflow_operators::ops::window::{Source, WindowSpec};
 use tallyflow_operators::value::SortKey;
-use tallyflow_operators::window::{Source, WindowSpec};
 
 use super::flow::Flow;
 use super::timeline::{Barrier, RightSide};
 use super::{Inlet, NodeId, NodeOp, Shape, Slot, Time, Timeline};
-use crate::pipeline::{Action, Definition, Stage, Text};
-use crate::{Code, Error, Result};
+use crate::data::{Code, Error, Result};
+use crate::front::document::{Action, Definition, Stage, Text};
 
 /// Refuses a view that reads a final one.
 pub(super) fn require_kept_rows(view: &Definition, shape_of: &dyn Fn(&str) -> Shape) -> Result<()> {
@@ -100,8 +100,11 @@ impl Flow<'_> {
     pub(super) fn hold(&mut self) {
         if let Some(slot) = self.shape.awaited {
             let (frontier, site) = (self.barrier(slot, 0, None), self.site(None));
-            self.rows =
-                self.node(NodeOp::Hold(slot, site), [self.rows, frontier], "until each row is final".into());
+            self.rows = self.node(
+                NodeOp::WatermarkBuffer(slot, site),
+                [self.rows, frontier],
+                "until each row is final".into(),
+            );
         }
     }
 
@@ -138,7 +141,7 @@ impl Flow<'_> {
     pub(super) fn trail(&mut self, spec: WindowSpec, note: String) {
         let frontier =
             self.barrier(spec.order[0].column, lookback(&spec).expect("it has been checked"), None);
-        self.rows = self.node(NodeOp::Trailing(spec), [self.rows, frontier], note);
+        self.rows = self.node(NodeOp::StreamWindow(spec), [self.rows, frontier], note);
     }
 }
 

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use tallyflow_operators::cells::{CellsSpec, Formula};
 use tallyflow_operators::expr::{Expr, Kind};
-use tallyflow_operators::map::{Action, MapSpec, Step};
-use tallyflow_operators::operator::Site;
+use tallyflow_operators::ops::cells::{CellsSpec, Formula};
+use tallyflow_operators::ops::map::{Action, MapSpec, Step};
+use tallyflow_operators::ops::operator::Site;
 
 use super::window::Waiting;
 use super::{
     Dataflow, INPUT, Inlet, Lazy, Name, Node, NodeId, NodeOp, Plan, Shape, SiteInfo, Slot, Timeline,
     Unresolved,
 };
-use crate::error::quoted_list;
-use crate::extend::Language;
-use crate::pipeline::{Definition, Span, Text};
-use crate::syntax::Parsed;
-use crate::{Code, Error, Result};
+use crate::data::error::quoted_list;
+use crate::data::{Code, Error, Result};
+use crate::front::document::{Definition, Span, Text};
+use crate::front::expression::Parsed;
+use crate::front::language::Language;
 
 pub(super) struct Flow<'a> {
     pub language: &'a Language,
@@ -184,21 +184,28 @@ impl<'a> Flow<'a> {
         if self.shape.fixed {
             return Err(error);
         }
-        let name = Unresolved {
+        self.fail_with_data(&error);
+        Ok(())
+    }
+
+    /// Makes a mistake an evaluation error of the current stage, for as long as any input so far has data.
+    pub fn fail_with_data(&mut self, error: &Error) {
+        let mistake = Unresolved {
             error: self.current.error(error.code(), error.message()),
             under: self.under.clone(),
         };
-        if !self.unresolved.contains(&name) {
-            self.unresolved.push(name);
+        if !self.unresolved.contains(&mistake) {
+            self.unresolved.push(mistake);
         }
-        Ok(())
     }
 
     /// An expression over the current columns.
     pub fn bind(&mut self, parsed: &Parsed) -> Result<Expr> {
-        parsed.bind_names(|name| {
+        let mut expr = parsed.bind_names(|name| {
             Ok(self.find(name)?.map_or_else(Expr::null, |at| self.shape.columns[at].value.clone()))
-        })
+        })?;
+        self.type_comparisons(&mut expr, parsed);
+        Ok(expr)
     }
 
     /// Whether an expression can fail in no row, as a value or as a condition.
@@ -218,7 +225,7 @@ impl<'a> Flow<'a> {
         if let Expr::Column(slot) = expr {
             return slot;
         }
-        let slot = self.shape.add_slot(name, expr.kind(self.shape.known()));
+        let slot = self.shape.add_slot_for(name, &expr);
         self.step(Action::Append, expr, Some(name));
         slot
     }
@@ -288,7 +295,9 @@ impl<'a> Flow<'a> {
         self.hold();
         let output = self.shape.finish();
         if output.deferred.is_empty() {
-            (self.shape.scalar_set, self.shape.scalars) = (None, Vec::new());
+            self.shape.scalar_set = None;
+            self.shape.scalars.clear();
+            self.shape.apparent_scalars.clear();
         }
         let Flow {
             nodes, notes, rows, scalars, mut shape, sites, stages, unresolved, lazy, timeline, ..

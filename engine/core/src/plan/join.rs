@@ -8,18 +8,18 @@
 //! ```
 
 use tallyflow_operators::expr::{Expr, Kind, Op};
-use tallyflow_operators::join::{JoinSpec, Matched, Side};
-use tallyflow_operators::map::Action;
-use tallyflow_operators::reduce::{AggregateFn, OnFault};
+use tallyflow_operators::ops::join::{JoinSpec, Matched, Side};
+use tallyflow_operators::ops::map::Action;
+use tallyflow_operators::ops::reduce::{AggregateFn, OnFault};
 use tallyflow_operators::value::{Datum, SortKey};
 
 use super::aggregate::STREAMED;
 use super::flow::Flow;
 use super::keyed::Askers;
 use super::{Binding, NodeId, NodeOp, Shape, Slot};
-use crate::pipeline::{Join, Link, Mode, Related, Text};
-use crate::syntax::{AggregateCall, Parsed};
-use crate::{Code, Error, Result, Type};
+use crate::data::{Code, Error, Result, Type};
+use crate::front::document::{Join, Link, Mode, Related, Text};
+use crate::front::expression::{AggregateCall, Parsed};
 
 /// The right side, by key.
 pub(super) struct Right {
@@ -56,13 +56,13 @@ impl Flow<'_> {
         if mode.keeps_right() {
             self.begin_all();
         }
-        let keys = self.left_side(link)?;
+        let (keys, times) = (self.left_side(link)?, self.shape.have_times(&link.left));
         let filter = self.parse_filter(link)?;
         let (node, shape, (right_keys, filter, selected)) = self.branch(&link.dataset, |flow| {
             let names = flow.added_by(join);
             flow.begin(link.right.iter().chain(&names).chain(filter.iter().flat_map(Parsed::names)));
             flow.flush_for_index();
-            let (keys, selected) = (flow.partition_keys(&link.right)?, flow.partition_keys(&names)?);
+            let (keys, selected) = (flow.join_keys(&link.right, &times)?, flow.partition_keys(&names)?);
             let filter = filter.as_ref().map(|filter| flow.bind(filter)).transpose()?;
             // Otherwise the rows that are already there matter only as the left side finds them.
             let filled =
@@ -117,13 +117,13 @@ impl Flow<'_> {
     }
 
     pub(super) fn related(&mut self, Related { link, aggs, is_lazy }: &Related) -> Result<()> {
-        let keys = self.left_side(link)?;
+        let (keys, times) = (self.left_side(link)?, self.shape.have_times(&link.left));
         let (parents, filter, calls) = (self.rows, self.parse_filter(link)?, self.parse_aggs(aggs)?);
         let (node, shape, ()) = self.branch(&link.dataset, |flow| {
             let read =
                 calls.iter().flat_map(AggregateCall::names).chain(filter.iter().flat_map(Parsed::names));
             flow.begin(link.right.iter().chain(read));
-            let groups = flow.partition_keys(&link.right)?;
+            let groups = flow.join_keys(&link.right, &times)?;
             let regime = match is_lazy {
                 false => "eager",
                 true if flow.shape.only_grows => STREAMED,
@@ -166,20 +166,30 @@ impl Flow<'_> {
     fn left_side(&mut self, link: &Link) -> Result<Vec<SortKey>> {
         self.begin(&link.left);
         self.flush_for_index();
-        let keys = self.partition_keys(&link.left)?;
+        let keys = self.join_keys(&link.left, &self.right_times(link))?;
         self.index(&keys, None, true);
         Ok(keys)
+    }
+
+    /// Whether each key of the right side has times.
+    pub(super) fn right_times(&self, link: &Link) -> Vec<bool> {
+        (self.shape_of)(&link.dataset.value).have_times(&link.right)
     }
 
     pub(super) fn parse_filter(&self, link: &Link) -> Result<Option<Parsed>> {
         link.filter.as_ref().map(|filter| Parsed::condition(filter, self.language)).transpose()
     }
 
-    fn require_comparable_keys(&self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
-        keys.iter().zip(&right.keys).enumerate().try_for_each(|(at, (ours, theirs))| {
-            let kinds = [self.shape.kinds[ours.column], right.shape.kinds[theirs.column]];
-            require_comparable([&link.left[at], &link.right[at]], kinds)
-        })
+    fn require_comparable_keys(&mut self, link: &Link, keys: &[SortKey], right: &Right) -> Result<()> {
+        for (at, (ours, theirs)) in keys.iter().zip(&right.keys).enumerate() {
+            self.require_comparable(
+                [&link.left[at], &link.right[at]],
+                ours.column,
+                theirs.column,
+                &right.shape,
+            )?;
+        }
+        Ok(())
     }
 
     /// Adds the join, and returns the slots in which it has those `wanted` of the right side.
@@ -248,7 +258,7 @@ impl Flow<'_> {
         ];
         self.outlet = self.site(None);
         let spec = JoinSpec { sides, matched, identity: self.shape.identity_keys(), site: self.outlet };
-        let op = if right.frontier.is_some() { NodeOp::Sweep(spec) } else { NodeOp::Join(spec) };
+        let op = if right.frontier.is_some() { NodeOp::StreamAsOfJoin(spec) } else { NodeOp::Join(spec) };
         let inputs = [self.rows, right.node].into_iter().chain(right.frontier);
         self.rows = self.node(op, inputs, format!("{}: {gives}", self.current.describe()));
         slots
@@ -261,32 +271,11 @@ impl Flow<'_> {
         };
         let slot =
             self.slot_for(Expr::call(Op::Coalesce, [Expr::Column(left), Expr::Column(right)]), &name.value);
-        let kinds = [left, right].map(|side| self.shape.kinds[side]);
+        let types = [left, right].map(|side| self.shape.apparent[side].type_of());
         self.shape.traits[slot] = self.shape.traits[left].or(&self.shape.traits[right]);
-        self.shape.traits[slot].are_times |=
-            kinds.iter().all(|kind| matches!(kind, Kind::Of(Type::Date | Type::Timestamp)));
+        // An int and a decimal, or a date and a timestamp, have no one type between them.
+        let usual = &mut self.shape.traits[slot].usual;
+        *usual = usual.or(types.into_iter().find(|ty| *ty != Type::Any));
         self.shape.set(Binding::of_slot(&name.value, slot));
     }
-}
-
-/// Refuses two columns whose declared types can never match.
-pub(super) fn require_comparable([left, right]: [&Text; 2], kinds: [Kind; 2]) -> Result<()> {
-    let family = |kind: Kind| match kind {
-        // These are not declared, and a column that arrives late may turn the first into the second.
-        Kind::Null | Kind::Number | Kind::ANY => None,
-        _ if kind.is_number() => Some(Type::Float),
-        Kind::Of(Type::Date) => Some(Type::Timestamp),
-        _ => Some(kind.type_of()),
-    };
-    if let [Some(ours), Some(theirs)] = kinds.map(family)
-        && ours != theirs
-    {
-        let [ours, theirs] = kinds.map(Kind::type_of);
-        let message = format!(
-            "`{}` is {ours} and `{}` is {theirs}, so they can never match; `cast` one of them first",
-            left.value, right.value
-        );
-        return Err(Error::new(Code::WrongType, message).at(&left.span));
-    }
-    Ok(())
 }

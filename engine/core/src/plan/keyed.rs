@@ -1,8 +1,8 @@
 //! Has the rows so far by key, in an index that is shared wherever it can be, and gates them on demand.
 
-use tallyflow_operators::gate::GateSpec;
-use tallyflow_operators::index::IndexSpec;
-use tallyflow_operators::map::Action;
+use tallyflow_operators::ops::gate::GateSpec;
+use tallyflow_operators::ops::map::Action;
+use tallyflow_operators::state::index::IndexSpec;
 use tallyflow_operators::value::SortKey;
 
 use super::flow::Flow;

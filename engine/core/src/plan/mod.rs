@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod as_of;
+mod comparisons;
 mod explain;
 mod finality;
 mod flow;
@@ -22,30 +23,29 @@ mod window;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tallyflow_operators::cells::CellsSpec;
-use tallyflow_operators::flatten::FlattenSpec;
-use tallyflow_operators::gate::GateSpec;
-use tallyflow_operators::index::IndexSpec;
-use tallyflow_operators::join::JoinSpec;
-use tallyflow_operators::map::MapSpec;
-use tallyflow_operators::operator::Site;
-use tallyflow_operators::reduce::ReduceSpec;
-use tallyflow_operators::take::TakeSpec;
+use tallyflow_operators::ops::cells::CellsSpec;
+use tallyflow_operators::ops::flatten::FlattenSpec;
+use tallyflow_operators::ops::gate::GateSpec;
+use tallyflow_operators::ops::join::JoinSpec;
+use tallyflow_operators::ops::map::MapSpec;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::reduce::ReduceSpec;
+use tallyflow_operators::ops::take::TakeSpec;
+use tallyflow_operators::ops::window::WindowSpec;
+use tallyflow_operators::state::index::IndexSpec;
 use tallyflow_operators::value::SortKey;
-use tallyflow_operators::window::WindowSpec;
 
+pub(crate) use comparisons::{never_equal, spelt};
 pub(crate) use order::dependency_order;
 pub(crate) use shape::{Binding, Finish, Shape, Slot, Traits};
 #[cfg(feature = "durable")]
 pub(crate) use timeline::{RightSide, back};
 pub(crate) use timeline::{Time, Timeline};
 
-use crate::extend::Language;
-use crate::pipeline::Definition;
-use crate::{Code, EvalError, Result};
-
-/// The name of a dataset or a view.
-pub(crate) type Name = Arc<str>;
+use crate::data::Name;
+use crate::data::{Code, EvalError, Result};
+use crate::front::document::Definition;
+use crate::front::language::Language;
 
 /// A position in [`Dataflow::nodes`].
 pub(crate) type NodeId = usize;
@@ -94,11 +94,11 @@ pub(crate) enum NodeOp {
     /// Gives every worker a copy of a row, which makes it a row of scalars.
     Broadcast,
     /// The four that wait for their last input, a frontier. This one has the slot of the time.
-    Hold(Slot, Site),
+    WatermarkBuffer(Slot, Site),
     /// With which of the keys is the bucket.
-    Closing(ReduceSpec, usize),
-    Trailing(WindowSpec),
-    Sweep(JoinSpec),
+    TumblingAggregate(ReduceSpec, usize),
+    StreamWindow(WindowSpec),
+    StreamAsOfJoin(JoinSpec),
 }
 
 /// What a worker feeds to a dataflow.
@@ -146,7 +146,7 @@ pub(crate) struct Lazy {
     pub max_groups: usize,
 }
 
-/// A name that an open input lacks or repeats. It is an error while any of the inputs `under` it has data.
+/// A name that an open input lacks or repeats, or a comparison of types that are never equal. It is an error while any of the inputs `under` it has data.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Unresolved {
     pub error: EvalError,

@@ -6,23 +6,27 @@
 use std::sync::Arc;
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Kinds};
-use tallyflow_operators::operator::Site;
+use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::SortKey;
 
 use super::{INPUT, Time};
-use crate::Column;
-use crate::row::Layout;
+use crate::data::row::Layout;
+use crate::data::{Column, Type};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Shape {
     pub columns: Vec<Binding>,
     /// The kind of each slot.
     pub kinds: Vec<Kind>,
+    /// The same, but going by inferred types too. Those may have been widened over older values, so operators must not
+    /// rely on these. They are what readers are shown, and what comparisons are checked by.
+    pub apparent: Vec<Kind>,
     /// What `explain` calls each slot.
     pub labels: Vec<String>,
     pub traits: Vec<Traits>,
-    /// The kind of each scalar, and which of the dataflow's sets has them.
+    /// The kind of each scalar, its apparent kind, and which of the dataflow's sets has them.
     pub scalars: Vec<Kind>,
+    pub apparent_scalars: Vec<Kind>,
     pub scalar_set: Option<usize>,
     /// The slots of a row's identity.
     pub identity: Vec<usize>,
@@ -47,8 +51,10 @@ pub(crate) struct Shape {
 pub(crate) struct Traits {
     /// Their intrinsic order, as the function that gives what a value sorts by.
     pub order: Option<Function>,
-    /// Whether any that could be a time is one, even if the slot's kind does not say so.
-    pub are_times: bool,
+    /// The type that they have wherever it could hold them, even if the slot's kind does not say so.
+    pub usual: Option<Type>,
+    /// If they are timestamps that are written as counts since 1970, the unit of those: `10^-places` seconds.
+    pub epoch_places: Option<u8>,
     /// How they follow from a time that has a watermark, if they do.
     pub time: Option<Time>,
 }
@@ -58,7 +64,8 @@ impl Traits {
     pub fn or(&self, other: &Traits) -> Traits {
         Traits {
             order: self.order.clone().or(other.order.clone()),
-            are_times: self.are_times || other.are_times,
+            usual: self.usual.or(other.usual),
+            epoch_places: self.epoch_places.or(other.epoch_places),
             time: None,
         }
     }
@@ -102,6 +109,7 @@ impl Finish {
                 layout.shown[layout.slots.remove(at)] = false;
                 layout.columns.remove(at);
                 layout.orders.remove(at);
+                layout.epoch_places.remove(at);
             }
         }
         Arc::new(Finish { layout: Arc::new(layout), ..self.clone() })
@@ -128,20 +136,33 @@ impl Shape {
         Kinds { columns: &self.kinds, scalars: &self.scalars }
     }
 
+    pub fn apparently(&self) -> Kinds<'_> {
+        Kinds { columns: &self.apparent, scalars: &self.apparent_scalars }
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
 
     pub fn add_slot(&mut self, label: &str, kind: Kind) -> Slot {
         self.kinds.push(kind);
+        self.apparent.push(kind);
         self.labels.push(label.into());
         self.traits.push(Traits::default());
         self.width() - 1
     }
 
+    /// Adds a slot for the values of an expression over the others.
+    pub fn add_slot_for(&mut self, label: &str, expr: &Expr) -> Slot {
+        let slot = self.add_slot(label, expr.kind(self.known()));
+        self.apparent[slot] = expr.kind(self.apparently());
+        slot
+    }
+
     /// Adds a slot like one of another shape.
     pub fn add_slot_like(&mut self, other: &Shape, slot: Slot) -> Slot {
         let new = self.add_slot(&other.labels[slot], other.kinds[slot]);
+        self.apparent[new] = other.apparent[slot];
         self.traits[new] = Traits { time: None, ..other.traits[slot].clone() };
         new
     }
@@ -200,6 +221,7 @@ impl Shape {
         self.identity.iter_mut().chain(&mut self.awaited).for_each(|slot| *slot = moved(*slot));
         self.order.iter_mut().for_each(|key| key.column = moved(key.column));
         self.kinds = kept.iter().map(|slot| self.kinds[*slot]).collect();
+        self.apparent = kept.iter().map(|slot| self.apparent[*slot]).collect();
         self.labels = kept.iter().map(|slot| self.labels[*slot].clone()).collect();
         self.traits = kept.iter().map(|slot| self.traits[*slot].clone()).collect();
     }
@@ -229,10 +251,11 @@ impl Shape {
         let name_of = |slot: &Slot| real().find(|(_, shown)| shown == slot).map(|(name, _)| name.clone());
         Layout {
             columns: real()
-                .map(|(name, slot)| Column { name: name.clone(), ty: self.kinds[slot].type_of() })
+                .map(|(name, slot)| Column { name: name.clone(), ty: self.apparent[slot].type_of() })
                 .collect(),
             slots: real().map(|(_, slot)| slot).collect(),
             orders: real().map(|(_, slot)| self.traits[slot].order.clone()).collect(),
+            epoch_places: real().map(|(_, slot)| self.traits[slot].epoch_places).collect(),
             shown,
             identity: self.identity_keys(),
             order: self.order.clone(),
@@ -246,7 +269,7 @@ impl Shape {
         for at in 0..self.columns.len() {
             if self.columns[at].slot().is_none() && wanted(&self.columns[at]) {
                 let Binding { name, value, site } = self.columns[at].clone();
-                self.columns[at] = Binding::of_slot(&name, self.add_slot(&name, value.kind(self.known())));
+                self.columns[at] = Binding::of_slot(&name, self.add_slot_for(&name, &value));
                 cells.push((value, site));
             }
         }

@@ -1,14 +1,14 @@
 //! Plans the stages that order rows, or that keep some by their place in an order.
 
 use tallyflow_operators::expr::{Expr, Kind};
-use tallyflow_operators::take::TakeSpec;
+use tallyflow_operators::ops::take::TakeSpec;
 use tallyflow_operators::value::SortKey;
 
 use super::flow::Flow;
 use super::{NodeOp, Slot};
-use crate::Result;
-use crate::pipeline::Text;
-use crate::syntax::Parsed;
+use crate::data::Result;
+use crate::front::document::Text;
+use crate::front::expression::Parsed;
 
 impl Flow<'_> {
     pub(super) fn sort(&mut self, keys: &[(Text, bool)]) -> Result<()> {

@@ -1,16 +1,16 @@
 //! Plans the stages that need no more than a few lines each.
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Op};
-use tallyflow_operators::fault::{Cause, Fault};
-use tallyflow_operators::flatten::FlattenSpec;
-use tallyflow_operators::map::Action as StepAction;
+use tallyflow_operators::ops::flatten::FlattenSpec;
+use tallyflow_operators::ops::map::Action as StepAction;
+use tallyflow_operators::value::fault::{Cause, Fault};
 use tallyflow_operators::value::{Datum, RowBuf};
 
 use super::flow::Flow;
 use super::{Binding, NodeOp, SiteInfo, Traits};
-use crate::pipeline::{Action, Bucket, Condition, Flatten, Input, Stage, Text};
-use crate::syntax::Parsed;
-use crate::{Code, Error, Result, Type};
+use crate::data::{Code, Error, Result, Type};
+use crate::front::document::{Action, Bucket, Condition, Flatten, Input, Stage, Text};
+use crate::front::expression::Parsed;
 
 impl Flow<'_> {
     pub(super) fn stage(&mut self, stage: &Stage, later: &[Stage]) -> Result<()> {
@@ -181,7 +181,7 @@ impl Flow<'_> {
         let column = self.column(&name.value, &Parsed { expr: expr.clone(), ..Parsed::name(field) })?;
         let mut traits = Traits { order: order.clone(), ..Traits::default() };
         if let Expr::Call(Op::Apply(Function::TimeBucket(buckets)), _) = expr {
-            traits.are_times = true;
+            traits.usual = Some(Type::Timestamp);
             traits.time = input.and_then(|slot| {
                 let (mut time, are_dates) =
                     (self.time_in(slot)?, self.shape.kinds[slot] == Kind::Of(Type::Date));

@@ -13,7 +13,7 @@
 //! Times are in microseconds. `i64::MIN` is before them all, and `i64::MAX` after.
 
 use tallyflow_operators::expr::{Expr, TimeBucket};
-use tallyflow_operators::hold::Frontier;
+use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::SortKey;
 
 use super::Name;

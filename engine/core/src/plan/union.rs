@@ -5,8 +5,8 @@ use tallyflow_operators::value::{Datum, SortKey};
 
 use super::flow::Flow;
 use super::{Binding, NodeOp, Shape, Slot, Traits};
-use crate::Result;
-use crate::pipeline::Text;
+use crate::data::Result;
+use crate::front::document::Text;
 
 impl Flow<'_> {
     pub(super) fn union(&mut self, dataset: &Text) -> Result<()> {
@@ -55,6 +55,8 @@ fn combined(sides: [&Shape; 2]) -> (Shape, Vec<[Option<Slot>; 2]>) {
             let given = || sides.iter().zip(source).filter_map(|(side, slot)| Some((side, slot?)));
             let slot = output
                 .add_slot(name, given().fold(Kind::Null, |kind, (side, slot)| kind.or(side.kinds[slot])));
+            output.apparent[slot] =
+                given().fold(Kind::Null, |kind, (side, slot)| kind.or(side.apparent[slot]));
             output.traits[slot] =
                 given().fold(Traits::default(), |traits, (side, slot)| traits.or(&side.traits[slot]));
             output.columns.push(Binding::of_slot(name, slot));

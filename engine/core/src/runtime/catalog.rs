@@ -1,24 +1,35 @@
 //! The installed datasets and views, and which reads which.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::dataset::Dataset;
+use super::producers::Producers;
 use super::view::{Input, View};
-use crate::error::quoted_list;
-use crate::live::{Lineage, Match};
-use crate::pipeline::Definition;
-use crate::plan::{Name, Plan};
-use crate::worker::Team;
-use crate::{Code, Error, Result};
+use crate::connector::Provenance;
+use crate::data::Name;
+use crate::data::error::quoted_list;
+use crate::data::{Code, Error, Result, Stale};
+use crate::front::document::Declaration;
+use crate::front::document::Definition;
+use crate::plan::Plan;
+use crate::publish::{Lineage, Match};
+use crate::worker::Workers;
 
 #[derive(Default)]
 pub(super) struct Catalog {
     pub datasets: IndexMap<Name, Dataset, RandomState>,
     pub views: IndexMap<Name, View, RandomState>,
+    /// Those of each dataset that has a clock.
+    pub producers: IndexMap<Name, Producers, RandomState>,
+    /// Where the rows came from, for each dataset that has a source.
+    pub provenances: BTreeMap<Name, Provenance>,
+    /// The datasets that may differ from their sources.
+    pub stale: BTreeMap<Name, Stale>,
     /// The views that read each dataset or view. No list is empty.
     readers: HashMap<Name, Vec<Name>, RandomState>,
     /// The lazy views whose demand may have changed since the last tick.
@@ -44,8 +55,30 @@ impl Catalog {
         if let [only] = &self.readers.get(dataset)?[..] { self.views.get(only) } else { None }
     }
 
+    /// Gives a new dataset the producers that it is declared to wait for.
+    pub fn start_producers(&mut self, name: &Name, dataset: &Dataset) {
+        self.producers.swap_remove(name);
+        let Some(clock) = &dataset.schema.clock else { return };
+        self.producers.entry(name.clone()).or_default().expect_all(clock, Duration::ZERO);
+    }
+
+    /// Gives a dataset a declaration that differs only in how its times are judged.
+    pub fn redeclare(&mut self, name: &Name, declaration: &Declaration, now: Duration) {
+        let dataset = &mut self.datasets[name];
+        dataset.schema = declaration.schema.clone();
+        dataset.declaration = Some(declaration.text.clone());
+        if let Some(clock) = &dataset.schema.clock {
+            self.producers[name].expect_all(clock, now);
+        }
+    }
+
+    /// The dataset whose `time.late` names this one, if there is any.
+    pub fn late_source(&self, bag: &str) -> Option<&Name> {
+        self.producers.keys().find(|name| self.datasets[*name].schema.late() == Some(bag))
+    }
+
     /// Adds a view or replaces it, to be built in the next tick. Its inputs must be in place.
-    pub fn put_view(&mut self, definition: Arc<Definition>, plan: Plan, team: &mut Team) -> Result<Name> {
+    pub fn put_view(&mut self, definition: Arc<Definition>, plan: Plan, team: &mut Workers) -> Result<Name> {
         let depths = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
         let depth = depths.map(|input| input.depth + 1).max().unwrap_or(0);
         let mut view = View::new(self.lineage(&definition), definition, plan, depth);
@@ -98,6 +131,12 @@ impl Catalog {
         };
         let at = self.datasets.get_index_of(name).ok_or_else(unknown)?;
         self.require_unread("dataset", name)?;
+        if let Some(stream) = self.late_source(name) {
+            let message =
+                format!("dataset `{name}` takes the late rows of `{stream}`, which must be dropped first");
+            return Err(Error::new(Code::InUse, message));
+        }
+        self.producers.swap_remove(name);
         Ok(self.datasets.shift_remove_index(at).expect("it was just found").0)
     }
 
@@ -141,10 +180,13 @@ impl Catalog {
     }
 
     pub fn remove_unused_datasets(&mut self) -> Vec<Name> {
+        let streams = self.producers.keys().map(|name| &self.datasets[name]);
+        let late_bags = Vec::from_iter(streams.filter_map(|stream| stream.schema.late()).map(Name::from));
         let unused = |name: &Name, dataset: &mut Dataset| {
             dataset.declaration.is_none()
                 && dataset.progress.arrivals == 0
                 && !self.readers.contains_key(name)
+                && !late_bags.contains(name)
         };
         self.datasets.extract_if(.., unused).map(|(name, _)| name).collect()
     }
@@ -186,6 +228,11 @@ impl Catalog {
             .iter()
             .filter_map(|name| self.views.get(name))
             .for_each(|below| below.pass_on(&mut input));
+        if !self.stale.is_empty() {
+            input.stale.extend(view.inputs.iter().filter_map(|name| self.stale.get(name)).cloned());
+            input.stale.sort_by(|one, other| one.dataset.cmp(&other.dataset));
+            input.stale.dedup();
+        }
         input
     }
 }

@@ -1,27 +1,34 @@
 //! A dataset as the coordinator knows it: its columns so far, and where each lies in a row.
 
+use std::collections::BTreeMap;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use tallyflow_operators::expiry::Cutoff;
 use tallyflow_operators::expr::{Function, Kind};
-use tallyflow_operators::table::Addressing;
+use tallyflow_operators::state::expiry::Cutoff;
+use tallyflow_operators::state::table::Addressing;
 
 use super::progress::Progress;
-use crate::extend::Language;
-use crate::pipeline::{ColumnType, Schema, Timing};
+use crate::data::{Code, Column, DatasetStats, Error, Inferred, Result, Spread, Timestamp, Type};
+use crate::front::document::Declaration;
+use crate::front::document::{ColumnType, Schema, Timing, label_order};
+use crate::front::language::Language;
 use crate::plan::{Binding, Shape, Slot, Time};
 use crate::worker::Keeping;
-use crate::{Code, Column, DatasetStats, Declaration, Error, Result, Timestamp, Type};
 
 #[derive(Clone, Debug)]
-pub(super) struct Dataset {
+pub(crate) struct Dataset {
     pub schema: Schema,
     /// Its declaration as one line, unless a pipeline only read it.
     pub declaration: Option<String>,
     /// The declared ones, and then the others in the order first seen.
     pub columns: IndexMap<String, Field, RandomState>,
-    /// The slots that have an intrinsic order.
+    /// The slots that are declared with an intrinsic order.
     pub orders: Vec<(Slot, Function)>,
+    /// The columns that a source has given a list of labels to sort by.
+    pub labels: BTreeMap<String, Vec<String>>,
+    /// The slot of its time. Once it has one that never moves, since expiry finds old rows by it.
+    time_slot: Option<Slot>,
     /// How many slots are taken. The first hold the key, or a bag's arrival.
     pub width: usize,
     /// How many rows it holds.
@@ -29,22 +36,37 @@ pub(super) struct Dataset {
     pub progress: Progress,
     /// The version at which it was created. Another of its name may have been dropped by then.
     pub born: u64,
+    /// Whether it had rows when the engine was opened.
+    pub had_rows_before: bool,
     /// In a one-off run, if its rows only flow through the views: whether its source has any.
     pub read_once: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Field {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Field {
     pub slot: Slot,
     pub declared: ColumnType,
-    /// The type that a source inferred, which values take if they fit it.
-    pub inferred: Option<Type>,
+    pub inferred: Option<Inferred>,
 }
 
 impl Field {
     /// The type of the values that it takes just as they are.
     pub fn usual_type(self) -> Type {
-        self.inferred.filter(|_| self.declared.ty == Type::Any).unwrap_or(self.declared.ty)
+        self.inferred.map_or(self.declared.ty, |inferred| inferred.ty)
+    }
+
+    /// The kind that all its values have, or have been widened to.
+    pub fn apparent_kind(self) -> Kind {
+        match self.inferred.map(|inferred| inferred.spread) {
+            None | Some(Spread::None) => Kind::Of(self.usual_type()),
+            Some(Spread::Numbers) => Kind::Number,
+            Some(Spread::Mixed) => Kind::ANY,
+        }
+    }
+
+    /// The type that a listing shows. Text stays text among other values, so that later rows are still read as text.
+    fn listed_type(self) -> Type {
+        if self.usual_type() == Type::Text { Type::Text } else { self.apparent_kind().type_of() }
     }
 }
 
@@ -63,26 +85,86 @@ impl Dataset {
 
     /// One that is read but not declared.
     pub fn open_bag() -> Dataset {
-        let (schema, columns, orders) = Default::default();
         Dataset {
-            schema,
+            schema: Schema::default(),
             declaration: None,
-            columns,
-            orders,
+            columns: IndexMap::default(),
+            orders: Vec::new(),
+            labels: BTreeMap::new(),
+            time_slot: None,
             width: 1,
             rows: 0,
             progress: Progress::START,
             born: 0,
+            had_rows_before: false,
             read_once: None,
         }
     }
 
+    /// The same in a one-off run, where its rows only flow through the views.
+    pub fn read_once(self, has_rows: bool) -> Dataset {
+        Dataset { read_once: Some(has_rows), ..self }
+    }
+
     pub fn add_column(&mut self, name: &str, declared: ColumnType) -> Field {
-        let slot = self.key_slot(name).unwrap_or(self.width);
-        self.width = self.width.max(slot + 1);
+        let kept_slot = self.key_slot(name).or(self.time_slot.filter(|_| self.is_time(name)));
+        let slot = kept_slot.unwrap_or_else(|| self.free_slot());
         let field = Field { slot, declared, inferred: None };
-        self.columns.insert(name.into(), field);
+        self.put_column(name, field);
         field
+    }
+
+    /// Adds a column in the slot that it names.
+    pub fn put_column(&mut self, name: &str, field: Field) {
+        self.width = self.width.max(field.slot + 1);
+        if self.is_time(name) {
+            self.time_slot = Some(field.slot);
+        }
+        self.columns.insert(name.into(), field);
+    }
+
+    fn is_time(&self, column: &str) -> bool {
+        self.schema.clock.as_ref().is_some_and(|clock| clock.field == column)
+    }
+
+    /// The first slot after those of the key and the other columns, that is not the time's.
+    fn free_slot(&self) -> Slot {
+        let first = self.schema.key.len().max(1);
+        let others = self.columns.values().rev().map(|field| field.slot);
+        let last = others.filter(|slot| *slot >= first).find(|slot| Some(*slot) != self.time_slot);
+        let next = last.map_or(first, |last| last + 1);
+        if Some(next) == self.time_slot { next + 1 } else { next }
+    }
+
+    /// Makes its columns those of a new dataset. It must be about to lose all its rows.
+    pub fn forget_undeclared_columns(&mut self) {
+        self.columns.truncate(self.schema.columns.len());
+        self.labels.clear();
+        for field in self.columns.values_mut() {
+            field.inferred = None;
+        }
+        let slots = self.columns.values().map(|field| field.slot).chain(self.time_slot);
+        self.width = slots.map(|slot| slot + 1).fold(self.schema.key.len().max(1), usize::max);
+    }
+
+    /// An inferred type as it can keep one. A closed dataset's columns never change, so there a type only converts what fits it.
+    pub fn lasting(&self, inferred: Inferred) -> Inferred {
+        let never_changes = self.schema.closed && self.read_once.is_none();
+        if never_changes { Inferred { spread: Spread::Mixed, ..inferred } } else { inferred }
+    }
+
+    /// Gives the columns in these slots other inferred types.
+    pub fn widen(&mut self, widened: &[(Slot, Inferred)]) {
+        for field in self.columns.values_mut() {
+            if let Some((_, wider)) = widened.iter().find(|(slot, _)| *slot == field.slot) {
+                field.inferred = Some(*wider);
+            }
+        }
+    }
+
+    /// Whether views would be planned alike over both.
+    pub fn has_columns_of(&self, other: &Dataset) -> bool {
+        self.columns.iter().eq(&other.columns) && self.labels == other.labels
     }
 
     pub fn key_slot(&self, name: &str) -> Option<Slot> {
@@ -124,33 +206,48 @@ impl Dataset {
 
     /// The slot of its time, once it has that column.
     pub fn time_slot(&self) -> Option<Slot> {
-        Some(self.columns.get(&self.schema.clock.as_ref()?.field)?.slot)
+        self.time_slot
+    }
+
+    /// The column that `time.by` names, if no row has had it.
+    pub fn missing_author(&self) -> Option<&str> {
+        let Timing::Watermark { by, .. } = &self.schema.clock.as_ref()?.timing else { return None };
+        by.as_deref().filter(|by| !self.columns.contains_key(*by))
+    }
+
+    /// The slot of `time.by`, once it has that column.
+    pub fn author_slot(&self) -> Option<Slot> {
+        let Timing::Watermark { by, .. } = &self.schema.clock.as_ref()?.timing else { return None };
+        Some(self.columns.get(by.as_ref()?)?.slot)
     }
 
     /// Which rows have expired, if any can.
     #[inline]
     pub fn cutoff(&self) -> Option<Cutoff> {
-        let Timing::Expiry { after } = self.schema.clock.as_ref()?.timing else { return None };
-        Some(Cutoff { column: self.time_slot()?, after, greatest: self.progress.greatest })
+        let (clock, greatest) = (self.schema.clock.as_ref()?, self.progress.greatest);
+        let Timing::Expiry { after } = clock.timing else { return None };
+        let credible = clock.max_ahead.map_or(i64::MAX, |most| greatest.saturating_add(most));
+        Some(Cutoff { column: self.time_slot()?, after, greatest, credible })
     }
 
     pub fn listed_columns(&self) -> Vec<Column> {
         self.columns
             .iter()
-            .map(|(name, field)| Column { name: name.clone(), ty: field.usual_type() })
+            .map(|(name, field)| Column { name: name.clone(), ty: field.listed_type() })
             .collect()
     }
 
     pub fn stats(&self, name: &str, bytes: u64) -> DatasetStats {
-        let Progress { watermark, late, untimed, ahead, .. } = self.progress;
+        let Progress { watermark, dropped, .. } = self.progress;
         DatasetStats {
             name: name.into(),
             rows: self.rows as u64,
+            inserted: self.progress.arrivals as u64,
             bytes,
             watermark: Timestamp::from_micros(watermark),
-            dropped_late: late,
-            dropped_untimed: untimed,
-            dropped_ahead: ahead,
+            dropped_late: dropped.late,
+            dropped_untimed: dropped.untimed,
+            dropped_ahead: dropped.ahead,
         }
     }
 
@@ -170,15 +267,21 @@ impl Dataset {
             shape.add_slot(name, Kind::ANY);
         }
         shape.identify_by_first(shape.width());
+        while shape.width() < self.width {
+            shape.add_slot("", Kind::ANY);
+        }
         for (name, field) in &self.columns {
-            if field.slot == shape.width() {
-                shape.add_slot(name, Kind::ANY);
-            }
+            shape.labels[field.slot].clone_from(name);
             shape.kinds[field.slot] = Kind::Of(field.declared.ty);
-            shape.traits[field.slot].are_times = matches!(field.inferred, Some(Type::Date | Type::Timestamp));
+            shape.apparent[field.slot] = field.apparent_kind();
+            shape.traits[field.slot].usual = field.inferred.map(|inferred| inferred.ty);
+            shape.traits[field.slot].epoch_places = field.declared.epoch_places;
+            shape.traits[field.slot].order = self.labels.get(name).map(label_order);
             shape.columns.push(Binding::of_slot(name, field.slot));
         }
-        self.orders.iter().for_each(|(slot, order)| shape.traits[*slot].order = Some(order.clone()));
+        for (slot, order) in &self.orders {
+            shape.traits[*slot].order = Some(order.clone());
+        }
         if let Some(slot) = self.schema.lateness().and(self.time_slot()) {
             shape.traits[slot].time = Some(Time { dataset: name.into(), buckets: Vec::new() });
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use foldhash::fast::RandomState;
-use tallyflow_operators::operator::{Edit, is_sparse};
+use tallyflow_operators::ops::operator::{Edit, is_sparse};
 use tallyflow_operators::value::{Key, KeyBuf, Row};
 
 use crate::worker::Asks;

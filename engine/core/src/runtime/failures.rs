@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use tallyflow_operators::operator::{Failure, Site};
+use tallyflow_operators::ops::operator::{Failure, Site};
 use tallyflow_operators::value::{Key, KeyBuf, Row};
 
-use crate::live::Finisher;
+use crate::data::{Code, EvalError, ViewErrors};
 use crate::plan::SiteInfo;
-use crate::{Code, EvalError, ViewErrors};
+use crate::publish::Finisher;
 
 /// The failures of one phase of a stage, by the position of the failing row.
 #[derive(Default)]

@@ -10,10 +10,12 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use crate::extend::Language;
-use crate::pipeline::{Definition, Text};
-use crate::plan::{Name, Plan, dependency_order};
-use crate::{Code, Error, Pipeline, Result};
+use crate::data::Name;
+use crate::data::{Code, Error, Result};
+use crate::front::document::Pipeline;
+use crate::front::document::{Definition, Schema, Text, Timing};
+use crate::front::language::Language;
+use crate::plan::{Plan, dependency_order};
 
 #[derive(Default)]
 pub(super) struct Revision {
@@ -35,6 +37,8 @@ impl Revision {
             match catalog.datasets.get(&*name.value) {
                 _ if catalog.views.contains_key(&*name.value) => return taken(name, "view"),
                 Some(old) if old.schema == *schema && (old.declaration.is_some() || old.has_data()) => {}
+                // The coordinator takes up the rest of such a declaration in place.
+                Some(old) if old.schema.clock.is_some() && old.schema.has_form_of(schema) => {}
                 Some(old) if old.has_data() || old.progress.watermark > i64::MIN => {
                     let has = if old.has_data() { "rows" } else { "been advanced" };
                     let (name, key) = (&name.value, old.schema.difference(schema));
@@ -49,6 +53,24 @@ impl Revision {
             }
         }
         let defined: HashSet<&str> = pipeline.views().collect();
+        for declaration in &pipeline.datasets {
+            let (name, schema) = (&declaration.name, &declaration.schema);
+            if catalog.late_source(&name.value).is_some() {
+                require_plain_bag(name, schema)?;
+            }
+            let Some(Timing::Watermark { late: Some(bag), .. }) =
+                schema.clock.as_ref().map(|clock| &clock.timing)
+            else {
+                continue;
+            };
+            if defined.contains(&*bag.value) || catalog.views.contains_key(&*bag.value) {
+                return taken(bag, "view");
+            }
+            match datasets.get(&*bag.value).or(catalog.datasets.get(&*bag.value)) {
+                Some(existing) => require_plain_bag(bag, &existing.schema)?,
+                None => _ = datasets.insert(bag.value.as_str().into(), Dataset::open_bag()),
+            }
+        }
         for view in &pipeline.views {
             if catalog.datasets.contains_key(&*view.name.value) {
                 return taken(&view.name, "dataset");
@@ -75,9 +97,7 @@ impl Revision {
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
-        let inferred =
-            |dataset: &Dataset| Vec::from_iter(dataset.columns.values().map(|field| field.inferred));
-        if datasets.iter().all(|(name, new)| inferred(new) == inferred(&catalog.datasets[name])) {
+        if datasets.iter().all(|(name, new)| new.has_columns_of(&catalog.datasets[name])) {
             return Ok(Revision { datasets, views: Vec::new() });
         }
         Revision::new(datasets, &[], catalog, language)
@@ -160,6 +180,15 @@ impl Revision {
         }
         Ok(Revision { datasets, views: planned })
     }
+}
+
+/// Refuses a dataset for `time.late` that could lose a row, by its key or by its time.
+fn require_plain_bag(name: &Text, schema: &Schema) -> Result<()> {
+    if schema.key.is_empty() && schema.clock.is_none() {
+        return Ok(());
+    }
+    let message = format!("`{}` takes late rows, so it can have no `key`, `time` or `expire`", name.value);
+    Err(Error::new(Code::InvalidParameter, message).at(&name.span))
 }
 
 /// A view that reads a dataset with `keepRows: false` can be built only before its first row. So it is refused after

@@ -3,31 +3,41 @@
 use indexmap::IndexMap;
 
 use super::Coordinator;
-use crate::{DatasetInfo, Definition, IndexStats, Listing, Result, Stats, ViewInfo, ViewStats};
+use super::dataset::Dataset;
+use super::view::View;
+use crate::data::{IndexStats, Result, Stats, ViewStats};
+use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};
 
 impl Coordinator {
     pub(crate) fn list(&self) -> Listing {
-        let datasets = self.catalog.datasets.iter().map(|(name, dataset)| DatasetInfo {
+        let datasets =
+            self.catalog.datasets.iter().map(|(name, dataset)| self.describe_dataset(name, dataset));
+        Listing {
+            version: self.version,
+            datasets: datasets.collect(),
+            views: self.catalog.views.values().map(describe_view).collect(),
+            storage: self.storage_stats(),
+        }
+    }
+
+    pub(crate) fn dataset_info(&self, name: &str) -> Option<DatasetInfo> {
+        let dataset = self.catalog.datasets.get(name)?;
+        Some(self.describe_dataset(name, dataset))
+    }
+
+    pub(crate) fn view_info(&self, name: &str) -> Option<ViewInfo> {
+        self.catalog.views.get(name).map(describe_view)
+    }
+
+    fn describe_dataset(&self, name: &str, dataset: &Dataset) -> DatasetInfo {
+        DatasetInfo {
             name: name.to_string(),
             definition: Definition(dataset.declaration.clone().unwrap_or_else(|| "{}".into())),
             columns: dataset.listed_columns(),
             key: dataset.schema.key.clone(),
             rows: dataset.rows as u64,
-            dropped: dataset.progress.late + dataset.progress.untimed + dataset.progress.ahead,
-        });
-        let views = self.catalog.views.values().map(|view| ViewInfo {
-            name: view.name.to_string(),
-            definition: Definition(view.definition.text.clone()),
-            columns: view.plan.output.layout.columns.clone(),
-            inputs: view.inputs.iter().map(ToString::to_string).collect(),
-            is_final: view.outflow.is_some(),
-            errors: view.error_count(),
-        });
-        Listing {
-            version: self.version,
-            datasets: datasets.collect(),
-            views: views.collect(),
-            storage: self.storage_stats(),
+            dropped: dataset.progress.dropped.total(),
+            stale: self.catalog.stale.get(name).cloned(),
         }
     }
 
@@ -67,5 +77,17 @@ impl Coordinator {
             });
         }
         Ok(stats)
+    }
+}
+
+fn describe_view(view: &View) -> ViewInfo {
+    ViewInfo {
+        name: view.name.to_string(),
+        definition: Definition(view.definition.text.clone()),
+        columns: view.plan.output.layout.columns.clone(),
+        inputs: view.inputs.iter().map(ToString::to_string).collect(),
+        is_final: view.outflow.is_some(),
+        errors: view.error_count(),
+        stale: view.stale.clone(),
     }
 }

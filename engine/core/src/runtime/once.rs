@@ -7,9 +7,10 @@ use super::dataset::Dataset;
 use super::install::Revision;
 use super::progress::Progress;
 use super::{Coordinator, Work};
-use crate::pipeline::{ColumnType, Definition, Schema};
-use crate::plan::{Name, Plan};
-use crate::{Code, Error, Result, Transaction};
+use crate::data::Name;
+use crate::data::{Code, Error, Result, Transaction};
+use crate::front::document::{ColumnType, Definition};
+use crate::plan::Plan;
 
 /// What a database has done for the one view that reads a dataset.
 pub(crate) struct Delegated {
@@ -48,10 +49,7 @@ impl Coordinator {
         for Delegated { view, stages, columns, has_rows } in delegated {
             if stages > 0 {
                 let dataset = self.after_stages(&view, stages, columns)?;
-                datasets.push((
-                    view.from.value.as_str().into(),
-                    Dataset { read_once: Some(has_rows), ..dataset },
-                ));
+                datasets.push((view.from.value.as_str().into(), dataset.read_once(has_rows)));
             }
             views.push(Arc::new(view));
         }
@@ -62,14 +60,14 @@ impl Coordinator {
             if let Some(rows) = transaction.draft().loaded_alone(name).filter(|_| is_plain)
                 && datasets.iter().all(|(delegated, _)| delegated != name)
             {
-                datasets.push((name.clone(), Dataset { read_once: Some(rows > 0), ..dataset.clone() }));
+                datasets.push((name.clone(), dataset.clone().read_once(rows > 0)));
             }
         }
         let outcome = Revision::new(datasets, &views, &self.catalog, &self.language)
             .and_then(|revision| self.advance(Work::installing(revision)))
             .and_then(|()| self.commit(transaction));
         self.is_sealed = true;
-        outcome
+        outcome.map(|committed| committed.version)
     }
 
     /// A bag of the rows that a view has after so many stages, over a table with these columns.
@@ -83,10 +81,8 @@ impl Coordinator {
         let mut first = Definition::clone(&self.catalog.views[&*view.name.value].definition);
         first.stages.truncate(stages);
         let plan = Plan::new(&first, &[], &|_| table.shape(name), &self.language)?;
-        let mut bag = Dataset {
-            schema: Schema { closed: plan.shape.fixed, ..Schema::default() },
-            ..Dataset::open_bag()
-        };
+        let mut bag = Dataset::open_bag();
+        bag.schema.closed = plan.shape.fixed;
         for column in &plan.output.layout.columns {
             bag.add_column(&column.name, ColumnType { ty: column.ty, ..ColumnType::ANY });
         }

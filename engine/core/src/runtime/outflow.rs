@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use tallyflow_operators::hold::Frontier;
-use tallyflow_operators::operator::Edit;
+use tallyflow_operators::ops::operator::Edit;
+use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::KeyBuf;
 
-use crate::live::{History, Sending};
-use crate::plan::{Name, Timeline};
-use crate::row::Layout;
+use crate::data::Name;
+use crate::data::row::Layout;
+use crate::plan::Timeline;
+use crate::publish::{History, Sending};
 
 pub(super) struct Outflow {
     pub timeline: Timeline,

@@ -2,12 +2,13 @@
 
 use super::install::Revision;
 use super::{Coordinator, Occasion, Work};
-use crate::live::{Match, Subscribing, Window};
-use crate::{Code, Error, Result, Snapshot, Subscription};
+use crate::data::{Code, Error, Result, Snapshot};
+use crate::publish::Subscription;
+use crate::publish::{Match, PageRequest, Subscribing};
 
 impl Coordinator {
-    pub(crate) fn read(&mut self, name: &str, matching: &Match, window: Window) -> Result<Snapshot> {
-        let at = self.prepare(name, matching)?;
+    pub(crate) fn read(&mut self, name: &str, matching: &Match, window: PageRequest) -> Result<Snapshot> {
+        let at = self.prepare(name, matching, window)?;
         let plan = &self.catalog.views[at].plan;
         let (group, most) = (matching.group(plan), plan.lazy.map_or(0, |lazy| lazy.max_groups));
         if group.as_ref().is_some_and(|group| self.catalog.views[at].demand.refresh(group)) {
@@ -28,15 +29,15 @@ impl Coordinator {
     }
 
     pub(crate) fn subscribe(&mut self, name: &str, subscribing: Subscribing) -> Result<Subscription> {
-        let at = self.prepare(name, &subscribing.matching)?;
+        let at = self.prepare(name, &subscribing.matching, subscribing.window)?;
         self.catalog.views[at].require_subscribable(&subscribing, self.version)?;
         self.catalog.ask(at, |view| view.expect(&subscribing.matching, subscribing.window));
         self.meet_demand(Occasion::Aside)?;
-        self.catalog.views[at].subscribe(subscribing, &self.post, self.version, &mut self.team)
+        self.catalog.views[at].subscribe(subscribing, &self.outbox, self.version, &mut self.team)
     }
 
     pub(crate) fn evict(&mut self, name: &str, matching: &Match) -> Result<()> {
-        let at = self.prepare(name, matching)?;
+        let at = self.prepare(name, matching, PageRequest::WHOLE)?;
         let plan = &self.catalog.views[at].plan;
         match matching.group(plan) {
             Some(group) => self.catalog.ask(at, |view| view.demand.evict(&group)),
@@ -53,9 +54,9 @@ impl Coordinator {
     }
 
     /// Finds a view, and has it store the columns of a match.
-    fn prepare(&mut self, name: &str, matching: &Match) -> Result<usize> {
+    fn prepare(&mut self, name: &str, matching: &Match, window: PageRequest) -> Result<usize> {
         let at = self.catalog.find_view(name)?;
-        if self.catalog.views[at].prepare_for(matching)? {
+        if self.catalog.views[at].prepare_for(matching, window)? {
             self.require_unsealed()?;
             let revision =
                 Revision::replanning(&self.catalog.views[at].definition, &self.catalog, &self.language)
@@ -65,6 +66,8 @@ impl Coordinator {
                     })?;
             self.advance(Work { revision, ..Work::default() })?;
         }
+        let possible = matching.require_possible(&self.catalog.views[at].plan.shape);
+        possible.map_err(|error| error.about(format_args!("view `{name}`")))?;
         Ok(at)
     }
 }

@@ -8,14 +8,13 @@ use std::sync::Arc;
 use super::Coordinator;
 use super::catalog::Catalog;
 use super::check::Batch;
-use super::dataset::Dataset;
 use super::install::Revision;
-use super::view::Telling;
-use crate::Result;
-use crate::plan::Name;
+use super::view::Notification;
+use crate::data::Name;
+use crate::data::Result;
 use crate::worker::{Step, TableReport, TableWork, ViewWork};
 
-/// What there is to do, besides telling lazy views how their demand has changed.
+/// What there is to do, besides notification lazy views how their demand has changed.
 #[derive(Default)]
 pub(super) struct Work {
     pub revision: Revision,
@@ -55,9 +54,12 @@ impl Coordinator {
         let Work { revision, mut creates, mut dropped, batches, occasion } = work;
         let Coordinator { team, catalog, .. } = self;
         let mut roots = Vec::new();
-        for (name, dataset) in revision.datasets {
-            let born = if creates { self.version } else { dataset.born };
-            catalog.datasets.insert(name, Dataset { born, ..dataset });
+        for (name, mut dataset) in revision.datasets {
+            if creates {
+                dataset.born = self.version;
+                catalog.start_producers(&name, &dataset);
+            }
+            catalog.datasets.insert(name, dataset);
         }
         for (definition, plan) in revision.views {
             let is_final = plan.timeline.is_some();
@@ -75,26 +77,26 @@ impl Coordinator {
         });
         let (written, mut writes): (Vec<_>, Vec<_>) = batches.unzip();
         let concerned = catalog.downstream(&written, &roots);
-        let mut telling = Telling { version: self.version, is_first: true, is_last: false };
-        while !telling.is_last {
+        let mut notification = Notification { version: self.version, is_first: true, is_last: false };
+        while !notification.is_last {
             self.tick += 1;
             let step = Step {
                 tick: self.tick,
                 dropped: std::mem::take(&mut dropped),
-                tables: written.iter().map(|name| catalog.table_work(name, creates)).collect(),
+                tables: written.iter().map(|name| catalog.table_work(name, creates, occasion)).collect(),
                 views: concerned.iter().map(|at| catalog.view_work(*at, occasion)).collect(),
             };
             let report = team.step(step, std::mem::take(&mut writes))?;
-            telling.is_last = true;
+            notification.is_last = true;
             for (name, table) in written.iter().zip(report.tables) {
-                telling.is_last &= !catalog.has_expired_rows(name, table);
+                notification.is_last &= !catalog.has_expired_rows(name, table);
             }
             for (at, report) in concerned.iter().zip(report.views) {
-                let (input, telling) =
-                    (catalog.input_of(*at), (occasion != Occasion::Read).then_some(telling));
-                catalog.views[*at].advance(report, input, telling, &self.language.limits, team)?;
+                let (input, notification) =
+                    (catalog.input_of(*at), (occasion != Occasion::Read).then_some(notification));
+                catalog.views[*at].advance(report, input, notification, &self.language.limits, team)?;
             }
-            (telling.is_first, creates) = (false, false);
+            (notification.is_first, creates) = (false, false);
         }
         self.record_outcome(&written, &concerned, occasion);
         Ok(())
@@ -102,9 +104,13 @@ impl Coordinator {
 }
 
 impl Catalog {
-    fn table_work(&self, name: &Name, creates: bool) -> TableWork {
+    fn table_work(&self, name: &Name, creates: bool, occasion: Occasion) -> TableWork {
         let dataset = &self.datasets[name];
-        let (create, cutoff) = (creates.then(|| dataset.keeping()), dataset.cutoff());
+        let (create, mut cutoff) = (creates.then(|| dataset.keeping()), dataset.cutoff());
+        // Rows that are being restored must leave the time as it was stored.
+        if let Some(cutoff) = cutoff.as_mut().filter(|_| occasion != Occasion::Version) {
+            cutoff.credible = i64::MIN;
+        }
         TableWork { name: name.clone(), create, writes: Default::default(), cutoff }
     }
 

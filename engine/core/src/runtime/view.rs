@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tallyflow_operators::hold::Frontier;
-use tallyflow_operators::operator::{Edit, Measure, Site};
+use tallyflow_operators::ops::operator::{Edit, Measure, Site};
+use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
 use super::demand::Demand;
 use super::failures::{StageFailures, Tally};
 use super::outflow::Outflow;
-use crate::live::{Feeds, Finisher, Lineage, Match, Moment, Post, Subscribing, Subscription, Window};
-use crate::pipeline::Definition;
-use crate::plan::{INPUT, Name, Plan};
-use crate::stats::{StageStats, ViewStats};
-use crate::worker::{Team, ViewReport};
-use crate::{Code, Error, EvalError, Limits, Result, Snapshot, ViewErrors};
+use crate::data::Name;
+use crate::data::stats::{StageStats, ViewStats};
+use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewErrors};
+use crate::front::document::Definition;
+use crate::plan::{INPUT, Plan};
+use crate::publish::{
+    Feeds, Finisher, Lineage, Match, Moment, Outbox, PageRequest, Subscribing, Subscription,
+};
+use crate::worker::{ViewReport, Workers};
 
 pub(super) struct View {
     pub name: Name,
@@ -44,6 +47,8 @@ pub(super) struct View {
     /// Each view, among those under it and itself, that has errors of its own. And those errors all together.
     failed: Vec<(Name, ViewErrors)>,
     errors: Option<ViewErrors>,
+    /// The stale datasets under it, in order of name.
+    pub stale: Vec<Stale>,
     /// The row of each set of scalars.
     scalars: Vec<Row>,
     finisher: Finisher,
@@ -57,13 +62,14 @@ pub(super) struct Input {
     pub has_all_data: bool,
     /// Those of its unresolved names that are errors now.
     pub unresolved: Vec<EvalError>,
+    pub stale: Vec<Stale>,
     has_stand_ins: bool,
     failed: Vec<(Name, ViewErrors)>,
 }
 
 /// What subscribers are to be told of a tick.
 #[derive(Clone, Copy)]
-pub(super) struct Telling {
+pub(super) struct Notification {
     pub version: u64,
     /// Whether it is the first tick of its version, and whether it is the last. Their changes go out as one event.
     pub is_first: bool,
@@ -93,13 +99,14 @@ impl View {
             has_stand_ins: false,
             failed,
             errors: None,
+            stale: Vec::new(),
             scalars,
             feeds,
         }
     }
 
     /// Takes over the subscribers of the view that it replaces, while that one's rows can still be read.
-    pub fn succeed(&mut self, old: &mut View, team: &mut Team) -> Result<()> {
+    pub fn succeed(&mut self, old: &mut View, team: &mut Workers) -> Result<()> {
         self.matched = std::mem::take(&mut old.matched);
         match (&mut self.outflow, old.outflow.take()) {
             (Some(outflow), Some(old)) => outflow.succeed(old),
@@ -107,7 +114,8 @@ impl View {
             // Its subscribers were promised events of another kind, so their subscriptions end.
             _ => return Ok(()),
         }
-        let feeds = std::mem::take(&mut old.feeds).leave(&self.plan.shape, &mut old.moment(0, team).1)?;
+        let (feeds, old_shape) = (std::mem::take(&mut old.feeds), old.plan.shape.clone());
+        let feeds = feeds.leave(&self.plan.shape, &old_shape, &mut old.moment(0, team).1)?;
         feeds.matches().for_each(|matching| self.ask(matching, 1));
         self.feeds = feeds;
         Ok(())
@@ -133,6 +141,7 @@ impl View {
     /// Adds what a view that reads this one must know. One that is reached by two paths counts once.
     pub fn pass_on(&self, input: &mut Input) {
         input.has_stand_ins |= self.has_stand_ins;
+        input.stale.extend_from_slice(&self.stale);
         for failed in &self.failed {
             if input.failed.iter().all(|(name, _)| *name != failed.0) {
                 input.failed.push(failed.clone());
@@ -147,33 +156,33 @@ impl View {
         }
     }
 
-    /// Refuses a match on a column that it lacks for good. Returns whether it must be planned again to store one.
-    pub fn prepare_for(&mut self, matching: &Match) -> Result<bool> {
-        let (shape, mut defers) = (&self.plan.shape, false);
-        for name in matching.0.keys() {
-            match shape.find(name) {
-                Some(at) => defers |= shape.columns[at].slot().is_none(),
-                None if shape.fixed || self.has_all_data => {
-                    let known = shape.columns.iter().map(|column| &*column.name);
-                    return Err(Error::unknown(Code::UnknownColumn, "column", name, known)
-                        .about(format_args!("view `{}`", self.name)));
-                }
-                None => {}
-            }
+    /// Refuses a match that it can never meet. Returns whether it must be planned again to store a column.
+    pub fn prepare_for(&mut self, matching: &Match, window: PageRequest) -> Result<bool> {
+        let shape = &self.plan.shape;
+        // A column that may yet come is null until then, which would let a confined reader see every row.
+        let is_needed = |_: &str, value: &Value| {
+            shape.fixed || self.has_all_data || (window.is_confined && matches!(value, Value::Null))
+        };
+        if let Some(name) = matching.missing(shape, is_needed) {
+            let known = shape.columns.iter().map(|column| &*column.name);
+            let error = Error::unknown(Code::UnknownColumn, "column", name, known);
+            return Err(error.about(format_args!("view `{}`", self.name)));
         }
+        let mut found = matching.0.keys().filter_map(|name| shape.find(name));
+        let defers = found.any(|at| shape.columns[at].slot().is_none());
         let new = Vec::from_iter(matching.0.keys().filter(|name| !self.matched.contains(name)).cloned());
         self.matched.extend(new);
         Ok(defers)
     }
 
-    /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `telling`.
+    /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `notification`.
     pub fn advance(
         &mut self,
         mut report: ViewReport,
         input: Input,
-        telling: Option<Telling>,
+        notification: Option<Notification>,
         limits: &Limits,
-        team: &mut Team,
+        team: &mut Workers,
     ) -> Result<()> {
         for (failure, diff) in report.failures {
             let site = &self.plan.sites[failure.site];
@@ -194,8 +203,11 @@ impl View {
         let errors = self.all_errors().or_else(|| self.errors.clone().filter(|_| self.outflow.is_some()));
         let errors_moved = std::mem::replace(&mut self.errors, errors) != self.errors;
 
+        let stale_moved = self.stale != input.stale;
+        self.stale = input.stale;
+
         let was_built = std::mem::replace(&mut self.built, true);
-        let Some(Telling { version, is_first, is_last }) = telling else { return Ok(()) };
+        let Some(Notification { version, is_first, is_last }) = notification else { return Ok(()) };
         self.send_once(&mut report.edits, version, limits);
         let (feeds, mut moment) = self.moment(version, team);
         if !was_built {
@@ -205,7 +217,7 @@ impl View {
         feeds.advance(
             &report.edits,
             scalars_moved && was_built,
-            errors_moved || !was_built || !is_first,
+            errors_moved || stale_moved || !was_built || !is_first,
             &mut moment,
         )
     }
@@ -259,8 +271,8 @@ impl View {
         tally.finish()
     }
 
-    fn moment<'a>(&'a mut self, version: u64, team: &'a mut Team) -> (&'a mut Feeds, Moment<'a>) {
-        let View { name, lineage, errors, finisher, feeds, .. } = self;
+    fn moment<'a>(&'a mut self, version: u64, team: &'a mut Workers) -> (&'a mut Feeds, Moment<'a>) {
+        let View { name, lineage, errors, stale, finisher, feeds, .. } = self;
         (
             feeds,
             Moment {
@@ -268,6 +280,7 @@ impl View {
                 lineage: *lineage,
                 version,
                 errors: errors.as_ref(),
+                stale,
                 is_interim: false,
                 finisher,
                 team,
@@ -278,12 +291,14 @@ impl View {
     pub fn read(
         &mut self,
         matching: &Match,
-        window: Window,
+        window: PageRequest,
         version: u64,
-        team: &mut Team,
+        team: &mut Workers,
     ) -> Result<Snapshot> {
         if let Some(errors) = &self.errors {
-            return Err(Error::view_failed(&self.name, errors.clone()));
+            let errors = errors.clone();
+            let stale = self.moment(version, team).1.stale_for(window);
+            return Err(Error::view_failed(&self.name, errors, stale));
         }
         if self.outflow.is_some() && window.limit > 0 {
             let message = format!(
@@ -293,9 +308,10 @@ impl View {
             return Err(Error::new(Code::NotFinal, message));
         }
         let selection = matching.selection(&self.plan.shape);
-        let rows = self.moment(version, team).1.read(&selection, window)?;
+        let (_, mut moment) = self.moment(version, team);
+        let (rows, stale) = (moment.read(&selection, window)?, moment.stale_for(window));
         let (columns, errors) = (self.plan.output.layout.columns.clone(), self.tolerated(0..usize::MAX));
-        Ok(Snapshot { version, columns, rows, errors })
+        Ok(Snapshot { version, columns, rows, errors, stale })
     }
 
     /// The errors in these stages that only leave a null, or leave a row out.
@@ -328,7 +344,7 @@ impl View {
     }
 
     /// Asks for the groups that a new subscriber needs, unless it will share a feed that has them.
-    pub fn expect(&mut self, matching: &Match, window: Window) {
+    pub fn expect(&mut self, matching: &Match, window: PageRequest) {
         if !self.feeds.has(matching, window, &self.plan.shape) {
             self.ask(matching, 1);
         }
@@ -337,23 +353,24 @@ impl View {
     pub fn subscribe(
         &mut self,
         asked: Subscribing,
-        post: &Post,
+        outbox: &Outbox,
         version: u64,
-        team: &mut Team,
+        team: &mut Workers,
     ) -> Result<Subscription> {
         let (mailer, subscription) =
-            post.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
-        let View { name, lineage, errors, finisher, feeds, plan, outflow, .. } = self;
+            outbox.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
+        let View { name, lineage, errors, stale, finisher, feeds, plan, outflow, .. } = self;
         let (errors, lineage) = (errors.as_ref(), *lineage);
-        let mut moment = Moment { view: name, lineage, version, errors, is_interim: false, finisher, team };
+        let mut moment =
+            Moment { view: name, lineage, version, errors, stale, is_interim: false, finisher, team };
         if let Some(outflow) = outflow {
-            outflow.history.replay(&asked, &mailer, &moment, &post.log.borrow(), &plan.shape);
+            outflow.history.replay(&asked, &mailer, &moment, &outbox.log.borrow(), &plan.shape);
         }
-        feeds.subscribe(asked, mailer, &plan.shape, post, &mut moment).and(Ok(subscription))
+        feeds.subscribe(asked, mailer, &plan.shape, outbox, &mut moment).and(Ok(subscription))
     }
 
     /// Forgets the subscribers with this match who have gone.
-    pub fn see_off(&mut self, matching: &Match) {
+    pub fn drop_subscribers(&mut self, matching: &Match) {
         self.feeds.prune(matching, &self.plan.shape).iter().for_each(|ended| self.ask(ended, -1));
     }
 

@@ -1,75 +1,26 @@
-//! A database that is read once, and the reading of one of its tables.
+//! The reading of one of a database's tables.
 
 use tallyflow_operators::value::convert;
 
 use super::delegate::Delegator;
-use super::intake::Delegation;
 use super::sql::Select;
-use super::{Binding, Request};
-use crate::extend::{Failure, Language};
-use crate::pipeline::Definition;
+use crate::connector::{Binding, Database, Request};
+use crate::data::{Failure, Load, Table, Transaction, Type, Value, ValueRef};
+use crate::front::document::Definition;
+use crate::front::language::Language;
 use crate::runtime::Delegated;
-use crate::{Load, Transaction, Type, Value, ValueRef};
 
-/// A connection in which every query sees the same snapshot, even after one has failed.
-pub trait Database: Send {
-    /// The SQL that it speaks.
-    fn dialect(&self) -> Dialect;
-
-    /// Finds the table or the view that a `source` names.
-    fn table(&mut self, name: &str) -> Result<Table, Failure>;
-
-    /// Whether every value of a column is null or has the column's type, and is compared and added up as the engine would.
-    fn is_plain(&mut self, table: &Table, column: usize) -> Result<bool, Failure>;
-
-    /// Runs a query with these values bound, and visits its rows. `types` has the type that is expected of each column.
-    fn query(
-        &mut self,
-        sql: &str,
-        values: &[Value],
-        types: &[Type],
-        visit: &mut dyn FnMut(&mut [Value]) -> Result<(), Failure>,
-    ) -> Result<(), Failure>;
-}
-
-/// A kind of SQL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// SQLite's.
-    Sqlite,
-    /// PostgreSQL's.
-    Postgres,
-}
-
-/// A table of a [`Database`].
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Table {
-    /// Its name, after that of its schema if it has one.
-    pub name: Vec<String>,
-    /// Each column's name, and its type or [`Type::Any`].
-    pub columns: Vec<(String, Type)>,
-    /// The columns of its primary key, if it has one and that is never null.
-    pub key: Vec<String>,
-    /// Columns, which may be hidden ones, that put its rows in a total order. A view has none.
-    pub order: Vec<String>,
-}
-
-impl Table {
-    /// A name as SQL quotes it.
-    pub fn quote(name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
-    }
-
-    /// Its own name, quoted.
-    pub fn quoted_name(&self) -> String {
-        Vec::from_iter(self.name.iter().map(|part| Table::quote(part))).join(".")
-    }
+/// How far databases may be left to do a view's work.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Delegation {
+    Off,
+    On,
+    /// It is worked out, and nothing is read.
+    Planned,
 }
 
 /// The reading of one dataset's table.
-pub(super) struct Reading<'a> {
+pub(crate) struct Reading<'a> {
     pub database: &'a mut dyn Database,
     pub request: &'a Request,
     pub dataset: &'a Binding,
@@ -100,17 +51,17 @@ impl Reading<'_> {
         }
         let mut load = transaction.load(self.dataset.name(), &format!("table `{name}`"));
         load.count_rows();
-        let Some(view) = view else { return self.fetch(&whole, &mut load).and(Ok(None)) };
+        let Some(view) = view else { return self.fetch(&table, &whole, &mut load).and(Ok(None)) };
 
         let mut delegator =
             Delegator::new(&table, self.dataset.declaration(), self.language, view, whole.clone());
         delegator.stages(self.database);
-        if let Err(failure) = self.fetch(&delegator.select, &mut load) {
+        if let Err(failure) = self.fetch(&table, &delegator.select, &mut load) {
             if delegator.done == 0 || self.request.is_stopped() {
                 return Err(failure);
             }
             load.discard();
-            self.fetch(&whole, &mut load)?;
+            self.fetch(&table, &whole, &mut load)?;
             delegator.fall_back(view, whole);
         }
         delegator.reduces(self.database, self.delegation == Delegation::On);
@@ -130,9 +81,18 @@ impl Reading<'_> {
         Ok(count)
     }
 
-    fn fetch(&mut self, select: &Select, load: &mut Load<'_>) -> Result<(), Failure> {
+    fn fetch(&mut self, table: &Table, select: &Select, load: &mut Load<'_>) -> Result<(), Failure> {
         let (names, fields): (Vec<_>, Vec<_>) = select.columns().unzip();
-        names.iter().zip(&fields).for_each(|(name, field)| load.column(name, field.ty));
+        for (name, field) in names.iter().zip(&fields) {
+            load.column(name, field.ty);
+            let column = field.column.map(|at| &table.columns[at].0);
+            if let Some((_, labels)) = table.orders.iter().find(|(ordered, _)| Some(ordered) == column) {
+                load.order(name, labels);
+            }
+            if column.is_some_and(|column| table.numbers.contains(column)) {
+                load.numbers(name);
+            }
+        }
         if self.delegation == Delegation::Planned {
             return Ok(());
         }

@@ -5,11 +5,12 @@ use tallyflow_operators::value::Row;
 use super::database::exactly;
 use super::spelling::Speller;
 use super::sql::{Select, list};
-use super::{Database, Table};
-use crate::extend::Language;
-use crate::pipeline::{Action, Agg, Definition, Formula, Input, Sheet, Text};
-use crate::syntax::{AggregateCall, Parsed};
-use crate::{Declaration, Type};
+use crate::connector::Database;
+use crate::data::{Table, Type};
+use crate::front::document::Declaration;
+use crate::front::document::{Action, Agg, Definition, Formula, Input, Sheet, Text};
+use crate::front::expression::{AggregateCall, Parsed};
+use crate::front::language::Language;
 
 pub(super) struct Delegator<'a> {
     table: &'a Table,

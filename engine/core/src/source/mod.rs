@@ -33,66 +33,13 @@
 //! # Ok::<(), tallyflow::Error>(())
 //! ```
 
-mod database;
+pub(crate) mod database;
 mod delegate;
-mod feed;
-mod intake;
-mod registry;
-mod request;
 mod spelling;
 mod sql;
 
-pub use database::{Database, Dialect, Table};
 pub(crate) use delegate::places;
-pub use feed::Feed;
-pub use intake::{Following, Intake};
-pub(crate) use registry::Registry;
-pub(crate) use request::is_producer_of;
-pub use request::{Binding, Notice, Request};
 
-use crate::Transaction;
-use crate::extend::Failure;
-
-/// A kind of source, such as files or one make of database.
-pub trait Source: Send + Sync + 'static {
-    /// The keys that a `source` of this kind may have, besides its own name and `onBadRecord`.
-    fn keys(&self) -> &[&str] {
-        &[]
-    }
-
-    /// Refuses a key's value when the document is installed, so that the mistake is shown in its place.
-    fn check(&self, _key: &str, _value: &str) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    /// Whether the datasets that have the same target are opened together, as the tables of one database must be.
-    fn shares_targets(&self) -> bool {
-        false
-    }
-
-    /// Opens it for some datasets.
-    fn open(&self, request: Request) -> Result<Opened, Failure>;
-}
-
-/// A source that is open.
-#[non_exhaustive]
-pub enum Opened {
-    /// One that gives its own changes.
-    Reader(Box<dyn Reader>),
-    /// One that the engine reads once, in SQL, and that may do some of a view's work. Its keys are `table` and `maxRows`.
-    Database(Box<dyn Database>),
-}
-
-/// Gives the rows and the changes of an open source.
-///
-/// To carry on after a restart, it puts its [position](Request::remember) in each transaction.
-pub trait Reader: Send {
-    /// Adds what the source has now, or has gained since its [last position](Request::position), to the transaction that all sources share.
-    fn load(&mut self, feed: &Feed<'_>, transaction: &mut Transaction) -> Result<(), Failure>;
-
-    /// Commits the source's later changes until it [is stopped](Request::is_stopped). It is called on a thread of
-    /// its own, once the load is committed, and only if the request [follows](Request::follows).
-    fn follow(&mut self, _feed: &Feed<'_>) -> Result<(), Failure> {
-        Ok(())
-    }
-}
+pub use crate::api::{Following, Intake};
+pub use crate::connector::{Binding, Database, Feed, Notice, Opened, Reader, Request, Source};
+pub use crate::data::{Dialect, Table};

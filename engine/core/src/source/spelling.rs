@@ -4,14 +4,14 @@
 //! arithmetic fails in different rows from one database to the next.
 
 use tallyflow_operators::expr::{Comparison, Expr, Function, Op, Scope, Scratch};
-use tallyflow_operators::reduce::AggregateFn;
+use tallyflow_operators::ops::reduce::AggregateFn;
 use tallyflow_operators::value::{Datum, convert};
 
 use super::sql::{Select, list};
-use super::{Database, Dialect, Table};
-use crate::extend::Language;
-use crate::syntax::{AggregateCall, Parsed};
-use crate::{Type, Value};
+use crate::connector::Database;
+use crate::data::{Dialect, Table, Type, Value};
+use crate::front::expression::{AggregateCall, Parsed};
+use crate::front::language::Language;
 
 /// Each method gives `None` if there is no spelling, and may then have bound values that are not used.
 pub(super) struct Speller<'a> {

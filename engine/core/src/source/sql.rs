@@ -4,8 +4,7 @@
 //! select c1 from (select "id" as c0, "x" as c1 from "t") as t where (c1 > ?1) order by c0 nulls last
 //! ```
 
-use super::{Dialect, Table};
-use crate::{Type, Value};
+use crate::data::{Dialect, Table, Type, Value};
 
 #[derive(Clone)]
 pub(super) struct Select {

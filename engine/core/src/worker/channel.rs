@@ -12,7 +12,7 @@ use timely::worker::Worker;
 use timely::{Bincode, ExchangeData};
 
 use super::shard::Shard;
-use crate::Result;
+use crate::data::Result;
 
 const PART: usize = 1 << 18;
 

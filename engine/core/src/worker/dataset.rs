@@ -1,8 +1,8 @@
 //! One worker's share of a dataset.
 
-use tallyflow_operators::expiry::{Cutoff, Expiry};
-use tallyflow_operators::operator::{Edit, Scan};
-use tallyflow_operators::table::{Table, Write, Writes};
+use tallyflow_operators::ops::operator::{Edit, Scan};
+use tallyflow_operators::state::expiry::{Cutoff, Expiry};
+use tallyflow_operators::state::table::{Table, Write, Writes};
 use tallyflow_operators::value::Row;
 
 use super::{Keeping, TableReport};

@@ -6,7 +6,7 @@ use std::thread::{self, Thread};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::{Code, Error, Result};
+use crate::data::{Code, Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Halt(Arc<Shared>);

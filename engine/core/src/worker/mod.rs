@@ -7,10 +7,10 @@ mod protocol;
 mod render;
 mod shard;
 mod store;
-mod team;
+mod workers;
 
 pub(crate) use halt::Halt;
 pub(crate) use protocol::{
     Asks, Keeping, Range, Selection, Step, TableReport, TableWork, ViewReport, ViewWork,
 };
-pub(crate) use team::Team;
+pub(crate) use workers::Workers;

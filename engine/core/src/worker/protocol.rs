@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tallyflow_operators::expiry::Cutoff;
-use tallyflow_operators::hold::Frontier;
-use tallyflow_operators::operator::{Edit, Failure, Measure, Site, Tick};
-use tallyflow_operators::table::{Addressing, Writes};
+use tallyflow_operators::ops::operator::{Edit, Failure, Measure, Site, Tick};
+use tallyflow_operators::ops::watermark_buffer::Frontier;
+use tallyflow_operators::state::expiry::Cutoff;
+use tallyflow_operators::state::table::{Addressing, Writes};
 use tallyflow_operators::value::{Key, Row, SortKey};
 
-use crate::plan::{Dataflow, Name};
+use crate::data::Name;
+use crate::plan::Dataflow;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Command {

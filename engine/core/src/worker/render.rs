@@ -5,22 +5,22 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tallyflow_operators::cells::Cells;
-use tallyflow_operators::circuit::{Circuit, Shared, Wire, move_edits};
-use tallyflow_operators::exchange::{Edits, broadcast, shuffle};
-use tallyflow_operators::flatten::Flatten;
-use tallyflow_operators::gate::Gate;
-use tallyflow_operators::hold::Hold;
-use tallyflow_operators::index::Index;
-use tallyflow_operators::join::{Join, Sweep};
-use tallyflow_operators::map::Map;
-use tallyflow_operators::operator::{Context, Edit, Measure, Operator, Tick};
-use tallyflow_operators::pair::Pair;
-use tallyflow_operators::reduce::{Closing, Reduce};
-use tallyflow_operators::take::{Role, Take};
-use tallyflow_operators::union::Union;
+use tallyflow_operators::ops::cells::Cells;
+use tallyflow_operators::ops::circuit::{Circuit, Shared, Wire, move_edits};
+use tallyflow_operators::ops::exchange::{Edits, broadcast, shuffle};
+use tallyflow_operators::ops::flatten::Flatten;
+use tallyflow_operators::ops::gate::Gate;
+use tallyflow_operators::ops::join::{Join, StreamAsOfJoin};
+use tallyflow_operators::ops::map::Map;
+use tallyflow_operators::ops::operator::{Context, Edit, Measure, Operator, Tick};
+use tallyflow_operators::ops::pair::Pair;
+use tallyflow_operators::ops::reduce::{Reduce, TumblingAggregate};
+use tallyflow_operators::ops::take::{Role, Take};
+use tallyflow_operators::ops::union::Union;
+use tallyflow_operators::ops::watermark_buffer::WatermarkBuffer;
+use tallyflow_operators::ops::window::{StreamWindow, Window};
+use tallyflow_operators::state::index::Index;
 use tallyflow_operators::value::{Row, SortKey};
-use tallyflow_operators::window::{Trailing, Window};
 use timely::dataflow::operators::Input as _;
 use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
@@ -189,18 +189,18 @@ impl<'s> Renderer<'_, 's> {
             NodeOp::Window(spec) => {
                 self.partitioned(at, Window::new(spec.clone(), context), &spec.partition, &spec.identity)
             }
-            NodeOp::Hold(column, site) => self.local(at, Hold::new(*column, *site)),
-            NodeOp::Closing(spec, bucket) => {
+            NodeOp::WatermarkBuffer(column, site) => self.local(at, WatermarkBuffer::new(*column, *site)),
+            NodeOp::TumblingAggregate(spec, bucket) => {
                 let inputs = self.inputs(at, [(0, spec.keys.clone())]);
-                self.add(at, Closing::new(spec.clone(), *bucket, context), inputs);
+                self.add(at, TumblingAggregate::new(spec.clone(), *bucket, context), inputs);
             }
-            NodeOp::Trailing(spec) => {
+            NodeOp::StreamWindow(spec) => {
                 let inputs = self.inputs(at, [(0, columns(&spec.partition))]);
-                self.add(at, Trailing::new(spec.clone(), context), inputs);
+                self.add(at, StreamWindow::new(spec.clone(), context), inputs);
             }
-            NodeOp::Sweep(spec) => {
+            NodeOp::StreamAsOfJoin(spec) => {
                 let inputs = self.inputs(at, [0, 1].map(|side| (side, columns(&spec.sides[side].keys))));
-                self.add(at, Sweep::new(spec.clone(), context), inputs);
+                self.add(at, StreamAsOfJoin::new(spec.clone(), context), inputs);
             }
         }
     }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
-use tallyflow_operators::operator::{Context, Edit, Failures, Measure, Settings, Tick};
+use tallyflow_operators::ops::operator::{Context, Edit, Failures, Measure, Settings, Tick};
 use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
@@ -21,8 +21,9 @@ use super::protocol::{Command, Reply, Report};
 use super::render::{Changes, Rendered, render};
 use super::store::Store;
 use super::{Asks, Halt, Step, ViewReport, ViewWork};
-use crate::Result;
-use crate::plan::{Dataflow, INPUT, Inlet, Name, Node, NodeOp, SharedIndex};
+use crate::data::Name;
+use crate::data::Result;
+use crate::plan::{Dataflow, INPUT, Inlet, Node, NodeOp, SharedIndex};
 
 /// Edits go in so many at a time, so that they are still in the cache when the last operator has them.
 const CHUNK: usize = 1024;

@@ -6,10 +6,10 @@
 use std::collections::HashSet;
 
 use foldhash::fast::RandomState;
-use tallyflow_operators::circuit::Shared;
-use tallyflow_operators::index::{Index, IndexSpec};
-use tallyflow_operators::operator::{Edit, Keyed, is_sparse};
-use tallyflow_operators::tree::Tree;
+use tallyflow_operators::ops::circuit::Shared;
+use tallyflow_operators::ops::operator::{Edit, Keyed, is_sparse};
+use tallyflow_operators::state::index::{Index, IndexSpec};
+use tallyflow_operators::state::tree::Tree;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
 use super::{Range, Selection};

@@ -64,11 +64,11 @@ fn commit_that_a_crash_cut_short_is_there_whole_or_not_at_all() {
 #[test]
 fn format_from_the_future_is_refused() {
     let (folder, [mut bytes, _]) = written();
-    bytes[12] = 2;
+    bytes[12] = 3;
     let checksum = crc32fast::hash(&bytes[..16]);
     bytes[16..20].copy_from_slice(&checksum.to_le_bytes());
     assert_refused(&folder, &bytes, Code::UnknownFormat);
-    assert!(open(folder.path()).unwrap_err().message().contains("is in format 2"));
+    assert!(open(folder.path()).unwrap_err().message().contains("is in format 3"));
 }
 
 #[test]

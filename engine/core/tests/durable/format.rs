@@ -50,3 +50,21 @@ fn format_1_keeps_its_idempotency_keys_and_its_event_ids() {
     assert_eq!(engine.commit(insert(2).idempotency_key("once")).unwrap(), 1);
     assert_eq!(first_id(&engine, Some("0e8ba86fe961da7f-1")), None);
 }
+
+#[test]
+fn migration_that_a_crash_cut_short_is_done_again() {
+    let (folder, original) = (tempdir().unwrap(), include_bytes!("format-1.journal"));
+    std::fs::write(journal(folder.path()), original).unwrap();
+    let views = |engine: &Engine<_>| ["things", "notes", "recent"].map(|view| rows(engine, view));
+    let wanted = views(&open(folder.path()).unwrap());
+    let migrated = std::fs::read(journal(folder.path())).unwrap();
+    assert_eq!((original[12], migrated[12]), (1, 2));
+    // The header is written last, so it is still the old one.
+    for length in (original.len()..migrated.len()).step_by(16).chain([migrated.len()]) {
+        std::fs::write(journal(folder.path()), [&original[..], &migrated[original.len()..length]].concat())
+            .unwrap();
+        for _ in 0..2 {
+            assert_eq!(views(&open(folder.path()).unwrap()), wanted, "{length}");
+        }
+    }
+}

@@ -3,6 +3,8 @@
 mod crashes;
 mod files;
 mod format;
+#[cfg(unix)]
+mod privacy;
 mod restarts;
 mod space;
 

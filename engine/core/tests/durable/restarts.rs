@@ -171,7 +171,11 @@ fn idempotency_keys_and_event_ids_outlast_a_restart() {
         let id = first_id(&engine, None);
         drop(engine);
         let engine = open(folder.path()).unwrap();
-        assert_eq!(engine.commit(insert(2).idempotency_key("once")).unwrap(), 1);
+        assert_eq!(engine.commit(insert(1).idempotency_key("once")).unwrap(), 1);
+        assert_eq!(
+            engine.commit(insert(2).idempotency_key("once")).unwrap_err().code(),
+            tallyflow::Code::KeyReused
+        );
         assert_eq!((rows(&engine, "main"), first_id(&engine, id.as_deref())), (r#"[{"x":1}]"#.into(), None));
     }
 }
@@ -199,9 +203,7 @@ fn dropped_stream_leaves_nothing_to_another_of_its_name() {
     for is_rewritten in [false, true] {
         let folder = tempdir().unwrap();
         let engine = install(folder.path(), &document("y"));
-        engine
-            .commit(Transaction::new().insert("t", json!({"y": 100})).position(r#"source file of ["t"]"#, 1))
-            .unwrap();
+        engine.commit(Transaction::new().insert("t", json!({"y": 100}))).unwrap();
         engine.drop_view("main").and_then(|()| engine.drop_dataset("t")).unwrap();
         engine.install(&Pipeline::from_yaml(&document("x")).unwrap()).unwrap();
         engine.commit(insert(1)).unwrap();
@@ -211,6 +213,86 @@ fn dropped_stream_leaves_nothing_to_another_of_its_name() {
         drop(engine);
         let engine = open(folder.path()).unwrap();
         assert_eq!(engine.view("main").unwrap().read::<(i64,)>().unwrap(), [(1,)]);
-        assert_eq!(engine.position(r#"source file of ["t"]"#).unwrap(), None);
     }
+}
+
+#[test]
+fn producers_and_what_the_clock_decided_outlast_a_restart() {
+    const DAY: i64 = 86_400;
+    let document = "
+        datasets:
+          t: {time: {field: ts, by: who, maxAhead: 1d, late: strays}}
+          recent: {key: who, expire: {field: ts, after: 1h, maxAhead: 1d}}
+        views: {main: {from: t}, recent_rows: {from: recent}, lost: {from: strays}}";
+    let steps = [
+        ("a", 0),
+        ("b", 5),
+        ("a", 50),
+        ("a", 3 * DAY),
+        ("b", 1),
+        ("a", 3 * DAY + 1),
+        ("b", 99_999 * DAY),
+        ("b", 9),
+    ];
+    let outcomes = [0, 1, 2].map(|restarts| {
+        let folder = tempdir().unwrap();
+        let mut engine = install(folder.path(), document);
+        let mut seen = Vec::new();
+        for (who, time) in steps {
+            let row = json!({"who": who, "ts": at(time)});
+            engine.commit(Transaction::new().insert("t", &row).insert("recent", &row)).unwrap();
+            if restarts == 2 {
+                rewrite(&engine);
+            }
+            if restarts > 0 {
+                drop(engine);
+                engine = open(folder.path()).unwrap();
+            }
+            let watermark = engine.stats().unwrap().datasets[0].watermark;
+            seen.push((watermark, ["main", "recent_rows", "lost"].map(|view| rows(&engine, view))));
+        }
+        seen
+    });
+    assert_eq!(outcomes[0].last().unwrap().0, Some(at(9)));
+    assert_eq!([&outcomes[1], &outcomes[2]], [&outcomes[0]; 2]);
+}
+
+#[test]
+fn columns_that_a_load_has_replaced_are_as_they_were_after_a_restart() {
+    let folder = tempdir().unwrap();
+    let engine = install(folder.path(), "{datasets: {t: {expire: {field: ts, after: 1h}}}, from: t}");
+    for names in [&["a", "b", "ts"][..], &["ts", "c", "d", "e"]] {
+        let mut transaction = Transaction::new().clear("t");
+        let mut load = transaction.load("t", "a file");
+        for name in names {
+            load.column(name, tallyflow::Type::Text);
+        }
+        load.push(
+            1,
+            names.iter().map(|name| if *name == "ts" { "2026-01-01".into() } else { (*name).into() }),
+        );
+        engine.commit(transaction).unwrap();
+    }
+    engine.commit(Transaction::new().insert("t", json!({"c": 1}))).unwrap();
+    let before = (rows(&engine, "main"), engine.list().unwrap().datasets[0].columns.clone());
+    assert!(before.0.starts_with(r#"[{"ts":"2026-01-01","c":"c","d":"d","e":"e"}"#), "{before:?}");
+    drop(engine);
+    let engine = open(folder.path()).unwrap();
+    assert_eq!((rows(&engine, "main"), engine.list().unwrap().datasets[0].columns.clone()), before);
+}
+
+#[test]
+fn stream_that_has_rows_can_be_given_producers_and_a_bag_for_late_rows() {
+    let folder = tempdir().unwrap();
+    let document = |more| format!("{{datasets: {{t: {{time: {{field: ts, {more}}}}}}}, from: t}}");
+    let row = |who, time| Transaction::new().insert("t", json!({"who": who, "ts": at(time)}));
+    install(folder.path(), &document("lateness: 0")).commit(row("a", 10)).unwrap();
+    drop(install(folder.path(), &document("by: who, producers: b, late: strays, maxAhead: 1d")));
+
+    let engine = open(folder.path()).unwrap();
+    engine.commit(row("a", 50).then(row("c", 5))).unwrap();
+    let stats = engine.stats().unwrap().datasets;
+    assert_eq!((stats[0].rows, stats[0].watermark, stats[1].rows), (2, Some(at(10)), 1));
+    let later = tallyflow::Pipeline::from_yaml(&document("lateness: 5s")).unwrap();
+    assert_eq!(engine.install(&later).unwrap_err().code(), tallyflow::Code::InUse);
 }

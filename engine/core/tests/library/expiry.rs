@@ -25,11 +25,20 @@ fn update_of_an_absent_key_does_not_move_the_time() {
 #[test]
 fn wild_time_is_dropped_until_an_advance_allows_it() {
     let fixture = document(SLIDING);
-    assert_eq!(fixture.insert(&seen(1, 0)).insert(&seen(2, 3_601)).update(&seen(1, 9_000)).rows(), "1");
+    let wild = 30_000_000_000;
+    assert_eq!(fixture.insert(&seen(1, 0)).insert(&seen(2, wild)).update(&seen(1, wild)).rows(), "1");
     assert_eq!(fixture.engine.stats().unwrap().datasets[0].dropped_ahead, 2);
-    fixture.engine.commit(Transaction::new().advance("t", at(9_000))).unwrap();
+    fixture.engine.commit(Transaction::new().advance("t", at(wild))).unwrap();
     assert_eq!(fixture.rows(), "");
-    assert_eq!(fixture.insert(&seen(3, 9_000 + 3_600)).rows(), "3");
+    assert_eq!(fixture.insert(&seen(3, wild + 3_600)).rows(), "3");
+}
+
+#[test]
+fn update_that_leaps_ahead_expires_nothing_until_another_agrees() {
+    let fixture = document(SLIDING);
+    fixture.insert(&seen(1, 0)).insert(&seen(2, 0)).insert(&seen(3, 0));
+    assert_eq!(fixture.update(&seen(1, 9_000)).rows(), "1; 2; 3");
+    assert_eq!(fixture.update(&seen(2, 9_001)).rows(), "1; 2");
 }
 
 #[test]

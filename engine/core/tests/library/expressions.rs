@@ -139,7 +139,7 @@ fn times_are_on_the_utc_calendar() {
         ("extract(second from ts)", "15.25"),
         ("epoch(day)", "1706659200.0"),
         ("day = '2024-01-31' and '2024-02-01' > day and day = timestamp '2024-01-31 00:00'", "true"),
-        ("day = 'soon'", "false"),
+        ("day = 'soon'", "error wrong_type"),
         ("day < 'soon'", "error wrong_type"),
         ("year(5)", "error wrong_type"),
     ]);
@@ -182,4 +182,27 @@ fn everyday_words_name_columns_without_quotes() {
         ("left in (order, left) and end is not null and end is distinct from from", "true"),
         ("\"two words\" + current_date", "17"),
     ]);
+}
+
+#[test]
+fn rounding_judges_a_float_by_its_first_fifteen_digits() {
+    let fixture = typed("id: int, net: decimal(2), pct: int", "");
+    let prices = (1..=2_000).flat_map(|cents| (1..=25).map(move |pct| (cents, pct)));
+    let rows = Vec::from_iter(prices.zip(0..).map(|((cents, pct), id): ((i64, i64), i64)| {
+        serde_json::json!({"id": id, "net": cents as f64 / 100.0, "pct": pct, "cents": (cents * pct + 50) / 100})
+    }));
+    let wrong = "round(net * (pct / 100), 2) <> cents / 100 or cast(net * (pct / 100) as decimal(2)) * 100 <> cents \
+                 or cast(-net * (pct / 100) * 100 as int) <> -cents";
+    fixture.install(&format!("{{from: t, pipe: {{op: filter, where: '{wrong}'}}}}")).unwrap();
+    assert_eq!(fixture.insert(&serde_json::json!(rows).to_string()).rows(), "");
+
+    for (expr, value) in [
+        ("round(0.22499999999999e0, 2)", "0.22"),
+        ("round(1e-1 + 2e-1, 17)", "0.30000000000000004"),
+        ("cast(9007199254740992e0 as int)", "9007199254740992"),
+        ("floor(0.9999999999999999e0)", "0.0"),
+    ] {
+        let fixture = pipe(&format!("{{op: project, select: {{as: y, expr: '{expr}'}}}}"));
+        assert_eq!(fixture.insert(r#"{"id": 1}"#).rows(), value, "{expr}");
+    }
 }

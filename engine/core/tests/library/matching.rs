@@ -48,7 +48,8 @@ fn a_value_takes_the_type_of_its_column_and_null_matches_null() {
                 .map(|row| row.0),
         )
     };
-    assert_eq!(["2026-03-01".into(), Value::Null, 7.into()].map(ids), [vec![1], vec![2], vec![]]);
+    assert_eq!(["2026-03-01".into(), Value::Null].map(ids), [vec![1], vec![2]]);
+    assert_eq!(fixture.main().matching("day", 7).snapshot().unwrap_err().code(), tallyflow::Code::WrongType);
 }
 
 #[test]
@@ -104,4 +105,36 @@ fn a_keyed_read_of_an_aggregate_takes_no_copy_of_its_groups() {
     fixture.fill(1_000, |id| json!({"id": id, "g": id / 2}));
     assert_eq!(fixture.main().matching("g", 7).read::<(i64, i64)>().unwrap(), [(7, 2)]);
     assert_eq!(fixture.engine.stats().unwrap().views[0].bytes, 0);
+}
+
+#[test]
+fn reader_never_sees_all_the_rows_through_a_column_that_is_missing() {
+    let fixture = pipe("");
+    let unowned = || fixture.main().matching("owner", None::<i64>).confined();
+    assert_eq!(unowned().subscribe().unwrap_err().code(), tallyflow::Code::UnknownColumn);
+    fixture.insert(r#"[{"id": 1, "owner": "ann"}, {"id": 2}]"#);
+    let queries = [unowned(), fixture.main().matching("owner", None::<i64>)];
+    let subscriptions = queries.map(|query| query.subscribe().unwrap());
+    fixture.install("{from: t, pipe: {op: rename, map: {owner: who}}}").unwrap();
+    for events in subscriptions {
+        assert!(!drain(&events).concat().contains("ann"));
+        assert!(events.recv_timeout(std::time::Duration::ZERO).is_err(), "it has ended");
+    }
+}
+
+#[test]
+fn confined_reader_is_not_replayed_rows_that_were_sent_without_its_column() {
+    let view = |pipe| {
+        format!(
+            "{{datasets: {{t: {{time: {{field: ts}}, columns: {{owner: text}}}}}}, from: t, emit: final, pipe: [{pipe}]}}"
+        )
+    };
+    let fixture = document(&view("{op: rename, map: {owner: who}}"));
+    fixture.insert(r#"[{"ts": "2026-01-01", "owner": "ann"}, {"ts": "2026-01-02"}]"#);
+    fixture.install(&view("")).unwrap();
+    let replayed = |query: tallyflow::Query<_>| {
+        drain(&query.matching("owner", None::<i64>).after(0).subscribe().unwrap())
+    };
+    assert!(replayed(fixture.main()).concat().contains("ann"));
+    assert!(!replayed(fixture.main().confined()).concat().contains("ann"));
 }

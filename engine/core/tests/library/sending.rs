@@ -89,3 +89,69 @@ fn an_idle_engine_frees_the_group_of_a_subscriber_that_goes() {
     drop(failing);
     assert!(healthy.recv_timeout(std::time::Duration::from_secs(60)).unwrap().unwrap().errors().is_none());
 }
+
+fn logged(offset: i64, dataset: &str) -> Transaction {
+    Transaction::new().insert(dataset, json!({"x": offset})).position("log", offset)
+}
+
+#[test]
+fn position_never_passes_a_refused_transaction_until_the_host_knows() {
+    let engine = start(Engine::builder(), "from: t");
+    for (offset, dataset) in [(1, "t"), (2, "nowhere"), (3, "t")] {
+        engine.send(logged(offset, dataset));
+    }
+    engine.send(row(9).position("other", 1));
+    let refusal = engine.flush().unwrap_err();
+    assert_eq!(refusal.code(), Code::UnknownDataset);
+    assert!(refusal.message().starts_with("producer `log` at position 2: change 1"), "{refusal}");
+    assert_eq!(engine.position("log").unwrap(), Some(1.into()));
+
+    engine.send(logged(2, "t"));
+    assert_eq!(engine.flush().unwrap(), 3);
+    assert_eq!(engine.view("main").unwrap().read::<(i64,)>().unwrap(), [(1,), (9,), (2,)]);
+}
+
+#[test]
+fn transaction_that_was_queued_before_the_host_knew_is_refused_all_the_same() {
+    let barrier = Arc::new(Barrier::new(2));
+    let theirs = Arc::clone(&barrier);
+    let builder = Engine::builder().function("stall", 1, move |x| {
+        if x[0] == 0.into() {
+            theirs.wait();
+        }
+        Ok(true)
+    });
+    let engine = start(builder, "{from: t, pipe: {op: filter, where: stall(x)}}");
+    let [refused, _, queued] = [logged(1, "nowhere"), row(0), logged(2, "t")].map(|it| engine.send(it));
+    refused.wait().unwrap_err();
+    barrier.wait();
+    let refusal = queued.wait().unwrap_err();
+    assert!(
+        refusal.code() == Code::ProducerBlocked && refusal.message().contains("at position 1"),
+        "{refusal}"
+    );
+    assert_eq!(engine.commit(logged(1, "t")).unwrap(), 2);
+}
+
+#[test]
+fn commit_is_refused_once_for_a_producer_whose_refusal_is_unread() {
+    let engine = start(Engine::builder(), "from: t");
+    let _unread = engine.send(logged(1, "nowhere"));
+    assert_eq!(engine.commit(logged(2, "t")).unwrap_err().code(), Code::ProducerBlocked);
+    assert_eq!(engine.commit(logged(1, "t")).unwrap(), 1);
+}
+
+#[test]
+fn idempotency_key_is_refused_for_other_changes() {
+    let engine = start(Engine::builder(), "from: t");
+    let commit = |row: &str| {
+        let change = format!(r#"{{"op": "insert", "dataset": "t", "row": {row}}}"#);
+        engine.commit(Transaction::from_json(&change).unwrap().idempotency_key("k"))
+    };
+    assert_eq!(commit(r#"{"a": 1, "b": 2.5}"#).unwrap(), 1);
+    assert_eq!(commit(r#"{ "b":2.5,"a":1 }"#).unwrap(), 1);
+    for other in [r#"{"a": 2.5, "b": 1}"#, r#"{"a": 1, "b": "2.5"}"#, r#"{"a": 1}"#] {
+        assert_eq!(commit(other).unwrap_err().code(), Code::KeyReused, "{other}");
+    }
+    assert_eq!(engine.version().unwrap(), 1);
+}

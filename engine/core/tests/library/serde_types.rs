@@ -99,3 +99,65 @@ fn type_is_serialised_as_a_document_spells_it() {
     assert_eq!(json!(tallyflow::Type::Decimal(2)), "decimal(2)");
     assert_eq!(serde_json::from_value::<tallyflow::Type>(json!("int")).unwrap(), tallyflow::Type::Int);
 }
+
+#[test]
+fn count_that_is_written_to_a_timestamp_with_a_unit_is_read_back_as_that_count() {
+    let fixture = typed(
+        "id: int, ms: {type: timestamp, unit: ms}, s: {type: timestamp, unit: s}, ns: {type: timestamp, unit: ns}",
+        "{op: rename, map: {ms: at}}, {op: drop, columns: id}",
+    );
+    fixture.insert(r#"{"id": 1, "ms": 1772355600123, "s": -1.5, "ns": 1772355600123456000}"#);
+    let read = fixture.main().read::<(i64, f64, u64)>().unwrap();
+    assert_eq!(read, [(1_772_355_600_123, -1.5, 1_772_355_600_123_456_000)]);
+    assert_eq!(
+        fixture.main().read::<(Timestamp, String, Timestamp)>().unwrap()[0].1,
+        "1969-12-31T23:59:58.5Z"
+    );
+    assert_eq!(
+        fixture.main().read::<(i64, i64, i64)>().unwrap_err().code(),
+        Code::WrongType,
+        "it is never cut"
+    );
+}
+
+#[test]
+fn map_comes_back_whatever_its_keys_are() {
+    #[derive(Serialize, Deserialize, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    enum Side {
+        Left,
+    }
+    #[derive(Serialize, Deserialize, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    struct Shelf(u16);
+    #[derive(Serialize, Deserialize, Debug, PartialEq)]
+    struct Maps {
+        ints: BTreeMap<i64, u8>,
+        wide: BTreeMap<u64, u8>,
+        flags: BTreeMap<bool, u8>,
+        sides: BTreeMap<Side, u8>,
+        shelves: BTreeMap<Shelf, u8>,
+        days: BTreeMap<Date, u8>,
+    }
+    let maps = Maps {
+        ints: [(-1, 1), (10, 2), (9, 3)].into(),
+        wide: [(u64::MAX, 1)].into(),
+        flags: [(true, 1)].into(),
+        sides: [(Side::Left, 1)].into(),
+        shelves: [(Shelf(7), 1)].into(),
+        days: [(Date::parse("2026-03-01").unwrap(), 1)].into(),
+    };
+    let fixture = document("views: {main: {from: t}, other: {from: u}}");
+    let row = BTreeMap::from([(1, 2), (3, 4)]);
+    fixture.engine.commit(Transaction::new().insert("t", &maps).insert("u", &row)).unwrap();
+    assert_eq!(fixture.main().read::<Maps>().unwrap(), [maps]);
+    assert_eq!(fixture.engine.view("other").unwrap().read::<BTreeMap<i32, i32>>().unwrap(), [row]);
+}
+
+#[test]
+fn row_that_is_an_enum_comes_back() {
+    let states = [State::Held(1), State::Moved(-1, 2), State::Closed { by: "me".into() }];
+    let fixture = document("from: t");
+    for state in &states {
+        fixture.engine.commit(Transaction::new().insert("t", state)).unwrap();
+    }
+    assert_eq!(fixture.main().read::<State>().unwrap(), states);
+}

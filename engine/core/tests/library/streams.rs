@@ -89,8 +89,9 @@ fn watermark_moves_only_at_the_end_of_a_transaction() {
     let rows = |times: &[i64]| {
         json!(Vec::from_iter(times.iter().map(|x| json!({"ts": at(*x), "x": x})))).to_string()
     };
-    fixture.insert(&rows(&[100, 0])).insert(&rows(&[160, 161, 95, 94])).insert(r#"{"x": 7}"#);
-    assert_eq!(fixture.rows(), "100; 0; 160; 95");
+    fixture.insert(&rows(&[100, 50])).insert(&rows(&[160, 95, 94])).insert(r#"{"x": 7}"#);
+    fixture.insert(r#"{"ts": "2999-01-01", "x": 8}"#);
+    assert_eq!(fixture.rows(), "100; 50; 160; 95");
     let stats = &fixture.engine.stats().unwrap().datasets[0];
     assert_eq!(
         (stats.watermark, stats.dropped_late, stats.dropped_untimed, stats.dropped_ahead),

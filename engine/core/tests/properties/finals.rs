@@ -13,6 +13,8 @@ use crate::{padded, seeds};
 /// Times are counted in ten minutes from this, six hours before New York's clocks go back.
 const ORIGIN: &str = "2026-11-01T00:00:00Z";
 const UNIT: i64 = 600_000_000;
+/// Centuries past the machine's clock.
+const WRONG_CLOCK: i64 = 50_000_000;
 const MAX_AHEAD: i64 = 30;
 
 #[test]
@@ -31,7 +33,6 @@ fn each_final_row_comes_once_across_restarts() {
 struct Stream {
     name: &'static str,
     lateness: i64,
-    greatest: Option<i64>,
     watermark: i64,
     accepted: Vec<Json>,
     dropped: u64,
@@ -137,7 +138,6 @@ impl Run {
         let streams = ["payments", "rates"].map(|name| Stream {
             name,
             lateness: rng.i64(0..4),
-            greatest: None,
             watermark: i64::MIN,
             accepted: Vec::new(),
             dropped: 0,
@@ -200,11 +200,11 @@ impl Run {
     fn transaction(&mut self, now: i64) -> Transaction {
         let (rng, mut transaction) = (&mut self.rng, Transaction::new());
         for stream in &mut self.streams {
-            let (greatest, watermark) = (stream.greatest, stream.watermark);
+            let watermark = stream.watermark;
             for _ in 0..rng.choice([0, 1, 2, 6]).unwrap() {
                 let time = match rng.u32(..30) {
                     0 => None,
-                    1 if greatest.is_some() => Some(now + 1_000),
+                    1 => Some(WRONG_CLOCK),
                     _ => Some(now + rng.i64(-4..3)),
                 };
                 let (g, x) = (
@@ -213,13 +213,10 @@ impl Run {
                 );
                 let row = json!({"ts": time.map(at), "g": g, "x": x});
                 transaction = transaction.insert(stream.name, &row);
-                match time.filter(|time| {
-                    *time >= watermark && greatest.is_none_or(|greatest| *time <= greatest + MAX_AHEAD)
-                }) {
+                match time.filter(|time| (watermark..WRONG_CLOCK).contains(time)) {
                     Some(time) => {
                         stream.accepted.push(row);
-                        (stream.greatest, stream.watermark) =
-                            (stream.greatest.max(Some(time)), stream.watermark.max(time - stream.lateness));
+                        stream.watermark = stream.watermark.max(time - stream.lateness);
                     }
                     None => stream.dropped += 1,
                 }
@@ -227,8 +224,7 @@ impl Run {
             if rng.u32(..10) == 0 {
                 let to = now + rng.i64(-5..2);
                 transaction = transaction.advance(stream.name, at(to));
-                (stream.greatest, stream.watermark) =
-                    (stream.greatest.max(Some(to)), stream.watermark.max(to));
+                stream.watermark = stream.watermark.max(to);
             }
         }
         if self.folder.is_some() && rng.u32(..8) == 0 { padded(transaction) } else { transaction }

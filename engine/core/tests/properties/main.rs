@@ -255,16 +255,38 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         let (from, mut columns) = self.random.pick(&inputs);
         let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns, &inputs));
         let (skips, pipe) = (self.random.one_in(4), Vec::from_iter(stages.iter().map(Stage::document)));
-        let document =
-            json!({"views": {&name: {"from": from, "pipe": pipe, "onError": skips.then_some("skip")}}});
-        self.log.push(document.to_string());
-        match self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()) {
-            // Now and then a key is of a type that cannot do.
-            Err(refusal) if refusal.code() == Code::WrongType => return self.install(at, replicas),
-            outcome => outcome.unwrap(),
+        let view = json!({"from": from, "pipe": pipe, "onError": skips.then_some("skip")});
+        if self.has_impossible_types(&view) {
+            return self.install(at, replicas);
         }
+        let document = json!({"views": {&name: view}});
+        self.log.push(document.to_string());
+        let columns_before = self.columns_of(&name);
+        self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()).unwrap();
+        let columns_after = self.columns_of(&name);
+        let has_gone = |column: &String| columns_before.contains(column) && !columns_after.contains(column);
+        let (ended, replicas): (Vec<_>, Vec<_>) =
+            replicas.into_iter().partition(|replica| replica.matches_null_in(has_gone));
+        ended.iter().for_each(Replica::require_ended);
         let is_lazy = self.engine.explain(&name).unwrap().contains(" demand ");
         self.views.push(View { name, from, stages, columns, is_lazy, skips, replicas });
+    }
+
+    /// Whether a view joins or compares types that can never be equal, which the evaluator does not know of.
+    fn has_impossible_types(&self, view: &serde_json::Value) -> bool {
+        let trial = json!({"views": {"trial": view}}).to_string();
+        if let Err(refusal) = self.engine.install(&Pipeline::from_yaml(&trial).unwrap()) {
+            assert_eq!(refusal.code(), Code::WrongType, "{refusal}");
+            return true;
+        }
+        let plan = self.engine.explain("trial").unwrap();
+        self.engine.drop_view("trial").unwrap();
+        plan.contains("can never")
+    }
+
+    fn columns_of(&self, view: &str) -> Vec<String> {
+        let listed = self.engine.list().unwrap().views.into_iter().filter(|listed| listed.name == view);
+        listed.flat_map(|view| view.columns).map(|column| column.name).collect()
     }
 
     fn add_view(&mut self) {
@@ -291,7 +313,7 @@ impl<'a, H: Host + 'static> Run<'a, H> {
             let (query, resumes) =
                 (if positions { query.positions() } else { query }, self.log.len().is_multiple_of(2));
             match if resumes { query.clone().resumable(None) } else { query.clone() }.subscribe() {
-                Err(refusal) if refusal.code() == Code::UnknownColumn => {}
+                Err(refusal) if matches!(refusal.code(), Code::UnknownColumn | Code::WrongType) => {}
                 // A view over a stream cannot be built again to store a deferred cell.
                 Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                 outcome => {
@@ -388,6 +410,7 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                     Err(refusal) if refusal.code() == Code::UnknownColumn => {
                         assert!(values.iter().any(|(name, _)| !expected.columns.contains(name)))
                     }
+                    Err(refusal) if refusal.code() == Code::WrongType => assert!(matched.rows.is_empty()),
                     // Errors in a group that nobody has asked for need not show.
                     _ if is_keyed && !expected.errors.is_empty() => {}
                     snapshot => check_read(snapshot, &matched, offset, limit),

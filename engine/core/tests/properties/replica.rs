@@ -108,6 +108,15 @@ impl Replica {
         }
     }
 
+    pub fn matches_null_in(&self, is_picked: impl Fn(&String) -> bool) -> bool {
+        self.matching.iter().any(|(column, value)| matches!(value, Val::Null) && is_picked(column))
+    }
+
+    pub fn require_ended(&self) {
+        self.subscription.try_iter().for_each(drop);
+        assert!(self.subscription.recv_timeout(std::time::Duration::ZERO).is_err());
+    }
+
     /// Identities mean something else from now on.
     pub fn view_was_replaced(&mut self) {
         (self.before, self.was_replaced) = (None, true);

@@ -9,13 +9,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{self, MethodRouter};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
-use tallyflow::{Code, Column, Definition, Pipeline};
+use tallyflow::{Code, Column, Definition, Pipeline, Stale};
 
 use crate::app::App;
-use crate::body;
 use crate::problem::Problem;
 use crate::request::{Name, Parameters, header};
+use crate::{body, reply};
 
+/// Whether a route is about a dataset or a view. The two have the same handlers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Dataset,
@@ -24,14 +25,25 @@ pub enum Kind {
 
 impl Kind {
     fn noun(self) -> &'static str {
-        if self == Kind::View { "view" } else { "dataset" }
+        match self {
+            Kind::Dataset => "dataset",
+            Kind::View => "view",
+        }
+    }
+
+    /// Reads the definition of one dataset or view, as a pipeline that has nothing else.
+    fn parse(self, app: &App, name: &str, text: &str) -> tallyflow::Result<Pipeline> {
+        let limits = &app.options.limits.engine;
+        match self {
+            Kind::Dataset => Pipeline::of_dataset(name, text, limits),
+            Kind::View => Pipeline::of_view(name, text, limits),
+        }
     }
 
     fn find(self, app: &App, name: &str) -> Result<Option<Definition>, Problem> {
-        let listing = app.engine.list()?;
         Ok(match self {
-            Kind::Dataset => listing.datasets.into_iter().find(|it| it.name == name).map(|it| it.definition),
-            Kind::View => listing.views.into_iter().find(|it| it.name == name).map(|it| it.definition),
+            Kind::Dataset => app.engine.dataset_info(name)?.map(|dataset| dataset.definition),
+            Kind::View => app.engine.view_info(name)?.map(|view| view.definition),
         })
     }
 
@@ -40,11 +52,15 @@ impl Kind {
     }
 
     pub fn unknown(self, name: &str) -> Problem {
-        let code = if self == Kind::View { Code::UnknownView } else { Code::UnknownDataset };
+        let code = match self {
+            Kind::Dataset => Code::UnknownDataset,
+            Kind::View => Code::UnknownView,
+        };
         Problem::bad(code, format!("unknown {} `{name:.100}`", self.noun()))
             .with_status(StatusCode::NOT_FOUND)
     }
 
+    /// Refuses to change a dataset that a source is filling.
     fn require_unsourced(self, app: &App, name: &str) -> Result<(), Problem> {
         if self == Kind::View || !app.options.sourced.iter().any(|sourced| sourced == name) {
             return Ok(());
@@ -55,7 +71,7 @@ impl Kind {
 }
 
 /// The routes of one dataset or view.
-pub fn of(kind: Kind) -> MethodRouter<Arc<App>> {
+pub fn router(kind: Kind) -> MethodRouter<Arc<App>> {
     routing::get(move |app, name, headers| get(kind, app, name, headers))
         .put(move |app, name, uri, headers, body| put(kind, app, name, uri, headers, body))
         .delete(move |app, name, uri| delete(kind, app, name, uri))
@@ -67,7 +83,11 @@ async fn get(
     Name(name): Name,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    app.blocking(move |app| Ok(written(&kind.require(app, &name)?, &headers))).await
+    app.blocking(move |app| {
+        let definition = kind.require(app, &name)?;
+        Ok(definition_reply(&definition, &headers))
+    })
+    .await
 }
 
 async fn put(
@@ -78,21 +98,22 @@ async fn put(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let is_dry = Parameters::of(&uri, &["dryRun"])?.flag("dryRun")?;
-    let received = body::receive(&app, body, true).await?;
+    let is_dry_run = Parameters::of(&uri, &["dryRun"])?.flag("dryRun")?;
+    let received = body::receive_document(&app, body).await?;
     app.blocking(move |app| {
-        let (read, body::Received { bytes, room: _room }) =
-            (if kind == Kind::View { Pipeline::of_view } else { Pipeline::of_dataset }, received);
-        let pipeline = read(&name, body::text(&bytes)?, &app.options.limits.engine)?;
+        // Naming the permit moves it here, so that it is held for as long as the bytes are.
+        let body::Received { bytes, permit: _permit } = received;
+        let pipeline = kind.parse(app, &name, body::text(&bytes)?)?;
         kind.require_unsourced(app, &name)?;
-        if is_dry {
+        if is_dry_run {
             app.engine.check(&pipeline)?;
             return Ok(StatusCode::NO_CONTENT.into_response());
         }
         let status = if kind.find(app, &name)?.is_some() { StatusCode::OK } else { StatusCode::CREATED };
         app.engine.install(&pipeline)?;
         tracing::info!(kind = kind.noun(), name, "installed");
-        Ok((status, written(&kind.require(app, &name)?, &headers)).into_response())
+        let installed = kind.require(app, &name)?;
+        Ok((status, definition_reply(&installed, &headers)).into_response())
     })
     .await
 }
@@ -103,11 +124,14 @@ async fn delete(
     Name(name): Name,
     uri: Uri,
 ) -> Result<StatusCode, Problem> {
-    Parameters::of(&uri, &[])?;
+    Parameters::require_none(&uri)?;
     app.blocking(move |app| {
-        kind.require(app, &name).and(kind.require_unsourced(app, &name))?;
+        kind.require(app, &name)?;
+        kind.require_unsourced(app, &name)?;
         match kind {
-            Kind::Dataset => _ = app.engine.drop_dataset(&name)?,
+            Kind::Dataset => {
+                app.engine.drop_dataset(&name)?;
+            }
             Kind::View => app.engine.drop_view(&name)?,
         }
         tracing::info!(kind = kind.noun(), name, "dropped");
@@ -116,15 +140,18 @@ async fn delete(
     .await
 }
 
-fn written(definition: &Definition, headers: &HeaderMap) -> Response {
+/// A definition as JSON, or as YAML if the request accepts that.
+fn definition_reply(definition: &Definition, headers: &HeaderMap) -> Response {
     match header(headers, "accept") {
-        Some(accepted) if accepted.contains("yaml") => body::typed("application/yaml", definition.to_yaml()),
-        _ => body::typed("application/json", definition.to_json() + "\n"),
+        Some(accepted) if accepted.contains("yaml") => reply::typed("application/yaml", definition.to_yaml()),
+        _ => reply::typed("application/json", definition.to_json() + "\n"),
     }
 }
 
+/// Embeds a definition as JSON, and not as a string that holds JSON.
 fn as_json<S: Serializer>(definition: &Definition, serializer: S) -> Result<S::Ok, S::Error> {
-    RawValue::from_string(definition.to_json()).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    let json = RawValue::from_string(definition.to_json()).map_err(serde::ser::Error::custom)?;
+    json.serialize(serializer)
 }
 
 pub async fn datasets(State(app): State<Arc<App>>) -> Result<Response, Problem> {
@@ -141,21 +168,24 @@ pub async fn datasets(State(app): State<Arc<App>>) -> Result<Response, Problem> 
         rows: u64,
         dropped: u64,
         sourced: bool,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        stale: &'a [Stale],
         #[serde(serialize_with = "as_json")]
         definition: &'a Definition,
     }
     app.blocking(|app| {
         let listing = app.engine.list()?;
-        let datasets = listing.datasets.iter().map(|it| Dataset {
-            name: &it.name,
-            columns: &it.columns,
-            key: &it.key,
-            rows: it.rows,
-            dropped: it.dropped,
-            sourced: app.options.sourced.contains(&it.name),
-            definition: &it.definition,
+        let datasets = listing.datasets.iter().map(|dataset| Dataset {
+            name: &dataset.name,
+            columns: &dataset.columns,
+            key: &dataset.key,
+            rows: dataset.rows,
+            dropped: dataset.dropped,
+            sourced: app.options.sourced.contains(&dataset.name),
+            stale: dataset.stale.as_slice(),
+            definition: &dataset.definition,
         });
-        Ok(body::json(&Datasets { version: listing.version, datasets: datasets.collect() }))
+        Ok(reply::json(&Datasets { version: listing.version, datasets: datasets.collect() }))
     })
     .await
 }
@@ -174,20 +204,23 @@ pub async fn views(State(app): State<Arc<App>>) -> Result<Response, Problem> {
         inputs: &'a [String],
         r#final: bool,
         error_count: u64,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        stale: &'a [Stale],
         #[serde(serialize_with = "as_json")]
         definition: &'a Definition,
     }
     app.blocking(|app| {
         let listing = app.engine.list()?;
-        let views = listing.views.iter().map(|it| View {
-            name: &it.name,
-            columns: &it.columns,
-            inputs: &it.inputs,
-            r#final: it.is_final,
-            error_count: it.errors,
-            definition: &it.definition,
+        let views = listing.views.iter().map(|view| View {
+            name: &view.name,
+            columns: &view.columns,
+            inputs: &view.inputs,
+            r#final: view.is_final,
+            error_count: view.errors,
+            stale: &view.stale,
+            definition: &view.definition,
         });
-        Ok(body::json(&Views { version: listing.version, views: views.collect() }))
+        Ok(reply::json(&Views { version: listing.version, views: views.collect() }))
     })
     .await
 }

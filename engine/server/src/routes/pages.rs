@@ -6,6 +6,7 @@ use axum::routing::get;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
+/// Each file's path, media type and text.
 const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
     ("/console/style.css", "text/css; charset=utf-8", include_str!("../../console/style.css")),
@@ -20,14 +21,14 @@ const FILES: [(&str, &str, &str); 11] = [
     ("/openapi.json", "application/json", include_str!("../../openapi.json")),
 ];
 
-/// Nothing from elsewhere, nothing inline, and no text that is turned into markup.
+/// The console may load nothing from elsewhere, run nothing inline, and turn no text into markup.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.into_iter().fold(Router::new(), |router, (path, media_type, text)| {
-        router.route(
-            path,
-            get(([(header::CONTENT_TYPE, media_type), (header::CONTENT_SECURITY_POLICY, POLICY)], text)),
-        )
-    })
+    let mut router = Router::new();
+    for (path, media_type, text) in FILES {
+        let headers = [(header::CONTENT_TYPE, media_type), (header::CONTENT_SECURITY_POLICY, POLICY)];
+        router = router.route(path, get((headers, text)));
+    }
+    router
 }

@@ -2,18 +2,30 @@
 
 use std::io::Read;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{DecoderResult, Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
 use super::error::{Lines, Problem};
 use super::options::{FORMATS, Format, Options, choose};
 
+/// How many bytes the encoding is guessed from, counting from the first that is not ASCII.
+const SAMPLE: usize = 1 << 18;
+
+#[derive(Clone)]
 pub(super) enum Content {
     /// With the delimiter to take if the text shows none.
-    Delimited(String, u8),
-    Json(String),
+    Delimited(Text, u8),
+    Json(Text),
     Xlsx(Vec<u8>),
     Parquet(Vec<u8>),
+}
+
+#[derive(Clone)]
+pub(super) struct Text {
+    pub text: String,
+    /// Its encoding, if that was guessed and is not UTF-8.
+    pub guess: Option<&'static Encoding>,
 }
 
 impl Content {
@@ -50,7 +62,7 @@ impl Content {
             Some(Format::Json) => Content::Json(text(bytes)?),
             Some(Format::Delimited(delimiter)) => Content::Delimited(text(bytes)?, delimiter),
             None => match text(bytes)? {
-                text if text.trim_start().starts_with(['[', '{']) => Content::Json(text),
+                text if text.text.trim_start().starts_with(['[', '{']) => Content::Json(text),
                 text => Content::Delimited(text, b','),
             },
         })
@@ -58,8 +70,16 @@ impl Content {
 
     pub fn bytes(&self) -> &[u8] {
         match self {
-            Content::Delimited(text, _) | Content::Json(text) => text.as_bytes(),
+            Content::Delimited(Text { text, .. }, _) | Content::Json(Text { text, .. }) => text.as_bytes(),
             Content::Xlsx(bytes) | Content::Parquet(bytes) => bytes,
+        }
+    }
+
+    /// Its encoding, if that was guessed and is not UTF-8.
+    pub fn guess(&self) -> Option<&'static Encoding> {
+        match self {
+            Content::Delimited(text, _) | Content::Json(text) => text.guess,
+            Content::Xlsx(_) | Content::Parquet(_) => None,
         }
     }
 
@@ -67,53 +87,76 @@ impl Content {
     pub fn is_lines(&self) -> bool {
         match self {
             Content::Delimited(..) => true,
-            Content::Json(text) => !text.trim_start().starts_with('['),
+            Content::Json(Text { text, .. }) => !text.trim_start().starts_with('['),
             _ => false,
+        }
+    }
+
+    /// Ends its last line, for a file to which nothing more will be written.
+    pub fn end_last_line(&mut self) {
+        if let Content::Delimited(Text { text, .. }, _) | Content::Json(Text { text, .. }) = self
+            && !text.ends_with('\n')
+        {
+            text.push('\n');
         }
     }
 }
 
-fn decode(mut bytes: Vec<u8>, named: Option<&'static Encoding>, may_grow: bool) -> Result<String, Problem> {
-    let marked = Encoding::for_bom(&bytes).map(|(encoding, length)| {
-        bytes.drain(..length);
-        encoding
-    });
-    let encoding = marked.or(named).or(match bytes[..] {
-        [1..=255, 0, ..] => Some(UTF_16LE),
-        [0, 1..=255, ..] => Some(UTF_16BE),
-        _ => None,
-    });
-    let mut text = match (encoding, String::from_utf8(bytes)) {
-        (Some(encoding), bytes) => {
-            convert(&bytes.map_or_else(|error| error.into_bytes(), String::into_bytes), encoding, may_grow)?
+fn decode(bytes: Vec<u8>, named: Option<&'static Encoding>, may_grow: bool) -> Result<Text, Problem> {
+    let (mut text, encoding) = match String::from_utf8(bytes) {
+        // The usual case needs no copy, and the detector would be slow to say the same.
+        Ok(mut text) if named.is_none_or(|named| named == UTF_8) => {
+            text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+            (text, UTF_8)
         }
-        (None, Ok(text)) => text,
-        (None, Err(error)) => {
-            // UTF-8 that is cut off or damaged must not pass for the other.
-            let has_utf8 = error.as_bytes().utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
-            let is_cut = may_grow && error.utf8_error().error_len().is_none();
-            convert(error.as_bytes(), if has_utf8 || is_cut { UTF_8 } else { WINDOWS_1252 }, may_grow)?
+        other => {
+            let bytes = other.map_or_else(|error| error.into_bytes(), String::into_bytes);
+            let encoding = named.unwrap_or_else(|| guess(&bytes, may_grow));
+            let (text, used) = convert(&bytes, encoding, may_grow)?;
+            // Where a byte-order mark overrules it, nothing rests on the guess.
+            (text, if used == encoding { encoding } else { UTF_8 })
         }
     };
     // The end of a file, as DOS marked it.
     text.truncate(text.trim_end_matches('\x1a').len());
-    match memchr::memchr(0, text.as_bytes()) {
-        Some(at) => {
-            Err(Problem::new(Lines::new(text.as_bytes()).at(at), "this is not text, as it has a zero byte"))
-        }
-        None => Ok(text),
+    if let Some(at) = memchr::memchr(0, text.as_bytes()) {
+        let cause = "this is not text, as it has a zero byte; if it is UTF-16, set the option `encoding` to `utf-16le` or `utf-16be`";
+        return Err(Problem::new(Lines::new(text.as_bytes()).at(at), cause));
     }
+    Ok(Text { text, guess: Some(encoding).filter(|encoding| named.is_none() && *encoding != UTF_8) })
 }
 
-fn convert(bytes: &[u8], encoding: &'static Encoding, may_grow: bool) -> Result<String, Problem> {
-    let mut decoder = encoding.new_decoder_without_bom_handling();
+fn guess(bytes: &[u8], may_grow: bool) -> &'static Encoding {
+    let end = bytes.len().min(Encoding::ascii_valid_up_to(bytes) + SAMPLE);
+    let mut sample = bytes[..end].to_vec();
+    // The detector knows words and not amounts, so it takes `£5` for Polish. It is shown `€5` instead.
+    for at in 1..end {
+        if let [..0x80, 0xa3, b'0'..=b'9', ..] = sample[at - 1..] {
+            sample[at] = 0x80;
+        }
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&sample, end == bytes.len() && !may_grow);
+    detector.guess(None, Utf8Detection::Allow)
+}
+
+/// The text, and the encoding that was used, which is that of its byte-order mark if it has one.
+fn convert(
+    bytes: &[u8],
+    encoding: &'static Encoding,
+    may_grow: bool,
+) -> Result<(String, &'static Encoding), Problem> {
+    let mut decoder = encoding.new_decoder();
     let mut text =
         String::with_capacity(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(0));
     match decoder.decode_to_string_without_replacement(bytes, &mut text, !may_grow).0 {
-        encoding_rs::DecoderResult::InputEmpty => Ok(text),
+        DecoderResult::InputEmpty => Ok((text, decoder.encoding())),
         _ => Err(Problem::new(
             Lines::new(text.as_bytes()).at(text.len()),
-            format_args!("this is not {} text; the option `encoding` says what it is", encoding.name()),
+            format_args!(
+                "this is not {} text; the option `encoding` says what it is",
+                decoder.encoding().name()
+            ),
         )),
     }
 }

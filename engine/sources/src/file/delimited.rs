@@ -6,14 +6,17 @@
 use std::borrow::Cow;
 
 use super::error::{Lines, Problem};
+use super::grid::{Cells, Grid};
 use super::header::Header;
 use super::options::Options;
-use super::table::{Cells, Grid};
+use super::quotes;
 
 #[derive(Clone)]
 pub(super) struct Records<'a> {
     text: &'a str,
     pub delimiter: u8,
+    has_quotes: Option<bool>,
+    has_backslashes: bool,
     offset: usize,
     line: u64,
     /// Whether a last row that has not ended is left for later.
@@ -23,7 +26,9 @@ pub(super) struct Records<'a> {
 impl<'a> Records<'a> {
     /// The records of a text, split in the way that makes the most sense of the first ones.
     pub fn new(text: &'a str, usual: u8, options: &Options, waits: bool) -> Self {
-        let split = |delimiter| Records { text, delimiter, offset: 0, line: 1, waits };
+        let Options { has_quotes, has_backslashes, .. } = *options;
+        let split =
+            |delimiter| Records { text, delimiter, has_quotes, has_backslashes, offset: 0, line: 1, waits };
         // Excel's own way to name it.
         if let [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] = *text.as_bytes() {
             let mut records = split(delimiter);
@@ -32,7 +37,7 @@ impl<'a> Records<'a> {
         }
         let sense = |delimiter: &u8| {
             let header = Header::find(&mut split(*delimiter), options).ok()??;
-            Some((header.fits_rows, header.names.len())).filter(|(_, width)| *width > 1)
+            Some((header.fitting_rows, header.width)).filter(|(_, width)| *width > 1)
         };
         // The last wins a tie, and a comma is the likeliest to be mere text.
         let best = || {
@@ -63,15 +68,18 @@ impl<'a> Records<'a> {
         self.line += 1;
     }
 
-    /// Reads a record, and returns where it ends and whether it has a quoted cell.
+    /// Reads a record, and returns where it ends and whether it has a quoted cell or an escape.
     fn split(&self, cells: &mut Cells<'a>) -> Result<(usize, bool), Flaw> {
+        if self.has_backslashes {
+            return self.split_escaped(cells);
+        }
         let (bytes, mut at, mut has_quotes) = (self.text.as_bytes(), self.offset, false);
         let end_from = |at: usize| cell_end(bytes, at, self.delimiter);
         cells.clear();
         loop {
             let mut end = end_from(at);
             let cell = trim(&self.text[at..end]);
-            if cell.starts_with('"') {
+            if cell.starts_with('"') && self.has_quotes != Some(false) {
                 let (cell, after) = self.unquote(cell.as_ptr().addr() - bytes.as_ptr().addr() + 1)?;
                 (end, has_quotes) = (end_from(after), true);
                 if !trim(&self.text[after..end]).is_empty() {
@@ -86,6 +94,43 @@ impl<'a> Records<'a> {
             }
             at = end + 1;
         }
+    }
+
+    /// As [`Records::split`], where a backslash takes the meaning away from a quote, a delimiter or a line end.
+    fn split_escaped(&self, cells: &mut Cells<'a>) -> Result<(usize, bool), Flaw> {
+        let bytes = self.text.as_bytes();
+        let cell_ends = [self.delimiter, b'\r', b'\n'];
+        let mut at = self.offset;
+        let mut has_quotes = false;
+        cells.clear();
+        loop {
+            let mut end = quotes::find_unescaped(bytes, at, &cell_ends);
+            let mut cell = trim(&self.text[at..end]);
+            if cell.starts_with('"') && self.has_quotes != Some(false) {
+                let start = cell.as_ptr().addr() - bytes.as_ptr().addr() + 1;
+                let close = quotes::find_closing(bytes, start).ok_or(Flaw::Unclosed)?;
+                end = cell_end(bytes, close + 1, self.delimiter);
+                if !trim(&self.text[close + 1..end]).is_empty() {
+                    return Err(Flaw::Trailing);
+                }
+                cell = &self.text[start..close];
+                cells.push(quotes::unescape(cell, self.delimiter, true));
+                has_quotes = true;
+            } else {
+                cells.push(quotes::unescape(cell, self.delimiter, false));
+                has_quotes |= cell.contains('\\');
+            }
+            if bytes.get(end) != Some(&self.delimiter) {
+                return Ok((end, has_quotes));
+            }
+            at = end + 1;
+        }
+    }
+
+    /// Whether the line that is about to be read has `\"` in it, and nothing says what that means.
+    fn has_unread_escape(&self) -> bool {
+        !self.has_backslashes
+            && self.text[self.offset..].lines().next().is_some_and(|line| line.contains("\\\""))
     }
 
     /// The cell whose opening quote is just before `start`, and the place after its closing one.
@@ -140,16 +185,32 @@ impl<'a> Grid<'a> for Records<'a> {
                 Ok((end, _)) if self.waits && end == self.text.len() => break,
                 Err(Flaw::Unclosed) if self.waits => break,
                 Ok((end, has_quotes)) => {
-                    if has_quotes {
-                        self.line +=
-                            Lines::new(&self.text.as_bytes()[self.offset..]).at(end - self.offset) - 1;
+                    let record = &self.text.as_bytes()[self.offset..end];
+                    let more_lines = if has_quotes { Lines::new(record).at(record.len()) - 1 } else { 0 };
+                    if more_lines > 0
+                        && self.has_quotes.is_none()
+                        && quotes::swallow_rows(cells, self.delimiter)
+                    {
+                        self.pass_line();
+                        return Err(Problem::new(
+                            line,
+                            format_args!(
+                                "a quote in this row is not closed until line {}, and swallows what look like rows; set the option `quote` to `none` if quotes are plain text here, or to `double` if that is one cell",
+                                line + more_lines
+                            ),
+                        ));
                     }
+                    self.line += more_lines;
                     self.end_line(end);
-                    // `""` alone is how a null is written in a file of one column.
-                    if cells.iter().any(|cell| !cell.is_empty()) || (has_quotes && cells.len() == 1) {
+                    // `""` alone is how a null is written in a file of one column, and `\N` is one in any file.
+                    let is_nulls = has_quotes && (cells.len() == 1 || self.has_backslashes);
+                    if is_nulls || cells.iter().any(|cell| !cell.is_empty()) {
                         return Ok(Some(line));
                     }
                     continue;
+                }
+                Err(_) if self.has_unread_escape() => {
+                    "a quoted cell in this row has `\\\"` in it; if that stands for a quote, set the option `escape` to `backslash`"
                 }
                 Err(Flaw::Unclosed) => "a quote in this row is never closed",
                 Err(Flaw::Trailing) => {

@@ -4,7 +4,6 @@
 //! as only a checksum can tell rows that were added from a longer file saved in the same place.
 
 use std::fs::{self, Metadata};
-use std::io::{self, Read, Seek};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,17 +11,21 @@ use tallyflow::extend::Failure;
 use tallyflow::source::{Feed, Opened, Reader, Request, Source};
 use tallyflow::{Transaction, Value};
 
-use super::content::Content;
-use super::error::Lines;
 use super::options::{KEYS, Options};
-use super::rotation::{Rotation, identity};
-use super::tail::{Step, Tail, Taking};
+use super::replacement::{Replacement, Steps};
+use super::rotation::{identity, modified};
+use super::tail::{Step, Tail, Taking, unended};
 
 const POLL: Duration = Duration::from_millis(50);
 /// How long a file that makes no sense must be still before that is held against it.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How long a file that is being saved anew must be still, and how long that is waited for.
-const SETTLING: (Duration, Duration) = (Duration::from_millis(150), Duration::from_secs(5));
+/// How long a file that is being saved anew must be still.
+const SETTLING: Duration = Duration::from_millis(150);
+/// How long a file that is never still is waited for.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+const MISREAD: &str = "an earlier version stored its totals or footers as rows, or its header in another letter case; \
+                       to have the dataset's rows replaced, give the source another option, such as its `format`";
 
 /// The source of `{file: PATH}`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +43,14 @@ struct Follower {
     /// The CRC-32 of its options as they are written.
     checksum: u32,
     /// Why its last lines are being waited for, if they are.
-    waiting: Option<String>,
+    waiting: Option<Waiting>,
+}
+
+/// Content at the end of a file that makes no row yet.
+struct Waiting {
+    reason: String,
+    /// Since when nothing has been taken.
+    since: Instant,
 }
 
 /// Changes if a file does.
@@ -84,44 +94,69 @@ impl Source for Files {
 impl Reader for Follower {
     fn load(&mut self, feed: &Feed<'_>, transaction: &mut Transaction) -> Result<(), Failure> {
         let changes = self.look(feed, true)?.unwrap_or_default();
-        self.waiting.iter().filter(|_| !self.request.follows()).for_each(|why| self.request.warn(why));
+        if self.is_misread() {
+            feed.mark_stale(self.dataset(), MISREAD)?;
+            self.request.warn(MISREAD);
+        } else if let Some(Waiting { reason, .. }) = &self.waiting {
+            feed.mark_stale(self.dataset(), reason)?;
+            if !self.request.follows() {
+                self.request.warn(reason);
+            }
+        }
         *transaction = std::mem::take(transaction).then(changes);
         Ok(())
     }
 
     fn follow(&mut self, feed: &Feed<'_>) -> Result<(), Failure> {
-        // The stamps as they were last seen and since when, and when a change was first seen that is not yet taken.
-        let (mut seen, mut since, mut pending) = (None, Instant::now(), None::<Instant>);
-        let (mut pause, mut warned) = (POLL, None);
+        let started = Instant::now();
+        let mut last_stamps = None;
+        let mut still_since = started;
+        // When a change was first seen that is not yet taken.
+        let mut pending_since = None;
+        let mut pause = POLL;
+        let mut trouble = None;
         while self.request.wait(pause) {
-            let (start, stamps) =
-                (Instant::now(), [fs::metadata(&self.path).ok(), self.held()].map(|about| stamp(&about?)));
-            // A write in the same tick of the file system's clock as the last look leaves the stamp as it was.
-            let is_fresh =
-                stamps[0].and_then(|(.., time)| time?.elapsed().ok()).is_some_and(|age| age < 2 * POLL);
-            if seen.replace(stamps) != Some(stamps) {
-                (since, pending) = (start, pending.or(Some(start)));
+            let now = Instant::now();
+            let stamps = [fs::metadata(&self.path).ok(), self.held()].map(|about| stamp(&about?));
+            if last_stamps != Some(stamps) {
+                last_stamps = Some(stamps);
+                still_since = now;
+                pending_since = pending_since.or(Some(now));
             }
-            let Some(first) = pending.filter(|_| stamps[0].is_some()) else {
-                let gone = stamps[0].is_none().then(|| format!("{} is gone, and is waited for", self.name));
-                let trouble = gone.or(self.waiting.clone());
-                if since.elapsed() > PATIENCE && warned != trouble {
-                    trouble.iter().for_each(|trouble| self.request.warn(trouble));
-                    warned = trouble;
+            let Some((.., written)) = stamps[0] else {
+                // A file that is being replaced is gone for a moment.
+                if pending_since.is_some_and(|since| now - since > PATIENCE) {
+                    self.say(feed, &mut trouble, format!("{} is gone, and is waited for", self.name))?;
                 }
                 continue;
             };
-            let outcome = self.look(feed, since.elapsed() >= SETTLING.0 || first.elapsed() >= SETTLING.1);
-            pause = POLL.max(start.elapsed());
-            match outcome {
-                Ok(Some(changes)) => {
-                    feed.commit(changes)?;
-                    pending = is_fresh.then_some(start);
+
+            if let Some(since) = pending_since {
+                let is_overdue = now - since >= LONGEST_WAIT;
+                // A write in the same tick of the file system's clock as this look leaves the stamp as it was.
+                let is_fresh = written.and_then(|time| time.elapsed().ok()).is_some_and(|age| age < 2 * POLL);
+                let outcome = self.look(feed, now - still_since >= SETTLING || is_overdue);
+                pause = POLL.max(now.elapsed());
+                match outcome {
+                    Ok(Some(changes)) => {
+                        feed.commit(changes)?;
+                        pending_since = is_fresh.then_some(now);
+                    }
+                    Err(failure) if now - still_since > PATIENCE || is_overdue => return Err(failure),
+                    Ok(None) | Err(_) => continue,
                 }
-                Err(failure) if since.elapsed() > PATIENCE || first.elapsed() > SETTLING.1 => {
-                    return Err(failure);
+            }
+            match &self.waiting {
+                Some(Waiting { reason, since }) if since.elapsed() > PATIENCE => {
+                    self.say(feed, &mut trouble, reason.clone())?;
                 }
-                Ok(None) | Err(_) => {}
+                _ if self.is_misread() => feed.mark_stale(self.dataset(), MISREAD)?,
+                // What the load found waiting is still there.
+                Some(Waiting { since, .. }) if *since < started => {}
+                _ => {
+                    trouble = None;
+                    feed.mark_current(self.dataset())?;
+                }
             }
         }
         Ok(())
@@ -129,123 +164,118 @@ impl Reader for Follower {
 }
 
 impl Follower {
+    fn dataset(&self) -> &str {
+        self.request.datasets()[0].name()
+    }
+
+    fn is_misread(&self) -> bool {
+        self.tail.as_ref().is_some_and(|tail| tail.taken.is_misread)
+    }
+
     fn held(&self) -> Option<Metadata> {
         self.handle.as_ref()?.metadata().ok()
     }
 
-    fn content(&self, mut file: &fs::File) -> Result<Content, Failure> {
-        let mut bytes = Vec::new();
-        // A pipe cannot be rewound, and is read only once.
-        _ = file.rewind();
-        file.read_to_end(&mut bytes).map_err(|error| self.unreadable(error))?;
-        let content = Content::new(&self.name, bytes, &self.options, self.request.follows());
-        Ok(content.map_err(|problem| problem.in_file(&self.name))?)
-    }
-
-    fn unreadable(&self, error: io::Error) -> Failure {
-        format!("{}: {error}", self.name).into()
+    /// Marks the dataset stale and warns, unless that was the `last` thing said.
+    fn say(&self, feed: &Feed<'_>, last: &mut Option<String>, reason: String) -> Result<(), Failure> {
+        if last.as_ref() != Some(&reason) {
+            feed.mark_stale(self.dataset(), &reason)?;
+            self.request.warn(&reason);
+            *last = Some(reason);
+        }
+        Ok(())
     }
 
     /// The changes since the last look. It gives `None` for a file that is being saved anew, until that `is_settled`.
     fn look(&mut self, feed: &Feed<'_>, is_settled: bool) -> Result<Option<Transaction>, Failure> {
-        let file = fs::File::open(&self.path).map_err(|error| self.unreadable(error))?;
-        let (identity, content) = (identity(&file.metadata()?), self.content(&file)?);
+        let file = fs::File::open(&self.path).map_err(|error| format!("{}: {error}", self.name))?;
+        let about = file.metadata()?;
+        let identity = identity(&about);
+        let file_name = crc32fast::hash(self.path.file_name().unwrap_or_default().as_encoded_bytes());
         let taking = Taking { request: &self.request, options: &self.options, name: &self.name, feed };
-        let is_reread = |tail: &Tail| tail.taken.options.is_some_and(|options| options != self.checksum);
-        let (steps, is_current) = match &self.tail {
-            None => (vec![taking.first(&content)?], true),
-            Some(tail) if is_reread(tail) && tail.taken.identity == identity && taking.can_revise(tail) => {
-                (vec![taking.anew(tail, &content, false)?], true)
+        let content = taking.content(&file, self.tail.as_ref())?;
+
+        let before = self.tail.as_ref().map(|tail| tail.taken.clone()).unwrap_or_default();
+        let is_same_file = before.identity == identity;
+        let is_renamed = before.name.is_some_and(|name| name != file_name);
+        let has_new_options = before.options.is_some_and(|options| options != self.checksum);
+        if let Some(tail) = &mut self.tail
+            && taking.was_read_otherwise(tail, &content)
+        {
+            tail.taken.is_misread = taking.can_revise(tail);
+            if !tail.taken.is_misread {
+                self.request
+                    .warn("an earlier version read it otherwise, and its rows stay as they were read");
             }
-            Some(tail) if tail.taken.identity == identity && tail.leads_to(&content) => {
-                (vec![taking.growth(tail, &content)?], true)
+        }
+        let only = |step| Steps { steps: vec![step], reach_path: true };
+        let Steps { steps, reach_path } = match &self.tail {
+            None => only(taking.first(&content)?),
+            Some(tail)
+                if has_new_options
+                    && taking.can_revise(tail)
+                    && (is_same_file || tail.leads_to(&content)) =>
+            {
+                only(taking.again(tail, &content)?)
             }
+            Some(tail) if is_same_file && tail.leads_to(&content) => only(taking.growth(tail, &content)?),
             Some(_) if !is_settled => return Ok(None),
-            Some(tail) => self.replacement(&taking, tail, &content, tail.taken.identity != identity)?,
+            Some(tail) => {
+                let handle = self.handle.as_ref().filter(|_| !is_same_file);
+                let is_another_file = !is_same_file;
+                Replacement { taking: &taking, tail, path: &self.path, handle, is_another_file, is_renamed }
+                    .steps(&content)?
+            }
         };
-        if self.tail.as_ref().is_some_and(|tail| {
-            is_reread(tail) && !(tail.taken.identity == identity && taking.can_revise(tail))
-        }) {
+
+        let mut changes = Transaction::new();
+        let mut last = None;
+        for Step { transaction, report, tail } in steps {
+            for warning in &report.warnings {
+                self.request.warn(warning);
+            }
+            for row in &report.bad_rows {
+                self.request.bad_record(self.dataset(), row)?;
+            }
+            changes = changes.then(transaction);
+            last = Some(tail);
+        }
+        let mut tail = last.expect("every look takes a step");
+        if has_new_options && !taking.can_revise(&tail) {
             self.request.warn("its options have changed, but any rows that it keeps stay as they were read");
         }
 
-        let (before, mut changes) = (self.tail.as_ref().map(|tail| tail.taken.clone()), Transaction::new());
-        for Step { transaction, report, tail } in steps {
-            report.warnings.iter().for_each(|warning| self.request.warn(warning));
-            let dataset = self.request.datasets()[0].name();
-            report.bad_rows.iter().try_for_each(|row| self.request.bad_record(dataset, row))?;
-            (changes, self.tail) = (changes.then(transaction), Some(tail));
-        }
-        let taken = &mut self.tail.as_mut().expect("every look takes a step").taken;
+        let taken = &mut tail.taken;
         taken.options = Some(self.checksum);
-        if is_current {
-            (taken.identity, self.handle) = (identity, Some(file));
-            self.waiting = waiting(&self.name, content.bytes(), taken.length);
+        if reach_path {
+            taken.identity = identity;
+            self.handle = Some(file);
+            let earlier = self.waiting.take().filter(|_| *taken == before);
+            self.waiting = unended(content.bytes(), taken.length).map(|(line, is_several_lines)| Waiting {
+                reason: waiting_reason(&self.name, line, is_several_lines),
+                since: earlier.map_or_else(Instant::now, |earlier| earlier.since),
+            });
         }
-        if before.is_none_or(|before| before != *taken) {
+        // A file that has only been touched takes no version.
+        if *taken != before || is_renamed {
+            taken.name = Some(file_name);
+            if reach_path {
+                taken.modified = Some(modified(&about));
+            }
             changes = self.request.remember(changes, serde_json::to_string(taken)?);
         }
+        self.tail = Some(tail);
         Ok(Some(changes))
-    }
-
-    /// The steps to content that does not simply go on from the tail, and whether they have come to it yet.
-    fn replacement(
-        &self,
-        taking: &Taking<'_>,
-        tail: &Tail,
-        content: &Content,
-        is_another_file: bool,
-    ) -> Result<(Vec<Step>, bool), Failure> {
-        let rotation =
-            tail.taken.identity.filter(|_| is_another_file).and_then(|old| Rotation::find(&self.path, old));
-        let appends = self.options.appends.unwrap_or(rotation.is_some());
-        let former = rotation.as_ref().map(|rotation| &rotation.file).or(self.handle.as_ref());
-        let last =
-            former.filter(|_| appends && is_another_file).map(|file| self.content(file)).transpose()?;
-        let rest =
-            last.filter(|last| tail.leads_to(last)).map(|last| taking.growth(tail, &last)).transpose()?;
-        if rotation.is_none() && tail.leads_to(content) && rest.iter().all(|step| step.transaction.is_empty())
-        {
-            return Ok((vec![taking.growth(tail, content)?], true));
-        }
-
-        let mut next = taking.anew(tail, content, appends)?;
-        // The old file's writer goes on with it until told to open the new one.
-        if rest.is_some() && next.transaction.is_empty() && next.report.bad_rows.is_empty() {
-            return Ok((Vec::from_iter(rest), false));
-        }
-        let (name, warnings) = (&self.name, &mut next.report.warnings);
-        if appends && is_another_file && rest.is_none() {
-            warnings
-                .push(format!("the file that was {name} cannot be read, so any last lines of it are missed"));
-        }
-        if let Some(Rotation { name: renamed, passed, .. }) = rotation.as_ref().filter(|_| appends) {
-            if self.options.appends.is_none() && !tail.taken.has_older_rows {
-                warnings.push(format!("{name} has become {renamed}, so it is taken for a log and keeps its rows; the option `onReplace` settles it"));
-            }
-            warnings.extend(passed.iter().map(|passed| {
-                format!(
-                    "{passed} is newer than {renamed}, but is not read; {name} may have been rotated twice"
-                )
-            }));
-        }
-        Ok((rest.into_iter().chain([next]).collect(), true))
     }
 }
 
-/// Why the content after what was `taken` must wait, if there is any.
-fn waiting(name: &str, content: &[u8], taken: usize) -> Option<String> {
-    let rest = content[taken..].trim_ascii_start();
-    if rest.is_empty() {
-        return None;
-    }
-    let line = Lines::new(content).at(content.len() - rest.len());
-    Some(match rest.contains(&b'\n') {
+fn waiting_reason(name: &str, line: u64, is_several_lines: bool) -> String {
+    match is_several_lines {
         true => format!(
             "{name}, line {line}: a quote or a bracket is still open, so the rows from here on wait for it to close"
         ),
         false => format!("the last line of {name} waits for its line end"),
-    })
+    }
 }
 
 fn stamp(about: &Metadata) -> Stamp {

@@ -1,11 +1,12 @@
-//! Finds a table's header, below any title.
+//! Finds a table's header, below any title, and checks it against the dataset.
 
-use std::collections::HashSet;
-
+use super::column;
 use super::error::Problem;
+use super::grid::{Cells, Grid, filled, width};
 use super::infer::is_value;
 use super::options::Options;
-use super::table::{Cells, Grid};
+use super::rows::Rows;
+use super::target;
 
 /// How many rows are looked at.
 const SAMPLE: usize = 50;
@@ -13,12 +14,14 @@ const SAMPLE: usize = 50;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Header {
     pub line: u64,
-    /// Up to the last that is not empty.
+    /// As they are written. In a table with no header, there is an empty one for each column.
     pub names: Vec<String>,
+    /// How many there are, up to the last that is not empty. With no header, all of them.
+    pub width: usize,
     /// Whether rows above it were taken for a title.
     pub has_title: bool,
-    /// Whether the first rows have a cell for each name, and no more.
-    pub fits_rows: bool,
+    /// How many of the first rows have a cell for each name, and no more.
+    pub fitting_rows: usize,
 }
 
 impl Header {
@@ -35,54 +38,121 @@ impl Header {
                 Ok(None) | Err(_) => break,
             }
         }
+        let count_fitting = |rows: &[(u64, Cells<'_>)], columns: usize| {
+            rows.iter().filter(|(_, cells)| cells.len() >= columns && width(cells) <= columns).count()
+        };
+
+        if options.header_row == Some(0) {
+            // A line of one cell may be a title, so a longer one says how many columns there are.
+            let model = rows.iter().find(|(_, cells)| cells.len() > 1).or(rows.first());
+            let Some((line, cells)) = model else { return Ok(None) };
+            let width = cells.len();
+            column::check_count(width, *line)?;
+            let names = vec![String::new(); width];
+            let fitting_rows = count_fitting(&rows, width);
+            return Ok(Some(Header { line: *line, names, width, has_title: false, fitting_rows }));
+        }
+
         let at = if options.header_row.is_some() { 0 } else { below_title(&rows).unwrap_or(0) };
         let Some((line, names)) = rows.get(at) else { return Ok(None) };
-        (0..=at).try_for_each(|_| grid.next(&mut cells).map(drop))?;
-        let names = Vec::from_iter(names[..width(names)].iter().map(|name| name.trim().to_owned()));
-        let fits_rows =
-            rows[at..].iter().all(|(_, cells)| (width(cells)..=cells.len()).contains(&names.len()));
-        Ok(Some(Header { line: *line, names, has_title: at > 0, fits_rows }))
+        column::check_count(names.len(), *line)?;
+        for _ in 0..=at {
+            grid.next(&mut cells)?;
+        }
+        let is_of_header = |(_, cells): &&(u64, Cells<'_>)| cells.len() == names.len();
+        let fitting_rows =
+            count_fitting(&rows[at..], width(names)).max(rows[at..].iter().filter(is_of_header).count());
+        Ok(Some(Header {
+            line: *line,
+            names: names.iter().map(|name| name.trim().to_owned()).collect(),
+            width: width(names),
+            has_title: at > 0,
+            fitting_rows,
+        }))
+    }
+}
+
+/// Warns of what is odd about a header, and refuses one that lacks a column of a closed dataset.
+pub(super) fn check(
+    header: &Header,
+    names: &[String],
+    has_header: bool,
+    rows: &mut Rows<'_>,
+) -> Result<(), Problem> {
+    let line = header.line;
+    if header.has_title {
+        rows.warn(line, "this is taken for the header, and what is above it for a title; the option `headerRow` settles it");
+    }
+    if let Some(value) = header.names.iter().find(|name| !is_name(name)) {
+        let remedy = "if there is no header, set the option `headerRow` to 0";
+        rows.warn(line, format_args!("`{value}` is taken for a column's name; {remedy}"));
+    }
+    let is_numbered = |at: usize| names[at] == target::numbered(at);
+    if !has_header && !is_numbered(0) && is_numbered(names.len() - 1) {
+        let first = &names[0];
+        rows.warn(line, format_args!("it has more cells than the dataset has columns, so those are given to the first cells, from `{first}` on"));
     }
 
-    pub fn require_distinct(&self) -> Result<(), Problem> {
-        let mut seen = HashSet::new();
-        match self.names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            Some(name) => Err(Problem::new(self.line, format_args!("two columns are called `{name}`"))),
-            None => Ok(()),
-        }
+    let lacking = rows.target.lacking(names);
+    if lacking.is_empty() {
+        return Ok(());
     }
+    let model = if has_header { "the header" } else { "this row" };
+    let noun = if lacking.len() == 1 { "column" } else { "columns" };
+    let message = format!("{model} lacks the declared {noun} `{}`", lacking.join("`, `"));
+    if rows.target.declaration.is_some_and(|declaration| declaration.is_closed()) {
+        let present = names.join("`, `");
+        return Err(Problem::new(
+            line,
+            format_args!("{message}, and the dataset is closed; it has `{present:.500}`"),
+        ));
+    }
+    rows.warn(line, format_args!("{message}, which will be null"));
+    Ok(())
 }
 
 /// Whether a cell could be a column's name, as a year can and other values hardly do.
-pub(super) fn is_name(cell: &str) -> bool {
+fn is_name(cell: &str) -> bool {
     !is_value(cell) || cell.parse().is_ok_and(|year: u16| (1900..2200).contains(&year))
 }
 
-/// How many cells a row has, up to its last that is not empty.
-pub(super) fn width(cells: &Cells<'_>) -> usize {
-    cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+/// Which row is the header, if those above it look like a title.
+///
+/// That is the first row to have a name for every column in use, or failing that for most of them.
+fn below_title(rows: &[(u64, Cells<'_>)]) -> Option<usize> {
+    // For each column, the last row that has something in it.
+    let mut last_uses = Vec::new();
+    for (at, (_, cells)) in rows.iter().enumerate() {
+        last_uses.resize(last_uses.len().max(cells.len()), None);
+        for (column, _) in filled(cells) {
+            last_uses[column] = Some(at);
+        }
+    }
+    let columns_in_use = |at: usize| last_uses.iter().filter(|last| **last >= Some(at)).count();
+    let names_in = |at: usize| filled(&rows[at].1).count();
+    let is_header = |at: &usize| {
+        let (line, cells) = &rows[*at];
+        let is_apart = *at > 0 && rows[at - 1].0 + 1 < *line;
+        let columns = columns_in_use(*at);
+        cells.iter().all(|cell| is_name(cell))
+            && rows[..*at].iter().all(|(_, above)| is_title(above, columns, is_apart))
+    };
+
+    let is_complete = |at: &usize| {
+        // An index, as pandas and R write one, has no name.
+        let has_index = rows[*at].1[0].is_empty() && last_uses[0] >= Some(*at) && columns_in_use(*at) > 1;
+        names_in(*at) + usize::from(has_index) == columns_in_use(*at)
+    };
+    // A first row may be complete only because it is as wide as the table, as `Made on,1 May` can be.
+    let complete = (0..rows.len()).filter(is_complete).find(|at| *at > 0 || is_header(at));
+    let mostly_complete = || (0..rows.len()).find(|at| 2 * names_in(*at) > columns_in_use(*at));
+    complete.filter(is_header).or_else(|| mostly_complete().filter(is_header))
 }
 
-/// The first row that has a name for every column in use, if those above it look like a title.
-fn below_title(rows: &[(u64, Cells<'_>)]) -> Option<usize> {
-    let is_filled = |cells: &Cells<'_>, column: usize| cells.get(column).is_some_and(|cell| !cell.is_empty());
-    (0..rows.len()).find_map(|at| {
-        let ((line, cells), below) = (&rows[at], &rows[at..]);
-        let columns = 0..below.iter().map(|(_, cells)| width(cells)).max()?;
-        let used =
-            Vec::from_iter(columns.filter(|column| below.iter().any(|(_, cells)| is_filled(cells, *column))));
-        // An index, as pandas and R write one, has no name.
-        let is_complete =
-            used.iter().all(|column| is_filled(cells, *column) || (*column == 0 && used.len() > 1));
-        let is_title = |(above, cells): &(u64, Cells<'_>)| {
-            let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
-            let is_apart = rows[at - 1].0 + 1 < *line && above < line;
-            let is_remark =
-                cells[0].starts_with('#') || cells.iter().any(|cell| cell.contains(':') || is_value(cell));
-            filled < used.len() && (2 * filled <= used.len() || is_apart || is_remark)
-        };
-        let is_header = || cells.iter().all(|cell| is_name(cell)) && rows[..at].iter().all(is_title);
-        // A first row may be complete only because it is as wide as the table, as `Made on,1 May` can be.
-        (is_complete && (at > 0 || is_header())).then(|| is_header().then_some(at))
-    })?
+/// Whether a row could be part of the title of a table of so many columns. It `is_apart` if a blank line follows the title.
+fn is_title(cells: &Cells<'_>, columns: usize, is_apart: bool) -> bool {
+    let count = filled(cells).count();
+    let is_remark =
+        cells[0].starts_with('#') || cells.iter().any(|cell| cell.contains(':') || is_value(cell));
+    count < columns && (2 * count <= columns || is_apart || is_remark)
 }

@@ -1,51 +1,104 @@
-//! JSON and JSON Lines. Rows go to the engine as text, so that their numbers keep every digit.
+//! Splits JSON and JSON Lines into rows. They go to the engine as text, so that their numbers keep every digit.
 
 use serde_json::value::RawValue;
 
 use super::error::{Lines, Problem};
 use super::rows::Rows;
 
-/// Gives the rows from a place on, and returns where they end. If it `waits`, a last row that has not ended is left for later.
-pub(super) fn read(text: &str, mut from: usize, waits: bool, rows: &mut Rows<'_>) -> Result<usize, Problem> {
-    let mut lines = Lines::new(text.as_bytes());
-    let mut insert = |row: &RawValue, rows: &mut Rows<'_>| {
-        let offset = row.get().as_ptr().addr() - text.as_ptr().addr();
-        match (lines.at(offset), row.get().starts_with('{')) {
-            (line, true) => rows.insert(line, row, (offset, text.len())),
-            (line, false) => rows
-                .refuse(Problem::new(line, format_args!("a row must be an object, not `{:.40}`", row.get()))),
+/// The rows of a text, from some place on.
+pub(super) struct Split<'a> {
+    /// Each with its line.
+    pub objects: Vec<(u64, &'a RawValue)>,
+    /// What is wrong with the others, if bad rows are passed over.
+    problems: Vec<Problem>,
+    /// Where in the text they end.
+    pub end: usize,
+}
+
+impl Split<'_> {
+    pub fn insert_as_written(&self, rows: &mut Rows<'_>) -> Result<(), Problem> {
+        for (at, (line, object)) in self.objects.iter().enumerate() {
+            rows.insert(*line, object, (at, self.objects.len()))?;
         }
+        self.report_bad_rows(rows)
+    }
+
+    pub fn report_bad_rows(&self, rows: &mut Rows<'_>) -> Result<(), Problem> {
+        self.problems.iter().try_for_each(|problem| rows.refuse(problem.clone()))
+    }
+}
+
+/// If it `waits`, a last row that has not ended is left for later.
+pub(super) fn split<'a>(
+    text: &'a str,
+    mut from: usize,
+    waits: bool,
+    rows: &Rows<'_>,
+) -> Result<Split<'a>, Problem> {
+    let mut split = Split { objects: Vec::new(), problems: Vec::new(), end: text.len() };
+    let refuse = |problem: Problem, split: &mut Split<'a>| {
+        if !rows.skips_bad_rows() {
+            return Err(problem);
+        }
+        split.problems.push(problem);
+        Ok(())
     };
+    let mut lines = Lines::new(text.as_bytes());
+    let mut add = |row: &'a RawValue, split: &mut Split<'a>| {
+        let line = lines.at(row.get().as_ptr().addr() - text.as_ptr().addr());
+        if !row.get().starts_with('{') {
+            return refuse(
+                Problem::new(line, format_args!("a row must be an object, not `{:.40}`", row.get())),
+                split,
+            );
+        }
+        split.objects.push((line, row));
+        Ok(())
+    };
+
     if text.trim_start().starts_with('[') {
-        let list = serde_json::from_str::<Vec<&RawValue>>(text).map_err(|error| malformed(&error, 1))?;
-        return list.into_iter().try_for_each(|row| insert(row, rows)).and(Ok(text.len()));
+        for row in serde_json::from_str::<Vec<&RawValue>>(text).map_err(|error| malformed(&error, text, 1))? {
+            add(row, &mut split)?;
+        }
+        return Ok(split);
     }
     let mut places = Lines::new(text.as_bytes());
     loop {
         let mut values = serde_json::Deserializer::from_str(&text[from..]).into_iter();
         let error = loop {
             match values.next() {
-                Some(Ok(row)) => insert(row, rows)?,
+                Some(Ok(row)) => add(row, &mut split)?,
                 Some(Err(error)) => break error,
-                None => return Ok(text.len()),
+                None => return Ok(split),
             }
         };
         let start = from + values.byte_offset();
         let line_end = text[start..].find('\n').map(|length| start + length + 1);
         if waits && (error.is_eof() || line_end.is_none()) {
-            return Ok(start);
+            return Ok(Split { end: start, ..split });
         }
-        rows.refuse(malformed(&error, places.at(from)))?;
+        refuse(malformed(&error, &text[from..], places.at(from)), &mut split)?;
         from = line_end.unwrap_or(text.len());
     }
 }
 
-/// `first` is the line on which the text that was being read starts.
-fn malformed(error: &serde_json::Error, first: u64) -> Problem {
+/// `first` is the line on which the `text` that was being read starts.
+fn malformed(error: &serde_json::Error, text: &str, first: u64) -> Problem {
     let message = error.to_string();
     let cause = message.trim_end_matches(&format!(" at line {} column {}", error.line(), error.column()));
+    let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let hint = match line.get(error.column().saturating_sub(1)..).unwrap_or_default() {
+        // Python writes these unless it is told not to.
+        rest if rest.starts_with("NaN") => "; JSON has no `NaN`, so write `null`",
+        rest if rest.starts_with("Infinity") => {
+            "; JSON has no `Infinity`, so write `null` or put it in quotes"
+        }
+        rest if rest.starts_with(['/', '#']) => "; JSON has no comments",
+        rest if rest.starts_with("```") => "; take out the Markdown fence",
+        _ => "",
+    };
     Problem::new(
         first + error.line() as u64 - 1,
-        format_args!("not JSON: {cause} at column {}", error.column()),
+        format_args!("not JSON: {cause} at column {}{hint}", error.column()),
     )
 }

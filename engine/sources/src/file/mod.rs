@@ -1,29 +1,43 @@
 //! Files, as people save them.
 
+mod amount;
+mod codes;
+mod column;
 mod content;
 mod delimited;
 mod error;
 mod follow;
+mod grid;
 mod header;
 mod infer;
 mod json;
+mod labels;
+mod last_row;
 mod number;
+mod objects;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod quotes;
 mod read;
+mod reading;
+mod remarks;
+mod replacement;
 mod rotation;
 mod rows;
+mod stored;
 mod table;
 mod tail;
+mod target;
 mod time;
+mod totals;
 #[cfg(feature = "xlsx")]
 mod xlsx;
 
 use std::io::Read;
 use std::path::Path;
 
-use tallyflow::{Pipeline, Transaction};
+use tallyflow::{Pipeline, Transaction, Type};
 
 use self::content::Content;
 pub use self::error::Error;
@@ -31,6 +45,7 @@ use self::error::Problem;
 pub use self::follow::Files;
 use self::options::Options;
 use self::rows::Rows;
+use self::target::Target;
 
 /// A file that has been read into memory, to be loaded once and apart from any `source`.
 ///
@@ -48,6 +63,7 @@ pub struct File {
     name: String,
     bytes: Vec<u8>,
     options: Options,
+    known: Vec<(String, Type)>,
     progress: Box<dyn FnMut(u64, u64) + Send>,
 }
 
@@ -63,13 +79,26 @@ impl File {
     pub fn read(name: &str, mut stream: impl Read) -> Result<File, Error> {
         let mut bytes = Vec::new();
         stream.read_to_end(&mut bytes).map_err(|error| Problem::whole(error).in_file(name))?;
-        Ok(File { name: name.into(), bytes, options: Options::default(), progress: Box::new(|_, _| {}) })
+        Ok(File {
+            name: name.into(),
+            bytes,
+            options: Options::default(),
+            known: Vec::new(),
+            progress: Box::new(|_, _| {}),
+        })
     }
 
     /// Sets one of the keys that a `source` with `file` may have, such as `format` or `dateOrder`.
     pub fn option(mut self, key: &str, value: &str) -> Result<File, Error> {
         self.options.set(key, value).map_err(|cause| Problem::whole(cause).in_file(&self.name))?;
         Ok(self)
+    }
+
+    /// Says which columns the dataset has already. A header matches one whatever its letter case, and cells are
+    /// read as its type if they fit, so that `12` stays text in a column of text.
+    #[must_use]
+    pub fn known_columns(self, columns: impl IntoIterator<Item = (String, Type)>) -> File {
+        File { known: columns.into_iter().collect(), ..self }
     }
 
     /// Has a load say now and then how much it has done, and out of how much.
@@ -91,12 +120,14 @@ impl File {
             (self.progress)(done, total);
             Ok(())
         };
-        let mut rows =
-            Rows::new(transaction.load(dataset, &self.name), &self.name, declaration, &mut progress);
-        Content::new(&self.name, self.bytes, &self.options, false)
-            .and_then(|content| read::all(&content, false, &self.options, &mut rows))
+        let target = Target::new(declaration, &self.known);
+        let mut rows = Rows::new(transaction.load(dataset, &self.name), &self.name, &target, &mut progress);
+        let content = Content::new(&self.name, self.bytes, &self.options, false)
             .map_err(|problem| problem.in_file(&self.name))?;
-        Ok(rows.report.warnings)
+        read::warn_if_empty(&content, &mut rows);
+        read::all(&content, false, &self.options, &mut rows)
+            .map_err(|problem| problem.in_file(&self.name))?;
+        Ok(rows.into_report().warnings)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
-use tallyflow::{Decimal, Type, Value};
+use tallyflow::{Decimal, Type};
 
 /// A number with more places than this was computed, not counted, so it is a float.
 pub(super) const MOST_PLACES: usize = 6;
@@ -21,10 +21,6 @@ pub(super) fn plain(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
     let unsigned = cell.strip_prefix(['-', '−']).unwrap_or(cell);
     let (whole, rest) = unsigned.split_at(unsigned.find([point, 'e', 'E']).unwrap_or(unsigned.len()));
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
-    // `007` is a code, which would lose something as a number.
-    if whole.len() > 1 && whole.starts_with('0') {
-        return None;
-    }
     let gap = whole.chars().find(|character| !character.is_ascii_digit());
     if let Some(gap) = gap {
         let groups = Vec::from_iter(whole.split(gap));
@@ -33,6 +29,7 @@ pub(super) fn plain(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
         let is_grouped = (gap == other || " \u{a0}\u{202f}'’".contains(gap))
             && groups.iter().all(|group| is_digits(group))
             && (1..=3).contains(&first.len())
+            && !first.starts_with('0')
             && last.len() == 3
             // India groups in twos above the thousands.
             && (are_all(3) || (gap == ',' && first.len() < 3 && are_all(2)));
@@ -57,53 +54,83 @@ pub(super) fn plain(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
 /// What some plain numbers have in common.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Extent {
-    /// The most digits before and after the point. A whole number past 64 bits has no places, where an int has `None`.
+    /// The most digits before the point, once any exponent is worked out.
     whole: usize,
+    /// The most after it. A whole number past 64 bits has no places, where an int has `None`.
     places: Option<usize>,
-    is_float: bool,
-    /// Whether there is a whole number that a float would change.
+    /// Whether one has an exponent, or is infinite.
+    pub has_exponent: bool,
+    /// Whether there is a whole number, or any other, that has more digits than a float keeps.
     has_long_integer: bool,
+    pub has_long_fraction: bool,
 }
 
 impl Extent {
     pub fn see(&mut self, number: &str) {
-        let (whole, places) =
-            number.split_once('.').map_or((number, None), |(whole, places)| (whole, Some(places.len())));
-        self.is_float |= number.contains(['e', 'E', 'I']) || places > Some(MOST_PLACES);
-        self.whole = self.whole.max(whole.trim_start_matches('-').len());
-        self.places = self.places.max(places.or(number.parse::<i64>().is_err().then_some(0)));
-        self.has_long_integer |= is_long_integer(number);
+        let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+        let (whole, places) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        // An infinity counts as more digits than any decimal has.
+        let exponent = if number.ends_with("Infinity") { None } else { exponent.parse::<i16>().ok() };
+        let exponent = isize::from(exponent.unwrap_or(i16::MAX));
+
+        self.has_exponent |= number.contains(['e', 'E', 'I']);
+        self.whole =
+            self.whole.max(whole.trim_start_matches(['-', '0']).len().saturating_add_signed(exponent));
+        if number.parse::<i64>().is_err() {
+            self.places = self.places.max(Some(places.len().saturating_add_signed(-exponent)));
+        }
+        if float_loses_digits(number) {
+            self.has_long_integer |= is_integer(number);
+            self.has_long_fraction |= !is_integer(number);
+        }
     }
 
-    /// The narrowest type that loses nothing of any of them.
-    pub fn ty(self) -> Option<Type> {
-        match self.places {
-            _ if self.is_float => (!self.has_long_integer).then_some(Type::Float),
-            Some(places) => (self.whole + places <= 38).then_some(Type::Decimal(places as u8)),
-            None => Some(Type::Int),
+    /// The narrowest type that loses nothing of any of them. Failing that, or if `is_float_wanted`, a fraction
+    /// may become the nearest float. A whole number is never rounded.
+    pub fn ty(self, is_float_wanted: bool) -> Option<Type> {
+        let Some(places) = self.places else { return Some(Type::Int) };
+        let decimal = (self.whole + places <= 38).then_some(Type::Decimal(places as u8));
+        if self.has_long_integer {
+            decimal
+        } else if self.has_long_fraction {
+            decimal.filter(|_| !is_float_wanted).or(Some(Type::Float))
+        } else if self.has_exponent || places > MOST_PLACES {
+            Some(Type::Float)
+        } else {
+            decimal
         }
     }
 }
 
-fn is_long_integer(number: &str) -> bool {
-    number.len() > f64::DIGITS as usize
-        && !number.contains(['.', 'e', 'E'])
-        && Decimal::parse(number).map(Value::Decimal) != number.parse().ok().map(Value::Float)
+pub(super) fn is_integer(number: &str) -> bool {
+    !number.contains(['.', 'e', 'E'])
 }
 
-/// A plain number as a type, unless that is too narrow for it as it is written.
-pub(super) fn value(number: &str, ty: Type) -> Option<Value> {
-    match ty {
-        Type::Int => number.parse().ok().map(Value::Int),
-        Type::Decimal(scale) if !number.contains(['e', 'E']) => {
-            let written = Decimal::parse(number)?;
-            let units =
-                written.units().checked_mul(10i128.pow(scale.checked_sub(written.scale())?.into()))?;
-            Decimal::new(units, scale).map(Value::Decimal)
-        }
-        Type::Float if !is_long_integer(number) => number.parse().ok().map(Value::Float),
-        _ => None,
+/// Whether the float that is nearest to a plain number prints as another number.
+pub(super) fn float_loses_digits(number: &str) -> bool {
+    if number.len() <= f64::DIGITS as usize {
+        return false;
     }
+    let Ok(float) = number.parse::<f64>() else { return true };
+    let digits = significant_digits(number);
+    if digits == significant_digits(&format!("{float:e}")) {
+        return false;
+    }
+    // A program may print a float with more digits than it needs, as C's `%.18e` does.
+    let places = digits.len().saturating_sub(1).min(100);
+    !(number.contains(['e', 'E']) && digits == significant_digits(&format!("{float:.places$e}")))
+}
+
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or(number);
+    mantissa.replace(['-', '.'], "").trim_matches('0').into()
+}
+
+/// A plain number as a decimal, unless it is written with more places than that has.
+pub(super) fn decimal(number: &str, scale: u8) -> Option<Decimal> {
+    let written = Decimal::parse(number)?;
+    let units = written.units().checked_mul(10i128.pow(scale.checked_sub(written.scale())?.into()))?;
+    Decimal::new(units, scale)
 }
 
 /// The units and the places of up to 18 digits, with no groups.
@@ -126,16 +153,22 @@ pub(super) fn short(cell: &str, mark: Option<Mark>) -> Option<(i64, u8)> {
     Some((if digits.len() < cell.len() { -units } else { units }, places))
 }
 
+/// What [`short`] gave, as a decimal of at least as many places.
 #[inline(always)]
-pub(super) fn short_decimal(cell: &str, mark: Option<Mark>, scale: u8) -> Option<Decimal> {
-    let (units, places) = short(cell, mark)?;
+pub(super) fn rescaled(units: i64, places: u8, scale: u8) -> Option<Decimal> {
     Decimal::new(i128::from(units) * i128::from(10i64.checked_pow(scale.checked_sub(places)?.into())?), scale)
 }
 
-/// A float that has a point, and so is no code and no long whole number.
+/// A float that has a point, and so is no code and no long whole number. Unless it `may_round`, it has every digit.
 #[inline]
-pub(super) fn fraction(cell: &str) -> Option<f64> {
+pub(super) fn fraction(cell: &str, may_round: bool) -> Option<f64> {
     let is_usual =
         matches!(cell.strip_prefix('-').unwrap_or(cell).as_bytes(), [b'0', b'.', ..] | [b'1'..=b'9', ..]);
-    (is_usual && cell.contains('.')).then(|| cell.parse().ok().filter(|float: &f64| float.is_finite()))?
+    if !is_usual || !cell.contains('.') {
+        return None;
+    }
+    let float = cell.parse().ok().filter(|float: &f64| float.is_finite())?;
+    // A float keeps any 15 digits. Most longer ones were printed from a float, in its shortest form.
+    let is_short = cell.len() <= f64::DIGITS as usize + 1;
+    (may_round || is_short || zmij::Buffer::new().format_finite(float) == cell).then_some(float)
 }

@@ -1,21 +1,42 @@
 //! What can be said about a file that it does not show for itself.
 
 use encoding_rs::Encoding;
+use jiff::tz::TimeZone;
 
 use super::number::Mark;
 use super::time::Order;
 
-pub(super) const KEYS: &[&str] =
-    &["format", "encoding", "delimiter", "headerRow", "decimal", "dateOrder", "sheet", "onReplace"];
+pub(super) const KEYS: &[&str] = &[
+    "format",
+    "encoding",
+    "delimiter",
+    "quote",
+    "escape",
+    "headerRow",
+    "nulls",
+    "decimal",
+    "dateOrder",
+    "tz",
+    "sheet",
+    "onReplace",
+];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Options {
     pub format: Option<Format>,
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
+    /// Whether a cell may be quoted. Unless that is said, it may, but not so as to swallow rows.
+    pub has_quotes: Option<bool>,
+    pub has_backslashes: bool,
+    /// Zero if there is no header.
     pub header_row: Option<u64>,
+    /// Cells that are null in any column.
+    pub nulls: Vec<String>,
     pub decimal: Option<Mark>,
     pub date_order: Option<Order>,
+    /// The zone of the times that have no offset.
+    pub zone: Option<TimeZone>,
     pub sheet: Option<String>,
     /// Whether another file in its place has more rows, or all of them.
     pub appends: Option<bool>,
@@ -57,9 +78,22 @@ impl Options {
                     _ => return Err(must_be("one ASCII character, or `tab`")),
                 });
             }
+            "quote" => {
+                let styles = [("double", true), ("none", false)];
+                self.has_quotes = Some(choose(value, &styles).map_err(|known| must_be(&known))?);
+            }
+            "escape" => {
+                let styles = [("backslash", true), ("none", false)];
+                self.has_backslashes = choose(value, &styles).map_err(|known| must_be(&known))?;
+            }
             "headerRow" => {
-                let row = value.parse().ok().filter(|row| *row > 0);
-                self.header_row = Some(row.ok_or_else(|| must_be("a line's number, from 1"))?);
+                let row = value.parse().map_err(|_| must_be("a line's number, or 0 for no header"))?;
+                self.header_row = Some(row);
+            }
+            "nulls" => self.nulls.extend(value.split(',').map(|mark| mark.trim().to_owned())),
+            "tz" => {
+                let zone = TimeZone::get(value).ok().or_else(|| fixed_zone(value));
+                self.zone = Some(zone.ok_or_else(|| must_be("a zone such as `Europe/Paris` or `+01:00`"))?);
             }
             "decimal" => {
                 let marks =
@@ -79,6 +113,13 @@ impl Options {
         }
         Ok(())
     }
+}
+
+fn fixed_zone(offset: &str) -> Option<TimeZone> {
+    jiff::fmt::temporal::DateTimeParser::new()
+        .parse_time_zone(offset)
+        .ok()
+        .filter(|_| offset.starts_with(['+', '-']))
 }
 
 /// The choice that has a name, or else the names that there are.

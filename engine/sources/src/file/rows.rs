@@ -2,11 +2,14 @@
 
 use serde::Serialize;
 use tallyflow::source::Feed;
-use tallyflow::{Declaration, Load, Transaction, Type, ValueRef};
+use tallyflow::{Load, Transaction, Type, ValueRef};
 
 use super::error::Problem;
+use super::target::Target;
 
-const MOST_WARNINGS: usize = 5;
+const MOST_WARNINGS: usize = 100;
+/// How many of the rows that are passed over have a warning each. The others are counted.
+const MOST_PASSED: usize = 5;
 
 /// Is told how much has been read, out of how much, and may call the reading off.
 pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<(), Problem>;
@@ -14,13 +17,18 @@ pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<(), Problem
 pub(super) struct Rows<'a> {
     load: Load<'a>,
     file: &'a str,
-    declaration: Option<&'a Declaration>,
+    pub target: &'a Target<'a>,
     progress: Progress<'a>,
     /// If bad rows are passed over, what tells them from the good.
     sieve: Option<&'a Feed<'a>>,
-    columns: Vec<String>,
+    columns: Vec<(String, Type)>,
     count: usize,
-    pub report: Report,
+    /// The warnings about rows that were passed over, how many such rows there are, and the line of the last.
+    passed: Vec<String>,
+    passed_count: usize,
+    last_passed: u64,
+    repeated_headers: usize,
+    report: Report,
 }
 
 /// Messages, each with its place.
@@ -28,23 +36,24 @@ pub(super) struct Rows<'a> {
 pub(super) struct Report {
     pub warnings: Vec<String>,
     pub bad_rows: Vec<String>,
+    /// The columns that were inferred to be text.
+    pub text_columns: Vec<String>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(
-        load: Load<'a>,
-        file: &'a str,
-        declaration: Option<&'a Declaration>,
-        progress: Progress<'a>,
-    ) -> Self {
+    pub fn new(load: Load<'a>, file: &'a str, target: &'a Target<'a>, progress: Progress<'a>) -> Self {
         Rows {
             load,
             file,
-            declaration,
+            target,
             progress,
             sieve: None,
             columns: Vec::new(),
             count: 0,
+            passed: Vec::new(),
+            passed_count: 0,
+            last_passed: 0,
+            repeated_headers: 0,
             report: Report::default(),
         }
     }
@@ -58,13 +67,55 @@ impl<'a> Rows<'a> {
         self.load.count_rows();
     }
 
-    pub fn declared(&self, column: &str) -> Type {
-        self.declaration.map_or(Type::Any, |declaration| declaration.column_type(column))
+    pub fn skips_bad_rows(&self) -> bool {
+        self.sieve.is_some()
     }
 
     pub fn column(&mut self, name: &str, ty: Type) {
         self.load.column(name, ty);
-        self.columns.push(name.into());
+        self.columns.push((name.into(), ty));
+    }
+
+    /// Says that a line is no row, and `why`.
+    pub fn pass_over(&mut self, line: u64, why: impl std::fmt::Display) {
+        if self.passed.len() < MOST_PASSED {
+            let warning = Problem::new(line, format_args!("{why}, and is passed over"));
+            self.passed.push(warning.in_file(self.file).to_string());
+        }
+        self.passed_count += 1;
+        self.last_passed = line;
+    }
+
+    /// Says that a line repeats the header.
+    pub fn pass_over_header(&mut self, line: u64) {
+        self.pass_over(line, "this repeats the header");
+        self.repeated_headers += 1;
+    }
+
+    /// Whether a total, a section line or a footer has been passed over.
+    pub fn has_passed_over_remarks(&self) -> bool {
+        self.passed_count > self.repeated_headers
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Forgets the warnings so far, which were given with a file's earlier rows.
+    pub fn forget_warnings(&mut self) {
+        self.report.warnings.clear();
+    }
+
+    pub fn into_report(mut self) -> Report {
+        let more = self.passed_count - self.passed.len();
+        if more > 0 {
+            let message =
+                format!("{} lines in all are passed over, of which this is the last", self.passed_count);
+            self.passed.push(Problem::new(self.last_passed, message).in_file(self.file).to_string());
+        }
+        self.report.warnings.append(&mut self.passed);
+        let texts = self.columns.into_iter().filter(|(_, ty)| *ty == Type::Text);
+        Report { text_columns: texts.map(|(name, _)| name).collect(), ..self.report }
     }
 
     pub fn warn(&mut self, line: impl Into<Option<u64>>, message: impl std::fmt::Display) {
@@ -99,10 +150,12 @@ impl<'a> Rows<'a> {
 
     #[inline]
     fn add(&mut self, add: impl Fn(&mut Load<'_>), (done, total): (usize, usize)) -> Result<(), Problem> {
-        if let Some((feed, dataset)) = self.sieve.zip(self.declaration) {
+        if let Some((feed, dataset)) = self.sieve.zip(self.target.declaration) {
             let mut alone = Transaction::new();
             let mut load = alone.load(dataset.name(), self.file);
-            self.columns.iter().for_each(|name| load.column(name, Type::Any));
+            for (name, _) in &self.columns {
+                load.column(name, Type::Any);
+            }
             add(&mut load);
             if let Err(refusal) = feed.check(alone) {
                 self.report.bad_rows.push(refusal.to_string());
@@ -123,8 +176,14 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Takes back all the rows, and what was said of single ones.
     pub fn discard(&mut self) {
         self.load.discard();
-        (self.columns, self.count, self.report.bad_rows) = Default::default();
+        self.columns.clear();
+        self.count = 0;
+        self.passed.clear();
+        self.passed_count = 0;
+        self.repeated_headers = 0;
+        self.report.bad_rows.clear();
     }
 }

@@ -1,6 +1,7 @@
 //! Dates and times as people write them: `2026/03/01`, `1.3.2026`, `03/01/26 9:30 PM` and `Sun, 1 Mar 2026`.
 
-use tallyflow::{Date, Timestamp, Value};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use tallyflow::{Date, Timestamp};
 
 /// The order of the day, the month and the year, where a date does not show it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,29 +27,79 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-#[inline]
-pub(super) fn iso(cell: &str) -> Option<Value> {
-    if cell.len() == 10 {
-        Date::parse(cell).map(Value::Date)
-    } else {
-        Timestamp::parse(cell).map(Value::Timestamp)
-    }
+/// What a cell says, before any time zone is applied.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Time {
+    Date(Date),
+    /// A time with no offset, as if it were in UTC.
+    Local(Timestamp),
+    Instant(Timestamp),
 }
 
-/// A date or a timestamp. An order that `is_guessed` is tried only on spellings that some people use it in.
-pub(super) fn read(cell: &str, order: Order, is_guessed: bool) -> Option<Value> {
+#[inline]
+pub(super) fn iso(cell: &str) -> Option<Time> {
+    if cell.len() == 10 {
+        return Date::parse(cell).map(Time::Date);
+    }
+    let timestamp = Timestamp::parse(cell)?;
+    let has_offset = cell.bytes().skip(10).any(|byte| matches!(byte, b'Z' | b'z' | b'+' | b'-'));
+    Some(if has_offset { Time::Instant(timestamp) } else { Time::Local(timestamp) })
+}
+
+/// A date, perhaps with a time. An order that `is_guessed` is tried only on spellings that some people use it in.
+pub(super) fn read(cell: &str, order: Order, is_guessed: bool) -> Option<Time> {
     iso(cell).or_else(|| {
-        let clock = cell
-            .find(':')
-            .map(|colon| cell[..colon].trim_end_matches(|digit: char| digit.is_ascii_digit()).len());
-        let (date, clock) = cell.split_at(clock.unwrap_or(cell.len()));
-        let date = date.trim_end_matches([' ', ',', 'T']).trim_end_matches(" at");
-        let (year, month, day) = calendar(date, order, is_guessed)?;
-        iso(&format!(
-            "{year:04}-{month:02}-{day:02}{}",
-            if clock.is_empty() { String::new() } else { iso_clock(clock)? }
-        ))
+        let (date, clock) = split_at_clock(cell);
+        assemble(calendar(date, order, is_guessed)?, clock)
     })
+}
+
+/// A date with nothing between its parts, such as `20260701`, `20260701 09:30` or `20260701T093000Z`.
+/// Its year comes first, unless that makes no date and another order is given.
+pub(super) fn compact(cell: &str, given: Option<Order>) -> Option<Time> {
+    let (date, rest) = cell.split_at_checked(8)?;
+    if !date.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let rest = rest.trim_start_matches(['T', ' ']);
+    let clock = match rest.bytes().take_while(u8::is_ascii_digit).count() {
+        6 => format!("{}:{}:{}", &rest[..2], &rest[2..4], &rest[4..]),
+        4 => format!("{}:{}", &rest[..2], &rest[2..]),
+        _ if rest == "UTC" => String::new(),
+        _ => rest.into(),
+    };
+    let with = |year: &str, month: &str, day: &str| {
+        assemble((number(year, 4).filter(|year| *year >= 1_000)?, number(month, 2)?, number(day, 2)?), &clock)
+    };
+    with(&date[..4], &date[4..6], &date[6..]).or_else(|| match given? {
+        Order::Dmy => with(&date[4..], &date[2..4], &date[..2]),
+        Order::Mdy => with(&date[4..], &date[..2], &date[2..4]),
+        Order::Ymd => None,
+    })
+}
+
+/// The instant at which a zone's clocks show a time, and whether they show it exactly once. If they skip or
+/// repeat it, it is read by the offset from before they changed.
+pub(super) fn in_zone(local: Timestamp, zone: &TimeZone) -> Option<(Timestamp, bool)> {
+    let clock = Offset::UTC.to_datetime(jiff::Timestamp::from_microsecond(local.micros()).ok()?);
+    let (offset, is_certain) = match zone.to_ambiguous_timestamp(clock).offset() {
+        AmbiguousOffset::Unambiguous { offset } => (offset, true),
+        AmbiguousOffset::Gap { before, .. } | AmbiguousOffset::Fold { before, .. } => (before, false),
+    };
+    Some((Timestamp::from_micros(local.micros() - i64::from(offset.seconds()) * 1_000_000)?, is_certain))
+}
+
+/// A cell's date, and its time of day if it has one.
+fn split_at_clock(cell: &str) -> (&str, &str) {
+    let Some(colon) = cell.find(':') else { return (cell.trim_end_matches(" UTC"), "") };
+    let hour = cell[..colon].trim_end_matches(|digit: char| digit.is_ascii_digit()).len();
+    let (date, clock) = cell.split_at(hour);
+    (date.trim_end_matches([' ', ',', 'T']).trim_end_matches(" at"), clock)
+}
+
+fn assemble((year, month, day): (u16, u16, u16), clock: &str) -> Option<Time> {
+    let clock = if clock.is_empty() { String::new() } else { iso_clock(clock)? };
+    iso(&format!("{year:04}-{month:02}-{day:02}{clock}"))
 }
 
 /// Which of these names a word is, in full or from three letters up, counting from 1.
@@ -111,8 +162,18 @@ fn iso_clock(clock: &str) -> Option<String> {
         (Some(zone), _) => (hour % 12, zone),
         (_, Some(zone)) => (hour % 12 + 12, zone),
     };
-    Some(format!(
-        "T{hour:02}:{minutes}{}",
-        zone.trim_start().trim_start_matches("UTC").trim_start_matches("GMT")
-    ))
+    Some(format!("T{hour:02}:{minutes}{}", iso_offset(zone.trim_start())))
+}
+
+/// The offset in `UTC`, `GMT+0100` or `+0100 CET`.
+fn iso_offset(zone: &str) -> &str {
+    if zone == "UTC" || zone == "GMT" {
+        return "Z";
+    }
+    let zone = zone.trim_start_matches("UTC").trim_start_matches("GMT").trim_start();
+    match zone.split_once(' ') {
+        // A name after an offset adds nothing to it.
+        Some((offset, name)) if name.bytes().all(|byte| byte.is_ascii_alphabetic()) => offset,
+        _ => zone,
+    }
 }

@@ -1,26 +1,38 @@
-//! A worksheet, as the text that saving it as CSV would give.
+//! A worksheet, as a grid that knows which of its cells are numbers, dates and truth values.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::Cursor;
 
-use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use jiff::{SignedDuration, civil};
 
 use super::error::Problem;
-use super::number::{MOST_PLACES, Mark};
+use super::grid::{Cells, Grid};
+use super::number::MOST_PLACES;
 use super::options::Options;
 use super::rows::Rows;
-use super::table::{Cells, Grid, Table};
+use super::table::Table;
 
 /// The most columns that a worksheet can have.
 const WIDEST: usize = 16_384;
 
-/// The cells that are not empty, in order: each with its row and its column.
-type Filled = Vec<(u32, usize, String)>;
+struct Cell {
+    row: u32,
+    column: usize,
+    text: String,
+    /// Whether it is a number, a date or a truth value.
+    is_typed: bool,
+}
+
+/// The cells that are not empty, in order.
+type Filled = Vec<Cell>;
 
 #[derive(Clone)]
 struct Sheet<'a> {
-    cells: &'a Filled,
+    cells: &'a [Cell],
+    /// Those of the row that was last read.
+    row: &'a [Cell],
     width: usize,
     next: usize,
 }
@@ -37,10 +49,10 @@ pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Resu
         if !names.contains(name) {
             return Err(Problem::whole(format_args!("it has no sheet `{name}`, but has `{listed}`")));
         }
-        cells = filled(&mut book, name, options, rows)?;
+        cells = filled(&mut book, name, rows)?;
     } else {
         for (at, name) in names.iter().enumerate() {
-            cells = filled(&mut book, name, options, rows)?;
+            cells = filled(&mut book, name, rows)?;
             if !cells.is_empty() {
                 if at + 1 < names.len() {
                     rows.warn(
@@ -55,9 +67,12 @@ pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Resu
         }
     }
     rows.count_rows();
-    let width = cells.iter().map(|(_, column, _)| column + 1).max().unwrap_or(0);
-    let mut sheet = Sheet { cells: &cells, width, next: 0 };
-    let Some(mut table) = Table::start(&mut sheet, false, options, rows)? else { return Ok(()) };
+    let width = cells.iter().map(|cell| cell.column + 1).max().unwrap_or(0);
+    let mut sheet = Sheet { cells: &cells, row: &[], width, next: 0 };
+    let Some(mut table) = Table::start(&mut sheet, false, options, rows)? else {
+        rows.warn(None, "it is empty, so it gives no rows");
+        return Ok(());
+    };
     table.read(&sheet, options, rows).map(drop)
 }
 
@@ -65,23 +80,43 @@ fn damaged(error: calamine::XlsxError) -> Problem {
     Problem::whole(format_args!("this is not an xlsx workbook, or is damaged: {error}"))
 }
 
-fn filled(
-    book: &mut Xlsx<Cursor<&[u8]>>,
-    sheet: &str,
-    options: &Options,
-    rows: &mut Rows<'_>,
-) -> Result<Filled, Problem> {
+fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, rows: &mut Rows<'_>) -> Result<Filled, Problem> {
+    let epoch = if book.has_1904_epoch() { civil::date(1904, 1, 1) } else { civil::date(1899, 12, 30) };
+    let mut cells = Filled::new();
     let mut valueless = HashSet::new();
-    let (mut reader, mut cells) = (book.worksheet_cells_reader(sheet).map_err(damaged)?, Filled::new());
+    // Within a day of the epoch, a number may be a date or a time of day. The rest of its column says which.
+    let mut near_epoch = Vec::new();
+    let mut date_columns = HashSet::new();
+    let mut reader = book.worksheet_cells_reader(sheet).map_err(damaged)?;
     while let Some(cell) = reader.next_cell().map_err(damaged)? {
-        let ((row, column), text) = (cell.get_position(), text(cell.get_value(), options));
+        let (row, column) = cell.get_position();
         if column as usize >= WIDEST {
             return Err(Problem::whole("this workbook is damaged, as it has a cell past the last column"));
         }
-        valueless.extend((*cell.get_value() == DataRef::Empty).then_some((row, column)));
-        cells.extend((!text.is_empty()).then_some((row, column as usize, text)));
+        match cell.get_value() {
+            DataRef::Empty => _ = valueless.insert((row, column)),
+            DataRef::DateTime(time) if time.is_duration() => {}
+            DataRef::DateTime(time) if time.as_f64().abs() < 1.0 => {
+                near_epoch.push((cells.len(), column, *time))
+            }
+            // A time of day may run past midnight.
+            DataRef::DateTime(time) if !(1.0..2.0).contains(&time.as_f64()) => {
+                _ = date_columns.insert(column)
+            }
+            _ => {}
+        }
+        let (text, is_typed) = text(cell.get_value(), epoch);
+        if !text.is_empty() {
+            cells.push(Cell { row, column: column as usize, text, is_typed });
+        }
     }
     drop(reader);
+    for (at, column, time) in near_epoch {
+        if date_columns.contains(&column) {
+            cells[at].text = date(&time, epoch);
+            cells[at].is_typed = true;
+        }
+    }
     // A script that writes a workbook does not work its formulas out.
     let mut reader = book.worksheet_cells_reader(sheet).map_err(damaged)?;
     while !valueless.is_empty()
@@ -96,31 +131,43 @@ fn filled(
             break;
         }
     }
-    cells.sort_by_key(|(row, column, _)| (*row, *column));
+    cells.sort_by_key(|cell| (cell.row, cell.column));
     Ok(cells)
 }
 
-fn text(cell: &DataRef<'_>, options: &Options) -> String {
+/// A cell's text, and whether that spells a number, a date or a truth value which the cell holds.
+fn text(cell: &DataRef<'_>, epoch: civil::Date) -> (String, bool) {
     match cell {
-        DataRef::Empty => String::new(),
-        DataRef::Int(int) => int.to_string(),
-        DataRef::Float(float) if options.decimal == Some(Mark::Comma) => shown(*float).replace('.', ","),
-        DataRef::Float(float) => shown(*float),
-        DataRef::Bool(truth) => truth.to_string(),
-        DataRef::SharedString(text) => text.trim().into(),
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.trim().into(),
-        DataRef::Error(error) => error.to_string(),
-        DataRef::DateTime(time) if time.is_duration() || time.as_f64() < 1.0 => {
+        DataRef::Empty => (String::new(), false),
+        DataRef::Int(int) => (int.to_string(), true),
+        DataRef::Float(float) => (shown(*float), true),
+        DataRef::Bool(truth) => (truth.to_string(), true),
+        DataRef::SharedString(text) => (text.trim().into(), false),
+        DataRef::String(text) | DataRef::DurationIso(text) => (text.trim().into(), false),
+        DataRef::DateTimeIso(text) => (text.trim().trim_end_matches("T00:00:00").into(), true),
+        DataRef::Error(error) => (error.to_string(), false),
+        DataRef::DateTime(time) if time.is_duration() || time.as_f64().abs() < 1.0 => {
             let seconds = (time.as_f64().abs() * 86_400.0).round() as u64;
             let sign = if time.as_f64() < 0.0 { "-" } else { "" };
-            format!("{sign}{:02}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60)
+            (format!("{sign}{:02}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60), false)
         }
-        DataRef::DateTime(time) => match time.to_ymd_hms_milli() {
-            (year, month, day, 0, 0, 0, 0) => format!("{year:04}-{month:02}-{day:02}"),
-            (year, month, day, hour, minute, second, milli) => {
-                format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}")
-            }
-        },
+        DataRef::DateTime(time) => (date(time, epoch), true),
+    }
+}
+
+/// A count of days from the workbook's epoch, in ISO 8601.
+fn date(time: &ExcelDateTime, epoch: civil::Date) -> String {
+    // The library knows of the leap day that Excel gives to 1900, but of no day before the epoch.
+    if time.as_f64() < 1.0 {
+        let since = SignedDuration::from_millis((time.as_f64() * 86_400_000.0).round() as i64);
+        let clock = epoch.at(0, 0, 0, 0).saturating_add(since);
+        return clock.to_string().trim_end_matches("T00:00:00").into();
+    }
+    match time.to_ymd_hms_milli() {
+        (year, month, day, 0, 0, 0, 0) => format!("{year:04}-{month:02}-{day:02}"),
+        (year, month, day, hour, minute, second, milli) => {
+            format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}")
+        }
     }
 }
 
@@ -135,14 +182,23 @@ fn shown(float: f64) -> String {
 }
 
 impl<'a> Grid<'a> for Sheet<'a> {
+    const HAS_TYPES: bool = true;
+
     fn next(&mut self, cells: &mut Cells<'a>) -> Result<Option<u64>, Problem> {
-        let Some((row, ..)) = self.cells.get(self.next) else { return Ok(None) };
+        let rest = &self.cells[self.next..];
+        let Some(first) = rest.first() else { return Ok(None) };
+        self.row = &rest[..rest.iter().take_while(|cell| cell.row == first.row).count()];
+        self.next += self.row.len();
         cells.clear();
         cells.resize(self.width, Cow::Borrowed(""));
-        for (_, column, text) in self.cells[self.next..].iter().take_while(|cell| cell.0 == *row) {
-            (cells[*column], self.next) = (Cow::Borrowed(&**text), self.next + 1);
+        for cell in self.row {
+            cells[cell.column] = Cow::Borrowed(&cell.text);
         }
-        Ok(Some(u64::from(*row) + 1))
+        Ok(Some(u64::from(first.row) + 1))
+    }
+
+    fn is_typed(&self, column: usize) -> bool {
+        self.row.binary_search_by_key(&column, |cell| cell.column).is_ok_and(|at| self.row[at].is_typed)
     }
 
     fn progress(&self) -> (usize, usize) {

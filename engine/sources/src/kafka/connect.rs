@@ -7,9 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
-use tallyflow::{Date, Timestamp, Value};
+use tallyflow::{Date, Decimal, Timestamp, Type, Value};
 
-use crate::typed::{self, Entries};
+use crate::typed;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -20,9 +20,27 @@ pub(super) struct Schema {
     name: Option<String>,
     /// What it is called in the struct that has it.
     field: String,
+    /// Those of a struct.
     fields: Vec<Schema>,
+    /// Those of an array.
+    items: Option<Box<Schema>>,
+    /// Those of a map.
+    keys: Option<Box<Schema>>,
+    values: Option<Box<Schema>>,
     parameters: HashMap<String, String>,
 }
+
+/// A value, with as much of it decoded as its schema explains.
+pub(super) enum Cell<'a> {
+    /// As it is written, so that a number keeps every digit.
+    Json(&'a RawValue),
+    Typed(Value),
+    List(Vec<Cell<'a>>),
+    Object(Vec<(String, Cell<'a>)>),
+}
+
+/// An object's fields, in order and as they are written.
+pub(super) type Fields<'a> = Vec<(String, &'a RawValue)>;
 
 /// The payload of a message, and its schema if it has one.
 pub(super) fn unwrap(text: &str) -> Result<(&RawValue, Option<Schema>), String> {
@@ -40,14 +58,9 @@ pub(super) fn unwrap(text: &str) -> Result<(&RawValue, Option<Schema>), String> 
     }
 }
 
-/// An object's fields, in order.
-pub(super) struct Row<'a>(pub Vec<(String, Cell<'a>)>);
-
-#[derive(Clone)]
-pub(super) enum Cell<'a> {
-    /// As it is written, so that a number keeps every digit.
-    Json(&'a RawValue),
-    Typed(Value),
+pub(super) fn fields(json: &RawValue) -> Result<Fields<'_>, String> {
+    let fields = serde_json::Deserializer::from_str(json.get()).deserialize_map(FieldsVisitor);
+    fields.map_err(|_| format!("a row must be an object, not `{:.40}`", json.get()))
 }
 
 impl Schema {
@@ -55,102 +68,210 @@ impl Schema {
         self.fields.iter().find(|field| field.field == name)
     }
 
-    /// `None` if the JSON is not what the schema says.
-    fn read<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
-        #[derive(Deserialize)]
-        struct Scaled {
-            scale: i64,
-            value: String,
+    /// Whether it is a string with no logical type, as a decimal is under `decimal.handling.mode=string`.
+    pub fn is_plain_string(&self) -> bool {
+        self.name.is_none() && self.ty == "string"
+    }
+
+    /// The type of its values if JSON has none such, and otherwise [`Type::Any`].
+    pub fn column_type(&self) -> Type {
+        match self.logical_type() {
+            "Date" | "IsoDate" => Type::Date,
+            "Timestamp" | "MicroTimestamp" | "NanoTimestamp" | "ZonedTimestamp" | "IsoTimestamp" => {
+                Type::Timestamp
+            }
+            "Decimal" => {
+                let scale = self.parameters.get("scale").and_then(|scale| scale.parse().ok());
+                scale.filter(|scale| *scale <= 38).map_or(Type::Any, Type::Decimal)
+            }
+            _ => Type::Any,
         }
-        let (int, text) =
-            (|| json.get().parse::<i64>().ok(), || serde_json::from_str::<String>(json.get()).ok());
-        let instant = |micros: i64| Timestamp::from_micros(micros).map(Value::from);
-        let decimal = |base64: &str, scale| typed::decimal(&BASE64_STANDARD.decode(base64).ok()?, scale);
+    }
+
+    /// Its name within Debezium's or Kafka Connect's own types, which is empty if it is not one of those.
+    fn logical_type(&self) -> &str {
+        const PACKAGES: [&str; 3] =
+            ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."];
         let name = self.name.as_deref().unwrap_or_default();
-        let logical = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."]
-            .iter()
-            .find_map(|package| name.strip_prefix(package));
-        let value = match (logical.unwrap_or_default(), &*self.ty) {
+        PACKAGES.iter().find_map(|package| name.strip_prefix(package)).unwrap_or_default()
+    }
+
+    pub fn read<'a>(&self, json: &'a RawValue) -> Result<Cell<'a>, String> {
+        self.decode(json).ok_or_else(|| {
+            let ty = self.name.as_ref().unwrap_or(&self.ty);
+            format!("`{:.60}` is not a `{ty}`, or is out of range", json.get())
+        })
+    }
+
+    /// `None` if the JSON is not what the schema says.
+    fn decode<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
+        let int = || json.get().parse::<i64>().ok();
+        let value = match (self.logical_type(), &*self.ty) {
             _ if json.get() == "null" => Value::Null,
-            ("Decimal", _) if json.get().starts_with('"') => {
-                decimal(&text()?, self.parameters.get("scale")?.parse().ok()?)?
-            }
-            ("Decimal", _) => tallyflow::Decimal::parse(json.get())?.into(),
-            ("VariableScaleDecimal", _) => {
-                let Scaled { scale, value } = serde_json::from_str(json.get()).ok()?;
-                decimal(&value, scale)?
-            }
-            ("Date", _) => Date::from_days(int()?.try_into().ok()?)?.into(),
-            ("Timestamp", _) => instant(int()?.checked_mul(1_000)?)?,
-            ("MicroTimestamp", _) => instant(int()?)?,
-            ("NanoTimestamp", _) => instant(int()?.div_euclid(1_000))?,
-            ("ZonedTimestamp" | "IsoTimestamp", _) => Timestamp::parse(&text()?)?.into(),
-            ("Time", _) => typed::clock(int()?.checked_mul(1_000)?),
-            ("MicroTime", _) => typed::clock(int()?),
-            ("NanoTime", _) => typed::clock(int()? / 1_000),
-            ("Json", _) => text().map(|text| Value::from_json(&text).unwrap_or(text.into()))?,
-            (_, "float" | "double") => Value::Float(json.get().trim_matches('"').parse().ok()?),
-            (_, "bytes") => typed::binary(&BASE64_STANDARD.decode(text()?).ok()?),
+            ("Decimal", _) => not_finite(json).or_else(|| self.decimal(json))?,
+            ("VariableScaleDecimal", _) => not_finite(json).or_else(|| scaled_decimal(json))?,
+            ("Date" | "IsoDate", _) => date(json)?,
+            ("Timestamp", _) => timestamp(json, 1_000_000)?,
+            ("MicroTimestamp" | "ZonedTimestamp" | "IsoTimestamp", _) => timestamp(json, 1_000)?,
+            ("NanoTimestamp", _) => timestamp(json, 1)?,
+            ("Time", _) => typed::clock(int()?.checked_mul(1_000)?).into(),
+            ("MicroTime", _) => typed::clock(int()?).into(),
+            ("NanoTime", _) => typed::clock(int()? / 1_000).into(),
+            // It has no zone, though it is written with a `Z`.
+            ("IsoTime", _) => text(json)?.trim_end_matches('Z').into(),
+            ("Json", _) => text(json).map(|text| Value::from_json(&text).unwrap_or(text.into()))?,
+            ("Bits", _) => self.bits(json)?,
+            (_, "float" | "double") => not_finite(json).or_else(|| float(json))?,
+            (_, "bytes") => typed::binary(&bytes(json)?),
+            (_, "array") => return self.array(json),
+            (_, "struct") => return self.object(json),
+            (_, "map") => return self.map(json),
             _ => return Some(Cell::Json(json)),
         };
         Some(Cell::Typed(value))
     }
-}
 
-impl<'a> Row<'a> {
-    pub fn new(json: &'a RawValue, schema: Option<&Schema>) -> Result<Row<'a>, String> {
-        let fields = serde_json::Deserializer::from_str(json.get()).deserialize_map(Fields);
-        let fields = fields.map_err(|_| format!("a row must be an object, not `{:.40}`", json.get()))?;
-        let cells =
-            fields.into_iter().map(|(name, json)| match schema.and_then(|schema| schema.field(&name)) {
-                None => Ok((name, Cell::Json(json))),
-                Some(schema) => match schema.read(json) {
-                    Some(cell) => Ok((name, cell)),
-                    None => {
-                        let ty = schema.name.as_ref().unwrap_or(&schema.ty);
-                        Err(format!(
-                            "column `{name}`: `{:.60}` is not a `{ty}`, or is out of range",
-                            json.get()
-                        ))
-                    }
-                },
-            });
-        cells.collect::<Result<_, _>>().map(Row)
-    }
-
-    pub fn get(&self, column: &str) -> Option<&Cell<'a>> {
-        self.0.iter().find(|(name, _)| name == column).map(|(_, cell)| cell)
-    }
-
-    pub fn entries(&self) -> impl Serialize {
-        Entries(self.0.iter().map(|(name, cell)| (name, cell)))
-    }
-}
-
-impl Cell<'_> {
-    pub fn is_null(&self) -> bool {
-        matches!(self, Cell::Typed(Value::Null)) || matches!(self, Cell::Json(json) if json.get() == "null")
-    }
-
-    /// Whether it is one of these words, but for JSON's brackets, quotes, escapes and spaces.
-    pub fn spells_one_of(&self, words: &[&str]) -> bool {
-        let text = match self {
-            Cell::Json(json) => json.get(),
-            Cell::Typed(Value::Text(text)) => text,
-            Cell::Typed(Value::Json(json)) => &json.to_string(),
-            Cell::Typed(_) => return false,
-        };
-        words.iter().any(|word| text.bytes().filter(|byte| !br#"[]{}"\ "#.contains(byte)).eq(word.bytes()))
-    }
-}
-
-impl PartialEq for Cell<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Cell::Json(one), Cell::Json(other)) => one.get() == other.get(),
-            (Cell::Typed(one), Cell::Typed(other)) => one == other,
-            _ => false,
+    /// Units in base64, or a number under the converter's `decimal.format=NUMERIC`.
+    fn decimal(&self, json: &RawValue) -> Option<Value> {
+        if json.get().starts_with('"') {
+            return typed::decimal(&bytes(json)?, self.parameters.get("scale")?.parse().ok()?);
         }
+        // One that has too many digits is text.
+        float(json)?;
+        Some(Decimal::parse(json.get()).map_or_else(|| json.get().into(), Value::from))
+    }
+
+    /// A bit string, whose lowest byte comes first, as its digits.
+    fn bits(&self, json: &RawValue) -> Option<Value> {
+        // A `bit varying` with no limit gives the greatest length, and loses its leading zeros on the way.
+        const LONGEST_PADDING: usize = 4_096;
+        let digits: String = bytes(json)?.iter().rev().map(|byte| format!("{byte:08b}")).collect();
+        let length = self.parameters.get("length").and_then(|length| length.parse().ok());
+        let length: usize = length.filter(|length| *length <= LONGEST_PADDING).unwrap_or(1);
+        Some(format!("{:0>length$}", digits.trim_start_matches('0')).into())
+    }
+
+    fn array<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
+        let items: Vec<&RawValue> = serde_json::from_str(json.get()).ok()?;
+        let items = items.into_iter().map(|item| decode_by(self.items.as_deref(), item));
+        Some(Cell::List(items.collect::<Option<_>>()?))
+    }
+
+    fn object<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
+        let mut cells = Vec::new();
+        for (name, json) in fields(json).ok()? {
+            let cell = decode_by(self.field(&name), json)?;
+            cells.push((name, cell));
+        }
+        Some(Cell::Object(cells))
+    }
+
+    /// A map is an object if its keys are strings, and otherwise a list of pairs.
+    fn map<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
+        let (keys, values) = (self.keys.as_deref(), self.values.as_deref());
+        if let Ok(entries) = fields(json) {
+            let entries = entries.into_iter().map(|(key, value)| Some((key, decode_by(values, value)?)));
+            return Some(Cell::Object(entries.collect::<Option<_>>()?));
+        }
+        let mut pairs = Vec::new();
+        for (key, value) in serde_json::from_str::<Vec<(&RawValue, &RawValue)>>(json.get()).ok()? {
+            pairs.push(Cell::List(vec![decode_by(keys, key)?, decode_by(values, value)?]));
+        }
+        Some(Cell::List(pairs))
+    }
+}
+
+fn decode_by<'a>(schema: Option<&Schema>, json: &'a RawValue) -> Option<Cell<'a>> {
+    schema.map_or(Some(Cell::Json(json)), |schema| schema.decode(json))
+}
+
+/// Decodes a value of Debezium's that no schema explains, by the type that its column is declared with.
+pub(super) fn by_declared_type(json: &RawValue, declared: Type) -> Cell<'_> {
+    let value = match declared {
+        // Anything else is left to the column, which may read it otherwise: `20260701` is no count of days.
+        Type::Date => date(json).filter(|date| matches!(date, Value::Date(_))),
+        Type::Float | Type::Decimal(_) | Type::Int => not_finite(json).or_else(|| scaled_decimal(json)),
+        Type::Json => text(json).and_then(|text| Value::from_json(&text).ok()),
+        _ => None,
+    };
+    value.map_or(Cell::Json(json), Cell::Typed)
+}
+
+pub(super) fn text(json: &RawValue) -> Option<String> {
+    serde_json::from_str(json.get()).ok()
+}
+
+fn bytes(json: &RawValue) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text(json)?).ok()
+}
+
+fn float(json: &RawValue) -> Option<Value> {
+    json.get().trim_matches('"').parse().ok().map(Value::Float)
+}
+
+/// Debezium's words for the values of a `numeric` that have no digits.
+fn not_finite(json: &RawValue) -> Option<Value> {
+    match json.get() {
+        r#""NAN""# | r#""NaN""# => Some(Value::Float(f64::NAN)),
+        r#""POSITIVE_INFINITY""# => Some(Value::Float(f64::INFINITY)),
+        r#""NEGATIVE_INFINITY""# => Some(Value::Float(f64::NEG_INFINITY)),
+        _ => None,
+    }
+}
+
+/// A decimal that carries its own scale.
+fn scaled_decimal(json: &RawValue) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Scaled<'a> {
+        scale: i64,
+        #[serde(borrow)]
+        value: &'a RawValue,
+    }
+    if !json.get().starts_with('{') {
+        return None;
+    }
+    let Scaled { scale, value } = serde_json::from_str(json.get()).ok()?;
+    typed::decimal(&bytes(value)?, scale)
+}
+
+/// Days since 1970, or ISO text such as `2026-03-01Z`.
+fn date(json: &RawValue) -> Option<Value> {
+    if let Some(text) = text(json) {
+        let date = Date::parse(text.trim_end_matches('Z'));
+        return date.map(Value::from).or_else(|| distant_time(&text));
+    }
+    Some(match json.get().parse().ok()? {
+        // The JDBC driver's infinities, after their days have overflowed 32 bits.
+        -2_147_472_692 => typed::infinity(true),
+        -2_147_472_691 => typed::infinity(false),
+        days => typed::date(days),
+    })
+}
+
+/// A count since 1970 of a unit that has so many nanoseconds, or ISO text.
+fn timestamp(json: &RawValue, unit: i128) -> Option<Value> {
+    if let Some(text) = text(json) {
+        return Timestamp::parse(&text).map(Value::from).or_else(|| distant_time(&text));
+    }
+    Some(match json.get().parse().ok()? {
+        i64::MAX | 9_223_372_036_825_200_000 => typed::infinity(true),
+        i64::MIN | -9_223_372_036_832_400_000 => typed::infinity(false),
+        count => typed::timestamp((i128::from(count) * unit).div_euclid(1_000)),
+    })
+}
+
+/// An infinity, or ISO text whose year has a sign because it is not from 0 to 9999. Both stay text.
+fn distant_time(text: &str) -> Option<Value> {
+    // Where Debezium's infinities fall when it writes them as dates and as timestamps.
+    const POSITIVE: [&str; 4] = ["infinity", "-5877611-06-21", "+294247-01-10", "+292278994-"];
+    const NEGATIVE: [&str; 4] = ["-infinity", "-5877611-06-22", "-290308-12-21", "-292275055-"];
+    let starts_with_any = |starts: [&str; 4]| starts.iter().any(|start| text.starts_with(start));
+    if starts_with_any(POSITIVE) {
+        Some(typed::infinity(true))
+    } else if starts_with_any(NEGATIVE) {
+        Some(typed::infinity(false))
+    } else {
+        text.starts_with(['+', '-']).then(|| text.into())
     }
 }
 
@@ -159,14 +280,16 @@ impl Serialize for Cell<'_> {
         match self {
             Cell::Json(json) => json.serialize(serializer),
             Cell::Typed(value) => value.serialize(serializer),
+            Cell::List(items) => serializer.collect_seq(items),
+            Cell::Object(cells) => serializer.collect_map(cells.iter().map(|(name, cell)| (name, cell))),
         }
     }
 }
 
-struct Fields;
+struct FieldsVisitor;
 
-impl<'a> Visitor<'a> for Fields {
-    type Value = Vec<(String, &'a RawValue)>;
+impl<'a> Visitor<'a> for FieldsVisitor {
+    type Value = Fields<'a>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")

@@ -1,38 +1,42 @@
 //! The changes that one message makes.
 
-use serde::Deserialize;
+use std::collections::HashSet;
+
+use rdkafka::Message;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tallyflow::source::Binding;
-use tallyflow::{Declaration, Transaction, Type};
+use tallyflow::{Declaration, Transaction, Type, Value};
 
-use super::connect::{Cell, Row, Schema, unwrap};
-use crate::typed::Entries;
+use super::connect::{self, Cell, Fields, Schema};
+use super::debezium;
+use super::truncate::Order;
 
-/// What Debezium sends for a large value that an update left as it was, alone or in a list: as text, in base64, as bytes
-/// are read, in an array of ints, in one of UUIDs, and as an `hstore`.
-const UNAVAILABLE: [&str; 6] = [
-    "__debezium_unavailable_value",
-    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
-    "x5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
-    "95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101",
-    "b68a35a7-17ad-35b3-af2a-ae46edb4545a",
-    "__debezium_unavailable_value:__debezium_unavailable_value",
-];
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(super) enum Format {
     Json,
     Changes,
     Debezium,
 }
 
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    op: String,
-    #[serde(borrow)]
-    before: Option<&'a RawValue>,
-    #[serde(borrow)]
-    after: Option<&'a RawValue>,
+/// What a message says.
+#[derive(Default)]
+pub(super) struct Content {
+    pub changes: Transaction,
+    /// Where it comes among its table's changes, if it is an envelope of Debezium's.
+    pub order: Option<Order>,
+    pub is_truncate: bool,
+    /// Its row's columns, if its schema gives one a type that the dataset has not been told of.
+    pub columns: Vec<(String, Type)>,
+}
+
+/// Reads the messages of one dataset's topic.
+pub(super) struct Decoder {
+    pub format: Format,
+    pub dataset: Declaration,
+    /// The columns whose types the dataset has been told.
+    pub typed_columns: HashSet<String>,
 }
 
 impl Format {
@@ -44,121 +48,171 @@ impl Format {
             _ => Err(format!("`format` must be `json`, `changes` or `debezium`, not `{name}`")),
         }
     }
+}
 
-    pub fn of(dataset: &Binding) -> Result<Format, String> {
-        match Format::named(dataset.option("format").unwrap_or("json"))? {
-            Format::Debezium if dataset.declaration().key().is_empty() => {
-                Err("`format: debezium` needs the dataset to have a `key`, as a message can come twice"
-                    .into())
-            }
-            format => Ok(format),
-        }
-    }
-
-    pub fn changes(
-        self,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        dataset: &Declaration,
-    ) -> Result<Transaction, String> {
-        let value = value.map(text).transpose()?.filter(|value| !value.is_empty());
-        if self == Format::Changes {
-            return value
-                .map_or(Ok(Transaction::new()), Transaction::from_json)
-                .map_err(|error| error.to_string());
-        }
-        match value.map(unwrap).transpose()?.filter(|(payload, _)| payload.get() != "null") {
-            Some((payload, schema)) if self == Format::Debezium => {
-                debezium(payload, schema.as_ref(), key, dataset)
-            }
-            Some((payload, None)) if payload.get().starts_with('{') => {
-                Ok(Transaction::new().insert(dataset.name(), payload))
-            }
-            Some((payload, schema)) => {
-                Ok(Transaction::new().insert(dataset.name(), Row::new(payload, schema.as_ref())?.entries()))
-            }
-            // A tombstone.
-            None => key
-                .filter(|_| !dataset.key().is_empty())
-                .map_or(Ok(Transaction::new()), |key| delete(key, dataset)),
-        }
+impl From<Transaction> for Content {
+    fn from(changes: Transaction) -> Content {
+        Content { changes, ..Content::default() }
     }
 }
 
-fn text(bytes: &[u8]) -> Result<&str, String> {
-    str::from_utf8(bytes).map_err(|_| "this is not UTF-8 text, and so not JSON".into())
+impl Decoder {
+    pub fn new(dataset: &Binding) -> Result<Decoder, String> {
+        let format = Format::named(dataset.option("format").unwrap_or("json"))?;
+        if format == Format::Debezium && dataset.declaration().key().is_empty() {
+            return Err(
+                "`format: debezium` needs the dataset to have a `key`, as a message can come twice".into()
+            );
+        }
+        Ok(Decoder { format, dataset: dataset.declaration().clone(), typed_columns: HashSet::new() })
+    }
+
+    pub fn read(&self, message: &impl Message) -> Result<Content, String> {
+        let Some(value) = message.payload().filter(|value| !value.is_empty()) else {
+            return self.tombstone(message.key());
+        };
+        let text = unframed(value)?;
+        if self.format == Format::Changes {
+            return Ok(Transaction::from_json(text).map_err(|error| error.to_string())?.into());
+        }
+        let (payload, schema) = connect::unwrap(text)?;
+        if payload.get() == "null" {
+            return self.tombstone(message.key());
+        }
+        if self.format == Format::Debezium {
+            return debezium::read(self, payload, schema.as_ref(), message);
+        }
+        if schema.is_none() && payload.get().starts_with('{') {
+            return Ok(Transaction::new().insert(self.dataset.name(), payload).into());
+        }
+        let fields = connect::fields(payload)?;
+        let columns = self.columns_to_tell(&fields, schema.as_ref());
+        let changes = Transaction::new().insert(self.dataset.name(), self.row(fields, schema.as_ref())?);
+        Ok(Content { changes, columns, ..Content::default() })
+    }
+
+    pub fn columns_to_tell(&self, fields: &Fields<'_>, schema: Option<&Schema>) -> Vec<(String, Type)> {
+        let Some(schema) = schema else { return Vec::new() };
+        let type_of = |name: &str| schema.field(name).map_or(Type::Any, Schema::column_type);
+        if !fields.iter().any(|(name, _)| self.is_untold(name, type_of(name))) {
+            return Vec::new();
+        }
+        fields.iter().map(|(name, _)| (name.clone(), type_of(name))).collect()
+    }
+
+    /// Tells the dataset the types of these columns, so that text which is matched with one takes its type.
+    pub fn tell_types(&mut self, columns: &[(String, Type)], transaction: &mut Transaction) {
+        if !columns.iter().any(|(name, ty)| self.is_untold(name, *ty)) {
+            return;
+        }
+        let mut load = transaction.load(self.dataset.name(), "a message's schema");
+        for (name, ty) in columns {
+            load.column(name, *ty);
+            if *ty != Type::Any {
+                self.typed_columns.insert(name.clone());
+            }
+        }
+    }
+
+    fn is_untold(&self, column: &str, ty: Type) -> bool {
+        ty != Type::Any && !self.typed_columns.contains(column)
+    }
+
+    /// Decodes each field by the row's schema.
+    pub fn row<'a>(&self, fields: Fields<'a>, schema: Option<&Schema>) -> Result<Cell<'a>, String> {
+        let mut cells = Vec::with_capacity(fields.len());
+        for (column, json) in fields {
+            let cell = self.cell(&column, json, schema.and_then(|schema| schema.field(&column)))?;
+            cells.push((column, cell));
+        }
+        Ok(Cell::Object(cells))
+    }
+
+    fn cell<'a>(
+        &self,
+        column: &str,
+        json: &'a RawValue,
+        schema: Option<&Schema>,
+    ) -> Result<Cell<'a>, String> {
+        match schema {
+            Some(schema) if !schema.is_plain_string() => {
+                schema.read(json).map_err(|cause| format!("column `{column}`: {cause}"))
+            }
+            None if self.format != Format::Debezium => Ok(Cell::Json(json)),
+            _ => Ok(connect::by_declared_type(json, self.dataset.column_type(column))),
+        }
+    }
+
+    /// The dataset's key among a row's fields, unless some of it is missing.
+    pub fn key_of<'a>(&self, fields: &Fields<'a>) -> Option<Fields<'a>> {
+        let field =
+            |column: &String| fields.iter().find(|(name, json)| name == column && json.get() != "null");
+        self.dataset.key().iter().map(|column| field(column).cloned()).collect()
+    }
+
+    fn tombstone(&self, key: Option<&[u8]>) -> Result<Content, String> {
+        match key {
+            Some(key) if self.format != Format::Changes && !self.dataset.key().is_empty() => {
+                Ok(self.delete(key)?.into())
+            }
+            _ => Ok(Content::default()),
+        }
+    }
+
+    /// Deletes by a message's key: an object, or the one value as JSON or as plain text.
+    pub fn delete(&self, key: &[u8]) -> Result<Transaction, String> {
+        let key = unframed(key).map_err(|cause| format!("its key: {cause}"))?;
+        let column = &self.dataset.key()[0];
+        let delete = |key: Cell<'_>| {
+            Transaction::new().delete(self.dataset.name(), Cell::Object(vec![(column.clone(), key)]))
+        };
+        let parsed = connect::unwrap(key).ok().filter(|(json, _)| json.get() != "null");
+        if let Some((json, schema)) = &parsed
+            && json.get().starts_with('{')
+        {
+            let key = self.key_of(&connect::fields(json)?).ok_or("its key is not the dataset's")?;
+            return Ok(Transaction::new().delete(self.dataset.name(), self.row(key, schema.as_ref())?));
+        }
+        if self.dataset.key().len() > 1 {
+            return Err("its key is one value, but the dataset's has several columns".into());
+        }
+        let Some((json, schema)) = parsed else { return Ok(delete(Cell::Typed(key.into()))) };
+        let json = match self.cell(column, json, schema.as_ref())? {
+            Cell::Json(json) => json,
+            decoded => return Ok(delete(decoded)),
+        };
+
+        let spelling = connect::text(json).unwrap_or_else(|| json.get().into());
+        let as_text = delete(Cell::Typed(spelling.as_str().into()));
+        Ok(match self.dataset.column_type(column) {
+            Type::Text => as_text,
+            // A producer may write `42` or `"42"` for either the number or the text, so both rows go.
+            Type::Any => match Value::from_json(&spelling) {
+                Ok(Value::Null) | Err(_) => as_text,
+                Ok(value) => as_text.then(delete(Cell::Typed(value))),
+            },
+            _ => delete(Cell::Json(json)),
+        })
+    }
 }
 
-/// Deletes by a message's key: an object, or the one value as JSON or as plain text.
-fn delete(key: &[u8], dataset: &Declaration) -> Result<Transaction, String> {
-    let (key, is_text) = (text(key)?, dataset.column_type(&dataset.key()[0]) == Type::Text);
-    Ok(match unwrap(key) {
-        Ok((key, schema)) if key.get().starts_with('{') => {
-            let key = Row::new(key, schema.as_ref())?;
-            Transaction::new().delete(
-                dataset.name(),
-                Entries(identity(&key, dataset).ok_or("its key is not the dataset's")?.into_iter()),
+/// The text of a key or a value, without Schema Registry's framing: a zero, and a schema's id in four bytes.
+fn unframed(bytes: &[u8]) -> Result<&str, String> {
+    if let [0, a, b, c, d, framed @ ..] = bytes
+        && !framed.is_empty()
+    {
+        let json = str::from_utf8(framed).ok().filter(|text| serde_json::from_str::<&RawValue>(text).is_ok());
+        return json.ok_or_else(|| {
+            format!(
+                "this has Schema Registry's framing, for schema {}, but no JSON after it; \
+                 Avro and Protobuf cannot be read",
+                u32::from_be_bytes([*a, *b, *c, *d])
             )
-        }
-        Ok((key, _)) if !is_text || key.get().starts_with('"') => {
-            Transaction::new().delete(dataset.name(), Entries([(&dataset.key()[0], key)].into_iter()))
-        }
-        _ => Transaction::new().delete(dataset.name(), key),
-    })
-}
-
-/// The dataset's key in a row, unless some of that is missing.
-fn identity<'a>(row: &'a Row<'a>, dataset: &'a Declaration) -> Option<Vec<(&'a String, &'a Cell<'a>)>> {
-    dataset.key().iter().map(|name| Some((name, row.get(name).filter(|cell| !cell.is_null())?))).collect()
-}
-
-fn debezium(
-    payload: &RawValue,
-    schema: Option<&Schema>,
-    key: Option<&[u8]>,
-    dataset: &Declaration,
-) -> Result<Transaction, String> {
-    let Envelope { op, before, after } = serde_json::from_str(payload.get())
-        .map_err(|_| "this is not a Debezium envelope, with `op`, `before` and `after`")?;
-    let [before, after] = [("before", before), ("after", after)].map(|(side, row)| {
-        row.map(|row| Row::new(row, schema.and_then(|schema| schema.field(side)))).transpose()
-    });
-    let (before, after, name) = (before?, after?, dataset.name());
-    let old_key = before.as_ref().and_then(|before| identity(before, dataset));
-    let without_old = |old_key: Vec<_>| Transaction::new().delete(name, Entries(old_key.into_iter()));
-    match (&*op, after) {
-        ("c" | "r" | "u", Some(mut after)) => {
-            let is_unavailable = |cell: &Cell<'_>| cell.spells_one_of(&UNAVAILABLE);
-            let mut is_whole = true;
-            after.0.retain_mut(|(column, cell)| {
-                if is_unavailable(cell) {
-                    let known = before.as_ref().and_then(|before| before.get(column));
-                    let Some(known) = known.filter(|known| !known.is_null() && !is_unavailable(known)) else {
-                        is_whole = false;
-                        return false;
-                    };
-                    *cell = known.clone();
-                }
-                true
-            });
-            match old_key.filter(|old_key| Some(old_key) != identity(&after, dataset).as_ref()) {
-                None if is_whole => Ok(Transaction::new().insert(name, after.entries())),
-                Some(old_key) if is_whole => Ok(without_old(old_key).insert(name, after.entries())),
-                None if op == "u" => Ok(Transaction::new().update(name, after.entries())),
-                _ => Err(
-                    "a row has a new key, but not its large values; give its table `REPLICA IDENTITY FULL`"
-                        .into(),
-                ),
-            }
-        }
-        ("d", _) => match old_key {
-            Some(old_key) => Ok(without_old(old_key)),
-            None => delete(key.ok_or("a delete has neither `before` nor a key")?, dataset),
-        },
-        ("t", _) => Ok(Transaction::new().clear(name)),
-        // A message that the database's user put in its log.
-        ("m", _) => Ok(Transaction::new()),
-        ("c" | "r" | "u", None) => Err("it has no `after`".into()),
-        _ => Err(format!("`{op:.20}` is not one of Debezium's ops")),
+        });
     }
+    // The control characters tell a binary integer, which may well be UTF-8, from text.
+    let is_binary =
+        |text: &&str| text.starts_with(|first: char| first.is_control() && !first.is_whitespace());
+    let text = str::from_utf8(bytes).ok().filter(|text| !is_binary(text));
+    text.ok_or_else(|| "this is not UTF-8 text, and so not JSON".into())
 }

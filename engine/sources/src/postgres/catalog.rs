@@ -1,153 +1,195 @@
-//! What the server says of a table, and how its columns' text becomes values.
+//! What the server's catalog says of a table.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
 use tallyflow::source::Table;
-use tallyflow::{Date, Decimal, Timestamp, Type, Value};
+use tallyflow::{Declaration, Type};
 
-use super::client::Client;
+use super::connection::Client;
 use super::error::{Error, Result};
+use super::format::{Format, TypeId};
 
-pub(super) const BOOL: u32 = 16;
-pub(super) const INTS: [u32; 3] = [20, 21, 23];
-pub(super) const TEXTS: [u32; 2] = [25, 1043];
-const JSONS: [u32; 2] = [114, 3802];
-const FLOAT4: u32 = 700;
-pub(super) const FLOAT8: u32 = 701;
-pub(super) const DATE: u32 = 1082;
-pub(super) const TIMESTAMPS: [u32; 2] = [1114, 1184];
-pub(super) const NUMERIC: u32 = 1700;
-
+/// A table or a view, as `describe.sql` gives it. A `version` is the transaction that last changed an entry of the catalog.
+#[derive(Debug, Deserialize, PartialEq)]
 pub(super) struct Relation {
     pub oid: u32,
+    /// Its schema's name, and its own.
+    pub name: [String; 2],
     /// `relkind`.
-    pub kind: String,
+    pub kind: char,
     pub has_children: bool,
-    pub columns: Vec<Column>,
-    pub table: Table,
+    pub is_owned: bool,
+    /// The tables that it is a partition of.
+    pub ancestors: Vec<u32>,
+    pub partitioned_by: Vec<String>,
+    pub attributes: Vec<Attribute>,
+    types: BTreeMap<u32, TypeEntry>,
+    pub indexes: Vec<UniqueIndex>,
+    /// The tables that hold its rows: itself, or its partitions.
+    pub leaves: Vec<Leaf>,
 }
 
-#[derive(Clone)]
-pub(super) struct Column {
+#[derive(Debug, Deserialize, PartialEq)]
+pub(super) struct Attribute {
     pub name: String,
-    /// Its type and that type's modifier, as replication gives them.
-    pub declared: (u32, i32),
-    /// The same, or what they stand for if the type is a domain.
-    pub base: (u32, i32),
-    pub ty: Type,
-    pub is_generated: bool,
+    /// No later column is given the number of one that was dropped.
+    pub number: i16,
+    pub type_id: TypeId,
+    pub generation: Option<Generation>,
+    /// The OID of a generated column's expression.
+    pub expression: Option<u32>,
+    /// Whether it was added with a default, which the rows of that time then had without being written.
+    pub has_filled_rows: bool,
+    pub version: u32,
 }
 
-impl Column {
-    pub fn new(name: String, declared: (u32, i32), base: (u32, i32)) -> Column {
-        let ty = match base {
-            (BOOL, _) => Type::Bool,
-            (oid, _) if INTS.contains(&oid) => Type::Int,
-            (FLOAT4 | FLOAT8, _) => Type::Float,
-            // Past the first four, the high half is the precision and the low the scale.
-            (NUMERIC, modifier @ 4..) if (modifier - 4) & 0xffff <= 38 => Type::Decimal((modifier - 4) as u8),
-            (NUMERIC, _) => Type::Any,
-            (DATE, _) => Type::Date,
-            (oid, _) if TIMESTAMPS.contains(&oid) => Type::Timestamp,
-            (oid, _) if JSONS.contains(&oid) => Type::Json,
-            _ => Type::Text,
-        };
-        Column { name, declared, base, ty, is_generated: false }
-    }
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Generation {
+    Stored,
+    Virtual,
 }
 
-/// A cell as a type, where [`Type::Any`] is a `numeric` of any scale. What the type cannot hold stays text.
-pub(super) fn value(cell: Option<&str>, ty: Type) -> Value {
-    let Some(text) = cell else { return Value::Null };
-    let read = match ty {
-        Type::Bool => Some((text == "t").into()),
-        Type::Int => text.parse::<i64>().ok().map(Value::from),
-        Type::Float => text.parse::<f64>().ok().map(Value::from),
-        Type::Decimal(_) | Type::Any if text.ends_with(['N', 'y']) => {
-            text.parse::<f64>().ok().map(Value::from)
-        }
-        Type::Decimal(_) | Type::Any => Decimal::parse(text).map(Value::from),
-        Type::Date => Date::parse(text).map(Value::from),
-        Type::Timestamp => Timestamp::parse(text).map(Value::from),
-        Type::Json => Value::from_json(text).ok(),
-        _ => None,
-    };
-    read.unwrap_or_else(|| text.into())
+#[derive(Debug, Deserialize, PartialEq)]
+pub(super) struct TypeEntry {
+    domain_of: Option<TypeId>,
+    array_of: Option<u32>,
+    delimiter: char,
+    is_composite: bool,
+    /// The types that it is made of.
+    pub parts: Vec<u32>,
+    /// An enum's, in their order.
+    pub labels: Vec<Label>,
 }
 
-fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
-    text.parse().map_err(|_| Error::garbled())
+#[derive(Debug, Deserialize, PartialEq)]
+pub(super) struct Label {
+    pub oid: u32,
+    pub text: String,
+    pub version: u32,
 }
 
-/// The table that a name means: just as it is spelt, after its schema and a dot or on the search path, or else as SQL would read it.
-pub(super) fn find(client: &mut Client, name: &str) -> Result<u32> {
-    let spelt = "select c.oid from pg_class c join pg_namespace n on n.oid = relnamespace \
-                 where relkind in ('r', 'p', 'v', 'm', 'f') \
-                 and (relname = $1 and pg_table_is_visible(c.oid) or nspname || '.' || relname = $1) order by relname = $1";
-    let missing = || Error::new(format!("there is no table `{name}`"));
-    if let Some([oid]) = client.rows(spelt, &[name])?.pop() {
-        return number(&oid);
-    }
-    match client.row::<1>("select to_regclass($1)::oid", &[name]) {
-        Err(error) if !error.is_passing() => Err(missing()),
-        outcome => outcome?[0].parse().map_err(|_| missing()),
-    }
-}
-
-pub(super) fn describe(client: &mut Client, oid: u32) -> Result<Relation> {
-    let [schema, name, kind, has_children] = client.row(
-        &format!(
-            "select nspname, relname, relkind, exists (select from pg_inherits where inhparent = c.oid) \
-             from pg_class c join pg_namespace n on n.oid = relnamespace where c.oid = {oid}"
-        ),
-        &[],
-    )?;
-    let attributes = format!(
-        "with recursive types (attnum, base, modifier) as ( \
-           select attnum, atttypid, atttypmod from pg_attribute where attrelid = {oid} and attnum > 0 and not attisdropped \
-           union all select attnum, typbasetype, typtypmod from types join pg_type on oid = base and typtype = 'd') \
-         select attname, atttypid, atttypmod, base, modifier, typtype, attgenerated \
-         from types join pg_type on oid = base and typtype <> 'd' \
-         join pg_attribute a on attrelid = {oid} and a.attnum = types.attnum order by a.attnum"
-    );
-    let (mut columns, mut table) = (Vec::new(), Table::default());
-    for [name, ty, modifier, base, base_modifier, kind, generated] in client.rows(&attributes, &[])? {
-        let column =
-            Column::new(name, (number(&ty)?, number(&modifier)?), (number(&base)?, number(&base_modifier)?));
-        // A composite is like JSON in that SQL calls some values null that are not.
-        table.columns.push((column.name.clone(), if kind == "c" { Type::Json } else { column.ty }));
-        columns.push(Column { is_generated: !generated.is_empty(), ..column });
-    }
-    let has_children = has_children == "t";
-    let primary = unique_indexes(client, oid)?.into_iter().find(|index| index.is_primary);
-    // Children do not inherit it, as partitions do.
-    table.key = primary.filter(|_| kind == "p" || !has_children).map_or_else(Vec::new, |index| index.columns);
-    table.order = match &*kind {
-        _ if !table.key.is_empty() => table.key.clone(),
-        "r" | "p" | "m" => vec!["tableoid".into(), "ctid".into()],
-        _ => Vec::new(),
-    };
-    table.name = vec![schema, name];
-    Ok(Relation { oid, kind, has_children, columns, table })
-}
-
+#[derive(Debug, Deserialize, PartialEq)]
 pub(super) struct UniqueIndex {
+    pub oid: u32,
     pub columns: Vec<String>,
     pub is_primary: bool,
-    pub is_identity: bool,
     pub is_deferrable: bool,
 }
 
-/// Those on plain columns that hold for every row.
-pub(super) fn unique_indexes(client: &mut Client, oid: u32) -> Result<Vec<UniqueIndex>> {
-    let sql = format!(
-        "select json_agg(attname order by place), indisprimary, indisreplident, not indimmediate \
-         from pg_index, unnest(indkey::int2[]) with ordinality as keys (number, place), pg_attribute \
-         where indrelid = {oid} and attrelid = {oid} and attnum = number and place <= indnkeyatts \
-         and indisunique and indisvalid and indpred is null and indexprs is null group by indexrelid, 2, 3, 4"
-    );
-    let indexes = client.rows(&sql, &[])?.into_iter().map(|[columns, flags @ ..]: [String; 4]| {
-        let [is_primary, is_identity, is_deferrable] = flags.map(|flag| flag == "t");
-        let columns = serde_json::from_str(&columns).map_err(|_| Error::garbled())?;
-        Ok(UniqueIndex { columns, is_primary, is_identity, is_deferrable })
-    });
-    indexes.collect()
+#[derive(Debug, Deserialize, PartialEq)]
+pub(super) struct Leaf {
+    pub oid: u32,
+    /// As SQL spells it.
+    pub name: String,
+    pub attachment: u64,
+    /// It changes when the table is truncated or rewritten.
+    pub file: u32,
+    pub is_foreign: bool,
+    pub is_logged: bool,
+    pub has_full_identity: bool,
+    /// The columns of the index that is its replica identity, if one is.
+    pub identity: Option<Vec<String>>,
+}
+
+/// A column, as a dataset takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Column {
+    pub name: String,
+    pub type_id: TypeId,
+    pub format: Format,
+    /// An enum's labels, in their order.
+    pub order: Vec<String>,
+}
+
+impl Relation {
+    /// Finds the table that a name means: just as it is spelt, after its schema and a dot or on the search path, or else as SQL would read it.
+    pub fn find(client: &mut Client, name: &str) -> Result<Relation> {
+        let missing = || Error::new(format!("there is no table `{name}`"));
+        let spelt = "select c.oid from pg_class c join pg_namespace n on n.oid = relnamespace \
+                     where relkind in ('r', 'p', 'v', 'm', 'f') \
+                     and relname in ($1, substr($1, length(nspname) + 2)) \
+                     and (relname = $1 and pg_table_is_visible(c.oid) or nspname || '.' || relname = $1) \
+                     order by relname = $1";
+        let [oid] = match client.rows(&spelt.replace("$1", "$1::text"), &[name])?.pop() {
+            Some(found) => found,
+            None => match client.row("select coalesce(to_regclass($1)::oid, 0)", &[name]) {
+                Err(error) if !error.is_passing() => return Err(missing()),
+                outcome => outcome?,
+            },
+        };
+        client.json(include_str!("describe.sql"), &[&oid])?.pop().ok_or_else(missing)
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.kind == 'p'
+    }
+
+    pub fn quoted_name(&self) -> String {
+        self.name.each_ref().map(|part| Table::quote(part)).join(".")
+    }
+
+    /// The columns of its primary key, if that holds for all its rows. Children do not inherit one, as partitions do.
+    pub fn key(&self) -> &[String] {
+        let primary = self.indexes.iter().find(|index| index.is_primary);
+        primary.filter(|_| self.is_partitioned() || !self.has_children).map_or(&[], |index| &index.columns)
+    }
+
+    /// Columns that put its rows in a total order, if any do.
+    pub fn order(&self) -> Vec<String> {
+        match self.kind {
+            _ if !self.key().is_empty() => self.key().into(),
+            'r' | 'p' | 'm' => vec!["tableoid".into(), "ctid".into()],
+            _ => Vec::new(),
+        }
+    }
+
+    /// A type, or what it stands for if it is a domain.
+    pub fn base(&self, mut id: TypeId) -> TypeId {
+        while let Some(base) = self.types.get(&id.0).and_then(|entry| entry.domain_of) {
+            id = base;
+        }
+        id
+    }
+
+    pub fn is_composite(&self, id: TypeId) -> bool {
+        self.types.get(&self.base(id).0).is_some_and(|entry| entry.is_composite)
+    }
+
+    pub fn format(&self, id: TypeId) -> Format {
+        let (oid, modifier) = self.base(id);
+        match self.types.get(&oid) {
+            Some(TypeEntry { array_of: Some(item), delimiter, .. }) => {
+                Format::Array { item: Box::new(self.format((*item, modifier))), delimiter: *delimiter }
+            }
+            _ => Format::scalar((oid, modifier)),
+        }
+    }
+
+    /// An array is a list, unless the dataset declares it `text`.
+    pub fn column(&self, name: &str, type_id: TypeId, dataset: &Declaration) -> Column {
+        let format = match self.format(type_id) {
+            Format::Array { .. } if dataset.column_type(name) == Type::Text => Format::Scalar(Type::Text),
+            format => format,
+        };
+        let labels = self.types.get(&self.base(type_id).0).into_iter().flat_map(|entry| &entry.labels);
+        Column { name: name.into(), type_id, format, order: labels.map(|label| label.text.clone()).collect() }
+    }
+
+    /// The types of some columns, and all that those are made of.
+    pub fn types_within(&self, attributes: &[&Attribute]) -> Vec<&TypeEntry> {
+        let mut waiting = Vec::from_iter(attributes.iter().map(|attribute| attribute.type_id.0));
+        let mut seen = BTreeSet::new();
+        let mut entries = Vec::new();
+        while let Some(oid) = waiting.pop() {
+            if let Some(entry) = self.types.get(&oid)
+                && seen.insert(oid)
+            {
+                waiting.extend(&entry.parts);
+                entries.push(entry);
+            }
+        }
+        entries
+    }
 }

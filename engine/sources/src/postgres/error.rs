@@ -9,12 +9,21 @@ pub(super) enum Error {
     Lost(io::Error),
     /// With its SQLSTATE.
     Server(String, String),
+    /// A table was altered while its snapshot was being taken.
+    Altered,
     Other(Failure),
 }
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// The SQLSTATE of a slot or a publication that is not there.
+    pub const UNDEFINED_OBJECT: &str = "42704";
+
+    pub fn lost(cause: impl Into<Failure>) -> Error {
+        Error::Lost(io::Error::other(cause))
+    }
+
     pub fn new(message: impl Into<Failure>) -> Error {
         Error::Other(message.into())
     }
@@ -27,10 +36,34 @@ impl Error {
         matches!(self, Error::Server(state, _) if state.starts_with(start))
     }
 
+    /// Whether it is likely to pass by itself.
     pub fn is_passing(&self) -> bool {
-        // A connection's failure, a rollback, too few resources, a slot still in use, and an operator's stop.
+        // A connection's failure, too few resources, and an operator's stop.
         matches!(self, Error::Lost(_))
-            || ["08", "40", "53", "55006", "57"].iter().any(|class| self.has_state(class))
+            || self.is_contention()
+            || ["08", "53", "57"].iter().any(|class| self.has_state(class))
+    }
+
+    /// Whether another session was in the way.
+    pub fn is_contention(&self) -> bool {
+        // A rollback, a slot that is in use, and a lock that is held.
+        matches!(self, Error::Altered) || ["40", "55006", "55P03"].iter().any(|class| self.has_state(class))
+    }
+
+    /// Whether replication has failed because its slot or a publication has gone, or the slot is no longer valid.
+    pub fn is_loss_of_changes(&self) -> bool {
+        self.has_state(Error::UNDEFINED_OBJECT) || self.has_state("55000")
+    }
+
+    /// Takes a missing table or schema to mean that it was altered since it was looked up.
+    pub fn or_altered(self) -> Error {
+        if self.has_state("42P01") || self.has_state("3F000") { Error::Altered } else { self }
+    }
+
+    /// The failures of two hosts as one, which passes if either does.
+    pub fn and(self, other: Error) -> Error {
+        let both = format!("{self}; {other}");
+        if self.is_passing() || other.is_passing() { Error::lost(both) } else { Error::new(both) }
     }
 
     /// Adds what to do about it, if the server refused with this state.
@@ -67,6 +100,7 @@ impl fmt::Display for Error {
         match self {
             Error::Lost(error) => error.fmt(f),
             Error::Server(_, message) => write!(f, "PostgreSQL says: {message}"),
+            Error::Altered => f.write_str("a table was altered while its snapshot was being taken"),
             Error::Other(failure) => failure.fmt(f),
         }
     }

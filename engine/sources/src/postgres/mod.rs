@@ -1,22 +1,18 @@
 //! The source `postgres`: tables that are read once, or followed through logical replication.
 
-mod address;
 mod catalog;
-mod changes;
-mod client;
+mod connection;
 mod error;
-mod live;
+mod follow;
+mod format;
 mod once;
-mod pgoutput;
-mod ready;
-mod socket;
 mod wire;
 
+use tallyflow::Value;
 use tallyflow::extend::Failure;
 use tallyflow::source::{Opened, Request, Source};
 
-use self::address::Address;
-use self::client::Client;
+use self::connection::Address;
 
 /// The source of `{postgres: URL, table, maxRows, publication}`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,13 +27,20 @@ impl Source for Postgres {
         true
     }
 
+    fn resumes_each_dataset(&self) -> bool {
+        true
+    }
+
     fn open(&self, request: Request) -> Result<Opened, Failure> {
         let address = Address::parse(request.target())?;
-        Ok(match request.follows() {
-            true => Opened::Reader(Box::new(live::Follower::new(address, request)?)),
-            false => {
-                Opened::Database(Box::new(once::Snapshot::new(Client::connect(&address, false, &request)?)?))
-            }
-        })
+        if request.follows() {
+            Ok(Opened::Reader(Box::new(follow::Follower::new(address, request)?)))
+        } else {
+            Ok(Opened::Database(Box::new(once::Snapshot::take(&address, request)?)))
+        }
+    }
+
+    fn release(&self, former: &Request, in_use: &[Value]) -> Result<(), Failure> {
+        Ok(follow::release(former, in_use)?)
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use tallyflow::{Engine, Pipeline, Transaction};
 use tempfile::TempDir;
 
-use crate::support::{Live, load};
+use crate::support::{Live, eventually, load};
 
 struct Log(TempDir);
 
@@ -30,6 +30,15 @@ impl Log {
     fn rotate(&self, name: &str, next: &str) {
         fs::rename(self.path("t.log"), self.path(name)).unwrap();
         self.append("t.log", next);
+    }
+
+    /// Replaces a file by its gzip.
+    fn pack(&self, name: &str) {
+        let packed = fs::File::create(self.path(&format!("{name}.gz"))).unwrap();
+        let mut encoder = flate2::write::GzEncoder::new(packed, Default::default());
+        encoder.write_all(&fs::read(self.path(name)).unwrap()).unwrap();
+        encoder.finish().unwrap();
+        fs::remove_file(self.path(name)).unwrap();
     }
 
     fn document(&self, keys: &str, options: &str) -> String {
@@ -101,7 +110,7 @@ fn a_file_saved_anew_is_one_version_with_only_its_differences() {
     log.append("new", "x,id\n10,1\n");
     fs::rename(log.path("t.log"), log.path("t.log~")).unwrap();
     fs::rename(log.path("new"), log.path("t.log")).unwrap();
-    live.becomes("1,10");
+    live.becomes("10,1");
     assert_eq!(Vec::from_iter(events.try_iter().map(|event| event.changes().len())), [3, 4, 3]);
 }
 
@@ -187,20 +196,162 @@ fn the_old_file_is_read_until_the_new_one_has_a_row() {
 }
 
 #[test]
+fn a_log_loses_nothing_to_several_rotations_and_packing_between_runs() {
+    for names in
+        [["t.log.3", "t.log.2", "t.log.1"], ["t-2026-01-30.log", "t-2026-01-31.log", "t-2026-02-01.log"]]
+    {
+        for packed in 0..3 {
+            let log = Log::new("x\n1\n");
+            log.append(&names[0].replace('3', "4").replace("01-40", "01-29"), "x\n0\n");
+            assert_eq!(log.run(""), "1");
+            log.append("t.log", "2");
+            for (name, next) in names.iter().zip(["x\n3\n", "x\n4", "x\n5\n"]) {
+                log.rotate(name, next);
+            }
+            log.append("t-errors.log", "x\n9\n");
+            for name in &names[..packed] {
+                log.pack(name);
+            }
+            assert_eq!([log.run(""), log.run("")], ["1 2 3 4 5"; 2], "{names:?}, {packed} packed");
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_copied_and_emptied_loses_nothing() {
+    let log = Log::new("x\n1\n");
+    log.run("onReplace: append");
+    log.append("t.log", "2\n");
+    fs::copy(log.path("t.log"), log.path("t.log.1")).unwrap();
+    fs::write(log.path("t.log"), "").unwrap();
+    assert_eq!(log.run("onReplace: append"), "1 2");
+    log.append("t.log", "x\n3\n");
+    assert_eq!(log.run("onReplace: append"), "1 2 3");
+}
+
+#[test]
+fn a_backup_does_not_make_a_saved_file_a_log() {
+    let log = Log::new("x\n1\n");
+    log.run("");
+    for name in ["t (2).log", "t.copy"] {
+        fs::copy(log.path("t.log"), log.path(name)).unwrap();
+    }
+    log.pack("t.copy");
+    fs::write(log.path("t.log"), "x\n2\n").unwrap();
+    assert_eq!(log.run(""), "2");
+}
+
+#[test]
 fn lines_that_a_rotation_has_put_out_of_reach_are_warned_of() {
     let log = Log::new("x\n1\n");
     log.run("");
-    fs::File::options()
-        .write(true)
-        .open(log.path("t.log"))
-        .unwrap()
-        .set_modified(std::time::UNIX_EPOCH)
-        .unwrap();
-    log.rotate("t.log.2", "x\n2\n");
-    log.rotate("t.log.1", "x\n3\n");
-    log.start("", "", true).says("t.log.1 is newer than t.log.2, but is not read");
-    log.rotate("elsewhere", "x\n4\n");
+    log.rotate("elsewhere", "x\n2\n");
     log.start("", "onReplace: append", true).says("any last lines of it are missed");
+    log.append("t.log.1.zst", "?");
+    log.rotate("elsewhere", "x\n3\n");
+    let live = log.start("", "", true);
+    live.says("any last lines of it are missed");
+    assert_eq!(live.rows(), "1 2 3");
+}
+
+#[test]
+fn a_dataset_equals_the_file_that_its_document_now_names() {
+    let log = Log::new("x\n2\n");
+    log.append("t-2025.log", "x\n1\n");
+    let older = log.document("", "").replace("t.log", "t-2025.log");
+    assert_eq!(Live::start(&older, Some(&log.path("store"))).unwrap().rows(), "1");
+    assert_eq!(log.run(""), "2");
+}
+
+#[test]
+fn a_column_of_codes_stays_text_in_the_next_file() {
+    let log = Log::new("x\n007\n");
+    log.run("");
+    log.rotate("t.log.1", "x\n1.50\n2\n");
+    assert_eq!(log.run(""), "007 1.50 2");
+}
+
+#[test]
+fn a_key_that_repeated_as_a_file_grew_does_not_stop_it_being_read_again() {
+    let log = Log::new("id,x\n1,a\n");
+    drop(log.start("key: id", "", true));
+    log.append("t.log", "1,b\n");
+    assert_eq!(log.start("key: id", "", true).rows(), "1,b");
+    assert_eq!(log.start("key: id", "decimal: comma", true).rows(), "1,b");
+    assert_eq!(log.start("key: id", "onReplace: append", false).rows(), "1,b");
+}
+
+#[test]
+fn a_file_that_grows_keeps_its_guessed_encoding() {
+    let log = Log::new("");
+    log.append("t.log", b"x\ncaf\xe9 cr\xe8me\n");
+    assert_eq!(log.run("onReplace: append"), "café crème");
+    log.append("t.log", encoding_rs::WINDOWS_1251.encode(&"Доставка до двери ".repeat(20)).0);
+    log.append("t.log", "\n");
+    assert_eq!(log.run("onReplace: append").matches("caf").count(), 1);
+}
+
+#[test]
+fn totals_and_times_are_read_as_a_file_grows() {
+    let log = Log::new("id,x\n1,$1.50\n");
+    let live = log.start("", "", false);
+    log.append("t.log", "2,$2.00\nTotal,$3.50\nEND\n3,($1.00)\n");
+    live.becomes("1,1.50 2,2.00 3,-1.00");
+
+    let log = Log::new("{\"x\": \"2026-01-01\"}\n");
+    assert_eq!(log.run(""), "2026-01-01");
+    log.append("t.log", "{\"x\": \"2026-01-01T03:00+01:00\"}\n");
+    assert_eq!(log.run(""), "2026-01-01T00:00:00Z 2026-01-01T02:00:00Z");
+    log.append("t.log", "{\"x\": \"never\"}\n");
+    assert_eq!(log.run(""), "2026-01-01 2026-01-01T03:00+01:00 never");
+}
+
+/// Waits for reads to be stale for a reason that has these words, or else to be current.
+#[track_caller]
+fn is_stale_for(live: &Live, words: Option<&str>) {
+    let look = || {
+        let stale = live.engine.view("main").unwrap().snapshot().unwrap().stale;
+        let reason = stale.first().map(|stale| stale.reason.clone());
+        reason.map(|reason| words.filter(|words| reason.contains(words)).map_or(reason, str::to_owned))
+    };
+    eventually(look, words.map(str::to_owned));
+}
+
+#[test]
+fn a_file_saved_with_a_mistake_is_stale_until_it_is_corrected() {
+    let log = Log::new("id,x\n1,a\n");
+    let live = log.start("key: id", "", false);
+    let mut rows = "1,a".to_owned();
+    for (mistake, reason) in
+        [("id,x\n2,a\n2,b\n", "the key 2 was already used"), ("id,x\n3\n", "this row has 1")]
+    {
+        fs::write(log.path("t.log"), mistake).unwrap();
+        is_stale_for(&live, Some(reason));
+        assert_eq!(live.rows(), rows);
+        rows += "a";
+        fs::write(log.path("t.log"), format!("id,x\n{rows}\n")).unwrap();
+        live.becomes(&rows);
+        is_stale_for(&live, None);
+    }
+}
+
+#[test]
+fn a_file_is_stale_while_it_is_missing_or_a_quote_is_open() {
+    let log = Log::new("id,x\n1,a\n");
+    let live = log.start("", "", true);
+    fs::rename(log.path("t.log"), log.path("away")).unwrap();
+    is_stale_for(&live, Some("is gone"));
+    fs::rename(log.path("away"), log.path("t.log")).unwrap();
+    is_stale_for(&live, None);
+
+    log.append("t.log", "2,\"b\nc\n");
+    is_stale_for(&live, Some("line 3: a quote or a bracket is still open"));
+    drop(live);
+    let live = log.start("", "", true);
+    assert!(live.engine.view("main").unwrap().snapshot().unwrap().stale[0].reason.contains("still open"));
+    log.append("t.log", "\"\n");
+    live.becomes("1,a 2,b\nc\n");
+    is_stale_for(&live, None);
 }
 
 #[test]
@@ -215,18 +366,65 @@ fn a_changed_option_reads_the_stored_rows_again() {
     log.start("", "dateOrder: mdy", true).says("its options have changed");
 }
 
-/// A release must understand what every earlier one stored.
-#[test]
-fn a_position_of_the_first_format_is_understood() {
-    let log = Log::new("id,x\n1,a\n2,b\n");
+/// The values of `x` that a file gives, from a position as the first release wrote it after what was `stored`.
+fn resumed_from_the_first_format(stored: &str, added: &str, is_rotated: bool) -> String {
+    let log = Log::new("");
+    log.run("");
+    leave_first_format(&log, stored, is_rotated);
+    log.append("t.log", added);
+    log.run("")
+}
+
+fn leave_first_format(log: &Log, stored: &str, is_rotated: bool) {
+    let (length, checksum) = (stored.len(), crc32fast::hash(stored.as_bytes()));
     let taken = format!(
-        r#"{{"identity":null,"length":9,"checksum":{},"is_open":false,"has_older_rows":false}}"#,
-        crc32fast::hash(b"id,x\n1,a\n")
+        r#"{{"identity":null,"length":{length},"checksum":{checksum},"is_open":false,"has_older_rows":{is_rotated}}}"#
     );
     let engine = Engine::builder().dir(log.path("store")).build_inline().unwrap();
     engine.commit(Transaction::new().position(r#"source file of ["t"]"#, taken)).unwrap();
     drop(engine);
-    assert_eq!(log.start("", "", true).rows(), "2,b");
+    log.append("t.log", stored);
+}
+
+/// A release must understand what every earlier one stored.
+#[test]
+fn a_position_of_the_first_format_is_understood() {
+    for stored in ["id,x\n1,a\n", "id,x\n1,a\nid,x\n", "id,x\nTotal,a\n"] {
+        assert_eq!(resumed_from_the_first_format(stored, "2,b\n", false), "b");
+    }
+    assert_eq!(resumed_from_the_first_format("r,x\na,1\n", "b,2\nTotal,3\n", false), "2");
+}
+
+#[test]
+fn what_the_first_release_misread_is_kept_and_stale_until_it_is_asked_to_load_it_anew() {
+    for (declared, stored, rows) in
+        [("columns: {amt: int}", "Amt\n5\n6\n", "5 6"), ("", "r,x\na,5\nb,6\nTotal,11\n", "a,5 b,6")]
+    {
+        let log = Log::new("");
+        drop(log.start(declared, "", true));
+        leave_first_format(&log, stored, false);
+        let engine = Engine::builder().dir(log.path("store")).build_inline().unwrap();
+        engine.commit(Transaction::new().insert("t", serde_json::json!({"amt": 99}))).unwrap();
+        drop(engine);
+
+        let stale = |live: &Live| live.engine.view("main").unwrap().snapshot().unwrap().stale;
+        for _ in 0..2 {
+            let live = log.start(declared, "", true);
+            assert_eq!(live.rows(), "99");
+            assert!(stale(&live)[0].reason.contains("give the source another option"));
+        }
+        let live = log.start(declared, "format: csv", true);
+        assert_eq!((&*live.rows(), stale(&live).len()), (rows, 0));
+    }
+}
+
+#[test]
+fn what_the_first_release_stored_as_text_goes_on_as_text() {
+    assert_eq!(resumed_from_the_first_format("x\n$1\n", "$2\n", false), "$2");
+    assert_eq!(resumed_from_the_first_format("x\n$1\n", "$2\n", true), "$2");
+    assert_eq!(resumed_from_the_first_format("x,n\n1,1\nTotal,1\n", "2.0,1\n2,1\n", true), "2.0 2");
+    let row = "{\"x\": \"2026-01-01T01:00+01:00\"}\n";
+    assert_eq!(resumed_from_the_first_format(row, row, true), "2026-01-01T01:00+01:00");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 #[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod delegation;
+#[cfg(feature = "sqlite")]
+mod documents;
 mod files;
 mod following;
 #[cfg(feature = "kafka")]
@@ -13,6 +15,8 @@ mod postgres;
 mod saved;
 #[cfg(feature = "postgres")]
 mod server;
+mod spellings;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod support;
+mod tables;

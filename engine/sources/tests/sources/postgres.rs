@@ -1,5 +1,11 @@
 //! PostgreSQL's types, and its tables as they change.
 
+mod addresses;
+mod definitions;
+mod harmless;
+mod random;
+mod restarts;
+
 use tempfile::TempDir;
 
 use crate::server::{PASSWORD, Server};
@@ -13,6 +19,52 @@ fn follow(server: &Server, keys: &str) -> Live {
     Live::start(&document(&server.url(), keys), None).unwrap()
 }
 
+/// A document whose datasets each have a name, a table and other keys. `main` shows the first.
+fn document_of(server: &Server, datasets: &[(&str, &str, &str)]) -> String {
+    let declare = |(name, table, keys): &(&str, &str, &str)| {
+        format!("{name}: {{source: {{postgres: {:?}, table: {table}}}, {keys}}}", server.url())
+    };
+    let view = |(name, ..): &(&str, &str, &str)| format!("all_{name}: {{from: {name}}}");
+    let datasets_text = Vec::from_iter(datasets.iter().map(declare)).join(", ");
+    let views = Vec::from_iter(datasets.iter().map(view)).join(", ");
+    format!("{{datasets: {{{datasets_text}}}, views: {{main: {{from: {}}}, {views}}}}}", datasets[0].0)
+}
+
+/// A view's rows as [`Server::sql`] gives them but sorted, and then why it is stale, if it is.
+fn state(live: &Live, view: &str) -> String {
+    let snapshot = match live.engine.view(view).unwrap().snapshot() {
+        Ok(snapshot) => snapshot,
+        Err(error) => return format!("failed: {error}"),
+    };
+    let spell = |row: &tallyflow::Row| Vec::from_iter(row.values().map(|value| value.to_string())).join(",");
+    let mut parts = Vec::from_iter(snapshot.rows.iter().map(spell));
+    parts.sort();
+    parts.extend(snapshot.stale.iter().map(|stale| format!("stale: {}", stale.reason)));
+    parts.join(" ")
+}
+
+fn sorted_rows(server: &Server, table: &str) -> String {
+    let rows = server.sql(&format!("set datestyle = iso; select * from {table}"));
+    let mut rows = Vec::from_iter(rows.split(' '));
+    rows.sort_unstable();
+    rows.join(" ")
+}
+
+/// Waits for a view to be current, and equal to a table.
+#[track_caller]
+fn equals(live: &Live, view: &str, server: &Server, table: &str) {
+    eventually(|| state(live, view), sorted_rows(server, table));
+}
+
+/// Waits for the [`state`] of a view to have these words.
+#[track_caller]
+fn shows(live: &Live, view: &str, words: &str) {
+    eventually(|| Some(state(live, view)).filter(|state| !state.contains(words)), None);
+}
+
+const PUBLICATIONS: &str = "select count(*) from pg_publication";
+/// The keys of a dataset that takes inserts only.
+const INSERTS_ONLY: &str = "time: {field: at, lateness: 1000d}, columns: {at: date}";
 const KEYED: &str = "create table t (id int primary key, x text); insert into t values (1, 'a');";
 const SLOTS: &str = "select count(*) from pg_replication_slots";
 const KILL: &str =
@@ -34,7 +86,7 @@ fn a_value_is_the_same_read_once_in_a_snapshot_and_in_a_change() {
            insert into t (id, f, d, n, day, z) values (2, '-Infinity', 'NaN', 1e40, 'infinity', '0001-01-01 00:00Z BC')"#,
     );
     let rows = [
-        r#"{"id":1,"b":true,"r":0.1,"f":0.30000000000000004,"d":12.50,"n":1.500,"day":"2026-03-01","at":"2026-03-01T09:30:00.25Z","z":"2026-03-01T08:30:00Z","j":{"k":[1.5]},"a":"{1,2}","m":"ok","y":"\\x00ff","c":"é "}"#,
+        r#"{"id":1,"b":true,"r":0.1,"f":0.30000000000000004,"d":12.50,"n":1.500,"day":"2026-03-01","at":"2026-03-01T09:30:00.25Z","z":"2026-03-01T08:30:00Z","j":{"k":[1.5]},"a":[1,2],"m":"ok","y":"\\x00ff","c":"é "}"#,
         r#"{"id":2,"b":null,"r":null,"f":"-Infinity","d":"NaN","n":"10000000000000000000000000000000000000000","day":"infinity","at":null,"z":"0001-01-01 00:00:00+00 BC","j":null,"a":null,"m":null,"y":null,"c":null}"#,
     ];
     assert_eq!(once(&document(&server.url(), "")).unwrap(), rows.join("\n"));
@@ -186,7 +238,7 @@ fn a_durable_slot_confirms_what_is_stored_and_moves_while_idle() {
 
 #[test]
 #[ignore = "needs PostgreSQL's programs"]
-fn a_bad_change_stops_the_source_or_is_counted() {
+fn a_bad_change_is_counted_or_stops_the_source_until_it_is_corrected() {
     let server = Server::start();
     server.sql("create table t (id int primary key, x text)");
     let stopping = document(&server.url(), "key: id, columns: {x: int}");
@@ -197,7 +249,11 @@ fn a_bad_change_stops_the_source_or_is_counted() {
     skipping.becomes("2,2");
     skipping.says("skipped 1: ");
     stopping.says("stopped: the source of `t`: a change to `t` in the transaction that ends at 0/");
+    shows(&stopping, "main", "stale: ");
     assert_eq!(stopping.rows(), "");
+
+    server.sql("update t set x = '1' where id = 1");
+    equals(&stopping, "main", &server, "t");
 }
 
 #[test]
@@ -226,29 +282,118 @@ fn what_is_not_ready_is_told_what_to_set() {
 
 #[test]
 #[ignore = "needs PostgreSQL's programs"]
-fn tls_is_checked_as_far_as_sslmode_asks() {
-    let [plain, server] = ["", "wal_level = logical\nssl = on"].map(Server::with);
-    let root = |server: &Server| format!("sslrootcert={}/server.crt", server.folder.path().display());
-    let read = |url: String| once(&document(&url, "").replace("table: t", "table: secure"));
-    server.sql(&format!(
-        "{KEYED} create view secure as select ssl from pg_stat_ssl where pid = pg_backend_pid()"
-    ));
-    let (by_address, by_name) = (server.url(), server.url().replace("127.0.0.1", "localhost"));
-    let verified = format!("{by_name}?sslmode=verify-full&{}", root(&server));
-    for url in
-        [by_address.clone(), format!("{by_address}?sslmode=verify-ca&{}", root(&server)), verified.clone()]
-    {
-        assert_eq!(read(url).unwrap(), r#"{"ssl":true}"#);
+fn an_array_is_a_list_of_its_items_types_and_an_enum_has_its_order() {
+    let server = Server::start();
+    server.sql(
+        "create type size as enum ('small', 'medium', 'large'); create domain prices as numeric(9, 2)[];
+         create table t (id int primary key, s size, labels text[], p prices, grid int[], days date[], boxes box[])",
+    );
+    let document =
+        |pipe| document(&server.url(), "key: id").replace("from: t", &format!("from: t, pipe: [{pipe}]"));
+    let documents = [
+        document("{op: filter, where: id = 1}, {op: drop, columns: [id, s]}"),
+        document(
+            "{op: sort, by: s}, {op: compute, as: x, expr: 'labels[0]'}, {op: compute, as: y, expr: 'p[0] * 3'}, {op: project, select: [s, x, y]}",
+        ),
+    ];
+    let streamed = documents.each_ref().map(|document| Live::start(document, None).unwrap());
+    server.sql(
+        r#"insert into t values (1, 'large', array['a "b", \', null, 'NULL', '', '{'], '{0.10}', '[0:1][1:1]={{1},{2}}', '{2026-03-01}', '{(1,1),(0,0);(2,2),(0,0)}');
+           insert into t (id, s, labels) values (2, 'small', '{x}'), (3, 'medium', '{}')"#,
+    );
+    let expected = [
+        r#"{"labels":["a \"b\", \\",null,"NULL","","{"],"p":[0.10],"grid":[[1],[2]],"days":["2026-03-01"],"boxes":["(1,1),(0,0)","(2,2),(0,0)"]}"#.into(),
+        [r#"{"s":"small","x":"x","y":null}"#, r#"{"s":"medium","x":null,"y":null}"#, r#"{"s":"large","x":"a \"b\", \\","y":0.30}"#].join("\n"),
+    ];
+    for ((document, streamed), expected) in documents.iter().zip(&streamed).zip(expected) {
+        assert_eq!(once(document).unwrap(), expected);
+        for live in [streamed, &Live::start(document, None).unwrap()] {
+            eventually(|| lines(&live.engine.view("main").unwrap().snapshot().unwrap()), &*expected);
+        }
     }
-    assert_eq!(read(format!("{by_address}?sslmode=disable")).unwrap(), r#"{"ssl":false}"#);
-    for (url, cause) in [
-        (format!("{by_address}?sslmode=verify-full&{}", root(&server)), "not valid for name"),
-        (format!("{by_name}?sslmode=verify-full&{}", root(&plain)), "TLS failed"),
-        (format!("{}?sslmode=require", plain.url()), "set `ssl = on`"),
-    ] {
-        assert!(read(url.clone()).unwrap_err().contains(cause), "{:?}", read(url));
-    }
-    let live = Live::start(&document(&verified, "key: id"), None).unwrap();
+
+    server.sql("alter type size add value 'tiny' before 'small'");
+    server.sql("update t set s = 'tiny' where id = 3");
+    streamed[1].becomes(r#"tiny,null,null small,x,null large,a "b", \,0.30"#);
+    let declared = document("{op: filter, where: id = 2}, {op: project, select: labels}")
+        .replace("key: id", "columns: {labels: text}");
+    assert_eq!(once(&declared).unwrap(), r#"{"labels":"{x}"}"#);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL's programs"]
+fn a_column_has_the_servers_type_and_only_the_server_writes_to_it() {
+    let server = Server::start();
+    server.sql("create table t (id int primary key, price numeric(9, 2), day date); insert into t values (1, 12.5, '2026-03-01')");
+    let filtered = document(&server.url(), "key: id")
+        .replace("from: t", "from: t, pipe: {op: filter, where: \"id = '1'\"}");
+    let live = Live::start(&filtered, None).unwrap();
+    let columns = live.engine.view("main").unwrap().snapshot().unwrap().columns;
+    assert_eq!(
+        Vec::from_iter(columns.iter().map(|column| column.ty.to_string())),
+        ["int", "decimal(2)", "date"]
+    );
+    assert!(live.engine.commit(tallyflow::Transaction::new().delete("t", 1)).is_err());
+    equals(&live, "main", &server, "t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL's programs"]
+fn text_takes_the_type_of_a_numeric_that_has_no_scale() {
+    let server = Server::start();
+    server.sql("create table t (id int primary key, n numeric); insert into t values (1, 1.5), (2, 2.25)");
+    let filtered = document(&server.url(), "key: id")
+        .replace("from: t", "from: t, pipe: {op: filter, where: \"n = '1.50'\"}");
+    assert_eq!(Live::start(&filtered, None).unwrap().rows(), "1,1.5");
+    assert_eq!(once(&filtered).unwrap(), r#"{"id":1,"n":1.5}"#);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL's programs"]
+fn it_is_stale_while_the_server_is_away_or_silent() {
+    let server = Server::start();
+    server.sql(KEYED);
+    let live = follow(&server, "key: id");
+    assert_eq!(state(&live, "main"), "1,a");
+    server.control("stop");
+    shows(&live, "main", "1,a stale: cannot reach");
+    server.control("start");
     server.sql("insert into t values (2, 'b')");
-    live.becomes("1,a 2,b");
+    equals(&live, "main", &server, "t");
+
+    let sender = server.sql("select pid from pg_stat_replication");
+    let signal = |name| {
+        assert!(
+            std::process::Command::new("sh")
+                .arg("-c")
+                .arg(format!("kill -{name} {sender}"))
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    signal("STOP");
+    server.sql("insert into t values (3, 'c')");
+    let start = std::time::Instant::now();
+    while !state(&live, "main").contains("stale") && start.elapsed().as_secs() < 40 {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    let frozen = state(&live, "main");
+    signal("CONT");
+    assert_eq!(frozen, "1,a 2,b stale: it is catching up with the server");
+    equals(&live, "main", &server, "t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL's programs"]
+fn skipping_bad_changes_leaves_the_rows_that_a_fresh_start_would() {
+    let server = Server::start();
+    server.sql("create table t (id int primary key, x text); alter table t replica identity full");
+    let lives = ["key: id, columns: {id: int, x: int}", "columns: {id: int, x: int}"].map(|keys| {
+        Live::start(&document_of(&server, &[("t", "t, onBadRecord: skip", keys)]), None).unwrap()
+    });
+    server.sql(
+        "insert into t values (1, '1'), (2, 'two'); update t set x = case id when 1 then 'one' else '2' end",
+    );
+    lives.iter().for_each(|live| live.becomes("2,2"));
 }

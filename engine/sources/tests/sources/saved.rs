@@ -5,7 +5,7 @@ use std::io::Write;
 use tallyflow::{Pipeline, Transaction};
 use tallyflow_sources::File;
 
-use crate::support::{damage, load, load_with};
+use crate::support::{damage, load, load_with, warnings};
 
 const CLEAN: &str =
     "id,name,total,day\n1,Café,1234.50,2026-01-31\n2,\"a, b\",,2026-02-01\n3,€,-0.25,2026-02-02\n";
@@ -38,12 +38,25 @@ fn any_encoding() {
             .unwrap()
             .starts_with(r#"{"id":1,"name":"Café","total":1234.50,"day":"2026-01-31"}"#)
     );
-    for text in [CLEAN.into(), format!("\u{feff}{CLEAN}"), format!("{CLEAN}\x1a")] {
+    for text in [format!("\u{feff}{CLEAN}"), format!("\u{feff}{CLEAN}\x1a")] {
         is_as_clean("t.csv", &text);
         is_as_clean("t.csv", utf16(&text, u16::to_le_bytes));
         is_as_clean("t.csv", utf16(&text, u16::to_be_bytes));
     }
     is_as_clean("t.csv", encoding_rs::WINDOWS_1252.encode(CLEAN).0);
+    for (encoding, text) in [
+        (encoding_rs::WINDOWS_1251, "Доставка до двери"),
+        (encoding_rs::WINDOWS_1252, "from £5 to £12"),
+        (encoding_rs::WINDOWS_1250, "Příliš žluťoučký kůň"),
+        (encoding_rs::SHIFT_JIS, "東京の倉庫から発送します"),
+    ] {
+        let bytes = encoding.encode(&format!("x\n{text}\n")).0.into_owned();
+        assert_eq!(load("", "t.csv", &bytes).unwrap(), format!(r#"{{"x":"{text}"}}"#));
+        assert!(warnings("", "t.csv", &bytes).contains(encoding.name()));
+    }
+    let unmarked = utf16("x\n1\n", u16::to_le_bytes);
+    assert!(load("", "t.csv", &unmarked).unwrap_err().contains("the option `encoding`"));
+    assert_eq!(load_with("", "t.csv", unmarked, &[("encoding", "utf-16le")]).unwrap(), r#"{"x":1}"#);
     let greek = encoding_rs::WINDOWS_1253.encode("x\nλ\n").0;
     assert_eq!(load_with("", "t.csv", greek, &[("encoding", "windows-1253")]).unwrap(), r#"{"x":"λ"}"#);
 }
@@ -93,10 +106,11 @@ fn what_may_not_be_as_it_was_meant_is_warned_of() {
     for (text, warning) in [
         ("Sales\na,b\n1,2\n", "t.csv, line 2: this is taken for the header"),
         ("a,b\n1,2\na,b\n", "t.csv, line 3: this repeats the header"),
-        ("a,b\nx,1\nTotal,1\n", "t.csv, line 3: this last row looks like a total"),
+        ("a,b\nx,1\nTotal,2\n", "t.csv, line 3: this row looks like a total"),
+        ("\n", "t.csv: it is empty"),
         (
-            "a\n1\n(2)\n3\n",
-            "t.csv, line 3: column `a` is mostly numbers or dates, but is text because of `(2)`",
+            "a\n1\n2?\n3\n",
+            "t.csv, line 3: column `a` is mostly numbers or dates, but is text because of `2?`",
         ),
         ("a\n2026-02-27\n2026-02-28\n2026-02-30\n", "t.csv, line 4: column `a` is mostly numbers or dates"),
         ("x,1\ny,2\n", "t.csv, line 1: `1` is taken for a column's name"),
@@ -175,7 +189,7 @@ fn a_workbook() {
 fn damaged_packages_are_loaded_or_refused_by_name() {
     let samples = [
         ("t.csv.gz", gzip(CLEAN.as_bytes())),
-        ("t.csv", utf16(CLEAN, u16::to_le_bytes)),
+        ("t.csv", utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
         #[cfg(feature = "xlsx")]
         ("t.xlsx", workbook()),
     ];

@@ -59,3 +59,30 @@ fn a_missing_file_is_named_and_not_made() {
         "{refusal}"
     );
 }
+
+#[test]
+fn reading_a_database_leaves_the_hosts_locks_on_it() {
+    // Locks are between processes, so this test runs itself again as the other one.
+    if let Some(path) = std::env::var_os("TALLYFLOW_LOCKED_DATABASE") {
+        let other = rusqlite::Connection::open(path).unwrap();
+        other.busy_timeout(std::time::Duration::ZERO).unwrap();
+        println!(
+            "the other writer: {:?}",
+            other.execute_batch("begin immediate").map_err(|error| error.to_string())
+        );
+        return;
+    }
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("db");
+    let host = rusqlite::Connection::open(&path).unwrap();
+    host.execute_batch("create table t (n); insert into t values (1); begin immediate").unwrap();
+    let document = format!("{{datasets: {{t: {{source: {{sqlite: {path:?}, table: t}}}}}}, from: t}}");
+    assert_eq!(once(&document).unwrap(), r#"{"n":1}"#);
+    assert_eq!(crate::support::Live::start(&document, None).unwrap().rows(), "1");
+
+    let mut other = std::process::Command::new(std::env::current_exe().unwrap());
+    other.args(["--exact", "sqlite::reading_a_database_leaves_the_hosts_locks_on_it", "--nocapture"]);
+    let said =
+        String::from_utf8(other.env("TALLYFLOW_LOCKED_DATABASE", &path).output().unwrap().stdout).unwrap();
+    assert!(said.contains(r#"the other writer: Err("database is locked")"#), "{said}");
+}

@@ -37,6 +37,13 @@ pub fn load(declaration: &str, name: &str, bytes: impl AsRef<[u8]>) -> Outcome {
     load_with(declaration, name, bytes, &[])
 }
 
+/// What loading a file warns of, a line each.
+pub fn warnings(declaration: &str, name: &str, bytes: impl AsRef<[u8]>) -> String {
+    let pipeline = Pipeline::from_yaml(&format!("{{datasets: {{t: {{{declaration}}}}}, from: t}}")).unwrap();
+    let file = File::read(name, bytes.as_ref()).unwrap();
+    file.load(&pipeline, "t", &mut Transaction::new()).unwrap().join("\n")
+}
+
 pub fn once(document: &str) -> Outcome {
     let run = || {
         register(Engine::builder()).run_once(

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::error::did_you_mean;
-use crate::extend::Language;
-use crate::pipeline::{Formula, Sheet, Text};
+use crate::data::error::did_you_mean;
+use crate::data::{Code, Error, Result};
+use crate::front::document::{Formula, Sheet, Text};
+use crate::front::expression::Parsed;
+use crate::front::language::Language;
 use crate::plan::dependency_order;
-use crate::syntax::Parsed;
-use crate::{Code, Error, Result};
 
 pub(super) struct Formulas<'a> {
     pub written: &'a [Formula],

@@ -14,18 +14,18 @@
 mod formulas;
 mod reduces;
 
-use tallyflow_operators::cells::Formula;
 use tallyflow_operators::expr::{Expr, Kinds, Op};
-use tallyflow_operators::operator::Site;
-use tallyflow_operators::reduce::Budget;
+use tallyflow_operators::ops::cells::Formula;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::reduce::Budget;
 
 use self::formulas::Formulas;
 use super::flow::Flow;
 use super::{Binding, INPUT, Slot};
-use crate::Result;
-use crate::error::quoted_list;
-use crate::pipeline::{Sheet, Text};
-use crate::syntax::Parsed;
+use crate::data::Result;
+use crate::data::error::quoted_list;
+use crate::front::document::{Sheet, Text};
+use crate::front::expression::Parsed;
 
 /// Whatever reads a deferred formula takes a copy of it, so chains of them could double at every link.
 const LARGEST_DEFERRED: usize = 64;
@@ -142,13 +142,15 @@ impl Planner<'_, '_> {
         if let Expr::Column(slot) = expr {
             return slot;
         }
-        let slot = self.flow.shape.add_slot(label, expr.kind(self.flow.shape.known()));
+        let slot = self.flow.shape.add_slot_for(label, &expr);
         self.layer.push(Formula { expr, hazard: None, site });
         slot
     }
 
     fn bind(&mut self, parsed: &Parsed) -> Result<Expr> {
-        parsed.bind_names(|name| self.resolve(name))
+        let mut expr = parsed.bind_names(|name| self.resolve(name))?;
+        self.flow.type_comparisons(&mut expr, parsed);
+        Ok(expr)
     }
 
     /// A formula hides the input column of its name.

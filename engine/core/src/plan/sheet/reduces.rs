@@ -3,17 +3,17 @@
 //! The Reduce's row is its aggregates, of which the first counts the rows, and then their faults.
 //! The reduces are cells of that row, and the scalars are the earlier scalars and then those cells.
 
-use tallyflow_operators::cells::{CellsSpec, Formula};
 use tallyflow_operators::expr::{Comparison, Expr, Function, Kind, Kinds, Need, Op};
-use tallyflow_operators::reduce::{Aggregate, AggregateFn, OnFault, ReduceSpec};
+use tallyflow_operators::ops::cells::{CellsSpec, Formula};
+use tallyflow_operators::ops::reduce::{Aggregate, AggregateFn, OnFault, ReduceSpec};
 use tallyflow_operators::value::Datum;
 
 use super::Planner;
-use crate::Result;
-use crate::error::quoted_list;
+use crate::data::Result;
+use crate::data::error::quoted_list;
+use crate::front::expression::{AggregateCall, Reference};
 use crate::plan::aggregate::{aggregate_input, only_if, same_input};
 use crate::plan::{Binding, INPUT, NodeOp, Slot};
-use crate::syntax::{AggregateCall, Reference};
 
 const ROWS: usize = 0;
 
@@ -118,6 +118,7 @@ impl Planner<'_, '_> {
             && self.flow.shape.kinds[slot] == Kind::ANY
         {
             self.flow.shape.kinds[slot] = Kind::Number;
+            self.flow.shape.apparent[slot] = Need::Numbers.narrow(self.flow.shape.apparent[slot]);
             return (slot, None);
         }
         (column, failures)
@@ -129,13 +130,17 @@ impl Planner<'_, '_> {
             return Ok(());
         }
         let shape = &self.flow.shape;
-        let result = |aggregate: &Aggregate| {
-            aggregate.function.kind(aggregate.column.map_or(Kind::INT, |at| shape.kinds[at]))
+        let width = 2 * reduces.aggregates.len();
+        // The Reduce's row has the results, their faults, and then the scalars so far.
+        let row_of = |known: Kinds<'_>| {
+            let result =
+                |it: &Aggregate| it.function.kind(it.column.map_or(Kind::INT, |at| known.columns[at]));
+            let mut kinds: Vec<Kind> = reduces.aggregates.iter().map(result).collect();
+            kinds.resize(width, Kind::ANY);
+            kinds.extend(known.scalars);
+            kinds
         };
-        let mut kinds: Vec<Kind> = reduces.aggregates.iter().map(result).collect();
-        let width = 2 * kinds.len();
-        kinds.resize(width, Kind::ANY);
-        kinds.extend(&shape.scalars);
+        let (mut kinds, mut apparent) = (row_of(shape.known()), row_of(shape.apparently()));
 
         let earlier = shape.scalars.len();
         let mut cells: Vec<_> =
@@ -152,6 +157,9 @@ impl Planner<'_, '_> {
             let (name, kind) = (self.formulas.name(*at), expr.kind(Kinds { columns: &kinds, scalars: &[] }));
             kinds.push(kind);
             self.flow.shape.scalars.push(kind);
+            let apparent_kind = expr.kind(Kinds { columns: &apparent, scalars: &[] });
+            apparent.push(apparent_kind);
+            self.flow.shape.apparent_scalars.push(apparent_kind);
             self.columns[*at] =
                 Some(Binding { name: name.into(), value: Expr::Scalar(cells.len()), site: INPUT });
             let site = self.flow.site(Some(name));

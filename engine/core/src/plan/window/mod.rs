@@ -8,15 +8,15 @@ mod recipes;
 mod top;
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Need, Zone};
-use tallyflow_operators::map::{Action, Step};
+use tallyflow_operators::ops::map::{Action, Step};
+use tallyflow_operators::ops::window::{Source, WindowColumn, WindowSpec};
 use tallyflow_operators::value::SortKey;
-use tallyflow_operators::window::{Source, WindowColumn, WindowSpec};
 
 use self::recipes::Planner;
 use super::flow::Flow;
 use super::{Binding, NodeOp, Slot};
-use crate::pipeline::Window;
-use crate::{Code, Error, Result, Type};
+use crate::data::{Code, Error, Result, Type};
+use crate::front::document::Window;
 
 /// A node that later windows may yet join.
 #[derive(Clone)]

@@ -1,16 +1,16 @@
 //! Builds each window function from those that the operator has, and expressions over them.
 
 use tallyflow_operators::expr::{Arithmetic, Expr, Function, Kind, Need, Op};
-use tallyflow_operators::reduce::AggregateFn;
+use tallyflow_operators::ops::reduce::AggregateFn;
+use tallyflow_operators::ops::window::{End, Frame, Source, WindowColumn, WindowFn};
 use tallyflow_operators::value::{Datum, Row, convert};
-use tallyflow_operators::window::{End, Frame, Source, WindowColumn, WindowFn};
 
-use crate::pipeline::{Recipe, Window};
+use crate::data::{Code, Error, Result};
+use crate::front::document::{Recipe, Window};
+use crate::front::expression::{AggregateCall, Parsed};
 use crate::plan::Slot;
 use crate::plan::aggregate::same_input;
 use crate::plan::flow::Flow;
-use crate::syntax::{AggregateCall, Parsed};
-use crate::{Code, Error, Result};
 
 pub(super) struct Planner<'p, 'a> {
     pub flow: &'p mut Flow<'a>,
@@ -138,23 +138,31 @@ impl Planner<'_, '_> {
     fn function(&mut self, mut function: WindowFn, input: Option<Slot>) -> Expr {
         let input = input.map(|slot| self.input(slot, function.needs()));
         let kind = input.map_or(Kind::INT, |slot| self.flow.shape.kinds[slot]);
+        let apparent = input.map_or(Kind::INT, |slot| self.flow.shape.apparent[slot]);
         if let WindowFn::Offset(_, default) = &mut function {
             *default =
-                Row::pack(convert::losslessly(default.get(0), kind.type_of()).or(Some(default.get(0))));
+                Row::pack(convert::losslessly(default.get(0), apparent.type_of()).or(Some(default.get(0))));
         }
-        Expr::Column(self.column(function.kind(kind), Source::Partition(function, input)))
+        Expr::Column(self.column(
+            function.kind(kind),
+            function.kind(apparent),
+            Source::Partition(function, input),
+        ))
     }
 
     /// The slot that holds an expression's value.
     fn row(&mut self, expr: Expr) -> Slot {
         match expr {
             Expr::Column(slot) => slot,
-            _ => self.column(expr.kind(self.flow.shape.known()), Source::Row(expr)),
+            _ => {
+                let shape = &self.flow.shape;
+                self.column(expr.kind(shape.known()), expr.kind(shape.apparently()), Source::Row(expr))
+            }
         }
     }
 
     /// Adds a column to the node, unless that has one like it.
-    fn column(&mut self, kind: Kind, source: Source) -> Slot {
+    fn column(&mut self, kind: Kind, apparent: Kind, source: Source) -> Slot {
         let (flow, name) = (&mut *self.flow, &self.window.name.value);
         let is_alike = |column: &&WindowColumn| match (&column.source, &source) {
             (Source::Row(one), Source::Row(other)) => same_input(one, other),
@@ -170,6 +178,7 @@ impl Planner<'_, '_> {
         // Each is a phase of its own, since the null that one leaves may trip up the next.
         flow.current.phase += 1;
         let (slot, site) = (flow.shape.add_slot(name, kind), flow.site(Some(name)));
+        flow.shape.apparent[slot] = apparent;
         (flow.outlet, flow.sites[site].stands_in) = (site, true);
         flow.windows[self.node].spec.columns.push(WindowColumn { slot, source, site });
         slot

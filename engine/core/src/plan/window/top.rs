@@ -4,10 +4,10 @@
 //! `take` goes ahead of the rank, which then numbers only those, and the filter stays as it is.
 
 use tallyflow_operators::expr::{Comparison, Expr, Op};
-use tallyflow_operators::map::Action;
-use tallyflow_operators::take::TakeSpec;
+use tallyflow_operators::ops::map::Action;
+use tallyflow_operators::ops::take::TakeSpec;
+use tallyflow_operators::ops::window::{Source, WindowColumn, WindowFn, WindowSpec};
 use tallyflow_operators::value::Datum;
-use tallyflow_operators::window::{Source, WindowColumn, WindowFn, WindowSpec};
 
 use crate::plan::Slot;
 use crate::plan::flow::Flow;

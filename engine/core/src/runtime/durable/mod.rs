@@ -4,73 +4,23 @@
 //! format does not depend on the operators. Work is applied as it comes, but its answers and events are held
 //! until a sync, which all the work since the last one shares. If that fails, the engine stops.
 
-mod folder;
-mod journal;
-mod record;
+mod migrate;
+mod records;
 mod restore;
 mod retention;
 mod rewrite;
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use tallyflow_operators::value::Row;
-
-use self::folder::Folder;
-use self::journal::Journal;
-use self::record::{Bytes, Op, Record};
-use super::outflow::Outflow;
+use super::idempotency::Use;
 use super::{Coordinator, Occasion, Work};
-use crate::pipeline::Definition;
-use crate::plan::Name;
-use crate::{Result, StorageStats, Value};
-
-/// The most rows in a record, and about the most in a tick while the engine is restored.
-const CHUNK: usize = 4_096;
-
-pub(super) struct Store {
-    journal: Journal,
-    /// After the journal, so that it is let go last.
-    folder: Folder,
-    /// The rows and the bytes that each dataset had in the journal when that was last written anew.
-    sizes: HashMap<Name, (usize, u64)>,
-    /// Whether a dataset has gone since then, or a view for which the rows of a stream may have been kept.
-    has_lost_reader: bool,
-    /// After a rewrite has failed, the length at which to try again.
-    retry_at: u64,
-    stats: StorageStats,
-}
-
-impl Journal {
-    fn append_view(&mut self, Definition { name, text, is_final, .. }: &Definition) {
-        self.append(&Record::View { name: &name.value, definition: text, is_final: *is_final });
-    }
-
-    fn append_position(&mut self, producer: &str, position: &Value) {
-        self.append(&Record::Position { producer, position: Bytes::of(&Row::pack([position.datum()])) });
-    }
-
-    /// Appends how far a final view has got, with its history from an index on.
-    fn append_outflow(&mut self, view: &str, Outflow { history, sent, .. }: &Outflow, first: usize) {
-        let mut layout = first.checked_sub(1).map(|before| &history.sendings[before].layout);
-        for sending in history.sendings.range(first..) {
-            if !layout.replace(&sending.layout).is_some_and(|last| Arc::ptr_eq(last, &sending.layout)) {
-                self.append(&Record::Layout { view, layout: (&*sending.layout).into() });
-            }
-            self.append(&Record::Sent {
-                view,
-                version: sending.version,
-                rows: sending.rows.iter().map(Bytes::of).collect(),
-            });
-        }
-        self.append(&Record::Frontier { view, sent: *sent, forgotten: history.forgotten });
-    }
-}
+use crate::connector::Provenance;
+use crate::data::{Name, Result, StorageStats, Value};
+use crate::storage::record::{Bytes, CHUNK, Op, Record};
+use crate::storage::store::Store;
 
 impl Coordinator {
     /// Notes what is about to be done.
     pub(super) fn record_work(&mut self, Work { revision, creates, dropped, batches, occasion }: &Work) {
-        let Some(Store { journal, has_lost_reader, .. }) = &mut self.store else { return };
+        let Some(Store { journal, has_dropped_data, has_lost_reader, .. }) = &mut self.store else { return };
         if *occasion == Occasion::Version {
             journal.append(&Record::Version(self.version));
         }
@@ -86,11 +36,17 @@ impl Coordinator {
             }
         }
         dropped.iter().for_each(|name| journal.append(&Record::Drop { name }));
-        *has_lost_reader |= !dropped.is_empty()
-            && (*occasion == Occasion::Version
-                || self.catalog.datasets.values().any(|dataset| dataset.has_passed_rows()));
+        if !dropped.is_empty() {
+            // Of all that is dropped, only a dataset takes a version.
+            *has_dropped_data |= *occasion == Occasion::Version;
+            *has_lost_reader |= self.catalog.datasets.values().any(|dataset| dataset.has_passed_rows());
+        }
         for batch in batches {
             let dataset = &*batch.name;
+            if let Some(verdict) = batch.time.as_ref().filter(|verdict| !verdict.heard.is_empty()) {
+                let producers = verdict.heard.iter().map(|(name, producer)| (&**name, *producer)).collect();
+                journal.append(&Record::Producers { dataset, producers });
+            }
             if batch.writes.iter().any(|writes| writes.clears) {
                 journal.append(&Record::Clear { dataset });
             }
@@ -105,7 +61,7 @@ impl Coordinator {
             }
         }
         if !journal.is_synced() {
-            self.post.hold();
+            self.outbox.hold();
         }
     }
 
@@ -142,11 +98,22 @@ impl Coordinator {
             .for_each(|store| store.journal.append(&Record::Epoch { first: self.version, id }));
     }
 
-    /// Notes the idempotency key of the present version.
-    pub(super) fn record_key(&mut self, key: &str, time: u64) {
-        self.store
-            .iter_mut()
-            .for_each(|store| store.journal.append(&Record::Key { key, version: self.version, time }));
+    pub(super) fn record_key(&mut self, key: &str, used: Use) {
+        if let Some(store) = &mut self.store {
+            store.journal.append(&Record::key(key, used));
+        }
+    }
+
+    pub(super) fn record_declaration(&mut self, dataset: &str, declaration: &str) {
+        if let Some(store) = &mut self.store {
+            store.journal.append(&Record::Declaration { dataset, declaration });
+        }
+    }
+
+    pub(super) fn record_provenance(&mut self, dataset: &str, provenance: Option<&Provenance>) {
+        if let Some(store) = &mut self.store {
+            store.journal.append(&Record::Provenance { dataset, provenance: provenance.cloned() });
+        }
     }
 
     /// Whether some work is not yet on disk.
@@ -160,12 +127,12 @@ impl Coordinator {
         let Some(store) = &mut self.store else { return Ok(()) };
         store.stats.syncs += 1;
         let outcome = self.failure.clone().map_or_else(|| store.journal.sync(), Err);
-        self.post.release(outcome.is_ok());
+        self.outbox.release(outcome.is_ok());
         outcome.map_err(|error| self.stop(error))
     }
 
     /// Gives up the folder, and fails.
-    fn stop(&mut self, error: crate::Error) -> crate::Error {
+    fn stop(&mut self, error: crate::data::Error) -> crate::data::Error {
         self.store = None;
         self.fail(error.about("the engine has stopped, and must be opened again"))
     }

@@ -6,28 +6,29 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
-use tallyflow_operators::table::{Write, Writes};
+use tallyflow_operators::state::table::{Write, Writes};
 use tallyflow_operators::value::KeyBuf;
 
-use super::folder::Folder;
-use super::journal::{Journal, damaged};
-use super::record::{Record, StoredLayout};
 use super::retention::Retention;
-use super::{CHUNK, Store};
-use crate::extend::Language;
-use crate::live::{History, Sending};
-use crate::pipeline::{ColumnType, map_key};
-use crate::plan::Name;
-use crate::row::Layout;
+use crate::data::row::Layout;
+use crate::data::{Error, Inferred, Limits, Name, Result, Spread, StorageStats, Type, Value};
+use crate::front::document::{ColumnType, Declaration, Pipeline, map_key};
+use crate::front::language::Language;
+use crate::publish::{History, Sending};
 use crate::runtime::check::{Batch, owner_of};
-use crate::runtime::dataset::Dataset;
+use crate::runtime::dataset::{Dataset, Field};
+use crate::runtime::idempotency::Use;
 use crate::runtime::install::Revision;
 use crate::runtime::progress::Progress;
-use crate::runtime::{Coordinator, Work};
-use crate::worker::Team;
-use crate::{Error, Limits, Pipeline, Result, StorageStats, Type, Value};
+use crate::runtime::{Committed, Coordinator, NOT_FOLLOWED, Work};
+use crate::storage::folder::Folder;
+use crate::storage::journal::{Journal, damaged};
+use crate::storage::record::{self, CHUNK, Record, StoredColumn, StoredLayout};
+use crate::storage::store::Store;
+use crate::worker::Workers;
 
 struct Restorer<'a> {
     engine: &'a mut Coordinator,
@@ -35,6 +36,8 @@ struct Restorer<'a> {
     datasets: HashMap<Name, Filling>,
     views: IndexMap<Name, StoredView>,
     sizes: HashMap<Name, (usize, u64)>,
+    /// Whether the journal still has a dataset that was dropped.
+    has_dropped_data: bool,
 }
 
 /// The writes that a dataset has yet to be given.
@@ -57,15 +60,41 @@ struct StoredView {
 
 impl Coordinator {
     /// The coordinator of a durable engine, as it was left in this folder.
-    pub(crate) fn open(team: Team, language: Language, path: &Path) -> Result<Coordinator> {
+    pub(crate) fn open(team: Workers, language: Language, path: &Path) -> Result<Coordinator> {
         let (folder, journal) = Folder::open(path)?;
-        let (mut engine, (datasets, views, sizes)) = (Coordinator::new(team, language), Default::default());
-        let mut restorer = Restorer { engine: &mut engine, journal: &journal, datasets, views, sizes };
+        let mut engine = Coordinator::new(team, language);
+        let mut restorer = Restorer {
+            engine: &mut engine,
+            journal: &journal,
+            datasets: HashMap::new(),
+            views: IndexMap::new(),
+            sizes: HashMap::new(),
+            has_dropped_data: false,
+        };
         journal.read(|record, offset| restorer.take(record, offset))?;
-        let sizes = restorer.finish()?;
+        restorer.finish()?;
+        let Restorer { sizes, has_dropped_data, .. } = restorer;
+
+        let needs_migration = journal.needs_migration();
         let stats = StorageStats { bytes: 0, syncs: 0, rewrites: 0, rewrite_error: None };
-        engine.store = Some(Store { journal, folder, sizes, has_lost_reader: false, retry_at: 0, stats });
-        Ok(engine)
+        engine.store = Some(Store {
+            journal,
+            folder,
+            sizes,
+            has_dropped_data,
+            has_lost_reader: false,
+            retry_at: 0,
+            stats,
+        });
+        if needs_migration {
+            engine.finish_migration()?;
+        }
+        let followed = engine.catalog.provenances.iter().filter(|(_, source)| source.mode.is_followed());
+        engine.set_stale(&Vec::from_iter(followed.map(|(name, _)| name.clone())), Some(NOT_FOLLOWED))?;
+        if has_dropped_data {
+            engine.compact();
+        }
+        engine.failure.clone().map_or(Ok(engine), Err)
     }
 
     /// Gives each write to the worker that owns its row.
@@ -89,22 +118,52 @@ impl Restorer<'_> {
         };
         match record {
             Record::Version(version) => self.engine.version = version,
-            Record::Epoch { first, id } => self.engine.post.log.borrow_mut().begin_epoch(first, id),
-            Record::Key { key, version, time } => {
-                self.engine.repeats.add(key, version, time, &self.engine.language.limits)
+            Record::Epoch { first, id } => self.engine.outbox.log.borrow_mut().begin_epoch(first, id),
+            Record::BareKey { key, version, time } => {
+                self.take(Record::Key { key, version, time, checksum: None, dropped: [0; 3] }, offset)?
+            }
+            Record::Key { key, version, time, checksum, dropped } => {
+                let committed = Committed { version, dropped: record::dropped(dropped) };
+                self.engine.keys.add(key, Use { committed, time, checksum }, &self.engine.language.limits)
+            }
+            Record::Provenance { dataset, provenance } => {
+                self.engine.set_provenance(dataset.into(), provenance)
+            }
+            Record::Producers { dataset, producers } => {
+                let known = self.engine.catalog.producers.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
+                for (name, producer) in producers {
+                    known.set(&name.into(), producer, Duration::ZERO);
+                }
             }
             Record::Position { producer, position } => {
                 self.engine.set_position(producer.into(), Value::owning(position.row().get(0)))
             }
             Record::Dataset { name, declaration } => self.declare(name.into(), declaration)?,
+            Record::Declaration { dataset, declaration } => {
+                let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0;
+                let declaration = read_dataset(name, declaration)
+                    .map_err(|error| self.unusable("dataset", name, &error))?;
+                self.engine.catalog.redeclare(name, &declaration, Duration::ZERO);
+            }
             Record::Columns { dataset, columns } => {
+                let dataset =
+                    self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
+                dataset.forget_undeclared_columns();
+                for StoredColumn { name, slot, inferred, labels } in columns {
+                    let declared = dataset.columns.get(name).map_or(ColumnType::ANY, |field| field.declared);
+                    dataset.put_column(name, Field { slot, declared, inferred });
+                    dataset.labels.extend(labels.map(|labels| (name.to_owned(), labels)));
+                }
+            }
+            Record::ColumnNames { dataset, columns } => {
                 let dataset =
                     self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
                 for (name, inferred) in columns {
                     if !dataset.columns.contains_key(name) {
                         dataset.add_column(name, ColumnType::ANY);
                     }
-                    dataset.columns[name].inferred = inferred.as_deref().and_then(Type::parse);
+                    let ty = inferred.as_deref().and_then(Type::parse);
+                    dataset.columns[name].inferred = ty.map(|ty| Inferred { ty, spread: Spread::None });
                 }
             }
             Record::Writes { dataset, writes } => {
@@ -121,16 +180,18 @@ impl Restorer<'_> {
                     Writes { clears: true, list: Vec::new() }
             }
             Record::Passed { .. } => {}
-            Record::Progress { dataset, arrivals, greatest, watermark, dropped: [late, untimed, ahead] } => {
+            Record::Progress { dataset, arrivals, greatest, watermark, dropped } => {
                 let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0.clone();
                 self.end_transaction(
                     &name,
-                    Progress { arrivals, greatest, watermark, late, untimed, ahead },
+                    Progress { arrivals, greatest, watermark, dropped: record::dropped(dropped) },
                 )?;
             }
             Record::Drop { name } => {
                 self.views.shift_remove(name);
-                if let Some((name, _)) = self.datasets.remove_entry(name) {
+                if let Some((name, filling)) = self.datasets.remove_entry(name) {
+                    self.has_dropped_data |= filling.progress.arrivals > 0;
+                    self.engine.catalog.producers.swap_remove(&name);
                     self.engine.catalog.datasets.shift_remove(&name);
                     self.engine.advance(Work { dropped: vec![name], ..Work::default() })?;
                 }
@@ -166,10 +227,8 @@ impl Restorer<'_> {
     }
 
     fn declare(&mut self, name: Name, declaration: Option<&str>) -> Result<()> {
-        let declared = declaration.map(|declaration| {
-            let pipeline = read(&format!("datasets: {{{}: {declaration}}}", map_key(&name)))?;
-            Dataset::declared(&pipeline.datasets[0], &self.engine.language)
-        });
+        let declared = declaration
+            .map(|declaration| Dataset::declared(&read_dataset(&name, declaration)?, &self.engine.language));
         let dataset = declared
             .unwrap_or_else(|| Ok(Dataset::open_bag()))
             .map_err(|error| self.unusable("dataset", &name, &error))?;
@@ -200,12 +259,15 @@ impl Restorer<'_> {
         self.engine.advance(Work { batches, ..Work::default() })
     }
 
-    fn finish(mut self) -> Result<HashMap<Name, (usize, u64)>> {
+    fn finish(&mut self) -> Result<()> {
         let names = Vec::from_iter(self.engine.catalog.datasets.keys().cloned());
         let kept = Vec::from_iter(
             names.iter().filter(|name| !self.engine.catalog.datasets[*name].schema.passes_rows),
         );
         kept.into_iter().try_for_each(|name| self.fill(name))?;
+        if self.journal.needs_migration() {
+            self.engine.survey_inferred_types()?;
+        }
         self.build_views()?;
 
         let limits = self.engine.language.limits;
@@ -222,7 +284,10 @@ impl Restorer<'_> {
         })?;
         let batches = names.into_iter().map(|name| Batch::empty(name.clone(), self.datasets[&name].progress));
         self.engine.advance(Work { batches: batches.collect(), ..Work::default() })?;
-        Ok(self.sizes)
+        for dataset in self.engine.catalog.datasets.values_mut() {
+            dataset.had_rows_before = dataset.has_data();
+        }
+        Ok(())
     }
 
     fn build_views(&mut self) -> Result<()> {
@@ -261,6 +326,10 @@ impl Restorer<'_> {
             format!("{}: the stored {noun} `{name}` cannot be restored", self.journal.path().display());
         Error::new(error.code(), error.message()).about(subject)
     }
+}
+
+fn read_dataset(name: &str, declaration: &str) -> Result<Declaration> {
+    Ok(read(&format!("datasets: {{{}: {declaration}}}", map_key(name)))?.datasets.remove(0))
 }
 
 fn read(document: &str) -> Result<Pipeline> {

@@ -7,13 +7,12 @@ use indexmap::IndexMap;
 use tallyflow_operators::expr::{Scope, Scratch};
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, Row};
 
-use super::CHUNK;
-use super::journal::Journal;
-use super::record::Record;
-use crate::plan::{Name, RightSide, Slot, back};
+use crate::data::{Limits, Name, Result};
+use crate::plan::{RightSide, Slot, back};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::progress::Progress;
-use crate::{Limits, Result};
+use crate::storage::journal::Journal;
+use crate::storage::record::{CHUNK, Record};
 
 pub(super) struct Retention(IndexMap<Name, Need, RandomState>);
 

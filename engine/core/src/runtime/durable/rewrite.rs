@@ -1,51 +1,31 @@
-//! Writes the journal anew with only what is still needed, once that is less than about half of it.
+//! Writes the journal anew with only what is still needed, once that is less than about half of it, or a dataset has been dropped.
 //!
 //! Commits wait meanwhile. Each rewrite follows at least as many bytes of commits as it writes, or the
 //! deletion of half the rows, so its cost for each change is constant.
 
 use std::collections::HashMap;
 
-use super::journal::Journal;
-use super::record::{Bytes, Op, Record};
 use super::retention::Retention;
-use super::{CHUNK, Store};
-use crate::plan::Name;
+use crate::data::{Code, Name, Result};
 use crate::runtime::Coordinator;
-use crate::runtime::catalog::Catalog;
-use crate::{Code, Result};
+use crate::storage::record::{Bytes, CHUNK, Op, Record};
 
-/// A journal that is no longer than this is never worth it.
-const SLACK: u64 = 1 << 20;
-
-impl Store {
-    fn is_due(&self, catalog: &Catalog) -> bool {
-        let deleted = |(name, (rows, bytes)): (&Name, &(usize, u64))| {
-            let left = catalog.datasets.get(name).map_or(0, |dataset| dataset.rows);
-            rows.saturating_sub(left) as u64 * (bytes / (*rows).max(1) as u64)
-        };
-        let live = || self.journal.base().saturating_sub(self.sizes.iter().map(deleted).sum());
-        self.journal.len() > SLACK.max(self.retry_at)
-            && (self.has_lost_reader || self.journal.len() > 2 * live() + SLACK)
-    }
-}
+use crate::storage::journal::Journal;
 
 impl Coordinator {
     /// Writes the journal anew if it is due. Everything must be on disk.
-    pub(crate) fn tidy(&mut self) {
-        let Some(mut store) = self.store.take_if(|store| store.is_due(&self.catalog)) else { return };
+    pub(crate) fn compact(&mut self) {
+        let rows_of = |name: &Name| self.catalog.datasets.get(name).map_or(0, |dataset| dataset.rows);
+        let Some(mut store) = self.store.take_if(|store| store.is_due(rows_of)) else { return };
         let rewritten = store.folder.draft().and_then(|mut draft| {
             let sizes = self.copy(&store.journal, &mut draft)?;
-            store.folder.adopt(&mut draft).and(Ok((draft, sizes)))
+            draft.complete()?;
+            Ok((draft, sizes))
         });
         let outcome = match rewritten {
-            Ok((journal, sizes)) => {
-                (store.journal, store.sizes, store.has_lost_reader, store.retry_at) =
-                    (journal, sizes, false, 0);
-                (store.stats.rewrites, store.stats.rewrite_error) = (store.stats.rewrites + 1, None);
-                store.folder.sync()
-            }
+            Ok((journal, sizes)) => store.adopt(journal, sizes),
             // The old journal is as good as ever, and there may be room to add to it.
-            Err(error) if error.code() == Code::Storage => {
+            Err(error) if error.code() == Code::Storage && store.folder.has_journal() => {
                 store.folder.discard_draft();
                 (store.retry_at, store.stats.rewrite_error) = (store.journal.len() / 4 * 5, Some(error));
                 Ok(())
@@ -61,11 +41,19 @@ impl Coordinator {
         let mut sizes = HashMap::new();
         new.append(&Record::Version(self.version));
         self.positions.iter().for_each(|(producer, position)| new.append_position(producer, position));
-        self.post.log.borrow().epochs().for_each(|(first, id)| new.append(&Record::Epoch { first, id }));
-        self.repeats.iter().for_each(|(key, version, time)| new.append(&Record::Key { key, version, time }));
+        self.outbox.log.borrow().epochs().for_each(|(first, id)| new.append(&Record::Epoch { first, id }));
+        for (key, used) in self.keys.iter() {
+            new.append(&Record::key(key, used));
+        }
+        for (dataset, provenance) in &self.catalog.provenances {
+            new.append(&Record::Provenance { dataset, provenance: Some(provenance.clone()) });
+        }
         for (name, dataset) in &self.catalog.datasets {
             new.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
             new.append(&Record::columns(name, dataset));
+            if let Some(producers) = self.catalog.producers.get(name) {
+                new.append(&Record::Producers { dataset: name, producers: producers.iter().collect() });
+            }
             let start = new.len();
             self.team.dump(name, |rows| {
                 for rows in rows.chunks(CHUNK) {

@@ -1,0 +1,51 @@
+//! How far a run with `--dir` got in its `--changes`, so that one that stopped early is not repeated from the start.
+
+use std::fmt;
+
+use tallyflow::Value;
+
+/// The producer whose position is a bookmark while an input is being applied, and afterwards its last line's number.
+pub const PRODUCER: &str = "--changes";
+
+/// The lines that have been read so far. Blank ones, and the spaces around a line, do not count.
+#[derive(Clone, Copy, Default)]
+pub struct Bookmark {
+    /// The number of the last.
+    pub line: u64,
+    /// How many there are, and the checksums of the first and of all.
+    pub count: u64,
+    pub first: u32,
+    pub all: u32,
+}
+
+impl Bookmark {
+    /// That of a run that stopped early, if the position is one.
+    pub fn of(position: &Value) -> Option<Bookmark> {
+        let Value::Text(text) = position else { return None };
+        let [line, count, first, all] = Vec::from_iter(text.split(' '))[..] else { return None };
+        Some(Bookmark {
+            line: line.parse().ok()?,
+            count: count.parse().ok()?,
+            first: first.parse().ok()?,
+            all: all.parse().ok()?,
+        })
+    }
+
+    pub fn pass(&mut self, number: u64, line: &[u8]) {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.all);
+        hasher.update(line.trim_ascii());
+        self.all = hasher.finalize();
+        if self.count == 0 {
+            self.first = self.all;
+        }
+        self.line = number;
+        self.count += 1;
+    }
+}
+
+impl fmt::Display for Bookmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {} {}", self.line, self.count, self.first, self.all)
+    }
+}

@@ -1,0 +1,192 @@
+//! The engine's handle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::api::host::{Host, Threaded};
+use crate::api::refusals::Refusals;
+use crate::api::{Query, Receipt};
+use crate::connector::{Context, Registry};
+use crate::data::{Result, Stats, Transaction, Value};
+use crate::front::capabilities::Capabilities;
+use crate::front::document::Pipeline;
+use crate::front::language::Language;
+use crate::publish::Subscription;
+use crate::runtime::{DatasetInfo, Listing, ViewInfo};
+
+/// A handle to an engine, which holds datasets and keeps views over them exact.
+///
+/// Clones share the engine. `Engine` is `Send + Sync` and has its own threads; `Engine<Inline>` has the
+/// same methods and runs on the thread that made it. The [crate's front page](crate) has an example.
+#[derive(Clone)]
+pub struct Engine<H: Host = Threaded> {
+    pub(crate) host: H,
+    /// The kinds of source that the host has registered. They run on the threads that use this handle.
+    pub(crate) sources: Arc<Registry>,
+    refusals: Refusals,
+}
+
+impl<H: Host> Engine<H> {
+    pub(crate) fn on(host: H, sources: Registry) -> Self {
+        Engine { host, sources: Arc::new(sources), refusals: Refusals::default() }
+    }
+
+    pub(crate) fn host_language(&self) -> Result<Language> {
+        self.host.run(|engine| Ok(engine.language().clone()))
+    }
+
+    /// Installs a pipeline's datasets and views, all or none.
+    ///
+    /// A view replaces the one that has its name, whose subscribers and dependants carry on, unless it is
+    /// the same, which changes nothing. A dataset may be declared again, and differently while it has no rows. A name that is read but never
+    /// defined becomes an open bag.
+    pub fn install(&self, pipeline: &Pipeline) -> Result<()> {
+        let pipeline = pipeline.clone();
+        self.host.run(move |engine| engine.install(&pipeline))
+    }
+
+    /// Refuses what [`Engine::install`] would, and changes nothing.
+    pub fn check(&self, pipeline: &Pipeline) -> Result<()> {
+        let pipeline = pipeline.clone();
+        self.host.run(move |engine| engine.check_install(&pipeline))
+    }
+
+    /// Drops a dataset that no view reads, with its rows. That takes a version, which it returns.
+    pub fn drop_dataset(&self, name: &str) -> Result<u64> {
+        let name = name.to_owned();
+        let (version, retired) = self.host.run(move |engine| engine.drop_dataset(&name))?;
+        // If its source cannot be released now, the next intake tries again, and can warn.
+        if let Some(retired) = retired
+            && self.sources.release(&retired, &Context::default()).is_ok()
+        {
+            self.host.run(move |engine| {
+                engine.forget_source(&retired.dataset);
+                Ok(())
+            })?;
+        }
+        Ok(version)
+    }
+
+    /// Drops a view that no other reads, frees its state, and ends its subscriptions.
+    pub fn drop_view(&self, name: &str) -> Result<()> {
+        let name = name.to_owned();
+        self.host.run(move |engine| engine.drop_view(&name))
+    }
+
+    /// Applies a transaction, all or none, and returns its version once every view and subscriber has it, and
+    /// a durable engine has it on disk.
+    pub fn commit(&self, transaction: Transaction) -> Result<u64> {
+        if transaction.draft().positions.is_empty() {
+            return self.host.run(move |engine| Ok(engine.commit(transaction)?.version));
+        }
+        let (refusals, ticket) = (self.refusals.clone(), self.refusals.ticket(&transaction));
+        self.host.run(move |engine| {
+            // Its caller is waiting, and so is about to be told.
+            refusals.require_unblocked(&ticket).inspect_err(|_| refusals.tell(&ticket))?;
+            Ok(engine.commit(transaction)?.version)
+        })
+    }
+
+    /// Queues a transaction, and returns without waiting for it. While the [queue](crate::EngineBuilder::queue) is full, it blocks.
+    ///
+    /// A thread's transactions and other calls take effect in the order in which it made them. If one that has a
+    /// [position](Transaction::position) is refused, so is all that its producer sends until the host has been given that
+    /// refusal, by its receipt or by [`Engine::flush`]. So a position never passes a transaction that was lost.
+    ///
+    /// ```
+    /// # use tallyflow::{Engine, Pipeline, Transaction};
+    /// # let engine = Engine::builder().build()?;
+    /// # engine.install(&Pipeline::from_yaml("from: clicks")?)?;
+    /// for page in 0..100 {
+    ///     engine.send(Transaction::new().insert("clicks", serde_json::json!({"page": page})));
+    /// }
+    /// assert_eq!(engine.flush()?, 100);
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn send(&self, transaction: Transaction) -> Receipt {
+        let (promise, receipt) = Receipt::new(&self.refusals, &transaction);
+        _ = self.host.send(transaction, promise, true);
+        receipt
+    }
+
+    /// As [`Engine::send`], but it never blocks: if the queue is full, it gives the transaction back.
+    pub fn try_send(&self, transaction: Transaction) -> Result<Receipt, Transaction> {
+        let (promise, receipt) = Receipt::new(&self.refusals, &transaction);
+        self.host.send(transaction, promise, false).and(Ok(receipt))
+    }
+
+    /// Waits for all that has been sent, and returns the version. If any was refused since the last flush and its
+    /// receipt dropped unread, it returns the first such refusal instead.
+    pub fn flush(&self) -> Result<u64> {
+        let version = self.version()?;
+        self.refusals.take_unread().map_or(Ok(version), Err)
+    }
+
+    /// Starts a read or a subscription.
+    pub fn view(&self, name: &str) -> Result<Query<H>> {
+        let name = name.to_owned();
+        let (is_final, name) = self.host.run(move |engine| Ok((engine.is_final(&name)?, name)))?;
+        Ok(Query::new(self.host.clone(), name, is_final))
+    }
+
+    /// Subscribes to the whole of a view.
+    pub fn subscribe(&self, view: &str) -> Result<Subscription> {
+        self.view(view)?.subscribe()
+    }
+
+    /// The version of the last transaction; 0 before the first.
+    pub fn version(&self) -> Result<u64> {
+        self.host.run(|engine| Ok(engine.version()))
+    }
+
+    /// The last [position](Transaction::position) that a producer committed, even before a restart.
+    pub fn position(&self, producer: &str) -> Result<Option<Value>> {
+        let producer = producer.to_owned();
+        self.host.run(move |engine| Ok(engine.position(&producer)))
+    }
+
+    /// Stores a producer's position apart from any transaction, and so takes no version. A null removes it.
+    pub fn set_position(&self, producer: &str, position: impl Into<Value>) -> Result<()> {
+        let (producer, position) = (producer.to_owned(), position.into());
+        self.host.run(move |engine| engine.note_position(producer, position))
+    }
+
+    /// The stages, functions and aggregates that it has.
+    pub fn capabilities(&self) -> Result<Capabilities> {
+        self.host.run(|engine| Ok(engine.capabilities()))
+    }
+
+    /// The datasets and views that it has. Unlike [`Engine::stats`], this looks at no row.
+    pub fn list(&self) -> Result<Listing> {
+        self.host.run(|engine| Ok(engine.list()))
+    }
+
+    /// One dataset's entry in [`Engine::list`], if there is such a dataset. Its cost does not grow with what else is installed.
+    pub fn dataset_info(&self, name: &str) -> Result<Option<DatasetInfo>> {
+        let name = name.to_owned();
+        self.host.run(move |engine| Ok(engine.dataset_info(&name)))
+    }
+
+    /// One view's entry in [`Engine::list`], if there is such a view. Its cost does not grow with what else is installed.
+    pub fn view_info(&self, name: &str) -> Result<Option<ViewInfo>> {
+        let name = name.to_owned();
+        self.host.run(move |engine| Ok(engine.view_info(&name)))
+    }
+
+    /// A view's plan, for people to read. The wording may change in any release.
+    pub fn explain(&self, view: &str) -> Result<String> {
+        let view = view.to_owned();
+        self.host.run(move |engine| engine.explain(&view))
+    }
+
+    /// What every dataset and stage holds and has done. Counting bytes takes a pass over the state.
+    pub fn stats(&self) -> Result<Stats> {
+        self.host.run(|engine| engine.stats())
+    }
+}
+
+impl<H: Host> fmt::Debug for Engine<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
+    }
+}

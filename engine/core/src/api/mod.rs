@@ -1,0 +1,16 @@
+//! The handles that a host holds: the builder, the engine, its queries and its receipts.
+
+pub(crate) mod builder;
+pub(crate) mod engine;
+pub(crate) mod host;
+mod intake;
+pub(crate) mod query;
+pub(crate) mod receipt;
+pub(crate) mod refusals;
+
+pub use builder::EngineBuilder;
+pub use engine::Engine;
+pub use host::{Host, Inline, Threaded};
+pub use intake::{Following, Intake};
+pub use query::Query;
+pub use receipt::Receipt;

@@ -1,0 +1,146 @@
+//! Reads and subscriptions.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+
+use crate::api::host::{Host, Threaded};
+use crate::data::{Result, Snapshot, Value, ViewStats};
+use crate::publish::{Id, Match, PageRequest, Subscribing, Subscription};
+
+/// Some or all of a view's rows, to read or to subscribe to. [`Engine::view`](crate::Engine::view) starts one.
+///
+/// ```
+/// # let engine = tallyflow::Engine::builder().build()?;
+/// # engine.install(&tallyflow::Pipeline::from_yaml("{views: {issues: {from: t}}}")?)?;
+/// let second_page = engine.view("issues")?.offset(50).limit(50).positions().subscribe()?;
+/// # Ok::<(), tallyflow::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Query<H: Host = Threaded> {
+    host: H,
+    view: String,
+    is_final: bool,
+    asked: Subscribing,
+}
+
+impl<H: Host> Query<H> {
+    pub(crate) fn new(host: H, view: String, is_final: bool) -> Self {
+        let asked = Subscribing {
+            matching: Match::default(),
+            window: PageRequest::WHOLE,
+            buffer: 1024,
+            after: None,
+            last: None,
+        };
+        Query { host, view, is_final, asked }
+    }
+
+    /// Whether the view had `emit: final` when this was made. Such a view keeps no rows, so it can be read only with
+    /// a limit of 0, for its columns and its errors.
+    pub fn is_final(&self) -> bool {
+        self.is_final
+    }
+
+    /// Takes only the rows in which a column equals a value, or is null if that is. Any offset and limit come after.
+    ///
+    /// The value is converted to the column's type if it fits, so a date may be given as text, and one that
+    /// the column could never hold is refused. Matching every key of a lazy `aggregate` folds only that group.
+    pub fn matching(mut self, column: &str, value: impl Into<Value>) -> Self {
+        self.asked.matching.0.insert(column.into(), value.into());
+        self
+    }
+
+    /// Makes the match a boundary, for a reader who may see no other rows.
+    ///
+    /// A column that a view lacks is null in all its rows. So here a match of null on such a column is refused, and a
+    /// subscription ends if a new definition drops a column that it matches. Nor is the reader told why a dataset is stale.
+    pub fn confined(mut self) -> Self {
+        self.asked.window.is_confined = true;
+        self
+    }
+
+    /// Passes over the first rows.
+    pub fn offset(mut self, offset: usize) -> Self {
+        self.asked.window.offset = offset;
+        self
+    }
+
+    /// Takes at most so many rows.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.asked.window.limit = limit;
+        self
+    }
+
+    /// Has a subscription report a row that only moved as an edit, and write `pos` and `oldPos` in its JSON.
+    pub fn positions(mut self) -> Self {
+        self.asked.window.positions = true;
+        self
+    }
+
+    /// How many events may wait for a subscriber, 1,024 unless set, before later ones merge into one net change.
+    /// Those of a final view never merge, and its subscriber is told that it [lagged](crate::Event::is_lagged).
+    pub fn buffer(mut self, events: usize) -> Self {
+        self.asked.buffer = events;
+        self
+    }
+
+    /// Has a subscription to a final view start with the events that came after a version, so that no row is missed
+    /// or repeated. It is refused if they are past the limit [`history_rows`](crate::Limits::history_rows).
+    pub fn after(mut self, version: u64) -> Self {
+        self.asked.after = Some(version);
+        self
+    }
+
+    /// Gives a subscription's events [ids](crate::Event::id), and has it carry on after the `last` one that an earlier
+    /// subscription to the same rows handled. It then has no snapshot, and misses and repeats nothing.
+    ///
+    /// That needs the events in between. A final view keeps its own. Another's are kept while it has some such subscriber,
+    /// even a [parked](crate::EventStream::park) one, up to the limit [`history_rows`](crate::Limits::history_rows).
+    /// If any is gone, or the id is not one of these rows', the subscription starts with a snapshot as usual.
+    pub fn resumable(mut self, last: Option<&str>) -> Self {
+        (self.asked.window.is_resumable, self.asked.last) = (true, last.and_then(Id::parse));
+        self
+    }
+
+    /// What the whole view holds and has done. Counting bytes takes a pass over its state.
+    pub fn stats(&self) -> Result<ViewStats> {
+        let view = self.view.clone();
+        self.host.run(move |engine| engine.view_stats(&view))
+    }
+
+    /// The rows as a serde type, in order. A failed view gives an error that has its evaluation errors.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.snapshot()?.deserialize()
+    }
+
+    /// The rows, with their columns and the version that they are as of.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let Query { view, asked: Subscribing { matching, window, .. }, .. } = self.clone();
+        self.host.run(move |engine| engine.read(&view, &matching, window))
+    }
+
+    /// Subscribes. The first event, which is the snapshot or the view's errors unless it resumes, is waiting when this returns.
+    pub fn subscribe(&self) -> Result<Subscription> {
+        let Query { view, asked, .. } = self.clone();
+        self.host.run(move |engine| engine.subscribe(&view, asked))
+    }
+
+    /// Frees the group of a lazy `aggregate` that reads have left behind: the one that is matched, or with no
+    /// match all of them. A group that has a subscriber stays, and any other view has nothing to free.
+    pub fn evict(&self) -> Result<()> {
+        let Query { view, asked: Subscribing { matching, .. }, .. } = self.clone();
+        self.host.run(move |engine| engine.evict(&view, &matching))
+    }
+}
+
+impl<H: Host> fmt::Debug for Query<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Query")
+            .field("view", &self.view)
+            .field("matching", &self.asked.matching.0)
+            .field("window", &self.asked.window)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,34 @@
+//! What passes between a host and its engine: values, rows, transactions, errors, limits and statistics.
+
+pub(crate) mod comparator;
+pub(crate) mod deserialize;
+pub(crate) mod dropped;
+pub(crate) mod error;
+mod inferred;
+pub(crate) mod limits;
+pub(crate) mod producer;
+pub(crate) mod row;
+mod snapshot;
+pub(crate) mod stale;
+pub(crate) mod stats;
+pub(crate) mod table;
+pub(crate) mod transaction;
+pub(crate) mod value;
+
+pub use comparator::Comparator;
+pub use dropped::Dropped;
+pub use error::{Code, Error, EvalError, Failure, Result, ViewErrors};
+pub(crate) use inferred::{Inferred, Spread};
+pub use limits::Limits;
+pub(crate) use producer::Producer;
+pub use row::{Column, Row};
+pub use snapshot::Snapshot;
+pub use stale::Stale;
+pub use stats::{DatasetStats, IndexStats, StageStats, Stats, StorageStats, ViewStats};
+pub use table::{Dialect, Table};
+pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
+pub use transaction::{Load, Transaction, ValueRef};
+pub use value::{Json, Value};
+
+/// The name of a dataset or a view.
+pub(crate) type Name = std::sync::Arc<str>;

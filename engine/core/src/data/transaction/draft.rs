@@ -1,0 +1,188 @@
+//! The packed contents of a transaction, as the engine reads them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tallyflow_operators::value::{Datum, Packed, RowBuf};
+
+use crate::data::producer::is_source_producer;
+use crate::data::{Error, Name, Type, Value};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Draft {
+    pub headers: Vec<Header>,
+    pub changes: Vec<Entry>,
+    pub(super) cells: RowBuf,
+    /// Where in `cells` there is text that is really a number, kept as spelt until its column is known.
+    pub(super) spelt: Vec<usize>,
+    pub loads: Vec<Origin>,
+    pub positions: Vec<(String, Value)>,
+    /// The changes at which a producer's start, in order. With `None`, those of no producer in particular do.
+    pub(super) producers: Vec<(usize, Option<String>)>,
+    /// If a source sends it, the datasets that have that source.
+    pub(super) sourced: Option<Arc<[Name]>>,
+    /// Whether its sender has more input that is unread.
+    pub has_more_waiting: bool,
+    /// Its idempotency key, and the checksum of what it was made from, if that stands for its changes.
+    pub key: Option<String>,
+    pub(super) content_checksum: Option<u32>,
+    /// Whether it moves every watermark past all time.
+    pub ends_streams: bool,
+    /// The first change that could not be packed.
+    pub error: Option<Error>,
+}
+
+/// Their numbers go into a stored checksum, so a new one must come last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Insert,
+    Update,
+    Delete,
+    Advance,
+    Clear,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Header {
+    pub op: Op,
+    pub dataset: String,
+    /// `None` if the values are a key's, in its order, or the time to advance to.
+    pub columns: Option<Vec<Cow<'static, str>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub header: usize,
+    /// Where its cells end; they start where the last change's end.
+    pub(super) end: usize,
+    /// How deeply its values nest.
+    pub depth: usize,
+}
+
+/// A value as it was given.
+#[derive(Clone, Copy)]
+pub(crate) enum Cell<'a> {
+    Typed(Datum<'a>),
+    /// A number from JSON text, whose type depends on its column.
+    Spelt(&'a str),
+}
+
+/// The run of changes that a [`Load`](super::Load) made.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub name: String,
+    pub dataset: String,
+    /// What its lines are called.
+    pub unit: &'static str,
+    pub first: usize,
+    /// Whether a key that occurs twice is refused.
+    pub is_strict: bool,
+    /// The line of each of its changes.
+    pub lines: Vec<u64>,
+    pub columns: Vec<(String, Type)>,
+    /// The columns that sort by a list of labels.
+    pub orders: Vec<(String, Vec<String>)>,
+    /// Those that have numbers of any scale.
+    pub numbers: Vec<String>,
+}
+
+impl Draft {
+    /// Whether committing it would only take a version.
+    pub fn is_idle(&self) -> bool {
+        let has_orders = self.loads.iter().any(|load| !load.orders.is_empty());
+        self.changes.is_empty()
+            && self.positions.is_empty()
+            && !has_orders
+            && !self.ends_streams
+            && self.error.is_none()
+    }
+
+    pub fn is_from_source_of(&self, dataset: &str) -> bool {
+        self.sourced.as_ref().is_some_and(|sourced| sourced.iter().any(|name| **name == *dataset))
+    }
+
+    /// The producers that a change is from, and the first later change that may be from others.
+    pub fn senders(&self, change: usize) -> (SmallVec<[&str; 2]>, usize) {
+        let next = self.producers.partition_point(|(first, _)| *first <= change);
+        let end = self.producers.get(next).map_or(usize::MAX, |(first, _)| *first);
+        if let Some((_, Some(producer))) = self.producers[..next].last() {
+            return (SmallVec::from_slice(&[producer.as_str()]), end);
+        }
+        // A source's own position says nothing of time: one that has several producers names them.
+        let named = self.positions.iter().map(|(name, _)| &**name).filter(|name| !is_source_producer(name));
+        (named.collect(), end)
+    }
+
+    /// The first change after a load's own.
+    pub fn end_of(&self, load: &Origin) -> usize {
+        (load.first + load.lines.len()).min(self.changes.len())
+    }
+
+    /// Adds the changes of another draft after its own.
+    pub(super) fn append_changes(&mut self, later: &mut Draft) {
+        if self.headers.is_empty() && self.loads.is_empty() {
+            std::mem::swap(&mut self.headers, &mut later.headers);
+            std::mem::swap(&mut self.changes, &mut later.changes);
+            std::mem::swap(&mut self.cells, &mut later.cells);
+            std::mem::swap(&mut self.spelt, &mut later.spelt);
+            std::mem::swap(&mut self.loads, &mut later.loads);
+            return;
+        }
+        let (headers, changes, bytes) = (self.headers.len(), self.changes.len(), self.cells.as_bytes().len());
+        self.headers.append(&mut later.headers);
+        for change in &later.changes {
+            self.changes.push(Entry { header: headers + change.header, end: bytes + change.end, ..*change });
+        }
+        self.cells.extend(Packed::new(later.cells.as_bytes()));
+        self.spelt.extend(later.spelt.iter().map(|offset| bytes + offset));
+        self.loads.extend(later.loads.drain(..).map(|load| Origin { first: changes + load.first, ..load }));
+    }
+
+    /// How many rows a dataset is given, if all its changes are those of one load.
+    pub fn loaded_alone(&self, dataset: &str) -> Option<usize> {
+        let [load] = Vec::from_iter(self.loads.iter().filter(|load| load.dataset == dataset))[..] else {
+            return None;
+        };
+        let changes = self.changes.iter().filter(|change| self.headers[change.header].dataset == dataset);
+        Some(load.lines.len()).filter(|rows| load.is_strict && *rows == changes.count())
+    }
+
+    /// The values of a change as they are packed, unless some change has a number that is kept as it is spelt.
+    #[inline]
+    pub fn packed(&self, change: usize) -> Option<Packed<'_>> {
+        let start = change.checked_sub(1).map_or(0, |previous| self.changes[previous].end);
+        self.spelt.is_empty().then(|| Packed::new(&self.cells.as_bytes()[start..self.changes[change].end]))
+    }
+
+    /// The values of a change, in the order of its header, and the bytes that they take.
+    #[inline]
+    pub fn cells(&self, change: usize) -> (impl Iterator<Item = Cell<'_>>, usize) {
+        let start = change.checked_sub(1).map_or(0, |previous| self.changes[previous].end);
+        let end = self.changes[change].end;
+        let mut spelt = &self.spelt[self.spelt.partition_point(|offset| *offset < start)..];
+        let mut packed = Packed::new(&self.cells.as_bytes()[start..end]);
+        let cells = std::iter::from_fn(move || {
+            let offset = end - packed.as_bytes().len();
+            Some(match packed.next()? {
+                Datum::Text(number) if spelt.first() == Some(&offset) => {
+                    spelt = &spelt[1..];
+                    Cell::Spelt(number)
+                }
+                datum => Cell::Typed(datum),
+            })
+        });
+        (cells, end - start)
+    }
+
+    /// Names a change in a message.
+    pub fn place(&self, change: usize) -> impl fmt::Display + use<> {
+        let in_load =
+            self.loads.iter().find_map(|load| Some((load, load.lines.get(change.checked_sub(load.first)?)?)));
+        match in_load {
+            Some((load, line)) => format!("{}, {} {line}", load.name, load.unit),
+            None => format!("change {}", change + 1),
+        }
+    }
+}

@@ -1,0 +1,495 @@
+//! Packs any serde value as one change of a transaction.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::ser::{self, Serialize, Serializer};
+use tallyflow_operators::value::json::{self, Reader};
+use tallyflow_operators::value::{Datum, Packed, convert};
+
+use super::draft::{Draft, Entry, Header, Op};
+use crate::data::limits::LARGEST_ROW;
+use crate::data::{Code, Decimal, Error, Result, Type};
+
+/// The structs by which `serde_json` passes JSON text through a serializer.
+const JSON_TEXT: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json::private::Number"];
+
+/// How many of the latest headers a change may share.
+const RECENT: usize = 8;
+
+impl Draft {
+    pub(super) fn push(&mut self, op: Op, dataset: &str, row: &impl Serialize) {
+        if self.error.is_some() {
+            return;
+        }
+        match pack(self, op, dataset, row) {
+            Ok((header, depth)) => {
+                self.changes.push(Entry { header, end: self.cells.as_bytes().len(), depth })
+            }
+            Err(error) => self.error = Some(error.about(self.place(self.changes.len()))),
+        }
+    }
+}
+
+/// Appends the values of `row` to the draft's cells, and returns its header and how deeply it nests.
+#[inline]
+fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Result<(usize, usize)> {
+    let alike = |header: &Header| header.op == op && header.dataset == dataset;
+    let previous = draft.changes.last().map(|change| change.header);
+    let recent = (0..draft.headers.len()).rev().take(RECENT);
+    let guess = previous.into_iter().chain(recent.clone()).find(|at| alike(&draft.headers[*at]));
+    let start = draft.cells.as_bytes().len();
+    let mut packer = Packer { draft, guess, names: Names::None, start, depth: 0, deepest: 0, reading: None };
+    row.serialize(&mut packer).map_err(|Unfit(error)| error)?;
+
+    let depth = packer.deepest.saturating_sub(1);
+    let columns = match (std::mem::replace(&mut packer.names, Names::None), guess.zip(packer.guessed())) {
+        (Names::None, _) => None,
+        (Names::Own(names), _) => Some(names),
+        (Names::AsGuessed(count), Some((header, names))) if names.len() == count => {
+            return Ok((header, depth));
+        }
+        (Names::AsGuessed(count), guessed) => {
+            Some(guessed.map_or(Vec::new(), |(_, names)| names[..count].to_vec()))
+        }
+    };
+    let known =
+        recent.into_iter().find(|at| alike(&draft.headers[*at]) && draft.headers[*at].columns == columns);
+    let header = known.unwrap_or_else(|| {
+        draft.headers.push(Header { op, dataset: dataset.into(), columns });
+        draft.headers.len() - 1
+    });
+    Ok((header, depth))
+}
+
+/// The names of a change's columns so far.
+enum Names {
+    /// It is not a struct or a map.
+    None,
+    /// They are the first so many of the guessed header's, so nothing has been copied.
+    AsGuessed(usize),
+    Own(Vec<Cow<'static, str>>),
+}
+
+/// What the next string really is.
+#[derive(Clone, Copy)]
+enum Reading {
+    JsonText,
+    Decimal,
+    Typed(Type),
+}
+
+struct Packer<'a> {
+    draft: &'a mut Draft,
+    guess: Option<usize>,
+    names: Names,
+    /// Where this change's cells start.
+    start: usize,
+    /// 0 outside the row, 1 in its cells, and more within lists and objects.
+    depth: usize,
+    deepest: usize,
+    reading: Option<Reading>,
+}
+
+#[derive(Debug)]
+struct Unfit(Error);
+
+type Packing<T = ()> = Result<T, Unfit>;
+
+impl Packer<'_> {
+    fn guessed(&self) -> Option<&[Cow<'static, str>]> {
+        self.draft.headers[self.guess?].columns.as_deref()
+    }
+
+    fn len(&self) -> usize {
+        self.draft.cells.as_bytes().len()
+    }
+
+    /// Notes the name of the row's next column.
+    #[inline]
+    fn column(&mut self, name: &str, owned: impl FnOnce() -> Cow<'static, str>) {
+        if let Names::AsGuessed(count) = self.names {
+            let guessed = self.guessed().unwrap_or_default();
+            if guessed.get(count).is_some_and(|guessed| std::ptr::eq(&**guessed, name) || guessed == name) {
+                self.names = Names::AsGuessed(count + 1);
+                return;
+            }
+            self.names = Names::Own(guessed[..count].to_vec());
+        }
+        if let Names::Own(names) = &mut self.names {
+            names.push(owned());
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, datum: Datum<'_>) -> Packing {
+        self.draft.cells.push(datum);
+        Ok(())
+    }
+
+    /// Refuses a row that could not be packed at all. The engine's own limit is checked at the commit.
+    fn admit(&self, more: usize) -> Packing {
+        let fits = self.len() - self.start + more <= LARGEST_ROW;
+        if fits {
+            Ok(())
+        } else {
+            Err(Unfit(Error::new(Code::Limit, "the row is past the limit `row_bytes`")))
+        }
+    }
+
+    fn wide_integer(&mut self, int: impl TryInto<i128> + fmt::Display + Copy) -> Packing {
+        let decimal = int.try_into().ok().and_then(|units| Decimal::new(units, 0));
+        let decimal = decimal.ok_or_else(|| unfit(format!("the number {int} is too large")))?;
+        self.push(decimal.units().try_into().map_or(Datum::Decimal(decimal), Datum::Int))
+    }
+
+    fn json_text(&mut self, text: &str) -> Packing {
+        let mut reader = Reader::new(text);
+        if self.depth > 0 || !reader.eat("{") {
+            return self.json_value(&mut reader, self.depth.max(1));
+        }
+        self.names = Names::AsGuessed(0);
+        while !reader.eat("}") {
+            let name = reader.string().map_err(unfit)?;
+            self.column(&name, || name.to_string().into());
+            self.json_value(&mut reader, 1)
+                .map_err(|Unfit(error)| Unfit(error.about(format!("column `{name}`"))))?;
+        }
+        Ok(())
+    }
+
+    fn json_value(&mut self, reader: &mut Reader<'_>, depth: usize) -> Packing {
+        if depth == 1
+            && let Some(number) = reader.number()
+        {
+            return match number.parse() {
+                Ok(int) => self.push(Datum::Int(int)),
+                Err(_) => {
+                    self.draft.spelt.push(self.len());
+                    self.push(Datum::Text(number))
+                }
+            };
+        }
+        self.deepest = self.deepest.max(reader.pack_value(&mut self.draft.cells, depth).map_err(unfit)?);
+        Ok(())
+    }
+}
+
+fn unfit(message: String) -> Unfit {
+    let code = if message == json::too_deep() { Code::Limit } else { Code::InvalidChange };
+    Unfit(Error::new(code, message))
+}
+
+/// A list, an object or the row itself, being filled.
+struct Compound<'p, 'a> {
+    packer: &'p mut Packer<'a>,
+    start: usize,
+    form: Form,
+    /// Where the object `{variant: …}` around it starts, if it is an enum's data.
+    variant: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    List,
+    Object,
+    JsonText,
+}
+
+impl<'p, 'a> Compound<'p, 'a> {
+    #[inline]
+    fn open(packer: &'p mut Packer<'a>, form: Form) -> Packing<Self> {
+        if form != Form::JsonText {
+            if packer.depth == 0 && form == Form::Object {
+                packer.names = Names::AsGuessed(0);
+            }
+            packer.depth += 1;
+            packer.deepest = packer.deepest.max(packer.depth);
+        }
+        if packer.depth > json::DEEPEST + 1 {
+            return Err(unfit(json::too_deep()));
+        }
+        Ok(Compound { start: packer.len(), packer, form, variant: None })
+    }
+
+    fn open_variant(packer: &'p mut Packer<'a>, variant: &'static str, form: Form) -> Packing<Self> {
+        let mut outer = Compound::open(packer, Form::Object)?;
+        outer.name(variant)?;
+        let variant = Some(outer.start);
+        Ok(Compound { variant, ..Compound::open(outer.packer, form)? })
+    }
+
+    #[inline]
+    fn name(&mut self, name: &'static str) -> Packing {
+        match self.form {
+            Form::JsonText => _ = self.packer.reading.get_or_insert(Reading::JsonText),
+            _ if self.packer.depth == 1 => self.packer.column(name, || name.into()),
+            _ => self.packer.push(Datum::Text(name))?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn close(self) -> Packing {
+        let Compound { packer, start, form, variant } = self;
+        if form != Form::JsonText {
+            packer.depth -= 1;
+        }
+        if packer.depth > 0 {
+            packer.admit(0)?;
+            match form {
+                Form::List => packer.draft.cells.wrap_list(start),
+                Form::Object => {
+                    packer.draft.cells.wrap_object(start).map_err(|name| unfit(json::repeated_name(&name)))?
+                }
+                Form::JsonText => {}
+            }
+        }
+        variant.map_or(Ok(()), |start| Compound { packer, start, form: Form::Object, variant: None }.close())
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident($ty:ty) => $variant:ident,)*) => {$(
+        #[inline]
+        fn $method(self, value: $ty) -> Packing {
+            self.push(Datum::$variant(value.into()))
+        }
+    )*};
+}
+
+impl<'p, 'a> Serializer for &'p mut Packer<'a> {
+    type Ok = ();
+    type Error = Unfit;
+    type SerializeSeq = Compound<'p, 'a>;
+    type SerializeTuple = Compound<'p, 'a>;
+    type SerializeTupleStruct = Compound<'p, 'a>;
+    type SerializeTupleVariant = Compound<'p, 'a>;
+    type SerializeMap = Compound<'p, 'a>;
+    type SerializeStruct = Compound<'p, 'a>;
+    type SerializeStructVariant = Compound<'p, 'a>;
+
+    scalars! {
+        serialize_bool(bool) => Bool,
+        serialize_i8(i8) => Int,
+        serialize_i16(i16) => Int,
+        serialize_i32(i32) => Int,
+        serialize_i64(i64) => Int,
+        serialize_u8(u8) => Int,
+        serialize_u16(u16) => Int,
+        serialize_u32(u32) => Int,
+        serialize_f64(f64) => Float,
+    }
+
+    #[inline]
+    fn serialize_u64(self, int: u64) -> Packing {
+        match int.try_into() {
+            Ok(int) => self.push(Datum::Int(int)),
+            Err(_) => self.wide_integer(int),
+        }
+    }
+
+    fn serialize_i128(self, int: i128) -> Packing {
+        self.wide_integer(int)
+    }
+
+    fn serialize_u128(self, int: u128) -> Packing {
+        self.wide_integer(int)
+    }
+
+    /// By its digits, so that `0.1f32` is 0.1.
+    fn serialize_f32(self, float: f32) -> Packing {
+        self.serialize_f64(float.to_string().parse().unwrap_or(float.into()))
+    }
+
+    fn serialize_char(self, character: char) -> Packing {
+        self.serialize_str(character.encode_utf8(&mut [0; 4]))
+    }
+
+    #[inline]
+    fn serialize_str(self, text: &str) -> Packing {
+        self.admit(text.len())?;
+        let datum = match self.reading.take() {
+            None => Some(Datum::Text(text)),
+            Some(Reading::JsonText) => return self.json_text(text),
+            Some(Reading::Decimal) => Decimal::parse(text).map(Datum::Decimal),
+            Some(Reading::Typed(ty)) => convert::parse(text, ty),
+        };
+        self.push(datum.ok_or_else(|| unfit(format!("`{text}` does not spell a value of its type")))?)
+    }
+
+    fn serialize_bytes(self, bytes: &[u8]) -> Packing {
+        match self.reading.take().and_then(|_| json::decimal_of(bytes)) {
+            Some(decimal) => self.push(Datum::Decimal(decimal)),
+            None => self.collect_seq(bytes),
+        }
+    }
+
+    /// A decimal can spare its digits. Any other type must give the form that people know.
+    fn is_human_readable(&self) -> bool {
+        !matches!(self.reading, Some(Reading::Decimal))
+    }
+
+    fn serialize_none(self) -> Packing {
+        self.push(Datum::Null)
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Packing {
+        value.serialize(self)
+    }
+
+    fn serialize_unit(self) -> Packing {
+        self.push(Datum::Null)
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Packing {
+        self.push(Datum::Null)
+    }
+
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Packing {
+        self.push(Datum::Text(variant))
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Packing {
+        self.reading = match name {
+            json::DECIMAL => Some(Reading::Decimal),
+            json::FLOAT => Some(Reading::Typed(Type::Float)),
+            json::DATE => Some(Reading::Typed(Type::Date)),
+            json::TIMESTAMP => Some(Reading::Typed(Type::Timestamp)),
+            _ => None,
+        };
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Packing {
+        let mut object = Compound::open(self, Form::Object)?;
+        ser::SerializeStruct::serialize_field(&mut object, variant, value)?;
+        object.close()
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Packing<Compound<'p, 'a>> {
+        Compound::open(self, Form::List)
+    }
+
+    fn serialize_tuple(self, _: usize) -> Packing<Compound<'p, 'a>> {
+        Compound::open(self, Form::List)
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Packing<Compound<'p, 'a>> {
+        Compound::open(self, Form::List)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Packing<Compound<'p, 'a>> {
+        Compound::open_variant(self, variant, Form::List)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Packing<Compound<'p, 'a>> {
+        Compound::open(self, Form::Object)
+    }
+
+    #[inline]
+    fn serialize_struct(self, name: &'static str, _: usize) -> Packing<Compound<'p, 'a>> {
+        Compound::open(self, if JSON_TEXT.contains(&name) { Form::JsonText } else { Form::Object })
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Packing<Compound<'p, 'a>> {
+        Compound::open_variant(self, variant, Form::Object)
+    }
+}
+
+macro_rules! compounds {
+    ($($trait:ident::$method:ident($($name:ident)?),)*) => {$(
+        impl ser::$trait for Compound<'_, '_> {
+            type Ok = ();
+            type Error = Unfit;
+
+            #[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Packing {
+                $(self.name($name)?;)?
+                value.serialize(&mut *self.packer)
+            }
+
+            #[inline]
+            fn end(self) -> Packing {
+                self.close()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq::serialize_element(),
+    SerializeTuple::serialize_element(),
+    SerializeTupleStruct::serialize_field(),
+    SerializeTupleVariant::serialize_field(),
+    SerializeStruct::serialize_field(name),
+    SerializeStructVariant::serialize_field(name),
+}
+
+impl ser::SerializeMap for Compound<'_, '_> {
+    type Ok = ();
+    type Error = Unfit;
+
+    /// Packs the key like any value, and then takes it back as text.
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Packing {
+        let start = self.packer.len();
+        key.serialize(&mut *self.packer)?;
+        let mut cells = std::mem::take(&mut self.packer.draft.cells);
+        let name = match Packed::new(&cells.as_bytes()[start..]).next() {
+            Some(Datum::Text(name)) => Cow::Borrowed(name),
+            Some(Datum::Null | Datum::List(_) | Datum::Object(_)) | None => {
+                return Err(unfit("a map's keys must be text or numbers".into()));
+            }
+            Some(other) => Cow::Owned(other.to_string()),
+        };
+        if self.packer.depth == 1 {
+            self.packer.column(&name, || name.to_string().into());
+            cells.truncate(start);
+        } else if let Cow::Owned(name) = name {
+            cells.truncate(start);
+            cells.push(Datum::Text(&name));
+        }
+        self.packer.draft.cells = cells;
+        Ok(())
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Packing {
+        value.serialize(&mut *self.packer)
+    }
+
+    fn end(self) -> Packing {
+        self.close()
+    }
+}
+
+impl ser::Error for Unfit {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        unfit(message.to_string())
+    }
+}
+
+impl fmt::Display for Unfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Unfit {}

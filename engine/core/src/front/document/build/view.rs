@@ -1,0 +1,174 @@
+//! A view and its stages, built in code.
+
+use super::aggregate::{Agg, agg_list};
+use super::link::Link;
+use super::sheet::Sheet;
+use super::sort::{SortKey, sort_keys};
+use super::window::{Bucket, Window};
+use super::yaml::{joined, names, quoted};
+
+/// A view: its input, and then its stages in order.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct View {
+    pub(super) from: String,
+    pub(super) options: String,
+    pub(super) stages: String,
+}
+
+impl View {
+    /// Starts from a dataset or another view.
+    pub fn over(input: &str) -> Self {
+        View { from: quoted(input), options: String::new(), stages: String::new() }
+    }
+
+    /// Sends each row once, when it can no longer change, and keeps none.
+    pub fn emit_final(mut self) -> Self {
+        self.options += "    emit: final\n";
+        self
+    }
+
+    /// Leaves a failing row out and a failing cell null, instead of failing the view.
+    pub fn skip_errors(mut self) -> Self {
+        self.options += "    onError: skip\n";
+        self
+    }
+
+    /// Keeps the rows for which the expression is true.
+    pub fn filter(self, condition: &str) -> Self {
+        self.stage("filter", format!("where: {}", quoted(condition)))
+    }
+
+    /// Keeps only these columns, in this order.
+    pub fn project<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        self.stage("project", format!("select: {}", names(columns)))
+    }
+
+    /// Renames columns all at once, each from the first name to the second.
+    pub fn rename<'a>(self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let pairs = pairs.into_iter().map(|(old, new)| format!("{}: {}", quoted(old), quoted(new)));
+        self.stage("rename", format!("map: {{{}}}", joined(pairs)))
+    }
+
+    /// Removes columns.
+    pub fn drop<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        self.stage("drop", format!("columns: {}", names(columns)))
+    }
+
+    /// Adds a column, or replaces one in place.
+    pub fn compute(self, name: &str, expr: &str) -> Self {
+        self.stage("compute", format!("as: {}, expr: {}", quoted(name), quoted(expr)))
+    }
+
+    /// Sorts, keeping the earlier order among ties.
+    pub fn sort(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
+        self.stage("sort", format!("by: {}", sort_keys(keys)))
+    }
+
+    /// Keeps the first `n` rows.
+    pub fn limit(self, n: usize) -> Self {
+        self.stage("limit", format!("n: {n}"))
+    }
+
+    /// Passes over the first `n` rows.
+    pub fn skip(self, n: usize) -> Self {
+        self.stage("skip", format!("n: {n}"))
+    }
+
+    /// Gives a row for each value of the keys, or one row in all if there are none.
+    pub fn aggregate<'a>(
+        self,
+        keys: impl IntoIterator<Item = &'a str>,
+        aggs: impl IntoIterator<Item = Agg>,
+    ) -> Self {
+        self.stage("aggregate", format!("keys: {}, aggs: {}", names(keys), agg_list(aggs)))
+    }
+
+    /// As [`View::aggregate`], but it keeps only the groups that are subscribed to, and so many of those last read.
+    pub fn lazy_aggregate<'a>(
+        self,
+        keys: impl IntoIterator<Item = &'a str>,
+        aggs: impl IntoIterator<Item = Agg>,
+        max_groups: usize,
+    ) -> Self {
+        let (keys, aggs) = (names(keys), agg_list(aggs));
+        self.stage("aggregate", format!("keys: {keys}, aggs: {aggs}, regime: lazy, maxGroups: {max_groups}"))
+    }
+
+    /// Gives a row for each matching pair, unless the link has another mode.
+    pub fn join(self, link: Link) -> Self {
+        self.stage("join", link.keys())
+    }
+
+    /// Adds the columns of each row's last match, or nulls.
+    pub fn lookup(self, link: Link) -> Self {
+        self.stage("lookup", link.keys())
+    }
+
+    /// Adds the aggregates of each row's matches.
+    pub fn related(self, link: Link, aggs: impl IntoIterator<Item = Agg>) -> Self {
+        self.stage("related", format!("{}, aggs: {}", link.keys(), agg_list(aggs)))
+    }
+
+    /// Follows the rows with those of a dataset or a view, matching columns by name.
+    pub fn union(self, dataset: &str) -> Self {
+        self.stage("union", format!("dataset: {}", quoted(dataset)))
+    }
+
+    /// Keeps the first of each set of equal rows.
+    pub fn distinct(self) -> Self {
+        self.stage("distinct", String::new())
+    }
+
+    /// Keeps the first of each set of rows that are equal in these columns.
+    pub fn distinct_by<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Self {
+        self.stage("distinct", format!("by: {}", names(columns)))
+    }
+
+    /// Gives a row for each element of a list, which takes the list's place, with its `index` if that is named.
+    pub fn flatten(self, column: &str, index: Option<&str>, preserve_empty: bool) -> Self {
+        let index = index.map_or("null".into(), quoted);
+        self.stage(
+            "flatten",
+            format!("field: {}, indexAs: {index}, preserveEmpty: {preserve_empty}", quoted(column)),
+        )
+    }
+
+    /// Fails the view, with this message, while the expression is not true of some row.
+    pub fn assert(self, condition: &str, message: &str) -> Self {
+        self.stage("assert", format!("expr: {}, message: {}", quoted(condition), quoted(message)))
+    }
+
+    /// Adds a sheet's formulas as columns.
+    pub fn sheet(self, sheet: Sheet) -> Self {
+        self.stage("sheet", format!("formulas: [{}]{}", joined(sheet.formulas), sheet.options))
+    }
+
+    /// Keeps the first `n` rows of each partition by `keys`, and leaves them in their order.
+    pub fn top_per_group<'a>(
+        self,
+        n: usize,
+        partition: impl IntoIterator<Item = &'a str>,
+        keys: impl IntoIterator<Item = SortKey>,
+    ) -> Self {
+        self.stage(
+            "topPerGroup",
+            format!("n: {n}, partitionBy: {}, by: {}", names(partition), sort_keys(keys)),
+        )
+    }
+
+    /// Adds a window function as a column.
+    pub fn window(self, name: &str, window: Window) -> Self {
+        self.stage("window", format!("as: {}, {}", quoted(name), window.0))
+    }
+
+    /// Adds the bucket that holds a column's value.
+    pub fn bucket(self, name: &str, column: &str, bucket: Bucket) -> Self {
+        self.stage(bucket.op, format!("as: {}, field: {}, {}", quoted(name), quoted(column), bucket.keys))
+    }
+
+    fn stage(mut self, op: &str, keys: String) -> Self {
+        self.stages += &format!("      - {{op: {op}, {keys}}}\n");
+        self
+    }
+}

@@ -1,0 +1,132 @@
+//! The stages that read a second dataset by a key, as they are written: `join`, `lookup` and `related`.
+
+use tallyflow_operators::ops::window::End;
+
+use super::aggregate::{Agg, aggs, is_lazy};
+use super::condition::Condition;
+use super::fields::{Fields, require_distinct};
+use super::tree::{Node, Text};
+use super::window::distance;
+use crate::data::{Code, Result};
+
+/// The rows of another dataset or view that belong to a row.
+#[derive(Clone, Debug)]
+pub(crate) struct Link {
+    pub dataset: Text,
+    /// The key's columns on each side.
+    pub left: Vec<Text>,
+    pub right: Vec<Text>,
+    pub filter: Option<Condition>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Join {
+    pub link: Link,
+    pub mode: Mode,
+    /// Whether only the last match counts.
+    pub is_lookup: bool,
+    pub select: Option<Vec<Text>>,
+    pub prefix: String,
+    pub as_of: Option<AsOf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct AsOf {
+    /// The column that gives each side's moment.
+    pub left: Text,
+    pub right: Text,
+    pub tolerance: End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Inner,
+    Left,
+    Right,
+    Full,
+    Semi,
+    Anti,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Related {
+    pub link: Link,
+    pub aggs: Vec<Agg>,
+    pub is_lazy: bool,
+}
+
+pub(super) const KEYS: &[&str] = &["dataset", "on", "mode", "where", "select", "prefix"];
+pub(super) const LOOKUP_KEYS: &[&str] = &["dataset", "on", "mode", "where", "select", "prefix", "asOf"];
+
+const MODES: [(&str, Mode); 6] = [
+    ("inner", Mode::Inner),
+    ("left", Mode::Left),
+    ("right", Mode::Right),
+    ("full", Mode::Full),
+    ("semi", Mode::Semi),
+    ("anti", Mode::Anti),
+];
+
+impl Mode {
+    /// Whether it gives the right rows that have no match.
+    pub fn keeps_right(self) -> bool {
+        matches!(self, Mode::Right | Mode::Full)
+    }
+
+    pub fn adds_columns(self) -> bool {
+        !matches!(self, Mode::Semi | Mode::Anti)
+    }
+}
+
+impl Link {
+    fn read(stage: &Fields<'_>) -> Result<Link> {
+        let pair = |node: &Node| {
+            let sides = node.fields("a pair of columns, `{left, right}`", &["left", "right"])?;
+            Ok((sides.required("left", Node::text)?, sides.required("right", Node::text)?))
+        };
+        let dataset = stage.required("dataset", Node::text)?;
+        let (left, right) = stage.required("on", |on| on.some("pair of columns", pair))?.into_iter().unzip();
+        Ok(Link { dataset, left, right, filter: stage.optional("where", Condition::read)? })
+    }
+}
+
+impl Join {
+    pub(super) fn read(stage: &Fields<'_>, is_lookup: bool) -> Result<Join> {
+        let (modes, default) = if is_lookup { (&MODES[..2], Mode::Left) } else { (&MODES[..], Mode::Inner) };
+        let mode = stage
+            .optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", modes))?
+            .unwrap_or(default);
+        if !mode.adds_columns() {
+            stage.called("a `semi` or `anti` join adds no columns, and so").forbid(["select", "prefix"])?;
+        }
+        let select = stage.optional("select", Node::names)?;
+        require_distinct(select.iter().flatten(), "columns")?;
+        let prefix = stage.optional("prefix", Node::maybe_empty_text)?.unwrap_or_default();
+        let as_of = stage.optional("asOf", AsOf::read)?;
+        Ok(Join { link: Link::read(stage)?, mode, is_lookup, select, prefix, as_of })
+    }
+}
+
+impl AsOf {
+    fn read(node: &Node) -> Result<AsOf> {
+        let keys = node.fields("`asOf`", &["left", "right", "tolerance"])?;
+        let tolerance = keys.optional("tolerance", |size| {
+            distance(size).ok_or_else(|| {
+                size.expected("a number of 0 or more, or a fixed duration such as `90s` or `2d`")
+            })
+        })?;
+        let (left, right) = (keys.required("left", Node::text)?, keys.required("right", Node::text)?);
+        Ok(AsOf { left, right, tolerance: tolerance.unwrap_or(End::Unbounded) })
+    }
+}
+
+impl Related {
+    pub(super) fn read(stage: &Fields<'_>) -> Result<Related> {
+        let aggs = aggs(stage)?;
+        if aggs.is_empty() {
+            return Err(stage.refuse(Code::MissingKey, "needs `aggs`"));
+        }
+        require_distinct(aggs.iter().map(|agg| &agg.name), "columns")?;
+        Ok(Related { link: Link::read(stage)?, aggs, is_lazy: is_lazy(stage)?.unwrap_or(true) })
+    }
+}

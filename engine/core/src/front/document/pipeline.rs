@@ -1,0 +1,150 @@
+//! A whole document: its datasets and its views.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::dataset::Declaration;
+use super::fields::require_distinct;
+use super::tree::{self, Node, Text};
+use super::view::{Definition, VIEW_KEYS, read_view};
+use crate::data::{Code, Error, Limits, Result};
+
+/// Datasets and views, ready to install. It prints as its document.
+///
+/// Reading one checks its form. Names and expressions are checked when it is installed.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub(crate) document: Arc<str>,
+    pub(crate) datasets: Vec<Declaration>,
+    pub(crate) views: Vec<Arc<Definition>>,
+}
+
+impl Pipeline {
+    /// Reads a document in YAML 1.2 or JSON.
+    ///
+    /// ```
+    /// let pipeline = tallyflow::Pipeline::from_yaml("
+    ///     from: sales
+    ///     pipe:
+    ///       - { op: filter, where: revenue > 100 }
+    /// ")?;
+    /// assert!(pipeline.views().eq(["main"]));
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn from_yaml(document: &str) -> Result<Pipeline> {
+        Pipeline::from_yaml_with(document, &Limits::default())
+    }
+
+    /// As [`Pipeline::from_yaml`], within other limits than the default ones.
+    pub fn from_yaml_with(document: &str, limits: &Limits) -> Result<Pipeline> {
+        limits.validate()?;
+        Pipeline::read(document, limits).map_err(|error| error.located_in(document))
+    }
+
+    /// Reads what a document has under one name of its `views`. The places in errors are places in that text.
+    pub fn of_view(name: &str, definition: &str, limits: &Limits) -> Result<Pipeline> {
+        Pipeline::of_one(name, definition, limits, |name, root| {
+            Ok((Vec::new(), vec![read_view(name, &root.fields("a view", VIEW_KEYS)?)?]))
+        })
+    }
+
+    /// Likewise for its `datasets`, but a `source` is refused. So this text cannot make an engine open a file or a connection.
+    pub fn of_dataset(name: &str, definition: &str, limits: &Limits) -> Result<Pipeline> {
+        Pipeline::of_one(name, definition, limits, |name, root| {
+            if let Some((key, _)) =
+                root.entries().into_iter().flatten().find(|(key, _)| key.value == "source")
+            {
+                let message = "a dataset that is defined on its own cannot have a `source`, which names a file or a \
+                               connection; declare it in the document, or send its rows";
+                return Err(Error::new(Code::Unavailable, message).at(&key.span));
+            }
+            Ok((vec![Declaration::read(&name, root, limits)?], Vec::new()))
+        })
+    }
+
+    fn of_one(
+        name: &str,
+        document: &str,
+        limits: &Limits,
+        read: impl FnOnce(Text, &Node) -> Result<(Vec<Declaration>, Vec<Arc<Definition>>)>,
+    ) -> Result<Pipeline> {
+        limits.validate()?;
+        let parts = tree::parse(document, limits)
+            .and_then(|root| read(Text { value: name.into(), span: 0..0 }, &root));
+        let (datasets, views) = parts.map_err(|error| error.located_in(document))?;
+        Ok(Pipeline { document: document.into(), datasets, views })
+    }
+
+    /// The names of its views, in the order written.
+    pub fn views(&self) -> impl Iterator<Item = &str> {
+        self.views.iter().map(|view| &*view.name.value)
+    }
+
+    /// The datasets that it declares.
+    pub fn datasets(&self) -> &[Declaration] {
+        &self.datasets
+    }
+
+    /// Refuses a name that a view reads, if the pipeline does not define it and it is not among those `supplied`.
+    ///
+    /// Installing takes such a name for an open bag, so this is how to catch a misspelt one.
+    pub fn require_inputs(&self, supplied: &[&str]) -> Result<()> {
+        let known = || {
+            let late_bags = self.datasets.iter().filter_map(|dataset| dataset.schema.late());
+            let datasets = self.datasets.iter().map(Declaration::name).chain(late_bags);
+            datasets.chain(self.views()).chain(supplied.iter().copied())
+        };
+        let mut inputs =
+            self.views.iter().flat_map(|view| view.inputs().into_iter().map(move |input| (view, input)));
+        match inputs.find(|(_, input)| !known().any(|name| name == input.value)) {
+            Some((view, input)) => {
+                let others = known().filter(|name| *name != view.name.value);
+                let error = Error::unknown(Code::UnknownDataset, "dataset", &input.value, others);
+                Err(error.at(&input.span).located_in(&self.document))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn read(document: &str, limits: &Limits) -> Result<Pipeline> {
+        let root = tree::parse(document, limits)?;
+        let fields = root.fields("a document", &[&["datasets", "views"], VIEW_KEYS].concat())?;
+        let declared = fields.optional("datasets", Node::entries)?.unwrap_or_default();
+        let datasets: Vec<_> = declared
+            .iter()
+            .map(|(name, node)| Declaration::read(name, node, limits))
+            .collect::<Result<_>>()?;
+
+        let has_main = fields.written("from").or(fields.written("pipe")).is_some();
+        let views = match fields.optional("views", Node::entries)? {
+            Some(_) if has_main => {
+                return Err(fields.refuse(Code::InvalidParameter, "has either `from` and `pipe`, or `views`"));
+            }
+            Some(views) => {
+                fields.called("a document with `views`").forbid(VIEW_KEYS.iter().copied())?;
+                (views.iter())
+                    .map(|(name, view)| read_view(name.clone(), &view.fields("a view", VIEW_KEYS)?))
+                    .collect::<Result<_>>()?
+            }
+            None if has_main || datasets.is_empty() => {
+                vec![read_view(Text { value: "main".into(), span: fields.span.clone() }, &fields)?]
+            }
+            None => Vec::new(),
+        };
+        let names = datasets.iter().map(|dataset| &dataset.name).chain(views.iter().map(|view| &view.name));
+        require_distinct(names, "datasets or views")?;
+        Ok(Pipeline { document: document.into(), datasets, views })
+    }
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.document)
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pipeline").field(&self.document).finish()
+    }
+}

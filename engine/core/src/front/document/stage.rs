@@ -1,0 +1,239 @@
+//! The stages of a view, as they are written.
+
+use super::aggregate::{Agg, Input, aggs, input, is_lazy};
+use super::bucket::Bucket;
+use super::condition::Condition;
+use super::fields::{Fields, require_distinct};
+use super::join::{self, Join, Related};
+use super::sheet::Sheet;
+use super::sort::sort_key;
+use super::tree::{Node, Span, Text};
+use super::window::{self, Window};
+use crate::data::{Code, Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    pub op: &'static str,
+    pub span: Span,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// A database has done it.
+    Delegated,
+    Filter(Condition),
+    Project(Vec<(Text, Input)>),
+    /// Old names and new ones.
+    Rename(Vec<(Text, Text)>),
+    Drop(Vec<Text>),
+    Compute {
+        name: Text,
+        expr: Text,
+    },
+    /// Columns, and whether each descends.
+    Sort(Vec<(Text, bool)>),
+    Limit(usize),
+    Skip(usize),
+    GroupBy(Vec<Text>),
+    Aggregate {
+        keys: Vec<Text>,
+        aggs: Vec<Agg>,
+        /// If it is lazy, the most groups that reads may keep.
+        max_groups: Option<usize>,
+    },
+    Join(Join),
+    Related(Related),
+    Union(Text),
+    /// By all the columns, unless some are given.
+    Distinct(Option<Vec<Text>>),
+    Flatten(Flatten),
+    Assert {
+        condition: Condition,
+        message: Option<String>,
+    },
+    Sheet(Sheet),
+    Window(Window),
+    Bucket(Bucket),
+    TopPerGroup {
+        count: usize,
+        order: Vec<(Text, bool)>,
+        partition: Vec<Text>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Flatten {
+    pub field: Text,
+    pub name: Text,
+    pub index: Option<Text>,
+    pub preserve_empty: bool,
+}
+
+impl Stage {
+    /// The dataset or view that it reads, besides its input.
+    pub fn other_input(&self) -> Option<&Text> {
+        match &self.action {
+            Action::Join(Join { link, .. }) | Action::Related(Related { link, .. }) => Some(&link.dataset),
+            Action::Union(dataset) => Some(dataset),
+            _ => None,
+        }
+    }
+
+    /// Whether what it makes of a row does not depend on its other input rows.
+    pub fn takes_rows_singly(&self) -> bool {
+        use Action::*;
+        match &self.action {
+            Filter(_) | Project(_) | Rename(_) | Drop(_) | Compute { .. } | Sort(_) | Bucket(_) => true,
+            Related(_) | Flatten(_) | Assert { .. } | Delegated => true,
+            Join(join) => !join.mode.keeps_right(),
+            Limit(_)
+            | Skip(_)
+            | GroupBy(_)
+            | Aggregate { .. }
+            | Sheet(_)
+            | Window(_)
+            | TopPerGroup { .. } => false,
+            Union(_) | Distinct(_) => false,
+        }
+    }
+}
+
+type Reader = fn(&Fields<'_>) -> Result<Action>;
+
+/// Each op, with its keys and their reader.
+const OPS: [(&str, &[&str], Reader); 22] = [
+    ("filter", &["where"], |stage| stage.required("where", Condition::read).map(Action::Filter)),
+    ("project", &["select"], project),
+    ("rename", &["map"], rename),
+    ("drop", &["columns"], |stage| stage.required("columns", Node::names).map(Action::Drop)),
+    ("compute", &["as", "expr"], compute),
+    ("sort", &["by"], |stage| stage.required("by", |by| by.some("sort key", sort_key)).map(Action::Sort)),
+    ("limit", &["n"], |stage| stage.required("n", Node::count).map(Action::Limit)),
+    ("skip", &["n"], |stage| stage.required("n", Node::count).map(Action::Skip)),
+    ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
+    ("aggregate", &["keys", "aggs", "regime", "maxGroups"], aggregate),
+    ("join", join::KEYS, |stage| Join::read(stage, false).map(Action::Join)),
+    ("lookup", join::LOOKUP_KEYS, |stage| Join::read(stage, true).map(Action::Join)),
+    ("related", &["dataset", "on", "where", "aggs", "regime"], |stage| {
+        Related::read(stage).map(Action::Related)
+    }),
+    ("union", &["dataset"], |stage| stage.required("dataset", Node::text).map(Action::Union)),
+    ("distinct", &["by"], |stage| {
+        stage.optional("by", |by| by.some("column", Node::text)).map(Action::Distinct)
+    }),
+    ("flatten", &["field", "as", "indexAs", "preserveEmpty"], flatten),
+    ("assert", &["expr", "message"], assert),
+    ("sheet", &["formulas", "onError", "columnBudgetBytes"], |stage| Sheet::read(stage).map(Action::Sheet)),
+    ("window", window::KEYS, |stage| Window::read(stage).map(Action::Window)),
+    ("bucket", &["field", "as", "tz", "by", "ranges", "width"], |stage| {
+        Bucket::read(stage).map(Action::Bucket)
+    }),
+    ("timeBucket", &["field", "as", "tz", "interval"], |stage| Bucket::read_time(stage).map(Action::Bucket)),
+    ("topPerGroup", &["n", "by", "partitionBy"], top_per_group),
+];
+
+pub(crate) fn stage_ops() -> impl Iterator<Item = &'static str> {
+    OPS.into_iter().map(|(op, ..)| op)
+}
+
+pub(super) fn stage_keys() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+    OPS.into_iter().map(|(op, keys, _)| (op, keys))
+}
+
+/// Reads a `pipe`. The keys of a `groupBy` move into its `aggregate`, and it stays to keep the numbering.
+pub(super) fn read_pipe(node: &Node) -> Result<Vec<Stage>> {
+    let mut stages = node.list(read_stage)?;
+    for at in 0..stages.len() {
+        let Action::GroupBy(grouped) = stages[at].action.clone() else { continue };
+        let span = stages[at].span.clone();
+        let refuse = |message| Err(Error::new(Code::InvalidParameter, message).at(&span));
+        match stages.get_mut(at + 1).map(|next| &mut next.action) {
+            Some(Action::Aggregate { keys, .. }) if keys.is_empty() => *keys = grouped,
+            Some(Action::Aggregate { .. }) => {
+                return refuse("give the keys to `groupBy` or to `aggregate`, not both");
+            }
+            _ => return refuse("`groupBy` must be followed by `aggregate`"),
+        }
+    }
+    for stage in &stages {
+        if let Action::Aggregate { keys, aggs, .. } = &stage.action {
+            require_distinct(keys.iter().chain(aggs.iter().map(|agg| &agg.name)), "columns")?;
+            if keys.is_empty() && aggs.is_empty() {
+                return Err(
+                    Error::new(Code::MissingKey, "`aggregate` needs `aggs` or `keys`").at(&stage.span)
+                );
+            }
+        }
+    }
+    Ok(stages)
+}
+
+fn read_stage(node: &Node) -> Result<Stage> {
+    let written = node.any_fields("a stage")?.required("op", Ok)?;
+    let (op, keys, read) = written.choice(Code::UnknownOp, "op", &OPS.map(|op| (op.0, op)))?;
+    let action = read(&node.fields(&format!("`{op}`"), &[&["op"], keys].concat())?)?;
+    Ok(Stage { op, span: written.span.clone(), action })
+}
+
+fn project(stage: &Fields<'_>) -> Result<Action> {
+    let selection = |node: &Node| {
+        if !node.is_map() {
+            return node.text().map(|name| (name.clone(), Input::Field(name)));
+        }
+        let fields = node.fields("a selected column", &["field", "expr", "as"])?;
+        match input(&fields)?.ok_or_else(|| fields.refuse(Code::MissingKey, "needs `field` or `expr`"))? {
+            Input::Field(field) => {
+                Ok((fields.optional("as", Node::text)?.unwrap_or(field.clone()), Input::Field(field)))
+            }
+            expr => Ok((fields.required("as", Node::text)?, expr)),
+        }
+    };
+    let select = stage.required("select", |select| select.some("column", selection))?;
+    require_distinct(select.iter().map(|(name, _)| name), "columns")?;
+    Ok(Action::Project(select))
+}
+
+fn rename(stage: &Fields<'_>) -> Result<Action> {
+    let map = stage.required("map", Node::entries)?;
+    let pairs = map.iter().map(|(old, new)| Ok((old.clone(), new.text()?))).collect::<Result<Vec<_>>>()?;
+    require_distinct(pairs.iter().map(|(_, new)| new), "columns")?;
+    Ok(Action::Rename(pairs))
+}
+
+fn compute(stage: &Fields<'_>) -> Result<Action> {
+    Ok(Action::Compute { name: stage.required("as", Node::text)?, expr: stage.required("expr", Node::text)? })
+}
+
+fn top_per_group(stage: &Fields<'_>) -> Result<Action> {
+    Ok(Action::TopPerGroup {
+        count: stage.required("n", Node::count)?,
+        order: stage.required("by", |by| by.some("sort key", sort_key))?,
+        partition: stage.optional("partitionBy", Node::names)?.unwrap_or_default(),
+    })
+}
+
+fn flatten(stage: &Fields<'_>) -> Result<Action> {
+    let field = stage.required("field", Node::text)?;
+    let (name, index) =
+        (stage.optional("as", Node::text)?.unwrap_or(field.clone()), stage.optional("indexAs", Node::text)?);
+    require_distinct([&name].into_iter().chain(&index), "columns")?;
+    let preserve_empty = stage.optional("preserveEmpty", Node::flag)?.unwrap_or(false);
+    Ok(Action::Flatten(Flatten { field, name, index, preserve_empty }))
+}
+
+fn assert(stage: &Fields<'_>) -> Result<Action> {
+    let message = stage.optional("message", Node::maybe_empty_text)?;
+    Ok(Action::Assert { condition: stage.required("expr", Condition::read)?, message })
+}
+
+fn aggregate(stage: &Fields<'_>) -> Result<Action> {
+    let max_groups = if is_lazy(stage)? == Some(true) {
+        Some(stage.optional("maxGroups", Node::count)?.unwrap_or(100_000))
+    } else {
+        stage.called("an `aggregate` without `regime: lazy`").forbid(["maxGroups"])?;
+        None
+    };
+    let keys = stage.optional("keys", Node::names)?.unwrap_or_default();
+    Ok(Action::Aggregate { keys, aggs: aggs(stage)?, max_groups })
+}

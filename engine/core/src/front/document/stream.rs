@@ -1,0 +1,152 @@
+//! The keys that make a dataset an endless stream: `expire`, `time` and `keepRows`.
+
+use std::time::Duration;
+
+use tallyflow_operators::expr::{Interval, Period};
+
+use super::clock::{Clock, Timing};
+use super::fields::Fields;
+use super::tree::{Node, Text};
+use super::{ColumnType, Schema};
+use crate::data::{Code, Error, Result, Type};
+
+pub(super) const TIME_KEYS: &[&str] = &["field", "lateness", "maxAhead", "by", "producers", "idle", "late"];
+pub(super) const EXPIRE_KEYS: &[&str] = &["field", "after", "maxAhead"];
+const USUAL_IDLE: Duration = Duration::from_secs(60);
+
+impl Schema {
+    /// Reads these keys, once the others have been.
+    pub(super) fn read_stream(&mut self, dataset: &Fields<'_>) -> Result<()> {
+        self.passes_rows = dataset.optional("keepRows", Node::flag)? == Some(false);
+        let passing = dataset.called("a dataset with `keepRows: false`");
+        let timed = dataset.called("a dataset with `time` takes inserts only, and so");
+        if self.passes_rows {
+            passing.forbid(["key", "expire"])?;
+            if !self.closed {
+                return Err(
+                    passing.refuse(Code::MissingKey, "needs `closed: true`, since it cannot gain a column")
+                );
+            }
+        }
+        if let Some(keys) = dataset.optional("time", |time| clock_keys(time, "`time`", TIME_KEYS))? {
+            timed.forbid(["key", "expire"])?;
+            let timing = self.read_watermark(&keys)?;
+            self.read_clock(&keys, timing)?;
+        }
+        if let Some(keys) =
+            dataset.optional("expire", |expire| clock_keys(expire, "`expire`", EXPIRE_KEYS))?
+        {
+            let after = keys.required("after", duration)?;
+            self.read_clock(&keys, Timing::Expiry { after })?;
+        }
+        Ok(())
+    }
+
+    fn read_watermark(&self, keys: &Fields<'_>) -> Result<Timing> {
+        let by = keys.optional("by", Node::text)?;
+        if let Some(by) = by.as_ref().filter(|_| self.closed) {
+            self.require_declared(by)?;
+        }
+        let producers =
+            keys.optional("producers", |names| names.some("producer", Node::text))?.unwrap_or_default();
+        let idle = keys.optional("idle", duration)?.map(|micros| Duration::from_micros(micros as u64));
+        Ok(Timing::Watermark {
+            lateness: keys.optional("lateness", duration)?.unwrap_or(0),
+            by: by.map(|column| column.value),
+            producers: producers.into_iter().map(|name| name.value).collect(),
+            idle: idle.unwrap_or(USUAL_IDLE),
+            late: keys.optional("late", Node::text)?,
+        })
+    }
+
+    fn require_declared(&self, column: &Text) -> Result<()> {
+        let declared = || self.columns.iter().map(|(name, _)| &**name);
+        if declared().any(|name| name == column.value) {
+            return Ok(());
+        }
+        Err(Error::unknown(Code::UnknownColumn, "column", &column.value, declared()).at(&column.span))
+    }
+
+    fn read_clock(&mut self, keys: &Fields<'_>, timing: Timing) -> Result<()> {
+        let field = keys.required("field", Node::text)?;
+        let timestamp = ColumnType { ty: Type::Timestamp, ..ColumnType::ANY };
+        // A final view is planned on the type of the time, before any row has shown it.
+        let needs_type = matches!(timing, Timing::Watermark { .. });
+        match self.columns.iter_mut().find(|(name, _)| *name == field.value) {
+            Some((_, column)) if column.ty == Type::Any && needs_type => *column = timestamp,
+            Some((_, ColumnType { ty: Type::Any | Type::Date | Type::Timestamp, .. })) => {}
+            Some((name, ColumnType { ty, .. })) => {
+                let message = format!(
+                    "`{name}` is {ty}, but must be a timestamp or a date; for epoch numbers, declare it `{{type: timestamp, unit: ms}}`"
+                );
+                return Err(Error::new(Code::WrongType, message).at(&field.span));
+            }
+            None if self.closed => self.require_declared(&field)?,
+            None => self.columns.extend(needs_type.then(|| (field.value.clone(), timestamp))),
+        }
+        self.clock =
+            Some(Clock { field: field.value, timing, max_ahead: keys.optional("maxAhead", duration)? });
+        Ok(())
+    }
+
+    /// How far its watermark is behind its time, if it has one.
+    pub fn lateness(&self) -> Option<i64> {
+        if let Timing::Watermark { lateness, .. } = self.clock.as_ref()?.timing {
+            Some(lateness)
+        } else {
+            None
+        }
+    }
+
+    /// The bag that takes the rows that it drops, if it names one.
+    pub fn late(&self) -> Option<&str> {
+        let Timing::Watermark { late, .. } = &self.clock.as_ref()?.timing else { return None };
+        late.as_ref().map(|bag| &*bag.value)
+    }
+
+    /// Whether another differs at most in how times are judged, on which neither a stored row nor a plan depends.
+    pub fn has_form_of(&self, other: &Schema) -> bool {
+        let form = |schema: &Schema| {
+            let mut form = schema.clone();
+            if let Some(clock) = &mut form.clock {
+                clock.max_ahead = None;
+                if let Timing::Watermark { lateness, .. } = clock.timing {
+                    clock.timing = Timing::Watermark {
+                        lateness,
+                        by: None,
+                        producers: Vec::new(),
+                        idle: USUAL_IDLE,
+                        late: None,
+                    };
+                }
+            }
+            form
+        };
+        form(self) == form(other)
+    }
+
+    /// Whether it takes only inserts.
+    pub fn only_grows(&self) -> bool {
+        self.passes_rows || self.lateness().is_some()
+    }
+}
+
+fn clock_keys<'a>(node: &'a Node, what: &'a str, keys: &[&str]) -> Result<Fields<'a>> {
+    match node.is_map() {
+        true => node.fields(what, keys),
+        false => Err(node.expected(&format!("a map such as `{{field: ts, {}: 1m}}`", keys[1]))),
+    }
+}
+
+fn duration(node: &Node) -> Result<i64> {
+    let text = node.text().map(|text| text.value).unwrap_or_default();
+    match Interval::parse(&text).map(|interval| (interval == Interval::default(), interval.period())) {
+        Ok((_, Some(Period::Micros(micros)))) => Ok(micros),
+        Ok((true, _)) => Ok(0),
+        _ if text == "0" => Ok(0),
+        Ok(_) if !text.starts_with('-') => {
+            Err(node.expected("a fixed duration such as `90s`, `1h30m` or `2d`, and so no months or years"))
+        }
+        _ => Err(node.expected("a duration from zero up, with its unit, such as `90s`, `1h30m` or `2d`")),
+    }
+}

@@ -1,0 +1,201 @@
+//! A YAML or JSON document as a tree that remembers where everything was written.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
+
+use crate::data::{Code, Error, Limits, Result};
+
+/// Some bytes of a document.
+pub(crate) type Span = Range<usize>;
+
+/// Text from a document, and its place there.
+#[derive(Clone, Debug)]
+pub(crate) struct Text {
+    pub value: String,
+    pub span: Span,
+}
+
+/// The same words are the same wherever they stand.
+impl PartialEq for Text {
+    fn eq(&self, other: &Text) -> bool {
+        self.value == other.value
+    }
+}
+
+impl Text {
+    /// The place of some bytes of the value. If escapes or folding hide that, the place of all of it.
+    pub fn place_of(&self, part: Range<usize>) -> Span {
+        if self.span.len() == self.value.len() {
+            self.span.start + part.start..self.span.start + part.end
+        } else {
+            self.span.clone()
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub content: Content,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Content {
+    /// Written without quotes, so it may be null, a bool or a number.
+    Plain(String),
+    Quoted(String),
+    List(Vec<Node>),
+    Map(Vec<(Text, Node)>),
+}
+
+/// Reads a document's one tree.
+pub(super) fn parse(document: &str, limits: &Limits) -> Result<Node> {
+    if document.len() > limits.document_bytes {
+        return Err(Error::limit("the document's length", "document_bytes", limits.document_bytes));
+    }
+    let events = Parser::new_from_str(document).map(|event| match event {
+        // Otherwise `where: ! active` would lose its `!`, and mean the opposite.
+        Ok((event, span)) if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) => {
+            let message =
+                "YAML takes a leading `!` for a tag; put the value in quotes, and negate with `not`";
+            Err(Error::new(Code::Syntax, message).at(&span
+                .tag_span()
+                .unwrap_or(span)
+                .byte_range()
+                .unwrap_or(0..0)))
+        }
+        Ok((event, span)) => Ok((event, span.byte_range().unwrap_or(0..0))),
+        Err(error) => Err(syntax_error(&error, document, limits)),
+    });
+    let events = events.filter(|event| {
+        !matches!(
+            event,
+            Ok((Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _))
+        )
+    });
+    let mut reader = Reader { document, limits, events, anchors: HashMap::new(), size: 0, deepest: 0 };
+    let root = reader.node(0)?.ok_or_else(|| Error::new(Code::Syntax, "the document is empty"))?;
+    match reader.node(0)? {
+        Some(second) => {
+            Err(Error::new(Code::Syntax, "a file holds one document, and this is a second").at(&second.span))
+        }
+        None => Ok(root),
+    }
+}
+
+fn syntax_error(error: &ScanError, document: &str, limits: &Limits) -> Error {
+    let offset = document.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
+    let error = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => too_deep(limits),
+        _ => Error::new(Code::Syntax, format!("not YAML or JSON: {}", error.info())),
+    };
+    error.at(&(offset..offset))
+}
+
+fn too_deep(limits: &Limits) -> Error {
+    Error::limit("the document's nesting", "json_depth", limits.json_depth)
+}
+
+struct Anchored {
+    node: Node,
+    size: usize,
+    height: usize,
+}
+
+struct Reader<'a, I> {
+    document: &'a str,
+    limits: &'a Limits,
+    events: I,
+    anchors: HashMap<usize, Anchored>,
+    /// The length of what has been read, with aliases written out, so that they cannot blow it up.
+    size: usize,
+    deepest: usize,
+}
+
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> Reader<'a, I> {
+    /// The next node, or `None` at the end of the list, the map or the text.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>> {
+        let Some((event, span)) = self.events.next().transpose()? else { return Ok(None) };
+        let (size, deepest) = (self.size, std::mem::take(&mut self.deepest));
+        let (node, anchor) = match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                self.grow(value.len().max(1), depth, &span)?;
+                let plain =
+                    matches!(style, ScalarStyle::Plain { .. }) && tag.is_none_or(|tag| tag.suffix() != "str");
+                // Narrowed to the value itself where it stands verbatim, so that parts of it can be pointed at.
+                let start = self.document.get(span.clone()).and_then(|written| written.find(&*value));
+                let span =
+                    start.map_or(span.clone(), |start| span.start + start..span.start + start + value.len());
+                let content =
+                    if plain { Content::Plain(value.into()) } else { Content::Quoted(value.into()) };
+                (Node { content, span }, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } => {
+                self.grow(1, depth + 1, &span)?;
+                let items = std::iter::from_fn(|| self.node(depth + 1).transpose()).collect::<Result<_>>()?;
+                (Node { content: Content::List(items), span }, anchor_id)
+            }
+            Event::MappingStart { anchor_id, .. } => {
+                self.grow(1, depth + 1, &span)?;
+                (Node { content: Content::Map(self.entries(depth + 1)?), span }, anchor_id)
+            }
+            Event::Alias { anchor_id, .. } => {
+                let inside =
+                    || Error::new(Code::Syntax, "an alias cannot stand inside what it names").at(&span);
+                let &Anchored { size, height, .. } = self.anchors.get(&anchor_id).ok_or_else(inside)?;
+                self.grow(size, depth + height, &span)?;
+                (self.anchors[&anchor_id].node.clone(), 0)
+            }
+            _ => {
+                self.deepest = deepest;
+                return Ok(None);
+            }
+        };
+        if anchor != 0 {
+            let anchored =
+                Anchored { node: node.clone(), size: self.size - size, height: self.deepest - depth };
+            self.anchors.insert(anchor, anchored);
+        }
+        self.deepest = self.deepest.max(deepest);
+        Ok(Some(node))
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<(Text, Node)>> {
+        let (mut entries, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        while let (Some(key), Some(value)) = self.pair(depth)? {
+            let (Content::Plain(name) | Content::Quoted(name)) = key.content else {
+                return Err(Error::new(Code::Syntax, "a key must be text").at(&key.span));
+            };
+            if !seen.insert(name.clone()) {
+                return Err(Error::new(Code::NameClash, format!("`{name}` is given twice")).at(&key.span));
+            }
+            entries.push((Text { value: name, span: key.span }, value));
+        }
+        Ok(entries)
+    }
+
+    fn pair(&mut self, depth: usize) -> Result<(Option<Node>, Option<Node>)> {
+        let key = self.node(depth)?;
+        let value = if key.is_some() { self.node(depth)? } else { None };
+        Ok((key, value))
+    }
+
+    fn grow(&mut self, size: usize, depth: usize, span: &Span) -> Result<()> {
+        let Limits { document_bytes, json_depth, .. } = *self.limits;
+        (self.size, self.deepest) = (self.size + size, self.deepest.max(depth));
+        if self.size > document_bytes {
+            return Err(Error::limit(
+                "the document's length with its aliases",
+                "document_bytes",
+                document_bytes,
+            )
+            .at(span));
+        }
+        if depth > json_depth {
+            return Err(too_deep(self.limits).at(span));
+        }
+        Ok(())
+    }
+}

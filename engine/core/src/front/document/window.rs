@@ -1,0 +1,351 @@
+//! The `window` stage, as it is written.
+
+use tallyflow_operators::expr::{Expr, Interval, Period, Zone};
+use tallyflow_operators::ops::reduce::AggregateFn;
+use tallyflow_operators::ops::window::{End, Frame, WindowFn};
+use tallyflow_operators::value::{Datum, Row};
+
+use super::aggregate::constants;
+use super::bucket::zone;
+use super::fields::Fields;
+use super::sort::sort_key;
+use super::tree::{Node, Text};
+use crate::data::{Code, Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    pub name: Text,
+    pub function: Text,
+    pub recipe: Recipe,
+    pub field: Option<Text>,
+    pub partition: Vec<Text>,
+    /// Columns, and whether each descends.
+    pub order: Vec<(Text, bool)>,
+    /// The zone on whose clock `periods` is counted, if not UTC.
+    pub zone: Option<Zone>,
+}
+
+/// What a window computes.
+#[derive(Clone, Debug)]
+pub(crate) enum Recipe {
+    /// Just what the operator has.
+    Plain(WindowFn),
+    PercentRank,
+    CumeDist,
+    /// The difference from the value that `earlier` finds, or that difference over it.
+    Delta {
+        earlier: WindowFn,
+        relative: bool,
+    },
+    Ewma(f64),
+    /// A share, over that of `base` if there is one.
+    Share {
+        cumulative: bool,
+        base: Option<Text>,
+    },
+    /// An aggregate or a registered function, which only the engine knows.
+    Named {
+        frame: Option<Frame>,
+        constants: Vec<Expr>,
+        distinct: bool,
+    },
+}
+
+pub(super) const KEYS: &[&str] = &[
+    "fn",
+    "as",
+    "partitionBy",
+    "orderBy",
+    "field",
+    "frame",
+    "n",
+    "offset",
+    "default",
+    "periods",
+    "tz",
+    "args",
+    "distinct",
+    "alpha",
+    "cumulative",
+    "base",
+    "kernel",
+    "maxLag",
+    "normalize",
+    "decay",
+    "shape",
+    "scale",
+];
+
+/// The keys that every function takes come first.
+const COMMON: usize = 4;
+
+type Reader = fn(&Fields<'_>) -> Result<Recipe>;
+
+/// Each function, with its own keys and their reader.
+const FUNCTIONS: [(&str, &[&str], Reader); 20] = [
+    ("row_number", &[], |_| Ok(Recipe::Plain(WindowFn::RowNumber))),
+    ("rank", &[], |_| Ok(Recipe::Plain(WindowFn::Rank))),
+    ("dense_rank", &[], |_| Ok(Recipe::Plain(WindowFn::DenseRank))),
+    ("percent_rank", &[], |_| Ok(Recipe::PercentRank)),
+    ("cume_dist", &[], |_| Ok(Recipe::CumeDist)),
+    ("ntile", &["n"], |keys| Ok(Recipe::Plain(WindowFn::Ntile(keys.required("n", Node::positive_count)?)))),
+    ("lag", &["field", "offset", "default"], |keys| offset(keys, -1)),
+    ("lead", &["field", "offset", "default"], |keys| offset(keys, 1)),
+    ("delta", &["field", "periods", "tz"], |keys| delta(keys, false)),
+    ("pct_change", &["field", "periods", "tz"], |keys| delta(keys, true)),
+    ("first_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, |frame| WindowFn::Nth(0, frame))),
+    ("last_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, WindowFn::Last)),
+    ("nth_value", &["field", "frame", "n"], nth_value),
+    ("running_sum", &["field", "frame"], |keys| framed(keys, Frame::RUNNING, sum)),
+    ("running_avg", &["field", "frame"], |keys| framed(keys, Frame::RUNNING, avg)),
+    ("moving_avg", &["field", "frame"], moving_avg),
+    ("ewma", &["field", "alpha"], ewma),
+    ("share", &["field", "cumulative"], |keys| share(keys, None)),
+    ("lift", &["field", "base", "cumulative"], |keys| share(keys, Some(keys.required("base", Node::text)?))),
+    (
+        "distributed_lag",
+        &["field", "kernel", "maxLag", "normalize", "decay", "shape", "scale"],
+        distributed_lag,
+    ),
+];
+
+pub(crate) fn window_functions<'a>() -> impl Iterator<Item = &'a str> {
+    FUNCTIONS.into_iter().map(|(name, ..)| name)
+}
+
+impl Window {
+    pub(super) fn read(stage: &Fields<'_>) -> Result<Window> {
+        let function = stage.required("fn", Node::text)?;
+        let what = format!("`{:.100}`", function.value);
+        let keys = stage.called(&what);
+        let recipe = match FUNCTIONS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&function.value)) {
+            Some((_, own, read)) => {
+                keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key)))?;
+                own.iter()
+                    .filter(|key| **key == "field")
+                    .try_for_each(|key| keys.required(key, |_| Ok(())))?;
+                read(&keys)?
+            }
+            None => named(&keys)?,
+        };
+        let window = Window {
+            name: stage.required("as", Node::text)?,
+            function,
+            recipe,
+            field: keys.optional("field", Node::text)?.filter(|field| field.value != "*"),
+            partition: keys.optional("partitionBy", Node::names)?.unwrap_or_default(),
+            order: keys.optional("orderBy", |keys| keys.list(sort_key))?.unwrap_or_default(),
+            zone: zone(&keys)?,
+        };
+        if !window.measures_time() {
+            keys.called("a number of rows as `periods`").forbid(["tz"])?;
+        }
+        let is_unordered = matches!(
+            window.recipe,
+            Recipe::Share { cumulative: false, .. } | Recipe::Named { frame: None, .. }
+        );
+        if window.order.is_empty() && !is_unordered {
+            return Err(keys.refuse(Code::MissingKey, "needs `orderBy`"));
+        }
+        let is_range = window.ends().any(|end| matches!(end, End::Peers | End::Number(_) | End::Micros(_)));
+        if window.order.len() > 1 && (is_range || window.measures_time()) {
+            let measure = if is_range { "a `range` frame" } else { "a duration in `periods`" };
+            let message =
+                format!("{measure} measures one sort key, but `orderBy` has {}", window.order.len());
+            return Err(Error::new(Code::InvalidParameter, message).at(&window.order[1].0.span));
+        }
+        Ok(window)
+    }
+
+    /// The ends of its frame, if it has one.
+    fn ends(&self) -> impl Iterator<Item = End> {
+        let frame = match &self.recipe {
+            Recipe::Plain(
+                WindowFn::Nth(_, frame) | WindowFn::Last(frame) | WindowFn::Aggregate(.., frame),
+            ) => Some(*frame),
+            Recipe::Named { frame, .. } => *frame,
+            _ => None,
+        };
+        frame.into_iter().flat_map(|frame| [frame.preceding, frame.following])
+    }
+
+    /// Whether its sort key must be a time.
+    pub fn measures_time(&self) -> bool {
+        matches!(self.recipe, Recipe::Delta { earlier: WindowFn::Earlier(_), .. })
+            || self.ends().any(|end| matches!(end, End::Micros(_)))
+    }
+
+    /// Whether its sort key must be a number.
+    pub fn measures_numbers(&self) -> bool {
+        self.ends().any(|end| matches!(end, End::Number(_)))
+    }
+
+    /// The columns that it reads.
+    pub fn names(&self) -> impl Iterator<Item = &Text> {
+        let base = if let Recipe::Share { base, .. } = &self.recipe { base.as_ref() } else { None };
+        self.partition.iter().chain(self.order.iter().map(|(name, _)| name)).chain(&self.field).chain(base)
+    }
+}
+
+fn named(keys: &Fields<'_>) -> Result<Recipe> {
+    let own = ["field", "frame", "args", "distinct"];
+    let function = keys.required("fn", Node::text)?;
+    // A key that only a window function takes most likely means that the name of one is misspelt.
+    keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key))).map_err(|refusal| {
+        match crate::data::error::did_you_mean(&function.value, &Vec::from_iter(window_functions())) {
+            Some(_) => Error::unknown(Code::UnknownFunction, "function", &function.value, window_functions())
+                .at(&function.span),
+            None => refusal,
+        }
+    })?;
+    Ok(Recipe::Named {
+        frame: keys.optional("frame", frame)?,
+        constants: constants(keys)?,
+        distinct: keys.optional("distinct", Node::flag)?.unwrap_or(false),
+    })
+}
+
+fn offset(keys: &Fields<'_>, direction: isize) -> Result<Recipe> {
+    let rows = keys.optional("offset", Node::count)?.unwrap_or(1).try_into().unwrap_or(isize::MAX);
+    Ok(Recipe::Plain(WindowFn::Offset(
+        direction * rows,
+        keys.optional("default", Node::value)?.unwrap_or_default(),
+    )))
+}
+
+fn delta(keys: &Fields<'_>, relative: bool) -> Result<Recipe> {
+    let back = |rows: usize| WindowFn::Offset(-rows.try_into().unwrap_or(isize::MAX), Row::default());
+    let earlier = keys.optional("periods", |periods| {
+        let wanted = || periods.expected("a number of rows, 1 or more, or a duration such as `1d` or `1mo`");
+        periods
+            .positive_count()
+            .map(back)
+            .or_else(|_| period(periods).map(WindowFn::Earlier).ok_or_else(wanted))
+    })?;
+    Ok(Recipe::Delta { earlier: earlier.unwrap_or(back(1)), relative })
+}
+
+fn period(node: &Node) -> Option<Period> {
+    Interval::parse(&node.text().ok()?.value).ok()?.period()
+}
+
+fn framed(keys: &Fields<'_>, default: Frame, function: impl FnOnce(Frame) -> WindowFn) -> Result<Recipe> {
+    Ok(Recipe::Plain(function(keys.optional("frame", frame)?.unwrap_or(default))))
+}
+
+fn sum(frame: Frame) -> WindowFn {
+    WindowFn::Aggregate(AggregateFn::Sum, false, frame)
+}
+
+fn avg(frame: Frame) -> WindowFn {
+    WindowFn::Aggregate(AggregateFn::Avg, false, frame)
+}
+
+fn nth_value(keys: &Fields<'_>) -> Result<Recipe> {
+    let before = keys.required("n", Node::positive_count)? - 1;
+    framed(keys, Frame::WHOLE, |frame| WindowFn::Nth(before, frame))
+}
+
+fn moving_avg(keys: &Fields<'_>) -> Result<Recipe> {
+    let frame = keys.required("frame", frame)?;
+    if [frame.preceding, frame.following].contains(&End::Unbounded) {
+        let predicate =
+            "needs a size for both ends of its `frame`, and `preceding` is unbounded unless it is given";
+        return Err(keys.refuse(Code::InvalidParameter, predicate));
+    }
+    Ok(Recipe::Plain(avg(frame)))
+}
+
+fn ewma(keys: &Fields<'_>) -> Result<Recipe> {
+    let alpha =
+        |alpha: &Node| alpha.number("a number above 0 and at most 1", |alpha| alpha > 0.0 && alpha <= 1.0);
+    keys.required("alpha", alpha).map(Recipe::Ewma)
+}
+
+fn share(keys: &Fields<'_>, base: Option<Text>) -> Result<Recipe> {
+    Ok(Recipe::Share { cumulative: keys.optional("cumulative", Node::flag)?.unwrap_or(false), base })
+}
+
+fn distributed_lag(keys: &Fields<'_>) -> Result<Recipe> {
+    type Weight = fn(f64, f64, f64) -> f64;
+    let weibulls: [Weight; 2] = [
+        |lag, shape, scale| libm::exp(-libm::pow(lag / scale, shape)),
+        |lag, shape, scale| {
+            let z = (lag + 1.0) / scale;
+            // Far out, the second factor overflows and the third is zero.
+            let tail = libm::exp(-libm::pow(z, shape));
+            if tail == 0.0 { 0.0 } else { shape / scale * libm::pow(z, shape - 1.0) * tail }
+        },
+    ];
+    let kernels =
+        [("geometric", None), ("weibull_cdf", Some(weibulls[0])), ("weibull_pdf", Some(weibulls[1]))];
+    let weibull =
+        keys.required("kernel", |kernel| kernel.choice(Code::InvalidParameter, "kernel", &kernels))?;
+    let most = keys.required("maxLag", |most| {
+        let count = most.count().ok().filter(|count| (1..=10_000).contains(count));
+        count.ok_or_else(|| most.expected("a whole number from 1 to 10000"))
+    })?;
+    let lags = (0..=most).map(|lag| lag as f64);
+    let weights: Vec<f64> = if let Some(weight) = weibull {
+        keys.called("a Weibull kernel").forbid(["decay"])?;
+        let positive =
+            |key| keys.required(key, |node| node.number("a number above 0", |number| number > 0.0));
+        let (shape, scale) = (positive("shape")?, positive("scale")?);
+        lags.map(|lag| weight(lag, shape, scale)).collect()
+    } else {
+        keys.called("the geometric kernel").forbid(["shape", "scale"])?;
+        let decay = keys.required("decay", |decay| {
+            decay.number("a number from 0 and below 1", |decay| (0.0..1.0).contains(&decay))
+        })?;
+        lags.map(|lag| libm::pow(decay, lag)).collect()
+    };
+    let total: f64 = weights.iter().sum();
+    let divisor = if keys.optional("normalize", Node::flag)?.unwrap_or(true) { total } else { 1.0 };
+    if divisor == 0.0 || !total.is_finite() {
+        let predicate = format!("has weights that add up to {total}; choose another `shape` or `scale`");
+        return Err(keys.refuse(Code::InvalidParameter, &predicate));
+    }
+    Ok(Recipe::Plain(WindowFn::Weighted(weights, divisor)))
+}
+
+fn frame(node: &Node) -> Result<Frame> {
+    let keys = node.fields("a frame", &["mode", "preceding", "following"])?;
+    let modes = [("rows", false), ("range", true)];
+    let is_range =
+        keys.optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", &modes))? == Some(true);
+    let end = |node: &Node| {
+        match node.text() {
+        Ok(text) if text.value == "unbounded" => Ok(End::Unbounded),
+        _ if is_range => distance(node).ok_or_else(|| {
+            node.expected("`unbounded`, a number of 0 or more, or a fixed duration such as `90s` or `2d`, and so no months or years")
+        }),
+        _ => node.count().map(End::Rows).map_err(|_| {
+            node.expected("`unbounded` or a number of rows, 0 or more (for other sizes, give `mode: range`)")
+        }),
+    }
+    };
+    let preceding = keys.optional("preceding", end)?.unwrap_or(End::Unbounded);
+    let following =
+        keys.optional("following", end)?.unwrap_or(if is_range { End::Peers } else { End::Rows(0) });
+    if let (End::Number(_), End::Micros(_)) | (End::Micros(_), End::Number(_)) = (preceding, following) {
+        return Err(keys.refuse(Code::InvalidParameter, "is measured in numbers or in durations, not both"));
+    }
+    Ok(Frame { preceding, following })
+}
+
+pub(super) fn distance(node: &Node) -> Option<End> {
+    match node.value().ok()?.get(0) {
+        Datum::Text(text) if Interval::parse(text) == Ok(Interval::default()) => Some(End::Peers),
+        Datum::Text(_) => {
+            if let Period::Micros(micros) = period(node)? {
+                Some(End::Micros(micros))
+            } else {
+                None
+            }
+        }
+        number => {
+            let size = number.as_digits().filter(|size| !size.negative)?;
+            Some(if size.significand == 0 { End::Peers } else { End::Number(size) })
+        }
+    }
+}

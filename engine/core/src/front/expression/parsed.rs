@@ -1,0 +1,149 @@
+//! An expression that has been parsed, and the names and aggregates that it reads.
+
+use tallyflow_operators::expr::{Expr, Op};
+use tallyflow_operators::ops::reduce::AggregateFn;
+use tallyflow_operators::value::{Datum, Row};
+
+use crate::data::{Code, Error, Result};
+use crate::front::document::{Span, Text};
+
+/// An expression whose names are not yet resolved.
+#[derive(Clone, Debug)]
+pub(crate) struct Parsed {
+    /// Each of its columns is a position in `references`.
+    pub expr: Expr,
+    pub references: Vec<Reference>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Reference {
+    Name(Text),
+    Aggregate(Box<AggregateCall>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct AggregateCall {
+    pub function: AggregateFn,
+    pub distinct: bool,
+    /// `None` counts rows.
+    pub argument: Option<Parsed>,
+    pub filter: Option<Parsed>,
+    /// The call as it would be written.
+    pub written: String,
+    pub span: Span,
+}
+
+impl Parsed {
+    /// Just the value of a column.
+    pub fn name(name: &Text) -> Parsed {
+        Parsed { expr: Expr::Column(0), references: vec![Reference::Name(name.clone())] }
+    }
+
+    /// Just the value of an aggregate.
+    pub fn aggregate(call: AggregateCall) -> Parsed {
+        Parsed { expr: Expr::Column(0), references: vec![Reference::Aggregate(call.into())] }
+    }
+
+    /// An operation on expressions that were parsed apart.
+    pub fn applying(op: Op, parts: Vec<Parsed>) -> Parsed {
+        let (mut operands, mut references) = (Vec::new(), Vec::new());
+        for part in parts {
+            operands.push(part.expr.substitute(&mut |at| Expr::Column(references.len() + at)));
+            references.extend(part.references);
+        }
+        Parsed { expr: Expr::Call(op, operands), references }
+    }
+
+    /// The same, with a constant in place of each aggregate in turn.
+    pub fn with_results(self, results: &[Row]) -> Parsed {
+        let (mut results, mut references) = (results.iter().cloned(), Vec::new());
+        let leaves = Vec::from_iter(self.references.into_iter().map(|reference| match reference {
+            Reference::Aggregate(_) => Expr::Literal(results.next().unwrap_or_default()),
+            name => {
+                references.push(name);
+                Expr::Column(references.len() - 1)
+            }
+        }));
+        Parsed { expr: self.expr.substitute(&mut |at| leaves[at].clone()), references }
+    }
+
+    /// Makes it fit to be an aggregate's input.
+    pub fn within_aggregate(self) -> Result<Parsed> {
+        self.without_aggregates(|inner| {
+            format!(
+                "`{}` is inside another aggregate; give it a `reduce` of its own, and use that name",
+                inner.written
+            )
+        })
+    }
+
+    /// Refuses an aggregate, in the words that `message` gives.
+    pub fn without_aggregates(self, message: impl FnOnce(&AggregateCall) -> String) -> Result<Parsed> {
+        let refusal = self
+            .aggregates()
+            .next()
+            .map(|call| Error::new(Code::MisplacedAggregate, message(call)).at(&call.span));
+        refusal.map_or(Ok(self), Err)
+    }
+
+    /// The name, if that is all that it is.
+    pub fn as_name(&self) -> Option<&Text> {
+        self.names().next().filter(|_| matches!(self.expr, Expr::Column(_)))
+    }
+
+    /// The name that a part of its expression is, if that is all that the part is.
+    pub fn name_of(&self, part: &Expr) -> Option<&Text> {
+        let Expr::Column(at) = part else { return None };
+        if let Reference::Name(name) = &self.references[*at] { Some(name) } else { None }
+    }
+
+    /// The names that it reads outside any aggregate.
+    pub fn names(&self) -> impl Iterator<Item = &Text> {
+        self.references
+            .iter()
+            .filter_map(|reference| if let Reference::Name(name) = reference { Some(name) } else { None })
+    }
+
+    pub fn aggregates(&self) -> impl Iterator<Item = &AggregateCall> {
+        self.references.iter().filter_map(|reference| match reference {
+            Reference::Aggregate(call) => Some(&**call),
+            Reference::Name(_) => None,
+        })
+    }
+
+    /// The expression, with each reference replaced by what `resolve` makes of it.
+    pub fn bind(&self, resolve: impl FnMut(&Reference) -> Result<Expr>) -> Result<Expr> {
+        let values = self.references.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        Ok(self.expr.substitute(&mut |at| values[at].clone()))
+    }
+
+    /// As [`Parsed::bind`], for an expression that has no aggregates.
+    pub fn bind_names(&self, mut resolve: impl FnMut(&Text) -> Result<Expr>) -> Result<Expr> {
+        self.bind(|reference| match reference {
+            Reference::Name(name) => resolve(name),
+            Reference::Aggregate(_) => unreachable!("aggregates were refused when it was parsed"),
+        })
+    }
+}
+
+impl AggregateCall {
+    /// Gives the function the constants that follow its input. Refuses a call that lacks any of these.
+    pub fn with_constants(self, constants: &[Expr]) -> Result<AggregateCall> {
+        let refuse = |message| Error::new(Code::InvalidParameter, message).at(&self.span);
+        if self.argument.is_none() && (self.function != AggregateFn::Count || self.distinct) {
+            return Err(refuse(format!(
+                "`{}` needs a column or an expression to aggregate",
+                self.function.name()
+            )));
+        }
+        let constants: Vec<_> =
+            constants.iter().map(|constant| constant.as_literal().unwrap_or(Datum::Null)).collect();
+        let function = self.function.with_constants(&constants).map_err(refuse)?;
+        Ok(AggregateCall { function, ..self })
+    }
+
+    /// The names that it reads.
+    pub fn names(&self) -> impl Iterator<Item = &Text> {
+        self.argument.iter().chain(&self.filter).flat_map(Parsed::names)
+    }
+}

@@ -1,0 +1,211 @@
+//! The subscribers who watch the same rows of a view. Each event is made once for them all.
+
+use std::sync::Arc;
+
+use tallyflow_operators::ops::operator::Edit;
+
+use super::event::Body;
+use super::net::Net;
+use super::outbox::Mailer;
+use super::page::Page;
+use super::resume::ResumeLog;
+use super::{Id, Match, Moment, Outbox, PageRequest};
+use crate::data::row::Layout;
+use crate::data::{Result, Row, Stale, ViewErrors};
+use crate::publish::{Change, Event};
+use crate::worker::Selection;
+
+pub(super) struct Feed {
+    pub matching: Match,
+    selection: Selection,
+    pub window: PageRequest,
+    /// Needed unless the view's edits are the window's changes as they come.
+    page: Option<Page>,
+    /// Changes not yet sent. They wait here while the view is failed, or until the last tick of their version.
+    unsent: Net,
+    /// What the subscribers were last told.
+    layout: Arc<Layout>,
+    errors: Option<ViewErrors>,
+    stale: Vec<Stale>,
+    subscribers: Vec<Mailer>,
+    /// Those who came while the view was failed, and have had no snapshot.
+    newcomers: Vec<Mailer>,
+    /// If it is resumable.
+    trail: Option<ResumeLog>,
+}
+
+impl Feed {
+    pub fn new(
+        matching: Match,
+        selection: Selection,
+        window: PageRequest,
+        outbox: &Outbox,
+        moment: &mut Moment<'_>,
+    ) -> Result<Feed> {
+        let (layout, errors) = (Arc::clone(&moment.finisher.plan.layout), moment.errors.cloned());
+        let (unsent, subscribers, newcomers) = Default::default();
+        let trail = window.is_resumable.then(|| ResumeLog::new(&outbox.log, &matching, window, moment));
+        let mut feed = Feed {
+            matching,
+            selection,
+            window,
+            page: None,
+            unsent,
+            layout,
+            errors,
+            stale: moment.stale.to_vec(),
+            subscribers,
+            newcomers,
+            trail,
+        };
+        feed.open_page(moment)?;
+        Ok(feed)
+    }
+
+    pub fn is_for(&self, matching: &Match, window: PageRequest) -> bool {
+        self.window == window && self.matching == *matching
+    }
+
+    /// Adds a subscriber, who carries on after the `last` event that it has had if it can.
+    pub fn subscribe(&mut self, mailer: Mailer, last: Option<Id>, moment: &mut Moment<'_>) -> Result<()> {
+        let was_stale = last.is_some_and(|last| last.is_stale);
+        // A final view may have served it from its own history.
+        let last = last.filter(|_| !mailer.has_begun());
+        let missed =
+            self.trail.as_ref().zip(last).and_then(|(trail, last)| trail.after(last, moment.version));
+        let knows_failure = missed.as_ref().is_some_and(|(_, knows_failure)| *knows_failure);
+        let was_stale =
+            was_stale || missed.iter().flat_map(|(events, _)| events).any(|event| !event.stale().is_empty());
+        if let Some((events, _)) = missed {
+            mailer.replay(events);
+        }
+        // Staleness takes no version, so the events after an id need not tell of it.
+        let has_stale_news = was_stale || !self.stale.is_empty();
+        if let Some(errors) = self.errors.as_ref().filter(|_| !knows_failure || has_stale_news) {
+            mailer.send(&self.failure(moment, errors, mailer.has_begun()));
+        } else if !mailer.has_begun() {
+            mailer.send(&self.snapshot(moment)?);
+        } else if has_stale_news {
+            mailer.send(&self.event(moment, Body::UNCHANGED));
+        }
+        if mailer.has_begun() { &mut self.subscribers } else { &mut self.newcomers }.push(mailer);
+        Ok(())
+    }
+
+    /// Forgets the subscribers who have gone, and returns whether any are left.
+    pub fn prune(&mut self) -> bool {
+        self.subscribers.retain(Mailer::is_heard);
+        self.newcomers.retain(Mailer::is_heard);
+        !(self.subscribers.is_empty() && self.newcomers.is_empty())
+    }
+
+    pub fn subscribers(&self) -> usize {
+        self.subscribers.iter().chain(&self.newcomers).filter(|mailer| mailer.is_open()).count()
+    }
+
+    /// Follows a tick of the view, given its edits to the rows that match.
+    pub fn advance(&mut self, edits: &[Edit], scalars_moved: bool, moment: &mut Moment<'_>) -> Result<()> {
+        let changes = match &mut self.page {
+            Some(page) => page.update(edits, scalars_moved, moment)?,
+            None => {
+                let mut changes = Vec::with_capacity(edits.len());
+                for edit in edits {
+                    let old = edit.old.as_ref().map(|row| moment.finisher.finish(row));
+                    let new = edit.new.as_ref().map(|row| moment.finisher.finish(row));
+                    changes.extend(Change::between(old, new, self.window.positions));
+                }
+                changes
+            }
+        };
+        if self.errors.is_some() || moment.errors.is_some() || moment.is_interim || !self.unsent.is_empty() {
+            self.unsent.merge(changes);
+            return self.publish(None, moment);
+        }
+        self.publish(Some(changes), moment)
+    }
+
+    /// The first half of moving to another dataflow: notes every row of the old one as removed.
+    pub fn leave_for(&mut self, selection: Selection, old: &mut Moment<'_>) -> Result<()> {
+        self.rows(old)?.into_iter().for_each(|row| self.unsent.remove(row));
+        self.selection = selection;
+        Ok(())
+    }
+
+    /// The second half: notes every row of the new one as added. The difference goes out with the tick.
+    pub fn restart(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        self.trail.iter_mut().for_each(|trail| trail.restart(&self.matching, self.window, moment));
+        self.open_page(moment)?;
+        self.rows(moment)?.into_iter().for_each(|row| self.unsent.add(row));
+        Ok(())
+    }
+
+    fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        self.page = (!self.window.is_whole() || moment.finisher.defers())
+            .then(|| Page::new(self.selection.clone(), self.window));
+        self.page.iter_mut().try_for_each(|page| page.update(&[], false, moment).map(drop))
+    }
+
+    fn rows(&self, moment: &mut Moment<'_>) -> Result<Vec<Row>> {
+        self.page.as_ref().map_or_else(|| moment.read(&self.selection, self.window), |page| Ok(page.shown()))
+    }
+
+    /// Sends whatever is new: the view's errors, or else `changes`, or else those that have been waiting.
+    fn publish(&mut self, changes: Option<Vec<Change>>, moment: &mut Moment<'_>) -> Result<()> {
+        if moment.is_interim {
+            return Ok(());
+        }
+        let earlier = std::mem::replace(&mut self.errors, moment.errors.cloned());
+        let has_stale_news = self.stale != moment.stale;
+        if has_stale_news {
+            self.stale = moment.stale.to_vec();
+        }
+        if let Some(errors) = moment.errors {
+            if earlier != self.errors || has_stale_news {
+                self.send(&self.failure(moment, errors, true));
+                let event = self.failure(moment, errors, false);
+                self.newcomers.iter().for_each(|mailer| mailer.send(&event));
+            }
+            return Ok(());
+        }
+
+        let changes = changes.unwrap_or_else(|| self.unsent.take(self.window.positions));
+        let layout = (!self.layout.looks_like(&moment.finisher.plan.layout))
+            .then(|| Arc::clone(&moment.finisher.plan.layout));
+        if !Arc::ptr_eq(&self.layout, &moment.finisher.plan.layout) {
+            self.layout = Arc::clone(&moment.finisher.plan.layout);
+        }
+        if earlier.is_some() || layout.is_some() || !changes.is_empty() || has_stale_news {
+            self.send(&self.event(moment, Body::Changed { snapshot: false, layout, changes }));
+        } else if let Some(trail) = &mut self.trail {
+            trail.rest(moment.version);
+        }
+        if !self.newcomers.is_empty() {
+            let snapshot = self.snapshot(moment)?;
+            self.newcomers.iter().for_each(|mailer| mailer.send(&snapshot));
+            self.subscribers.append(&mut self.newcomers);
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self, moment: &mut Moment<'_>) -> Result<Event> {
+        let changes = self.rows(moment)?.into_iter().map(|row| Change::Add { row }).collect();
+        Ok(self
+            .event(moment, Body::Changed { snapshot: true, layout: Some(Arc::clone(&self.layout)), changes }))
+    }
+
+    fn send(&mut self, event: &Event) {
+        self.trail.iter_mut().for_each(|trail| trail.record(event));
+        self.subscribers.iter().for_each(|mailer| mailer.send(event));
+    }
+
+    fn event(&self, moment: &Moment<'_>, body: Body) -> Event {
+        let id = self.trail.as_ref().map(|trail| trail.id(moment.version));
+        moment.event(moment.version, id, self.window, body)
+    }
+
+    /// For a subscriber who `has_rows`, or has yet to be sent any.
+    fn failure(&self, moment: &Moment<'_>, errors: &ViewErrors, has_rows: bool) -> Event {
+        let id = self.trail.as_ref().map(|trail| trail.failure_id(moment.version, has_rows));
+        moment.event(moment.version, id, self.window, Body::Failed(errors.clone()))
+    }
+}

@@ -1,0 +1,73 @@
+//! Finishes stored rows: evaluates their deferred cells, just where they are seen.
+
+use std::sync::Arc;
+
+use tallyflow_operators::expr::{Scope, Scratch};
+use tallyflow_operators::ops::operator::Measure;
+use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf};
+
+use crate::data::Row;
+use crate::data::limits::LARGEST_ROW;
+use crate::plan::Finish;
+
+pub(crate) struct Finisher {
+    pub plan: Arc<Finish>,
+    scalars: packed::Row,
+    rows_finished: u64,
+    scratch: Scratch,
+    packer: RowBuf,
+}
+
+impl Finisher {
+    /// `scalars` has the row of each of the view's sets.
+    pub fn new(plan: &Arc<Finish>, scalars: &[packed::Row]) -> Self {
+        let (plan, scratch) = (Arc::clone(plan), Scratch::new(LARGEST_ROW));
+        let mut finisher = Finisher {
+            plan,
+            scalars: packed::Row::default(),
+            rows_finished: 0,
+            scratch,
+            packer: RowBuf::default(),
+        };
+        finisher.follow(scalars);
+        finisher
+    }
+
+    /// Whether a finished row can change while the stored one does not.
+    pub fn defers(&self) -> bool {
+        !self.plan.deferred.is_empty()
+    }
+
+    /// Takes the present scalars, and returns whether those that it reads have moved.
+    pub fn follow(&mut self, scalars: &[packed::Row]) -> bool {
+        let moved = self.plan.scalar_set.map(|set| &scalars[set]).filter(|now| **now != self.scalars);
+        moved.map(|now| self.scalars = now.clone()).is_some()
+    }
+
+    #[inline]
+    pub fn finish(&mut self, stored: &packed::Row) -> Row {
+        let finished = if self.defers() { self.evaluate(stored) } else { stored.clone() };
+        Row::new(&self.plan.layout, finished)
+    }
+
+    fn evaluate(&mut self, stored: &packed::Row) -> packed::Row {
+        self.rows_finished += 1;
+        self.scratch.clear();
+        let Finish { width, scalar_count, deferred, keep, .. } = &*self.plan;
+        let (mut columns, mut scalars) = (Datums::new(), Datums::new());
+        stored.unpack_into(*width, &mut columns);
+        self.scalars.unpack_into(*scalar_count, &mut scalars);
+        let scope = Scope { columns: &columns, scalars: &scalars, scratch: &self.scratch };
+        for slot in keep {
+            match slot.checked_sub(*width) {
+                None => self.packer.push(columns[*slot]),
+                Some(cell) => self.packer.push(deferred[cell].0.eval(&scope).unwrap_or(Datum::Null)),
+            }
+        }
+        self.packer.finish()
+    }
+
+    pub fn measure(&self, sites: &mut [Measure]) {
+        self.plan.deferred.iter().for_each(|(_, site)| sites[*site].cells += self.rows_finished);
+    }
+}

@@ -1,0 +1,113 @@
+//! The rows that a final view has sent lately, for subscribers who resume.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tallyflow_operators::value as packed;
+
+use super::event::Body;
+use super::outbox::Mailer;
+use super::resume::Log;
+use super::{Moment, Subscribing};
+use crate::data::row::Layout;
+use crate::data::{Code, Error, Result, Row};
+use crate::plan::Shape;
+use crate::publish::Change;
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// Oldest first.
+    pub sendings: VecDeque<Sending>,
+    /// The version of the last one that has been forgotten.
+    pub forgotten: u64,
+    rows: usize,
+}
+
+/// The rows of one version, in order.
+pub(crate) struct Sending {
+    pub version: u64,
+    pub layout: Arc<Layout>,
+    pub rows: Box<[packed::Row]>,
+}
+
+impl History {
+    /// Adds the latest, and forgets the oldest for as long as that leaves `kept` rows.
+    pub fn push(&mut self, sending: Sending, kept: usize) {
+        self.rows += sending.rows.len();
+        while let Some(oldest) = self.sendings.pop_front_if(|oldest| self.rows - oldest.rows.len() >= kept) {
+            (self.rows, self.forgotten) = (self.rows - oldest.rows.len(), oldest.version);
+        }
+        self.sendings.push_back(sending);
+    }
+
+    /// Forgets every version up to this one.
+    #[cfg(feature = "durable")]
+    pub fn forget(&mut self, version: u64) {
+        self.forgotten = self.forgotten.max(version);
+        while let Some(oldest) = self.sendings.pop_front_if(|oldest| oldest.version <= version) {
+            self.rows -= oldest.rows.len();
+        }
+    }
+
+    /// Refuses a version that it does not have everything after.
+    pub fn require(&self, after: u64, now: u64) -> Result<()> {
+        if after > now {
+            let message = format!("cannot resume after version {after}, since the engine is only at {now}");
+            return Err(Error::new(Code::InvalidParameter, message));
+        }
+        if after < self.forgotten {
+            let message = format!(
+                "the rows after version {after} are past the limit `history_rows`; the earliest to resume after is {}",
+                self.forgotten
+            );
+            return Err(Error::new(Code::HistoryGone, message));
+        }
+        Ok(())
+    }
+
+    /// Sends a new subscriber what it asks to carry on from, if anything. After a version, the first event is a snapshot.
+    pub fn replay(&self, asked: &Subscribing, mailer: &Mailer, now: &Moment<'_>, log: &Log, shape: &Shape) {
+        let checksum = now.lineage.checksum;
+        let last =
+            asked.last.filter(|id| log.knows(*id, checksum, now.version) && id.version >= self.forgotten);
+        let Some(version) = last.map(|id| id.version).or(asked.after) else { return };
+        // A row that was sent under another definition may lack a column that says whose it is.
+        let has_columns = |row: &Row| asked.matching.0.keys().all(|column| row.cell(column).is_some());
+        let admits =
+            |row: &Row| asked.matching.admits(row, shape) && (!asked.window.is_confined || has_columns(row));
+        let event = |version, body| {
+            let id = asked.window.is_resumable.then(|| log.id(checksum, version));
+            now.event(version, id, asked.window, body)
+        };
+        let mut told: Option<&Arc<Layout>> = None;
+        let later = self.sendings.iter().filter(|sending| sending.version > version);
+        let events = later.filter_map(|Sending { version, layout, rows }| {
+            let rows = rows.iter().map(|row| Row::new(layout, row.clone())).filter(admits);
+            let changes =
+                Some(Vec::from_iter(rows.map(|row| Change::Add { row }))).filter(|rows| !rows.is_empty())?;
+            let before = told.replace(layout);
+            let layout = before.is_none_or(|before| !before.looks_like(layout)).then(|| Arc::clone(layout));
+            Some(event(
+                *version,
+                Body::Changed { snapshot: before.is_none() && last.is_none(), layout, changes },
+            ))
+        });
+        let (mut events, layout) = (Vec::from_iter(events), &now.finisher.plan.layout);
+        if told.is_some_and(|told| !told.looks_like(layout)) {
+            events.push(event(
+                now.version,
+                Body::Changed { snapshot: false, layout: Some(Arc::clone(layout)), changes: Vec::new() },
+            ));
+        }
+        if last.is_some() || !events.is_empty() {
+            mailer.replay(events);
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let heap = self.sendings.iter().flat_map(|sending| &sending.rows).map(packed::Row::heap_size);
+        (self.sendings.capacity() * size_of::<Sending>()
+            + self.rows * size_of::<packed::Row>()
+            + heap.sum::<usize>()) as u64
+    }
+}

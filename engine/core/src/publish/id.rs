@@ -1,0 +1,52 @@
+//! The ids of events, by which a subscriber resumes.
+
+use std::fmt;
+
+/// What ends the id of an event that says that its view is stale.
+const STALE: &str = "-stale";
+
+/// What a view's rows follow from, besides the versions.
+#[derive(Clone, Copy)]
+pub(crate) struct Lineage {
+    pub checksum: u32,
+    pub is_final: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Id {
+    pub(super) history: u64,
+    pub version: u64,
+    pub(super) holding: Holding,
+    /// Whether its event said that the view was stale.
+    pub(super) is_stale: bool,
+}
+
+/// Which rows a subscriber has after an event.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holding {
+    Current,
+    /// The view is failed, and these are of its last good version, if the subscriber has had one.
+    LastGood(Option<u64>),
+}
+
+impl Id {
+    pub fn parse(text: &str) -> Option<Id> {
+        let is_stale = text.ends_with(STALE);
+        let mut parts = text.trim_end_matches(STALE).splitn(3, '-');
+        let (history, version) = (u64::from_str_radix(parts.next()?, 16).ok()?, parts.next()?.parse().ok()?);
+        let holding = parts.next().map_or(Holding::Current, |good| Holding::LastGood(good.parse().ok()));
+        Some(Id { history, version, holding, is_stale })
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}-{}", self.history, self.version)?;
+        match self.holding {
+            Holding::Current => {}
+            Holding::LastGood(Some(good)) => write!(f, "-{good}")?,
+            Holding::LastGood(None) => f.write_str("-none")?,
+        }
+        f.write_str(if self.is_stale { STALE } else { "" })
+    }
+}

@@ -1,0 +1,27 @@
+//! From a view's edits to its subscribers' events.
+
+mod event;
+mod feed;
+mod feeds;
+mod finish;
+mod history;
+mod id;
+mod matching;
+mod moment;
+mod net;
+mod outbox;
+mod page;
+mod request;
+mod resume;
+mod subscription;
+
+pub use event::{Change, Event};
+pub(crate) use feeds::Feeds;
+pub(crate) use finish::Finisher;
+pub(crate) use history::{History, Sending};
+pub(crate) use id::{Id, Lineage};
+pub(crate) use matching::Match;
+pub(crate) use moment::Moment;
+pub(crate) use outbox::Outbox;
+pub(crate) use request::{PageRequest, Subscribing};
+pub use subscription::{EventStream, Subscription};

@@ -1,0 +1,55 @@
+//! A view between two ticks, from which its rows are read and its events are made.
+
+use tallyflow_operators::value::{self as packed, Key};
+
+use super::event::Body;
+use super::{Event, Finisher, Id, Lineage, PageRequest};
+use crate::data::{Name, Result, Row, Stale, ViewErrors};
+use crate::worker::{Range, Selection, Workers};
+
+/// A view as it stands between two ticks.
+pub(crate) struct Moment<'a> {
+    pub view: &'a Name,
+    pub lineage: Lineage,
+    pub version: u64,
+    pub errors: Option<&'a ViewErrors>,
+    pub stale: &'a [Stale],
+    /// Whether its version has more to come, so that nothing may be sent yet.
+    pub is_interim: bool,
+    pub finisher: &'a mut Finisher,
+    pub team: &'a mut Workers,
+}
+
+impl Moment<'_> {
+    /// The stale datasets under the view, as the reader of a window is told of them.
+    pub fn stale_for(&self, window: PageRequest) -> Vec<Stale> {
+        if window.is_confined {
+            self.stale.iter().map(Stale::without_reason).collect()
+        } else {
+            self.stale.to_vec()
+        }
+    }
+
+    pub(super) fn event(&self, version: u64, id: Option<Id>, window: PageRequest, body: Body) -> Event {
+        Event::new(self.view.clone(), version, id, window.positions, self.stale_for(window), body)
+    }
+
+    pub(super) fn fetch(&mut self, selection: &Selection, range: Range) -> Result<Vec<(Key, packed::Row)>> {
+        self.team.read(self.view, selection, range)
+    }
+
+    /// The finished rows of a window, in order.
+    pub fn read(&mut self, selection: &Selection, window: PageRequest) -> Result<Vec<Row>> {
+        let range = match window.limit {
+            0 => return Ok(Vec::new()),
+            usize::MAX => Range::All,
+            limit => Range::From(Key::default(), window.offset.saturating_add(limit)),
+        };
+        Ok(self
+            .fetch(selection, range)?
+            .iter()
+            .skip(window.offset)
+            .map(|(_, row)| self.finisher.finish(row))
+            .collect())
+    }
+}

@@ -1,0 +1,49 @@
+//! Merges changes into their net effect: at most one for each identity.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use tallyflow_operators::value::{Key, KeyBuf};
+
+use crate::data::Row;
+use crate::publish::Change;
+
+/// It holds no more than the rows that there were at the start and the rows that there are now.
+#[derive(Default)]
+pub(super) struct Net {
+    /// Each identity's row before and now.
+    rows: IndexMap<Key, (Option<Row>, Option<Row>), RandomState>,
+    keys: KeyBuf,
+}
+
+impl Net {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn remove(&mut self, row: Row) {
+        match self.rows.entry(row.identity(&mut self.keys)) {
+            Entry::Vacant(vacant) => _ = vacant.insert((Some(row), None)),
+            Entry::Occupied(entry) if entry.get().0.is_none() => _ = entry.swap_remove(),
+            Entry::Occupied(mut entry) => entry.get_mut().1 = None,
+        }
+    }
+
+    pub fn add(&mut self, row: Row) {
+        let entry = self.rows.entry(row.identity(&mut self.keys)).or_default();
+        entry.1 = Some(row);
+    }
+
+    pub fn merge(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for (old, new) in changes.into_iter().map(Change::into_sides) {
+            old.into_iter().for_each(|row| self.remove(row));
+            new.into_iter().for_each(|row| self.add(row));
+        }
+    }
+
+    /// The changes that a subscriber would see, which leaves this empty.
+    pub fn take(&mut self, positions: bool) -> Vec<Change> {
+        let rows = std::mem::take(&mut self.rows).into_values();
+        rows.filter_map(|(old, new)| Change::between(old, new, positions)).collect()
+    }
+}

@@ -1,0 +1,114 @@
+//! The engine's end of subscriptions. A durable engine holds its events here until what they tell of is on disk.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Weak;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::Match;
+use super::resume::Log;
+use super::subscription::{Letter, Mailbox};
+use crate::data::Name;
+use crate::publish::{Event, Subscription};
+
+pub(crate) struct Outbox {
+    /// The view and the match of each subscription that has been dropped, so that the engine need not look for them.
+    pub departures: Receiver<(Name, Match)>,
+    departing: Sender<(Name, Match)>,
+    held: Held,
+    pub log: Rc<RefCell<Log>>,
+}
+
+/// `None` while letters go straight out.
+type Held = Rc<RefCell<Option<Vec<(Weak<Mailbox>, Letter)>>>>;
+
+/// The engine's end of one subscription, which ends when this is dropped.
+pub(crate) struct Mailer {
+    mailbox: Weak<Mailbox>,
+    held: Held,
+    has_begun: Cell<bool>,
+}
+
+impl Outbox {
+    /// One that keeps so many changes for subscribers who resume.
+    pub fn new(kept: usize) -> Self {
+        let (departing, departures) = crossbeam_channel::unbounded();
+        Outbox { departures, departing, held: Held::default(), log: Rc::new(RefCell::new(Log::new(kept))) }
+    }
+
+    /// Opens a subscription whose queue holds so many events.
+    pub fn open(
+        &self,
+        view: Name,
+        matching: Match,
+        capacity: usize,
+        is_final: bool,
+    ) -> (Mailer, Subscription) {
+        let (mailbox, subscription) =
+            Mailbox::open((view, matching), self.departing.clone(), capacity, is_final);
+        (Mailer { mailbox, held: Rc::clone(&self.held), has_begun: Cell::new(false) }, subscription)
+    }
+}
+
+#[cfg(feature = "durable")]
+impl Outbox {
+    /// Holds letters from now on.
+    pub fn hold(&self) {
+        self.held.borrow_mut().get_or_insert_default();
+    }
+
+    /// Stops holding letters. If what they tell of `is_stored` they go out, and otherwise only those that end a subscription.
+    pub fn release(&self, is_stored: bool) {
+        let letters = self.held.take().into_iter().flatten();
+        for (mailbox, letter) in letters.filter(|(_, letter)| is_stored || matches!(letter, Letter::Close)) {
+            deliver(&mailbox, letter);
+        }
+    }
+}
+
+fn deliver(mailbox: &Weak<Mailbox>, letter: Letter) {
+    if let Some(mailbox) = mailbox.upgrade() {
+        mailbox.deliver(letter);
+    }
+}
+
+impl Mailer {
+    pub fn is_heard(&self) -> bool {
+        self.mailbox.strong_count() > 0
+    }
+
+    /// Whether it is heard, and not parked.
+    pub fn is_open(&self) -> bool {
+        self.mailbox.upgrade().is_some_and(|mailbox| mailbox.is_open())
+    }
+
+    /// Whether it has been sent a snapshot, or needs none.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.get()
+    }
+
+    pub fn send(&self, event: &Event) {
+        self.has_begun.set(self.has_begun() || event.is_snapshot());
+        self.outbox(Letter::Event(event.clone()));
+    }
+
+    /// Starts it off with the events that it has missed, in place of a snapshot.
+    pub fn replay(&self, events: Vec<Event>) {
+        self.has_begun.set(true);
+        self.outbox(Letter::Replay(events));
+    }
+
+    fn outbox(&self, letter: Letter) {
+        if let Some(held) = &mut *self.held.borrow_mut() {
+            return held.push((self.mailbox.clone(), letter));
+        }
+        deliver(&self.mailbox, letter);
+    }
+}
+
+impl Drop for Mailer {
+    fn drop(&mut self) {
+        self.outbox(Letter::Close);
+    }
+}

@@ -1,0 +1,145 @@
+//! Keeps one page of a view up to date, for its subscribers.
+//!
+//! State: the page's rows, and a count of those before it.
+//! Cost: O(log page) for each edit of the view. Rows that slide into the page are fetched from the
+//! workers, by position. When the scalars move, the page's deferred cells are evaluated, and no others.
+
+use std::collections::BTreeMap;
+
+use tallyflow_operators::ops::operator::Edit;
+use tallyflow_operators::value::{self as packed, Key, KeyBuf};
+
+use super::net::Net;
+use super::{Finisher, Moment, PageRequest};
+use crate::data::{Result, Row};
+use crate::publish::Change;
+use crate::worker::{Range, Selection};
+
+pub(super) struct Page {
+    selection: Selection,
+    window: PageRequest,
+    /// How many of the view's rows lie before `start`.
+    before: usize,
+    /// `rows` has exactly the view's rows from `start` up to `end`, or to the last if there is no `end`.
+    start: Key,
+    end: Option<Key>,
+    rows: BTreeMap<Key, packed::Row>,
+    /// The rows as they were last given out, and the positions at which that is out of date.
+    shown: BTreeMap<Key, Row>,
+    stale: Vec<Key>,
+    keys: KeyBuf,
+}
+
+impl Page {
+    /// A page that is empty until its first update.
+    pub fn new(selection: Selection, window: PageRequest) -> Page {
+        let (start, rows, shown, stale, keys) = Default::default();
+        Page { selection, window, before: 0, start, end: Some(Key::default()), rows, shown, stale, keys }
+    }
+
+    pub fn shown(&self) -> Vec<Row> {
+        self.shown.values().cloned().collect()
+    }
+
+    /// Follows a tick, and returns what changed on the page.
+    pub fn update(
+        &mut self,
+        edits: &[Edit],
+        scalars_moved: bool,
+        moment: &mut Moment<'_>,
+    ) -> Result<Vec<Change>> {
+        for (row, diff) in edits.iter().flat_map(Edit::sides) {
+            let position = self.keys.position(row, &moment.finisher.plan.order);
+            if position < self.start {
+                self.before = self.before.wrapping_add_signed(diff as isize);
+            } else if self.end.as_ref().is_none_or(|end| position < *end) {
+                self.set(position, (diff > 0).then(|| row.clone()));
+            }
+        }
+        self.extend(moment)?;
+        self.trim();
+        Ok(self.show(scalars_moved, moment.finisher))
+    }
+
+    /// Brings `shown` up to date.
+    fn show(&mut self, scalars_moved: bool, finisher: &mut Finisher) -> Vec<Change> {
+        let (mut stale, mut net) = (std::mem::take(&mut self.stale), Net::default());
+        stale.sort();
+        stale.dedup();
+        // All removals go first, since a row may have moved to an earlier position.
+        stale.iter().filter_map(|position| self.shown.remove(position)).for_each(|row| net.remove(row));
+
+        let mut changes = Vec::new();
+        if scalars_moved {
+            changes.reserve(self.rows.len());
+            let unmoved = self.rows.iter().filter(|(position, _)| stale.binary_search(position).is_err());
+            for ((_, stored), shown) in unmoved.zip(self.shown.values_mut()) {
+                let row = finisher.finish(stored);
+                changes.extend(Change::between(
+                    Some(std::mem::replace(shown, row.clone())),
+                    Some(row),
+                    false,
+                ));
+            }
+        }
+        for position in stale {
+            if let Some(row) = self.rows.get(&position).map(|row| finisher.finish(row)) {
+                net.add(row.clone());
+                self.shown.insert(position, row);
+            }
+        }
+        changes.extend(net.take(self.window.positions));
+        changes
+    }
+
+    fn set(&mut self, position: Key, row: Option<packed::Row>) {
+        self.stale.push(position.clone());
+        match row {
+            Some(row) => self.rows.insert(position, row),
+            None => self.rows.remove(&position),
+        };
+    }
+
+    /// Fetches the rows that the page now needs at either end.
+    fn extend(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        let PageRequest { offset, limit, .. } = self.window;
+        if self.before > offset {
+            for (position, row) in moment
+                .fetch(&self.selection, Range::Before(self.start.clone(), self.before - offset))?
+                .into_iter()
+                .rev()
+            {
+                self.start = position.clone();
+                self.set(position, Some(row));
+            }
+            self.before = offset;
+        }
+        let missing = offset.saturating_add(limit).saturating_sub(self.before + self.rows.len());
+        if let Some(end) = self.end.clone().filter(|_| missing > 0) {
+            // A page that is the whole view never needs more, and so needs no ordered index.
+            let rows = moment.fetch(
+                &self.selection,
+                if self.window.is_whole() { Range::All } else { Range::From(end, missing) },
+            )?;
+            self.end = rows.get(missing - 1).map(|(last, _)| last.successor());
+            rows.into_iter().for_each(|(position, row)| self.set(position, Some(row)));
+        }
+        Ok(())
+    }
+
+    /// Lets go of the rows that have slid out at either end.
+    fn trim(&mut self) {
+        while self.before < self.window.offset
+            && let Some((position, _)) = self.rows.pop_first()
+        {
+            (self.before, self.start) = (self.before + 1, position.successor());
+            self.stale.push(position);
+        }
+        while self.rows.len() > self.window.limit
+            && let Some((position, _)) = self.rows.pop_last()
+        {
+            self.end = Some(position.clone());
+            self.stale.push(position);
+        }
+    }
+}

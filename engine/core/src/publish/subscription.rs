@@ -1,0 +1,288 @@
+//! One subscriber's queue of events.
+//!
+//! Sending never blocks, and the queue never grows without bound: once it is full, later events
+//! merge into one net change, which is no larger than the view before and after. A final view's
+//! rows only pile up, so its subscriber is instead told that it lagged, and the queue is closed.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use futures_core::Stream;
+
+use super::event::Body;
+use super::net::Net;
+use super::{Id, Match};
+use crate::data::row::Layout;
+use crate::data::{Code, Error, Name, Result, Stale};
+use crate::publish::Event;
+
+/// A queue is also full when its events have this many changes between them.
+const MOST_CHANGES: usize = 1 << 20;
+
+/// A view's events: a snapshot, and then one for each version that changes what the subscriber sees.
+///
+/// It ends, once its events have been taken, when the view is dropped, the engine stops, or it has
+/// [lagged](Event::is_lagged). Dropping it
+/// unsubscribes. As an iterator it blocks, so with an inline engine use [`Subscription::try_iter`].
+///
+/// ```
+/// # use serde_json::json;
+/// use tallyflow::{Change, Engine, Pipeline, Transaction};
+///
+/// let engine = Engine::builder().build()?;
+/// engine.install(&Pipeline::from_yaml("{ datasets: { stock: { key: item } }, from: stock }")?)?;
+/// let events = engine.subscribe("main")?;
+/// for left in [3, 2] {
+///     engine.commit(Transaction::new().insert("stock", json!({"item": "tea", "left": left})))?;
+/// }
+///
+/// let last = events.try_iter().last().unwrap();
+/// let [Change::Edit { old, row }] = last.changes() else { panic!("{last}") };
+/// assert_eq!((old.get("left"), row.get("left")), (Some(3.into()), Some(2.into())));
+/// # Ok::<(), tallyflow::Error>(())
+/// ```
+pub struct Subscription(Arc<Mailbox>);
+
+/// A [`Subscription`] as a [`Stream`]. It needs no particular runtime, or any.
+#[derive(Debug)]
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct EventStream(Subscription);
+
+pub(super) struct Mailbox {
+    queue: Mutex<Queue>,
+    filled: Condvar,
+    address: (Name, Match),
+    departures: Sender<(Name, Match)>,
+}
+
+/// What the engine puts in a mailbox.
+pub(super) enum Letter {
+    Event(Event),
+    /// Events from before it subscribed, which take up none of its buffer.
+    Replay(Vec<Event>),
+    Close,
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        _ = self.departures.send(std::mem::take(&mut self.address));
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    capacity: usize,
+    is_final: bool,
+    /// The version and the id of the last event that was queued.
+    last: (u64, Option<Id>),
+    replayed: std::vec::IntoIter<Event>,
+    events: VecDeque<Event>,
+    changes: usize,
+    /// Whether the last event that was queued is a failure, and what it said was stale.
+    is_failed: bool,
+    stale: Vec<Stale>,
+    /// All that came after the queue filled.
+    backlog: Option<Backlog>,
+    waiters: usize,
+    waker: Option<Waker>,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Backlog {
+    net: Net,
+    layout: Option<Arc<Layout>>,
+    /// The latest event without errors, emptied, and any failure that came after it.
+    good: Option<Event>,
+    failure: Option<Event>,
+}
+
+impl Queue {
+    fn push(&mut self, event: Event) {
+        (self.changes, self.is_failed) = (self.changes + event.changes().len(), event.errors().is_some());
+        self.stale = event.stale().to_vec();
+        self.last = (event.version(), event.cursor());
+        self.events.push_back(event);
+    }
+
+    fn take(&mut self, letter: Letter) {
+        let is_full =
+            self.backlog.is_some() || self.events.len() >= self.capacity || self.changes >= MOST_CHANGES;
+        match letter {
+            _ if self.closed => {}
+            Letter::Close => self.closed = true,
+            Letter::Replay(events) => self.replayed = events.into_iter(),
+            Letter::Event(event) if event.is_snapshot() => {
+                // It keeps its order by never being merged. Only errors came before it, and it ends them.
+                self.backlog = None;
+                self.push(event);
+            }
+            Letter::Event(event) if is_full && self.is_final && !self.events.is_empty() => {
+                self.push(event.lagged(self.last));
+                self.closed = true;
+            }
+            Letter::Event(event) if is_full && !self.is_final => {
+                self.backlog.get_or_insert_default().merge(&event)
+            }
+            Letter::Event(event) => self.push(event),
+        }
+    }
+
+    fn pop(&mut self) -> Option<Event> {
+        if self.events.is_empty()
+            && let Some(backlog) = self.backlog.take()
+        {
+            for event in backlog.into_events(self.is_failed, &self.stale) {
+                self.push(event);
+            }
+        }
+        self.replayed
+            .next()
+            .or_else(|| self.events.pop_front().inspect(|event| self.changes -= event.changes().len()))
+    }
+}
+
+impl Backlog {
+    fn merge(&mut self, event: &Event) {
+        match event.body() {
+            Body::Failed(_) | Body::Lagged => self.failure = Some(event.clone()),
+            Body::Changed { layout, changes, .. } => {
+                self.net.merge(changes.iter().cloned());
+                self.layout = layout.clone().or(self.layout.take());
+                self.good = Some(event.with_body(Body::UNCHANGED));
+                self.failure = None;
+            }
+        }
+    }
+
+    fn into_events(mut self, was_failed: bool, was_stale: &[Stale]) -> impl Iterator<Item = Event> + use<> {
+        let good = self.good.and_then(|good| {
+            let (layout, changes) = (self.layout, self.net.take(good.has_positions()));
+            let is_news = was_failed || layout.is_some() || !changes.is_empty() || good.stale() != was_stale;
+            is_news.then(|| good.with_body(Body::Changed { snapshot: false, layout, changes }))
+        });
+        good.into_iter().chain(self.failure)
+    }
+}
+
+impl Mailbox {
+    /// One whose queue holds so many events, and its subscriber's end.
+    pub fn open(
+        address: (Name, Match),
+        departures: Sender<(Name, Match)>,
+        capacity: usize,
+        is_final: bool,
+    ) -> (Weak<Mailbox>, Subscription) {
+        let queue = Mutex::new(Queue { capacity, is_final, ..Queue::default() });
+        let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
+        (Arc::downgrade(&mailbox), Subscription(mailbox))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.lock().closed
+    }
+
+    pub fn deliver(&self, letter: Letter) {
+        let mut queue = self.lock();
+        queue.take(letter);
+        // Notifying is a system call even when nobody waits.
+        if queue.waiters > 0 {
+            self.filled.notify_all();
+        }
+        // A waker may poll at once, so the lock goes first.
+        let waker = queue.waker.take();
+        drop(queue);
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Subscription {
+    /// Waits for the next event. `None` means that the subscription has ended.
+    pub fn recv(&self) -> Option<Event> {
+        self.recv_timeout(Duration::MAX).ok().flatten()
+    }
+
+    /// Waits up to `timeout` for the next event. An error means that the subscription has ended.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
+        let (mut queue, mut event) = (self.0.lock(), None);
+        queue.waiters += 1;
+        let nothing_yet = |queue: &mut Queue| {
+            event = queue.pop();
+            event.is_none() && !queue.closed
+        };
+        let (mut queue, _) = self
+            .0
+            .filled
+            .wait_timeout_while(queue, timeout, nothing_yet)
+            .unwrap_or_else(PoisonError::into_inner);
+        queue.waiters -= 1;
+        if event.is_none() && queue.closed {
+            return Err(Error::new(
+                Code::Stopped,
+                "the view was dropped, the engine has stopped, or the subscriber lagged",
+            ));
+        }
+        Ok(event)
+    }
+
+    /// The next event, if one is waiting. A commit's events are waiting by the time that it returns.
+    pub fn try_recv(&self) -> Option<Event> {
+        self.0.lock().pop()
+    }
+
+    /// The events that are waiting.
+    pub fn try_iter(&self) -> impl Iterator<Item = Event> {
+        std::iter::from_fn(|| self.try_recv())
+    }
+
+    /// The same events, for asynchronous code.
+    pub fn into_stream(self) -> EventStream {
+        EventStream(self)
+    }
+}
+
+impl EventStream {
+    /// Ends it and frees its events, but keeps its place: until it is dropped, the engine goes on keeping those
+    /// from which a [resumable](crate::Query::resumable) subscriber can carry on.
+    pub fn park(&mut self) {
+        *self.0.0.lock() = Queue { closed: true, ..Queue::default() };
+    }
+}
+
+impl Stream for EventStream {
+    type Item = Event;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event>> {
+        let mut queue = self.0.0.lock();
+        match queue.pop() {
+            None if !queue.closed => {
+                queue.waker = Some(context.waker().clone());
+                Poll::Pending
+            }
+            next => Poll::Ready(next),
+        }
+    }
+}
+
+impl Iterator for Subscription {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.recv()
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
+    }
+}

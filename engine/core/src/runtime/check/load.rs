@@ -1,0 +1,77 @@
+//! What a load says of its dataset's columns: their names, their types and their orders.
+
+use super::Checker;
+use super::survey::Survey;
+use crate::data::transaction::Origin;
+use crate::data::{Inferred, Result, Spread, Type};
+use crate::front::document::ColumnType;
+
+impl Checker<'_> {
+    /// Checks a load and its rows.
+    pub(super) fn load(&mut self, load: &Origin, surveys: &[Survey]) -> Result<()> {
+        let target = self.target(&load.dataset).map_err(|error| error.about(&load.name))?;
+        self.take_columns(target, load, surveys);
+        self.resolved.clear();
+        if load.is_strict && !self.targets[target].dataset.schema.key.is_empty() {
+            self.loaded.reserve(load.lines.len());
+        }
+        self.changes(load.first..self.draft.end_of(load), load.is_strict)?;
+        self.loaded = Default::default();
+        self.typed_by_load.clear();
+        self.as_text.clear();
+        self.resolved.clear();
+        Ok(())
+    }
+
+    fn take_columns(&mut self, target: usize, load: &Origin, surveys: &[Survey]) {
+        let target = &mut self.targets[target];
+        let is_cleared = target.writes.iter().all(|writes| writes.clears);
+        let has_written = target.writes.iter().any(|writes| !writes.list.is_empty());
+        let dataset = target.dataset.to_mut();
+        // Rows that replace all the others bring their own columns, as they would to a new dataset.
+        if is_cleared && !has_written {
+            dataset.forget_undeclared_columns();
+        }
+        // The views over rows that are not kept cannot be planned again.
+        if dataset.has_passed_rows() {
+            return;
+        }
+        for (name, ty) in &load.columns {
+            let is_new = !dataset.columns.contains_key(name);
+            if is_new {
+                // A row that has a column too many is refused, and says where it is.
+                if dataset.schema.closed || dataset.columns.len() >= self.limits.columns {
+                    continue;
+                }
+                dataset.add_column(name, ColumnType::ANY);
+            }
+            let field = dataset.columns[name];
+            let mut given = match *ty {
+                _ if field.declared.ty != Type::Any => continue,
+                Type::Any if load.numbers.contains(name) => {
+                    Inferred { ty: Type::Decimal(0), spread: Spread::Numbers }
+                }
+                Type::Any => continue,
+                ty => Inferred { ty, spread: Spread::None },
+            };
+            if let Some(survey) =
+                surveys.iter().find(|survey| survey.slot == field.slot).filter(|_| !is_cleared)
+            {
+                given = survey.outcome();
+            }
+            if has_written && !is_new {
+                given.spread = Spread::Mixed;
+            }
+            let given = dataset.lasting(given);
+            match dataset.columns[name].inferred.get_or_insert(given).ty {
+                inferred if inferred == *ty || *ty == Type::Any => self.typed_by_load.push(field.slot),
+                Type::Text if *ty != Type::Json => self.as_text.push(field.slot),
+                _ => {}
+            }
+        }
+        self.typed_by_load.sort_unstable();
+        for (name, labels) in load.orders.iter().filter(|(name, _)| dataset.columns.contains_key(name)) {
+            dataset.labels.insert(name.clone(), labels.clone());
+        }
+    }
+}

@@ -1,0 +1,483 @@
+//! Checks a whole transaction, and turns it into writes for the workers that own its rows.
+//!
+//! It reads no stored row and changes nothing, so a refusal leaves no trace.
+
+mod fit;
+mod load;
+mod survey;
+mod time;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use foldhash::fast::RandomState;
+use smallvec::{SmallVec, smallvec};
+use tallyflow_operators::expr::Scratch;
+use tallyflow_operators::ops::exchange::shard_of;
+use tallyflow_operators::state::table::{Addressing, Write, Writes};
+use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, json};
+
+use self::fit::time_of;
+pub(super) use self::survey::Survey;
+use self::time::Judge;
+pub(super) use self::time::{Cause, Verdict};
+use super::catalog::Catalog;
+use super::dataset::{Dataset, Field};
+use super::progress::Progress;
+use crate::data::error::quoted_list;
+use crate::data::transaction::{Cell, Draft, Header, Op};
+use crate::data::{Code, Error, Inferred, Limits, Name, Result, Spread, Transaction, Type, Value};
+use crate::front::document::ColumnType;
+use crate::plan::Slot;
+
+/// What a transaction does to one dataset.
+pub(super) struct Batch {
+    pub name: Name,
+    /// The dataset's new form, if its columns or their inferred types may have changed.
+    pub changed: Option<Dataset>,
+    pub progress: Progress,
+    /// If the dataset has a clock.
+    pub time: Option<Box<Verdict>>,
+    /// For each worker, unless there are none.
+    pub writes: Vec<Writes>,
+}
+
+impl Batch {
+    /// One that has no writes.
+    pub fn empty(name: Name, progress: Progress) -> Batch {
+        Batch { name, changed: None, progress, time: None, writes: Vec::new() }
+    }
+}
+
+struct Target<'a> {
+    name: &'a Name,
+    dataset: Cow<'a, Dataset>,
+    progress: Progress,
+    judge: Option<Box<Judge<'a>>>,
+    writes: Vec<Writes>,
+}
+
+/// A header with its names looked up.
+struct Resolved {
+    target: usize,
+    /// `None` for a column that the dataset lacks, which a delete does not add.
+    fields: Vec<Option<Field>>,
+    /// The slot that names a row's producer, if the dataset has `time.by`.
+    author: Option<Slot>,
+    /// If it inserts values that lie in order in a dataset with no clock: the type that each needs, to be taken as it is.
+    as_given: Option<Vec<Type>>,
+}
+
+struct Checker<'a> {
+    draft: &'a Draft,
+    catalog: &'a Catalog,
+    limits: &'a Limits,
+    workers: usize,
+    targets: Vec<Target<'a>>,
+    /// By header. They are looked up again whenever a dataset's columns change.
+    resolved: Vec<Option<Resolved>>,
+    /// The change at which each key of the current load was first seen.
+    loaded: HashMap<Key, usize, RandomState>,
+    /// The slots whose types are those that the current load gave, in order.
+    typed_by_load: Vec<Slot>,
+    /// The slots of text to which it gives another type.
+    as_text: Vec<Slot>,
+    /// The inserts that put dropped rows in the bags that `time.late` names.
+    late: Option<Transaction>,
+    packer: RowBuf,
+    keys: KeyBuf,
+}
+
+/// `surveys` say what is stored in the columns that its loads would give their first types.
+pub(super) fn check(
+    draft: &Draft,
+    surveys: &[(Name, Vec<Survey>)],
+    catalog: &Catalog,
+    limits: &Limits,
+    workers: usize,
+) -> Result<Vec<Batch>> {
+    let mut checker = Checker::new(draft, catalog, limits, workers, Vec::new());
+    let mut next = 0;
+    for load in &draft.loads {
+        checker.changes(next..load.first, false)?;
+        let surveyed = surveys.iter().find(|(name, _)| **name == *load.dataset);
+        checker.load(load, surveyed.map_or(&[], |(_, surveys)| surveys))?;
+        next = draft.end_of(load);
+    }
+    checker.changes(next..draft.changes.len(), false)?;
+    if let Some(error) = &draft.error {
+        return Err(error.clone());
+    }
+    checker.positions()?;
+    if draft.ends_streams {
+        for (name, _) in catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.lateness().is_some()) {
+            let target = checker.target(name)?;
+            checker.targets[target].progress.watermark = i64::MAX;
+        }
+    }
+    let Some(late) = checker.late.take() else { return Ok(checker.finish()) };
+    let mut checker = Checker::new(late.draft(), catalog, limits, workers, checker.targets);
+    for at in 0..late.len() {
+        checker.change(at, false).map_err(|error| error.about("a dropped row cannot go to `time.late`"))?;
+    }
+    Ok(checker.finish())
+}
+
+impl<'a> Checker<'a> {
+    fn new(
+        draft: &'a Draft,
+        catalog: &'a Catalog,
+        limits: &'a Limits,
+        workers: usize,
+        targets: Vec<Target<'a>>,
+    ) -> Self {
+        Checker {
+            draft,
+            catalog,
+            limits,
+            workers,
+            targets,
+            resolved: Vec::new(),
+            loaded: HashMap::default(),
+            typed_by_load: Vec::new(),
+            as_text: Vec::new(),
+            late: None,
+            packer: RowBuf::default(),
+            keys: KeyBuf::default(),
+        }
+    }
+
+    fn finish(self) -> Vec<Batch> {
+        let batches =
+            self.targets.into_iter().map(|Target { name, dataset, mut progress, judge, writes }| {
+                let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
+                let time = judge.map(|judge| Box::new(judge.finish(&mut progress)));
+                Batch { name: name.clone(), changed, progress, time, writes }
+            });
+        batches.collect()
+    }
+
+    fn changes(&mut self, changes: std::ops::Range<usize>, is_strict: bool) -> Result<()> {
+        changes
+            .into_iter()
+            .try_for_each(|at| self.change(at, is_strict).map_err(|error| error.about(self.draft.place(at))))
+    }
+
+    #[inline]
+    fn change(&mut self, at: usize, is_strict: bool) -> Result<()> {
+        let (entry, (cells, bytes)) = (self.draft.changes[at], self.draft.cells(at));
+        let header = &self.draft.headers[entry.header];
+        match header.op {
+            Op::Advance => return self.advance(at, header, cells.collect()),
+            Op::Clear => return self.clear(&header.dataset),
+            _ => {}
+        }
+        if self.resolved.get(entry.header).is_none_or(Option::is_none) {
+            let resolved = self.resolve(header)?;
+            self.resolved.resize_with(self.resolved.len().max(entry.header + 1), || None);
+            self.resolved[entry.header] = Some(resolved);
+        }
+        if bytes > self.limits.row_bytes {
+            return Err(Error::limit("the row's size", "row_bytes", self.limits.row_bytes));
+        }
+        if entry.depth > self.limits.json_depth {
+            return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
+        }
+
+        let Resolved { target, fields, author, as_given } =
+            self.resolved[entry.header].as_ref().expect("it was just resolved");
+        if let Some((types, packed)) = as_given.as_ref().zip(self.draft.packed(at)) {
+            let (at_target, target) = (*target, &mut self.targets[*target]);
+            let key = target.dataset.schema.key.len();
+            if let Some(values) = packed.as_row_of(types, key) {
+                target.progress.arrivals += 1;
+                if key == 0 {
+                    self.packer.push(Datum::Int(target.progress.arrivals));
+                }
+                self.packer.extend(values);
+                let write = Write::Insert(self.packer.finish());
+                return self.route(at_target, write, at, is_strict);
+            }
+        }
+        let (at_target, target) = (*target, &mut self.targets[*target]);
+        let (key, addressing) = (&target.dataset.schema.key, target.dataset.addressing());
+        let texts = Scratch::new(usize::MAX);
+        let mut row: Datums<'_> = smallvec![Datum::Null; target.dataset.width];
+        let (mut given, mut has_stray_value) = (0, false);
+        let mut widened = SmallVec::<[(Slot, Inferred); 2]>::new();
+        for (index, cell) in cells.enumerate() {
+            let name = || header.columns.as_ref().map_or_else(|| &*key[index], |columns| &*columns[index]);
+            match fields.get(index) {
+                Some(Some(field)) => {
+                    let cell = match cell {
+                        // The column has shown itself to be text, whatever this load's cells look like.
+                        Cell::Typed(value) if self.as_text.contains(&field.slot) && !value.is_null() => {
+                            Cell::Typed(texts.text(&value.to_string()).expect("it has no limit"))
+                        }
+                        cell => cell,
+                    };
+                    let is_typed_by_load = self.typed_by_load.binary_search(&field.slot).is_ok();
+                    let fitted =
+                        if is_typed_by_load { fit::keep(cell, field) } else { fit::fit(cell, field) };
+                    let (value, wider) =
+                        fitted.map_err(|error| error.about(format_args!("column `{}`", name())))?;
+                    row[field.slot] = value;
+                    // A column that is mixed already says nothing that could become untrue.
+                    if let Some((wider, now)) = wider.zip(field.inferred)
+                        && wider != now
+                        && now.spread != Spread::Mixed
+                    {
+                        widened.push((field.slot, wider));
+                    }
+                }
+                _ => has_stray_value |= !matches!(cell, Cell::Typed(Datum::Null)),
+            }
+            given += 1;
+        }
+        if given != fields.len() {
+            let message = format!(
+                "the key of `{}` is {}, but {given} values are given",
+                target.name,
+                quoted_list(key, "and")
+            );
+            return Err(Error::new(Code::InvalidChange, message));
+        }
+        if let Some(missing) = row[..key.len()].iter().position(|datum| datum.is_null()) {
+            let message = format!("the key `{}` of `{}` is missing or null", key[missing], target.name);
+            return Err(Error::new(Code::InvalidChange, message));
+        }
+
+        if let Some(judge) = target.judge.as_mut().filter(|_| header.op != Op::Delete) {
+            let time = time_of(target.dataset.time_slot().map_or(Datum::Null, |slot| row[slot]))
+                .map_err(|error| error.about(format_args!("column `{}`", judge.column())))?;
+            let is_admitted = match header.op {
+                Op::Insert => {
+                    let author = author.map_or(Datum::Null, |slot| row[slot]);
+                    judge.admits_insert(at, time, author, &mut target.progress)
+                }
+                _ => judge.admits_update(at, time, &mut target.progress),
+            };
+            if !is_admitted {
+                if let Some(bag) = target.dataset.schema.late() {
+                    let values = target.dataset.columns.iter().map(|(name, field)| (name, row[field.slot]));
+                    let values = indexmap::IndexMap::<_, _>::from_iter(values);
+                    self.late = Some(self.late.take().unwrap_or_default().insert(bag, values));
+                }
+                return Ok(());
+            }
+        }
+
+        let key = row[..key.len()].iter().copied();
+        let write = match (header.op, addressing) {
+            (Op::Insert, _) => {
+                target.progress.arrivals += 1;
+                let arrival =
+                    if addressing == Addressing::Bag { Datum::Int(target.progress.arrivals) } else { row[0] };
+                self.packer.push(arrival);
+                Write::Insert(self.packer.pack(row[1..].iter().copied()))
+            }
+            (Op::Update, _) => {
+                let patch = fields
+                    .iter()
+                    .flatten()
+                    .flat_map(|field| [Datum::Int(field.slot as i64), row[field.slot]]);
+                Write::Patch(self.packer.pack(key.chain(patch)))
+            }
+            // No row of a bag equals one with a value in a column that it has never had.
+            (Op::Delete, Addressing::Bag) if has_stray_value => return Ok(()),
+            (Op::Delete, Addressing::Bag) => Write::Delete(self.packer.pack(row.iter().copied())),
+            (Op::Delete, Addressing::Key(_)) => Write::Delete(self.packer.pack(key)),
+            (Op::Advance | Op::Clear, _) => unreachable!("it has been seen to"),
+        };
+        if !widened.is_empty() && header.op != Op::Delete {
+            target.dataset.to_mut().widen(&widened);
+            self.resolved.clear();
+        }
+        self.route(at_target, write, at, is_strict)
+    }
+
+    /// Hands a change's write to the worker that owns its row.
+    #[inline]
+    fn route(&mut self, target: usize, write: Write, at: usize, is_strict: bool) -> Result<()> {
+        let target = &mut self.targets[target];
+        let addressing = target.dataset.addressing();
+        let must_be_new = is_strict && addressing != Addressing::Bag;
+        let mut worker = 0;
+        if self.workers > 1 || must_be_new {
+            let address = self.keys.encode(addressing.address(write.row()));
+            worker = owner_of(address, self.workers);
+            if must_be_new && let Some(earlier) = self.loaded.insert(Key::new(address), at) {
+                let key: Vec<String> =
+                    addressing.address(write.row()).map(|datum| datum.to_string()).collect();
+                let message =
+                    format!("the key {} was already used at {}", key.join(", "), self.draft.place(earlier));
+                return Err(Error::new(Code::DuplicateKey, message));
+            }
+        }
+        target.writes[worker].list.push(write);
+        Ok(())
+    }
+
+    fn advance(&mut self, at: usize, header: &Header, cells: Vec<Cell<'_>>) -> Result<()> {
+        let target = self.target(&header.dataset)?;
+        let Target { name, dataset, progress, judge, .. } = &mut self.targets[target];
+        let Some(judge) = judge else {
+            return Err(Error::new(
+                Code::InvalidChange,
+                format!("cannot advance `{name}`, which has no `time`"),
+            ));
+        };
+        // Any time will do, even in a column of dates.
+        let column = dataset.columns.get(judge.column()).map_or(ColumnType::ANY, |field| field.declared);
+        let to = match cells[..] {
+            [cell] if header.columns.is_none() => {
+                fit::declared(cell, ColumnType { ty: Type::Timestamp, ..column })?
+            }
+            _ => Datum::Null,
+        };
+        let to = time_of(to)?
+            .ok_or_else(|| Error::new(Code::InvalidChange, "`advance` needs one time to go to"))?;
+        judge.advance(at, to, progress);
+        Ok(())
+    }
+
+    fn clear(&mut self, dataset: &str) -> Result<()> {
+        let target = self.target(dataset)?;
+        self.require_right_to_write(dataset)?;
+        let Target { name, dataset, writes, .. } = &mut self.targets[target];
+        dataset.require_changeable(name, "clear")?;
+        writes.iter_mut().for_each(|writes| *writes = Writes { clears: true, list: Vec::new() });
+        Ok(())
+    }
+
+    fn require_right_to_write(&self, dataset: &str) -> Result<()> {
+        let is_owned = self.catalog.provenances.get(dataset).is_some_and(|source| source.mode.is_owner());
+        if is_owned && !self.draft.is_from_source_of(dataset) {
+            Err(Error::owned_by_source(dataset))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn positions(&self) -> Result<()> {
+        let is_long =
+            |position: &Value| matches!(position, Value::Text(text) if text.len() > self.limits.row_bytes);
+        match self.draft.positions.iter().find(|(_, position)| is_long(position)) {
+            Some((producer, _)) => Err(Error::limit(
+                &format!("the position of `{producer}`"),
+                "row_bytes",
+                self.limits.row_bytes,
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn target(&mut self, name: &str) -> Result<usize> {
+        if let Some(at) = self.targets.iter().position(|target| **target.name == *name) {
+            return Ok(at);
+        }
+        let Some((name, dataset)) = self.catalog.datasets.get_key_value(name) else {
+            if self.catalog.views.contains_key(name) {
+                return Err(Error::new(
+                    Code::UnknownDataset,
+                    format!("`{name}` is a view, and only a dataset can be changed"),
+                ));
+            }
+            return Err(Error::unknown(
+                Code::UnknownDataset,
+                "dataset",
+                name,
+                self.catalog.datasets.keys().map(|name| &**name),
+            ));
+        };
+        // Most transactions have one target, so only the first is given its room ahead.
+        let room = if self.targets.is_empty() { self.draft.changes.len().div_ceil(self.workers) } else { 0 };
+        let writes = (0..self.workers).map(|_| Vec::with_capacity(room).into()).collect();
+        let judge = dataset.schema.clock.as_ref().map(|clock| {
+            Box::new(Judge::new(clock, self.draft, &self.catalog.producers[name], dataset.progress.watermark))
+        });
+        self.targets.push(Target {
+            name,
+            dataset: Cow::Borrowed(dataset),
+            progress: dataset.progress,
+            judge,
+            writes,
+        });
+        Ok(self.targets.len() - 1)
+    }
+
+    fn resolve(&mut self, header: &Header) -> Result<Resolved> {
+        let refuse = |message: String| Err(Error::new(Code::InvalidChange, message));
+        let target = self.target(&header.dataset)?;
+        self.require_right_to_write(&header.dataset)?;
+        let Target { name, dataset, .. } = &mut self.targets[target];
+        let is_bag = dataset.schema.key.is_empty();
+        if header.op != Op::Insert {
+            dataset
+                .require_changeable(name, if header.op == Op::Update { "update" } else { "delete from" })?;
+        }
+        let columns = match (&header.columns, header.op) {
+            (_, Op::Update) if is_bag => {
+                return refuse(format!(
+                    "cannot update `{name}`, which has no key; delete the row and insert another"
+                ));
+            }
+            (Some(columns), _) => Cow::Borrowed(&columns[..]),
+            (None, Op::Delete) if !is_bag => {
+                dataset.schema.key.iter().map(|key| key.clone().into()).collect()
+            }
+            (None, _) => return refuse(format!("a row of `{name}` must be a struct, a map or an object")),
+        };
+
+        let (mut fields, mut taken) = (Vec::with_capacity(columns.len()), SmallVec::<[bool; 32]>::new());
+        for column in columns.iter() {
+            let field = match dataset.columns.get(&**column) {
+                Some(field) => Some(*field),
+                None if dataset.schema.closed => {
+                    let error = Error::unknown(
+                        Code::UnknownColumn,
+                        "column",
+                        column,
+                        dataset.columns.keys().map(String::as_str),
+                    );
+                    return Err(error.about(format_args!("`{name}` is closed")));
+                }
+                None if header.op == Op::Delete => dataset.key_slot(column).map(|slot| Field {
+                    slot,
+                    declared: ColumnType::ANY,
+                    inferred: None,
+                }),
+                None if dataset.columns.len() >= self.limits.columns => {
+                    return Err(Error::limit(
+                        &format!("the number of columns in `{name}`"),
+                        "columns",
+                        self.limits.columns,
+                    ));
+                }
+                None => {
+                    self.resolved.clear();
+                    Some(dataset.to_mut().add_column(column, ColumnType::ANY))
+                }
+            };
+            taken.resize(dataset.width, false);
+            if field.is_some_and(|field| std::mem::replace(&mut taken[field.slot], true)) {
+                return refuse(json::repeated_name(column));
+            }
+            fields.push(field);
+        }
+        let slots = fields.iter().zip(usize::from(is_bag)..);
+        let as_given =
+            slots.map(|(field, slot)| field.filter(|field| field.slot == slot).map(Field::usual_type));
+        let is_plain = header.op == Op::Insert
+            && dataset.schema.clock.is_none()
+            && fields.len() >= dataset.schema.key.len();
+        let as_given = is_plain.then(|| as_given.collect()).flatten();
+        Ok(Resolved { target, fields, author: dataset.author_slot(), as_given })
+    }
+}
+
+/// The worker that has the rows with this address.
+#[inline]
+pub(super) fn owner_of(address: &[u8], workers: usize) -> usize {
+    (shard_of(address) % workers as u64) as usize
+}

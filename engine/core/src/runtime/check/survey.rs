@@ -1,0 +1,52 @@
+//! The type that a load may give a column which already has values of JSON's own.
+//!
+//! Later text takes an inferred type. If the column already held such text, as the key `"1001"`, no write or match could
+//! reach that row again. So the stored values are looked at, once, before a column is given its type.
+
+use tallyflow_operators::value::{Datum, convert};
+
+use crate::data::{Inferred, Spread, Type};
+use crate::plan::Slot;
+
+/// What the values of one column are, beside the type that is proposed for it.
+pub(crate) struct Survey {
+    pub slot: Slot,
+    ty: Type,
+    /// Whether any is of that type, is text that would be converted to it, is other text, or is anything else.
+    has_typed: bool,
+    has_convertible: bool,
+    has_text: bool,
+    has_other: bool,
+}
+
+impl Survey {
+    pub fn new(slot: Slot, ty: Type) -> Survey {
+        Survey { slot, ty, has_typed: false, has_convertible: false, has_text: false, has_other: false }
+    }
+
+    /// The type under which every value stays reachable.
+    pub fn outcome(&self) -> Inferred {
+        match self {
+            Survey { has_convertible: true, has_typed: false, has_other: false, .. } => {
+                Inferred { ty: Type::Text, spread: Spread::None }
+            }
+            Survey { has_convertible: true, .. } => Inferred { ty: Type::Any, spread: Spread::Mixed },
+            Survey { has_text: false, has_other: false, .. } => {
+                Inferred { ty: self.ty, spread: Spread::None }
+            }
+            _ => Inferred { ty: self.ty, spread: Spread::Mixed },
+        }
+    }
+
+    pub fn see(&mut self, value: Datum<'_>) {
+        match value {
+            Datum::Null => {}
+            _ if value.type_of() == self.ty => self.has_typed = true,
+            Datum::Text(text) if !convert::is_code(text) && convert::in_family(text, self.ty).is_some() => {
+                self.has_convertible = true
+            }
+            Datum::Text(_) => self.has_text = true,
+            _ => self.has_other = true,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Applies a transaction: checks all of it, and only then changes anything.
+
+use std::time::Instant;
+
+use super::check::{self, Batch};
+use super::idempotency::Use;
+use super::install::Revision;
+use super::{Committed, Coordinator, Occasion, Work, wall_clock};
+use crate::data::{Dropped, Result, Row, Transaction, Value};
+
+impl Coordinator {
+    /// Refuses what a commit would, and changes nothing.
+    pub(crate) fn check(&self, transaction: &Transaction) -> Result<()> {
+        check::check(transaction.draft(), &[], &self.catalog, &self.language.limits, 1).map(drop)
+    }
+
+    /// The row that a transaction of one delete would remove.
+    pub(crate) fn find(&mut self, delete: &Transaction) -> Result<Option<Row>> {
+        let batches = check::check(delete.draft(), &[], &self.catalog, &self.language.limits, 1)?;
+        let Some((name, write)) =
+            batches.first().and_then(|batch| Some((&batch.name, batch.writes[0].list.first()?)))
+        else {
+            return Ok(None);
+        };
+        let layout = &self.catalog.datasets[name].shape(name).finish().layout;
+        Ok(self.team.find(name, write.row())?.map(|row| Row::new(layout, row)))
+    }
+
+    pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<Committed> {
+        self.require_unsealed()?;
+        let draft = transaction.draft();
+        let mut key = None;
+        if let Some(name) = draft.key.as_ref().filter(|_| draft.error.is_none()) {
+            let (checksum, time) = (draft.checksum(), wall_clock() as u64 / 1_000_000);
+            if let Some(earlier) = self.keys.find(name, checksum, time, &self.language.limits)? {
+                return Ok(earlier);
+            }
+            key = Some((name, checksum, time));
+        }
+        let surveys = self.survey_loads(draft)?;
+        let mut batches =
+            check::check(draft, &surveys, &self.catalog, &self.language.limits, self.team.size())?;
+        let changed =
+            batches.iter_mut().filter_map(|batch| Some((batch.name.clone(), batch.changed.take()?)));
+        let revision = Revision::widening(changed.collect(), &self.catalog, &self.language)?;
+
+        // Nothing is refused from here on.
+        self.take_version();
+        let committed = Committed { version: self.version, dropped: self.report_drops(&batches) };
+        if let Some((name, checksum, time)) = key {
+            let used = Use { committed, time, checksum: Some(checksum) };
+            self.record_key(name, used);
+            self.keys.add(name, used, &self.language.limits);
+        }
+        for batch in batches.iter().filter(|batch| !draft.is_from_source_of(&batch.name)) {
+            self.note_edit(&batch.name);
+        }
+        self.stopwatch.set_running(!draft.has_more_waiting);
+        self.hear_producers(&mut batches);
+        let positions = transaction.into_positions();
+        for (producer, _) in positions.iter().filter(|(_, position)| matches!(position, Value::Null)) {
+            self.add_ended_producer(producer, &mut batches);
+        }
+        self.move_positions(positions);
+        if !self.has_timer && self.next_look.is_some_and(|look| look <= Instant::now()) {
+            self.add_idle_producers(self.moment(), &mut batches);
+        }
+        self.advance(Work { revision, batches, occasion: Occasion::Version, ..Work::default() })?;
+        Ok(committed)
+    }
+
+    /// Warns of the rows that a transaction drops, and counts them.
+    fn report_drops(&mut self, batches: &[Batch]) -> Dropped {
+        let mut dropped = Dropped::default();
+        for batch in batches {
+            if let Some(verdict) = &batch.time {
+                dropped.add(verdict.dropped);
+                self.warnings.report(&batch.name, &self.catalog.datasets[&batch.name], verdict);
+            }
+        }
+        dropped
+    }
+
+    pub(super) fn move_positions(&mut self, positions: Vec<(String, Value)>) {
+        for (producer, position) in positions {
+            self.record_position(&producer, &position);
+            self.set_position(producer, position);
+        }
+    }
+
+    pub(super) fn set_position(&mut self, producer: String, position: Value) {
+        match position {
+            Value::Null => self.positions.remove(&producer),
+            _ => self.positions.insert(producer, position),
+        };
+    }
+
+    /// Stores a position apart from any transaction.
+    pub(crate) fn note_position(&mut self, producer: String, position: Value) -> Result<()> {
+        self.require_unsealed()?;
+        self.check(&Transaction::new().position(&producer, position.clone()))?;
+        self.move_positions(vec![(producer, position)]);
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! The coordinator's state. Each of the files beside this one adds the methods for one kind of job.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use tallyflow_operators::ops::operator::Tick;
+
+use super::catalog::Catalog;
+use super::idempotency::IdempotencyKeys;
+use super::stopwatch::Stopwatch;
+use super::system::random;
+use super::warnings::Warnings;
+use crate::connector::Registry;
+use crate::data::{Error, Result, Value};
+use crate::front::capabilities::Capabilities;
+use crate::front::language::Language;
+use crate::publish::Outbox;
+#[cfg(feature = "durable")]
+use crate::storage::store::Store;
+use crate::worker::Workers;
+
+// Public only so that the sealed `Host` trait may name it; the module is not.
+pub struct Coordinator {
+    pub(super) team: Workers,
+    pub(super) language: Language,
+    pub(crate) sources: Registry,
+    pub(super) catalog: Catalog,
+    pub(crate) outbox: Outbox,
+    pub(super) version: u64,
+    pub(super) tick: Tick,
+    /// How far each producer has got.
+    pub(super) positions: BTreeMap<String, Value>,
+    pub(super) keys: IdempotencyKeys,
+    pub(crate) warnings: Warnings,
+    /// What producers' silences are measured on, and when one may next have lasted long enough.
+    pub(super) stopwatch: Stopwatch,
+    pub(super) next_look: Option<Instant>,
+    /// Whether its host looks at silences when they are due. Otherwise each commit does.
+    pub(crate) has_timer: bool,
+    /// Whether it has taken a version since it was started.
+    pub(super) has_epoch: bool,
+    #[cfg(feature = "durable")]
+    pub(super) store: Option<Store>,
+    /// Whether it has made a one-off run, after which it can only be read.
+    pub(super) is_sealed: bool,
+    /// Why it takes no more work: it was halted, or what is in memory could not be stored.
+    pub(super) failure: Option<Error>,
+}
+
+impl Coordinator {
+    pub(crate) fn new(team: Workers, language: Language) -> Self {
+        Coordinator {
+            outbox: Outbox::new(language.limits.history_rows),
+            team,
+            language,
+            sources: Registry::default(),
+            catalog: Catalog::default(),
+            version: 0,
+            tick: 0,
+            positions: BTreeMap::new(),
+            keys: IdempotencyKeys::default(),
+            warnings: Warnings::default(),
+            stopwatch: Stopwatch::start(),
+            next_look: None,
+            has_timer: false,
+            has_epoch: false,
+            #[cfg(feature = "durable")]
+            store: None,
+            is_sealed: false,
+            failure: None,
+        }
+    }
+
+    /// Ends every subscription, and refuses all later work with this error, unless there was an earlier one.
+    pub(super) fn fail(&mut self, error: Error) -> Error {
+        self.catalog.views.clear();
+        self.failure.get_or_insert(error).clone()
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(crate) fn position(&self, producer: &str) -> Option<Value> {
+        self.positions.get(producer).cloned()
+    }
+
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.language.capabilities(self.sources.names())
+    }
+
+    pub(crate) fn language(&self) -> &Language {
+        &self.language
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.storage_stats().is_some()
+    }
+
+    #[inline]
+    pub(super) fn take_version(&mut self) {
+        self.version += 1;
+        if !std::mem::replace(&mut self.has_epoch, true) {
+            let id = random();
+            self.outbox.log.borrow_mut().begin_epoch(self.version, id);
+            self.record_epoch(id);
+        }
+    }
+
+    /// Refuses a name that is no view's, and otherwise returns whether the view is final.
+    pub(crate) fn is_final(&self, name: &str) -> Result<bool> {
+        Ok(self.catalog.views[self.catalog.find_view(name)?].outflow.is_some())
+    }
+}

@@ -1,0 +1,68 @@
+//! Makes the journal's records from the coordinator's own types.
+
+use std::sync::Arc;
+
+use tallyflow_operators::value::Row;
+
+use crate::data::Value;
+use crate::front::document::Definition;
+use crate::runtime::dataset::Dataset;
+use crate::runtime::idempotency::Use;
+use crate::runtime::outflow::Outflow;
+use crate::runtime::progress::Progress;
+use crate::storage::journal::Journal;
+use crate::storage::record::{Bytes, Record, StoredColumn, counts};
+
+impl<'a> Record<'a> {
+    pub(super) fn columns(name: &'a str, dataset: &'a Dataset) -> Self {
+        let columns = dataset.columns.iter().map(|(name, field)| StoredColumn {
+            name,
+            slot: field.slot,
+            inferred: field.inferred,
+            labels: dataset.labels.get(name).cloned(),
+        });
+        Record::Columns { dataset: name, columns: columns.collect() }
+    }
+
+    pub(super) fn progress(
+        dataset: &'a str,
+        Progress { arrivals, greatest, watermark, dropped }: Progress,
+    ) -> Self {
+        Record::Progress { dataset, arrivals, greatest, watermark, dropped: counts(dropped) }
+    }
+
+    pub(super) fn key(key: &'a str, Use { committed, time, checksum }: Use) -> Self {
+        Record::Key { key, version: committed.version, time, checksum, dropped: counts(committed.dropped) }
+    }
+}
+
+impl Journal {
+    pub(super) fn append_view(&mut self, Definition { name, text, is_final, .. }: &Definition) {
+        self.append(&Record::View { name: &name.value, definition: text, is_final: *is_final });
+    }
+
+    pub(super) fn append_position(&mut self, producer: &str, position: &Value) {
+        self.append(&Record::Position { producer, position: Bytes::of(&Row::pack([position.datum()])) });
+    }
+
+    /// Appends how far a final view has got, with its history from an index on.
+    pub(super) fn append_outflow(
+        &mut self,
+        view: &str,
+        Outflow { history, sent, .. }: &Outflow,
+        first: usize,
+    ) {
+        let mut layout = first.checked_sub(1).map(|before| &history.sendings[before].layout);
+        for sending in history.sendings.range(first..) {
+            if !layout.replace(&sending.layout).is_some_and(|last| Arc::ptr_eq(last, &sending.layout)) {
+                self.append(&Record::Layout { view, layout: (&*sending.layout).into() });
+            }
+            self.append(&Record::Sent {
+                view,
+                version: sending.version,
+                rows: sending.rows.iter().map(Bytes::of).collect(),
+            });
+        }
+        self.append(&Record::Frontier { view, sent: *sent, forgotten: history.forgotten });
+    }
+}

@@ -1,0 +1,64 @@
+//! Tells the host of dropped rows: at once, and then at a bounded rate.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::check::{Cause, Verdict};
+use super::dataset::Dataset;
+use crate::data::{Name, Timestamp};
+
+/// The least time between two warnings about one dataset.
+const PACE: Duration = Duration::from_secs(5);
+
+type Warn = dyn Fn(&str) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Warnings {
+    warn: Option<Arc<Warn>>,
+    /// When each dataset was last warned of, and how many rows it has dropped since.
+    last: HashMap<Name, (Instant, u64)>,
+}
+
+impl Warnings {
+    pub fn to(warn: impl Fn(&str) + Send + Sync + 'static) -> Warnings {
+        Warnings { warn: Some(Arc::new(warn)), last: HashMap::new() }
+    }
+
+    pub(super) fn report(&mut self, dataset: &Name, about: &Dataset, verdict: &Verdict) {
+        let (Some(warn), Some((cause, watermark))) = (&self.warn, verdict.first_drop) else { return };
+        let mut untold = verdict.dropped.total();
+        if let Some((last, since)) = self.last.get_mut(dataset) {
+            *since += untold;
+            if last.elapsed() < PACE {
+                return;
+            }
+            untold = *since;
+        }
+        self.last.insert(dataset.clone(), (Instant::now(), 0));
+
+        let spelt = |time| Timestamp::from_micros(time).map(|time| time.to_string());
+        let watermark = match spelt(watermark) {
+            Some(watermark) => format!("the watermark is {watermark}"),
+            None if watermark > 0 => "the watermark is past all time, as the stream has ended".into(),
+            None => "there is no watermark yet".into(),
+        };
+        let row = match cause {
+            Cause::Late(time) => format!("a late row at {}", spelt(time).unwrap_or_default()),
+            Cause::Ahead(time) => {
+                format!("a row at {}, which is past `maxAhead`", spelt(time).unwrap_or_default())
+            }
+            Cause::Untimed => "a row with no time".into(),
+        };
+        let others = if untold > 1 { format!(", and {} more", untold - 1) } else { String::new() };
+        let hint = about.missing_author().map(|by| format!("; no row has had `{by}`, which `time.by` names"));
+        warn(&format!("dataset `{dataset}` dropped {row}{others}; {watermark}{}", hint.unwrap_or_default()));
+    }
+}
+
+impl fmt::Debug for Warnings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Warnings")
+    }
+}

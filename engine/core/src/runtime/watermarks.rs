@@ -1,0 +1,123 @@
+//! Moves each watermark as far as its dataset's producers allow, and stops waiting for those that fall silent.
+
+use std::time::{Duration, Instant};
+
+use super::check::Batch;
+use super::{Coordinator, Occasion, Work};
+use crate::data::{Name, Producer, Result};
+use crate::front::document::Timing;
+
+/// Silences are looked at no more than this many times within `idle`, so that many producers go idle in one version.
+const LOOKS: u32 = 16;
+
+impl Coordinator {
+    /// Takes in what a transaction says of its datasets' producers, and sets the watermarks that it leaves.
+    pub(super) fn hear_producers(&mut self, batches: &mut [Batch]) {
+        for Batch { name, progress, time, .. } in batches {
+            let Some(verdict) = time else { continue };
+            let producers =
+                self.catalog.producers.get_mut(name).expect("a dataset with a clock has producers");
+            if !verdict.heard.is_empty() || producers.is_awaited() {
+                let now = self.stopwatch.read();
+                producers.begin(now);
+                for (producer, state) in &verdict.heard {
+                    producers.set(producer, *state, now);
+                }
+            }
+            if let Some(lateness) = self.catalog.datasets[&*name].schema.lateness() {
+                let allowed = producers.watermark(progress.greatest.saturating_sub(lateness));
+                progress.watermark = progress.watermark.max(allowed);
+                if self.next_look.is_none() && producers.silent_since().is_some() {
+                    self.next_look = Some(Instant::now());
+                }
+            }
+        }
+    }
+
+    pub(crate) fn set_backlog(&mut self, datasets: &[Name], backlogs: &[(Name, bool)]) {
+        let now = self.stopwatch.read();
+        for name in datasets {
+            if self.catalog.datasets.get(name).is_some_and(|dataset| dataset.schema.lateness().is_some()) {
+                for (producer, has_unread) in backlogs {
+                    self.catalog.producers[name].set_backlog(producer, *has_unread, now);
+                }
+                self.next_look = Some(Instant::now());
+            }
+        }
+    }
+
+    /// When a producer may next have become idle.
+    #[inline]
+    pub(crate) fn next_look(&self) -> Option<Instant> {
+        self.next_look.filter(|_| self.failure.is_none() && !self.is_sealed)
+    }
+
+    /// The moment to judge silences at, once the work that is waiting now has been done.
+    pub(crate) fn moment(&self) -> Duration {
+        self.stopwatch.read()
+    }
+
+    /// Stops waiting for the producers that were idle at a moment. That takes a version if it moves a watermark.
+    pub(crate) fn pass_idle_producers(&mut self, moment: Duration) -> Result<()> {
+        let mut batches = Vec::new();
+        self.add_idle_producers(moment, &mut batches);
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let moves = |batch: &Batch| batch.progress != self.catalog.datasets[&batch.name].progress;
+        let occasion = if batches.iter().any(moves) { Occasion::Version } else { Occasion::Aside };
+        if occasion == Occasion::Version {
+            self.take_version();
+        }
+        self.advance(Work { batches, occasion, ..Work::default() })
+    }
+
+    /// Has some work also stop waiting for the producers that were idle at a moment, and works out when to look again.
+    pub(super) fn add_idle_producers(&mut self, moment: Duration, batches: &mut Vec<Batch>) {
+        let mut soonest = None::<Duration>;
+        for at in 0..self.catalog.producers.len() {
+            let (name, producers) = self.catalog.producers.get_index(at).expect("it is within the length");
+            let name = name.clone();
+            let clock = self.catalog.datasets[&name].schema.clock.as_ref();
+            let Some(Timing::Watermark { idle, .. }) = clock.map(|clock| &clock.timing) else { continue };
+            let idle = *idle;
+            // While its source is cut off, anything may be waiting there.
+            let since = moment.checked_sub(idle).filter(|_| !self.catalog.stale.contains_key(&name));
+            let idlers = since.map_or_else(Vec::new, |since| producers.idle_since(since));
+            self.stop_waiting_for(&name, idlers, batches);
+
+            if let Some(since) = self.catalog.producers[at].silent_since() {
+                let wait =
+                    (since + idle).saturating_sub(moment).max(idle / LOOKS).max(Duration::from_millis(1));
+                soonest = Some(soonest.map_or(wait, |soonest| soonest.min(wait)));
+            }
+        }
+        self.next_look = soonest.and_then(|wait| Instant::now().checked_add(wait));
+    }
+
+    /// Has some work also stop waiting for a producer whose position has been forgotten.
+    pub(super) fn add_ended_producer(&mut self, producer: &str, batches: &mut Vec<Batch>) {
+        for name in Vec::from_iter(self.catalog.producers.keys().cloned()) {
+            let (producer, state) = self.catalog.producers[&name].find(producer);
+            if state.watermark.is_some() {
+                self.stop_waiting_for(&name, vec![producer], batches);
+            }
+        }
+    }
+
+    fn stop_waiting_for(&mut self, name: &Name, idlers: Vec<Name>, batches: &mut Vec<Batch>) {
+        if idlers.is_empty() {
+            return;
+        }
+        let at = batches.iter().position(|batch| batch.name == *name).unwrap_or_else(|| {
+            batches.push(Batch::empty(name.clone(), self.catalog.datasets[name].progress));
+            batches.len() - 1
+        });
+        let heard = &mut batches[at].time.get_or_insert_default().heard;
+        for idler in idlers {
+            let (_, state) = self.catalog.producers[name].find(&idler);
+            heard.insert(idler, Producer { watermark: None, ..state });
+        }
+        self.hear_producers(&mut batches[at..=at]);
+    }
+}

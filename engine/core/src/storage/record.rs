@@ -1,0 +1,228 @@
+//! What a journal holds. This is version 2 of the stored format, which `docs/storage.md` describes.
+//!
+//! Postcard writes a variant as its position and fields in their order, so neither may ever change.
+
+use serde::{Deserialize, Serialize, Serializer};
+use tallyflow_operators::state::table::Write;
+use tallyflow_operators::value::{Row, SortKey};
+
+use crate::connector::Provenance;
+use crate::data::row::Layout;
+use crate::data::{Column, Dropped, Inferred, Producer, Type};
+
+/// The most rows in a record, and about the most in a tick while the engine is restored.
+pub(crate) const CHUNK: usize = 4_096;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Record<'a> {
+    Version(u64),
+    /// Starts a dataset afresh. An open bag that is only read has no declaration.
+    Dataset {
+        name: &'a str,
+        declaration: Option<&'a str>,
+    },
+    /// Format 1's [`Record::Columns`]: all its columns in order, each with the type that was inferred for it.
+    ColumnNames {
+        dataset: &'a str,
+        columns: Vec<(&'a str, Option<String>)>,
+    },
+    View {
+        name: &'a str,
+        definition: &'a str,
+        is_final: bool,
+    },
+    Drop {
+        name: &'a str,
+    },
+    Writes {
+        dataset: &'a str,
+        writes: Vec<(Op, Bytes<'a>)>,
+    },
+    /// Rows of a dataset that keeps none.
+    Passed {
+        dataset: &'a str,
+        rows: Vec<Bytes<'a>>,
+    },
+    /// Ends what a transaction does to a dataset.
+    Progress {
+        dataset: &'a str,
+        arrivals: i64,
+        greatest: i64,
+        watermark: i64,
+        dropped: [u64; 3],
+    },
+    /// A row of the one value.
+    Position {
+        producer: &'a str,
+        position: Bytes<'a>,
+    },
+    /// How to read the rows that a final view sends from here on.
+    Layout {
+        view: &'a str,
+        layout: StoredLayout,
+    },
+    Sent {
+        view: &'a str,
+        version: u64,
+        rows: Vec<Bytes<'a>>,
+    },
+    /// The time before which it has sent every row, and the last version that its history has lost.
+    Frontier {
+        view: &'a str,
+        sent: i64,
+        forgotten: u64,
+    },
+    /// Deletes every row, ahead of its transaction's writes.
+    Clear {
+        dataset: &'a str,
+    },
+    /// What tells the versions from this one on from those of any copy of the folder.
+    Epoch {
+        first: u64,
+        id: u64,
+    },
+    /// Format 1's [`Record::Key`], which says nothing of the transaction's changes.
+    BareKey {
+        key: &'a str,
+        version: u64,
+        time: u64,
+    },
+    /// What tells a final view from any earlier one of its name.
+    Lineage {
+        view: &'a str,
+        checksum: u32,
+    },
+    /// All its columns, in order.
+    Columns {
+        dataset: &'a str,
+        columns: Vec<StoredColumn<'a>>,
+    },
+    /// An idempotency key, with its time in seconds since 1970, and the checksum of its transaction's changes.
+    Key {
+        key: &'a str,
+        version: u64,
+        time: u64,
+        checksum: Option<u32>,
+        dropped: [u64; 3],
+    },
+    /// How far some of a dataset's producers have got.
+    Producers {
+        dataset: &'a str,
+        producers: Vec<(&'a str, Producer)>,
+    },
+    /// Where a dataset's rows come from, if from any source.
+    Provenance {
+        dataset: &'a str,
+        provenance: Option<Provenance>,
+    },
+    /// Another declaration for a dataset that keeps its rows and its progress.
+    Declaration {
+        dataset: &'a str,
+        declaration: &'a str,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredColumn<'a> {
+    pub name: &'a str,
+    pub slot: usize,
+    pub inferred: Option<Inferred>,
+    /// The labels that a source has it sort by.
+    pub labels: Option<Vec<String>>,
+}
+
+pub(crate) fn dropped([late, untimed, ahead]: [u64; 3]) -> Dropped {
+    Dropped { late, untimed, ahead }
+}
+
+pub(crate) fn counts(Dropped { late, untimed, ahead }: Dropped) -> [u64; 3] {
+    [late, untimed, ahead]
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Op {
+    Insert,
+    Patch,
+    Delete,
+}
+
+/// A packed row.
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Bytes<'a>(pub &'a [u8]);
+
+/// serde would write a slice a byte at a time.
+impl Serialize for Bytes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
+
+impl<'a> Bytes<'a> {
+    pub fn of(row: &'a Row) -> Self {
+        Bytes(row.datums().as_bytes())
+    }
+
+    pub fn row(self) -> Row {
+        Row::from_bytes(self.0)
+    }
+}
+
+impl Op {
+    pub fn of(write: &Write) -> (Op, Bytes<'_>) {
+        let op = match write {
+            Write::Insert(_) => Op::Insert,
+            Write::Patch(_) => Op::Patch,
+            Write::Delete(_) => Op::Delete,
+        };
+        (op, Bytes::of(write.row()))
+    }
+
+    pub fn write(self, row: Bytes<'_>) -> Write {
+        [Write::Insert, Write::Patch, Write::Delete][self as usize](row.row())
+    }
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredLayout {
+    /// Each one's name, type and slot.
+    columns: Vec<(String, String, usize)>,
+    identity: Vec<usize>,
+    /// Slots, and whether each descends.
+    order: Vec<(usize, bool)>,
+    key: Option<Vec<String>>,
+}
+
+impl From<&Layout> for StoredLayout {
+    fn from(layout: &Layout) -> Self {
+        let columns = layout.columns.iter().zip(&layout.slots);
+        StoredLayout {
+            columns: columns
+                .map(|(column, slot)| (column.name.clone(), column.ty.to_string(), *slot))
+                .collect(),
+            identity: layout.identity.iter().map(|key| key.column).collect(),
+            order: layout.order.iter().map(|key| (key.column, key.descending)).collect(),
+            key: layout.key.clone(),
+        }
+    }
+}
+
+impl From<StoredLayout> for Layout {
+    fn from(StoredLayout { columns, identity, order, key }: StoredLayout) -> Self {
+        let slots = Vec::from_iter(columns.iter().map(|(.., slot)| *slot));
+        Layout {
+            orders: vec![None; columns.len()],
+            epoch_places: vec![None; columns.len()],
+            columns: columns
+                .into_iter()
+                .map(|(name, ty, _)| Column { name, ty: Type::parse(&ty).unwrap_or(Type::Any) })
+                .collect(),
+            shown: (0..slots.iter().max().map_or(0, |last| last + 1))
+                .map(|slot| slots.contains(&slot))
+                .collect(),
+            slots,
+            identity: identity.into_iter().map(SortKey::ascending).collect(),
+            order: order.into_iter().map(|(column, descending)| SortKey { column, descending }).collect(),
+            key,
+        }
+    }
+}

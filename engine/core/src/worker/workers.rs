@@ -1,0 +1,135 @@
+//! The workers as the coordinator sees them: one on its own thread, and the rest behind timely's channels.
+
+use std::time::Instant;
+
+use tallyflow_operators::ops::operator::{Measure, Settings};
+use tallyflow_operators::state::table::Writes;
+use tallyflow_operators::value::{Key, Row};
+use timely::WorkerConfig;
+use timely::communication::Allocator;
+use timely::dataflow::InputHandleVec;
+use timely::worker::Worker;
+
+use super::channel::Channel;
+use super::protocol::{Command, Reply, Report};
+use super::shard::Shard;
+use super::{Halt, Range, Selection, Step};
+use crate::data::Name;
+use crate::data::Result;
+
+/// One worker's end of the channels for commands and replies.
+pub(crate) struct Workers {
+    shard: Shard,
+    commands: Channel<Command>,
+    replies: Channel<Reply>,
+    /// Keeps alive the dataflow that the channels belong to.
+    _open: InputHandleVec<u64, ()>,
+}
+
+impl Workers {
+    pub fn join(allocator: Allocator, settings: Settings, halt: Halt) -> Workers {
+        let is_networked = matches!(allocator, Allocator::Tcp(_));
+        // A timely worker that has no clock never parks.
+        let mut worker = Worker::new(WorkerConfig::default(), allocator, Some(Instant::now()));
+        let mut open = InputHandleVec::new();
+        let (commands, replies) = worker.dataflow(|scope| {
+            open.to_stream(scope);
+            let (worker, address) = (scope.worker(), scope.addr());
+            (Channel::new(worker, address.clone(), is_networked), Channel::new(worker, address, is_networked))
+        });
+        Workers { shard: Shard::new(worker, settings, halt), commands, replies, _open: open }
+    }
+
+    /// The life of every worker but the first: it answers commands until a halt.
+    pub fn follow(mut self) {
+        while let Ok(reply) =
+            self.commands.receive(&mut self.shard).and_then(|command| self.shard.execute(command))
+        {
+            self.replies.send(0, reply);
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.commands.workers()
+    }
+
+    /// Whether this is the first worker.
+    pub fn leads(&self) -> bool {
+        self.shard.worker.index() == 0
+    }
+
+    pub fn halt(&self) -> &Halt {
+        &self.shard.halt
+    }
+
+    /// Runs a tick. `writes` has, for each of the step's tables, the writes of each worker.
+    pub fn step(&mut self, mut step: Step, mut writes: Vec<Vec<Writes>>) -> Result<Report> {
+        let reply = self.ask(|worker| {
+            let mut step = if worker == 0 { std::mem::take(&mut step) } else { step.clone() };
+            for (table, writes) in step.tables.iter_mut().zip(&mut writes) {
+                table.writes = writes.get_mut(worker).map(std::mem::take).unwrap_or_default();
+            }
+            Command::Step(step)
+        })?;
+        let Reply::Step(report) = reply else { unreachable!("a step is answered by a report") };
+        Ok(report)
+    }
+
+    /// Some of a view's rows, in order.
+    pub fn read(&mut self, view: &Name, selection: &Selection, range: Range) -> Result<Vec<(Key, Row)>> {
+        let reply = self.ask(|_| Command::Read(view.clone(), selection.clone(), range.clone()))?;
+        let Reply::Read(mut rows) = reply else { unreachable!("a read is answered by rows") };
+        match range {
+            Range::All => {}
+            Range::From(_, count) => rows.truncate(count),
+            Range::Before(_, count) => drop(rows.drain(..rows.len().saturating_sub(count))),
+        }
+        Ok(rows)
+    }
+
+    /// The row of a dataset that has an address.
+    pub fn find(&mut self, dataset: &Name, address: &Row) -> Result<Option<Row>> {
+        Ok(self.rows(Command::Find(dataset.clone(), address.clone()))?.pop())
+    }
+
+    /// Visits all a dataset's rows in no particular order, a few at a time, since they may not fit in one process.
+    pub fn dump(&mut self, dataset: &Name, mut visit: impl FnMut(&[Row])) -> Result<()> {
+        let mut rows = self.rows(Command::Dump(Some(dataset.clone())))?;
+        while !rows.is_empty() {
+            visit(&rows);
+            rows = self.rows(Command::Dump(None))?;
+        }
+        Ok(())
+    }
+
+    fn rows(&mut self, command: Command) -> Result<Vec<Row>> {
+        let Reply::Rows(rows) = self.ask(|_| command.clone())? else {
+            unreachable!("it is answered by rows")
+        };
+        Ok(rows)
+    }
+
+    pub fn measure(&mut self, name: &Name) -> Result<Vec<Measure>> {
+        let reply = self.ask(|_| Command::Measure(name.clone()))?;
+        let Reply::Measure(sites) = reply else { unreachable!("a measure is answered by measures") };
+        Ok(sites)
+    }
+
+    /// Gives each worker its command, this one last, and merges their replies.
+    fn ask(&mut self, mut command: impl FnMut(usize) -> Command) -> Result<Reply> {
+        for worker in 1..self.size() {
+            self.commands.send(worker, command(worker));
+        }
+        let mut own = command(0);
+        if self.commands.is_networked() {
+            // This worker's rows lie among the gaps that the others' have left, and a copy lets that memory go.
+            self.commands.send(0, own);
+            own = self.commands.receive(&mut self.shard)?;
+        }
+        let mut reply = self.shard.execute(own)?;
+        for _ in 1..self.size() {
+            reply.merge(self.replies.receive(&mut self.shard)?);
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,101 @@
+//! The server's and the engine's metrics, for Prometheus.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::Response;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use tallyflow::Listing;
+
+use crate::app::App;
+use crate::metrics::{Labels, Metrics};
+use crate::problem::Problem;
+use crate::reply;
+
+pub async fn scrape(State(app): State<Arc<App>>) -> Result<Response, Problem> {
+    app.blocking(|app| {
+        // A new registry for each scrape, so that a dropped dataset or view leaves no series behind.
+        let mut registry = Registry::with_prefix("tallyflow");
+        register_server(&mut registry, app);
+        register_engine(&mut registry, &app.engine.list()?);
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes any text");
+        Ok(reply::typed("application/openmetrics-text; version=1.0.0; charset=utf-8", text))
+    })
+    .await
+}
+
+fn register_server(registry: &mut Registry, app: &App) {
+    let Metrics { requests, seconds, events, records_skipped, sources_stopped } = &*app.metrics;
+    registry.register("http_requests", "Requests answered", requests.clone());
+    registry.register(
+        "http_request_seconds",
+        "The time to answer a request, or to start its stream",
+        seconds.clone(),
+    );
+    registry.register(
+        "pending_bytes",
+        "The bodies of requests under way",
+        ConstGauge::new(app.pending_bytes.taken() as u64),
+    );
+    registry.register("subscribers", "Open event streams", ConstGauge::new(app.streams.quota.taken() as u64));
+    registry.register("events", "Events sent to subscribers", events.clone());
+    registry.register(
+        "source_records_skipped",
+        "Records that sources have passed over",
+        records_skipped.clone(),
+    );
+    registry.register(
+        "sources_stopped",
+        "Failures of sources, which are then tried again",
+        sources_stopped.clone(),
+    );
+    if let Some(memory) = memory_stats::memory_stats() {
+        registry.register(
+            "resident_bytes",
+            "The memory of this process",
+            ConstGauge::new(memory.physical_mem as u64),
+        );
+    }
+}
+
+fn register_engine(registry: &mut Registry, listing: &Listing) {
+    let Listing { version, datasets, views, storage, .. } = listing;
+    let rows = Family::<Labels<1>, Gauge>::default();
+    let errors = Family::<Labels<1>, Gauge>::default();
+    let stale = Family::<Labels<1>, Gauge>::default();
+    let dropped = Family::<Labels<1>, Counter>::default();
+    for dataset in datasets {
+        let labels = label("dataset", &dataset.name);
+        rows.get_or_create(&labels).set(dataset.rows as i64);
+        dropped.get_or_create(&labels).inc_by(dataset.dropped);
+        stale.get_or_create(&labels).set(dataset.stale.is_some().into());
+    }
+    for view in views {
+        errors.get_or_create(&label("view", &view.name)).set(view.errors as i64);
+    }
+    registry.register("version", "The version of the last transaction", ConstGauge::new(*version));
+    registry.register("dataset_rows", "The rows that a dataset holds", rows);
+    registry.register("dataset_dropped_rows", "Rows dropped for their times", dropped);
+    registry.register("dataset_stale", "1 if a dataset may differ from the source that it follows", stale);
+    registry.register("view_errors", "The evaluation errors that fail a view", errors);
+    if let Some(storage) = storage {
+        registry.register("journal_bytes", "The length of the journal", ConstGauge::new(storage.bytes));
+        registry.register("journal_syncs", "Waits for the disk", ConstCounter::new(storage.syncs));
+        let is_failing = u64::from(storage.rewrite_error.is_some());
+        registry.register(
+            "journal_rewrite_failing",
+            "1 if the journal could not be written anew",
+            ConstGauge::new(is_failing),
+        );
+    }
+}
+
+/// One label, with its value escaped, which the encoder does not do.
+fn label(key: &'static str, value: &str) -> Labels<1> {
+    let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+    [(key, escaped)]
+}

@@ -1,0 +1,145 @@
+//! Turns a batch of messages into one transaction, and moves the position past them.
+
+use std::ops::Range;
+
+use rdkafka::Message;
+use tallyflow::Transaction;
+use tallyflow::extend::Failure;
+use tallyflow::source::Feed;
+
+use super::message::{Content, Format};
+use super::partitions::{Batch, Record};
+use super::position::Fingerprint;
+use super::survey::{Identity, Survey};
+use super::topic::Topic;
+use super::truncate::Truncate;
+use crate::typed;
+
+/// The changes of a batch's messages, up to a bad one that stops the source.
+pub(super) struct Taken {
+    pub changes: Transaction,
+    pub failure: Option<Failure>,
+}
+
+impl Topic {
+    pub(super) fn take(&mut self, batch: Batch, feed: &Feed<'_>) -> Result<Taken, Failure> {
+        let mut taken = Taken { changes: Transaction::new(), failure: None };
+        if batch.records.is_empty() && !batch.met_end {
+            return Ok(taken);
+        }
+        // Checking them all at once is far quicker. Only if that fails is each one checked.
+        let contents = batch.records.iter().filter_map(|record| record.content.as_ref().ok());
+        let all = contents.fold(Transaction::new(), |all, content| all.then(content.changes.clone()));
+        let are_sound = feed.check(all).is_ok();
+
+        let mut producer = None;
+        let mut has_truncated = false;
+        for Record { fingerprint, content } in batch.records {
+            let Fingerprint { partition, offset, .. } = fingerprint;
+            // librdkafka lets a message through twice if a broker has it twice in one response.
+            if offset < self.position.offsets[&partition] {
+                continue;
+            }
+            let mut content = content.and_then(|content| self.unless_truncated(partition, content));
+            if !are_sound
+                && let Ok(Content { changes, .. }) = &content
+                && let Err(refusal) = feed.check(changes.clone())
+            {
+                content = Err(typed::cause(&refusal));
+            }
+            match content {
+                Ok(content) => {
+                    has_truncated |= content.is_truncate;
+                    self.note(partition, &content);
+                    self.decoder.tell_types(&content.columns, &mut taken.changes);
+                    if producer.replace(partition) != Some(partition) {
+                        taken.changes = taken.changes.produced_by(&self.producer(partition));
+                    }
+                    taken.changes = taken.changes.then(content.changes);
+                }
+                Err(cause) => {
+                    let message =
+                        format!("topic `{}`, partition {partition}, offset {offset}: {cause}", self.name);
+                    taken.failure = self.request.bad_record(self.decoder.dataset.name(), message).err();
+                    if taken.failure.is_some() {
+                        break;
+                    }
+                }
+            }
+            self.position.offsets.insert(partition, offset + 1);
+            self.position.fingerprint.get_or_insert(fingerprint);
+            self.last_read = Some(fingerprint);
+        }
+
+        if let (Some(partitions), None) = (&self.partitions, &taken.failure) {
+            partitions.pass_markers(&mut self.position)?;
+        }
+        if has_truncated {
+            self.rewind_to_truncate()?;
+        }
+        Ok(taken)
+    }
+
+    /// A message's content, or none if it is from before the last truncate.
+    fn unless_truncated(&self, partition: i32, content: Content) -> Result<Content, String> {
+        let Some((truncate, order)) = self.position.truncate.zip(content.order) else { return Ok(content) };
+        match truncate.undoes(partition, &order) {
+            Some(false) => Ok(content),
+            Some(true) => Ok(Content::default()),
+            // It is the same truncate again.
+            None if content.is_truncate => Ok(Content::default()),
+            None => Err(format!(
+                "its `source` does not tell whether it is from before the truncate in partition {}, or after",
+                truncate.partition
+            )),
+        }
+    }
+
+    /// Puts in the position what a later reading must know of a message.
+    fn note(&mut self, partition: i32, content: &Content) {
+        if let Some(order) = content.order.filter(|_| content.is_truncate) {
+            self.position.truncate = Some(Truncate { partition, order });
+        }
+        if self.decoder.format == Format::Changes {
+            let own = self.decoder.dataset.name();
+            self.position.wrote_elsewhere |= content.changes.datasets().any(|dataset| dataset != own);
+        }
+    }
+
+    /// Goes back in the other partitions, so as to read again the changes that were made after the last truncate
+    /// but taken before it.
+    fn rewind_to_truncate(&mut self) -> Result<(), Failure> {
+        let (Some(truncate), Some(partitions)) = (self.position.truncate, &self.partitions) else {
+            return Ok(());
+        };
+        let known = partitions.known_offsets(&self.position);
+        let before = self.position.offsets.clone();
+        for (id, offsets) in known.iter().filter(|(id, _)| **id != truncate.partition) {
+            let offset = self.offset_before(&truncate, *id, offsets);
+            self.position.offsets.insert(*id, offset);
+        }
+        if self.position.offsets != before {
+            self.assign(&Survey { partitions: known, identity: Identity::Unchecked })?;
+        }
+        Ok(())
+    }
+
+    /// An offset of a partition before which every change was made before a truncate. It looks further back each
+    /// time, so that what is read again is in proportion to what must be.
+    fn offset_before(&self, truncate: &Truncate, partition: i32, offsets: &Range<i64>) -> i64 {
+        let next = self.position.offsets[&partition];
+        let mut distance = 1;
+        while next - distance >= offsets.start {
+            // If the brokers do not answer, the start is always far enough back.
+            let Ok(message) = self.surveyor.message_from(partition, offsets, next - distance) else { break };
+            if let Some(message) = message
+                && let Ok(Content { order: Some(order), .. }) = self.decoder.read(&message)
+                && truncate.undoes(partition, &order) == Some(true)
+            {
+                return if message.offset() + 1 >= next { next } else { message.offset() };
+            }
+            distance *= 8;
+        }
+        offsets.start.min(next)
+    }
+}

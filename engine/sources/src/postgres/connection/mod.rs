@@ -1,0 +1,11 @@
+//! A connection to a server, made as libpq would make it.
+
+mod address;
+mod client;
+mod login;
+mod settings;
+mod socket;
+mod tls;
+
+pub(super) use address::Address;
+pub(super) use client::Client;

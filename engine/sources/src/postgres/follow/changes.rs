@@ -1,0 +1,206 @@
+//! Changes to followed tables, as changes to datasets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tallyflow::source::Feed;
+use tallyflow::{Code, Transaction, Value};
+
+use super::pgoutput::{Cell, Change, Tuple};
+use crate::postgres::catalog::Column;
+use crate::postgres::error::{Error, Result};
+use crate::typed::Entries;
+
+/// How one table's tuples become a dataset's rows.
+#[derive(Default)]
+pub(super) struct Layout {
+    pub dataset: String,
+    pub key: Vec<String>,
+    pub takes_inserts_only: bool,
+    pub columns: Vec<Column>,
+    /// Where each of those is in a tuple.
+    pub cells: Vec<usize>,
+}
+
+/// A value for each column of a layout, or `None` for a large one that is as it was.
+type Row = Vec<Option<Value>>;
+
+enum Edit {
+    Insert(Row),
+    /// It keeps its key.
+    Update(Row),
+    /// The old row and the new, in a bag or with another key.
+    Replace(Row, Row),
+    Delete(Row),
+    Clear,
+}
+
+#[derive(Default)]
+pub(super) struct Changes(Vec<(Arc<Layout>, Edit)>);
+
+/// A change that its dataset does not take.
+pub(super) struct Refusal {
+    pub dataset: String,
+    pub cause: String,
+}
+
+impl Layout {
+    fn row(&self, tuple: &Tuple<'_>) -> Result<Row> {
+        let value = |(cell, column): (&usize, &Column)| match tuple.get(*cell) {
+            Some(Cell::Sent(text)) => Ok(Some(column.format.read(*text))),
+            Some(Cell::Unchanged) => Ok(None),
+            None => Err(Error::garbled()),
+        };
+        self.cells.iter().zip(&self.columns).map(value).collect()
+    }
+
+    fn key_of(&self, row: &Row) -> Vec<Value> {
+        let value = |name: &String| row[self.columns.iter().position(|column| column.name == *name)?].clone();
+        self.key.iter().map(|name| value(name).unwrap_or_default()).collect()
+    }
+
+    fn named<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = (&'a String, &'a Value)> + Clone {
+        self.columns.iter().zip(row).filter_map(|(column, value)| Some((&column.name, value.as_ref()?)))
+    }
+
+    fn delete(&self, transaction: Transaction, old: &Row) -> Transaction {
+        let identity = self.named(old).filter(|(name, _)| self.key.is_empty() || self.key.contains(name));
+        transaction.delete(&self.dataset, Entries(identity))
+    }
+
+    fn apply(&self, transaction: Transaction, edit: &Edit) -> Transaction {
+        let dataset = &self.dataset;
+        match edit {
+            // A bag that is given no old row refuses the update, as it should.
+            Edit::Update(new) if new.contains(&None) || self.key.is_empty() => {
+                transaction.update(dataset, Entries(self.named(new)))
+            }
+            Edit::Insert(new) | Edit::Update(new) => transaction.insert(dataset, Entries(self.named(new))),
+            Edit::Replace(old, new) => {
+                self.delete(transaction, old).insert(dataset, Entries(self.named(new)))
+            }
+            Edit::Delete(old) => self.delete(transaction, old),
+            Edit::Clear => transaction.clear(dataset),
+        }
+    }
+
+    /// Why the dataset would refuse an edit, if it would.
+    fn check(&self, edit: &Edit, feed: &Feed<'_>) -> Result<Option<String>> {
+        match feed.check(self.apply(Transaction::new(), edit)) {
+            Ok(()) => Ok(None),
+            Err(error) if is_engine_failure(&error) => Err(error.into()),
+            Err(error) => Ok(Some(crate::typed::cause(&error))),
+        }
+    }
+
+    /// Fills in a row's unchanged values, from those that are known by their columns' names.
+    fn fill(&self, row: &mut Row, known: impl Fn(&str) -> Option<Value>) {
+        for (value, column) in row.iter_mut().zip(&self.columns).filter(|(value, _)| value.is_none()) {
+            *value = known(&column.name);
+        }
+    }
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn append(&mut self, mut later: Changes) {
+        self.0.append(&mut later.0);
+    }
+
+    pub fn remove(&mut self, dataset: &str) {
+        self.0.retain(|(layout, _)| layout.dataset != dataset);
+    }
+
+    pub fn clear(&mut self, dataset: &str) {
+        self.0.push((Arc::new(Layout { dataset: dataset.into(), ..Layout::default() }), Edit::Clear));
+    }
+
+    pub fn push(&mut self, layout: &Arc<Layout>, change: &Change<'_>) -> Result<()> {
+        let edit = match change {
+            Change::Insert(new) => Edit::Insert(layout.row(new)?),
+            Change::Delete(old) => Edit::Delete(layout.row(old)?),
+            Change::Update(None, new) => Edit::Update(layout.row(new)?),
+            Change::Update(Some(old), new) => {
+                let (old, mut new) = (layout.row(old)?, layout.row(new)?);
+                // A large value is never null, so a null in the old row only means that it was not sent either.
+                for (value, old) in new.iter_mut().zip(&old) {
+                    if value.is_none() && *old != Some(Value::Null) {
+                        value.clone_from(old);
+                    }
+                }
+                let keeps_key = !layout.key.is_empty() && layout.key_of(&old) == layout.key_of(&new);
+                if keeps_key { Edit::Update(new) } else { Edit::Replace(old, new) }
+            }
+        };
+        self.0.push((Arc::clone(layout), edit));
+        Ok(())
+    }
+
+    /// Has each row whose key changes bring its large values along, from an earlier change or from the dataset.
+    pub fn complete(&mut self, feed: &Feed<'_>) -> Result<()> {
+        if !self.0.iter().any(|(_, edit)| matches!(edit, Edit::Replace(_, new) if new.contains(&None))) {
+            return Ok(());
+        }
+        // The values that these changes have so far given each row, by its dataset and key.
+        let mut written = BTreeMap::<(&str, Vec<Value>), BTreeMap<String, Value>>::new();
+        for (layout, edit) in &mut self.0 {
+            let dataset = &*layout.dataset;
+            let (old_key, is_moved, new) = match edit {
+                Edit::Insert(new) | Edit::Update(new) => (layout.key_of(new), false, new),
+                Edit::Replace(old, new) => (layout.key_of(old), true, new),
+                Edit::Delete(_) | Edit::Clear => continue,
+            };
+            if let Some(earlier) = written.remove(&(dataset, old_key.clone())) {
+                layout.fill(new, |name| earlier.get(name).cloned());
+            }
+            if is_moved
+                && new.contains(&None)
+                && !layout.key.is_empty()
+                && !old_key.contains(&Value::Null)
+                && let Some(stored) = feed.row(dataset, Entries(layout.key.iter().zip(&old_key)))?
+            {
+                layout.fill(new, |name| stored.get(name));
+            }
+            let values = layout.named(new).map(|(name, value)| (name.clone(), value.clone()));
+            written.insert((dataset, layout.key_of(new)), values.collect());
+        }
+        Ok(())
+    }
+
+    pub fn add_to(&self, transaction: Transaction) -> Transaction {
+        self.0.iter().fold(transaction, |transaction, (layout, edit)| layout.apply(transaction, edit))
+    }
+
+    /// Takes out the changes that their datasets would refuse. A dataset is left with the rows that it can take.
+    pub fn sift(&mut self, feed: &Feed<'_>) -> Result<Vec<Refusal>> {
+        let mut refusals = Vec::new();
+        for (layout, edit) in std::mem::take(&mut self.0) {
+            let Some(cause) = layout.check(&edit, feed)? else {
+                self.0.push((layout, edit));
+                continue;
+            };
+            refusals.push(Refusal { dataset: layout.dataset.clone(), cause });
+            // The old row has gone even if the new one is bad, and the new one has come even if the old one was.
+            let parts = match edit {
+                _ if layout.takes_inserts_only => Vec::new(),
+                Edit::Replace(old, new) => vec![Edit::Delete(old), Edit::Insert(new)],
+                Edit::Update(new) if !layout.key.is_empty() => vec![Edit::Delete(new)],
+                _ => Vec::new(),
+            };
+            for part in parts {
+                if layout.check(&part, feed)?.is_none() {
+                    self.0.push((Arc::clone(&layout), part));
+                }
+            }
+        }
+        Ok(refusals)
+    }
+}
+
+/// Whether the engine could not have taken any transaction.
+pub(super) fn is_engine_failure(error: &tallyflow::Error) -> bool {
+    matches!(error.code(), Code::Storage | Code::Stopped)
+}

@@ -1,0 +1,44 @@
+//! The arena for values that are made while a row is evaluated.
+
+use bumpalo::Bump;
+
+use crate::value::fault::Fault;
+use crate::value::{Datum, Packed, Row};
+
+/// Room for the text and JSON that expressions make. Clear it between rows.
+#[derive(Debug)]
+pub struct Scratch {
+    arena: Bump,
+    row_bytes: usize,
+}
+
+impl Scratch {
+    /// Room in which no one value may be longer than `row_bytes`.
+    pub fn new(row_bytes: usize) -> Self {
+        Scratch { arena: Bump::new(), row_bytes }
+    }
+
+    /// Frees the values made so far.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.arena.reset();
+    }
+
+    /// Fails if a value of this length would be too long. Call it before building one that can grow.
+    pub(crate) fn admit(&self, len: usize) -> Result<(), Fault> {
+        Fault::unless_within(len, self.row_bytes)
+    }
+
+    /// Keeps text.
+    pub fn text(&self, text: &str) -> Result<Datum<'_>, Fault> {
+        self.admit(text.len())?;
+        Ok(Datum::Text(self.arena.alloc_str(text)))
+    }
+
+    /// Keeps the one value of a row.
+    pub fn value(&self, row: &Row) -> Result<Datum<'_>, Fault> {
+        let bytes = row.datums().as_bytes();
+        self.admit(bytes.len())?;
+        Ok(Packed::new(self.arena.alloc_slice_copy(bytes)).next_or_null())
+    }
+}

@@ -1,0 +1,287 @@
+//! Keeps a layer of a sheet's cells: formulas over each row and the scalars.
+//!
+//! State: every input row, with its stored cells, unless the input only grows.
+//! Cost: a change evaluates, in its own row, the formulas whose inputs changed, and stops where a
+//! result is unchanged. When a scalar moves, the stored formulas that read it run in every row.
+//!
+//! A *deferred* formula is evaluated wherever its cell is seen, not here. But its errors must still be
+//! found in rows that nobody sees, so it is evaluated here for as long as its hazard holds.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::expr::{Expr, Scope, Scratch};
+use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick, is_sparse};
+use crate::state::edit::move_edits;
+use crate::value::fault::Fault;
+use crate::value::{Datum, Datums, Row, RowBuf};
+
+/// The plan of a [`Cells`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CellsSpec {
+    /// How many columns the input has. Stored cells follow them, in order.
+    pub width: usize,
+    /// Each reads only the input and the stored cells before it.
+    pub formulas: Vec<Formula>,
+    /// The positions of the columns to give out.
+    pub keep: Vec<usize>,
+    /// Whether a row goes on with null in its failing cells. Otherwise it stops at its first error.
+    pub blank_failures: bool,
+    /// Whether no row ever changes or goes, and no scalar is read, so that nothing need be kept.
+    pub only_grows: bool,
+    /// Where the rows are put down.
+    pub site: Site,
+}
+
+/// One formula of a layer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Formula {
+    /// Its value in a row.
+    pub expr: Expr,
+    /// If it is deferred, the condition on the scalars without which it cannot fail.
+    pub hazard: Option<Expr>,
+    /// Where its errors and evaluations are put down.
+    pub site: Site,
+}
+
+/// The operator. Its first input is the rows, and its second, if it has one, the row of scalars.
+pub struct Cells {
+    rows: IndexMap<Row, Stored, RandomState>,
+    /// Edits that wait for the tick's scalars; `None` if there are no scalars to wait for.
+    waiting: Option<Vec<Edit>>,
+    next_scalars: Option<Row>,
+    calculator: Calculator,
+    rows_out: u64,
+}
+
+/// What is kept beside an input row.
+#[derive(Clone, Default)]
+struct Stored {
+    cells: Row,
+    /// The formulas that fail, in order.
+    faults: Box<[(usize, Fault)]>,
+}
+
+/// Evaluates the formulas of one row at a time.
+struct Calculator {
+    spec: CellsSpec,
+    states: Vec<FormulaState>,
+    stored_cells: usize,
+    scalars: Row,
+    failures: Failures,
+    scratch: Scratch,
+    packer: RowBuf,
+}
+
+struct FormulaState {
+    columns: Vec<usize>,
+    scalars: Vec<usize>,
+    /// Whether a scalar that it reads moved in this tick.
+    moved: bool,
+    /// Whether it is evaluated at all: it is stored, or its hazard holds.
+    live: bool,
+    evaluations: u64,
+}
+
+impl Cells {
+    /// The operator for one worker.
+    pub fn new(spec: CellsSpec, reads_scalars: bool, context: &Context) -> Self {
+        let states = spec.formulas.iter().map(|formula| FormulaState {
+            columns: formula.expr.columns().collect(),
+            scalars: formula.expr.scalars().collect(),
+            moved: false,
+            live: true,
+            evaluations: 0,
+        });
+        let mut calculator = Calculator {
+            states: states.collect(),
+            stored_cells: spec.formulas.iter().filter(|formula| formula.hazard.is_none()).count(),
+            spec,
+            scalars: Row::default(),
+            failures: context.failures.clone(),
+            scratch: Scratch::new(context.settings.row_bytes),
+            packer: RowBuf::default(),
+        };
+        calculator.move_scalars(Row::default());
+        let waiting = reads_scalars.then(Vec::new);
+        Cells { rows: IndexMap::default(), waiting, next_scalars: None, calculator, rows_out: 0 }
+    }
+
+    /// Applies an edit, and returns its new row for the caller to keep.
+    fn apply(&mut self, edit: Edit, out: &mut Vec<Edit>) -> Option<(Row, Stored)> {
+        let old = edit.old.and_then(|row| self.rows.swap_remove_entry(&row));
+        let old = old.as_ref().map(|(row, stored)| (row, stored));
+        let new = edit.new.map(|row| {
+            let stored = self.calculator.calculate(&row, old);
+            (row, stored)
+        });
+        self.rows_out += self.calculator.emit(old, new.as_ref().map(|(row, stored)| (row, stored)), out);
+        new
+    }
+
+    fn recalculate_all(&mut self, out: &mut Vec<Edit>) {
+        for (row, stored) in &mut self.rows {
+            let fresh = self.calculator.calculate(row, Some((row, stored)));
+            if fresh.cells != stored.cells || fresh.faults != stored.faults {
+                self.rows_out += self.calculator.emit(Some((row, stored)), Some((row, &fresh)), out);
+                *stored = fresh;
+            }
+        }
+    }
+
+    fn tidy(&mut self) {
+        if is_sparse(self.rows.len(), self.rows.capacity()) {
+            self.rows.shrink_to_fit();
+        }
+    }
+}
+
+impl Calculator {
+    /// Takes new scalars, and returns whether rows that no edit touched must be calculated again.
+    fn move_scalars(&mut self, scalars: Row) -> bool {
+        let old = std::mem::replace(&mut self.scalars, scalars);
+        let (old, new): (Datums<'_>, Datums<'_>) = (old.datums().collect(), self.scalars.datums().collect());
+        let differs = |at: &usize| {
+            let [old, new] = [&old, &new].map(|scalars| scalars.get(*at).copied().unwrap_or(Datum::Null));
+            !old.is_identical(new)
+        };
+        self.scratch.clear();
+        let scope = Scope { columns: &[], scalars: &new, scratch: &self.scratch };
+        let mut stale = false;
+        for (formula, state) in self.spec.formulas.iter().zip(&mut self.states) {
+            let was_live = state.live;
+            state.moved = state.scalars.iter().any(differs);
+            state.live = formula.hazard.as_ref().is_none_or(|hazard| hazard.holds(&scope).unwrap_or(true));
+            stale |= state.moved && (was_live || state.live);
+        }
+        stale
+    }
+
+    /// The cells of `row`, reusing those of its `previous` form wherever their inputs are the same.
+    fn calculate(&mut self, row: &Row, previous: Option<(&Row, &Stored)>) -> Stored {
+        if !self.states.iter().any(|state| state.live) {
+            return Stored::default();
+        }
+        self.scratch.clear();
+        let scalars: Datums<'_> = self.scalars.datums().collect();
+        let (mut columns, mut before) = (Datums::new(), Datums::new());
+        row.unpack_into(self.spec.width, &mut columns);
+        if let Some((row, stored)) = previous {
+            row.unpack_into(self.spec.width, &mut before);
+            stored.cells.unpack_into(self.stored_cells, &mut before);
+        }
+        let mut faults = Vec::new();
+        for (at, (formula, state)) in self.spec.formulas.iter().zip(&mut self.states).enumerate() {
+            if !state.live {
+                continue;
+            }
+            let unaffected =
+                |_: &_| !state.moved && state.columns.iter().all(|at| columns[*at].is_identical(before[*at]));
+            let value = match previous.filter(unaffected) {
+                Some((_, stored)) => match stored.faults.iter().find(|(failed, _)| *failed == at) {
+                    Some((_, fault)) => Err(fault.clone()),
+                    None => Ok(before.get(columns.len()).copied().unwrap_or(Datum::Null)),
+                },
+                None => {
+                    state.evaluations += 1;
+                    formula.expr.eval(&Scope { columns: &columns, scalars: &scalars, scratch: &self.scratch })
+                }
+            };
+            let value = value.unwrap_or_else(|fault| {
+                faults.push((at, fault));
+                Datum::Null
+            });
+            if formula.hazard.is_none() {
+                columns.push(value);
+            }
+        }
+        Stored { cells: self.packer.pack(columns[self.spec.width..].iter().copied()), faults: faults.into() }
+    }
+
+    /// Gives out the change between two forms of a row, and returns how many edits that took.
+    fn emit(
+        &mut self,
+        old: Option<(&Row, &Stored)>,
+        new: Option<(&Row, &Stored)>,
+        out: &mut Vec<Edit>,
+    ) -> u64 {
+        let [old, new] = [(old, -1), (new, 1)].map(|(side, diff)| {
+            let (row, stored) = side?;
+            let reported = if self.spec.blank_failures { stored.faults.len() } else { 1 };
+            let site = |(at, _): &(usize, Fault)| self.spec.formulas[*at].site;
+            // A formula that is stored in parts has neighbouring cells with one site, and fails once.
+            for faults in stored.faults.chunk_by(|one, next| site(one) == site(next)).take(reported) {
+                self.failures.record(site(&faults[0]), row.clone(), faults[0].1.clone(), diff);
+            }
+            self.output(row, stored)
+        });
+        Edit::between(old, new).map(|edit| out.push(edit)).is_some().into()
+    }
+
+    fn output(&mut self, row: &Row, stored: &Stored) -> Option<Row> {
+        (self.spec.blank_failures || stored.faults.is_empty()).then(|| {
+            let mut columns = SmallVec::new();
+            row.unpack_into(self.spec.width, &mut columns);
+            stored.cells.unpack_into(self.stored_cells, &mut columns);
+            self.packer.pack(self.spec.keep.iter().map(|at| columns[*at]))
+        })
+    }
+}
+
+impl Operator for Cells {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
+        match &mut self.waiting {
+            Some(_) if port == 1 => self.next_scalars = edits.pop().map(|edit| edit.new.unwrap_or_default()),
+            Some(waiting) => move_edits(edits, waiting),
+            None => {
+                for edit in edits.drain(..) {
+                    let new = self.apply(edit, out);
+                    self.rows.extend(new.filter(|_| !self.calculator.spec.only_grows));
+                }
+                self.tidy();
+            }
+        }
+    }
+
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        let Some(edits) = self.waiting.as_mut().map(std::mem::take) else { return };
+        let stale = self.next_scalars.take().is_some_and(|scalars| self.calculator.move_scalars(scalars));
+
+        // The edited rows stay out of the pass over the others, so that each changes only once.
+        let edited: Vec<_> = edits.into_iter().filter_map(|edit| self.apply(edit, out)).collect();
+        if stale {
+            self.recalculate_all(out);
+        }
+        self.rows.extend(edited);
+        self.tidy();
+        self.calculator.states.iter_mut().for_each(|state| state.moved = false);
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        let Calculator { spec, states, .. } = &self.calculator;
+        for (formula, state) in spec.formulas.iter().zip(states) {
+            sites[formula.site].cells += state.evaluations;
+        }
+        let slots = self.rows.capacity() * (size_of::<(u64, Row, Stored)>() + size_of::<usize>());
+        let heap: usize =
+            self.rows.iter().map(|(row, stored)| row.heap_size() + stored.cells.heap_size()).sum();
+        sites[spec.site].bytes += (slots + heap) as u64;
+        sites[spec.site].rows_out += self.rows_out;
+    }
+
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.calculator.spec.site, self.rows.len()))
+    }
+
+    fn output(&mut self) -> Option<&mut dyn Scan> {
+        (!self.calculator.spec.only_grows).then_some(self)
+    }
+}
+
+impl Scan for Cells {
+    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
+        self.rows.iter().filter_map(|(row, stored)| self.calculator.output(row, stored)).for_each(visit);
+    }
+}

@@ -1,0 +1,180 @@
+//! Runs operators that need no exchange between them as one timely operator.
+//!
+//! Tracking progress costs timely a microsecond or two for each operator and tick, which is more than most
+//! of them spend on a small change. Within a circuit, order of addition is all the scheduling there is.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use timely::dataflow::Scope;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::Capability;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::progress::operate::FrontierInterest;
+
+use crate::ops::exchange::Edits;
+use crate::ops::operator::{Edit, Operator, Tick};
+pub use crate::state::edit::move_edits;
+
+/// An operator that the dataflow runs, and that the worker can read between ticks.
+pub type Shared = Rc<RefCell<dyn Operator>>;
+
+/// An input of a circuit, or the output of one of its operators.
+pub type Wire = usize;
+
+/// A buffer that a large tick has grown past this many edits is let go.
+const KEPT: usize = 2048;
+
+/// Operators, each of which reads only wires that were there before it.
+#[derive(Default)]
+pub struct Circuit<'scope> {
+    inputs: Vec<(Edits<'scope>, Wire)>,
+    board: Board,
+}
+
+#[derive(Default)]
+struct Board {
+    parts: Vec<Part>,
+    wires: Vec<Buffer>,
+}
+
+struct Part {
+    operator: Shared,
+    inputs: Vec<Wire>,
+    output: Wire,
+    /// Whether it has had input since it last settled, or has never settled.
+    unsettled: bool,
+}
+
+#[derive(Default)]
+struct Buffer {
+    edits: Vec<Edit>,
+    readers: usize,
+    /// How many of them have had these edits.
+    served: usize,
+}
+
+impl<'scope> Circuit<'scope> {
+    /// Brings a stream in.
+    pub fn input(&mut self, stream: Edits<'scope>) -> Wire {
+        let wire = self.board.new_wire();
+        self.inputs.push((stream, wire));
+        wire
+    }
+
+    /// Adds an operator, and returns its output.
+    pub fn add(&mut self, operator: Shared, inputs: Vec<Wire>) -> Wire {
+        inputs.iter().for_each(|wire| self.board.wires[*wire].readers += 1);
+        let output = self.board.new_wire();
+        self.board.parts.push(Part { operator, inputs, output, unsettled: true });
+        output
+    }
+
+    /// Places it in a dataflow whose first tick is `start`, with a stream for each of `outputs`.
+    ///
+    /// If there are none it ends the dataflow, and keeps `frontier` at the first tick that it has yet to finish.
+    pub fn build(
+        self,
+        scope: Scope<'scope, Tick>,
+        outputs: Vec<Wire>,
+        start: Tick,
+        frontier: Rc<Cell<Tick>>,
+    ) -> Vec<Edits<'scope>> {
+        let (mut builder, mut board) = (OperatorBuilder::new("circuit".into(), scope), self.board);
+        let mut inputs: Vec<_> = self
+            .inputs
+            .into_iter()
+            .map(|(stream, wire)| (builder.new_input(stream, Pipeline), wire))
+            .collect();
+        if !outputs.is_empty() {
+            (0..inputs.len()).for_each(|port| builder.set_notify_for(port, FrontierInterest::IfCapability));
+        }
+        outputs.iter().for_each(|wire| board.wires[*wire].readers += 1);
+        let (mut handles, streams): (Vec<_>, _) = outputs.iter().map(|_| builder.new_output()).unzip();
+
+        builder.build(move |initial| {
+            // The tick that has yet to settle. There is only ever one, since ticks do not overlap.
+            let mut open = Some(start);
+            let mut capabilities: Vec<Capability<Tick>> =
+                initial.iter().map(|output| output.delayed(&start)).collect();
+            move |frontiers| {
+                for (input, wire) in &mut inputs {
+                    input.for_each(|capability, edits| {
+                        if open.is_none() {
+                            open = capability.least().copied();
+                            capabilities
+                                .extend((0..outputs.len()).filter_map(|port| capability.retain_least(port)));
+                        }
+                        move_edits(edits, &mut board.wires[*wire].edits);
+                    });
+                }
+                let first_open = frontiers
+                    .iter()
+                    .filter_map(|input| input.frontier().first().copied())
+                    .min()
+                    .unwrap_or(Tick::MAX);
+                let (complete, mut has_more) = (open.take_if(|tick| *tick < first_open), true);
+                while has_more {
+                    has_more = board.run(complete);
+                    for ((handle, wire), capability) in handles.iter_mut().zip(&outputs).zip(&capabilities) {
+                        board.wires[*wire].serve(|edits| handle.activate().give(capability, edits));
+                    }
+                }
+                if open.is_none() {
+                    capabilities.clear();
+                }
+                if outputs.is_empty() {
+                    frontier.set(first_open);
+                }
+            }
+        });
+        streams
+    }
+}
+
+impl Board {
+    fn new_wire(&mut self) -> Wire {
+        self.wires.push(Buffer::default());
+        self.wires.len() - 1
+    }
+
+    /// Has each operator take what is on its wires, and then settle if a tick is `complete`.
+    /// Returns whether one has more to give, in which case those after it have yet to settle.
+    fn run(&mut self, complete: Option<Tick>) -> bool {
+        let mut has_more = false;
+        for part in &mut self.parts {
+            let (earlier, [output, ..]) = self.wires.split_at_mut(part.output) else {
+                unreachable!("a part has a wire")
+            };
+            let mut operator = part.operator.borrow_mut();
+            for (port, wire) in part.inputs.iter().enumerate() {
+                part.unsettled |= !earlier[*wire].edits.is_empty();
+                earlier[*wire].serve(|edits| operator.absorb(port, edits, &mut output.edits));
+            }
+            if let Some(tick) = complete.filter(|_| part.unsettled && !has_more) {
+                operator.settle(tick, &mut output.edits);
+                has_more = operator.has_more();
+                part.unsettled = has_more;
+            }
+        }
+        has_more
+    }
+}
+
+impl Buffer {
+    /// Gives the edits, if there are any, to one reader: a copy, unless it is the last.
+    fn serve(&mut self, read: impl FnOnce(&mut Vec<Edit>)) {
+        if self.edits.is_empty() {
+            return;
+        }
+        self.served = (self.served + 1) % self.readers;
+        if self.served > 0 {
+            return read(&mut self.edits.clone());
+        }
+        read(&mut self.edits);
+        self.edits.clear();
+        if self.edits.capacity() > KEPT {
+            self.edits = Vec::new();
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Lets through only the rows whose key is in demand. Ahead of a Reduce, it makes that Reduce lazy.
+//!
+//! State: a *slot* for each key in demand, whether or not it has rows, with the number who ask for it.
+//! Cost: O(1) for a change. A key that comes into demand lets in all its rows, from the index that
+//! has them anyway, and one that goes out of demand takes them back, with their errors.
+
+use std::collections::{HashMap, HashSet};
+
+use foldhash::fast::RandomState;
+use serde::{Deserialize, Serialize};
+
+use crate::ops::circuit::Shared;
+use crate::ops::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
+use crate::state::edit::move_edits;
+use crate::value::{Key, KeyBuf, Row, SortKey};
+
+/// About the most edits that are given out at once, so that a demand for everything takes no copy of the index.
+const BATCH: usize = 1024;
+
+/// The plan of a [`Gate`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GateSpec {
+    /// The key's columns in the rows.
+    pub keys: Vec<SortKey>,
+    /// Its columns in the rows that ask for it.
+    pub asked: Vec<SortKey>,
+    /// Whether a key that has a null in it can be asked for.
+    pub nulls_match: bool,
+    /// Where its state is put down.
+    pub site: Site,
+}
+
+/// The operator. Its inputs are an index's edits, the rows that ask for a key, and any that ask for every key.
+pub struct Gate {
+    spec: GateSpec,
+    index: Shared,
+    slots: HashMap<Key, i64, RandomState>,
+    everything: i64,
+    /// What the open tick has brought.
+    waiting: Vec<Edit>,
+    asked: HashMap<Key, i64, RandomState>,
+    asked_everything: i64,
+    /// The keys whose rows have yet to be let in (true) or taken back, and those of their rows that are new in this tick.
+    flips: Vec<(Key, bool)>,
+    changed: HashSet<Row, RandomState>,
+    keys: KeyBuf,
+}
+
+impl Gate {
+    /// The operator for one worker, given the operator that has the rows by key.
+    pub fn new(spec: GateSpec, index: Shared) -> Self {
+        let (slots, waiting, asked, flips, changed, keys) = Default::default();
+        Gate { spec, index, slots, everything: 0, waiting, asked, asked_everything: 0, flips, changed, keys }
+    }
+
+    /// Whether a key was in demand before the open tick, and whether it is after.
+    fn demand(&self, key: &Key) -> (bool, bool) {
+        let before = self.everything + self.slots.get(key).unwrap_or(&0);
+        (before > 0, before + self.asked_everything + self.asked.get(key).unwrap_or(&0) > 0)
+    }
+
+    /// Notes the keys whose demand the tick has turned on or off.
+    fn find_flips(&mut self) {
+        let operator = self.index.borrow();
+        let flip =
+            |key: &Key| Some(self.demand(key)).filter(|(was, is)| was != is).map(|(_, is)| (key.clone(), is));
+        self.flips = if (self.everything > 0) == (self.everything + self.asked_everything > 0) {
+            self.asked.keys().filter_map(flip).collect()
+        } else {
+            operator.as_index().expect("a gate reads an index").keys().filter_map(flip).collect()
+        };
+    }
+
+    /// Passes on the tick's edits as far as they are in demand, and takes in the new demand.
+    fn pass(&mut self, out: &mut Vec<Edit>) {
+        let (edits, mut keys) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.keys));
+        for (key, Edit { old, new }) in
+            edits.into_iter().flat_map(|edit| edit.by_key(&self.spec.keys, &mut keys))
+        {
+            let (was, is) = self.demand(&key);
+            self.changed.extend(new.as_ref().filter(|_| was != is).cloned());
+            out.extend(Edit::between(old.filter(|_| was), new.filter(|_| is)));
+        }
+        self.keys = keys;
+
+        self.everything += std::mem::take(&mut self.asked_everything);
+        for (key, diff) in std::mem::take(&mut self.asked) {
+            let askers = self.slots.remove(&key).unwrap_or(0) + diff;
+            self.slots.extend((askers > 0).then_some((key, askers)));
+        }
+        if is_sparse(self.slots.len(), self.slots.capacity()) {
+            self.slots.shrink_to_fit();
+        }
+    }
+}
+
+impl Operator for Gate {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        if port == 0 {
+            return move_edits(edits, &mut self.waiting);
+        }
+        for (row, diff) in edits.iter().flat_map(Edit::sides) {
+            if port == 2 {
+                self.asked_everything += diff;
+            } else if self.spec.nulls_match || !row.has_null(&self.spec.asked) {
+                *self.asked.entry(self.keys.position(row, &self.spec.asked)).or_default() += diff;
+            }
+        }
+    }
+
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        if !self.has_more() {
+            self.find_flips();
+            self.pass(out);
+        }
+        let operator = self.index.borrow();
+        let index = operator.keyed().expect("an index is keyed");
+        while out.len() < BATCH
+            && let Some((key, is_wanted)) = self.flips.pop()
+        {
+            let steady = index.rows(&key).backwards().filter(|row| !self.changed.contains(*row)).cloned();
+            out.extend(steady.map(if is_wanted { Edit::add } else { Edit::remove }));
+        }
+        if self.flips.is_empty() {
+            (self.flips, self.changed) = Default::default();
+        }
+    }
+
+    fn has_more(&self) -> bool {
+        !self.flips.is_empty()
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        let bytes = self.slots.capacity() * size_of::<(Key, i64)>()
+            + self.slots.keys().map(Key::heap_size).sum::<usize>();
+        sites[self.spec.site].slots += self.slots.len() as u64;
+        sites[self.spec.site].bytes += bytes as u64;
+    }
+}

@@ -1,0 +1,164 @@
+//! Matches the rows of two inputs that have equal keys: every mode of `join`, and `lookup`.
+//!
+//! State: none. It reads each side from an operator that has those rows by key, and that other views may share.
+//! Cost: O(1) for a change, plus the rows that it gives out, plus those of its key that the filter passes over.
+//!
+//! A few rows can make more pairs than fit in memory. So the pairs of a key that would take the output past
+//! the limit on a stage's rows are only counted. That fails the view, and they are given out once they fit.
+
+mod as_of;
+mod buffers;
+mod key_delta;
+mod spec;
+mod stream;
+
+use std::collections::HashMap;
+
+use foldhash::fast::RandomState;
+
+pub use spec::{AsOf, JoinSpec, Matched, Side};
+pub use stream::StreamAsOfJoin;
+
+use self::buffers::Buffers;
+use self::key_delta::{Input, KeyDelta};
+use self::spec::{LEFT, RIGHT};
+use crate::ops::circuit::Shared;
+use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Site, Tick};
+use crate::ops::pair::pair_up;
+use crate::value::{Key, Row};
+
+/// The operator. Every row of a key must come to the same worker.
+pub struct Join {
+    spec: JoinSpec,
+    sources: [Shared; 2],
+    /// The open tick's changes, each with its key and its side.
+    waiting: Vec<(Key, usize, Edit)>,
+    failures: Failures,
+    buffers: Buffers,
+    /// How many rows it has given out, and the most that it may.
+    len: usize,
+    limit: usize,
+    /// The number of pairs of each key whose pairs it has not.
+    withheld: HashMap<Key, usize, RandomState>,
+    rows_out: u64,
+}
+
+impl Join {
+    /// The operator for one worker, given the operators that have each side's rows by key.
+    pub fn new(spec: JoinSpec, sources: [Shared; 2], context: &Context) -> Self {
+        Join {
+            spec,
+            sources,
+            waiting: Vec::new(),
+            failures: context.failures.clone(),
+            buffers: Buffers::new(context),
+            len: 0,
+            limit: context.settings.stage_rows,
+            withheld: HashMap::default(),
+            rows_out: 0,
+        }
+    }
+
+    /// How many rows it would have after these edits, with the pairs that are withheld.
+    fn rows_with(&self, edits: &[Edit]) -> usize {
+        self.withheld
+            .values()
+            .fold(self.len.strict_add_signed(growth(edits)), |rows, pairs| rows.saturating_add(*pairs))
+    }
+
+    /// The row, if its side's filter admits it. Each is checked as it comes and goes, whether or not it has a match.
+    fn admitted(&mut self, side: usize, row: Option<Row>, diff: i64) -> Option<Row> {
+        row.filter(|row| {
+            self.spec.sides[side].admits(row, &mut self.buffers).unwrap_or_else(|fault| {
+                self.failures.record(self.spec.site, row.clone(), fault, diff);
+                false
+            })
+        })
+    }
+}
+
+impl Operator for Join {
+    fn absorb(&mut self, side: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        for edit in edits.drain(..) {
+            let edit = Edit { old: self.admitted(side, edit.old, -1), new: self.admitted(side, edit.new, 1) };
+            let halves = edit.by_key(&self.spec.sides[side].keys, &mut self.buffers.keys);
+            self.waiting.extend(halves.map(|(key, edit)| (key, side, edit)));
+        }
+    }
+
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        let operators = self.sources.each_ref().map(|source| source.borrow());
+        let sources =
+            operators.each_ref().map(|source| source.keyed().expect("a join reads operators that are keyed"));
+        let (mut met, mut warmed) = (0, 0);
+        for changes in waiting.chunk_by(|left, right| left.0 == right.0) {
+            if met >= warmed {
+                warmed = waiting.len().min(met + STRIDE);
+                warm_partners(sources, &waiting[met..warmed]);
+            }
+            met += changes.len();
+            let (key, side, edit) = &changes[0];
+            let is_null = edit.sides().any(|(row, _)| row.has_null(&self.spec.sides[*side].keys));
+            let edits = |side| changes.iter().filter(move |change| change.1 == side).map(|(.., edit)| edit);
+            if let Matched::AsOf(as_of) = &self.spec.matched {
+                let indexes =
+                    operators.each_ref().map(|source| source.as_index().expect("`asOf` reads indexes"));
+                let key = (!is_null).then_some(key);
+                as_of.meet(&self.spec, key, indexes, [LEFT, RIGHT].map(edits), &mut self.buffers, out);
+                continue;
+            }
+            let inputs = [LEFT, RIGHT]
+                .map(|side| Input::new(&self.spec, side, key, sources[side], edits(side), &mut self.buffers));
+            let room = self.limit.saturating_sub(self.len + out.len());
+            let mut meeting = KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out };
+            meeting.singles(is_null);
+            if self.spec.matched != Matched::Pairs || is_null {
+                continue;
+            }
+            if let Some(pairs) = self.withheld.get_mut(key) {
+                *pairs = meeting.count_pairs();
+            } else if let Some(pairs) =
+                (meeting.most_new_pairs() > room).then(|| meeting.count_pairs()).filter(|pairs| *pairs > room)
+            {
+                meeting.all_pairs(false);
+                self.withheld.insert(key.clone(), pairs);
+            } else {
+                meeting.pairs();
+            }
+        }
+        if !self.withheld.is_empty() && self.rows_with(out) <= self.limit {
+            for key in std::mem::take(&mut self.withheld).keys() {
+                let inputs = [LEFT, RIGHT].map(|side| {
+                    Input::new(&self.spec, side, key, sources[side], [].into_iter(), &mut self.buffers)
+                });
+                KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out }
+                    .all_pairs(true);
+            }
+        }
+        pair_up(out, &self.spec.identity, &mut self.buffers.keys);
+        self.len = self.len.strict_add_signed(growth(out));
+        self.rows_out += out.len() as u64;
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        sites[self.spec.site].rows_out += self.rows_out;
+    }
+
+    /// It stores none of its output, but whatever comes after it may.
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.spec.site, self.rows_with(&[])))
+    }
+}
+
+/// Brings the rows that some changes are about to meet into the processor's cache.
+fn warm_partners(sources: [&dyn Keyed; 2], changes: &[(Key, usize, Edit)]) {
+    for (side, source) in sources.iter().enumerate() {
+        source.warm(&mut changes.iter().filter(|change| change.1 != side).map(|(key, ..)| key));
+    }
+}
+
+fn growth(edits: &[Edit]) -> isize {
+    edits.iter().flat_map(Edit::sides).map(|(_, diff)| diff as isize).sum()
+}

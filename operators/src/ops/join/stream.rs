@@ -1,0 +1,117 @@
+//! A `lookup` with `asOf` of one stream in another. It gives each left row out once, when both have passed its time.
+//!
+//! State: the rows of both sides that the frontier has yet to pass, and the latest right row of each key,
+//! for as long as that is within the tolerance.
+//! Cost: O(log of the waiting rows) for a row.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::buffers::Buffers;
+use super::spec::{AsOf, JoinSpec, LEFT, Matched, RIGHT};
+use crate::ops::operator::{Context, Edit, Measure, Operator, Site, Tick, is_sparse};
+use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
+use crate::ops::window::End;
+use crate::value::{Key, Row};
+
+/// The operator. Every row of a key must come to the same worker.
+pub struct StreamAsOfJoin {
+    spec: JoinSpec,
+    as_of: AsOf,
+    waiting: [Pending; 2],
+    /// Each with its position in the right side's order.
+    latest: IndexMap<Key, (Key, Row), RandomState>,
+    /// With a tolerance, each key that has had a row, by the last time that can take that row.
+    lapsing: Lapsing,
+    frontier: Frontier,
+    buffers: Buffers,
+    rows_out: u64,
+}
+
+impl StreamAsOfJoin {
+    /// The operator for one worker, given the plan of a join that is [`Matched::AsOf`].
+    pub fn new(spec: JoinSpec, context: &Context) -> Self {
+        let Matched::AsOf(as_of) = spec.matched.clone() else { unreachable!("only `asOf` is swept") };
+        let (waiting, latest, lapsing, frontier) = Default::default();
+        StreamAsOfJoin {
+            spec,
+            as_of,
+            waiting,
+            latest,
+            lapsing,
+            frontier,
+            buffers: Buffers::new(context),
+            rows_out: 0,
+        }
+    }
+
+    /// The last time that can take a right row of this time, unless all can.
+    fn lapses(&self, time: i64) -> Option<i64> {
+        match self.as_of.tolerance {
+            End::Unbounded => None,
+            End::Micros(tolerance) => time.checked_add(tolerance),
+            _ => Some(time),
+        }
+    }
+
+    /// Takes in the right rows before a time.
+    fn catch_up(&mut self, until: i64) {
+        while let Some((time, row)) = self.waiting[RIGHT].pop_before(until) {
+            let columns = &self.spec.sides[RIGHT].keys;
+            let [key, position] =
+                [columns, &self.as_of.order].map(|order| self.buffers.keys.position(&row, order));
+            if !row.has_null(columns) && self.latest.get(&key).is_none_or(|(held, _)| *held < position) {
+                self.lapses(time).into_iter().for_each(|last| self.lapsing.push(last, key.clone()));
+                self.latest.insert(key, (position, row));
+            }
+        }
+    }
+}
+
+impl Operator for StreamAsOfJoin {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        match port {
+            LEFT | RIGHT => self.waiting[port].extend(timed(edits, self.as_of.columns[port])),
+            _ => self.frontier.follow(edits),
+        }
+    }
+
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        let Frontier { since, until } = self.frontier;
+        while let Some((time, left)) = self.waiting[LEFT].pop_before(until) {
+            self.catch_up(time + 1);
+            if time >= since {
+                let latest = self.latest.get(&self.buffers.keys.position(&left, &self.spec.sides[LEFT].keys));
+                let row = self.as_of.output(&self.spec, &left, latest.map(|(_, row)| row), &mut self.buffers);
+                out.extend(row.map(Edit::add));
+            }
+        }
+        self.catch_up(until);
+        while let Some((last, key)) = self.lapsing.pop_before(until) {
+            let time = self.latest.get(&key).and_then(|(_, row)| row.time(self.as_of.columns[RIGHT]));
+            if time.and_then(|time| self.lapses(time)) == Some(last) {
+                self.latest.swap_remove(&key);
+            }
+        }
+        if is_sparse(self.latest.len(), self.latest.capacity()) {
+            self.latest.shrink_to_fit();
+        }
+        self.rows_out += out.len() as u64;
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        let waiting = self.waiting.iter().map(Pending::bytes);
+        let latest = self
+            .latest
+            .iter()
+            .map(|(key, (position, row))| key.heap_size() + position.heap_size() + row.heap_size());
+        let slots = self.latest.capacity() * size_of::<(u64, usize, Key, Key, Row)>() + self.lapsing.bytes();
+        let (bytes, groups) =
+            ((slots + waiting.chain(latest).sum::<usize>()) as u64, self.latest.len() as u64);
+        sites[self.spec.site] += Measure { rows_out: self.rows_out, groups, bytes, ..Measure::default() };
+    }
+
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.spec.site, self.latest.len() + self.waiting.iter().map(Pending::len).sum::<usize>()))
+    }
+}

@@ -1,0 +1,17 @@
+//! The dataflow operators, a module each.
+
+pub mod cells;
+pub mod circuit;
+pub mod exchange;
+pub mod flatten;
+pub mod gate;
+mod index;
+pub mod join;
+pub mod map;
+pub mod operator;
+pub mod pair;
+pub mod reduce;
+pub mod take;
+pub mod union;
+pub mod watermark_buffer;
+pub mod window;

@@ -1,0 +1,136 @@
+//! Holds rows until their time is final, and then gives each out once.
+//!
+//! State: the rows that the frontier has yet to pass.
+//! Cost: O(log of those) for a row.
+//!
+//! Every operator of a final view that waits is like this one: its rows only ever come, its last input
+//! is its [`Frontier`], and what it gives out never changes.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ops::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
+use crate::value::{Datum, Key, Row};
+
+/// The times, in microseconds, of the rows that an operator is to give out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frontier {
+    /// Earlier rows were given out before the dataflow was built. Only some of their input is there, as context.
+    pub since: i64,
+    /// No more input will come with an earlier time.
+    pub until: i64,
+}
+
+impl Frontier {
+    /// The edit that tells an operator of it.
+    pub fn edit(self) -> Edit {
+        Edit::add(Row::pack([Datum::Int(self.since), Datum::Int(self.until)]))
+    }
+
+    /// Moves to where such edits say.
+    pub(crate) fn follow(&mut self, edits: &[Edit]) {
+        for row in edits.iter().flat_map(|edit| &edit.new) {
+            if let [Datum::Int(since), Datum::Int(until)] = [row.get(0), row.get(1)] {
+                *self = Frontier { since, until };
+            }
+        }
+    }
+}
+
+/// The rows that these edits add, each with its time in `column`.
+pub(crate) fn timed(edits: &mut Vec<Edit>, column: usize) -> impl Iterator<Item = (i64, Row)> {
+    edits.drain(..).filter_map(move |edit| Some((edit.new.as_ref()?.time(column)?, edit.new?)))
+}
+
+/// Rows that wait for their time.
+#[derive(Default)]
+pub(crate) struct Pending(BinaryHeap<Reverse<(i64, Row)>>);
+
+impl Pending {
+    pub fn extend(&mut self, rows: impl IntoIterator<Item = (i64, Row)>) {
+        self.0.extend(rows.into_iter().map(Reverse));
+    }
+
+    /// Takes out the earliest, if it is before `until`.
+    pub fn pop_before(&mut self, until: i64) -> Option<(i64, Row)> {
+        let next = self.0.peek_mut().filter(|next| next.0.0 < until).map(PeekMut::pop);
+        if next.is_none() && is_sparse(self.0.len(), self.0.capacity()) {
+            self.0.shrink_to(2 * self.0.len());
+        }
+        next.map(|next| next.0)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(i64, Row)>()
+            + self.0.iter().map(|next| next.0.1.heap_size()).sum::<usize>()
+    }
+}
+
+/// Keys whose state may be let go after some time. They come in order of that, so they need no heap.
+#[derive(Default)]
+pub(crate) struct Lapsing(VecDeque<(i64, Key)>);
+
+impl Lapsing {
+    pub fn push(&mut self, last: i64, key: Key) {
+        // The last instant is left for the end of the stream to pass.
+        self.0.push_back((last.min(i64::MAX - 1), key));
+    }
+
+    pub fn pop_before(&mut self, until: i64) -> Option<(i64, Key)> {
+        let next = self.0.pop_front_if(|(last, _)| *last < until);
+        if next.is_none() && is_sparse(self.0.len(), self.0.capacity()) {
+            self.0.shrink_to(2 * self.0.len());
+        }
+        next
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(i64, Key)>()
+            + self.0.iter().map(|(_, key)| key.heap_size()).sum::<usize>()
+    }
+}
+
+/// The operator.
+pub struct WatermarkBuffer {
+    column: usize,
+    site: Site,
+    pending: Pending,
+    frontier: Frontier,
+}
+
+impl WatermarkBuffer {
+    /// The operator for one worker, given the position of a row's time and where its state is put down.
+    pub fn new(column: usize, site: Site) -> Self {
+        WatermarkBuffer { column, site, pending: Pending::default(), frontier: Frontier::default() }
+    }
+}
+
+impl Operator for WatermarkBuffer {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        match port {
+            0 => self.pending.extend(timed(edits, self.column)),
+            _ => self.frontier.follow(edits),
+        }
+    }
+
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        while let Some((time, row)) = self.pending.pop_before(self.frontier.until) {
+            out.extend((time >= self.frontier.since).then(|| Edit::add(row)));
+        }
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        sites[self.site].bytes += self.pending.bytes() as u64;
+    }
+
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.site, self.pending.len()))
+    }
+}

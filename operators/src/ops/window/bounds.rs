@@ -1,0 +1,55 @@
+//! Finds a frame in a partition: the ranks that a row sees, and those that see a mark.
+
+use std::ops::Range;
+
+use super::pass::{Mark, Pass};
+use super::{End, Frame};
+use crate::value::{Key, Row, SortKey};
+
+impl Frame {
+    /// The ranks in a row's frame.
+    pub(super) fn of(&self, pass: &mut Pass<'_>, rank: usize) -> Range<usize> {
+        let row = pass.reader.row(rank);
+        self.preceding.before(pass, rank, row)..self.following.after(pass, rank + 1, row)
+    }
+
+    /// The ranks of the rows whose frames have a mark, or had it.
+    pub(super) fn reach(&self, pass: &mut Pass<'_>, mark: &Mark<'_>) -> Range<usize> {
+        let (ranks, row) = (mark.ranks(), mark.row());
+        self.following.before(pass, ranks.start, row)..self.preceding.after(pass, ranks.end, row)
+    }
+}
+
+impl End {
+    /// The first rank within this distance before a row that starts at `start`.
+    fn before(self, pass: &mut Pass<'_>, start: usize, row: &Row) -> usize {
+        match self {
+            End::Unbounded => 0,
+            End::Rows(count) => start.saturating_sub(count),
+            _ => {
+                let bound = self.bound(pass, row, true);
+                pass.rows.rank(|position| *position < bound)
+            }
+        }
+    }
+
+    /// The first rank past this distance after a row that ends at `end`.
+    fn after(self, pass: &mut Pass<'_>, end: usize, row: &Row) -> usize {
+        match self {
+            End::Unbounded => pass.len(),
+            End::Rows(count) => end.saturating_add(count).min(pass.len()),
+            _ => {
+                let bound = self.bound(pass, row, false);
+                pass.rows.rank(|position| position.is_up_to(&bound))
+            }
+        }
+    }
+
+    /// What the position of a row exactly this far away would start with.
+    fn bound(self, pass: &mut Pass<'_>, row: &Row, backwards: bool) -> Key {
+        let measured = pass.order.first().and_then(|&SortKey { column, descending }| {
+            self.away_from(row.get(column), backwards != descending, descending, pass.keys)
+        });
+        measured.unwrap_or_else(|| pass.peers_of(row))
+    }
+}

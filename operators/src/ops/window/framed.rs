@@ -1,0 +1,231 @@
+//! Finds the rows whose framed value a tick changes, and evaluates those.
+//!
+//! Rows *near* a mark have it within a bounded end of their frame, and are evaluated. With an unbounded
+//! end, the rows between those are *far*: all their frames have changed in the same way, and the
+//! larger ones contain the smaller. For a running maximum, with a new 7:
+//!
+//! ```text
+//! input   3  [7]  5   9   2   4
+//! before  3       5   9   9   9
+//! now     3   7   7   9             the 9 is as it was, and so the rest are
+//! ```
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use foldhash::fast::RandomState;
+
+use super::partition::Cell;
+use super::pass::{Mark, Pass};
+use super::{End, Frame};
+use crate::expr::hosted::{Framewise, Hosted};
+use crate::value::{Datum, Row};
+
+/// A run of rows that is not worth halving.
+const FEW: usize = 16;
+
+/// A function of the values in a frame.
+pub(super) trait Reading<'a> {
+    /// Its value over these ranks, which are usually near the last ones.
+    fn over(&mut self, pass: &mut Pass<'a>, frame: Range<usize>) -> Cell;
+
+    /// Whether a frame of `len` rows that has kept this value shows that all those that contain it have kept theirs.
+    fn decides(&self, _pass: &Pass<'a>, _value: Datum<'_>, _len: usize) -> bool {
+        false
+    }
+
+    /// Whether it skips nulls and ignores the order, so that a value that goes and comes makes no difference.
+    fn is_symmetric(&self) -> bool {
+        false
+    }
+
+    /// Whether it skips nulls.
+    fn skips_nulls(&self) -> bool {
+        true
+    }
+
+    /// The most rows before a mark, and after it, whose values it can change.
+    fn horizon(&self) -> (usize, usize) {
+        (usize::MAX, usize::MAX)
+    }
+
+    /// Whether it is sure, without evaluating them, that these rows keep their values, unless they are new.
+    fn is_unmoved(&mut self, _pass: &mut Pass<'a>, _frame: &Frame, _ranks: &Range<usize>) -> Option<bool> {
+        None
+    }
+}
+
+pub(super) fn refresh<'a>(pass: &mut Pass<'a>, frame: &Frame, reading: impl Reading<'a>) {
+    let (before, after) = reading.horizon();
+    let mut sweep = Sweep { frame, reading, last: None };
+    if pass.marks.len() >= pass.len() {
+        return (0..pass.len()).for_each(|rank| _ = sweep.evaluate(pass, rank));
+    }
+    let behind = frame.preceding == End::Unbounded && after == usize::MAX;
+    let ahead = frame.following == End::Unbounded && before == usize::MAX;
+    // A reading that sees only so far is near over all that way, even if its frame is unbounded.
+    let closed = frame.closed();
+    let near = Frame {
+        preceding: if behind { closed.preceding } else { frame.preceding },
+        following: if ahead { closed.following } else { frame.following },
+    };
+
+    let (mut net, mut done) = (Net::default(), 0);
+    if ahead {
+        pass.marks.iter().enumerate().for_each(|mark| net.count(pass, &sweep.reading, mark, 1));
+    }
+    for (at, mark) in pass.marks.iter().enumerate() {
+        let reach = near.reach(pass, mark);
+        let start = reach.start.max(mark.rank.saturating_sub(before));
+        let end = reach.end.min(mark.ranks().end.saturating_add(after));
+        if !net.0.is_empty() {
+            sweep.far(pass, done..start, behind);
+        }
+        sweep.near(pass, start.max(done)..end);
+        done = done.max(end);
+        if behind != ahead {
+            net.count(pass, &sweep.reading, (at, mark), if behind { 1 } else { -1 });
+        }
+    }
+    if !net.0.is_empty() {
+        sweep.far(pass, done..pass.len(), behind);
+    }
+}
+
+/// How the frames of some far rows differ from what they were: how many times each value has come or gone.
+#[derive(Default)]
+struct Net(HashMap<(Row, usize), i64, RandomState>);
+
+impl Net {
+    fn count<'a>(
+        &mut self,
+        pass: &mut Pass<'a>,
+        reading: &impl Reading<'a>,
+        mark: (usize, &Mark<'a>),
+        sign: i64,
+    ) {
+        for (row, diff) in mark.1.sides() {
+            let value = pass.input(row);
+            if !(value.is_null() && reading.skips_nulls()) {
+                let key = (pass.pack(value), if reading.is_symmetric() { 0 } else { mark.0 });
+                let count = self.0.remove(&key).unwrap_or(0) + sign * diff;
+                self.0.extend((count != 0).then_some((key, count)));
+            }
+        }
+    }
+}
+
+struct Sweep<'f, R> {
+    frame: &'f Frame,
+    reading: R,
+    /// Peers share a frame, as all the rows do if it is the whole partition.
+    last: Option<(Range<usize>, Cell)>,
+}
+
+impl<'a, R: Reading<'a>> Sweep<'_, R> {
+    /// Evaluates a row, and returns whether it shows that far rows with larger frames have kept their values.
+    fn evaluate(&mut self, pass: &mut Pass<'a>, rank: usize) -> bool {
+        let frame = self.frame.of(pass, rank);
+        self.last.take_if(|(last, _)| *last != frame);
+        let (frame, cell) = self.last.get_or_insert_with(|| (frame.clone(), self.reading.over(pass, frame)));
+        let decides = |value: &Row| self.reading.decides(pass, value.get(0), frame.len());
+        let decides = *self.frame == Frame::WHOLE || cell.as_ref().is_ok_and(decides);
+        !pass.put(rank, cell.clone()) && decides
+    }
+
+    /// From the smallest frame, which is the first if they grow `forwards`, until one decides the rest.
+    fn far(&mut self, pass: &mut Pass<'a>, mut ranks: Range<usize>, forwards: bool) {
+        while let Some(rank) = if forwards { ranks.next() } else { ranks.next_back() }
+            && !self.evaluate(pass, rank)
+        {}
+    }
+
+    fn near(&mut self, pass: &mut Pass<'a>, ranks: Range<usize>) {
+        match (ranks.len() > FEW).then(|| self.reading.is_unmoved(pass, self.frame, &ranks)).flatten() {
+            None => ranks.for_each(|rank| _ = self.evaluate(pass, rank)),
+            Some(false) => {
+                let middle = ranks.start.midpoint(ranks.end);
+                self.near(pass, ranks.start..middle);
+                self.near(pass, middle..ranks.end);
+            }
+            Some(true) => {
+                let marks = &pass.marks[pass.marks.partition_point(|mark| mark.rank < ranks.start)..];
+                let within = marks.iter().take_while(|mark| mark.rank < ranks.end);
+                within.filter(|mark| mark.old.is_none()).for_each(|mark| _ = self.evaluate(pass, mark.rank));
+            }
+        }
+    }
+}
+
+/// The value that has so many rows before it in the frame.
+pub(super) struct Nth(pub usize);
+
+impl<'a> Reading<'a> for Nth {
+    fn over(&mut self, pass: &mut Pass<'a>, mut frame: Range<usize>) -> Cell {
+        Ok(value_at(pass, frame.nth(self.0)))
+    }
+
+    /// A null might have stood for a frame that was too short.
+    fn decides(&self, pass: &Pass<'a>, value: Datum<'_>, len: usize) -> bool {
+        !value.is_null() || len > self.0.saturating_add(pass.marks.len())
+    }
+
+    fn skips_nulls(&self) -> bool {
+        false
+    }
+
+    fn horizon(&self) -> (usize, usize) {
+        (self.0, usize::MAX)
+    }
+}
+
+/// The last value in the frame.
+pub(super) struct Last;
+
+impl<'a> Reading<'a> for Last {
+    fn over(&mut self, pass: &mut Pass<'a>, mut frame: Range<usize>) -> Cell {
+        Ok(value_at(pass, frame.next_back()))
+    }
+
+    fn decides(&self, _pass: &Pass<'a>, _value: Datum<'_>, _len: usize) -> bool {
+        true
+    }
+
+    fn skips_nulls(&self) -> bool {
+        false
+    }
+
+    fn horizon(&self) -> (usize, usize) {
+        (usize::MAX, 0)
+    }
+}
+
+fn value_at(pass: &mut Pass<'_>, rank: Option<usize>) -> Row {
+    let entry = rank.and_then(|rank| pass.rows.get(rank));
+    pass.pack(entry.map_or(Datum::Null, |(_, stored)| pass.input(&stored.row)))
+}
+
+/// Nothing is known of a host's function, so it runs in every row whose frame has changed.
+pub(super) fn hosted(pass: &mut Pass<'_>, frame: &Frame, code: &Hosted<Framewise>) {
+    let mut runs = Vec::<Range<usize>>::new();
+    pass.reach(
+        |pass, mark| frame.reach(pass, mark),
+        |_, ranks| match runs.last_mut() {
+            Some(last) if last.end == ranks.start => last.end = ranks.end,
+            _ => runs.push(ranks),
+        },
+    );
+    for ranks in runs {
+        let seen = frame.of(pass, ranks.start).start..frame.of(pass, ranks.end - 1).end;
+        let values = Vec::from_iter(pass.rows.range(seen.clone()).map(|(_, stored)| pass.input(&stored.row)));
+        let function = code.run(|code| Ok(code(&values)));
+        for rank in ranks {
+            let Range { start, end } = frame.of(pass, rank);
+            let cell = function.as_ref().map_err(Clone::clone).and_then(|function| {
+                let value = code.run(|_| function(start - seen.start..end - seen.start, rank - start))?;
+                pass.admit(&value).and(Ok(value))
+            });
+            pass.put(rank, cell);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One partition's rows, and the record of those that a tick touches.
+
+use std::cell::RefCell;
+
+use super::WindowColumn;
+use super::slider::Slider;
+use super::summary::Summary;
+use crate::ops::operator::{Edit, Failures, Site};
+use crate::state::tree::Tree;
+use crate::value::fault::Fault;
+use crate::value::{Datum, Datums, Key, Row, RowBuf};
+
+/// Rows by position. A subtree's memo has the summary of its rows for each column, by slot, that has asked.
+pub(super) type Rows = Tree<(Key, Stored), RefCell<Vec<(usize, Summary)>>>;
+
+/// A row of a column's new value, or why it has none.
+pub(super) type Cell = Result<Row, Fault>;
+
+#[derive(Default)]
+pub(super) struct Partition {
+    pub rows: Rows,
+    pub sliders: Vec<Slider>,
+}
+
+/// A row with the window's columns filled in.
+#[derive(Clone, PartialEq)]
+pub(super) struct Stored {
+    pub row: Row,
+    /// The columns that fail, by site.
+    faults: Box<[(Site, Fault)]>,
+}
+
+pub(super) enum Change {
+    Insert(Key, Row),
+    /// An edit that leaves the row where it is.
+    Replace(Key, Row),
+    Remove(Key),
+}
+
+/// A row that the tick has changed. A list of these is in order.
+pub(super) struct Touch {
+    /// Its rank now, or if it has gone, that of the row after it.
+    pub rank: usize,
+    pub is_there: bool,
+    /// What it was before the tick.
+    pub old: Option<Stored>,
+}
+
+/// Finds rows by rank, in O(1) when each is near the last.
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    rows: &'a Rows,
+    first: usize,
+    leaf: &'a [(Key, Stored)],
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(rows: &'a Rows) -> Self {
+        Reader { rows, first: 0, leaf: &[] }
+    }
+
+    #[inline]
+    pub fn entry(&mut self, rank: usize) -> &'a (Key, Stored) {
+        if !(self.first..self.first + self.leaf.len()).contains(&rank) {
+            (self.first, self.leaf) = self.rows.leaf_at(rank);
+        }
+        &self.leaf[rank - self.first]
+    }
+
+    #[inline]
+    pub fn row(&mut self, rank: usize) -> &'a Row {
+        &self.entry(rank).1.row
+    }
+}
+
+impl Change {
+    pub fn position(&self) -> &Key {
+        let (Change::Insert(position, _) | Change::Replace(position, _) | Change::Remove(position)) = self;
+        position
+    }
+}
+
+impl Stored {
+    /// Whether a column has this value already, or this fault.
+    pub fn has(&self, column: &WindowColumn, cell: &Cell) -> bool {
+        let fault = self.faults.iter().find(|(site, _)| *site == column.site).map(|(_, fault)| fault);
+        fault == cell.as_ref().err() && value_of(cell).is_identical(self.row.get(column.slot))
+    }
+
+    fn with(&self, column: &WindowColumn, cell: Cell, packer: &mut RowBuf) -> Stored {
+        let row = packer.replaced(&self.row, column.slot, value_of(&cell));
+        let others = self.faults.iter().filter(|(site, _)| *site != column.site).cloned();
+        Stored { row, faults: others.chain(cell.err().map(|fault| (column.site, fault))).collect() }
+    }
+
+    /// A new form of the input row, with the cells of this one.
+    fn carried_to(&self, input: &Row, columns: &[WindowColumn], packer: &mut RowBuf) -> Stored {
+        let mut values: Datums<'_> = input.datums().collect();
+        for WindowColumn { slot, .. } in columns {
+            values.resize(values.len().max(slot + 1), Datum::Null);
+            values[*slot] = self.row.get(*slot);
+        }
+        Stored { row: packer.pack(values), faults: self.faults.clone() }
+    }
+}
+
+fn value_of(cell: &Cell) -> Datum<'_> {
+    cell.as_ref().map_or(Datum::Null, |value| value.get(0))
+}
+
+impl Partition {
+    /// Applies changes that come in order, so that none moves the rank of an earlier one.
+    pub fn apply(
+        &mut self,
+        changes: impl Iterator<Item = Change>,
+        columns: &[WindowColumn],
+        packer: &mut RowBuf,
+    ) -> Vec<Touch> {
+        let touched = changes.map(|change| match change {
+            Change::Insert(position, row) => {
+                let rank = self.rows.insert((position, Stored { row, faults: Box::default() }));
+                Touch { rank, is_there: true, old: None }
+            }
+            Change::Replace(position, row) => {
+                let rank = self.rows.rank(|other| *other < position);
+                let (_, stored) = &mut self.rows.run_mut(rank)[0];
+                let new = stored.carried_to(&row, columns, packer);
+                Touch { rank, is_there: true, old: Some(std::mem::replace(stored, new)) }
+            }
+            Change::Remove(position) => {
+                let (rank, (_, old)) = self.rows.remove(&position).expect("a row that leaves was there");
+                Touch { rank, is_there: false, old: Some(old) }
+            }
+        });
+        touched.collect()
+    }
+
+    /// Writes a column's new cells, which come in order of rank, and adds their rows to those touched.
+    pub fn write(
+        &mut self,
+        column: &WindowColumn,
+        cells: Vec<(usize, Cell)>,
+        touched: &mut Vec<Touch>,
+        packer: &mut RowBuf,
+    ) {
+        let (known, mut next, mut cells) = (touched.len(), 0, cells.into_iter().peekable());
+        while let Some(&(first, _)) = cells.peek() {
+            let run = self.rows.run_mut(first);
+            while let Some((rank, cell)) = cells.next_if(|(rank, _)| *rank < first + run.len()) {
+                let (_, stored) = &mut run[rank - first];
+                let old = std::mem::replace(stored, stored.with(column, cell, packer));
+                next += touched[next..known].iter().take_while(|touch| touch.place() < (rank, true)).count();
+                if touched[next..known].first().is_none_or(|touch| touch.place() != (rank, true)) {
+                    touched.push(Touch { rank, is_there: true, old: Some(old) });
+                }
+            }
+        }
+        if touched.len() > known {
+            // The stable sort finds the two runs and only merges them.
+            touched.sort_by_key(Touch::place);
+        }
+    }
+
+    /// Gives out the change to each touched row, and to its errors.
+    pub fn emit(&self, touched: Vec<Touch>, failures: &Failures, out: &mut Vec<Edit>) {
+        let mut reader = Reader::new(&self.rows);
+        out.reserve(touched.len());
+        for Touch { rank, is_there, old } in touched {
+            let new = is_there.then(|| &reader.entry(rank).1);
+            for (stored, diff) in old.iter().map(|old| (old, -1)).chain(new.map(|new| (new, 1))) {
+                for (site, fault) in &stored.faults {
+                    failures.record(*site, stored.row.clone(), fault.clone(), diff);
+                }
+            }
+            out.extend(Edit::between(old.map(|old| old.row), new.map(|new| new.row.clone())));
+        }
+    }
+
+    pub fn heap_size(&self) -> usize {
+        let rows = self.rows.iter().map(|(position, stored)| position.heap_size() + stored.row.heap_size());
+        self.rows.heap_size() + rows.chain(self.sliders.iter().map(Slider::heap_size)).sum::<usize>()
+    }
+}
+
+impl Touch {
+    fn place(&self) -> (usize, bool) {
+        (self.rank, self.is_there)
+    }
+}

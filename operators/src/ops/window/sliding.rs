@@ -1,0 +1,73 @@
+//! Aggregates that need a frame's values themselves, such as `median`, or that are a host's.
+//!
+//! A partition keeps their state over the last frame that was evaluated, and slides it to the next. So
+//! an append costs O(log frame), as does any change if the frame is the whole partition.
+
+use std::ops::Range;
+
+use super::framed::Reading;
+use super::partition::Cell;
+use super::pass::Pass;
+use super::slider::Slider;
+use crate::ops::reduce::{AggregateFn, Tallier};
+use crate::state::tree::follow;
+use crate::value::Row;
+
+pub(super) struct Sliding<'s> {
+    function: &'s AggregateFn,
+    tallier: &'s mut Tallier,
+    slider: &'s mut Slider,
+}
+
+impl<'s> Sliding<'s> {
+    /// Takes up the column's slider, and has it follow the marks.
+    pub fn resume(
+        function: &'s AggregateFn,
+        tallier: &'s mut Tallier,
+        sliders: &'s mut Vec<Slider>,
+        pass: &mut Pass<'_>,
+    ) -> Self {
+        let slot = pass.column.slot;
+        let at = sliders.iter().position(|slider| slider.slot == slot).unwrap_or_else(|| {
+            sliders.reserve_exact(1);
+            sliders.push(Slider { slot, ranks: 0..0, tally: tallier.empty() });
+            sliders.len() - 1
+        });
+        let mut sliding = Sliding { function, tallier, slider: &mut sliders[at] };
+        for mark in pass.marks {
+            if sliding.slider.ranks.contains(&mark.rank) {
+                mark.sides().for_each(|(row, diff)| sliding.fold(pass, row, diff));
+            }
+            follow(&mut sliding.slider.ranks, mark.rank, mark.sides().map(|(_, diff)| diff as isize).sum());
+        }
+        sliding
+    }
+
+    fn fold(&mut self, pass: &mut Pass<'_>, row: &Row, diff: i64) {
+        pass.measure.folds += 1;
+        self.tallier.fold(&mut self.slider.tally, row, diff);
+    }
+}
+
+impl<'a> Reading<'a> for Sliding<'_> {
+    fn over(&mut self, pass: &mut Pass<'a>, to: Range<usize>) -> Cell {
+        let mut from = std::mem::replace(&mut self.slider.ranks, to.clone());
+        if from.start.abs_diff(to.start) + from.end.abs_diff(to.end) > to.len() {
+            (from, self.slider.tally) = (to.start..to.start, self.tallier.empty());
+        }
+        let moves = [
+            (to.start..from.start, 1),
+            (from.end..to.end, 1),
+            (from.start..to.start, -1),
+            (to.end..from.end, -1),
+        ];
+        for (ranks, diff) in moves {
+            pass.rows.range(ranks).for_each(|(_, stored)| self.fold(pass, &stored.row, diff));
+        }
+        self.tallier.result(&mut self.slider.tally)
+    }
+
+    fn is_symmetric(&self) -> bool {
+        !self.function.follows_row_order()
+    }
+}

@@ -1,0 +1,55 @@
+//! The plan of a window, as plain data.
+
+use serde::{Deserialize, Serialize};
+
+use super::WindowFn;
+use crate::expr::Expr;
+use crate::ops::operator::Site;
+use crate::value::SortKey;
+
+/// The plan of a [`Window`](super::Window).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WindowSpec {
+    /// The columns that divide the rows into partitions, if any do.
+    pub partition: Vec<SortKey>,
+    /// A total order of a partition.
+    pub order: Vec<SortKey>,
+    /// How many of its keys rows must agree on to be peers.
+    pub peers: usize,
+    /// The columns of a row's identity.
+    pub identity: Vec<SortKey>,
+    /// Each reads only the input and the columns before it.
+    pub columns: Vec<WindowColumn>,
+    /// Where its state is put down.
+    pub site: Site,
+}
+
+/// A column that a [`Window`](super::Window) fills. Where it fails it is null, and the row goes on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WindowColumn {
+    /// Its position, which is null in the input.
+    pub slot: usize,
+    /// Its value.
+    pub source: Source,
+    /// Where its errors and work are put down.
+    pub site: Site,
+}
+
+/// Where a [`WindowColumn`] gets its value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Source {
+    /// From its own row.
+    Row(Expr),
+    /// From its partition, and the values at this position if the function takes any.
+    Partition(WindowFn, Option<usize>),
+}
+
+impl Source {
+    /// The positions that it reads, apart from the window's keys.
+    pub fn inputs(&self) -> Vec<usize> {
+        match self {
+            Source::Row(expr) => expr.columns().collect(),
+            Source::Partition(_, input) => Vec::from_iter(*input),
+        }
+    }
+}

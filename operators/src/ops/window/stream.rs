@@ -1,0 +1,105 @@
+//! A window over a stream, ordered by time, whose functions look back a bounded way. It gives each row out once.
+//!
+//! State: the rows that the frontier has yet to pass, and those that a later row may still look back at.
+//! A partition goes with the last of them.
+//! Cost: that of appending to a [`Window`].
+//!
+//! Rows enter the window only once their time is final. So each comes after all that are there, together
+//! with its peers, and changes none of their cells.
+
+use super::{Lookback, Source, Window, WindowSpec};
+use crate::ops::operator::{Context, Edit, Failure, Failures, Measure, Operator, Site, Tick};
+use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
+use crate::value::{Key, Row};
+
+/// The operator. Every row of a partition must come to the same worker.
+pub struct StreamWindow {
+    window: Window,
+    lookback: Lookback,
+    waiting: Pending,
+    /// The partition of each row in the window, by the last time that can look back at it.
+    leaving: Lapsing,
+    frontier: Frontier,
+    failures: Failures,
+}
+
+impl StreamWindow {
+    /// The operator for one worker. The first key of the order is the time.
+    pub fn new(spec: WindowSpec, context: &Context) -> Self {
+        let lookbacks = spec.columns.iter().filter_map(|column| match &column.source {
+            Source::Partition(function, _) => function.lookback(),
+            Source::Row(_) => None,
+        });
+        let lookback = lookbacks.fold(Lookback::default(), |most, next| Lookback {
+            rows: most.rows.max(next.rows),
+            micros: most.micros.max(next.micros),
+        });
+        // The window has an outbox of its own, since the errors of rows that are only context are not real.
+        let window = Window::new(spec, &Context::new(context.settings.clone()));
+        let ((waiting, leaving, frontier), failures) = (Default::default(), context.failures.clone());
+        StreamWindow { window, lookback, waiting, leaving, frontier, failures }
+    }
+
+    fn column(&self) -> usize {
+        self.window.spec.order[0].column
+    }
+
+    /// Forgets the rows at the start of a partition that no later row can see.
+    fn shed(&mut self, partition: &Key) {
+        let (column, oldest) = (self.column(), self.frontier.until.saturating_sub(self.lookback.micros));
+        let Window { partitions, calculators, len, .. } = &mut self.window;
+        let Some((at, _, partition)) = partitions.get_full_mut(partition) else { return };
+        while partition.rows.len() > self.lookback.rows
+            && let Some((position, _)) =
+                partition.rows.get(0).filter(|(_, first)| first.row.time(column) < Some(oldest))
+            && let Some((_, (_, first))) = partition.rows.remove(&position.clone())
+        {
+            calculators.iter_mut().for_each(|calculator| calculator.shed(partition, &first.row));
+            *len -= 1;
+        }
+        if partition.rows.is_empty() {
+            partitions.swap_remove_index(at);
+        }
+    }
+}
+
+impl Operator for StreamWindow {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        match port {
+            0 => self.waiting.extend(timed(edits, self.column())),
+            _ => self.frontier.follow(edits),
+        }
+    }
+
+    fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>) {
+        let (Frontier { since, until }, column, mut ripe) = (self.frontier, self.column(), Vec::new());
+        while let Some((time, row)) = self.waiting.pop_before(until) {
+            let partition = self.window.keys.position(&row, &self.window.spec.partition);
+            self.leaving.push(time.saturating_add(self.lookback.micros), partition);
+            ripe.push(Edit::add(row));
+        }
+        self.window.absorb(0, &mut ripe, out);
+        self.window.settle(tick, out);
+
+        let is_due = |row: &Row| row.time(column) >= Some(since);
+        out.retain(|edit| edit.new.as_ref().is_some_and(is_due));
+        for (Failure { site, row, fault }, diff) in self.window.failures.take() {
+            if is_due(&row) {
+                self.failures.record(site, row, fault, diff);
+            }
+        }
+        while let Some((_, partition)) = self.leaving.pop_before(until) {
+            self.shed(&partition);
+        }
+        self.window.tidy();
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        self.window.measure(sites);
+        sites[self.window.spec.site].bytes += (self.waiting.bytes() + self.leaving.bytes()) as u64;
+    }
+
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.window.spec.site, self.window.len + self.waiting.len()))
+    }
+}

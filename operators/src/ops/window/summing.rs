@@ -1,0 +1,161 @@
+//! Aggregates whose state over two runs of rows follows from their state over each.
+//!
+//! Subtrees remember theirs, so a frame of any width is summed up in O(log rows). From one row's frame
+//! to the next, only the rows that enter and leave are read.
+
+use std::ops::Range;
+
+use super::Frame;
+use super::framed::Reading;
+use super::partition::{Cell, Reader, Rows};
+use super::pass::Pass;
+use super::summary::{Fold, Summary};
+use crate::ops::reduce::{AggregateFn, form_order};
+use crate::state::tree::Piece;
+use crate::value::{Datum, Row};
+
+/// About as many rows as can be read in the time that it takes to gather a frame from its subtrees.
+const GATHER: usize = 64;
+
+impl Fold {
+    /// Adds a row that comes after those in the summary.
+    fn add<'a>(self, pass: &mut Pass<'a>, summary: &mut Summary, row: &'a Row) {
+        pass.measure.folds += 1;
+        match (self, pass.input(row)) {
+            (_, Datum::Null) => {}
+            (Fold::Moments(power), value) => summary.moments.take(power, value, 1),
+            (_, value) => self.compete(summary, &pass.pack(value), 1),
+        }
+    }
+
+    /// Takes a row out, and returns whether the summary still holds.
+    fn remove<'a>(self, pass: &mut Pass<'a>, summary: &mut Summary, row: &'a Row) -> bool {
+        pass.measure.folds += 1;
+        match (self, pass.input(row)) {
+            (_, Datum::Null) => {}
+            (Fold::Moments(power), value) => summary.moments.take(power, value, -1),
+            (_, value) if value.is_identical(summary.best.get(0)) => {
+                summary.ties -= 1;
+                return summary.ties > 0;
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn over<'a>(self, pass: &mut Pass<'a>, rows: &'a Rows, ranks: Range<usize>) -> Summary {
+        let mut summary = Summary::default();
+        rows.cover(ranks, &mut |piece| match piece {
+            Piece::Items(items) => {
+                items.iter().for_each(|(_, stored)| self.add(pass, &mut summary, &stored.row))
+            }
+            Piece::Subtree(subtree) => {
+                let (slot, mut memo) = (pass.column.slot, subtree.memo().borrow_mut());
+                let at = memo.iter().position(|(known, _)| *known == slot).unwrap_or_else(|| {
+                    memo.reserve_exact(1);
+                    memo.push((slot, self.over(pass, subtree, 0..subtree.len())));
+                    memo.len() - 1
+                });
+                let (_, theirs) = &memo[at];
+                pass.measure.folds += 1;
+                summary.moments.merge(&theirs.moments);
+                self.compete(&mut summary, &theirs.best, theirs.ties);
+            }
+        });
+        summary
+    }
+}
+
+pub(super) struct Summing<'a> {
+    function: &'a AggregateFn,
+    fold: Fold,
+    /// The last frame, and readers at its two ends.
+    ranks: Range<usize>,
+    summary: Summary,
+    leaving: Reader<'a>,
+    entering: Reader<'a>,
+    /// The best of the marks' values, old and new, and how many marks shift rows.
+    rivals: Option<(Summary, usize)>,
+}
+
+impl<'a> Summing<'a> {
+    pub fn new(function: &'a AggregateFn, fold: Fold, reader: Reader<'a>) -> Self {
+        let summary = Summary::default();
+        Summing { function, fold, ranks: 0..0, summary, leaving: reader, entering: reader, rivals: None }
+    }
+
+    /// Moves the summary to a frame nearby a row at a time, and returns whether it could.
+    fn slide(&mut self, pass: &mut Pass<'a>, to: &Range<usize>) -> bool {
+        let Summing { fold, ranks, summary, leaving, entering, .. } = self;
+        let is_invertible = matches!(fold, Fold::Moments(_));
+        let is_onward = ranks.start <= to.start && ranks.end <= to.end;
+        let distance = ranks.start.abs_diff(to.start) + ranks.end.abs_diff(to.end);
+        if distance > GATHER.min(to.len())
+            || to.start > ranks.end
+            || to.end < ranks.start
+            || !(is_onward || is_invertible)
+        {
+            return false;
+        }
+        (to.start..ranks.start).for_each(|rank| fold.add(pass, summary, leaving.row(rank)));
+        (ranks.end..to.end).for_each(|rank| fold.add(pass, summary, entering.row(rank)));
+        (ranks.start..to.start).all(|rank| fold.remove(pass, summary, leaving.row(rank)))
+            && (to.end..ranks.end).all(|rank| fold.remove(pass, summary, entering.row(rank)))
+    }
+}
+
+impl<'a> Reading<'a> for Summing<'a> {
+    fn over(&mut self, pass: &mut Pass<'a>, frame: Range<usize>) -> Cell {
+        if !self.slide(pass, &frame) {
+            self.summary = self.fold.over(pass, pass.rows, frame.clone());
+        }
+        self.ranks = frame;
+        match self.fold {
+            Fold::Moments(_) => self.function.of_moments(&self.summary.moments).map(|value| pass.pack(value)),
+            _ => Ok(self.summary.best.clone()),
+        }
+    }
+
+    /// The value must be all that the rest of a larger frame is combined with. A rounded one is not.
+    fn decides(&self, _pass: &Pass<'a>, value: Datum<'_>, _len: usize) -> bool {
+        !matches!(self.fold, Fold::Moments(_)) || value.as_decimal().is_some()
+    }
+
+    fn is_symmetric(&self) -> bool {
+        !self.function.follows_row_order()
+    }
+
+    /// An extreme stays if an unmarked row that is in all the frames beats every value that came or went.
+    fn is_unmoved(&mut self, pass: &mut Pass<'a>, frame: &Frame, ranks: &Range<usize>) -> Option<bool> {
+        let fold @ Fold::Extreme(wanted) = self.fold else { return None };
+        let (rivals, shift) = self.rivals.get_or_insert_with(|| {
+            let mut rivals = Summary::default();
+            pass.marks
+                .iter()
+                .flat_map(|mark| mark.sides())
+                .for_each(|(row, _)| fold.add(pass, &mut rivals, row));
+            (rivals, pass.marks.iter().filter(|mark| mark.shifts()).count())
+        });
+        let (first, last) = (frame.of(pass, ranks.start), frame.of(pass, ranks.end - 1));
+        if first.len().max(last.len()) < 2 * *shift + GATHER {
+            return None;
+        }
+        // Rows have crossed an end that counts rows, but none from further away than there are marks.
+        let [front, back] =
+            [frame.preceding, frame.following].map(|end| if end.shifts() { *shift } else { 0 });
+        let shared = last.start + front..first.end.saturating_sub(back);
+        if shared.is_empty() {
+            return Some(false);
+        }
+        let shared = fold.over(pass, pass.rows, shared);
+        let holds_against = |rival: &Summary| {
+            rival.ties == 0 || (shared.ties > 0 && form_order(&rival.best, &shared.best) != wanted)
+        };
+        let may_be_a_mark = rivals.ties > 0 && rivals.best == shared.best && rivals.ties >= shared.ties;
+        let edges = [(first.start..last.start, front), (first.end..last.end, back)];
+        let mut crossed = edges.into_iter().filter(|(_, margin)| *margin > 0).map(|(edge, margin)| {
+            fold.over(pass, pass.rows, edge.start.saturating_sub(margin)..(edge.end + margin).min(pass.len()))
+        });
+        Some(holds_against(rivals) && !may_be_a_mark && crossed.all(|rival| holds_against(&rival)))
+    }
+}

@@ -1,0 +1,69 @@
+//! The unit of change that state takes in and gives out.
+
+use std::array::IntoIter;
+use std::iter::Flatten;
+
+use serde::{Deserialize, Serialize};
+
+use crate::value::{Key, KeyBuf, Row, SortKey};
+
+/// The net change to one identity: an add, a remove, or a row's old and new forms, which differ.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edit {
+    /// The row before, if there was one.
+    pub old: Option<Row>,
+    /// The row after, if there is one.
+    pub new: Option<Row>,
+}
+
+impl Edit {
+    /// The change from `old` to `new`, unless they are the same.
+    #[inline]
+    pub fn between(old: Option<Row>, new: Option<Row>) -> Option<Edit> {
+        (old != new).then_some(Edit { old, new })
+    }
+
+    /// A row that was not there before.
+    #[inline]
+    pub fn add(row: Row) -> Edit {
+        Edit { old: None, new: Some(row) }
+    }
+
+    /// A row that has gone.
+    #[inline]
+    pub fn remove(row: Row) -> Edit {
+        Edit { old: Some(row), new: None }
+    }
+
+    /// The old row with -1, then the new row with 1.
+    #[inline]
+    pub fn sides(&self) -> impl Iterator<Item = (&Row, i64)> {
+        self.old.iter().map(|row| (row, -1)).chain(self.new.iter().map(|row| (row, 1)))
+    }
+
+    /// The edit under its key, or if it changes that, each of its halves under its own.
+    #[inline]
+    pub fn by_key(self, columns: &[SortKey], keys: &mut KeyBuf) -> impl Iterator<Item = (Key, Edit)> + use<> {
+        self.split_by(|row| keys.position(row, columns))
+    }
+
+    /// As [`Edit::by_key`], for any function of a row.
+    #[inline]
+    pub fn split_by<K: PartialEq>(
+        self,
+        mut key: impl FnMut(&Row) -> K,
+    ) -> Flatten<IntoIter<Option<(K, Edit)>, 2>> {
+        match (self.old.as_ref().map(&mut key), self.new.as_ref().map(&mut key)) {
+            (Some(from), Some(to)) if from == to => [Some((to, self)), None],
+            (from, to) => [from.zip(self.old.map(Edit::remove)), to.zip(self.new.map(Edit::add))],
+        }
+        .into_iter()
+        .flatten()
+    }
+}
+
+/// Appends, without a copy if there is nothing to append to.
+#[inline]
+pub fn move_edits(from: &mut Vec<Edit>, to: &mut Vec<Edit>) {
+    if to.is_empty() { std::mem::swap(from, to) } else { to.append(from) }
+}

@@ -1,0 +1,83 @@
+//! Deletes the rows of a table as they fall behind the greatest time that it has seen.
+//!
+//! State: every row that has a time, in order of that.
+//! Cost: O(log rows) for a change. One call deletes at most a batch of rows, so that however many
+//! expire at once, the edits take bounded memory.
+
+use std::collections::{BTreeSet, HashMap};
+
+use foldhash::fast::RandomState;
+use serde::{Deserialize, Serialize};
+
+use crate::state::edit::Edit;
+use crate::state::table::{Table, Write, Writes};
+use crate::value::Row;
+
+const BATCH: usize = 16_384;
+
+/// Which rows have expired. Times are in microseconds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cutoff {
+    /// The position of a row's time.
+    pub column: usize,
+    /// How far behind the greatest time a row may be.
+    pub after: i64,
+    /// The greatest time so far, which the writes may raise.
+    pub greatest: i64,
+    /// The latest time that they may raise it to. A row with a later one is kept, but not believed.
+    pub credible: i64,
+}
+
+/// One worker's rows of one table, by time.
+#[derive(Default)]
+pub struct Expiry(BTreeSet<(i64, Row)>);
+
+impl Expiry {
+    /// Applies writes to the table, deletes a batch of its expired rows, and returns the net effect.
+    pub fn apply(&mut self, table: &mut Table, writes: Writes, cutoff: &mut Cutoff) -> Vec<Edit> {
+        let Cutoff { column, after, ref mut greatest, credible } = *cutoff;
+        let mut edits = table.apply_seeing(writes, |row| {
+            if let Some(time) = row.time(column).filter(|time| *time <= credible) {
+                *greatest = time.max(*greatest);
+            }
+        });
+        self.follow(&edits, column);
+
+        let before = greatest.saturating_sub(after);
+        let expired = self.0.iter().take_while(|(time, _)| *time < before).take(BATCH);
+        let removals = table.apply(Vec::from_iter(expired.map(|(_, row)| Write::Delete(row.clone()))));
+        self.follow(&removals, column);
+
+        // A row that came too late has an edit already, and an identity may have only one.
+        let is_late = |row: &Row| row.time(column).is_some_and(|time| time < before);
+        let late: HashMap<Row, usize, RandomState> = (edits.iter().zip(0..))
+            .filter_map(|(edit, at)| Some((edit.new.as_ref().filter(|row| is_late(row))?.clone(), at)))
+            .collect();
+        for removal in removals {
+            match removal.old.as_ref().and_then(|row| late.get(row)) {
+                Some(at) => edits[*at].new = None,
+                None => edits.push(removal),
+            }
+        }
+        edits.retain(|edit| edit.old != edit.new);
+        edits
+    }
+
+    fn follow(&mut self, edits: &[Edit], column: usize) {
+        for (row, diff) in edits.iter().flat_map(Edit::sides) {
+            if let Some(entry) = row.time(column).map(|time| (time, row.clone())) {
+                _ = if diff > 0 { self.0.insert(entry) } else { self.0.remove(&entry) };
+            }
+        }
+    }
+
+    /// The earliest time that a row has.
+    pub fn earliest(&self) -> Option<i64> {
+        self.0.first().map(|(time, _)| *time)
+    }
+
+    /// The bytes that it holds besides the table's. Its nodes are about two-thirds full.
+    pub fn bytes(&self) -> usize {
+        self.0.len() * size_of::<(i64, Row)>() * 3 / 2
+    }
+}

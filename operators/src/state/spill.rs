@@ -1,0 +1,226 @@
+//! The typed columns of one stage, under a budget: past it, the least recently used go to a file.
+//!
+//! The file has no name, so the system reclaims it however the process ends. If it cannot be
+//! written or read, nothing is lost and the view is failed until a later try succeeds.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::state::failure::Failures;
+use crate::state::measure::{Measure, Site};
+use crate::state::tree::Tree;
+use crate::value::Row;
+use crate::value::fault::{Cause, Fault};
+
+/// How many bytes of typed columns may stay in memory. Reduces with the same site share it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Budget {
+    /// The bytes.
+    pub bytes: usize,
+    /// Where a failure to spill is put down.
+    pub site: Site,
+}
+
+/// The columns.
+#[derive(Debug)]
+pub struct SpillPool {
+    budget: Budget,
+    columns: Vec<Entry>,
+    /// Counts uses.
+    clock: u64,
+    file: SpillFile,
+    failures: Failures,
+    reported: Option<Fault>,
+}
+
+#[derive(Debug, Default)]
+struct Entry {
+    /// `None` while it is in the file.
+    tree: Option<Tree<u64>>,
+    used: u64,
+    extent: Extent,
+    unreadable: Option<Fault>,
+}
+
+/// A column's place in the file, which it keeps until it outgrows it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Extent {
+    offset: u64,
+    room: usize,
+    len: usize,
+}
+
+/// One column of a pool.
+pub(crate) struct Lease(Rc<RefCell<SpillPool>>, usize);
+
+impl Lease {
+    pub fn new(pool: &Rc<RefCell<SpillPool>>) -> Lease {
+        let columns = &mut pool.borrow_mut().columns;
+        columns.push(Entry { tree: Some(Tree::default()), ..Entry::default() });
+        Lease(Rc::clone(pool), columns.len() - 1)
+    }
+
+    /// Lends the column to `work`. `None` if it cannot be read back.
+    pub fn with<R>(&self, work: impl FnOnce(&mut Tree<u64>) -> R) -> Option<R> {
+        let pool = &mut *self.0.borrow_mut();
+        pool.clock += 1;
+        let entry = &mut pool.columns[self.1];
+        entry.used = pool.clock;
+        if entry.tree.is_none() {
+            let words = pool.file.read(entry.extent);
+            entry.unreadable =
+                words.as_ref().err().map(|error| pool.file.fault("read a column back from", error));
+            entry.tree = words.ok().map(Tree::from_sorted);
+        }
+        let result = entry.tree.as_mut().map(work);
+        let unwritable =
+            pool.keep_to_budget().err().map(|error| pool.file.fault("spill a column to", &error));
+        pool.report(unwritable);
+        result
+    }
+}
+
+impl SpillPool {
+    /// An empty pool, whose file will be made in `folder` when a column first spills.
+    pub fn new(budget: Budget, folder: PathBuf, failures: Failures) -> Self {
+        let file = SpillFile { folder, file: None, end: 0 };
+        SpillPool { budget, columns: Vec::new(), clock: 0, file, failures, reported: None }
+    }
+
+    fn resident(&self) -> usize {
+        self.columns.iter().flat_map(|entry| &entry.tree).map(Tree::heap_size).sum()
+    }
+
+    fn spilled(&self) -> impl Iterator<Item = &Entry> {
+        self.columns.iter().filter(|entry| entry.tree.is_none())
+    }
+
+    fn keep_to_budget(&mut self) -> io::Result<()> {
+        for tree in self.columns.iter_mut().flat_map(|entry| &mut entry.tree).filter(|tree| tree.is_empty()) {
+            *tree = Tree::default();
+        }
+        while self.resident() > self.budget.bytes {
+            let held = self
+                .columns
+                .iter_mut()
+                .filter(|entry| entry.tree.as_ref().is_some_and(|tree| !tree.is_empty()));
+            let Some(Entry { tree, extent, .. }) = held.min_by_key(|entry| entry.used) else { break };
+            self.file.write(extent, tree.iter().flat_map(Tree::iter))?;
+            *tree = None;
+        }
+        if self.spilled().next().is_none() && self.file.close() {
+            self.columns.iter_mut().for_each(|entry| entry.extent = Extent::default());
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, unwritable: Option<Fault>) {
+        let fault = self.columns.iter().find_map(|entry| entry.unreadable.clone()).or(unwritable);
+        if fault != self.reported {
+            for (fault, diff) in [(std::mem::replace(&mut self.reported, fault.clone()), -1), (fault, 1)] {
+                fault
+                    .into_iter()
+                    .for_each(|fault| self.failures.record(self.budget.site, Row::default(), fault, diff));
+            }
+        }
+    }
+
+    /// Sets the measure of its site, which has nothing else, so that every Reduce that shares it may do so.
+    pub(crate) fn measure(&self, sites: &mut [Measure]) {
+        let (bytes, spilled_bytes) =
+            (self.resident() as u64, self.spilled().map(|entry| entry.extent.len as u64).sum());
+        sites[self.budget.site] = Measure { bytes, column_bytes: bytes, spilled_bytes, ..Measure::default() };
+    }
+}
+
+#[derive(Debug)]
+struct SpillFile {
+    folder: PathBuf,
+    file: Option<File>,
+    /// Where the last extent ends.
+    end: u64,
+}
+
+impl SpillFile {
+    fn at(&mut self, offset: u64) -> io::Result<&mut File> {
+        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok)?;
+        let file = self.file.insert(file);
+        file.seek(SeekFrom::Start(offset)).and(Ok(file))
+    }
+
+    fn write<'a>(&mut self, extent: &mut Extent, words: impl Iterator<Item = &'a u64>) -> io::Result<()> {
+        let bytes: Vec<u8> = words.flat_map(|word| word.to_ne_bytes()).collect();
+        if bytes.len() > extent.room {
+            // Doubling keeps the extents that are left behind smaller than those in use.
+            *extent = Extent { offset: self.end, room: 2 * bytes.len(), len: 0 };
+            self.end += extent.room as u64;
+        }
+        extent.len = bytes.len();
+        self.at(extent.offset)?.write_all(&bytes)
+    }
+
+    fn read(&mut self, extent: Extent) -> io::Result<Vec<u64>> {
+        let mut bytes = vec![0; extent.len];
+        self.at(extent.offset)?.read_exact(&mut bytes)?;
+        Ok(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+    }
+
+    /// Gives the disk back, and returns whether there was a file.
+    fn close(&mut self) -> bool {
+        self.file.take().map(|_| self.end = 0).is_some()
+    }
+
+    fn fault(&self, doing: &str, error: &io::Error) -> Fault {
+        // An error from making the file has its random name in it, and would differ at every try.
+        let cause = if error.kind() == io::ErrorKind::NotFound {
+            "there is no such folder".into()
+        } else {
+            error.kind().to_string()
+        };
+        let message = format!(
+            "cannot {doing} a file in {}: {cause}; `TMPDIR` or `spill_dir` names the folder",
+            self.folder.display()
+        );
+        Fault::new(Cause::Spill, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn leases<const N: usize>(bytes: usize) -> ([Lease; N], Failures) {
+        let failures = Failures::default();
+        let pool = SpillPool::new(Budget { bytes, site: 0 }, std::env::temp_dir(), failures.clone());
+        let pool = Rc::new(RefCell::new(pool));
+        let leases = std::array::from_fn(|_| Lease::new(&pool));
+        (leases, failures)
+    }
+
+    fn fill(lease: &Lease) {
+        lease.with(|tree| *tree = Tree::from_sorted([1, 2, 3, 4])).unwrap();
+    }
+
+    #[test]
+    fn the_least_recently_used_column_is_the_one_that_spills() {
+        let ([first, second, third], _) = leases(64);
+        [&first, &second, &first, &third].into_iter().for_each(fill);
+        assert!(first.0.borrow().columns.iter().map(|entry| entry.tree.is_some()).eq([true, false, true]));
+        assert_eq!(second.with(|tree| Vec::from_iter(tree.iter().copied())).unwrap(), [1, 2, 3, 4]);
+    }
+
+    #[test]
+    fn a_column_that_cannot_be_read_back_is_a_failure_and_not_a_shorter_column() {
+        let ([column], failures) = leases(0);
+        fill(&column);
+        column.0.borrow().file.file.as_ref().unwrap().set_len(8).unwrap();
+        assert_eq!(column.with(|tree| tree.len()), None);
+        let [(failure, 1)] = &failures.take()[..] else { panic!("one failure comes") };
+        assert!(failure.fault.message().starts_with("cannot read a column back"));
+    }
+}

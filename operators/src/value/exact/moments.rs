@@ -1,0 +1,355 @@
+//! The count, sum and sum of squares of some numbers: all that `sum`, `avg` and `variance` need.
+
+use ethnum::{I256, U256};
+use num_bigint::{BigInt, BigUint};
+use serde::{Deserialize, Serialize};
+
+use super::wide::Wide;
+use crate::value::digits::power_of_ten;
+use crate::value::fault::Fault;
+use crate::value::round::{Dyadic, LEAST_EXPONENT, quotient};
+use crate::value::{Datum, Decimal};
+
+/// An invertible accumulator over numbers of any mix of types. Its size does not depend on how many.
+///
+/// Each kind of number is kept apart, so that the type of a sum depends only on the values still in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Moments {
+    count: i64,
+    /// The sum of the ints, when squares are not kept. It cannot overflow before the count does.
+    ints: i128,
+    /// Sorted by kind, and none is empty.
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Kind {
+    Int,
+    Decimal(u8),
+    Float,
+    NegativeInfinity,
+    Infinity,
+    NaN,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Part {
+    kind: Kind,
+    count: i64,
+    /// In units of the kind's scale.
+    sum: Wide,
+    squares: Wide,
+}
+
+impl Kind {
+    fn scale(self) -> u32 {
+        if let Kind::Decimal(scale) = self { scale.into() } else { 0 }
+    }
+}
+
+/// How much of the moments is kept. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Power {
+    Count,
+    Sum,
+    Squares,
+}
+
+impl Moments {
+    /// Adds (`diff` 1) or removes (-1) a value. `power` must be the same in every call.
+    #[inline]
+    pub fn take(&mut self, power: Power, value: Datum<'_>, diff: i64) {
+        match power {
+            Power::Count => self.count += diff,
+            _ => self.update(value, diff, power == Power::Squares),
+        }
+    }
+
+    /// Adds all the values of another.
+    pub fn merge(&mut self, other: &Moments) {
+        self.count += other.count;
+        self.ints += other.ints;
+        for theirs in &other.parts {
+            let at = self.part(theirs.kind);
+            let ours = &mut self.parts[at];
+            ours.count += theirs.count;
+            ours.sum.merge(&theirs.sum);
+            ours.squares.merge(&theirs.squares);
+        }
+    }
+
+    #[inline]
+    fn update(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
+        self.count += diff;
+        match number {
+            Datum::Int(int) if !squares => self.ints += i128::from(int) * i128::from(diff),
+            _ => self.update_part(number, diff, squares),
+        }
+    }
+
+    /// The position of the part of this kind, which is made if need be.
+    fn part(&mut self, kind: Kind) -> usize {
+        self.parts.binary_search_by_key(&kind, |part| part.kind).unwrap_or_else(|at| {
+            self.parts.reserve_exact(1);
+            self.parts.insert(at, Part { kind, count: 0, sum: Wide::default(), squares: Wide::default() });
+            at
+        })
+    }
+
+    fn update_part(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
+        let (kind, mantissa, exponent) = split(number);
+        let at = self.part(kind);
+        let part = &mut self.parts[at];
+        part.count += diff;
+        part.sum.add(mantissa.unsigned_abs(), exponent, (mantissa < 0) != (diff < 0));
+        if squares {
+            let magnitude = U256::new(mantissa.unsigned_abs());
+            let (high, low) = (magnitude * magnitude).into_words();
+            part.squares.add(low, 2 * exponent, diff < 0);
+            part.squares.add(high, 2 * exponent + 128, diff < 0);
+        }
+        if part.count == 0 {
+            self.parts.remove(at);
+        }
+    }
+
+    /// How many values there are.
+    #[inline]
+    pub fn count(&self) -> i64 {
+        self.count
+    }
+
+    /// The sum: a float if any value is one, else a decimal if any is, else an int.
+    #[inline]
+    pub fn sum(&self) -> Result<Datum<'static>, Fault> {
+        if self.count == 0 {
+            return Ok(Datum::Null);
+        }
+        let total = || self.small_total().or_else(|| self.large_total());
+        match self.widest() {
+            Kind::Int => {
+                let int = total().and_then(|total| total.try_into().ok());
+                int.map(Datum::Int).ok_or_else(|| Fault::overflow("a 64-bit int"))
+            }
+            Kind::Decimal(scale) => {
+                let decimal = total().and_then(|units| Decimal::new(units, scale));
+                decimal.map(Datum::Decimal).ok_or_else(|| Fault::overflow("a decimal of 38 digits"))
+            }
+            _ => Ok(Datum::Float(self.sum_over(1))),
+        }
+    }
+
+    /// The mean.
+    #[inline]
+    pub fn mean(&self) -> Datum<'static> {
+        if self.count == 0 { Datum::Null } else { Datum::Float(self.sum_over(self.count as u64)) }
+    }
+
+    /// The variance of a `sample` or of a population, or with `root` the standard deviation.
+    pub fn variance(&self, sample: bool, root: bool) -> Datum<'static> {
+        let degrees = self.count - i64::from(sample);
+        if degrees <= 0 {
+            return Datum::Null;
+        }
+        if self.non_finite().is_some() {
+            return Datum::Float(f64::NAN);
+        }
+        let (sum, squares) = (self.scaled_sum(), self.scaled(2, |part| &part.squares));
+        let spread = &squares * &BigInt::from(self.count).into() - &sum * &sum;
+        let divisor = ten_to(2 * self.scale()) * self.count as u64 * degrees as u64;
+        Datum::Float(if root { spread.root_over(&divisor) } else { spread.over(&divisor) })
+    }
+
+    /// The bytes held outside the value itself.
+    pub fn heap_size(&self) -> usize {
+        let limbs = self.parts.iter().map(|part| part.sum.heap_size() + part.squares.heap_size());
+        self.parts.capacity() * size_of::<Part>() + limbs.sum::<usize>()
+    }
+
+    #[inline]
+    fn widest(&self) -> Kind {
+        self.parts.last().map_or(Kind::Int, |part| part.kind)
+    }
+
+    #[inline]
+    fn scale(&self) -> u32 {
+        self.parts.iter().map(|part| part.kind.scale()).max().unwrap_or(0)
+    }
+
+    #[inline]
+    fn sum_over(&self, divisor: u64) -> f64 {
+        match (&self.parts[..], self.small_total()) {
+            ([], _) => quotient(self.ints.into(), divisor.into()),
+            (_, Some(total)) => {
+                let unit = power_of_ten(self.scale()).expect("scales are small");
+                quotient(total.into(), I256::from(unit) * I256::from(divisor))
+            }
+            ([only], _) if only.kind == Kind::Float && self.ints == 0 => only.sum.over(divisor),
+            _ => {
+                self.non_finite().unwrap_or_else(|| self.scaled_sum().over(&(ten_to(self.scale()) * divisor)))
+            }
+        }
+    }
+
+    /// The sum in units of the scale, in the usual case of one exact type and no giant values.
+    #[inline]
+    fn small_total(&self) -> Option<i128> {
+        match &self.parts[..] {
+            [] => Some(self.ints),
+            [only] if only.kind < Kind::Float && self.ints == 0 => only.sum.small_integer(),
+            _ => None,
+        }
+    }
+
+    /// The sum of ints and decimals in units of the scale, if it fits.
+    fn large_total(&self) -> Option<i128> {
+        self.scaled_sum().in_units_of(0).try_into().ok()
+    }
+
+    /// What NaN and the infinities make of the sum, if there are any.
+    fn non_finite(&self) -> Option<f64> {
+        let values = self.parts.iter().filter_map(|part| match part.kind {
+            Kind::NegativeInfinity => Some(f64::NEG_INFINITY),
+            Kind::Infinity => Some(f64::INFINITY),
+            Kind::NaN => Some(f64::NAN),
+            _ => None,
+        });
+        values.reduce(|sum, value| sum + value)
+    }
+
+    fn scaled_sum(&self) -> Dyadic {
+        let ints = BigInt::from(self.ints) * BigInt::from(ten_to(self.scale()));
+        self.scaled(1, |part| &part.sum) + ints.into()
+    }
+
+    /// Adds up one field of the parts, which holds `power`th powers, in units of the greatest scale.
+    fn scaled(&self, power: u32, field: impl Fn(&Part) -> &Wide) -> Dyadic {
+        let terms = self.parts.iter().map(|part| match self.scale() - part.kind.scale() {
+            0 => field(part).exact(),
+            places => &field(part).exact() * &BigInt::from(ten_to(power * places)).into(),
+        });
+        terms.reduce(|sum, term| sum + term).unwrap_or_default()
+    }
+}
+
+fn ten_to(exponent: u32) -> BigUint {
+    BigUint::from(10u8).pow(exponent)
+}
+
+/// A number's kind, and its value as `mantissa × 2^exponent` in units of that kind's scale.
+fn split(number: Datum<'_>) -> (Kind, i128, i32) {
+    const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+    match number {
+        Datum::Int(int) => (Kind::Int, int.into(), 0),
+        Datum::Decimal(decimal) => (Kind::Decimal(decimal.scale()), decimal.units(), 0),
+        Datum::Float(f64::INFINITY) => (Kind::Infinity, 0, 0),
+        Datum::Float(f64::NEG_INFINITY) => (Kind::NegativeInfinity, 0, 0),
+        Datum::Float(float) if !float.is_nan() => {
+            let bits = float.abs().to_bits();
+            // A subnormal shares the least normal exponent, and lacks its leading bit.
+            let above_least = (bits >> FRACTION_BITS).saturating_sub(1);
+            let mantissa = i128::from(bits - (above_least << FRACTION_BITS));
+            (Kind::Float, if float < 0.0 { -mantissa } else { mantissa }, LEAST_EXPONENT + above_least as i32)
+        }
+        // The plan lets only numbers reach a sum, so this is NaN itself.
+        _ => (Kind::NaN, 0, 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use num_rational::BigRational;
+    use num_traits::ToPrimitive;
+
+    use super::*;
+    use crate::testing::decimal;
+
+    fn moments(numbers: &[Datum<'_>], squares: bool) -> Moments {
+        let mut moments = Moments::default();
+        numbers.iter().for_each(|number| moments.update(*number, 1, squares));
+        moments
+    }
+
+    fn random_float(rng: &mut fastrand::Rng, around: i32) -> f64 {
+        libm::scalbn((rng.i64(..) >> rng.u32(11..64)) as f64, (around + rng.i32(-70..70)).min(970))
+    }
+
+    fn rational(number: Datum<'_>) -> BigRational {
+        match (number, number.as_decimal()) {
+            (Datum::Float(float), _) => BigRational::from_float(float).unwrap(),
+            (_, exact) => {
+                BigRational::new(exact.unwrap().units().into(), ten_to(exact.unwrap().scale().into()).into())
+            }
+        }
+    }
+
+    #[test]
+    fn float_sums_are_the_true_sum_rounded_once_whatever_came_and_went() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..1_000 {
+            let around = rng.i32(-1150..1000);
+            let kept: Vec<f64> = (0..rng.usize(1..12)).map(|_| random_float(&mut rng, around)).collect();
+            let passing = Datum::Float(f64::from_bits(rng.u64(..)));
+            let mut sum = moments(&[passing], false);
+            kept.iter().for_each(|float| sum.update(Datum::Float(*float), 1, false));
+            sum.update(passing, -1, false);
+            let exact: BigRational = kept.iter().map(|float| rational(Datum::Float(*float))).sum();
+            assert_eq!(sum.sum().unwrap(), Datum::Float(exact.to_f64().unwrap()), "{kept:?}");
+        }
+    }
+
+    #[test]
+    fn mean_variance_and_deviation_are_the_exact_values_rounded_once() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..400 {
+            let (around, kinds) = (rng.i32(-600..300), rng.u8(0..3)..=2);
+            let numbers: Vec<_> = (0..rng.usize(2..6))
+                .map(|_| match rng.u8(kinds.clone()) {
+                    0 => Datum::Int(rng.i64(..) >> rng.u32(0..64)),
+                    1 => {
+                        Datum::Decimal(Decimal::new(rng.i128(..) >> rng.u32(2..128), rng.u8(0..39)).unwrap())
+                    }
+                    _ => Datum::Float(random_float(&mut rng, around)),
+                })
+                .collect();
+            let count = BigInt::from(numbers.len());
+            let mean = numbers.iter().map(|number| rational(*number)).sum::<BigRational>() / &count;
+            let variance = numbers.iter().map(|n| (rational(*n) - &mean).pow(2)).sum::<BigRational>()
+                / (count - BigInt::from(1));
+            assert_eq!(moments(&numbers, false).mean(), Datum::Float(mean.to_f64().unwrap()), "{numbers:?}");
+            let held = moments(&numbers, true);
+            assert_eq!(held.variance(true, false), Datum::Float(variance.to_f64().unwrap()), "{numbers:?}");
+
+            let root = held.variance(true, true).as_float().unwrap();
+            let halfway =
+                |next| (rational(Datum::Float(root)) + rational(Datum::Float(next))) / BigInt::from(2);
+            assert!(halfway(root.next_down().max(0.0)).pow(2) <= variance, "{numbers:?}");
+            assert!(variance <= halfway(root.next_up()).pow(2), "{numbers:?}");
+        }
+    }
+
+    #[test]
+    fn a_sum_takes_the_type_of_the_values_still_in_it() {
+        let leaving = [Datum::Float(f64::NAN), Datum::Float(0.5), decimal("0.125"), decimal("2.50")];
+        let mut sum = moments(&leaving, false);
+        sum.update(Datum::Int(1), 1, false);
+        for (number, before) in leaving.into_iter().zip(["NaN", "4.125", "3.625", "3.50"]) {
+            assert_eq!(sum.sum().unwrap().to_string(), before);
+            sum.update(number, -1, false);
+        }
+        assert_eq!(sum.sum().unwrap().to_string(), "1");
+        sum.update(Datum::Int(1), -1, false);
+        assert_eq!(sum, Moments::default());
+    }
+
+    #[test]
+    fn a_decimal_sum_fails_only_while_its_total_is_out_of_range() {
+        let most = decimal("99999999999999999999999999999999999999");
+        let mut sum = moments(&[most, most, most], false);
+        assert!(sum.sum().is_err());
+        sum.update(most, -1, false);
+        sum.update(most, -1, false);
+        assert_eq!(sum.sum().unwrap(), most);
+    }
+}

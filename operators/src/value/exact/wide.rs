@@ -1,0 +1,112 @@
+//! A binary fixed-point accumulator as wide as its terms need.
+//!
+//! A term is cut into 64-bit digits, and each is added to its own 128-bit limb, so nothing carries
+//! until the total is read. Removing a term subtracts the same digits from the same limbs: a limb
+//! returns to zero when its terms have left, and only the span still in use is kept.
+
+use num_bigint::BigInt;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::value::round::{Dyadic, nearest};
+
+const DIGIT: i32 = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Wide {
+    /// The first limb counts units of `2^(64 × low)`.
+    low: i32,
+    limbs: SmallVec<[i128; 3]>,
+}
+
+impl Wide {
+    /// Adds or subtracts `magnitude × 2^exponent`.
+    pub fn add(&mut self, magnitude: u128, exponent: i32, subtract: bool) {
+        let (first, shift) = (exponent.div_euclid(DIGIT), exponent.rem_euclid(DIGIT) as u32);
+        let shifted = magnitude << shift;
+        let digits = [shifted as u64, (shifted >> DIGIT) as u64, magnitude.unbounded_shr(128 - shift) as u64];
+        for (place, digit) in (first..).zip(digits).filter(|(_, digit)| *digit != 0) {
+            *self.limb(place) += if subtract { -i128::from(digit) } else { i128::from(digit) };
+        }
+        self.trim();
+    }
+
+    /// Adds all the terms of another.
+    pub fn merge(&mut self, other: &Wide) {
+        (other.low..).zip(&other.limbs).for_each(|(place, limb)| *self.limb(place) += limb);
+        self.trim();
+    }
+
+    fn trim(&mut self) {
+        while self.limbs.last() == Some(&0) {
+            self.limbs.pop();
+        }
+        while self.limbs.first() == Some(&0) {
+            self.limbs.remove(0);
+            self.low += 1;
+        }
+    }
+
+    fn limb(&mut self, place: i32) -> &mut i128 {
+        if self.limbs.is_empty() {
+            self.low = place;
+        } else if place < self.low {
+            self.limbs.insert_many(0, std::iter::repeat_n(0, (self.low - place) as usize));
+            self.low = place;
+        }
+        let at = (place - self.low) as usize;
+        if at >= self.limbs.len() {
+            self.limbs.resize(at + 1, 0);
+        }
+        &mut self.limbs[at]
+    }
+
+    /// The total, if it is an integer that one limb holds.
+    pub fn small_integer(&self) -> Option<i128> {
+        match self.limbs[..] {
+            [] => Some(0),
+            [only] if self.low == 0 => Some(only),
+            _ => None,
+        }
+    }
+
+    /// The total, exactly.
+    pub fn exact(&self) -> Dyadic {
+        let mantissa = self.limbs.iter().rev().fold(BigInt::ZERO, |above, limb| (above << DIGIT) + limb);
+        Dyadic { mantissa, exponent: self.low * DIGIT }
+    }
+
+    /// The float nearest to the total over `divisor`.
+    pub fn over(&self, divisor: u64) -> f64 {
+        let (sign, mut digits) = match self.carried(1) {
+            Some(digits) => (1.0, digits),
+            None => (-1.0, self.carried(-1).expect("a total is not negative with both signs")),
+        };
+        while digits.last() == Some(&0) {
+            digits.pop();
+        }
+        let Some(top) = digits.last() else { return 0.0 };
+        let (zeros, exponent) = (top.leading_zeros(), (self.low + digits.len() as i32 - 2) * DIGIT);
+        let mut next = || u128::from(digits.pop().unwrap_or(0));
+        let (leading, third) = ((next() << DIGIT | next()) << zeros, next() << zeros);
+        let mantissa = leading | third >> DIGIT;
+        let inexact = third as u64 != 0 || digits.iter().any(|digit| *digit != 0);
+        let (quotient, remainder) = (mantissa / u128::from(divisor), mantissa % u128::from(divisor));
+        sign * nearest(quotient, exponent - zeros as i32, inexact || remainder != 0)
+    }
+
+    /// The digits of `sign` times the total, least first, or `None` if that is negative.
+    fn carried(&self, sign: i128) -> Option<SmallVec<[u64; 8]>> {
+        let (mut digits, mut carry) = (SmallVec::new(), 0);
+        for limb in self.limbs.iter().chain(&[0]) {
+            carry += sign * limb;
+            digits.push(carry as u64);
+            carry >>= DIGIT;
+        }
+        (carry == 0).then_some(digits)
+    }
+
+    pub fn heap_size(&self) -> usize {
+        if self.limbs.spilled() { self.limbs.capacity() * size_of::<i128>() } else { 0 }
+    }
+}

@@ -1,0 +1,109 @@
+//! The byte format of packed values, and what can be done with them without decoding any.
+//!
+//! Each value is a tag and then its little-endian payload. A durable engine stores these bytes, so a
+//! change to them is a new version of its format.
+
+use super::Type;
+
+pub(super) const NULL: u8 = 0;
+pub(super) const FALSE: u8 = 1;
+pub(super) const TRUE: u8 = 2;
+pub(super) const INT8: u8 = 3;
+pub(super) const INT16: u8 = 4;
+pub(super) const INT32: u8 = 5;
+pub(super) const INT64: u8 = 6;
+pub(super) const FLOAT: u8 = 7;
+// A decimal is its scale and then its units.
+pub(super) const DECIMAL32: u8 = 8;
+pub(super) const DECIMAL64: u8 = 9;
+pub(super) const DECIMAL128: u8 = 10;
+pub(super) const DATE: u8 = 11;
+pub(super) const TIMESTAMP: u8 = 12;
+// These three are a 32-bit length and then that many bytes.
+pub(super) const TEXT: u8 = 13;
+pub(super) const LIST: u8 = 14;
+pub(super) const OBJECT: u8 = 15;
+/// This tag and those above it are text, with the length in the low seven bits.
+pub(super) const SHORT_TEXT: u8 = 128;
+
+/// A run of packed values, and an iterator over them.
+#[derive(Clone, Copy)]
+pub struct Packed<'a>(pub(super) &'a [u8]);
+
+impl<'a> Packed<'a> {
+    /// Views bytes that a `RowBuf` wrote. Iterating over any others may panic.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Packed(bytes)
+    }
+
+    /// The bytes of the values not yet read.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    /// The first `count` values, and the rest.
+    #[inline]
+    pub fn split_at(self, count: usize) -> (Packed<'a>, Packed<'a>) {
+        let mut rest = self;
+        for _ in 0..count {
+            rest.skip_value();
+        }
+        (Packed(&self.0[..self.0.len() - rest.0.len()]), rest)
+    }
+
+    /// The values up to the last that is not null, if each is null or has its type, and none of the first `required` is null.
+    /// It reads only their tags.
+    #[inline]
+    pub fn as_row_of(self, types: &[Type], required: usize) -> Option<Packed<'a>> {
+        let (mut rest, mut end) = (self, 0);
+        for (at, ty) in types.iter().enumerate() {
+            let fits = match (rest.0, ty) {
+                ([NULL, ..], _) => at >= required,
+                (_, Type::Any) | ([FALSE | TRUE, ..], Type::Bool) | ([INT8..=INT64, ..], Type::Int) => true,
+                ([FLOAT, ..], Type::Float)
+                | ([DATE, ..], Type::Date)
+                | ([TIMESTAMP, ..], Type::Timestamp) => true,
+                ([TEXT | SHORT_TEXT..=u8::MAX, ..], Type::Text) | ([LIST | OBJECT, ..], Type::Json) => true,
+                ([DECIMAL32..=DECIMAL128, scale, ..], Type::Decimal(wanted)) => scale == wanted,
+                _ => false,
+            };
+            let is_null = *rest.0.first().filter(|_| fits)? == NULL;
+            rest.skip_value();
+            if !is_null {
+                end = self.0.len() - rest.0.len();
+            }
+        }
+        Some(Packed(&self.0[..end]))
+    }
+
+    #[inline(always)]
+    pub(super) fn skip_value(&mut self) {
+        /// The length of the payload of each tag below `TEXT`.
+        const LENGTHS: [u8; TEXT as usize] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17, 4, 8];
+        match self.0.split_off_first().copied() {
+            Some(tag @ ..TEXT) => self.slice(LENGTHS[usize::from(tag)].into()),
+            Some(tag @ SHORT_TEXT..) => self.slice(usize::from(tag - SHORT_TEXT)),
+            Some(_) => self.sized(),
+            None => &[],
+        };
+    }
+
+    #[inline]
+    pub(super) fn fixed<const N: usize>(&mut self) -> [u8; N] {
+        let (head, rest) = self.0.split_first_chunk().expect("a packed value is whole");
+        self.0 = rest;
+        *head
+    }
+
+    #[inline]
+    pub(super) fn slice(&mut self, len: usize) -> &'a [u8] {
+        self.0.split_off(..len).expect("a packed value is whole")
+    }
+
+    pub(super) fn sized(&mut self) -> &'a [u8] {
+        let len = u32::from_le_bytes(self.fixed());
+        self.slice(len as usize)
+    }
+}

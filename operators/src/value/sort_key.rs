@@ -1,0 +1,19 @@
+//! The columns by which rows are ordered, grouped or matched.
+
+use serde::{Deserialize, Serialize};
+
+/// One column of a row order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SortKey {
+    /// The position in the row.
+    pub column: usize,
+    /// Whether greater values come first. Nulls come last either way.
+    pub descending: bool,
+}
+
+impl SortKey {
+    /// Smallest first.
+    pub fn ascending(column: usize) -> Self {
+        SortKey { column, descending: false }
+    }
+}
