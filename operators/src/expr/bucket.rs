@@ -34,7 +34,8 @@ impl Zone {
 
     /// What its clock shows at an instant, as the instant at which the UTC clock shows the same.
     fn clock_at(&self, instant: Timestamp) -> Option<Timestamp> {
-        Timestamp::from_micros(instant.micros() + length(self.0.to_offset(for_jiff(instant.micros()))))
+        let offset = self.0.to_offset(for_jiff(instant.micros()));
+        Timestamp::from_micros(instant.micros() + length(offset))
     }
 
     /// A time as its clock shows it. A date is the same in every zone.
@@ -128,11 +129,12 @@ impl TimeBucket {
     /// bucket of 1:30, and enters that of 0:00 again.
     pub fn earliest_from(&self, micros: i64) -> i64 {
         let Some(instant) = Timestamp::from_micros(micros) else { return micros };
-        let change = self.zone.0.following(for_jiff(micros)).next();
-        let change =
-            change.and_then(|change| Timestamp::from_micros(change.timestamp().as_second() * SECOND));
         let own = self.start_in_zone(instant).map_or(i64::MIN, Timestamp::micros);
-        change.and_then(|change| self.start_in_zone(change)).map_or(own, |other| own.min(other.micros()))
+        let next_change = self.next_clock_change(micros).and_then(Timestamp::from_micros);
+        match next_change.and_then(|change| self.start_in_zone(change)) {
+            Some(after_change) => own.min(after_change.micros()),
+            None => own,
+        }
     }
 
     /// About how long a bucket is, in microseconds.
@@ -140,6 +142,13 @@ impl TimeBucket {
         self.period.longest()
     }
 
+    /// When the zone's clock next changes after a time. Both are in microseconds.
+    fn next_clock_change(&self, micros: i64) -> Option<i64> {
+        let change = self.zone.0.following(for_jiff(micros)).next()?;
+        Some(change.timestamp().as_second() * SECOND)
+    }
+
+    /// The instant at which an instant's bucket starts: it is found on the zone's clock, and then converted back.
     fn start_in_zone(&self, instant: Timestamp) -> Option<Timestamp> {
         if self.zone.0 == TimeZone::UTC {
             return self.period.start(instant, self.origin);
@@ -154,30 +163,32 @@ impl TimeBucket {
             }
             AmbiguousOffset::Fold { before, .. } => at(before),
             // The clock jumps over the start, so the bucket begins with the jump.
-            AmbiguousOffset::Gap { after, .. } => {
-                self.zone.0.following(for_jiff(at(after))).next()?.timestamp().as_second() * SECOND
-            }
+            AmbiguousOffset::Gap { after, .. } => self.next_clock_change(at(after))?,
         })
     }
 }
 
 /// The greatest multiple of a width that is at most a number. A float is judged by its printed digits.
 pub(super) fn lower_edge(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
-    let (number, width) = (arguments.values[0], arguments.values[1]);
+    let number = arguments.values[0];
+    let width = arguments.values[1];
     if number.as_decimal().is_some() && width.as_decimal().is_some() {
         return exact_edge(number, width);
     }
     let as_printed = |number: Datum<'_>| {
         let digits = number.as_digits()?;
-        digits
-            .to_decimal(digits.exponent.min(0).unsigned_abs().try_into().ok()?, Rounding::Exact)
-            .map(Datum::Decimal)
+        let scale = digits.exponent.min(0).unsigned_abs().try_into().ok()?;
+        digits.to_decimal(scale, Rounding::Exact).map(Datum::Decimal)
     };
-    let exact =
-        as_printed(number).zip(as_printed(width)).and_then(|(number, width)| exact_edge(number, width).ok());
-    let (number, width) = (arguments.float(0)?, arguments.float(1)?);
+    let exact = match (as_printed(number), as_printed(width)) {
+        (Some(number), Some(width)) => exact_edge(number, width).ok().and_then(Datum::as_float),
+        _ => None,
+    };
+    // Numbers that no decimal holds fall back on float arithmetic.
+    let number = arguments.float(0)?;
+    let width = arguments.float(1)?;
     let rough = Some((number / width).floor() * width).filter(|edge| edge.is_finite());
-    Ok(Datum::Float(exact.and_then(Datum::as_float).or(rough).unwrap_or(number)))
+    Ok(Datum::Float(exact.or(rough).unwrap_or(number)))
 }
 
 fn exact_edge(number: Datum<'_>, width: Datum<'_>) -> Result<Datum<'static>, Fault> {

@@ -47,10 +47,8 @@ impl Period {
         }
         let name = name.to_ascii_lowercase();
         find(&name).or_else(|| find(name.strip_suffix('s')?)).ok_or_else(|| {
-            format!(
-                "`{name:.40}` is not a unit of time; use {}",
-                Period::UNITS.map(|(names, _)| names[0]).join(", ")
-            )
+            let units = Period::UNITS.map(|(names, _)| names[0]).join(", ");
+            format!("`{name:.40}` is not a unit of time; use {units}")
         })
     }
 
@@ -58,7 +56,8 @@ impl Period {
     pub(super) fn start(self, instant: Timestamp, origin: i64) -> Option<Timestamp> {
         Timestamp::from_micros(match self {
             Period::Micros(length) => {
-                instant.micros().checked_sub((instant.micros() - origin).rem_euclid(length))?
+                let into_period = (instant.micros() - origin).rem_euclid(length);
+                instant.micros().checked_sub(into_period)?
             }
             Period::Months(length) => {
                 let clock = clock_at(instant);
@@ -108,16 +107,19 @@ impl Interval {
                 text.trim()
             )
         };
-        let (mut interval, mut rest) = (Interval::default(), text.trim());
+        let mut interval = Interval::default();
+        let mut rest = text.trim();
         loop {
-            let (count, after) = rest.split_at(rest.find(char::is_alphabetic).ok_or_else(malformed)?);
-            let (unit, after) =
-                after.split_at(after.find(|next: char| !next.is_alphabetic()).unwrap_or(after.len()));
+            let unit_start = rest.find(char::is_alphabetic).ok_or_else(malformed)?;
+            let (count, after) = rest.split_at(unit_start);
+            let unit_len = after.find(|next: char| !next.is_alphabetic()).unwrap_or(after.len());
+            let (unit, after) = after.split_at(unit_len);
             let count = Decimal::parse(count.trim()).ok_or_else(malformed)?;
             let (total, length) = match Period::named(unit)? {
                 Period::Months(length) => (&mut interval.months, length),
                 Period::Micros(length) => (&mut interval.micros, length),
             };
+            // A count may have a fraction, so long as it comes to whole months or whole microseconds.
             let added = decimal::multiply(count, length.into())
                 .and_then(|sum| Digits::from(sum).to_int(Rounding::Exact));
             *total = added.and_then(|added| total.checked_add(added)).ok_or_else(malformed)?;
@@ -186,10 +188,8 @@ impl Part {
     pub fn named(name: &str) -> Result<Part, String> {
         let found = Part::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|(_, part)| *part).ok_or_else(|| {
-            format!(
-                "`{name:.40}` is not a part of a time; use {}",
-                Part::ALL.map(|(name, _)| name).join(", ")
-            )
+            let parts = Part::ALL.map(|(name, _)| name).join(", ");
+            format!("`{name:.40}` is not a part of a time; use {parts}")
         })
     }
 
@@ -227,7 +227,8 @@ pub(super) fn date_trunc(arguments: Arguments<'_, '_>) -> Result<Datum<'static>,
 }
 
 pub(super) fn extract(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
-    Ok(Part::named(arguments.text(0)?).map_err(Fault::invalid)?.of(arguments.time(1)?))
+    let part = Part::named(arguments.text(0)?).map_err(Fault::invalid)?;
+    Ok(part.of(arguments.time(1)?))
 }
 
 pub(super) fn checked_time(instant: Option<Timestamp>) -> Result<Datum<'static>, Fault> {

@@ -14,13 +14,15 @@ pub(super) fn cast<'a>(datum: Datum<'a>, to: Type, scratch: &'a Scratch) -> Resu
         };
         number.ok_or_else(|| Fault::overflow(&format!("the type {to}")))
     };
+    // `None` means that the type can be cast, but not this value of it.
     let result = match (datum, to) {
         _ if datum.type_of() == to => Some(datum),
         (_, Type::Text) => Some(scratch.text(&datum.to_string())?),
         (Datum::Text(text), Type::Json) => {
             let mut packed = RowBuf::default();
-            let nested = json::pack(text, &mut packed).is_ok_and(|depth| depth > 0);
-            nested.then(|| scratch.value(&packed.finish())).transpose()?
+            // Only a list or an object has the type `json`.
+            let is_nested = json::pack(text, &mut packed).is_ok_and(|depth| depth > 0);
+            if is_nested { Some(scratch.value(&packed.finish())?) } else { None }
         }
         (Datum::Text(text), Type::Decimal(_)) => Digits::parse(text.trim()).map(rounded).transpose()?,
         (Datum::Text(text), _) => parse(text.trim(), to),

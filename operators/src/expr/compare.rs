@@ -50,12 +50,14 @@ pub(super) fn order(left: Datum<'_>, right: Datum<'_>) -> Result<Ordering, Fault
     })
 }
 
+/// The order of two values, if they are of one kind. Text beside a time is read as a time.
 #[inline]
 fn try_order(left: Datum<'_>, right: Datum<'_>) -> Option<Ordering> {
     match (left, right) {
         _ if left.rank() == right.rank() => Some(left.cmp(&right)),
         (Datum::Text(text), time) => Some(time.as_instant()?.cmp(&Timestamp::parse(text)?).reverse()),
         (time, Datum::Text(text)) => Some(time.as_instant()?.cmp(&Timestamp::parse(text)?)),
+        // A list and an object differ in rank, but both are JSON.
         _ => (left.type_of() == right.type_of()).then(|| left.cmp(&right)),
     }
 }

@@ -49,7 +49,8 @@ pub(super) fn ceil(arguments: Arguments<'_, '_>) -> Number {
 }
 
 pub(super) fn round(arguments: Arguments<'_, '_>) -> Number {
-    round_to(arguments, arguments.optional(1, Arguments::int)?.unwrap_or(0), Rounding::Nearest)
+    let places = arguments.optional(1, Arguments::int)?.unwrap_or(0);
+    round_to(arguments, places, Rounding::Nearest)
 }
 
 /// The scale of a decimal that was rounded to `places`.

@@ -40,8 +40,10 @@ impl Pattern {
     }
 }
 
+/// The regular expression for a `like` pattern: `a%b_` gives `a.*b.`.
 fn translate_like(pattern: &str) -> Result<String, String> {
-    let (mut regex, mut characters) = (String::new(), pattern.chars());
+    let mut regex = String::new();
+    let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         let literal = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
         regex += &match character {
@@ -61,7 +63,8 @@ impl TryFrom<String> for Pattern {
         Regex::new(&regex).map(Pattern).map_err(|error| {
             // A syntax error draws the pattern over several lines, and gives the cause on the last.
             let drawn = error.to_string();
-            format!("bad pattern: {}", drawn.lines().last().unwrap_or_default().trim_start_matches("error: "))
+            let cause = drawn.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("bad pattern: {cause}")
         })
     }
 }

@@ -20,8 +20,11 @@ pub(super) fn concat<'a>(values: &[Datum<'_>], scratch: &'a Scratch) -> Result<D
 /// A run of `||`, from the left: a null makes it null, but only after what comes before has been joined.
 pub(super) fn append<'a>(arguments: Arguments<'_, '_>, scratch: &'a Scratch) -> Result<Datum<'a>, Fault> {
     let joined = arguments.values.iter().take_while(|value| !value.is_null()).count();
+    // Those that are joined before the first null must be text.
     if joined > 1 {
-        (0..joined).try_for_each(|at| arguments.text(at).map(drop))?;
+        for at in 0..joined {
+            arguments.text(at)?;
+        }
     }
     if joined < arguments.values.len() { Ok(Datum::Null) } else { concat(arguments.values, scratch) }
 }
@@ -33,7 +36,8 @@ pub(super) fn trim<'a>(arguments: Arguments<'a, '_>) -> Result<Datum<'a>, Fault>
 
 /// Positions before the first count towards the length: `substr('abc', 0, 2)` is `a`.
 pub(super) fn substr<'a>(arguments: Arguments<'a, '_>) -> Result<Datum<'a>, Fault> {
-    let (text, start) = (arguments.text(0)?, arguments.int(1)?);
+    let text = arguments.text(0)?;
+    let start = arguments.int(1)?;
     let end = match arguments.optional(2, Arguments::int)? {
         Some(..0) => return Err(Fault::invalid("`substr` cannot take a negative length")),
         Some(length) => start.saturating_add(length),
@@ -47,17 +51,21 @@ pub(super) fn substr<'a>(arguments: Arguments<'a, '_>) -> Result<Datum<'a>, Faul
 }
 
 pub(super) fn replace<'a>(arguments: Arguments<'a, '_>, scratch: &'a Scratch) -> Result<Datum<'a>, Fault> {
-    let (text, from, to) = (arguments.text(0)?, arguments.text(1)?, arguments.text(2)?);
+    let text = arguments.text(0)?;
+    let from = arguments.text(1)?;
+    let to = arguments.text(2)?;
     if from.is_empty() {
         return Ok(Datum::Text(text));
     }
+    // A result that is sure to be too long is refused before it is built.
     scratch.admit(text.matches(from).count().saturating_mul(to.len()))?;
     scratch.text(&text.replace(from, to))
 }
 
 /// A negative position counts from the end.
 pub(super) fn split_part<'a>(arguments: Arguments<'a, '_>) -> Result<Datum<'a>, Fault> {
-    let ((text, separator), position) = (arguments.two_texts()?, arguments.int(2)?);
+    let (text, separator) = arguments.two_texts()?;
+    let position = arguments.int(2)?;
     let index = match position {
         0 => return Err(Fault::invalid("`split_part` counts from 1, not 0")),
         _ if separator.is_empty() => {
@@ -66,7 +74,8 @@ pub(super) fn split_part<'a>(arguments: Arguments<'a, '_>) -> Result<Datum<'a>, 
         1.. => position - 1,
         _ => text.split(separator).count() as i64 + position,
     };
-    Ok(Datum::Text(index.try_into().ok().and_then(|index| text.split(separator).nth(index)).unwrap_or("")))
+    let part = usize::try_from(index).ok().and_then(|index| text.split(separator).nth(index));
+    Ok(Datum::Text(part.unwrap_or("")))
 }
 
 pub(super) fn matches(

@@ -72,8 +72,13 @@ impl<const INLINE: usize> Ord for Bytes<INLINE> {
         };
         // Two overlapping numbers cover the zero-padded array, and comparing those needs no call.
         let number = |bytes: Option<&[u8; 16]>| bytes.map_or(0, |bytes| u128::from_be_bytes(*bytes));
-        (number(data.first_chunk()).cmp(&number(other_data.first_chunk())))
-            .then_with(|| (number(data.last_chunk()), len).cmp(&(number(other_data.last_chunk()), other_len)))
+        let by_front = number(data.first_chunk()).cmp(&number(other_data.first_chunk()));
+        by_front.then_with(|| {
+            // The length tells trailing zeros from padding.
+            let back = (number(data.last_chunk()), len);
+            let other_back = (number(other_data.last_chunk()), other_len);
+            back.cmp(&other_back)
+        })
     }
 }
 

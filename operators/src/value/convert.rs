@@ -11,7 +11,10 @@ pub fn losslessly(datum: Datum<'_>, to: Type) -> Option<Datum<'_>> {
         _ if datum.type_of() == to => Some(datum),
         (Datum::Text(text), _) => parse(text, to),
         (_, Type::Date | Type::Timestamp) => time(datum.as_instant()?, to),
-        (_, Type::Float) => Some(Datum::Float(datum.as_float()?)).filter(|float| *float == datum),
+        (_, Type::Float) => {
+            let float = Datum::Float(datum.as_float()?);
+            (float == datum).then_some(float)
+        }
         _ => exact_number(datum.as_digits()?, to),
     }
 }
@@ -31,8 +34,8 @@ pub fn in_family(text: &str, ty: Type) -> Option<Datum<'static>> {
     parse(text, ty).or_else(|| match ty {
         Type::Date => parse(text, Type::Timestamp),
         Type::Int | Type::Decimal(_) | Type::Float => {
-            let places =
-                u8::try_from(-Digits::parse(text)?.exponent.min(0)).unwrap_or(u8::MAX).min(MAX_DIGITS);
+            let digits_after_point = -Digits::parse(text)?.exponent.min(0);
+            let places = u8::try_from(digits_after_point).unwrap_or(u8::MAX).min(MAX_DIGITS);
             parse(text, Type::Decimal(places)).or_else(|| parse(text, Type::Float))
         }
         _ => None,
@@ -41,7 +44,8 @@ pub fn in_family(text: &str, ty: Type) -> Option<Datum<'static>> {
 
 /// Whether text is digits that would lose something as a number, as `007` and `+4420` would.
 pub fn is_code(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'0' | b'+', rest @ ..] if !rest.is_empty() && rest.iter().all(u8::is_ascii_digit))
+    let [b'0' | b'+', rest @ ..] = text.as_bytes() else { return false };
+    !rest.is_empty() && rest.iter().all(u8::is_ascii_digit)
 }
 
 /// The instant that a count since 1970 names, in units of `10^-places` seconds. Finer digits are cut.

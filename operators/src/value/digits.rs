@@ -54,7 +54,10 @@ impl Digits {
 
     /// The shortest decimal that prints a float, or `None` if it is not finite.
     pub fn of_float(float: f64) -> Option<Self> {
-        float.is_finite().then(|| Digits::parse(zmij::Buffer::new().format_finite(float)))?
+        if !float.is_finite() {
+            return None;
+        }
+        Digits::parse(zmij::Buffer::new().format_finite(float))
     }
 
     /// The digits by which a float is rounded to `places`: its first 15, unless the result keeps that many.
@@ -86,8 +89,9 @@ impl Digits {
         if whole.is_empty() && fraction.is_empty() {
             return None;
         }
+        let mut significand = 0u128;
         // Zeros are held back until another digit follows, so that trailing ones take no room.
-        let (mut significand, mut zeros) = (0u128, 0u32);
+        let mut zeros = 0u32;
         for byte in whole.bytes().chain(fraction.bytes()) {
             match byte {
                 b'0' => zeros += u32::from(significand != 0),
@@ -140,6 +144,9 @@ impl Digits {
     }
 
     /// The farthest number that is at most `step` from this one in that direction: the sum, if it has room.
+    ///
+    /// A sum of over 38 digits is rounded back towards this number. If there were room for only three, 100
+    /// stepped by 1.5 would be 101, and stepped by -0.15 would be 99.9.
     pub fn stepped(self, step: Digits) -> Digits {
         let exponent = self.exponent.min(step.exponent);
         let units = |term: Digits| term.shifted(-exponent, Rounding::Exact);
@@ -147,11 +154,14 @@ impl Digits {
         if let Some(sum) = small.filter(|sum| sum.unsigned_abs() < SIGNIFICAND_LIMIT) {
             return Digits::new(sum < 0, sum.unsigned_abs(), exponent);
         }
+        // The sum is too long, so it is worked out in full and then cut.
         let ten_to = |places: i32| BigInt::from(10).pow(places as u32);
         let big = |term: Digits| ten_to(term.exponent - exponent) * term.significand * term.signum();
         let sum = big(self) + big(step);
-        let spare = (sum.magnitude().to_string().len() as i32 - i32::from(MAX_DIGITS)).max(0);
-        let (kept, negative) = (&sum / ten_to(spare), sum.sign() == Sign::Minus);
+        let sum_digits = sum.magnitude().to_string().len() as i32;
+        let spare = (sum_digits - i32::from(MAX_DIGITS)).max(0);
+        let kept = &sum / ten_to(spare);
+        let negative = sum.sign() == Sign::Minus;
         // Cutting digits off moves it towards zero, which may be further from the start.
         let overshot = negative != step.negative && &kept * ten_to(spare) != sum;
         let kept = u128::try_from(kept.magnitude()).expect("38 digits fit");
@@ -183,11 +193,8 @@ impl Digits {
 impl Ord for Digits {
     fn cmp(&self, other: &Self) -> Ordering {
         let by_magnitude = self.magnitude().cmp(&other.magnitude());
-        self.signum().cmp(&other.signum()).then(if self.negative {
-            by_magnitude.reverse()
-        } else {
-            by_magnitude
-        })
+        let within_sign = if self.negative { by_magnitude.reverse() } else { by_magnitude };
+        self.signum().cmp(&other.signum()).then(within_sign)
     }
 }
 

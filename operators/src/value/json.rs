@@ -49,26 +49,29 @@ impl<'a> Reader<'a> {
 
     /// Passes over separators, and then over `token` if it is next.
     pub fn eat(&mut self, token: &str) -> bool {
-        self.0 = self.0.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
-        self.0.strip_prefix(token).map(|rest| self.0 = rest).is_some()
+        self.skip_separators();
+        let Some(rest) = self.0.strip_prefix(token) else { return false };
+        self.0 = rest;
+        true
     }
 
     /// Takes the next value if it is a number, as it is spelt.
     pub fn number(&mut self) -> Option<&'a str> {
-        self.eat("");
-        self.0.starts_with(|first: char| first == '-' || first.is_ascii_digit()).then(|| {
-            let len = self
-                .0
-                .bytes()
-                .take_while(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E'));
-            self.take(len.count())
-        })
+        self.skip_separators();
+        if !self.0.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
+            return None;
+        }
+        let is_in_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+        let len = self.0.bytes().take_while(is_in_number).count();
+        Some(self.take(len))
     }
 
     /// Takes the next value, which must be a string.
     pub fn string(&mut self) -> Result<Cow<'a, str>, String> {
-        self.eat("");
-        let (mut end, mut escaped) = (1, false);
+        self.skip_separators();
+        // Finds the closing quote, stepping over whatever follows a backslash.
+        let mut end = 1;
+        let mut escaped = false;
         while let Some(&byte) = self.0.as_bytes().get(end).filter(|byte| **byte != b'"') {
             escaped |= byte == b'\\';
             end += if byte == b'\\' { 2 } else { 1 };
@@ -88,7 +91,8 @@ impl<'a> Reader<'a> {
         if depth > DEEPEST {
             return Err(too_deep());
         }
-        let (start, mut deepest) = (into.as_bytes().len(), depth + 1);
+        let start = into.as_bytes().len();
+        let mut deepest = depth + 1;
         if self.eat("[") {
             while !self.eat("]") {
                 deepest = deepest.max(self.pack_value(into, depth + 1)?);
@@ -116,6 +120,11 @@ impl<'a> Reader<'a> {
             None => into.push(Datum::Text(&self.string()?)),
         }
         Ok(())
+    }
+
+    #[inline]
+    fn skip_separators(&mut self) {
+        self.0 = self.0.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
     }
 
     fn take(&mut self, len: usize) -> &'a str {
@@ -201,21 +210,25 @@ impl Serialize for Timestamp {
 }
 
 /// Reads a value from its text, from a number by way of its text, or from its bytes.
-struct Parsing<T>(&'static str, fn(&str) -> Option<T>, fn(&[u8]) -> Option<T>);
+struct Parsing<T> {
+    expected: &'static str,
+    from_text: fn(&str) -> Option<T>,
+    from_bytes: fn(&[u8]) -> Option<T>,
+}
 
 impl<'de, T> Visitor<'de> for Parsing<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(self.expected)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        self.1(text).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+        (self.from_text)(text).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<T, E> {
-        self.2(bytes).ok_or_else(|| E::invalid_value(de::Unexpected::Bytes(bytes), &self))
+        (self.from_bytes)(bytes).ok_or_else(|| E::invalid_value(de::Unexpected::Bytes(bytes), &self))
     }
 
     fn visit_i64<E: de::Error>(self, int: i64) -> Result<T, E> {
@@ -240,25 +253,22 @@ impl<'de, T> Visitor<'de> for Parsing<T> {
 
 impl<'de> Deserialize<'de> for Decimal {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(
-            DECIMAL,
-            Parsing("a decimal of up to 38 digits", Decimal::parse, decimal_of),
-        )
+        let expected = "a decimal of up to 38 digits";
+        let visitor = Parsing { expected, from_text: Decimal::parse, from_bytes: decimal_of };
+        deserializer.deserialize_newtype_struct(DECIMAL, visitor)
     }
 }
 
 impl<'de> Deserialize<'de> for Date {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parsing("a date such as 2026-03-01", Date::parse, |_| None))
+        let expected = "a date such as 2026-03-01";
+        deserializer.deserialize_str(Parsing { expected, from_text: Date::parse, from_bytes: |_| None })
     }
 }
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parsing(
-            "a timestamp such as 2026-03-01T09:30:00Z",
-            Timestamp::parse,
-            |_| None,
-        ))
+        let expected = "a timestamp such as 2026-03-01T09:30:00Z";
+        deserializer.deserialize_str(Parsing { expected, from_text: Timestamp::parse, from_bytes: |_| None })
     }
 }

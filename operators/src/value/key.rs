@@ -9,6 +9,9 @@
 //! 1 up to 2^64     the whole part in as few big-endian bytes as hold it, then the fraction's digits
 //! smaller, larger  the place of the first digit, then all the digits
 //! ```
+//!
+//! So 1.5 is `22 01 33 00`: the tag of a positive number whose whole part takes one byte, that byte, the
+//! digits `50` plus one, and the end. And -1.5 is `1e fe cc ff`.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -117,8 +120,10 @@ impl KeyBuf {
     fn ordered<'a>(&mut self, order: &[SortKey], value: impl Fn(usize) -> Datum<'a>) -> Key {
         self.0.clear();
         for key in order {
-            let (start, datum) = (self.0.len(), value(key.column));
+            let start = self.0.len();
+            let datum = value(key.column);
             self.push(datum);
+            // Nulls come last in both directions.
             if key.descending && !datum.is_null() {
                 self.invert_from(start);
             }
@@ -128,15 +133,15 @@ impl KeyBuf {
 
     /// The place of a number, which need not fit any type, in the order of one column.
     pub fn position_of_number(&mut self, number: Digits, descending: bool) -> Key {
-        self.lone(descending, |keys| keys.push_digits(number))
+        self.single_column(descending, |keys| keys.push_digits(number))
     }
 
-    /// Likewise for an instant, in microseconds.
+    /// The place of an instant, in microseconds, in the order of one column.
     pub fn position_of_time(&mut self, micros: i64, descending: bool) -> Key {
-        self.lone(descending, |keys| keys.push_time(micros))
+        self.single_column(descending, |keys| keys.push_time(micros))
     }
 
-    fn lone(&mut self, descending: bool, push: impl FnOnce(&mut Self)) -> Key {
+    fn single_column(&mut self, descending: bool, push: impl FnOnce(&mut Self)) -> Key {
         self.0.clear();
         push(self);
         if descending {
@@ -180,6 +185,7 @@ impl KeyBuf {
 
     fn push_time(&mut self, micros: i64) {
         self.0.push(TIME);
+        // With the sign bit flipped, signed numbers sort as their bytes do.
         self.0.extend_from_slice(&(micros ^ i64::MIN).to_be_bytes());
     }
 
@@ -203,6 +209,7 @@ impl KeyBuf {
         }
         let places = digits.exponent.min(0).unsigned_abs();
         let unit = power_of_ten(places).unwrap_or(u128::MAX);
+        // The whole part, or `None` if it needs more than 64 bits.
         let whole = power_of_ten(digits.exponent.max(0) as u32)
             .and_then(|zeros| (digits.significand / unit).checked_mul(zeros))
             .and_then(|whole| u64::try_from(whole).ok());
@@ -210,14 +217,18 @@ impl KeyBuf {
             Some(whole @ 1..) => {
                 self.push_ordinary(digits.negative, whole, digits.significand % unit, places)
             }
-            _ => self.push_number(digits.negative, if whole.is_some() { TINY } else { HUGE }, |bytes| {
-                let place = (digits.exponent + digits.count()) as i16;
-                bytes.extend_from_slice(&(place ^ i16::MIN).to_be_bytes());
-                push_digit_pairs(bytes, digits.significand, digits.count() as u32);
-            }),
+            _ => {
+                let size = if whole.is_some() { TINY } else { HUGE };
+                self.push_number(digits.negative, size, |bytes| {
+                    let place = (digits.exponent + digits.count()) as i16;
+                    bytes.extend_from_slice(&(place ^ i16::MIN).to_be_bytes());
+                    push_digit_pairs(bytes, digits.significand, digits.count() as u32);
+                });
+            }
         }
     }
 
+    /// Writes a number from 1 up to 2^64 in magnitude, whose `fraction` has `places` digits.
     #[inline]
     fn push_ordinary(&mut self, negative: bool, whole: u64, fraction: u128, places: u32) {
         let unused = whole.leading_zeros() / 8;

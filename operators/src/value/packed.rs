@@ -57,7 +57,9 @@ impl<'a> Packed<'a> {
     /// It reads only their tags.
     #[inline]
     pub fn as_row_of(self, types: &[Type], required: usize) -> Option<Packed<'a>> {
-        let (mut rest, mut end) = (self, 0);
+        let mut rest = self;
+        // Where the last value that is not null ends.
+        let mut end = 0;
         for (at, ty) in types.iter().enumerate() {
             let fits = match (rest.0, ty) {
                 ([NULL, ..], _) => at >= required,
@@ -69,7 +71,10 @@ impl<'a> Packed<'a> {
                 ([DECIMAL32..=DECIMAL128, scale, ..], Type::Decimal(wanted)) => scale == wanted,
                 _ => false,
             };
-            let is_null = *rest.0.first().filter(|_| fits)? == NULL;
+            if !fits {
+                return None;
+            }
+            let is_null = *rest.0.first()? == NULL;
             rest.skip_value();
             if !is_null {
                 end = self.0.len() - rest.0.len();
@@ -90,6 +95,7 @@ impl<'a> Packed<'a> {
         };
     }
 
+    /// Takes the next `N` bytes.
     #[inline]
     pub(super) fn fixed<const N: usize>(&mut self) -> [u8; N] {
         let (head, rest) = self.0.split_first_chunk().expect("a packed value is whole");
@@ -102,6 +108,7 @@ impl<'a> Packed<'a> {
         self.0.split_off(..len).expect("a packed value is whole")
     }
 
+    /// Takes a 32-bit length, and then that many bytes.
     pub(super) fn sized(&mut self) -> &'a [u8] {
         let len = u32::from_le_bytes(self.fixed());
         self.slice(len as usize)

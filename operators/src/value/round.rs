@@ -14,15 +14,20 @@ pub(super) const LEAST_EXPONENT: i32 = -1074;
 /// The float nearest to `mantissa × 2^exponent`, or to a number just above that if `inexact`.
 /// An inexact mantissa must have more bits than a float keeps.
 pub(super) fn nearest(mantissa: u128, exponent: i32, inexact: bool) -> f64 {
-    let spare = (u128::BITS - mantissa.leading_zeros()) as i32 - f64::MANTISSA_DIGITS as i32;
+    let bits = (u128::BITS - mantissa.leading_zeros()) as i32;
+    let spare = bits - f64::MANTISSA_DIGITS as i32;
+    // A subnormal float keeps fewer bits: none below the least exponent.
     let dropped = spare.max(LEAST_EXPONENT - exponent).max(0) as u32;
     let kept = mantissa.unbounded_shr(dropped);
     let rest = mantissa - kept.unbounded_shl(dropped);
-    let round_up = dropped.checked_sub(1).and_then(|bit| 1u128.checked_shl(bit)).is_some_and(|half| {
+    // Half of the last bit that is kept. Without one, nothing was dropped, or far less than a half.
+    let half = dropped.checked_sub(1).and_then(|bit| 1u128.checked_shl(bit));
+    let round_up = half.is_some_and(|half| {
         let tie_goes_up = inexact || kept % 2 == 1;
         rest > half || (rest == half && tie_goes_up)
     });
-    libm::scalbn((kept as u64 + u64::from(round_up)) as f64, exponent + dropped as i32)
+    let rounded = kept as u64 + u64::from(round_up);
+    libm::scalbn(rounded as f64, exponent + dropped as i32)
 }
 
 /// The quotient of two integers. The divisor must not be zero.
@@ -31,6 +36,7 @@ pub(super) fn quotient(dividend: I256, divisor: I256) -> f64 {
     let small = |int: I256| i64::try_from(int).ok().filter(|int| int.unsigned_abs() <= EXACT_FLOAT_LIMIT);
     match (small(dividend), small(divisor)) {
         (Some(0), _) => 0.0,
+        // Both are exact as floats, so the processor's division rounds only once.
         (Some(dividend), Some(divisor)) => dividend as f64 / divisor as f64,
         _ => large_quotient(dividend, divisor),
     }
@@ -72,8 +78,10 @@ impl Dyadic {
     fn divide(&self, divisor: &BigUint) -> (u128, i32, bool) {
         let magnitude = self.mantissa.magnitude();
         let mut shift = 120 + divisor.bits() as i32 - magnitude.bits() as i32;
+        // A square root halves the exponent, so it must be even.
         shift += (self.exponent - shift) & 1;
-        let (dividend, divisor) = (magnitude << shift.max(0), divisor << (-shift).max(0));
+        let dividend = magnitude << shift.max(0);
+        let divisor = divisor << (-shift).max(0);
         let quotient = &dividend / &divisor;
         let inexact = &quotient * divisor != dividend;
         (quotient.try_into().expect("the shift leaves at most 122 bits"), self.exponent - shift, inexact)

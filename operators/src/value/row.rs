@@ -70,12 +70,12 @@ impl Row {
     pub fn unpack_some<'a>(&'a self, wanted: &[bool], datums: &mut Datums<'a>) {
         let mut packed = self.datums();
         for is_wanted in wanted {
-            datums.push(if *is_wanted {
-                packed.next_or_null()
+            if *is_wanted {
+                datums.push(packed.next_or_null());
             } else {
                 packed.skip_value();
-                Datum::Null
-            });
+                datums.push(Datum::Null);
+            }
         }
     }
 
@@ -169,6 +169,7 @@ impl RowBuf {
     #[inline(always)]
     pub fn push(&mut self, datum: Datum<'_>) {
         match datum {
+            // A null leaves `end` where it is, so that `finish` drops trailing ones.
             Datum::Null => return self.bytes.push(NULL),
             Datum::Bool(truth) => self.bytes.push(if truth { TRUE } else { FALSE }),
             Datum::Int(int) => self.push_int(int),

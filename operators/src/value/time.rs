@@ -34,12 +34,19 @@ impl Date {
     pub fn parse(text: &str) -> Option<Self> {
         let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = *text.as_bytes() else { return None };
         let [century, year, month, day] = [[y0, y1], [y2, y3], [m0, m1], [d0, d1]].map(two_digits);
-        let (year, month, day) = (century? * 100 + year?, month?, day?);
+        let year = century? * 100 + year?;
+        let month = month?;
+        let day = day?;
+        // Refuses a day that the month lacks.
         civil::Date::new(year as i16, month as i8, day as i8).ok()?;
         // Years that start in March end with their leap day, and 400 are added to keep them above zero.
         let (year, month) = if month > 2 { (year + 400, month - 3) } else { (year + 399, month + 9) };
-        let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day;
-        Some(Date(days - 865_566))
+        let days_before_year = year * 365 + year / 4 - year / 100 + year / 400;
+        // From March on, every five months have 153 days: 31, 30, 31, 30, 31.
+        let days_before_month = (153 * month + 2) / 5;
+        /// What the same count gives for 1970-01-01.
+        const EPOCH_DAY: i32 = 865_566;
+        Some(Date(days_before_year + days_before_month + day - EPOCH_DAY))
     }
 
     /// Days since 1970-01-01.
@@ -73,22 +80,20 @@ impl Timestamp {
     #[inline]
     fn parse_usual(text: &str) -> Option<Self> {
         let (date, clock) = text.split_at_checked(10)?;
-        let [hour, minute, second] =
-            match *clock.strip_suffix('Z').filter(|clock| !clock.is_empty()).unwrap_or(clock).as_bytes() {
-                [] => [Some(0); 3],
-                [b'T' | b' ', h0, h1, b':', m0, m1, b':', s0, s1] => {
-                    [[h0, h1], [m0, m1], [s0, s1]].map(two_digits)
-                }
-                _ => return None,
-            };
-        let (hour, minute, second) = (
-            hour.filter(|hour| *hour < 24)?,
-            minute.filter(|minute| *minute < 60)?,
-            second.filter(|second| *second < 60)?,
-        );
-        Some(Timestamp(
-            Date::parse(date)?.midnight().0 + i64::from(3_600 * hour + 60 * minute + second) * SECOND,
-        ))
+        // A `Z` may follow a time of day, but not a bare date.
+        let clock = clock.strip_suffix('Z').filter(|clock| !clock.is_empty()).unwrap_or(clock);
+        let [hour, minute, second] = match *clock.as_bytes() {
+            [] => [Some(0); 3],
+            [b'T' | b' ', h0, h1, b':', m0, m1, b':', s0, s1] => {
+                [[h0, h1], [m0, m1], [s0, s1]].map(two_digits)
+            }
+            _ => return None,
+        };
+        let hour = hour.filter(|hour| *hour < 24)?;
+        let minute = minute.filter(|minute| *minute < 60)?;
+        let second = second.filter(|second| *second < 60)?;
+        let since_midnight = i64::from(3_600 * hour + 60 * minute + second) * SECOND;
+        Some(Timestamp(Date::parse(date)?.midnight().0 + since_midnight))
     }
 
     fn parse_any(text: &str) -> Option<Self> {

@@ -32,6 +32,7 @@ enum Kind {
     NaN,
 }
 
+/// The moments of the values of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Part {
     kind: Kind,
@@ -90,11 +91,15 @@ impl Moments {
 
     /// The position of the part of this kind, which is made if need be.
     fn part(&mut self, kind: Kind) -> usize {
-        self.parts.binary_search_by_key(&kind, |part| part.kind).unwrap_or_else(|at| {
-            self.parts.reserve_exact(1);
-            self.parts.insert(at, Part { kind, count: 0, sum: Wide::default(), squares: Wide::default() });
-            at
-        })
+        match self.parts.binary_search_by_key(&kind, |part| part.kind) {
+            Ok(at) => at,
+            Err(at) => {
+                self.parts.reserve_exact(1);
+                self.parts
+                    .insert(at, Part { kind, count: 0, sum: Wide::default(), squares: Wide::default() });
+                at
+            }
+        }
     }
 
     fn update_part(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
@@ -102,8 +107,10 @@ impl Moments {
         let at = self.part(kind);
         let part = &mut self.parts[at];
         part.count += diff;
-        part.sum.add(mantissa.unsigned_abs(), exponent, (mantissa < 0) != (diff < 0));
+        let subtract = (mantissa < 0) != (diff < 0);
+        part.sum.add(mantissa.unsigned_abs(), exponent, subtract);
         if squares {
+            // The square may need 256 bits, so it goes in as two terms.
             let magnitude = U256::new(mantissa.unsigned_abs());
             let (high, low) = (magnitude * magnitude).into_words();
             part.squares.add(low, 2 * exponent, diff < 0);
@@ -155,7 +162,9 @@ impl Moments {
         if self.non_finite().is_some() {
             return Datum::Float(f64::NAN);
         }
-        let (sum, squares) = (self.scaled_sum(), self.scaled(2, |part| &part.squares));
+        // The variance is (n Σx² - (Σx)²) / (n × degrees). Both terms are exact, so subtracting loses nothing.
+        let sum = self.scaled_sum();
+        let squares = self.scaled(2, |part| &part.squares);
         let spread = &squares * &BigInt::from(self.count).into() - &sum * &sum;
         let divisor = ten_to(2 * self.scale()) * self.count as u64 * degrees as u64;
         Datum::Float(if root { spread.root_over(&divisor) } else { spread.over(&divisor) })
@@ -177,6 +186,7 @@ impl Moments {
         self.parts.iter().map(|part| part.kind.scale()).max().unwrap_or(0)
     }
 
+    /// The float nearest to the sum over `divisor`. Only the last of its cases needs big integers for the sum.
     #[inline]
     fn sum_over(&self, divisor: u64) -> f64 {
         match (&self.parts[..], self.small_total()) {
@@ -218,6 +228,7 @@ impl Moments {
         values.reduce(|sum, value| sum + value)
     }
 
+    /// The exact sum of the finite values, in units of the greatest scale.
     fn scaled_sum(&self) -> Dyadic {
         let ints = BigInt::from(self.ints) * BigInt::from(ten_to(self.scale()));
         self.scaled(1, |part| &part.sum) + ints.into()
@@ -250,7 +261,8 @@ fn split(number: Datum<'_>) -> (Kind, i128, i32) {
             // A subnormal shares the least normal exponent, and lacks its leading bit.
             let above_least = (bits >> FRACTION_BITS).saturating_sub(1);
             let mantissa = i128::from(bits - (above_least << FRACTION_BITS));
-            (Kind::Float, if float < 0.0 { -mantissa } else { mantissa }, LEAST_EXPONENT + above_least as i32)
+            let signed = if float < 0.0 { -mantissa } else { mantissa };
+            (Kind::Float, signed, LEAST_EXPONENT + above_least as i32)
         }
         // The plan lets only numbers reach a sum, so this is NaN itself.
         _ => (Kind::NaN, 0, 0),

@@ -3,6 +3,15 @@
 //! A term is cut into 64-bit digits, and each is added to its own 128-bit limb, so nothing carries
 //! until the total is read. Removing a term subtracts the same digits from the same limbs: a limb
 //! returns to zero when its terms have left, and only the span still in use is kept.
+//!
+//! With decimal digits in place of 64-bit ones:
+//!
+//! ```text
+//!              tens  ones  tenths
+//! add 47          4     7
+//! add 8.5         4    15       5     read as 55.5
+//! remove 47             8       5
+//! ```
 
 use num_bigint::BigInt;
 use serde::{Deserialize, Serialize};
@@ -22,7 +31,9 @@ pub(super) struct Wide {
 impl Wide {
     /// Adds or subtracts `magnitude × 2^exponent`.
     pub fn add(&mut self, magnitude: u128, exponent: i32, subtract: bool) {
-        let (first, shift) = (exponent.div_euclid(DIGIT), exponent.rem_euclid(DIGIT) as u32);
+        let first = exponent.div_euclid(DIGIT);
+        let shift = exponent.rem_euclid(DIGIT) as u32;
+        // Once it is lined up with the limbs, a term spans at most three of them.
         let shifted = magnitude << shift;
         let digits = [shifted as u64, (shifted >> DIGIT) as u64, magnitude.unbounded_shr(128 - shift) as u64];
         for (place, digit) in (first..).zip(digits).filter(|(_, digit)| *digit != 0) {
@@ -33,10 +44,13 @@ impl Wide {
 
     /// Adds all the terms of another.
     pub fn merge(&mut self, other: &Wide) {
-        (other.low..).zip(&other.limbs).for_each(|(place, limb)| *self.limb(place) += limb);
+        for (place, limb) in (other.low..).zip(&other.limbs) {
+            *self.limb(place) += limb;
+        }
         self.trim();
     }
 
+    /// Drops the zero limbs at both ends.
     fn trim(&mut self) {
         while self.limbs.last() == Some(&0) {
             self.limbs.pop();
@@ -47,6 +61,7 @@ impl Wide {
         }
     }
 
+    /// The limb that counts units of `2^(64 × place)`, which is made if need be.
     fn limb(&mut self, place: i32) -> &mut i128 {
         if self.limbs.is_empty() {
             self.low = place;
@@ -86,18 +101,27 @@ impl Wide {
             digits.pop();
         }
         let Some(top) = digits.last() else { return 0.0 };
-        let (zeros, exponent) = (top.leading_zeros(), (self.low + digits.len() as i32 - 2) * DIGIT);
-        let mut next = || u128::from(digits.pop().unwrap_or(0));
-        let (leading, third) = ((next() << DIGIT | next()) << zeros, next() << zeros);
+        let zeros = top.leading_zeros();
+        let exponent = (self.low + digits.len() as i32 - 2) * DIGIT;
+
+        // The leading 128 bits lie in the top three digits. Of the rest, only whether any is set matters.
+        let first = u128::from(digits.pop().unwrap_or(0));
+        let second = u128::from(digits.pop().unwrap_or(0));
+        let third = u128::from(digits.pop().unwrap_or(0)) << zeros;
+        let leading = (first << DIGIT | second) << zeros;
         let mantissa = leading | third >> DIGIT;
         let inexact = third as u64 != 0 || digits.iter().any(|digit| *digit != 0);
-        let (quotient, remainder) = (mantissa / u128::from(divisor), mantissa % u128::from(divisor));
+
+        let quotient = mantissa / u128::from(divisor);
+        let remainder = mantissa % u128::from(divisor);
         sign * nearest(quotient, exponent - zeros as i32, inexact || remainder != 0)
     }
 
     /// The digits of `sign` times the total, least first, or `None` if that is negative.
     fn carried(&self, sign: i128) -> Option<SmallVec<[u64; 8]>> {
-        let (mut digits, mut carry) = (SmallVec::new(), 0);
+        let mut digits = SmallVec::new();
+        let mut carry = 0;
+        // The extra limb takes the last carry. After it, a negative total still carries -1.
         for limb in self.limbs.iter().chain(&[0]) {
             carry += sign * limb;
             digits.push(carry as u64);
