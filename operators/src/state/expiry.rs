@@ -45,14 +45,20 @@ impl Expiry {
 
         let before = greatest.saturating_sub(after);
         let expired = self.0.iter().take_while(|(time, _)| *time < before).take(BATCH);
-        let removals = table.apply(Vec::from_iter(expired.map(|(_, row)| Write::Delete(row.clone()))));
+        let deletes = Vec::from_iter(expired.map(|(_, row)| Write::Delete(row.clone())));
+        let removals = table.apply(deletes);
         self.follow(&removals, column);
 
         // A row that came too late has an edit already, and an identity may have only one.
         let is_late = |row: &Row| row.time(column).is_some_and(|time| time < before);
-        let late: HashMap<Row, usize, RandomState> = (edits.iter().zip(0..))
-            .filter_map(|(edit, at)| Some((edit.new.as_ref().filter(|row| is_late(row))?.clone(), at)))
-            .collect();
+        let mut late = HashMap::<Row, usize, RandomState>::default();
+        for (at, edit) in edits.iter().enumerate() {
+            if let Some(row) = &edit.new
+                && is_late(row)
+            {
+                late.insert(row.clone(), at);
+            }
+        }
         for removal in removals {
             match removal.old.as_ref().and_then(|row| late.get(row)) {
                 Some(at) => edits[*at].new = None,
@@ -65,8 +71,12 @@ impl Expiry {
 
     fn follow(&mut self, edits: &[Edit], column: usize) {
         for (row, diff) in edits.iter().flat_map(Edit::sides) {
-            if let Some(entry) = row.time(column).map(|time| (time, row.clone())) {
-                _ = if diff > 0 { self.0.insert(entry) } else { self.0.remove(&entry) };
+            let Some(time) = row.time(column) else { continue };
+            let entry = (time, row.clone());
+            if diff > 0 {
+                self.0.insert(entry);
+            } else {
+                self.0.remove(&entry);
             }
         }
     }

@@ -26,11 +26,11 @@ pub struct IndexSpec {
     pub keys: Vec<SortKey>,
     /// A total order of the rows.
     pub order: Vec<SortKey>,
-    /// Where its state is put down.
+    /// The site that its state is attributed to.
     pub site: Site,
 }
 
-/// The operator. Every row of a key must come to the same worker.
+/// Holds rows by key, and in order within each key. Every row of a key must come to the same worker.
 pub struct Index {
     spec: IndexSpec,
     /// A hash table doubles once keys have come and gone for long enough. In this one, only the small part does.
@@ -79,10 +79,11 @@ impl Index {
         self.len = self.len.strict_add_signed(diff as isize);
         if diff > 0 {
             self.groups.entry(key).or_default().insert((position, row.clone()));
-        } else if let Some(group) = self.groups.get_mut(&key)
-            && group.remove(&position).is_some()
-            && group.is_empty()
-        {
+            return;
+        }
+        let Some(group) = self.groups.get_mut(&key) else { return };
+        let removed = group.remove(&position);
+        if removed.is_some() && group.is_empty() {
             self.groups.swap_remove(&key);
             if is_sparse(self.groups.len(), self.groups.capacity()) {
                 self.groups.shrink_to_fit();
@@ -125,10 +126,14 @@ pub(crate) fn warm_groups<'a, G>(
     rows: impl Fn(&G) -> &Tree<(Key, Row)>,
 ) {
     let hashes = SmallVec::<[_; 2 * STRIDE]>::from_iter(keys.map(|key| groups.hasher().hash_one(key)));
+    // First the table's slots. Any entry with the hash will do, since comparing keys would wait for the entry.
     let found = hashes.iter().filter_map(|hash| groups.raw_entry_v1().from_hash(*hash, |_| true));
     let found = SmallVec::<[_; 2 * STRIDE]>::from_iter(found);
+    // Then the entries, and last the root of each entry's tree.
     std::hint::black_box(found.iter().map(|(key, group)| key.heap_size() + rows(group).len()).sum::<usize>());
-    found.iter().for_each(|(_, group)| rows(group).warm(Key::heap_size));
+    for (_, group) in &found {
+        rows(group).warm(Key::heap_size);
+    }
 }
 
 impl Tree<(Key, Row)> {

@@ -22,19 +22,20 @@ use crate::value::fault::{Cause, Fault};
 pub struct Budget {
     /// The bytes.
     pub bytes: usize,
-    /// Where a failure to spill is put down.
+    /// The site that a failure to spill is attributed to.
     pub site: Site,
 }
 
-/// The columns.
+/// Holds the typed columns that share a budget, each either in memory or in the file.
 #[derive(Debug)]
 pub struct SpillPool {
     budget: Budget,
     columns: Vec<Entry>,
-    /// Counts uses.
+    /// How many times a column has been used, which tells the least recent.
     clock: u64,
     file: SpillFile,
     failures: Failures,
+    /// The fault that is failing the view now.
     reported: Option<Fault>,
 }
 
@@ -42,6 +43,7 @@ pub struct SpillPool {
 struct Entry {
     /// `None` while it is in the file.
     tree: Option<Tree<u64>>,
+    /// The pool's clock when it was last used.
     used: u64,
     extent: Extent,
     unreadable: Option<Fault>,
@@ -56,30 +58,36 @@ struct Extent {
 }
 
 /// One column of a pool.
-pub(crate) struct Lease(Rc<RefCell<SpillPool>>, usize);
+pub(crate) struct Lease {
+    pool: Rc<RefCell<SpillPool>>,
+    column: usize,
+}
 
 impl Lease {
     pub fn new(pool: &Rc<RefCell<SpillPool>>) -> Lease {
         let columns = &mut pool.borrow_mut().columns;
         columns.push(Entry { tree: Some(Tree::default()), ..Entry::default() });
-        Lease(Rc::clone(pool), columns.len() - 1)
+        Lease { pool: Rc::clone(pool), column: columns.len() - 1 }
     }
 
     /// Lends the column to `work`. `None` if it cannot be read back.
     pub fn with<R>(&self, work: impl FnOnce(&mut Tree<u64>) -> R) -> Option<R> {
-        let pool = &mut *self.0.borrow_mut();
+        let pool = &mut *self.pool.borrow_mut();
         pool.clock += 1;
-        let entry = &mut pool.columns[self.1];
+        let entry = &mut pool.columns[self.column];
         entry.used = pool.clock;
         if entry.tree.is_none() {
-            let words = pool.file.read(entry.extent);
-            entry.unreadable =
-                words.as_ref().err().map(|error| pool.file.fault("read a column back from", error));
-            entry.tree = words.ok().map(Tree::from_sorted);
+            match pool.file.read(entry.extent) {
+                Ok(words) => {
+                    entry.tree = Some(Tree::from_sorted(words));
+                    entry.unreadable = None;
+                }
+                Err(error) => entry.unreadable = Some(pool.file.fault("read a column back from", &error)),
+            }
         }
         let result = entry.tree.as_mut().map(work);
-        let unwritable =
-            pool.keep_to_budget().err().map(|error| pool.file.fault("spill a column to", &error));
+        let spilled = pool.keep_to_budget();
+        let unwritable = spilled.err().map(|error| pool.file.fault("spill a column to", &error));
         pool.report(unwritable);
         result
     }
@@ -100,7 +108,9 @@ impl SpillPool {
         self.columns.iter().filter(|entry| entry.tree.is_none())
     }
 
+    /// Spills the least recently used columns until the rest fit.
     fn keep_to_budget(&mut self) -> io::Result<()> {
+        // An empty column is never spilled, so it gives back its memory here.
         for tree in self.columns.iter_mut().flat_map(|entry| &mut entry.tree).filter(|tree| tree.is_empty()) {
             *tree = Tree::default();
         }
@@ -113,27 +123,33 @@ impl SpillPool {
             self.file.write(extent, tree.iter().flat_map(Tree::iter))?;
             *tree = None;
         }
-        if self.spilled().next().is_none() && self.file.close() {
-            self.columns.iter_mut().for_each(|entry| entry.extent = Extent::default());
+        if self.spilled().next().is_none() && self.file.is_open() {
+            self.file.close();
+            for entry in &mut self.columns {
+                entry.extent = Extent::default();
+            }
         }
         Ok(())
     }
 
+    /// Replaces the reported fault with the present one, if they differ.
     fn report(&mut self, unwritable: Option<Fault>) {
         let fault = self.columns.iter().find_map(|entry| entry.unreadable.clone()).or(unwritable);
-        if fault != self.reported {
-            for (fault, diff) in [(std::mem::replace(&mut self.reported, fault.clone()), -1), (fault, 1)] {
-                fault
-                    .into_iter()
-                    .for_each(|fault| self.failures.record(self.budget.site, Row::default(), fault, diff));
-            }
+        if fault == self.reported {
+            return;
+        }
+        if let Some(old) = std::mem::replace(&mut self.reported, fault.clone()) {
+            self.failures.record(self.budget.site, Row::default(), old, -1);
+        }
+        if let Some(new) = fault {
+            self.failures.record(self.budget.site, Row::default(), new, 1);
         }
     }
 
     /// Sets the measure of its site, which has nothing else, so that every Reduce that shares it may do so.
     pub(crate) fn measure(&self, sites: &mut [Measure]) {
-        let (bytes, spilled_bytes) =
-            (self.resident() as u64, self.spilled().map(|entry| entry.extent.len as u64).sum());
+        let bytes = self.resident() as u64;
+        let spilled_bytes = self.spilled().map(|entry| entry.extent.len as u64).sum();
         sites[self.budget.site] = Measure { bytes, column_bytes: bytes, spilled_bytes, ..Measure::default() };
     }
 }
@@ -147,10 +163,15 @@ struct SpillFile {
 }
 
 impl SpillFile {
+    /// The file, positioned at `offset`. It is made on first use.
     fn at(&mut self, offset: u64) -> io::Result<&mut File> {
-        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok)?;
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => tempfile::tempfile_in(&self.folder)?,
+        };
         let file = self.file.insert(file);
-        file.seek(SeekFrom::Start(offset)).and(Ok(file))
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(file)
     }
 
     fn write<'a>(&mut self, extent: &mut Extent, words: impl Iterator<Item = &'a u64>) -> io::Result<()> {
@@ -170,9 +191,14 @@ impl SpillFile {
         Ok(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
     }
 
-    /// Gives the disk back, and returns whether there was a file.
-    fn close(&mut self) -> bool {
-        self.file.take().map(|_| self.end = 0).is_some()
+    fn is_open(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Gives the disk space back.
+    fn close(&mut self) {
+        self.file = None;
+        self.end = 0;
     }
 
     fn fault(&self, doing: &str, error: &io::Error) -> Fault {
@@ -210,7 +236,7 @@ mod tests {
     fn the_least_recently_used_column_is_the_one_that_spills() {
         let ([first, second, third], _) = leases(64);
         [&first, &second, &first, &third].into_iter().for_each(fill);
-        assert!(first.0.borrow().columns.iter().map(|entry| entry.tree.is_some()).eq([true, false, true]));
+        assert!(first.pool.borrow().columns.iter().map(|entry| entry.tree.is_some()).eq([true, false, true]));
         assert_eq!(second.with(|tree| Vec::from_iter(tree.iter().copied())).unwrap(), [1, 2, 3, 4]);
     }
 
@@ -218,7 +244,7 @@ mod tests {
     fn a_column_that_cannot_be_read_back_is_a_failure_and_not_a_shorter_column() {
         let ([column], failures) = leases(0);
         fill(&column);
-        column.0.borrow().file.file.as_ref().unwrap().set_len(8).unwrap();
+        column.pool.borrow().file.file.as_ref().unwrap().set_len(8).unwrap();
         assert_eq!(column.with(|tree| tree.len()), None);
         let [(failure, 1)] = &failures.take()[..] else { panic!("one failure comes") };
         assert!(failure.fault.message().starts_with("cannot read a column back"));

@@ -91,13 +91,13 @@ impl Hasher {
     }
 }
 
-/// The rows.
+/// Holds one worker's rows of a dataset, and finds each by its address.
 pub struct Table {
     hasher: Hasher,
     /// A row for each address: in a bag, the oldest of those that are equal.
     rows: HashTable<Row>,
     /// The younger equals of a bag's rows, oldest first. None is empty.
-    twins: HashTable<VecDeque<Row>>,
+    duplicates: HashTable<VecDeque<Row>>,
     len: usize,
     packer: RowBuf,
 }
@@ -106,7 +106,13 @@ impl Table {
     /// An empty table.
     pub fn new(addressing: Addressing) -> Self {
         let hasher = Hasher { addressing, state: RandomState::default(), keys: Default::default() };
-        Table { hasher, rows: HashTable::new(), twins: HashTable::new(), len: 0, packer: RowBuf::default() }
+        Table {
+            hasher,
+            rows: HashTable::new(),
+            duplicates: HashTable::new(),
+            len: 0,
+            packer: RowBuf::default(),
+        }
     }
 
     /// How many rows it has.
@@ -132,9 +138,9 @@ impl Table {
         mut see: impl FnMut(&Row),
     ) -> Vec<Edit> {
         // Each row that a bag gains is a new one, so only a delete could meet an earlier write.
-        let are_apart = self.hasher.addressing == Addressing::Bag
+        let are_distinct = self.hasher.addressing == Addressing::Bag
             && writes.iter().all(|write| matches!(write, Write::Insert(_)));
-        let mut net = Net::for_writes(writes.len(), are_apart);
+        let mut net = NetEdits::for_writes(writes.len(), are_distinct);
         if clears {
             self.clear(&mut net);
         }
@@ -142,12 +148,14 @@ impl Table {
         if self.rows.is_empty() {
             self.rows.reserve(writes.len(), |_| unreachable!("there is no row to hash"));
         }
-        let (mut writes, mut hashes) = (writes.into_iter(), [0; STRIDE]);
+        let mut writes = writes.into_iter();
+        let mut hashes = [0; STRIDE];
         while writes.len() > 0 {
             let hashes = &mut hashes[..writes.len().min(STRIDE)];
             for (hash, write) in hashes.iter_mut().zip(writes.as_slice()) {
                 *hash = self.hasher.hash(write.row());
             }
+            // Touches the rows of the whole stride before changing any, so that the cache misses overlap.
             for hash in &*hashes {
                 let held = self.rows.find(*hash, |_| true).map(|row| row.datums().as_bytes());
                 std::hint::black_box(held.map(|bytes| (bytes.first().copied(), bytes.last().copied())));
@@ -156,24 +164,31 @@ impl Table {
                 let (identity, len, edit) = match self.hasher.addressing {
                     Addressing::Key(len) => (*hash, len, self.write_keyed(*hash, len, write)),
                     Addressing::Bag => {
+                        // A bag's row is found by its values, but its identity is its first column, the arrival.
                         let edit = self.write_bag(*hash, write);
                         let arrival = edit.sides().next().map(|(row, _)| self.hasher.state.hash_one(row));
                         (arrival.unwrap_or(0), 1, edit)
                     }
                 };
-                edit.new.iter().for_each(&mut see);
-                if are_apart { net.edits.push(edit) } else { net.record(identity, len, edit) }
+                if let Some(row) = &edit.new {
+                    see(row);
+                }
+                if are_distinct {
+                    net.edits.push(edit);
+                } else {
+                    net.record(identity, len, edit);
+                }
             }
         }
         let edits = net.finish();
-        self.len = edits.iter().fold(self.len, |len, edit| len + usize::from(edit.new.is_some()));
+        self.len += edits.iter().filter(|edit| edit.new.is_some()).count();
         self.len -= edits.iter().filter(|edit| edit.old.is_some()).count();
-        self.tidy();
+        self.compact();
         edits
     }
 
-    fn clear(&mut self, net: &mut Net) {
-        for row in self.rows.drain().chain(self.twins.drain().flatten()) {
+    fn clear(&mut self, net: &mut NetEdits) {
+        for row in self.rows.drain().chain(self.duplicates.drain().flatten()) {
             match self.hasher.addressing {
                 Addressing::Key(len) => net.record(self.hasher.hash(&row), len, Edit::remove(row)),
                 Addressing::Bag => net.edits.push(Edit::remove(row)),
@@ -207,22 +222,27 @@ impl Table {
     fn write_bag(&mut self, hash: u64, write: Write) -> Edit {
         let same = |held: &Row| Addressing::Bag.same(held, write.row());
         let oldest = self.rows.find_entry(hash, same);
-        let twins = self.twins.entry(hash, |twins| same(&twins[0]), |twins| self.hasher.hash(&twins[0]));
+        let duplicates = self.duplicates.entry(
+            hash,
+            |duplicates| same(&duplicates[0]),
+            |duplicates| self.hasher.hash(&duplicates[0]),
+        );
         match (oldest, write) {
             (Ok(_), Write::Insert(row)) => {
-                twins.or_insert_with(VecDeque::new).into_mut().push_back(row.clone());
+                duplicates.or_insert_with(VecDeque::new).into_mut().push_back(row.clone());
                 Edit::add(row)
             }
             (Err(_), Write::Insert(row)) => {
                 self.rows.insert_unique(hash, row.clone(), |row| self.hasher.hash(row));
                 Edit::add(row)
             }
-            (Ok(mut oldest), _) => Edit::remove(match twins {
+            // The oldest goes, and the next oldest, if there is one, takes its place.
+            (Ok(mut oldest), _) => Edit::remove(match duplicates {
                 Entry::Vacant(_) => oldest.remove().0,
-                Entry::Occupied(mut twins) => {
-                    let next = twins.get_mut().pop_front().expect("no list of twins is empty");
-                    if twins.get().is_empty() {
-                        twins.remove();
+                Entry::Occupied(mut duplicates) => {
+                    let next = duplicates.get_mut().pop_front().expect("no list of duplicates is empty");
+                    if duplicates.get().is_empty() {
+                        duplicates.remove();
                     }
                     std::mem::replace(oldest.get_mut(), next)
                 }
@@ -231,26 +251,27 @@ impl Table {
         }
     }
 
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         if is_sparse(self.rows.len(), self.rows.num_buckets()) {
             self.rows.shrink_to_fit(|row| self.hasher.hash(row));
         }
-        if is_sparse(self.twins.len(), self.twins.num_buckets()) {
-            self.twins.shrink_to_fit(|twins| self.hasher.hash(&twins[0]));
+        if is_sparse(self.duplicates.len(), self.duplicates.num_buckets()) {
+            self.duplicates.shrink_to_fit(|duplicates| self.hasher.hash(&duplicates[0]));
         }
     }
 
     /// The bytes that it holds.
     pub fn bytes(&self) -> usize {
-        let twins: usize = self.twins.iter().map(|twins| twins.capacity() * size_of::<Row>()).sum();
+        let duplicates: usize =
+            self.duplicates.iter().map(|duplicates| duplicates.capacity() * size_of::<Row>()).sum();
         self.rows.allocation_size()
-            + self.twins.allocation_size()
-            + twins
+            + self.duplicates.allocation_size()
+            + duplicates
             + self.iter().map(Row::heap_size).sum::<usize>()
     }
 
     fn iter(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().chain(self.twins.iter().flatten())
+        self.rows.iter().chain(self.duplicates.iter().flatten())
     }
 }
 
@@ -265,6 +286,7 @@ fn replace(held: &mut Row, row: Row) -> Edit {
     Edit { old: Some(std::mem::replace(held, row.clone())), new: Some(row) }
 }
 
+/// The row with the values of a [`Write::Patch`] in their positions.
 fn patched(row: &Row, patch: &Row, key_len: usize, packer: &mut RowBuf) -> Row {
     let mut columns: Datums<'_> = row.datums().collect();
     let mut changes = patch.datums().skip(key_len);
@@ -276,17 +298,17 @@ fn patched(row: &Row, patch: &Row, key_len: usize, packer: &mut RowBuf) -> Row {
 }
 
 /// A transaction's edits, merged by identity.
-struct Net {
+struct NetEdits {
     edits: Vec<Edit>,
     /// The hash and the position of each edit that has a row.
     index: HashTable<(u64, usize)>,
 }
 
-impl Net {
-    fn for_writes(count: usize, are_apart: bool) -> Self {
-        Net {
+impl NetEdits {
+    fn for_writes(count: usize, are_distinct: bool) -> Self {
+        NetEdits {
             edits: Vec::with_capacity(count),
-            index: HashTable::with_capacity(if are_apart { 0 } else { count }),
+            index: HashTable::with_capacity(if are_distinct { 0 } else { count }),
         }
     }
 
@@ -295,12 +317,9 @@ impl Net {
     fn record(&mut self, hash: u64, len: usize, edit: Edit) {
         let Some(row) = edit.old.as_ref().or(edit.new.as_ref()) else { return };
         // An identity that came and went has no row to be known by, and rightly starts afresh.
+        let is_same_row = |(held, _): (&Row, i64)| Addressing::Key(len).same(held, row);
         let same = |(other, at): &(u64, usize)| {
-            *other == hash
-                && self.edits[*at]
-                    .sides()
-                    .next()
-                    .is_some_and(|(held, _)| Addressing::Key(len).same(held, row))
+            *other == hash && self.edits[*at].sides().next().is_some_and(is_same_row)
         };
         match self.index.entry(hash, same, |(hash, _)| *hash) {
             Entry::Occupied(earlier) => self.edits[earlier.get().1].new = edit.new,

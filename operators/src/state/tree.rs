@@ -40,7 +40,7 @@ impl<K: Ord + Clone + std::fmt::Debug, V> Item for (K, V) {
     }
 }
 
-/// The items, in order. Keys may repeat.
+/// Holds items in the order of their keys, which may repeat. Every subtree is itself a `Tree`.
 #[derive(Debug)]
 pub struct Tree<T: Item, M = ()> {
     len: usize,
@@ -99,14 +99,18 @@ impl<T: Item, M> Tree<T, M> {
 
     /// The leaf that has an item, and the rank of its first one. Past the end, the leaf is empty.
     pub fn leaf_at(&self, rank: usize) -> (usize, &[T]) {
-        let (mut tree, mut first) = (self, 0);
+        if rank >= self.len {
+            return (rank, &[]);
+        }
+        let mut tree = self;
+        let mut first = 0;
         loop {
             match &tree.node {
-                _ if rank >= self.len => return (rank, &[]),
                 Node::Leaf(items) => return (first, items),
                 Node::Branch(children) => {
                     let (at, before) = child_at(children, rank - first);
-                    (tree, first) = (&children[at].1, first + before);
+                    tree = &children[at].1;
+                    first += before;
                 }
             }
         }
@@ -118,7 +122,9 @@ impl<T: Item, M> Tree<T, M> {
             Node::Leaf(items) => search(items, |item| precedes(item.key())),
             Node::Branch(children) => {
                 let at = search(children, |(last, _)| precedes(last));
-                len_of(&children[..at]) + children.get(at).map_or(0, |(_, child)| child.rank(precedes))
+                let before = len_of(&children[..at]);
+                let within = children.get(at).map_or(0, |(_, child)| child.rank(precedes));
+                before + within
             }
         }
     }
@@ -126,8 +132,12 @@ impl<T: Item, M> Tree<T, M> {
     /// The items of these ranks.
     pub fn range(&self, mut ranks: Range<usize>) -> impl Iterator<Item = &T> {
         let runs = std::iter::from_fn(move || {
-            let (first, leaf) = self.leaf_at(ranks.next()?);
-            let run = &leaf[ranks.start - 1 - first..leaf.len().min(ranks.end - first)];
+            if ranks.is_empty() {
+                return None;
+            }
+            let (first, leaf) = self.leaf_at(ranks.start);
+            let end = leaf.len().min(ranks.end - first);
+            let run = &leaf[ranks.start - first..end];
             ranks.start = first + leaf.len();
             Some(run).filter(|run| !run.is_empty())
         });
@@ -143,7 +153,9 @@ impl<T: Item, M> Tree<T, M> {
     pub fn before(&self, mut rank: usize) -> impl Iterator<Item = &T> {
         let runs = std::iter::from_fn(move || {
             let (first, leaf) = self.leaf_at(rank.checked_sub(1)?);
-            Some(leaf[..std::mem::replace(&mut rank, first) - first].iter().rev())
+            let run = &leaf[..rank - first];
+            rank = first;
+            Some(run.iter().rev())
         });
         runs.flatten()
     }
@@ -156,10 +168,12 @@ impl<T: Item, M> Tree<T, M> {
         };
         let mut first = 0;
         for (_, child) in children {
-            match ranks.start.saturating_sub(first)..ranks.end.saturating_sub(first).min(child.len) {
-                within if within.len() == child.len => visit(Piece::Subtree(child)),
-                within if within.is_empty() => {}
-                within => child.cover(within, visit),
+            // The wanted ranks that this child has, counted from its own first item.
+            let within = ranks.start.saturating_sub(first)..ranks.end.saturating_sub(first).min(child.len);
+            if within.len() == child.len {
+                visit(Piece::Subtree(child));
+            } else if !within.is_empty() {
+                child.cover(within, visit);
             }
             first += child.len;
         }
@@ -200,6 +214,7 @@ impl<T: Item, M: Default> Tree<T, M> {
     /// Adds an item, and returns its rank.
     pub fn insert(&mut self, item: T) -> usize {
         let (rank, ()) = self.change(&item.key().clone(), |items, at| {
+            // A leaf grows in small steps, where doubling would leave much of it unused.
             if items.len() == items.capacity() {
                 items.reserve_exact((items.len() / 2).clamp(1, T::LEAF / 8));
             }
@@ -211,7 +226,8 @@ impl<T: Item, M: Default> Tree<T, M> {
     /// Takes out an item that has this key, and returns the rank that it had.
     pub fn remove(&mut self, key: &T::Key) -> Option<(usize, T)> {
         let (rank, item) = self.change(key, |items, at| {
-            items.get(at).is_some_and(|item| item.key() == key).then(|| items.remove(at))
+            let is_there = items.get(at).is_some_and(|item| item.key() == key);
+            if is_there { Some(items.remove(at)) } else { None }
         });
         Some((rank, item?))
     }
@@ -228,6 +244,7 @@ impl<T: Item, M: Default> Tree<T, M> {
         }
     }
 
+    /// The tree of a node, with its sizes counted afresh and an empty memo.
     fn of(node: Node<T, M>) -> Self {
         let (len, bytes) = match &node {
             Node::Leaf(items) => (items.len(), items.capacity() * size_of::<T>()),
@@ -247,11 +264,13 @@ impl<T: Item, M: Default> Tree<T, M> {
     /// Has `change` add or remove one item at the place of `key` in its leaf, and returns that place's rank.
     fn change<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Vec<T>, usize) -> R) -> (usize, R) {
         let outcome = self.change_below(key, change);
-        if self.node.width() > self.node.room() {
+        // A root that is too wide splits, and the tree gains a level.
+        if self.node.width() > self.node.max_width() {
             let mut left = std::mem::take(self).node;
             let right = Tree::child(left.split());
             *self = Tree::of(Node::Branch(vec![Tree::child(left), right]));
         }
+        // A root with one child gives way to it, and the tree loses a level.
         while let Node::Branch(children) = &mut self.node
             && children.len() < 2
         {
@@ -260,7 +279,7 @@ impl<T: Item, M: Default> Tree<T, M> {
         outcome
     }
 
-    /// As [`Tree::change`], but it leaves this node too wide or too narrow for its parent to mend.
+    /// As [`Tree::change`], but it leaves this node too wide or too narrow for its parent to rebalance.
     fn change_below<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Vec<T>, usize) -> R) -> (usize, R) {
         self.memo = M::default();
         let children = match &mut self.node {
@@ -268,36 +287,44 @@ impl<T: Item, M: Default> Tree<T, M> {
             Node::Leaf(items) => {
                 let at = search(items, |item| item.key() < key);
                 let outcome = change(items, at);
-                (self.len, self.bytes) = (items.len(), items.capacity() * size_of::<T>());
+                self.len = items.len();
+                self.bytes = items.capacity() * size_of::<T>();
                 return (at, outcome);
             }
         };
+        // A key past all the others belongs in the last child.
         let at = search(children, |(last, _)| last < key).min(children.len() - 1);
         let before = len_of(&children[..at]);
         let (last, child) = &mut children[at];
-        (self.len, self.bytes) = (self.len - child.len, self.bytes - child.bytes);
+        self.len -= child.len;
+        self.bytes -= child.bytes;
         let (rank, outcome) = child.change_below(key, change);
-        (self.len, self.bytes) = (self.len + child.len, self.bytes + child.bytes);
-        if !(child.node.room() / 4..=child.node.room()).contains(&child.node.width()) {
-            Tree::mend(children, at);
+        self.len += child.len;
+        self.bytes += child.bytes;
+
+        let allowed_widths = child.node.max_width() / 4..=child.node.max_width();
+        if !allowed_widths.contains(&child.node.width()) {
+            Tree::rebalance(children, at);
             *self = Tree::of(std::mem::take(self).node);
         } else if rank + 1 >= child.len {
+            // The change was at the child's end, so it may have another last key.
             last.clone_from(child.last_key());
         }
         (before + rank, outcome)
     }
 
     /// Joins a child that is too narrow to its neighbour, and splits one that is too wide.
-    fn mend(children: &mut Vec<(T::Key, Self)>, mut at: usize) {
+    fn rebalance(children: &mut Vec<(T::Key, Self)>, mut at: usize) {
         let mut node = children.remove(at).1.node;
-        if node.width() <= node.room() && !children.is_empty() {
+        if node.width() <= node.max_width() && !children.is_empty() {
             node = match at.checked_sub(1) {
                 Some(before) => children.remove(before).1.node.joined(node),
                 None => node.joined(children.remove(0).1.node),
             };
             at = at.saturating_sub(1);
         }
-        let right = (node.width() > node.room()).then(|| node.split());
+        // A joined node may be too wide in its turn.
+        let right = if node.width() > node.max_width() { Some(node.split()) } else { None };
         let nodes = [node].into_iter().chain(right).filter(|node| node.width() > 0);
         children.splice(at..at, nodes.map(Tree::child));
     }
@@ -306,8 +333,10 @@ impl<T: Item, M: Default> Tree<T, M> {
 /// Keeps a run of ranks on the same items, after one has come (`growth` 1) or gone (-1) at `rank`. One that comes
 /// where the run starts is in it, unless the run is empty.
 pub fn follow(run: &mut Range<usize>, rank: usize, growth: isize) {
-    for edge in [&mut run.start, &mut run.end].into_iter().filter(|edge| rank < **edge) {
-        *edge = edge.strict_add_signed(growth);
+    for edge in [&mut run.start, &mut run.end] {
+        if rank < *edge {
+            *edge = edge.strict_add_signed(growth);
+        }
     }
 }
 
@@ -319,8 +348,10 @@ fn search<U>(items: &[U], precedes: impl Fn(&U) -> bool) -> usize {
     if size_of::<U>() <= size_of::<u64>() {
         return items.partition_point(precedes);
     }
-    let passed = STEP * items.as_chunks::<STEP>().0.iter().filter(|run| precedes(&run[STEP - 1])).count();
-    passed + items[passed..].iter().take(STEP - 1).filter(|item| precedes(item)).count()
+    let (runs, _) = items.as_chunks::<STEP>();
+    let passed = STEP * runs.iter().filter(|run| precedes(&run[STEP - 1])).count();
+    let in_next_run = items[passed..].iter().take(STEP - 1).filter(|item| precedes(item)).count();
+    passed + in_next_run
 }
 
 fn len_of<T: Item, M>(children: &[(T::Key, Tree<T, M>)]) -> usize {
@@ -329,9 +360,11 @@ fn len_of<T: Item, M>(children: &[(T::Key, Tree<T, M>)]) -> usize {
 
 /// The child that has the item of this rank, and how many items come before that child.
 fn child_at<T: Item, M>(children: &[(T::Key, Tree<T, M>)], rank: usize) -> (usize, usize) {
-    let (mut at, mut before) = (0, 0);
+    let mut at = 0;
+    let mut before = 0;
     while before + children[at].1.len <= rank {
-        (at, before) = (at + 1, before + children[at].1.len);
+        before += children[at].1.len;
+        at += 1;
     }
     (at, before)
 }
@@ -345,7 +378,7 @@ impl<T: Item, M> Node<T, M> {
         }
     }
 
-    fn room(&self) -> usize {
+    fn max_width(&self) -> usize {
         if matches!(self, Node::Leaf(_)) { T::LEAF } else { BRANCH }
     }
 
