@@ -10,13 +10,17 @@ impl Frame {
     /// The ranks in a row's frame.
     pub(super) fn of(&self, pass: &mut Pass<'_>, rank: usize) -> Range<usize> {
         let row = pass.reader.row(rank);
-        self.preceding.before(pass, rank, row)..self.following.after(pass, rank + 1, row)
+        let start = self.preceding.before(pass, rank, row);
+        let end = self.following.after(pass, rank + 1, row);
+        start..end
     }
 
     /// The ranks of the rows whose frames have a mark, or had it.
     pub(super) fn reach(&self, pass: &mut Pass<'_>, mark: &Mark<'_>) -> Range<usize> {
-        let (ranks, row) = (mark.ranks(), mark.row());
-        self.following.before(pass, ranks.start, row)..self.preceding.after(pass, ranks.end, row)
+        // The frame is mirrored: a row before the mark sees it if the frame's following end goes that far.
+        let start = self.following.before(pass, mark.ranks().start, mark.row());
+        let end = self.preceding.after(pass, mark.ranks().end, mark.row());
+        start..end
     }
 }
 
@@ -47,9 +51,13 @@ impl End {
 
     /// What the position of a row exactly this far away would start with.
     fn bound(self, pass: &mut Pass<'_>, row: &Row, backwards: bool) -> Key {
-        let measured = pass.order.first().and_then(|&SortKey { column, descending }| {
-            self.away_from(row.get(column), backwards != descending, descending, pass.keys)
-        });
-        measured.unwrap_or_else(|| pass.peers_of(row))
+        if let Some(&SortKey { column, descending }) = pass.order.first() {
+            let below = backwards != descending;
+            if let Some(bound) = self.away_from(row.get(column), below, descending, pass.keys) {
+                return bound;
+            }
+        }
+        // With no distance to measure, the frame ends with the row's peers.
+        pass.peers_of(row)
     }
 }

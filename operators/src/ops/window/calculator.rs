@@ -34,23 +34,23 @@ impl Calculator {
             }
             _ => None,
         };
-        let ((measure, keys, packer), scratch) =
-            (Default::default(), Scratch::new(context.settings.row_bytes));
         Calculator {
             column: column.clone(),
-            measure,
+            measure: Measure::default(),
             inputs: column.source.inputs(),
             tallier,
-            scratch,
-            keys,
-            packer,
+            scratch: Scratch::new(context.settings.row_bytes),
+            keys: KeyBuf::default(),
+            packer: RowBuf::default(),
         }
     }
 
     /// Follows the removal of a partition's first row, which leaves the cells of the others as they are.
     pub fn shed(&mut self, partition: &mut Partition, first: &Row) {
         if let Some(tallier) = &mut self.tallier {
-            partition.sliders.iter_mut().for_each(|slider| slider.shed(self.column.slot, first, tallier));
+            for slider in &mut partition.sliders {
+                slider.shed(self.column.slot, first, tallier);
+            }
         }
     }
 
@@ -63,33 +63,54 @@ impl Calculator {
     ) -> Vec<(usize, Cell)> {
         let Partition { rows, sliders } = partition;
         let mut reader = Reader::new(rows);
-        let marks = touched.iter().map(|Touch { rank, is_there, old }| Mark {
-            rank: *rank,
-            old: old.as_ref().map(|old| &old.row),
-            new: is_there.then(|| reader.row(*rank)),
-        });
-        let alters =
+        let alters_input =
             |old: &Row, new: &Row| self.inputs.iter().any(|at| !old.get(*at).is_identical(new.get(*at)));
-        let marks: Vec<_> =
-            marks.filter(|mark| mark.old.zip(mark.new).is_none_or(|(old, new)| alters(old, new))).collect();
+        let mut marks = Vec::new();
+        for &Touch { rank, is_there, ref old } in touched {
+            let old = old.as_ref().map(|old| &old.row);
+            let new = if is_there { Some(reader.row(rank)) } else { None };
+            let is_mark = match (old, new) {
+                (Some(old), Some(new)) => alters_input(old, new),
+                _ => true,
+            };
+            if is_mark {
+                marks.push(Mark { rank, old, new });
+            }
+        }
+        if marks.is_empty() {
+            return Vec::new();
+        }
 
         let (function, input) = match &self.column.source {
-            _ if marks.is_empty() => return Vec::new(),
             Source::Row(expr) => {
-                let rows = marks.iter().filter_map(|mark| Some((mark.rank, mark.new?)));
-                let cells = rows.map(|(rank, row)| {
+                let mut cells = Vec::new();
+                for mark in &marks {
+                    let Some(row) = mark.new else { continue };
                     self.measure.cells += 1;
-                    (rank, evaluate(expr, row, &self.inputs, &mut self.scratch, &mut self.packer))
-                });
-                return cells.filter(|(rank, cell)| !reader.entry(*rank).1.has(&self.column, cell)).collect();
+                    let cell = evaluate(expr, row, &self.inputs, &mut self.scratch, &mut self.packer);
+                    let (_, stored) = reader.entry(mark.rank);
+                    if !stored.has(&self.column, &cell) {
+                        cells.push((mark.rank, cell));
+                    }
+                }
+                return cells;
             }
             Source::Partition(function, input) => (function, *input),
         };
         self.scratch.clear();
-        let Calculator { ref column, ref mut measure, ref mut keys, ref scratch, ref mut packer, .. } = *self;
-        let (marks, order, cells) = (&marks[..], &spec.order[..spec.peers], Vec::new());
-        let mut pass =
-            Pass { rows, marks, order, column, measure, keys, reader, input, scratch, packer, cells };
+        let mut pass = Pass {
+            rows,
+            marks: &marks,
+            order: &spec.order[..spec.peers],
+            column: &self.column,
+            measure: &mut self.measure,
+            keys: &mut self.keys,
+            reader,
+            input,
+            scratch: &self.scratch,
+            packer: &mut self.packer,
+            cells: Vec::new(),
+        };
         match function {
             WindowFn::RowNumber => ranks::row_number(&mut pass),
             WindowFn::Rank => ranks::rank(&mut pass, false),
@@ -111,6 +132,7 @@ impl Calculator {
                 }
             },
         }
+        // A function may reach rows in any order, and some of them twice.
         pass.cells.sort_by_key(|(rank, _)| *rank);
         pass.cells.dedup_by_key(|(rank, _)| *rank);
         pass.cells
@@ -120,6 +142,8 @@ impl Calculator {
 fn evaluate(expr: &Expr, row: &Row, inputs: &[usize], scratch: &mut Scratch, packer: &mut RowBuf) -> Cell {
     scratch.clear();
     let mut columns = Datums::new();
-    row.unpack_into(inputs.iter().max().map_or(0, |last| last + 1), &mut columns);
-    expr.eval(&Scope { columns: &columns, scalars: &[], scratch }).map(|value| packer.pack([value]))
+    let width = inputs.iter().max().map_or(0, |last| last + 1);
+    row.unpack_into(width, &mut columns);
+    let value = expr.eval(&Scope { columns: &columns, scalars: &[], scratch })?;
+    Ok(packer.pack([value]))
 }

@@ -58,14 +58,18 @@ impl End {
         descending: bool,
         keys: &mut KeyBuf,
     ) -> Option<Key> {
-        Some(match self {
-            End::Number(size) => keys
-                .position_of_number(key.as_digits()?.stepped(Digits { negative: below, ..size }), descending),
-            End::Micros(size) => {
-                let micros = key.as_instant()?.micros().saturating_add(if below { -size } else { size });
-                keys.position_of_time(micros, descending)
+        match self {
+            End::Number(size) => {
+                let step = Digits { negative: below, ..size };
+                let number = key.as_digits()?.stepped(step);
+                Some(keys.position_of_number(number, descending))
             }
-            _ => return None,
-        })
+            End::Micros(size) => {
+                let step = if below { -size } else { size };
+                let micros = key.as_instant()?.micros().saturating_add(step);
+                Some(keys.position_of_time(micros, descending))
+            }
+            _ => None,
+        }
     }
 }

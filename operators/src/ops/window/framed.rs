@@ -50,17 +50,24 @@ pub(super) trait Reading<'a> {
     }
 
     /// Whether it is sure, without evaluating them, that these rows keep their values, unless they are new.
+    /// After `Some(false)` it is asked about each half of them, and after `None` they are all evaluated.
     fn is_unmoved(&mut self, _pass: &mut Pass<'a>, _frame: &Frame, _ranks: &Range<usize>) -> Option<bool> {
         None
     }
 }
 
+/// Evaluates `reading` in the rows whose values the marks may have changed.
 pub(super) fn refresh<'a>(pass: &mut Pass<'a>, frame: &Frame, reading: impl Reading<'a>) {
     let (before, after) = reading.horizon();
-    let mut sweep = Sweep { frame, reading, last: None };
+    let mut evaluator = Evaluator { frame, reading, last: None };
+    // With as many marks as rows, there is nothing to gain by looking for the rows that they reach.
     if pass.marks.len() >= pass.len() {
-        return (0..pass.len()).for_each(|rank| _ = sweep.evaluate(pass, rank));
+        for rank in 0..pass.len() {
+            evaluator.evaluate(pass, rank);
+        }
+        return;
     }
+    // Whether a row sees every mark behind it, and every mark ahead of it, however far away.
     let behind = frame.preceding == End::Unbounded && after == usize::MAX;
     let ahead = frame.following == End::Unbounded && before == usize::MAX;
     // A reading that sees only so far is near over all that way, even if its frame is unbounded.
@@ -70,88 +77,123 @@ pub(super) fn refresh<'a>(pass: &mut Pass<'a>, frame: &Frame, reading: impl Read
         following: if ahead { closed.following } else { frame.following },
     };
 
-    let (mut net, mut done) = (Net::default(), 0);
+    let mut delta = FrameDelta::default();
+    // The rows before this rank are up to date.
+    let mut done = 0;
     if ahead {
-        pass.marks.iter().enumerate().for_each(|mark| net.count(pass, &sweep.reading, mark, 1));
+        for (at, mark) in pass.marks.iter().enumerate() {
+            delta.count(pass, &evaluator.reading, at, mark, 1);
+        }
     }
     for (at, mark) in pass.marks.iter().enumerate() {
         let reach = near.reach(pass, mark);
         let start = reach.start.max(mark.rank.saturating_sub(before));
         let end = reach.end.min(mark.ranks().end.saturating_add(after));
-        if !net.0.is_empty() {
-            sweep.far(pass, done..start, behind);
+        if !delta.is_empty() {
+            evaluator.far(pass, done..start, behind);
         }
-        sweep.near(pass, start.max(done)..end);
+        evaluator.near(pass, start.max(done)..end);
         done = done.max(end);
+        // The rows from here on have this mark behind them, and no longer ahead.
         if behind != ahead {
-            net.count(pass, &sweep.reading, (at, mark), if behind { 1 } else { -1 });
+            let sign = if behind { 1 } else { -1 };
+            delta.count(pass, &evaluator.reading, at, mark, sign);
         }
     }
-    if !net.0.is_empty() {
-        sweep.far(pass, done..pass.len(), behind);
+    if !delta.is_empty() {
+        evaluator.far(pass, done..pass.len(), behind);
     }
 }
 
 /// How the frames of some far rows differ from what they were: how many times each value has come or gone.
 #[derive(Default)]
-struct Net(HashMap<(Row, usize), i64, RandomState>);
+struct FrameDelta(HashMap<(Row, usize), i64, RandomState>);
 
-impl Net {
+impl FrameDelta {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Counts the values of the mark numbered `at` in (`sign` 1) or out (-1).
     fn count<'a>(
         &mut self,
         pass: &mut Pass<'a>,
         reading: &impl Reading<'a>,
-        mark: (usize, &Mark<'a>),
+        at: usize,
+        mark: &Mark<'a>,
         sign: i64,
     ) {
-        for (row, diff) in mark.1.sides() {
+        for (row, diff) in mark.sides() {
             let value = pass.input(row);
-            if !(value.is_null() && reading.skips_nulls()) {
-                let key = (pass.pack(value), if reading.is_symmetric() { 0 } else { mark.0 });
-                let count = self.0.remove(&key).unwrap_or(0) + sign * diff;
-                self.0.extend((count != 0).then_some((key, count)));
+            if value.is_null() && reading.skips_nulls() {
+                continue;
+            }
+            // If the order matters, a value that goes at one mark does not cancel one that comes at another.
+            let place = if reading.is_symmetric() { 0 } else { at };
+            let key = (pass.pack(value), place);
+            let count = self.0.remove(&key).unwrap_or(0) + sign * diff;
+            if count != 0 {
+                self.0.insert(key, count);
             }
         }
     }
 }
 
-struct Sweep<'f, R> {
+/// Evaluates a reading in runs of rows, and leaves out those that it can tell have kept their values.
+struct Evaluator<'f, R> {
     frame: &'f Frame,
     reading: R,
-    /// Peers share a frame, as all the rows do if it is the whole partition.
+    /// The last frame and its value. Peers share a frame, as all the rows do if it is the whole partition.
     last: Option<(Range<usize>, Cell)>,
 }
 
-impl<'a, R: Reading<'a>> Sweep<'_, R> {
+impl<'a, R: Reading<'a>> Evaluator<'_, R> {
     /// Evaluates a row, and returns whether it shows that far rows with larger frames have kept their values.
     fn evaluate(&mut self, pass: &mut Pass<'a>, rank: usize) -> bool {
         let frame = self.frame.of(pass, rank);
-        self.last.take_if(|(last, _)| *last != frame);
+        if self.last.as_ref().is_some_and(|(last, _)| *last != frame) {
+            self.last = None;
+        }
         let (frame, cell) = self.last.get_or_insert_with(|| (frame.clone(), self.reading.over(pass, frame)));
-        let decides = |value: &Row| self.reading.decides(pass, value.get(0), frame.len());
-        let decides = *self.frame == Frame::WHOLE || cell.as_ref().is_ok_and(decides);
-        !pass.put(rank, cell.clone()) && decides
+        let value_decides = |value: &Row| self.reading.decides(pass, value.get(0), frame.len());
+        let decides = *self.frame == Frame::WHOLE || cell.as_ref().is_ok_and(value_decides);
+        let changed = pass.put(rank, cell.clone());
+        decides && !changed
     }
 
-    /// From the smallest frame, which is the first if they grow `forwards`, until one decides the rest.
+    /// Evaluates far rows from the smallest frame, which is the first if they grow `forwards`, until one
+    /// decides the rest.
     fn far(&mut self, pass: &mut Pass<'a>, mut ranks: Range<usize>, forwards: bool) {
-        while let Some(rank) = if forwards { ranks.next() } else { ranks.next_back() }
-            && !self.evaluate(pass, rank)
-        {}
+        while let Some(rank) = if forwards { ranks.next() } else { ranks.next_back() } {
+            let rest_are_unchanged = self.evaluate(pass, rank);
+            if rest_are_unchanged {
+                break;
+            }
+        }
     }
 
+    /// Evaluates near rows. A long run is halved for as long as that may show part of it to be unchanged.
     fn near(&mut self, pass: &mut Pass<'a>, ranks: Range<usize>) {
-        match (ranks.len() > FEW).then(|| self.reading.is_unmoved(pass, self.frame, &ranks)).flatten() {
-            None => ranks.for_each(|rank| _ = self.evaluate(pass, rank)),
+        let is_unmoved =
+            if ranks.len() > FEW { self.reading.is_unmoved(pass, self.frame, &ranks) } else { None };
+        match is_unmoved {
+            None => {
+                for rank in ranks {
+                    self.evaluate(pass, rank);
+                }
+            }
             Some(false) => {
                 let middle = ranks.start.midpoint(ranks.end);
                 self.near(pass, ranks.start..middle);
                 self.near(pass, middle..ranks.end);
             }
             Some(true) => {
-                let marks = &pass.marks[pass.marks.partition_point(|mark| mark.rank < ranks.start)..];
-                let within = marks.iter().take_while(|mark| mark.rank < ranks.end);
-                within.filter(|mark| mark.old.is_none()).for_each(|mark| _ = self.evaluate(pass, mark.rank));
+                // Only the new rows need a value.
+                for mark in pass.marks_within(ranks) {
+                    if mark.old.is_none() {
+                        self.evaluate(pass, mark.rank);
+                    }
+                }
             }
         }
     }
@@ -216,15 +258,18 @@ pub(super) fn hosted(pass: &mut Pass<'_>, frame: &Frame, code: &Hosted<Framewise
         },
     );
     for ranks in runs {
+        // The host is given the values of all the run's frames at once, and then asked about each frame.
         let seen = frame.of(pass, ranks.start).start..frame.of(pass, ranks.end - 1).end;
         let values = Vec::from_iter(pass.rows.range(seen.clone()).map(|(_, stored)| pass.input(&stored.row)));
         let function = code.run(|code| Ok(code(&values)));
         for rank in ranks {
             let Range { start, end } = frame.of(pass, rank);
-            let cell = function.as_ref().map_err(Clone::clone).and_then(|function| {
-                let value = code.run(|_| function(start - seen.start..end - seen.start, rank - start))?;
-                pass.admit(&value).and(Ok(value))
-            });
+            let frame_in_values = start - seen.start..end - seen.start;
+            let cell = match &function {
+                Ok(function) => code.run(|_| function(frame_in_values, rank - start)),
+                Err(fault) => Err(fault.clone()),
+            };
+            let cell = cell.and_then(|value| pass.admit(&value).and(Ok(value)));
             pass.put(rank, cell);
         }
     }

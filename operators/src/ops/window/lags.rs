@@ -16,11 +16,14 @@ pub(super) fn offset(pass: &mut Pass<'_>, offset: isize, default: &Row) {
         let value = from.map_or(default.get(0), |from| pass.input(source.row(from)));
         pass.put_value(rank, value);
     };
-    let (ahead, behind) = (offset.max(0).unsigned_abs(), offset.min(0).unsigned_abs());
+    let ahead = offset.max(0).unsigned_abs();
+    let behind = offset.min(0).unsigned_abs();
     pass.reach(
-        |_, mark| match mark.shifts() {
-            true => mark.rank.saturating_sub(ahead)..mark.ranks().end.saturating_add(behind),
-            false => 0..0,
+        |_, mark| {
+            if !mark.shifts() {
+                return 0..0;
+            }
+            mark.rank.saturating_sub(ahead)..mark.ranks().end.saturating_add(behind)
         },
         |pass, ranks| ranks.for_each(|rank| evaluate(pass, rank)),
     );
@@ -31,16 +34,20 @@ pub(super) fn offset(pass: &mut Pass<'_>, offset: isize, default: &Row) {
     }
 }
 
-/// A mark is seen by the rows that are a period after it.
+/// The value a period earlier. A mark is seen by the rows that are a period after it.
 pub(super) fn earlier(pass: &mut Pass<'_>, period: Period) {
     let SortKey { column, descending } = pass.order[0];
     let ranks_at = |pass: &mut Pass<'_>, time: Timestamp| {
         let peers = pass.keys.position_of_time(time.micros(), descending);
-        pass.rows.rank(|position| *position < peers)..pass.rows.rank(|position| position.is_up_to(&peers))
+        let start = pass.rows.rank(|position| *position < peers);
+        let end = pass.rows.rank(|position| position.is_up_to(&peers));
+        start..end
     };
-    let mut ranks = Vec::from_iter(pass.marks.iter().filter(|mark| mark.old.is_none()).map(|mark| mark.rank));
-    for time in BTreeSet::from_iter(pass.marks.iter().filter_map(|mark| mark.row().get(column).as_instant()))
-    {
+    // The rows to evaluate are the new ones, and those that look back at the time of a mark.
+    let new_rows = pass.marks.iter().filter(|mark| mark.old.is_none());
+    let mut ranks = Vec::from_iter(new_rows.map(|mark| mark.rank));
+    let marked_times = pass.marks.iter().filter_map(|mark| mark.row().get(column).as_instant());
+    for time in BTreeSet::from_iter(marked_times) {
         // A month before each of 28 to 31 March is the same day.
         let days = if matches!(period, Period::Months(_)) { 0..4 } else { 0..1 };
         let candidates = days.filter_map(|days| Period::Micros(DAY).after(period.after(time, 1)?, days));
@@ -55,7 +62,8 @@ pub(super) fn earlier(pass: &mut Pass<'_>, period: Period) {
     for rank in ranks {
         let time = pass.reader.row(rank).get(column).as_instant().and_then(|time| period.after(time, -1));
         let from = time.and_then(|time| ranks_at(pass, time).next_back());
-        pass.put_value(rank, from.map_or(Datum::Null, |from| pass.input(source.row(from))));
+        let value = from.map_or(Datum::Null, |from| pass.input(source.row(from)));
+        pass.put_value(rank, value);
     }
 }
 
@@ -71,6 +79,7 @@ pub(super) fn weighted(pass: &mut Pass<'_>, weights: &[f64], divisor: f64) {
             for rank in ranks {
                 let terms = values[..=rank - first].iter().rev().zip(weights);
                 let terms = terms.filter_map(|(value, weight)| Some(weight * (*value)?));
+                // An earlier null adds nothing, but a null in the row itself makes the result null.
                 let sum = values[rank - first].map(|_| terms.sum::<f64>() / divisor);
                 pass.put_value(rank, sum.map_or(Datum::Null, Datum::Float));
             }
@@ -80,6 +89,7 @@ pub(super) fn weighted(pass: &mut Pass<'_>, weights: &[f64], divisor: f64) {
 
 /// `ewma`. Its value is all of its state, so it stops at the first row where that is what it was.
 pub(super) fn smoothed(pass: &mut Pass<'_>, alpha: f64) {
+    // The row that was evaluated last and its value, which is not stored until the pass ends.
     let mut last = None;
     pass.onwards(|pass, rank| {
         let before = match last {
@@ -92,6 +102,7 @@ pub(super) fn smoothed(pass: &mut Pass<'_>, alpha: f64) {
             (value, before) => value.or(before),
         };
         last = Some((rank, state));
-        pass.put_value(rank, state.map_or(Datum::Null, Datum::Float)).then_some(rank + 1)
+        let changed = pass.put_value(rank, state.map_or(Datum::Null, Datum::Float));
+        changed.then_some(rank + 1)
     });
 }

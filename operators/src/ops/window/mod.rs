@@ -38,7 +38,8 @@ use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Scan, Sit
 use crate::ops::pair::pair_up;
 use crate::value::{Key, KeyBuf, Row, RowBuf};
 
-/// The operator. Every row of a partition must come to the same worker.
+/// Fills in window columns, and gives out the rows that changed. Every row of a partition must come to the
+/// same worker.
 pub struct Window {
     spec: WindowSpec,
     partitions: IndexMap<Key, Partition, RandomState>,
@@ -56,10 +57,20 @@ impl Window {
     /// The operator for one worker.
     pub fn new(spec: WindowSpec, context: &Context) -> Self {
         let calculators = spec.columns.iter().map(|column| Calculator::new(column, &spec, context)).collect();
-        let ((partitions, waiting, keys, packer), failures) = (Default::default(), context.failures.clone());
-        Window { spec, partitions, waiting, calculators, failures, keys, packer, len: 0, rows_out: 0 }
+        Window {
+            spec,
+            partitions: IndexMap::default(),
+            waiting: Vec::new(),
+            calculators,
+            failures: context.failures.clone(),
+            keys: KeyBuf::default(),
+            packer: RowBuf::default(),
+            len: 0,
+            rows_out: 0,
+        }
     }
 
+    /// The index of a row's partition, which is made if need be, and the row's position in it.
     fn locate(&mut self, row: &Row) -> (usize, Key) {
         let entry = self.partitions.entry(self.keys.position(row, &self.spec.partition));
         let at = entry.index();
@@ -93,9 +104,10 @@ impl Window {
 impl Operator for Window {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
         for edit in edits.drain(..) {
-            let [from, to] = [&edit.old, &edit.new].map(|row| row.as_ref().map(|row| self.locate(row)));
+            let from = edit.old.as_ref().map(|row| self.locate(row));
+            let to = edit.new.as_ref().map(|row| self.locate(row));
             let stays = from == to;
-            if let Some((at, position)) = from.filter(|_| !stays) {
+            if !stays && let Some((at, position)) = from {
                 self.waiting.push((at, Change::Remove(position)));
             }
             if let Some(((at, position), row)) = to.zip(edit.new) {
@@ -109,14 +121,16 @@ impl Operator for Window {
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let mut waiting = std::mem::take(&mut self.waiting);
         // The last partition goes first, so that no removal moves one that has yet to be seen to.
-        waiting
-            .sort_unstable_by(|left, right| (right.0, left.1.position()).cmp(&(left.0, right.1.position())));
+        waiting.sort_unstable_by(|(left_at, left), (right_at, right)| {
+            right_at.cmp(left_at).then_with(|| left.position().cmp(right.position()))
+        });
         let mut waiting = waiting.into_iter().peekable();
         while let Some(&(at, _)) = waiting.peek() {
             let changes = std::iter::from_fn(|| waiting.next_if(|(next, _)| *next == at));
             self.update(at, changes.map(|(_, change)| change), out);
         }
         self.tidy();
+        // A row that moved was given out as a remove and an add.
         pair_up(out, &self.spec.identity, &mut self.keys);
         self.rows_out += out.len() as u64;
     }

@@ -13,7 +13,7 @@ use crate::value::{Datum, Datums, Key, Row, RowBuf};
 /// Rows by position. A subtree's memo has the summary of its rows for each column, by slot, that has asked.
 pub(super) type Rows = Tree<(Key, Stored), RefCell<Vec<(usize, Summary)>>>;
 
-/// A row of a column's new value, or why it has none.
+/// A column's value in one row, packed as a row of one value, or why it has none.
 pub(super) type Cell = Result<Row, Fault>;
 
 #[derive(Default)]
@@ -30,6 +30,7 @@ pub(super) struct Stored {
     faults: Box<[(Site, Fault)]>,
 }
 
+/// A change to the row at one position of a partition.
 pub(super) enum Change {
     Insert(Key, Row),
     /// An edit that leaves the row where it is.
@@ -87,10 +88,20 @@ impl Stored {
         fault == cell.as_ref().err() && value_of(cell).is_identical(self.row.get(column.slot))
     }
 
+    /// This row, with a new value or a new fault in one column.
     fn with(&self, column: &WindowColumn, cell: Cell, packer: &mut RowBuf) -> Stored {
         let row = packer.replaced(&self.row, column.slot, value_of(&cell));
         let others = self.faults.iter().filter(|(site, _)| *site != column.site).cloned();
-        Stored { row, faults: others.chain(cell.err().map(|fault| (column.site, fault))).collect() }
+        let own = cell.err().map(|fault| (column.site, fault));
+        Stored { row, faults: others.chain(own).collect() }
+    }
+
+    /// Reports (`diff` 1) or withdraws (-1) the faults of its columns.
+    #[inline]
+    fn report_faults(&self, failures: &Failures, diff: i64) {
+        for (site, fault) in &self.faults {
+            failures.record(*site, self.row.clone(), fault.clone(), diff);
+        }
     }
 
     /// A new form of the input row, with the cells of this one.
@@ -116,23 +127,27 @@ impl Partition {
         columns: &[WindowColumn],
         packer: &mut RowBuf,
     ) -> Vec<Touch> {
-        let touched = changes.map(|change| match change {
-            Change::Insert(position, row) => {
-                let rank = self.rows.insert((position, Stored { row, faults: Box::default() }));
-                Touch { rank, is_there: true, old: None }
-            }
-            Change::Replace(position, row) => {
-                let rank = self.rows.rank(|other| *other < position);
-                let (_, stored) = &mut self.rows.run_mut(rank)[0];
-                let new = stored.carried_to(&row, columns, packer);
-                Touch { rank, is_there: true, old: Some(std::mem::replace(stored, new)) }
-            }
-            Change::Remove(position) => {
-                let (rank, (_, old)) = self.rows.remove(&position).expect("a row that leaves was there");
-                Touch { rank, is_there: false, old: Some(old) }
-            }
-        });
-        touched.collect()
+        let mut touched = Vec::new();
+        for change in changes {
+            let touch = match change {
+                Change::Insert(position, row) => {
+                    let rank = self.rows.insert((position, Stored { row, faults: Box::default() }));
+                    Touch { rank, is_there: true, old: None }
+                }
+                Change::Replace(position, row) => {
+                    let rank = self.rows.rank(|other| *other < position);
+                    let (_, stored) = &mut self.rows.run_mut(rank)[0];
+                    let new = stored.carried_to(&row, columns, packer);
+                    Touch { rank, is_there: true, old: Some(std::mem::replace(stored, new)) }
+                }
+                Change::Remove(position) => {
+                    let (rank, (_, old)) = self.rows.remove(&position).expect("a row that leaves was there");
+                    Touch { rank, is_there: false, old: Some(old) }
+                }
+            };
+            touched.push(touch);
+        }
+        touched
     }
 
     /// Writes a column's new cells, which come in order of rank, and adds their rows to those touched.
@@ -143,14 +158,21 @@ impl Partition {
         touched: &mut Vec<Touch>,
         packer: &mut RowBuf,
     ) {
-        let (known, mut next, mut cells) = (touched.len(), 0, cells.into_iter().peekable());
+        // The rows that were touched before this column are `touched[..known]`, and `next` walks along them.
+        let known = touched.len();
+        let mut next = 0;
+        let mut cells = cells.into_iter().peekable();
         while let Some(&(first, _)) = cells.peek() {
+            // One descent of the tree serves all the cells in a leaf.
             let run = self.rows.run_mut(first);
             while let Some((rank, cell)) = cells.next_if(|(rank, _)| *rank < first + run.len()) {
                 let (_, stored) = &mut run[rank - first];
                 let old = std::mem::replace(stored, stored.with(column, cell, packer));
-                next += touched[next..known].iter().take_while(|touch| touch.place() < (rank, true)).count();
-                if touched[next..known].first().is_none_or(|touch| touch.place() != (rank, true)) {
+                let place = (rank, true);
+                next += touched[next..known].iter().take_while(|touch| touch.place() < place).count();
+                // A row that has been touched already has its form from before the tick.
+                let is_touched = touched[next..known].first().is_some_and(|touch| touch.place() == place);
+                if !is_touched {
                     touched.push(Touch { rank, is_there: true, old: Some(old) });
                 }
             }
@@ -166,13 +188,16 @@ impl Partition {
         let mut reader = Reader::new(&self.rows);
         out.reserve(touched.len());
         for Touch { rank, is_there, old } in touched {
-            let new = is_there.then(|| &reader.entry(rank).1);
-            for (stored, diff) in old.iter().map(|old| (old, -1)).chain(new.map(|new| (new, 1))) {
-                for (site, fault) in &stored.faults {
-                    failures.record(*site, stored.row.clone(), fault.clone(), diff);
-                }
+            let new = if is_there { Some(&reader.entry(rank).1) } else { None };
+            if let Some(old) = &old {
+                old.report_faults(failures, -1);
             }
-            out.extend(Edit::between(old.map(|old| old.row), new.map(|new| new.row.clone())));
+            if let Some(new) = new {
+                new.report_faults(failures, 1);
+            }
+            let old_row = old.map(|old| old.row);
+            let new_row = new.map(|new| new.row.clone());
+            out.extend(Edit::between(old_row, new_row));
         }
     }
 
@@ -183,6 +208,7 @@ impl Partition {
 }
 
 impl Touch {
+    /// What puts touches in order. A row that has gone comes before the row that now has its rank.
     fn place(&self) -> (usize, bool) {
         (self.rank, self.is_there)
     }

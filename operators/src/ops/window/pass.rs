@@ -40,9 +40,10 @@ impl<'a> Mark<'a> {
     }
 }
 
+/// What a function reads as it brings one column of one partition up to date, and where it puts the new cells.
 pub(super) struct Pass<'a> {
     pub rows: &'a Rows,
-    /// In order.
+    /// The marks, in order of rank.
     pub marks: &'a [Mark<'a>],
     /// The keys that make rows peers.
     pub order: &'a [SortKey],
@@ -51,15 +52,23 @@ pub(super) struct Pass<'a> {
     pub keys: &'a mut KeyBuf,
     /// It stays near the rows being evaluated.
     pub reader: Reader<'a>,
+    /// The position of the function's input, if it takes one.
     pub input: Option<usize>,
     pub scratch: &'a Scratch,
     pub packer: &'a mut RowBuf,
+    /// The cells that have changed so far, each with its row's rank.
     pub cells: Vec<(usize, Cell)>,
 }
 
 impl<'a> Pass<'a> {
     pub fn len(&self) -> usize {
         self.rows.len()
+    }
+
+    /// The marks that have these ranks.
+    pub fn marks_within(&self, ranks: Range<usize>) -> impl Iterator<Item = &'a Mark<'a>> + use<'a> {
+        let first = self.marks.partition_point(|mark| mark.rank < ranks.start);
+        self.marks[first..].iter().take_while(move |mark| mark.rank < ranks.end)
     }
 
     /// The function's input in a row. One that takes none sees the same value in every row.
@@ -92,8 +101,11 @@ impl<'a> Pass<'a> {
     #[inline]
     pub fn put(&mut self, rank: usize, cell: Cell) -> bool {
         self.measure.touched += 1;
-        let changes = !self.reader.entry(rank).1.has(self.column, &cell);
-        self.cells.extend(changes.then_some((rank, cell)));
+        let (_, stored) = self.reader.entry(rank);
+        let changes = !stored.has(self.column, &cell);
+        if changes {
+            self.cells.push((rank, cell));
+        }
         changes
     }
 
@@ -124,10 +136,14 @@ impl<'a> Pass<'a> {
     pub fn onwards(&mut self, mut step: impl FnMut(&mut Self, usize) -> Option<usize>) {
         for (at, mark) in self.marks.iter().enumerate() {
             let end = self.marks.get(at + 1).map_or(self.len(), |next| next.rank);
-            let mut next = Some(mark.rank);
-            while let Some(rank) = next.filter(|rank| *rank < end) {
-                // A marked row may keep its value and yet change those after it.
-                next = step(self, rank).or(mark.ranks().contains(&rank).then_some(rank + 1));
+            let mut rank = mark.rank;
+            while rank < end {
+                match step(self, rank) {
+                    Some(next) => rank = next,
+                    // A marked row may keep its value and yet change those after it.
+                    None if mark.ranks().contains(&rank) => rank += 1,
+                    None => break,
+                }
             }
         }
     }

@@ -4,18 +4,23 @@ use super::pass::Pass;
 use crate::value::Datum;
 
 pub(super) fn row_number(pass: &mut Pass<'_>) {
-    pass.onwards(|pass, rank| pass.put_value(rank, Datum::Int(rank as i64 + 1)).then_some(rank + 1));
+    pass.onwards(|pass, rank| {
+        let changed = pass.put_value(rank, Datum::Int(rank as i64 + 1));
+        changed.then_some(rank + 1)
+    });
 }
 
 /// Each row's rank follows from that of the row before it.
 pub(super) fn rank(pass: &mut Pass<'_>, dense: bool) {
+    // The row that was evaluated last and its value, which is not stored until the pass ends.
     let mut last = None;
     let marks = pass.marks;
     pass.onwards(|pass, rank| {
         let row = pass.reader.row(rank);
         let peers = pass.peers_of(row);
         let follows_a_peer = rank > 0 && pass.reader.entry(rank - 1).0.starts_with(&peers);
-        let previous = match (last, rank.checked_sub(1).map(|before| pass.stored(before))) {
+        let stored_before = if rank > 0 { Some(pass.stored(rank - 1)) } else { None };
+        let previous = match (last, stored_before) {
             (Some((at, value)), _) if at + 1 == rank => value,
             (_, Some(Datum::Int(value))) => value,
             _ => 0,
@@ -36,9 +41,17 @@ pub(super) fn rank(pass: &mut Pass<'_>, dense: bool) {
     });
 }
 
-/// The stored tiles ascend, so within each new tile the wrong ones are at its two ends.
+/// The stored tiles ascend, so within each new tile the wrong ones are at its two ends. With three tiles, and
+/// a seventh row appended:
+///
+/// ```text
+/// stored   1  1  2 | 2  3 | 3  new
+/// wanted   1  1  1 | 2  2 | 3  3
+/// ```
 pub(super) fn ntile(pass: &mut Pass<'_>, tiles: usize) {
-    let (short, longer) = (pass.len() / tiles, pass.len() % tiles);
+    // Every tile has `short` rows, and the first `longer` tiles have one more.
+    let short = pass.len() / tiles;
+    let longer = pass.len() % tiles;
     let start_of = |tile: usize| tile * short + tile.min(longer);
     let tile_of = |rank: usize| match rank.checked_sub(start_of(longer)) {
         Some(past) => longer + past / short,
@@ -50,10 +63,19 @@ pub(super) fn ntile(pass: &mut Pass<'_>, tiles: usize) {
     let first = if pass.len() + removed <= tiles { pass.marks[0].rank } else { 0 };
     for tile in first..tiles.min(pass.len()) {
         let mut ranks = start_of(tile)..start_of(tile + 1);
-        while ranks.next().is_some_and(|rank| put(pass, rank)) {}
-        while ranks.next_back().is_some_and(|rank| put(pass, rank)) {}
-        let marked = &pass.marks[pass.marks.partition_point(|mark| mark.rank < ranks.start)..];
-        for mark in marked.iter().take_while(|mark| mark.rank < ranks.end).filter(|mark| mark.new.is_some()) {
+        // Works inwards from each end, as far as the first row that is right already.
+        for rank in ranks.by_ref() {
+            if !put(pass, rank) {
+                break;
+            }
+        }
+        for rank in ranks.by_ref().rev() {
+            if !put(pass, rank) {
+                break;
+            }
+        }
+        // Between those, only a new row can lack its tile.
+        for mark in pass.marks_within(ranks).filter(|mark| mark.new.is_some()) {
             put(pass, mark.rank);
         }
     }

@@ -13,6 +13,7 @@ use crate::ops::reduce::{AggregateFn, Tallier};
 use crate::state::tree::follow;
 use crate::value::Row;
 
+/// Evaluates an aggregate over one frame after another, by moving a partition's [`Slider`] to each.
 pub(super) struct Sliding<'s> {
     function: &'s AggregateFn,
     tallier: &'s mut Tallier,
@@ -28,17 +29,23 @@ impl<'s> Sliding<'s> {
         pass: &mut Pass<'_>,
     ) -> Self {
         let slot = pass.column.slot;
-        let at = sliders.iter().position(|slider| slider.slot == slot).unwrap_or_else(|| {
-            sliders.reserve_exact(1);
-            sliders.push(Slider { slot, ranks: 0..0, tally: tallier.empty() });
-            sliders.len() - 1
-        });
+        let at = match sliders.iter().position(|slider| slider.slot == slot) {
+            Some(at) => at,
+            None => {
+                sliders.reserve_exact(1);
+                sliders.push(Slider { slot, ranks: 0..0, tally: tallier.empty() });
+                sliders.len() - 1
+            }
+        };
         let mut sliding = Sliding { function, tallier, slider: &mut sliders[at] };
         for mark in pass.marks {
             if sliding.slider.ranks.contains(&mark.rank) {
-                mark.sides().for_each(|(row, diff)| sliding.fold(pass, row, diff));
+                for (row, diff) in mark.sides() {
+                    sliding.fold(pass, row, diff);
+                }
             }
-            follow(&mut sliding.slider.ranks, mark.rank, mark.sides().map(|(_, diff)| diff as isize).sum());
+            let growth = mark.sides().map(|(_, diff)| diff as isize).sum();
+            follow(&mut sliding.slider.ranks, mark.rank, growth);
         }
         sliding
     }
@@ -52,9 +59,13 @@ impl<'s> Sliding<'s> {
 impl<'a> Reading<'a> for Sliding<'_> {
     fn over(&mut self, pass: &mut Pass<'a>, to: Range<usize>) -> Cell {
         let mut from = std::mem::replace(&mut self.slider.ranks, to.clone());
-        if from.start.abs_diff(to.start) + from.end.abs_diff(to.end) > to.len() {
-            (from, self.slider.tally) = (to.start..to.start, self.tallier.empty());
+        let distance = from.start.abs_diff(to.start) + from.end.abs_diff(to.end);
+        if distance > to.len() {
+            // Starting afresh reads fewer rows than sliding would.
+            from = to.start..to.start;
+            self.slider.tally = self.tallier.empty();
         }
+        // Rows enter at both ends before any leave, so that none is removed before it has been added.
         let moves = [
             (to.start..from.start, 1),
             (from.end..to.end, 1),

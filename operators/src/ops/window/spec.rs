@@ -20,7 +20,7 @@ pub struct WindowSpec {
     pub identity: Vec<SortKey>,
     /// Each reads only the input and the columns before it.
     pub columns: Vec<WindowColumn>,
-    /// Where its state is put down.
+    /// The site that its state is attributed to.
     pub site: Site,
 }
 
@@ -31,7 +31,7 @@ pub struct WindowColumn {
     pub slot: usize,
     /// Its value.
     pub source: Source,
-    /// Where its errors and work are put down.
+    /// The site that its errors and work are attributed to.
     pub site: Site,
 }
 

@@ -12,7 +12,8 @@ use crate::ops::operator::{Context, Edit, Failure, Failures, Measure, Operator, 
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::value::{Key, Row};
 
-/// The operator. Every row of a partition must come to the same worker.
+/// Fills in the window columns of each row once its time is final. Every row of a partition must come to the
+/// same worker.
 pub struct StreamWindow {
     window: Window,
     lookback: Lookback,
@@ -36,25 +37,36 @@ impl StreamWindow {
         });
         // The window has an outbox of its own, since the errors of rows that are only context are not real.
         let window = Window::new(spec, &Context::new(context.settings.clone()));
-        let ((waiting, leaving, frontier), failures) = (Default::default(), context.failures.clone());
-        StreamWindow { window, lookback, waiting, leaving, frontier, failures }
+        StreamWindow {
+            window,
+            lookback,
+            waiting: Pending::default(),
+            leaving: Lapsing::default(),
+            frontier: Frontier::default(),
+            failures: context.failures.clone(),
+        }
     }
 
+    /// The position of a row's time.
     fn column(&self) -> usize {
         self.window.spec.order[0].column
     }
 
     /// Forgets the rows at the start of a partition that no later row can see.
     fn shed(&mut self, partition: &Key) {
-        let (column, oldest) = (self.column(), self.frontier.until.saturating_sub(self.lookback.micros));
+        let column = self.column();
+        let oldest = self.frontier.until.saturating_sub(self.lookback.micros);
         let Window { partitions, calculators, len, .. } = &mut self.window;
         let Some((at, _, partition)) = partitions.get_full_mut(partition) else { return };
-        while partition.rows.len() > self.lookback.rows
-            && let Some((position, _)) =
-                partition.rows.get(0).filter(|(_, first)| first.row.time(column) < Some(oldest))
-            && let Some((_, (_, first))) = partition.rows.remove(&position.clone())
-        {
-            calculators.iter_mut().for_each(|calculator| calculator.shed(partition, &first.row));
+        while partition.rows.len() > self.lookback.rows {
+            let Some((position, first)) = partition.rows.get(0) else { break };
+            if first.row.time(column) >= Some(oldest) {
+                break;
+            }
+            let Some((_, (_, first))) = partition.rows.remove(&position.clone()) else { break };
+            for calculator in calculators.iter_mut() {
+                calculator.shed(partition, &first.row);
+            }
             *len -= 1;
         }
         if partition.rows.is_empty() {
@@ -72,15 +84,18 @@ impl Operator for StreamWindow {
     }
 
     fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>) {
-        let (Frontier { since, until }, column, mut ripe) = (self.frontier, self.column(), Vec::new());
+        let Frontier { since, until } = self.frontier;
+        let column = self.column();
+        let mut ready = Vec::new();
         while let Some((time, row)) = self.waiting.pop_before(until) {
             let partition = self.window.keys.position(&row, &self.window.spec.partition);
             self.leaving.push(time.saturating_add(self.lookback.micros), partition);
-            ripe.push(Edit::add(row));
+            ready.push(Edit::add(row));
         }
-        self.window.absorb(0, &mut ripe, out);
+        self.window.absorb(0, &mut ready, out);
         self.window.settle(tick, out);
 
+        // Rows before `since` were given out already, and are here only for later rows to look back at.
         let is_due = |row: &Row| row.time(column) >= Some(since);
         out.retain(|edit| edit.new.as_ref().is_some_and(is_due));
         for (Failure { site, row, fault }, diff) in self.window.failures.take() {

@@ -26,6 +26,7 @@ pub(super) struct Summary {
 }
 
 impl Fold {
+    /// The fold that gives an aggregate, if one does.
     pub fn of(function: &AggregateFn, distinct: bool) -> Option<Fold> {
         match function {
             AggregateFn::Min | AggregateFn::BoolAnd => Some(Fold::Extreme(Ordering::Less)),
@@ -36,15 +37,24 @@ impl Fold {
         }
     }
 
+    /// Offers the summary a value that comes after its own, and occurs `ties` times.
     pub fn compete(self, summary: &mut Summary, later: &Row, ties: usize) {
+        if ties == 0 {
+            return;
+        }
         let wins = match self {
-            _ if ties == 0 || summary.ties == 0 => ties > 0,
-            Fold::Extreme(_) if *later == summary.best => return summary.ties += ties,
+            _ if summary.ties == 0 => true,
+            Fold::Extreme(_) if *later == summary.best => {
+                summary.ties += ties;
+                return;
+            }
             Fold::Extreme(wanted) => form_order(later, &summary.best) == wanted,
-            _ => self == Fold::Last,
+            Fold::Last => true,
+            Fold::First | Fold::Moments(_) => false,
         };
         if wins {
-            (summary.best, summary.ties) = (later.clone(), ties);
+            summary.best = later.clone();
+            summary.ties = ties;
         }
     }
 }

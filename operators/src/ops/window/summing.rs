@@ -43,19 +43,26 @@ impl Fold {
         true
     }
 
+    /// The summary of the rows of these ranks. A subtree that they cover is summed up once, and remembers it.
     fn over<'a>(self, pass: &mut Pass<'a>, rows: &'a Rows, ranks: Range<usize>) -> Summary {
         let mut summary = Summary::default();
         rows.cover(ranks, &mut |piece| match piece {
             Piece::Items(items) => {
-                items.iter().for_each(|(_, stored)| self.add(pass, &mut summary, &stored.row))
+                for (_, stored) in items {
+                    self.add(pass, &mut summary, &stored.row);
+                }
             }
             Piece::Subtree(subtree) => {
-                let (slot, mut memo) = (pass.column.slot, subtree.memo().borrow_mut());
-                let at = memo.iter().position(|(known, _)| *known == slot).unwrap_or_else(|| {
-                    memo.reserve_exact(1);
-                    memo.push((slot, self.over(pass, subtree, 0..subtree.len())));
-                    memo.len() - 1
-                });
+                let slot = pass.column.slot;
+                let mut memo = subtree.memo().borrow_mut();
+                let at = match memo.iter().position(|(known, _)| *known == slot) {
+                    Some(at) => at,
+                    None => {
+                        memo.reserve_exact(1);
+                        memo.push((slot, self.over(pass, subtree, 0..subtree.len())));
+                        memo.len() - 1
+                    }
+                };
                 let (_, theirs) = &memo[at];
                 pass.measure.folds += 1;
                 summary.moments.merge(&theirs.moments);
@@ -66,6 +73,7 @@ impl Fold {
     }
 }
 
+/// Evaluates an aggregate over one frame after another, by sliding the last summary or by gathering a new one.
 pub(super) struct Summing<'a> {
     function: &'a AggregateFn,
     fold: Fold,
@@ -90,17 +98,28 @@ impl<'a> Summing<'a> {
         let is_invertible = matches!(fold, Fold::Moments(_));
         let is_onward = ranks.start <= to.start && ranks.end <= to.end;
         let distance = ranks.start.abs_diff(to.start) + ranks.end.abs_diff(to.end);
-        if distance > GATHER.min(to.len())
-            || to.start > ranks.end
-            || to.end < ranks.start
-            || !(is_onward || is_invertible)
-        {
+        let is_apart = to.start > ranks.end || to.end < ranks.start;
+        if distance > GATHER.min(to.len()) || is_apart || !(is_onward || is_invertible) {
             return false;
         }
-        (to.start..ranks.start).for_each(|rank| fold.add(pass, summary, leaving.row(rank)));
-        (ranks.end..to.end).for_each(|rank| fold.add(pass, summary, entering.row(rank)));
-        (ranks.start..to.start).all(|rank| fold.remove(pass, summary, leaving.row(rank)))
-            && (to.end..ranks.end).all(|rank| fold.remove(pass, summary, entering.row(rank)))
+        for rank in to.start..ranks.start {
+            fold.add(pass, summary, leaving.row(rank));
+        }
+        for rank in ranks.end..to.end {
+            fold.add(pass, summary, entering.row(rank));
+        }
+        // If the winning value leaves, the summary cannot say which is next.
+        for rank in ranks.start..to.start {
+            if !fold.remove(pass, summary, leaving.row(rank)) {
+                return false;
+            }
+        }
+        for rank in to.end..ranks.end {
+            if !fold.remove(pass, summary, entering.row(rank)) {
+                return false;
+            }
+        }
+        true
     }
 }
 
@@ -111,7 +130,10 @@ impl<'a> Reading<'a> for Summing<'a> {
         }
         self.ranks = frame;
         match self.fold {
-            Fold::Moments(_) => self.function.of_moments(&self.summary.moments).map(|value| pass.pack(value)),
+            Fold::Moments(_) => {
+                let value = self.function.of_moments(&self.summary.moments)?;
+                Ok(pass.pack(value))
+            }
             _ => Ok(self.summary.best.clone()),
         }
     }
@@ -126,23 +148,34 @@ impl<'a> Reading<'a> for Summing<'a> {
     }
 
     /// An extreme stays if an unmarked row that is in all the frames beats every value that came or went.
+    ///
+    /// For a maximum, where a 5 has come:
+    ///
+    /// ```text
+    /// values        2   4  [5]  9   1   3   6
+    /// first frame   -----------------
+    /// last frame            -----------------
+    /// shared                ---------             the 9 beats the 5, in these frames and all between
+    /// ```
     fn is_unmoved(&mut self, pass: &mut Pass<'a>, frame: &Frame, ranks: &Range<usize>) -> Option<bool> {
         let fold @ Fold::Extreme(wanted) = self.fold else { return None };
         let (rivals, shift) = self.rivals.get_or_insert_with(|| {
             let mut rivals = Summary::default();
-            pass.marks
-                .iter()
-                .flat_map(|mark| mark.sides())
-                .for_each(|(row, _)| fold.add(pass, &mut rivals, row));
-            (rivals, pass.marks.iter().filter(|mark| mark.shifts()).count())
+            for (row, _) in pass.marks.iter().flat_map(|mark| mark.sides()) {
+                fold.add(pass, &mut rivals, row);
+            }
+            let shift = pass.marks.iter().filter(|mark| mark.shifts()).count();
+            (rivals, shift)
         });
-        let (first, last) = (frame.of(pass, ranks.start), frame.of(pass, ranks.end - 1));
+        let first = frame.of(pass, ranks.start);
+        let last = frame.of(pass, ranks.end - 1);
+        // Frames this short cost less to evaluate than to reason about.
         if first.len().max(last.len()) < 2 * *shift + GATHER {
             return None;
         }
         // Rows have crossed an end that counts rows, but none from further away than there are marks.
-        let [front, back] =
-            [frame.preceding, frame.following].map(|end| if end.shifts() { *shift } else { 0 });
+        let front = if frame.preceding.shifts() { *shift } else { 0 };
+        let back = if frame.following.shifts() { *shift } else { 0 };
         let shared = last.start + front..first.end.saturating_sub(back);
         if shared.is_empty() {
             return Some(false);
@@ -152,10 +185,19 @@ impl<'a> Reading<'a> for Summing<'a> {
             rival.ties == 0 || (shared.ties > 0 && form_order(&rival.best, &shared.best) != wanted)
         };
         let may_be_a_mark = rivals.ties > 0 && rivals.best == shared.best && rivals.ties >= shared.ties;
-        let edges = [(first.start..last.start, front), (first.end..last.end, back)];
-        let mut crossed = edges.into_iter().filter(|(_, margin)| *margin > 0).map(|(edge, margin)| {
-            fold.over(pass, pass.rows, edge.start.saturating_sub(margin)..(edge.end + margin).min(pass.len()))
-        });
-        Some(holds_against(rivals) && !may_be_a_mark && crossed.all(|rival| holds_against(&rival)))
+        if !holds_against(rivals) || may_be_a_mark {
+            return Some(false);
+        }
+        // It must also beat the rows that the shift may have pushed or pulled across an end of some frame.
+        for (edge, margin) in [(first.start..last.start, front), (first.end..last.end, back)] {
+            if margin > 0 {
+                let crossed = edge.start.saturating_sub(margin)..(edge.end + margin).min(pass.len());
+                let rival = fold.over(pass, pass.rows, crossed);
+                if !holds_against(&rival) {
+                    return Some(false);
+                }
+            }
+        }
+        Some(true)
     }
 }
