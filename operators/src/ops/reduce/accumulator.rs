@@ -9,6 +9,7 @@ use crate::value::fault::Fault;
 #[derive(Default)]
 pub(super) struct Accumulator {
     state: Option<Box<dyn Accumulate>>,
+    /// How many values the group has, whether or not the state has taken them.
     values: i64,
     /// Updates that the state has refused. Each is tried again until it is taken, or its opposite comes.
     refused: BTreeMap<Row, i64>,
@@ -19,20 +20,31 @@ impl Accumulator {
         self.values += diff;
         if self.values == 0 {
             *self = Accumulator::default();
-        } else if self.refused.contains_key(&value) || self.offer(code, &value, diff).is_err() {
+            return;
+        }
+        // An update of a value that is owed already joins that debt, and may cancel it.
+        if self.refused.contains_key(&value) {
+            self.owe(value, diff);
+            return;
+        }
+        let offered = self.offer(code, &value, diff);
+        if offered.is_err() {
             self.owe(value, diff);
         }
     }
 
     /// The result, or why the state still refuses an update.
     pub fn value(&mut self, code: &Hosted<Start>) -> Result<Row, Fault> {
-        while let Some((value, diff)) =
-            self.refused.first_key_value().map(|(value, owed)| (value.clone(), owed.signum()))
-        {
+        while let Some((value, owed)) = self.refused.first_key_value() {
+            let value = value.clone();
+            let diff = owed.signum();
             self.offer(code, &value, diff)?;
             self.owe(value, -diff);
         }
-        self.state.as_ref().map_or(Ok(Row::default()), |state| code.run(|_| state.value()))
+        match &self.state {
+            Some(state) => code.run(|_| state.value()),
+            None => Ok(Row::default()),
+        }
     }
 
     fn offer(&mut self, code: &Hosted<Start>, value: &Row, diff: i64) -> Result<(), Fault> {
@@ -41,7 +53,9 @@ impl Accumulator {
 
     fn owe(&mut self, value: Row, diff: i64) {
         let owed = self.refused.remove(&value).unwrap_or(0) + diff;
-        self.refused.extend((owed != 0).then_some((value, owed)));
+        if owed != 0 {
+            self.refused.insert(value, owed);
+        }
     }
 
     pub fn heap_size(&self) -> usize {

@@ -52,7 +52,8 @@ impl AggregateFn {
     /// The built-in functions. Those that take a constant have a stand-in for it.
     pub fn built_in() -> [AggregateFn; 17] {
         use AggregateFn::*;
-        let (percentile, string_agg) = (Percentile(0.0), StringAgg(String::new()));
+        let percentile = Percentile(0.0);
+        let string_agg = StringAgg(String::new());
         [
             Count, Sum, Avg, Variance, Stddev, VarPop, StddevPop, Min, Max, BoolAnd, BoolOr, Median,
             percentile, First, Last, List, string_agg,
@@ -62,13 +63,13 @@ impl AggregateFn {
     /// The function with the constants that follow its input, or what is wrong with them.
     pub fn with_constants(self, constants: &[Datum<'_>]) -> Result<AggregateFn, String> {
         match (&self, constants) {
-            (AggregateFn::Percentile(_), _) => match constants
-                .first()
-                .and_then(|fraction| fraction.as_float())
-            {
-                Some(fraction @ 0.0..=1.0) if constants.len() == 1 => Ok(AggregateFn::Percentile(fraction)),
-                _ => Err("`percentile` takes one constant after its input: a number from 0 to 1".into()),
-            },
+            (AggregateFn::Percentile(_), _) => {
+                let fraction = if let [only] = constants { only.as_float() } else { None };
+                match fraction {
+                    Some(fraction @ 0.0..=1.0) => Ok(AggregateFn::Percentile(fraction)),
+                    _ => Err("`percentile` takes one constant after its input: a number from 0 to 1".into()),
+                }
+            }
             (AggregateFn::StringAgg(_), [Datum::Text(separator)]) => {
                 Ok(AggregateFn::StringAgg((*separator).into()))
             }
@@ -145,7 +146,11 @@ impl AggregateFn {
             Count => Datum::Int(moments.count()),
             Sum => moments.sum()?,
             Avg => moments.mean(),
-            _ => moments.variance(matches!(self, Variance | Stddev), matches!(self, Stddev | StddevPop)),
+            _ => {
+                let of_sample = matches!(self, Variance | Stddev);
+                let root = matches!(self, Stddev | StddevPop);
+                moments.variance(of_sample, root)
+            }
         })
     }
 

@@ -26,6 +26,9 @@ pub(super) struct Record {
     pub accumulators: Box<[u8]>,
 }
 
+/// A group's record, asserted (1) or retracted (-1) at a tick.
+pub(super) type Update = ((Key, Record), Tick, isize);
+
 type Spine = OrdValSpine<Key, Record, Tick, isize>;
 type Batch = <Spine as TraceReader>::Batch;
 
@@ -52,32 +55,37 @@ impl Arrangement {
 
     /// A group's record. The newest batch that mentions the key either asserts it or retracts the last one.
     pub fn get(&self, key: &Key) -> Option<&Record> {
-        let (batch, mut cursor) = self.batches.iter().rev().find_map(|batch| {
+        for batch in self.batches.iter().rev() {
             let mut cursor = batch.cursor();
             cursor.seek_key(batch, key);
-            (cursor.get_key(batch) == Some(key)).then_some((batch, cursor))
-        })?;
-        live_record(&mut cursor, batch)
+            if cursor.get_key(batch) == Some(key) {
+                return live_record(&mut cursor, batch);
+            }
+        }
+        None
     }
 
     /// Visits every group's record, in key order.
     pub fn for_each(&self, mut visit: impl FnMut(&Record)) {
         let (mut cursor, batches) = cursor_list(self.batches.clone());
         while cursor.key_valid(&batches) {
-            live_record(&mut cursor, &batches).into_iter().for_each(&mut visit);
+            if let Some(record) = live_record(&mut cursor, &batches) {
+                visit(record);
+            }
             cursor.step_key(&batches);
         }
     }
 
     /// Retracts (-1) and asserts (1) records as of `tick`, which must be later than that of the last write.
-    pub fn write(&mut self, tick: Tick, mut updates: Vec<((Key, Record), Tick, isize)>) {
+    pub fn write(&mut self, tick: Tick, mut updates: Vec<Update>) {
         if updates.is_empty() {
             return;
         }
         updates.sort_unstable();
         let mut builder = VecOrdValBuilder::default();
         builder.push(&mut updates);
-        let lower = Antichain::from_elem(std::mem::replace(&mut self.upper, tick + 1));
+        let lower = Antichain::from_elem(self.upper);
+        self.upper = tick + 1;
         let upper = Antichain::from_elem(self.upper);
         // Nobody reads the past, so any merge may cancel a record with its retraction.
         self.reader.set_logical_compaction(upper.borrow());

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use indexmap::IndexMap;
 use indexmap::map::RawEntryApiV1;
 
-use super::arrangement::{Arrangement, Record};
+use super::arrangement::{Arrangement, Record, Update};
 use super::group::{Accumulators, AggregateState, AggregateStates};
 use super::layout::AggregateLayout;
 use crate::ops::operator::{Failure, Measure, Scan, Tick, is_sparse};
@@ -38,28 +38,47 @@ impl Group {
     }
 
     fn record(&self) -> Option<Record> {
-        self.exists().then(|| {
-            let packed = bincode::options().serialize(&(&self.accumulators, &self.failure));
-            Record { row: self.row.clone(), accumulators: packed.expect("accumulators serialise").into() }
-        })
+        if !self.exists() {
+            return None;
+        }
+        let packed = bincode::options().serialize(&(&self.accumulators, &self.failure));
+        Some(Record { row: self.row.clone(), accumulators: packed.expect("accumulators serialise").into() })
+    }
+
+    /// Adds the updates that retract its old record and assert its new one, if those differ.
+    fn write_back(&mut self, key: &Key, tick: Tick, arrangement: &Arrangement, updates: &mut Vec<Update>) {
+        let old = if self.arranged { arrangement.get(key) } else { None };
+        let new = self.record();
+        self.arranged = true;
+        if old == new.as_ref() {
+            return;
+        }
+        if let Some(old) = old {
+            updates.push(((key.clone(), old.clone()), tick, -1));
+        }
+        if let Some(new) = new {
+            updates.push(((key.clone(), new), tick, 1));
+        }
     }
 }
 
+/// Holds all of a Reduce's groups: those that changed lately unpacked, and the rest in the arrangement.
 pub(super) struct Cache {
     capacity: usize,
     groups: IndexMap<Key, Group, RandomState>,
     /// The positions of the groups that the open tick has changed.
     touched: Vec<usize>,
     arrangement: Arrangement,
-    /// The holdings of the groups that are not cached, which cannot be packed or are too large to.
+    /// The states of the groups that are not cached, which cannot be packed or are too large to.
     parked: HashMap<Key, AggregateStates, RandomState>,
-    /// The last tick that settled, and the first that has not been written back.
+    /// The last tick that settled.
     now: Tick,
+    /// The first tick that has not been written back.
     unwritten: Tick,
     /// Groups that exist, here or in the arrangement.
     live: usize,
     /// How often an arranged group has ceased to exist since the last write.
-    buried: usize,
+    deleted: usize,
     loads: u64,
 }
 
@@ -74,7 +93,7 @@ impl Cache {
             now: 0,
             unwritten: 0,
             live: 0,
-            buried: 0,
+            deleted: 0,
             loads: 0,
         }
     }
@@ -99,27 +118,29 @@ impl Cache {
 
     /// The group with this key, to be changed in the open tick.
     #[inline]
-    pub fn touch(&mut self, hash: u64, key: &Key, recipe: &AggregateLayout) -> &mut Group {
+    pub fn touch(&mut self, hash: u64, key: &Key, layout: &AggregateLayout) -> &mut Group {
         let cached = self.groups.raw_entry_v1().index_from_hash(hash, |held| held == key);
-        let at = cached.unwrap_or_else(|| self.load(key.clone(), recipe));
+        let at = cached.unwrap_or_else(|| self.load(key.clone(), layout));
         let group = &mut self.groups[at];
-        if std::mem::replace(&mut group.changed, TOUCHED) != TOUCHED {
+        if group.changed != TOUCHED {
+            group.changed = TOUCHED;
             self.touched.push(at);
         }
         group
     }
 
+    /// Caches a group, from the arrangement if it is there and otherwise empty, and returns its position.
     #[cold]
-    fn load(&mut self, key: Key, recipe: &AggregateLayout) -> usize {
+    fn load(&mut self, key: Key, layout: &AggregateLayout) -> usize {
         let record = self.arrangement.get(&key);
         let (accumulators, failure) = match record {
             Some(record) => {
                 bincode::options().deserialize(&record.accumulators).expect("a record is as written")
             }
-            None => (recipe.no_accumulators(), None),
+            None => (layout.no_accumulators(), None),
         };
         self.loads += u64::from(record.is_some());
-        let holdings = self.parked.remove(&key).unwrap_or_else(|| recipe.no_holdings());
+        let holdings = self.parked.remove(&key).unwrap_or_else(|| layout.no_holdings());
         let row = record.and_then(|record| record.row.clone());
         let group = Group { accumulators, holdings, row, failure, changed: 0, arranged: record.is_some() };
         self.groups.insert_full(key, group).0
@@ -134,16 +155,26 @@ impl Cache {
     #[inline]
     pub fn settle(&mut self, tick: Tick, mut finish: impl FnMut(&mut Group)) {
         self.now = tick;
-        self.touched.retain(|at| {
-            let group = &mut self.groups[*at];
+        // The groups that are gone and were never arranged are gathered at the front of `touched`.
+        let mut traceless = 0;
+        for next in 0..self.touched.len() {
+            let at = self.touched[next];
+            let group = &mut self.groups[at];
             self.live -= usize::from(group.exists());
             finish(group);
             group.changed = tick;
-            self.live += usize::from(group.exists());
-            self.buried += usize::from(!group.exists() && group.arranged);
-            !group.exists() && !group.arranged
-        });
-        // What remains left no trace anywhere. From the back, so that no removal moves another's group.
+            if group.exists() {
+                self.live += 1;
+            } else if group.arranged {
+                // It stays cached until its record has been retracted.
+                self.deleted += 1;
+            } else {
+                self.touched[traceless] = at;
+                traceless += 1;
+            }
+        }
+        self.touched.truncate(traceless);
+        // They are removed from the back, so that no removal moves another of them.
         self.touched.sort_unstable();
         while let Some(at) = self.touched.pop() {
             self.groups.swap_remove_index(at);
@@ -151,40 +182,40 @@ impl Cache {
         if self.groups.len() > self.capacity {
             self.write_back();
             self.evict();
-        } else if self.buried > self.live {
+        } else if self.deleted > self.live {
             self.write_back();
         }
-        self.tidy();
+        self.compact();
     }
 
+    /// Writes the changed groups to the arrangement, and forgets those that no longer exist.
     fn write_back(&mut self) {
-        let (tick, mut updates) = (self.now, Vec::new());
+        let tick = self.now;
+        let mut updates = Vec::new();
+        // One pass does both, since the groups may be far more than the processor's cache holds.
         self.groups.retain(|key, group| {
             if group.changed >= self.unwritten {
-                let old = if group.arranged { self.arrangement.get(key) } else { None };
-                let new = group.record();
-                if old != new.as_ref() {
-                    updates.extend(old.map(|old| ((key.clone(), old.clone()), tick, -1)));
-                    updates.extend(new.map(|new| ((key.clone(), new), tick, 1)));
-                }
-                group.arranged = true;
+                group.write_back(key, tick, &self.arrangement, &mut updates);
             }
             group.exists()
         });
         self.arrangement.write(tick, updates);
-        (self.unwritten, self.buried) = (tick + 1, 0);
+        self.unwritten = tick + 1;
+        self.deleted = 0;
     }
 
     /// Keeps only the groups that changed most recently. All must have been written back.
     fn evict(&mut self) {
         self.groups.sort_unstable_by_key(|_, group| std::cmp::Reverse(group.changed));
-        let evicted = self.groups.drain(self.capacity.div_ceil(2).min(self.groups.len())..);
-        self.parked.extend(
-            evicted.map(|(key, group)| (key, group.holdings)).filter(|(_, holdings)| !holdings.is_empty()),
-        );
+        let kept = self.capacity.div_ceil(2).min(self.groups.len());
+        for (key, group) in self.groups.drain(kept..) {
+            if !group.holdings.is_empty() {
+                self.parked.insert(key, group.holdings);
+            }
+        }
     }
 
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         if is_sparse(self.groups.len(), self.groups.capacity()) {
             self.groups.shrink_to(2 * self.groups.len());
         }
@@ -210,15 +241,15 @@ impl Cache {
     }
 
     pub fn measure(&self) -> Measure {
-        let holdings =
+        let states =
             || self.groups.values().map(|group| &group.holdings).chain(self.parked.values()).flatten();
         let cached = self.groups.iter().map(|(key, group)| {
             key.heap_size() + group.row.as_ref().map_or(0, Row::heap_size) + group.accumulators.heap_size()
         });
-        let held = holdings().map(|holding| size_of::<AggregateState>() + holding.heap_size());
+        let held = states().map(|state| size_of::<AggregateState>() + state.heap_size());
         let slots =
             self.groups.capacity() * size_of::<(u64, usize, Key, Group)>() + self.parked.allocation_size();
-        let columns = holdings().filter(|holding| matches!(holding, AggregateState::Column(_)));
+        let columns = states().filter(|state| matches!(state, AggregateState::Column(_)));
         Measure {
             loads: self.loads,
             groups: self.live as u64,
@@ -232,6 +263,10 @@ impl Cache {
 impl Scan for Cache {
     fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
         self.write_back();
-        self.arrangement.for_each(|record| record.row.iter().cloned().for_each(&mut *visit));
+        self.arrangement.for_each(|record| {
+            if let Some(row) = &record.row {
+                visit(row.clone());
+            }
+        });
     }
 }

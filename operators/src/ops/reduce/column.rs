@@ -19,7 +19,7 @@ pub(super) enum Element {
 const SIGN: u64 = 1 << 63;
 
 impl Element {
-    /// The plan lets only numbers of the right kind through.
+    /// The word that sorts as a number does. The plan lets only numbers of the right kind through.
     fn word(self, number: Datum<'_>) -> u64 {
         if let (Element::Int, Datum::Int(int)) = (self, number) {
             return int as u64 ^ SIGN;
@@ -28,6 +28,7 @@ impl Element {
         let bits = (number.as_float().unwrap_or(f64::NAN) + 0.0).to_bits();
         match number {
             Datum::Float(float) if float.is_nan() => u64::MAX,
+            // Positive floats go above the negative ones, whose bits sort backwards.
             _ if bits & SIGN == 0 => bits | SIGN,
             _ => !bits,
         }
@@ -42,6 +43,7 @@ fn int(word: u64) -> i64 {
     (word ^ SIGN) as i64
 }
 
+/// Holds a group's numbers in order, and the results of the functions that read them.
 pub(super) struct Column {
     body: Body,
     /// Changes that the body has yet to take.
@@ -68,7 +70,9 @@ impl Column {
     pub fn update(&mut self, element: Element, number: Datum<'_>, diff: i64) {
         let word = element.word(number);
         // The two sides of an edit come together, and cancel if it was to some other column.
-        if self.pending.pop_if(|last| *last == (word, -diff)).is_none() {
+        if self.pending.last() == Some(&(word, -diff)) {
+            self.pending.pop();
+        } else {
             self.pending.push((word, diff));
         }
     }
@@ -90,9 +94,11 @@ impl Column {
     }
 
     pub fn result(&self, reader: usize) -> Result<Datum<'_>, Fault> {
-        self.results
-            .get(reader)
-            .map_or(Ok(Datum::Null), |result| result.as_ref().map(|row| row.get(0)).map_err(Fault::clone))
+        match self.results.get(reader) {
+            Some(Ok(row)) => Ok(row.get(0)),
+            Some(Err(fault)) => Err(fault.clone()),
+            None => Ok(Datum::Null),
+        }
     }
 
     /// The bytes that it holds, not counting those in a pool.
@@ -105,15 +111,21 @@ fn apply(tree: &mut Tree<u64>, mut changes: Vec<(u64, i64)>) {
     /// Sorting afresh is the faster once a tick changes about this share of the column.
     const SHARE: usize = 8;
     if changes.len() < 64.max(tree.len() / SHARE) {
-        return changes.into_iter().for_each(|(word, diff)| match diff {
-            1.. => _ = tree.insert(word),
-            _ => _ = tree.remove(&word),
-        });
+        for (word, diff) in changes {
+            if diff > 0 {
+                tree.insert(word);
+            } else {
+                tree.remove(&word);
+            }
+        }
+        return;
     }
     changes.extend(tree.iter().map(|word| (*word, 1)));
     changes.sort_unstable_by_key(|(word, _)| *word);
     let copies = changes.chunk_by(|left, right| left.0 == right.0).flat_map(|equal| {
-        std::iter::repeat_n(equal[0].0, equal.iter().map(|(_, diff)| diff).sum::<i64>().max(0) as usize)
+        let (word, _) = equal[0];
+        let count: i64 = equal.iter().map(|(_, diff)| diff).sum();
+        std::iter::repeat_n(word, count.max(0) as usize)
     });
     *tree = Tree::from_sorted(copies);
 }
@@ -133,6 +145,7 @@ fn read(function: &AggregateFn, tree: &Tree<u64>) -> Result<Row, Fault> {
     }
 }
 
+/// Interpolates between the two nearest values. Of 10, 20 and 40, the fraction 0.75 has rank 1.5, and gives 30.
 fn percentile(tree: &Tree<u64>, fraction: f64) -> Row {
     let rank = fraction * (tree.len() - 1) as f64;
     let [low, high] =

@@ -51,10 +51,13 @@ impl Accumulators {
             0
         } else {
             let form = form();
-            self.forms.iter().position(|(held, _)| *held == form).unwrap_or_else(|| {
-                self.forms.push((form, 0));
-                self.forms.len() - 1
-            })
+            match self.forms.iter().position(|(held, _)| *held == form) {
+                Some(at) => at,
+                None => {
+                    self.forms.push((form, 0));
+                    self.forms.len() - 1
+                }
+            }
         };
         self.forms[at].1 += diff;
         if self.forms[at].1 == 0 {
@@ -69,9 +72,9 @@ impl Accumulators {
     }
 
     pub fn heap_size(&self) -> usize {
-        let inline = if self.moments.spilled() { self.moments.capacity() * size_of::<Moments>() } else { 0 };
+        let spilled = if self.moments.spilled() { self.moments.capacity() * size_of::<Moments>() } else { 0 };
         let forms = self.forms.iter().map(|(form, _)| form.heap_size());
-        inline + forms.chain(self.moments.iter().map(Moments::heap_size)).sum::<usize>()
+        spilled + forms.chain(self.moments.iter().map(Moments::heap_size)).sum::<usize>()
     }
 }
 

@@ -16,17 +16,17 @@ use crate::value::{Datum, Key, KeyBuf, Row, RowBuf};
 
 /// A column's values, or its distinct values.
 #[derive(Clone, Copy, PartialEq)]
-struct Input {
+struct Argument {
     column: usize,
     distinct: bool,
 }
 
-/// What one of a group's holdings is.
+/// What one of a group's aggregate states keeps.
 #[derive(PartialEq)]
-enum Keep {
+enum StateKind {
     /// The value that compares so with the others.
     Extreme(Ordering),
-    /// The value whose row does.
+    /// The value whose row's position compares so with the others.
     Outermost(Ordering),
     Multiset,
     Sequence,
@@ -34,9 +34,10 @@ enum Keep {
     Accumulator(Hosted<Start>),
 }
 
-struct Kept {
-    input: Input,
-    keep: Keep,
+/// One aggregate state that every group has.
+struct StateSpec {
+    input: Argument,
+    kind: StateKind,
     /// The functions that read it, if it is a typed column.
     readers: Vec<AggregateFn>,
 }
@@ -45,17 +46,22 @@ struct Kept {
 enum Source {
     Rows,
     Moments(usize),
-    /// A holding, and which of its readers.
+    /// The position of a state, and that of the aggregate among its readers.
     AggregateState(usize, usize),
 }
 
+/// Says which moments and states a group has, and which of them each aggregate reads.
+///
+/// For `sum(x), variance(x), min(x), max(x)`, a group has one set of moments and one multiset.
 pub(super) struct AggregateLayout {
     pub spec: ReduceSpec,
     /// The columns that are read at all.
     pub columns: Vec<usize>,
     pub pool: Option<Rc<RefCell<SpillPool>>>,
-    tallies: Vec<(Input, Power)>,
-    kept: Vec<Kept>,
+    /// What each of a group's moments is taken of, and how much of it is kept.
+    moments: Vec<(Argument, Power)>,
+    states: Vec<StateSpec>,
+    /// One for each aggregate.
     sources: Vec<Source>,
     row_bytes: usize,
 }
@@ -67,55 +73,69 @@ impl AggregateLayout {
             inputs.chain(spec.keys.clone()).chain(spec.order.iter().map(|key| key.column)).collect();
         columns.sort_unstable();
         columns.dedup();
-        let (tallies, kept, sources) = Default::default();
-        let (pool, row_bytes) =
-            (spec.budget.map(|budget| context.spill_pool(budget)), context.settings.row_bytes);
-        let mut recipe =
-            AggregateLayout { spec: spec.clone(), columns, pool, tallies, kept, sources, row_bytes };
-        recipe.sources = spec.aggregates.iter().map(|aggregate| recipe.source(aggregate)).collect();
-        recipe
+        let mut layout = AggregateLayout {
+            spec: spec.clone(),
+            columns,
+            pool: spec.budget.map(|budget| context.spill_pool(budget)),
+            moments: Vec::new(),
+            states: Vec::new(),
+            sources: Vec::with_capacity(spec.aggregates.len()),
+            row_bytes: context.settings.row_bytes,
+        };
+        for aggregate in &spec.aggregates {
+            let source = layout.add(aggregate);
+            layout.sources.push(source);
+        }
+        layout
     }
 
-    fn source(&mut self, aggregate: &Aggregate) -> Source {
+    /// Adds whatever an aggregate needs that no earlier one did, and returns where its result will be.
+    fn add(&mut self, aggregate: &Aggregate) -> Source {
         use AggregateFn::*;
         let Some(column) = aggregate.column else { return Source::Rows };
-        let (input, every) =
-            (Input { column, distinct: aggregate.distinct }, Input { column, distinct: false });
+        let input = Argument { column, distinct: aggregate.distinct };
+        let every = Argument { column, distinct: false };
+        // A multiset of all the values tells when a distinct one comes or goes.
         if input.distinct && !aggregate.function.follows_row_order() {
-            self.keep(every, Keep::Multiset);
+            self.keep(every, StateKind::Multiset);
         }
         let at = match &aggregate.function {
             function @ (Count | Sum | Avg | Variance | Stddev | VarPop | StddevPop) => {
-                return self.tally(input, function.power().expect("these come from moments"));
+                return self.keep_moments(input, function.power().expect("these come from moments"));
             }
-            Min | BoolAnd if self.spec.only_grows => self.keep(every, Keep::Extreme(Ordering::Less)),
-            Max | BoolOr if self.spec.only_grows => self.keep(every, Keep::Extreme(Ordering::Greater)),
-            First if self.spec.only_grows => self.keep(every, Keep::Outermost(Ordering::Less)),
-            Last if self.spec.only_grows => self.keep(every, Keep::Outermost(Ordering::Greater)),
-            Min | Max | BoolAnd | BoolOr => self.keep(every, Keep::Multiset),
-            First | Last | List | StringAgg(_) => self.keep(every, Keep::Sequence),
-            Median | Percentile(_) | FloatKernel(..) => self.keep(input, Keep::Column(Element::Float)),
-            IntKernel(..) => self.keep(input, Keep::Column(Element::Int)),
-            Accumulator(code, _) => self.keep(input, Keep::Accumulator(code.clone())),
+            Min | BoolAnd if self.spec.only_grows => self.keep(every, StateKind::Extreme(Ordering::Less)),
+            Max | BoolOr if self.spec.only_grows => self.keep(every, StateKind::Extreme(Ordering::Greater)),
+            First if self.spec.only_grows => self.keep(every, StateKind::Outermost(Ordering::Less)),
+            Last if self.spec.only_grows => self.keep(every, StateKind::Outermost(Ordering::Greater)),
+            Min | Max | BoolAnd | BoolOr => self.keep(every, StateKind::Multiset),
+            First | Last | List | StringAgg(_) => self.keep(every, StateKind::Sequence),
+            Median | Percentile(_) | FloatKernel(..) => self.keep(input, StateKind::Column(Element::Float)),
+            IntKernel(..) => self.keep(input, StateKind::Column(Element::Int)),
+            Accumulator(code, _) => self.keep(input, StateKind::Accumulator(code.clone())),
         };
-        self.kept[at].readers.push(aggregate.function.clone());
-        Source::AggregateState(at, self.kept[at].readers.len() - 1)
+        let readers = &mut self.states[at].readers;
+        readers.push(aggregate.function.clone());
+        Source::AggregateState(at, readers.len() - 1)
     }
 
-    fn tally(&mut self, input: Input, power: Power) -> Source {
-        let at = self.tallies.iter().position(|tally| tally.0 == input).unwrap_or_else(|| {
-            self.tallies.push((input, power));
-            self.tallies.len() - 1
-        });
-        self.tallies[at].1 = self.tallies[at].1.max(power);
-        Source::Moments(at)
+    /// Sees that groups keep an input's moments, up to at least this power.
+    fn keep_moments(&mut self, input: Argument, power: Power) -> Source {
+        if let Some(at) = self.moments.iter().position(|(held, _)| *held == input) {
+            let (_, highest) = &mut self.moments[at];
+            *highest = power.max(*highest);
+            return Source::Moments(at);
+        }
+        self.moments.push((input, power));
+        Source::Moments(self.moments.len() - 1)
     }
 
-    fn keep(&mut self, input: Input, keep: Keep) -> usize {
-        self.kept.iter().position(|kept| kept.input == input && kept.keep == keep).unwrap_or_else(|| {
-            self.kept.push(Kept { input, keep, readers: Vec::new() });
-            self.kept.len() - 1
-        })
+    /// Sees that groups keep this kind of state for an input, and returns its position.
+    fn keep(&mut self, input: Argument, kind: StateKind) -> usize {
+        if let Some(at) = self.states.iter().position(|state| state.input == input && state.kind == kind) {
+            return at;
+        }
+        self.states.push(StateSpec { input, kind, readers: Vec::new() });
+        self.states.len() - 1
     }
 
     /// How many of the input's columns must be unpacked.
@@ -125,20 +145,20 @@ impl AggregateLayout {
 
     pub fn no_accumulators(&self) -> Accumulators {
         Accumulators {
-            moments: self.tallies.iter().map(|_| Moments::default()).collect(),
+            moments: self.moments.iter().map(|_| Moments::default()).collect(),
             ..Default::default()
         }
     }
 
     pub fn no_holdings(&self) -> AggregateStates {
-        let holdings = self.kept.iter().map(|kept| match kept.keep {
-            Keep::Extreme(_) | Keep::Outermost(_) => AggregateState::Best(Default::default()),
-            Keep::Multiset => AggregateState::Multiset(Default::default()),
-            Keep::Sequence => AggregateState::Sequence(Default::default()),
-            Keep::Column(_) => AggregateState::Column(Column::new(self.pool.as_ref().map(Lease::new))),
-            Keep::Accumulator(_) => AggregateState::Accumulator(Default::default()),
+        let states = self.states.iter().map(|state| match state.kind {
+            StateKind::Extreme(_) | StateKind::Outermost(_) => AggregateState::Best(Default::default()),
+            StateKind::Multiset => AggregateState::Multiset(Default::default()),
+            StateKind::Sequence => AggregateState::Sequence(Default::default()),
+            StateKind::Column(_) => AggregateState::Column(Column::new(self.pool.as_ref().map(Lease::new))),
+            StateKind::Accumulator(_) => AggregateState::Accumulator(Default::default()),
         });
-        holdings.collect()
+        states.collect()
     }
 
     /// Adds (`diff` 1) or removes (-1) a row.
@@ -150,71 +170,84 @@ impl AggregateLayout {
         group: (&mut Accumulators, &mut AggregateStates),
         packer: &mut RowBuf,
     ) {
-        let (accumulators, holdings) = group;
+        let (accumulators, states) = group;
         let form = || packer.pack(self.spec.keys.iter().map(|at| row[*at]));
         accumulators.count_row(self.spec.keys_have_one_form, form, diff);
-        for ((input, power), moments) in self.tallies.iter().zip(&mut accumulators.moments) {
+        for ((input, power), moments) in self.moments.iter().zip(&mut accumulators.moments) {
             if !input.distinct && !row[input.column].is_null() {
                 moments.take(*power, row[input.column], diff);
             }
         }
-        for (at, Kept { input, keep, .. }) in self.kept.iter().enumerate() {
+        for (at, StateSpec { input, kind, .. }) in self.states.iter().enumerate() {
             let value = row[input.column];
+            // A state of distinct values is fed by the multiset of its column, below.
+            if input.distinct || value.is_null() {
+                continue;
+            }
             let position = || KeyBuf::default().position_of(row, &self.spec.order);
-            match (&mut holdings[at], keep) {
-                _ if input.distinct || value.is_null() => {}
-                (AggregateState::Best(best), Keep::Extreme(wanted)) => {
+            match (&mut states[at], kind) {
+                (AggregateState::Best(best), StateKind::Extreme(wanted)) => {
                     best.offer(Key::default(), packer.pack([value]), *wanted)
                 }
-                (AggregateState::Best(best), Keep::Outermost(wanted)) => {
+                (AggregateState::Best(best), StateKind::Outermost(wanted)) => {
                     best.offer(position(), packer.pack([value]), *wanted)
                 }
                 (AggregateState::Sequence(values), _) => {
                     values.update(position(), packer.pack([value]), diff)
                 }
                 (AggregateState::Multiset(values), _) => {
-                    let (form, distinct) = (packer.pack([value]), Input { distinct: true, ..*input });
-                    if values.update(form.clone(), diff)
-                        && self.takes(distinct)
+                    let form = packer.pack([value]);
+                    let distinct = Argument { distinct: true, ..*input };
+                    let came_or_went = values.update(form.clone(), diff);
+                    if came_or_went
+                        && self.reads(distinct)
                         && let Some(displaced) = values.displaced_by(&form)
                     {
-                        let changes =
-                            [(form, diff)].into_iter().chain(displaced.map(|displaced| (displaced, -diff)));
-                        changes.for_each(|(value, diff)| {
-                            self.fold_distinct(distinct, &value, diff, accumulators, holdings)
-                        });
+                        self.fold_distinct(distinct, &form, diff, accumulators, states);
+                        if let Some(displaced) = displaced {
+                            self.fold_distinct(distinct, &displaced, -diff, accumulators, states);
+                        }
                     }
                 }
-                (other, _) => keep.update(other, value, diff),
+                (other, _) => kind.update(other, value, diff),
             }
         }
     }
 
-    fn takes(&self, input: Input) -> bool {
-        self.tallies.iter().any(|tally| tally.0 == input) || self.kept.iter().any(|kept| kept.input == input)
+    /// Whether any moments or states are kept of this input.
+    fn reads(&self, input: Argument) -> bool {
+        self.moments.iter().any(|(held, _)| *held == input)
+            || self.states.iter().any(|state| state.input == input)
     }
 
+    /// Adds (`diff` 1) or removes (-1) a distinct value, in all that is kept of that input.
     fn fold_distinct(
         &self,
-        input: Input,
+        input: Argument,
         value: &Row,
         diff: i64,
         accumulators: &mut Accumulators,
-        holdings: &mut AggregateStates,
+        states: &mut AggregateStates,
     ) {
-        let tallies =
-            self.tallies.iter().zip(&mut accumulators.moments).filter(|(tally, _)| tally.0 == input);
-        tallies.for_each(|((_, power), moments)| moments.take(*power, value.get(0), diff));
-        let kept = self.kept.iter().zip(holdings).filter(|(kept, _)| kept.input == input);
-        kept.for_each(|(kept, holding)| kept.keep.update(holding, value.get(0), diff));
+        for ((held, power), moments) in self.moments.iter().zip(&mut accumulators.moments) {
+            if *held == input {
+                moments.take(*power, value.get(0), diff);
+            }
+        }
+        for (spec, state) in self.states.iter().zip(states) {
+            if spec.input == input {
+                spec.kind.update(state, value.get(0), diff);
+            }
+        }
     }
 
-    /// The group's output row: its key and then its aggregates. And the failure that it gives, instead or as well.
+    /// The group's output row, which is its key and then its aggregates, and its failure. [`OnFault`] says which
+    /// of the two a group gives when an aggregate fails.
     #[inline]
     pub fn finish(
         &self,
         accumulators: &Accumulators,
-        holdings: &mut AggregateStates,
+        states: &mut AggregateStates,
         packer: &mut RowBuf,
     ) -> (Option<Row>, Option<Box<Failure>>) {
         if let Some(key) = accumulators.key() {
@@ -227,11 +260,15 @@ impl AggregateLayout {
                     packer.push(Datum::Int(accumulators.rows()));
                     Ok(())
                 }
-                Source::Moments(at) => {
-                    aggregate.function.of_moments(&accumulators.moments[at]).map(|value| packer.push(value))
-                }
+                Source::Moments(at) => match aggregate.function.of_moments(&accumulators.moments[at]) {
+                    Ok(value) => {
+                        packer.push(value);
+                        Ok(())
+                    }
+                    Err(fault) => Err(fault),
+                },
                 Source::AggregateState(at, reader) => {
-                    self.write(aggregate, &self.kept[at], reader, &mut holdings[at], packer)
+                    self.write(aggregate, &self.states[at], reader, &mut states[at], packer)
                 }
             };
             if let Err(fault) = written {
@@ -242,27 +279,32 @@ impl AggregateLayout {
         let mut written = 0;
         for (at, fault) in faults {
             if let OnFault::Report(sites) | OnFault::Blank(sites) = &self.spec.on_fault {
-                let row = Some(packer.finish()).filter(|_| matches!(self.spec.on_fault, OnFault::Blank(_)));
+                // Only the first fault is reported. The row is finished even if it is not given, to empty the packer.
+                let row = packer.finish();
+                let row = matches!(self.spec.on_fault, OnFault::Blank(_)).then_some(row);
                 let key = accumulators.key().cloned().unwrap_or_default();
                 return (row, Some(Box::new(Failure { site: sites[at], row: key, fault })));
             }
-            (written..at).for_each(|_| packer.push(Datum::Null));
+            // Each aggregate has a column for its fault, which is null if it has none.
+            for _ in written..at {
+                packer.push(Datum::Null);
+            }
             fault.pack(packer);
             written = at + 1;
         }
         (Some(packer.finish()), None)
     }
 
-    /// Appends the result of an aggregate that reads a holding.
+    /// Appends the result of an aggregate that reads a state.
     fn write(
         &self,
         aggregate: &Aggregate,
-        kept: &Kept,
+        spec: &StateSpec,
         reader: usize,
-        holding: &mut AggregateState,
+        state: &mut AggregateState,
         out: &mut RowBuf,
     ) -> Result<(), Fault> {
-        match (holding, &aggregate.function) {
+        match (state, &aggregate.function) {
             (AggregateState::Best(best), _) => out.push(best.value()),
             (AggregateState::Multiset(values), AggregateFn::Min | AggregateFn::BoolAnd) => {
                 out.push(values.min())
@@ -270,7 +312,7 @@ impl AggregateLayout {
             (AggregateState::Multiset(values), _) => out.push(values.max()),
             (AggregateState::Sequence(values), _) => values.write(aggregate, self.row_bytes, out)?,
             (AggregateState::Column(column), _) => {
-                column.refresh(&kept.readers);
+                column.refresh(&spec.readers);
                 out.push(column.result(reader)?);
             }
             (AggregateState::Accumulator(state), AggregateFn::Accumulator(code, _)) => {
@@ -284,12 +326,14 @@ impl AggregateLayout {
     }
 }
 
-impl Keep {
-    /// Updates a holding that needs nothing but the value.
-    fn update(&self, holding: &mut AggregateState, value: Datum<'_>, diff: i64) {
-        match (self, holding) {
-            (Keep::Column(element), AggregateState::Column(column)) => column.update(*element, value, diff),
-            (Keep::Accumulator(code), AggregateState::Accumulator(state)) => {
+impl StateKind {
+    /// Updates a state that needs nothing but the value.
+    fn update(&self, state: &mut AggregateState, value: Datum<'_>, diff: i64) {
+        match (self, state) {
+            (StateKind::Column(element), AggregateState::Column(column)) => {
+                column.update(*element, value, diff)
+            }
+            (StateKind::Accumulator(code), AggregateState::Accumulator(state)) => {
                 state.update(code, Row::pack([value]), diff)
             }
             _ => unreachable!("a holding is made from its keep"),

@@ -35,9 +35,10 @@ use crate::ops::operator::{
 pub use crate::state::spill::Budget;
 use crate::value::{Datum, Key, KeyBuf, RowBuf, SortKey};
 
-/// The operator. Every row of a group must come to the same worker.
+/// Folds rows into groups, and gives out the groups whose results changed. Every row of a group must come to
+/// the same worker.
 pub struct Reduce {
-    recipe: AggregateLayout,
+    layout: AggregateLayout,
     /// How many of the input's columns must be unpacked.
     width: usize,
     cache: Cache,
@@ -50,14 +51,14 @@ pub struct Reduce {
 impl Reduce {
     /// The operator for one worker. The `first` worker has the group of a Reduce with no keys.
     pub fn new(spec: ReduceSpec, first: bool, context: &Context) -> Self {
-        let recipe = AggregateLayout::new(spec, context);
+        let layout = AggregateLayout::new(spec, context);
         let mut cache = Cache::new(context.settings.cached_groups);
-        if first && recipe.spec.keys.is_empty() {
-            cache.touch(cache.hash(&[]), &Key::default(), &recipe);
+        if first && layout.spec.keys.is_empty() {
+            cache.touch(cache.hash(&[]), &Key::default(), &layout);
         }
         Reduce {
-            width: recipe.width(),
-            recipe,
+            width: layout.width(),
+            layout,
             cache,
             failures: context.failures.clone(),
             keys: KeyBuf::default(),
@@ -78,31 +79,41 @@ struct Fold {
 
 impl Operator for Reduce {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
-        let Reduce { recipe, width, cache, keys, packer, .. } = self;
+        let Reduce { layout, width, cache, keys, packer, .. } = self;
+        // Each edit of a stride has `width` values for its old row, and then as many for its new one.
         let mut values = vec![Datum::Null; 2 * *width * edits.len().min(STRIDE)];
         let mut folds = Vec::with_capacity(2 * edits.len().min(STRIDE));
         for edits in edits.chunks(STRIDE) {
             for (at, edit) in edits.iter().enumerate() {
                 let start = 2 * *width * at;
                 let (old, new) = values[start..start + 2 * *width].split_at_mut(*width);
-                edit.old.iter().for_each(|row| row.unpack_over(old));
-                edit.new.iter().for_each(|row| row.unpack_over(new));
-                let (had, has) = (edit.old.is_some(), edit.new.is_some());
-                if had && has && recipe.columns.iter().all(|at| old[*at].is_identical(new[*at])) {
+                if let Some(row) = &edit.old {
+                    row.unpack_over(old);
+                }
+                if let Some(row) = &edit.new {
+                    row.unpack_over(new);
+                }
+                let had = edit.old.is_some();
+                let has = edit.new.is_some();
+                // An edit to no column that is read changes no group.
+                if had && has && layout.columns.iter().all(|at| old[*at].is_identical(new[*at])) {
                     continue;
                 }
-                for (present, row, diff, start) in [(had, &*old, -1, start), (has, &*new, 1, start + *width)]
-                {
+                let sides = [(had, &*old, -1, start), (has, &*new, 1, start + *width)];
+                for (present, row, diff, start) in sides {
                     if present {
-                        let key = keys.encode(recipe.spec.keys.iter().map(|at| row[*at]));
+                        let key = keys.encode(layout.spec.keys.iter().map(|at| row[*at]));
                         folds.push(Fold { hash: cache.hash(key), key: Key::new(key), diff, start });
                     }
                 }
             }
-            folds.iter().for_each(|fold| cache.warm(fold.hash));
+            // Touches the groups of the whole stride before changing any, so that the cache misses overlap.
+            for fold in &folds {
+                cache.warm(fold.hash);
+            }
             for Fold { key, hash, diff, start } in &folds {
-                let group = cache.touch(*hash, key, recipe);
-                recipe.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.holdings), packer);
+                let group = cache.touch(*hash, key, layout);
+                layout.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.holdings), packer);
             }
             self.measure.folds += folds.len() as u64;
             folds.clear();
@@ -110,34 +121,39 @@ impl Operator for Reduce {
     }
 
     fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>) {
-        let Reduce { recipe, failures, packer, .. } = self;
+        let Reduce { layout, failures, packer, .. } = self;
         out.reserve(self.cache.touched());
         self.cache.settle(tick, |group| {
-            let exists = !group.accumulators.is_empty() || recipe.spec.keys.is_empty();
-            let (row, failure) = match exists {
-                true => recipe.finish(&group.accumulators, &mut group.holdings, packer),
-                false => (None, None),
+            let exists = !group.accumulators.is_empty() || layout.spec.keys.is_empty();
+            let (row, failure) = if exists {
+                layout.finish(&group.accumulators, &mut group.holdings, packer)
+            } else {
+                (None, None)
             };
             if group.failure != failure {
-                let old = std::mem::replace(&mut group.failure, failure.clone());
-                for (failure, diff) in old.map(|old| (old, -1)).into_iter().chain(failure.map(|new| (new, 1)))
-                {
-                    failures.record(failure.site, failure.row, failure.fault, diff);
+                if let Some(old) = std::mem::replace(&mut group.failure, failure.clone()) {
+                    failures.record(old.site, old.row, old.fault, -1);
+                }
+                if let Some(new) = failure {
+                    failures.record(new.site, new.row, new.fault, 1);
                 }
             }
-            out.extend(Edit::between(std::mem::replace(&mut group.row, row.clone()), row));
+            let old_row = std::mem::replace(&mut group.row, row.clone());
+            out.extend(Edit::between(old_row, row));
         });
         self.measure.rows_out += out.len() as u64;
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.recipe.spec.site] += self.measure;
-        sites[self.recipe.spec.site] += self.cache.measure();
-        self.recipe.pool.iter().for_each(|pool| pool.borrow().measure(sites));
+        sites[self.layout.spec.site] += self.measure;
+        sites[self.layout.spec.site] += self.cache.measure();
+        if let Some(pool) = &self.layout.pool {
+            pool.borrow().measure(sites);
+        }
     }
 
     fn held(&self) -> Option<(Site, usize)> {
-        Some((self.recipe.spec.site, self.cache.groups()))
+        Some((self.layout.spec.site, self.cache.groups()))
     }
 
     fn output(&mut self) -> Option<&mut dyn Scan> {
@@ -151,7 +167,7 @@ impl Operator for Reduce {
 
 impl Keyed for Reduce {
     fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
-        columns.iter().map(|key| key.column).eq(0..self.recipe.spec.keys.len())
+        columns.iter().map(|key| key.column).eq(0..self.layout.spec.keys.len())
     }
 
     fn rows(&self, key: &Key) -> Rows<'_> {

@@ -36,27 +36,41 @@ impl Multiset {
     /// Adds (`diff` 1) or removes (-1) the one value of a row. Returns whether its form came or went.
     pub fn update(&mut self, value: Row, diff: i64) -> bool {
         match self.0.entry(Form(value)) {
-            Entry::Vacant(vacant) => _ = vacant.insert(diff),
-            Entry::Occupied(held) if held.get() + diff == 0 => _ = held.remove(),
+            Entry::Vacant(vacant) => {
+                vacant.insert(diff);
+                true
+            }
+            Entry::Occupied(held) if held.get() + diff == 0 => {
+                held.remove();
+                true
+            }
             Entry::Occupied(mut held) => {
                 *held.get_mut() += diff;
-                return false;
+                false
             }
         }
-        true
     }
 
     /// What it means for the distinct values that the form `value` just came or went. The first of
     /// some equal forms stands for them all, so this gives nothing if an earlier one is held, and
     /// otherwise the next one, if any, whose place `value` takes or gives up.
+    ///
+    /// ```text
+    /// also held   value   result
+    /// 2           1       Some(None)        1 is a distinct value of its own
+    /// 1.0         1       Some(Some(1.0))   1 stands for both, in place of 1.0
+    /// 1           1.0     None              1 stands for both either way
+    /// ```
     pub fn displaced_by(&self, value: &Row) -> Option<Option<Row>> {
         use std::ops::Bound::{Excluded, Unbounded};
         let form = Form(value.clone());
         let equal = |(held, _): &(&Form, &i64)| held.0.get(0) == value.get(0);
-        if self.0.range(..&form).next_back().filter(equal).is_some() {
+        let earlier = self.0.range(..&form).next_back().filter(equal);
+        if earlier.is_some() {
             return None;
         }
-        Some(self.0.range((Excluded(&form), Unbounded)).next().filter(equal).map(|(held, _)| held.0.clone()))
+        let later = self.0.range((Excluded(&form), Unbounded)).next().filter(equal);
+        Some(later.map(|(held, _)| held.0.clone()))
     }
 
     pub fn min(&self) -> Datum<'_> {

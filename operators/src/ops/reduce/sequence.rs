@@ -12,7 +12,11 @@ pub(super) struct Sequence(BTreeMap<Key, Row>);
 
 impl Sequence {
     pub fn update(&mut self, position: Key, value: Row, diff: i64) {
-        _ = if diff > 0 { self.0.insert(position, value) } else { self.0.remove(&position) };
+        if diff > 0 {
+            self.0.insert(position, value);
+        } else {
+            self.0.remove(&position);
+        }
     }
 
     /// Appends an aggregate's result, unless it would be longer than `row_bytes`.
@@ -22,26 +26,35 @@ impl Sequence {
         row_bytes: usize,
         out: &mut RowBuf,
     ) -> Result<(), Fault> {
-        let (mut values, mut seen) = (self.0.values().map(|value| value.get(0)), BTreeSet::new());
-        let mut is_new = |value: Datum<'a>| !aggregate.distinct || seen.insert(value);
+        let mut values = self.0.values().map(|value| value.get(0));
+        let mut seen = BTreeSet::new();
+        let mut is_repeat = |value: Datum<'a>| aggregate.distinct && !seen.insert(value);
         match &aggregate.function {
             _ if self.0.is_empty() => out.push(Datum::Null),
-            AggregateFn::First => values.next().into_iter().for_each(|value| out.push(value)),
-            AggregateFn::Last => values.next_back().into_iter().for_each(|value| out.push(value)),
+            AggregateFn::First => out.push(values.next().unwrap_or(Datum::Null)),
+            AggregateFn::Last => out.push(values.next_back().unwrap_or(Datum::Null)),
             AggregateFn::StringAgg(separator) => {
                 let mut joined = String::new();
-                for (at, value) in values.filter(|value| is_new(*value)).enumerate() {
-                    joined.extend([
-                        if at > 0 { separator } else { "" },
-                        if let Datum::Text(text) = value { text } else { "" },
-                    ]);
+                for (at, value) in values.enumerate() {
+                    if is_repeat(value) {
+                        continue;
+                    }
+                    if at > 0 {
+                        joined.push_str(separator);
+                    }
+                    if let Datum::Text(text) = value {
+                        joined.push_str(text);
+                    }
                     Fault::unless_within(joined.len(), row_bytes)?;
                 }
                 out.push(Datum::Text(&joined));
             }
             _ => {
                 let mut items = RowBuf::default();
-                for value in values.filter(|value| is_new(*value)) {
+                for value in values {
+                    if is_repeat(value) {
+                        continue;
+                    }
                     items.push(value);
                     Fault::unless_within(items.as_bytes().len(), row_bytes)?;
                 }

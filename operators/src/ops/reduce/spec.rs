@@ -24,7 +24,7 @@ pub struct ReduceSpec {
     pub budget: Option<Budget>,
     /// What becomes of a group when an aggregate has no result, as when a sum overflows.
     pub on_fault: OnFault,
-    /// Where its work is put down.
+    /// The site that its work is attributed to.
     pub site: Site,
 }
 

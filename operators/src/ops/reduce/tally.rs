@@ -7,9 +7,9 @@ use crate::ops::operator::Context;
 use crate::value::fault::Fault;
 use crate::value::{Datums, Row, RowBuf, SortKey};
 
-/// Makes tallies, and works on them.
+/// Makes the tallies of one aggregate, folds rows into them, and reads their results.
 pub(crate) struct Tallier {
-    recipe: AggregateLayout,
+    layout: AggregateLayout,
     packer: RowBuf,
 }
 
@@ -29,30 +29,36 @@ impl Tallier {
             on_fault: OnFault::Report(vec![0]),
             site: 0,
         };
-        Tallier { recipe: AggregateLayout::new(spec, context), packer: RowBuf::default() }
+        Tallier { layout: AggregateLayout::new(spec, context), packer: RowBuf::default() }
     }
 
     pub fn empty(&self) -> Tally {
-        Tally(self.recipe.no_accumulators(), self.recipe.no_holdings())
+        Tally(self.layout.no_accumulators(), self.layout.no_holdings())
     }
 
     /// Adds (`diff` 1) or removes (-1) a row.
     pub fn fold(&mut self, tally: &mut Tally, row: &Row, diff: i64) {
         let mut values = Datums::new();
-        row.unpack_into(self.recipe.width(), &mut values);
-        self.recipe.fold(&values, diff, (&mut tally.0, &mut tally.1), &mut self.packer);
+        row.unpack_into(self.layout.width(), &mut values);
+        let Tally(accumulators, states) = tally;
+        self.layout.fold(&values, diff, (accumulators, states), &mut self.packer);
     }
 
-    /// A row of the result.
+    /// The result, packed as a row of one value.
     pub fn result(&mut self, tally: &mut Tally) -> Result<Row, Fault> {
-        let (row, failure) = self.recipe.finish(&tally.0, &mut tally.1, &mut self.packer);
-        failure.map_or(Ok(row.unwrap_or_default()), |failure| Err(failure.fault))
+        let Tally(accumulators, states) = tally;
+        let (row, failure) = self.layout.finish(accumulators, states, &mut self.packer);
+        match failure {
+            Some(failure) => Err(failure.fault),
+            None => Ok(row.unwrap_or_default()),
+        }
     }
 }
 
 impl Tally {
     pub fn heap_size(&self) -> usize {
-        self.0.heap_size()
-            + self.1.iter().map(|held| size_of::<AggregateState>() + held.heap_size()).sum::<usize>()
+        let Tally(accumulators, states) = self;
+        let states = states.iter().map(|state| size_of::<AggregateState>() + state.heap_size());
+        accumulators.heap_size() + states.sum::<usize>()
     }
 }

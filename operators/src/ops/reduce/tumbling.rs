@@ -3,6 +3,7 @@
 //! State: the accumulators of the open buckets. Nothing reads them, and they go together, so they are not arranged.
 //! Cost: O(1) for a row. A group's results are worked out only once.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use foldhash::fast::RandomState;
@@ -13,9 +14,10 @@ use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Site, Tic
 use crate::ops::watermark_buffer::{Frontier, timed};
 use crate::value::{Datums, Key, KeyBuf, RowBuf};
 
-/// The operator. Every row of a group must come to the same worker.
+/// Folds rows into the groups of open buckets, and gives out a bucket's groups when the frontier passes it.
+/// Every row of a group must come to the same worker.
 pub struct TumblingAggregate {
-    recipe: AggregateLayout,
+    layout: AggregateLayout,
     /// The position of the bucket's start in the input.
     column: usize,
     buckets: BTreeMap<i64, HashMap<Key, Tally, RandomState>>,
@@ -29,17 +31,16 @@ pub struct TumblingAggregate {
 impl TumblingAggregate {
     /// The operator for one worker, given which of the keys is the bucket.
     pub fn new(spec: ReduceSpec, bucket: usize, context: &Context) -> Self {
-        let (buckets, frontier, keys, packer, measure) = Default::default();
-        let (column, failures) = (spec.keys[bucket], context.failures.clone());
+        let column = spec.keys[bucket];
         TumblingAggregate {
-            recipe: AggregateLayout::new(spec, context),
+            layout: AggregateLayout::new(spec, context),
             column,
-            buckets,
-            frontier,
-            failures,
-            keys,
-            packer,
-            measure,
+            buckets: BTreeMap::new(),
+            frontier: Frontier::default(),
+            failures: context.failures.clone(),
+            keys: KeyBuf::default(),
+            packer: RowBuf::default(),
+            measure: Measure::default(),
         }
     }
 }
@@ -49,34 +50,39 @@ impl Operator for TumblingAggregate {
         if port > 0 {
             return self.frontier.follow(edits);
         }
-        let recipe = &self.recipe;
+        let layout = &self.layout;
         for (start, row) in timed(edits, self.column) {
             let mut values = Datums::new();
-            row.unpack_into(recipe.width(), &mut values);
-            let key = Key::new(self.keys.encode(recipe.spec.keys.iter().map(|at| values[*at])));
-            let Tally(accumulators, holdings) =
-                self.buckets.entry(start).or_default().entry(key).or_insert_with(|| {
+            row.unpack_into(layout.width(), &mut values);
+            let key = Key::new(self.keys.encode(layout.spec.keys.iter().map(|at| values[*at])));
+            let groups = self.buckets.entry(start).or_default();
+            let Tally(accumulators, states) = match groups.entry(key) {
+                Entry::Occupied(group) => group.into_mut(),
+                Entry::Vacant(vacant) => {
                     self.measure.groups += 1;
-                    Tally(recipe.no_accumulators(), recipe.no_holdings())
-                });
-            recipe.fold(&values, 1, (accumulators, holdings), &mut self.packer);
+                    vacant.insert(Tally(layout.no_accumulators(), layout.no_holdings()))
+                }
+            };
+            layout.fold(&values, 1, (accumulators, states), &mut self.packer);
             self.measure.folds += 1;
         }
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
-        while let Some(bucket) =
-            self.buckets.first_entry().filter(|bucket| *bucket.key() < self.frontier.until)
+        while let Some(bucket) = self.buckets.first_entry()
+            && *bucket.key() < self.frontier.until
         {
             let (start, groups) = bucket.remove_entry();
             self.measure.groups -= groups.len() as u64;
-            for Tally(accumulators, mut holdings) in
-                groups.into_values().filter(|_| start >= self.frontier.since)
-            {
-                let (row, failure) = self.recipe.finish(&accumulators, &mut holdings, &mut self.packer);
-                failure
-                    .into_iter()
-                    .for_each(|failure| self.failures.record(failure.site, failure.row, failure.fault, 1));
+            // Such a bucket was given out before the dataflow was built.
+            if start < self.frontier.since {
+                continue;
+            }
+            for Tally(accumulators, mut states) in groups.into_values() {
+                let (row, failure) = self.layout.finish(&accumulators, &mut states, &mut self.packer);
+                if let Some(failure) = failure {
+                    self.failures.record(failure.site, failure.row, failure.fault, 1);
+                }
                 out.extend(row.map(Edit::add));
             }
         }
@@ -86,11 +92,11 @@ impl Operator for TumblingAggregate {
     fn measure(&self, sites: &mut [Measure]) {
         let slots = self.buckets.values().map(|groups| groups.capacity() * size_of::<(Key, Tally)>());
         let heap = self.buckets.values().flatten().map(|(key, tally)| key.heap_size() + tally.heap_size());
-        sites[self.recipe.spec.site] +=
+        sites[self.layout.spec.site] +=
             Measure { bytes: slots.chain(heap).sum::<usize>() as u64, ..self.measure };
     }
 
     fn held(&self) -> Option<(Site, usize)> {
-        Some((self.recipe.spec.site, self.measure.groups as usize))
+        Some((self.layout.spec.site, self.measure.groups as usize))
     }
 }
