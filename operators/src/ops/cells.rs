@@ -31,7 +31,7 @@ pub struct CellsSpec {
     pub blank_failures: bool,
     /// Whether no row ever changes or goes, and no scalar is read, so that nothing need be kept.
     pub only_grows: bool,
-    /// Where the rows are put down.
+    /// The site that the rows are attributed to.
     pub site: Site,
 }
 
@@ -42,11 +42,12 @@ pub struct Formula {
     pub expr: Expr,
     /// If it is deferred, the condition on the scalars without which it cannot fail.
     pub hazard: Option<Expr>,
-    /// Where its errors and evaluations are put down.
+    /// The site that its errors and evaluations are attributed to.
     pub site: Site,
 }
 
-/// The operator. Its first input is the rows, and its second, if it has one, the row of scalars.
+/// Evaluates a layer's formulas in each row, and gives out the rows that changed. Its first input is the rows,
+/// and its second, if it has one, the row of scalars.
 pub struct Cells {
     rows: IndexMap<Row, Stored, RandomState>,
     /// Edits that wait for the tick's scalars; `None` if there are no scalars to wait for.
@@ -111,14 +112,18 @@ impl Cells {
 
     /// Applies an edit, and returns its new row for the caller to keep.
     fn apply(&mut self, edit: Edit, out: &mut Vec<Edit>) -> Option<(Row, Stored)> {
-        let old = edit.old.and_then(|row| self.rows.swap_remove_entry(&row));
-        let old = old.as_ref().map(|(row, stored)| (row, stored));
-        let new = edit.new.map(|row| {
-            let stored = self.calculator.calculate(&row, old);
-            (row, stored)
-        });
-        self.rows_out += self.calculator.emit(old, new.as_ref().map(|(row, stored)| (row, stored)), out);
-        new
+        let removed = match edit.old {
+            Some(row) => self.rows.swap_remove_entry(&row),
+            None => None,
+        };
+        let old = removed.as_ref().map(|(row, stored)| (row, stored));
+        let Some(row) = edit.new else {
+            self.rows_out += self.calculator.emit(old, None, out);
+            return None;
+        };
+        let stored = self.calculator.calculate(&row, old);
+        self.rows_out += self.calculator.emit(old, Some((&row, &stored)), out);
+        Some((row, stored))
     }
 
     fn recalculate_all(&mut self, out: &mut Vec<Edit>) {
@@ -131,7 +136,7 @@ impl Cells {
         }
     }
 
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         if is_sparse(self.rows.len(), self.rows.capacity()) {
             self.rows.shrink_to_fit();
         }
@@ -142,7 +147,8 @@ impl Calculator {
     /// Takes new scalars, and returns whether rows that no edit touched must be calculated again.
     fn move_scalars(&mut self, scalars: Row) -> bool {
         let old = std::mem::replace(&mut self.scalars, scalars);
-        let (old, new): (Datums<'_>, Datums<'_>) = (old.datums().collect(), self.scalars.datums().collect());
+        let old: Datums<'_> = old.datums().collect();
+        let new: Datums<'_> = self.scalars.datums().collect();
         let differs = |at: &usize| {
             let [old, new] = [&old, &new].map(|scalars| scalars.get(*at).copied().unwrap_or(Datum::Null));
             !old.is_identical(new)
@@ -154,6 +160,7 @@ impl Calculator {
             let was_live = state.live;
             state.moved = state.scalars.iter().any(differs);
             state.live = formula.hazard.as_ref().is_none_or(|hazard| hazard.holds(&scope).unwrap_or(true));
+            // A formula that has just stopped being live may have errors to withdraw.
             stale |= state.moved && (was_live || state.live);
         }
         stale
@@ -166,7 +173,9 @@ impl Calculator {
         }
         self.scratch.clear();
         let scalars: Datums<'_> = self.scalars.datums().collect();
-        let (mut columns, mut before) = (Datums::new(), Datums::new());
+        // The input and then the stored cells: those worked out so far, and all those of the previous form.
+        let mut columns = Datums::new();
+        let mut before = Datums::new();
         row.unpack_into(self.spec.width, &mut columns);
         if let Some((row, stored)) = previous {
             row.unpack_into(self.spec.width, &mut before);
@@ -177,9 +186,9 @@ impl Calculator {
             if !state.live {
                 continue;
             }
-            let unaffected =
-                |_: &_| !state.moved && state.columns.iter().all(|at| columns[*at].is_identical(before[*at]));
-            let value = match previous.filter(unaffected) {
+            let same_input = |at: &usize| columns[*at].is_identical(before[*at]);
+            let reusable = previous.filter(|_| !state.moved && state.columns.iter().all(same_input));
+            let value = match reusable {
                 Some((_, stored)) => match stored.faults.iter().find(|(failed, _)| *failed == at) {
                     Some((_, fault)) => Err(fault.clone()),
                     None => Ok(before.get(columns.len()).copied().unwrap_or(Datum::Null)),
@@ -189,10 +198,13 @@ impl Calculator {
                     formula.expr.eval(&Scope { columns: &columns, scalars: &scalars, scratch: &self.scratch })
                 }
             };
-            let value = value.unwrap_or_else(|fault| {
-                faults.push((at, fault));
-                Datum::Null
-            });
+            let value = match value {
+                Ok(value) => value,
+                Err(fault) => {
+                    faults.push((at, fault));
+                    Datum::Null
+                }
+            };
             if formula.hazard.is_none() {
                 columns.push(value);
             }
@@ -207,26 +219,35 @@ impl Calculator {
         new: Option<(&Row, &Stored)>,
         out: &mut Vec<Edit>,
     ) -> u64 {
-        let [old, new] = [(old, -1), (new, 1)].map(|(side, diff)| {
-            let (row, stored) = side?;
-            let reported = if self.spec.blank_failures { stored.faults.len() } else { 1 };
-            let site = |(at, _): &(usize, Fault)| self.spec.formulas[*at].site;
-            // A formula that is stored in parts has neighbouring cells with one site, and fails once.
-            for faults in stored.faults.chunk_by(|one, next| site(one) == site(next)).take(reported) {
-                self.failures.record(site(&faults[0]), row.clone(), faults[0].1.clone(), diff);
-            }
-            self.output(row, stored)
-        });
-        Edit::between(old, new).map(|edit| out.push(edit)).is_some().into()
+        let old = self.emit_side(old, -1);
+        let new = self.emit_side(new, 1);
+        let Some(edit) = Edit::between(old, new) else { return 0 };
+        out.push(edit);
+        1
     }
 
+    /// Reports (`diff` 1) or withdraws (-1) the faults of one form of a row, and returns its output.
+    #[inline]
+    fn emit_side(&mut self, side: Option<(&Row, &Stored)>, diff: i64) -> Option<Row> {
+        let (row, stored) = side?;
+        let reported = if self.spec.blank_failures { stored.faults.len() } else { 1 };
+        let site = |(at, _): &(usize, Fault)| self.spec.formulas[*at].site;
+        // A formula that is stored in parts has neighbouring cells with one site, and fails once.
+        for faults in stored.faults.chunk_by(|one, next| site(one) == site(next)).take(reported) {
+            self.failures.record(site(&faults[0]), row.clone(), faults[0].1.clone(), diff);
+        }
+        self.output(row, stored)
+    }
+
+    /// The kept columns of a row, unless a fault stops it.
     fn output(&mut self, row: &Row, stored: &Stored) -> Option<Row> {
-        (self.spec.blank_failures || stored.faults.is_empty()).then(|| {
-            let mut columns = SmallVec::new();
-            row.unpack_into(self.spec.width, &mut columns);
-            stored.cells.unpack_into(self.stored_cells, &mut columns);
-            self.packer.pack(self.spec.keep.iter().map(|at| columns[*at]))
-        })
+        if !self.spec.blank_failures && !stored.faults.is_empty() {
+            return None;
+        }
+        let mut columns = SmallVec::new();
+        row.unpack_into(self.spec.width, &mut columns);
+        stored.cells.unpack_into(self.stored_cells, &mut columns);
+        Some(self.packer.pack(self.spec.keep.iter().map(|at| columns[*at])))
     }
 }
 
@@ -238,25 +259,35 @@ impl Operator for Cells {
             None => {
                 for edit in edits.drain(..) {
                     let new = self.apply(edit, out);
-                    self.rows.extend(new.filter(|_| !self.calculator.spec.only_grows));
+                    if !self.calculator.spec.only_grows {
+                        self.rows.extend(new);
+                    }
                 }
-                self.tidy();
+                self.compact();
             }
         }
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let Some(edits) = self.waiting.as_mut().map(std::mem::take) else { return };
-        let stale = self.next_scalars.take().is_some_and(|scalars| self.calculator.move_scalars(scalars));
+        let stale = match self.next_scalars.take() {
+            Some(scalars) => self.calculator.move_scalars(scalars),
+            None => false,
+        };
 
         // The edited rows stay out of the pass over the others, so that each changes only once.
-        let edited: Vec<_> = edits.into_iter().filter_map(|edit| self.apply(edit, out)).collect();
+        let mut edited = Vec::new();
+        for edit in edits {
+            edited.extend(self.apply(edit, out));
+        }
         if stale {
             self.recalculate_all(out);
         }
         self.rows.extend(edited);
-        self.tidy();
-        self.calculator.states.iter_mut().for_each(|state| state.moved = false);
+        self.compact();
+        for state in &mut self.calculator.states {
+            state.moved = false;
+        }
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -15,7 +15,7 @@ use crate::ops::operator::{Edit, Measure, Operator, Tick};
 use crate::state::edit::move_edits;
 use crate::value::{Key, KeyBuf, SortKey};
 
-/// The operator. Every edit of an identity must come to the same worker.
+/// Merges each identity's remove and add into one edit. Every edit of an identity must come to the same worker.
 pub struct Pair {
     identity: Vec<SortKey>,
     waiting: Vec<Edit>,
@@ -43,6 +43,7 @@ impl Operator for Pair {
 
 /// Merges the halves among edits that have at most one old row and one new row for each identity.
 pub(crate) fn pair_up(edits: &mut Vec<Edit>, identity: &[SortKey], keys: &mut KeyBuf) {
+    // A pair needs both an add and a remove.
     if edits.iter().all(|edit| edit.old.is_some()) || edits.iter().all(|edit| edit.new.is_some()) {
         return;
     }
@@ -50,9 +51,13 @@ pub(crate) fn pair_up(edits: &mut Vec<Edit>, identity: &[SortKey], keys: &mut Ke
     for at in 0..edits.len() {
         let ((Some(row), None) | (None, Some(row))) = (&edits[at].old, &edits[at].new) else { continue };
         match halves.entry(keys.position(row, identity)) {
-            Entry::Vacant(vacant) => _ = vacant.insert(at),
+            Entry::Vacant(vacant) => {
+                vacant.insert(at);
+            }
             Entry::Occupied(first) => {
-                let (old, new) = (edits[at].old.take(), edits[at].new.take());
+                // This half moves into the first, and leaves an empty edit that is dropped below.
+                let old = edits[at].old.take();
+                let new = edits[at].new.take();
                 let first = &mut edits[first.remove()];
                 *first = Edit { old: first.old.take().or(old), new: first.new.take().or(new) };
             }

@@ -32,7 +32,7 @@ pub struct TakeSpec {
     pub limit: usize,
     /// Whether no row of the input ever changes or goes.
     pub only_grows: bool,
-    /// Where its work is put down.
+    /// The site that its work is attributed to.
     pub site: Site,
 }
 
@@ -47,14 +47,14 @@ pub enum Role {
     Final,
 }
 
-/// The operator.
+/// Keeps each partition in order, and gives out the rows that enter and leave its run.
 pub struct Take {
     spec: TakeSpec,
     role: Role,
     partitions: IndexMap<Key, Partition, RandomState>,
     /// The partitions whose runs may have the wrong edges until the tick settles.
     unsettled: Vec<usize>,
-    net: Net,
+    net: RunEdits,
     keys: KeyBuf,
     len: usize,
     rows_out: u64,
@@ -69,23 +69,27 @@ struct Partition {
 }
 
 /// This tick's changes to the runs, by identity.
-struct Net {
+struct RunEdits {
     identity: Vec<SortKey>,
     edits: IndexMap<Key, Edit, RandomState>,
     keys: KeyBuf,
 }
 
-impl Net {
+impl RunEdits {
     fn enter(&mut self, row: &Row) {
         let identity = self.keys.position(row, &self.identity);
-        self.edits.entry(identity).or_insert(Edit { old: None, new: None }).new = Some(row.clone());
+        let edit = self.edits.entry(identity).or_insert(Edit { old: None, new: None });
+        edit.new = Some(row.clone());
     }
 
     /// A row that changes partition may enter its new run before it leaves its old one.
     fn leave(&mut self, row: &Row) {
-        let edit = self.edits.entry(self.keys.position(row, &self.identity));
-        let edit = edit.or_insert(Edit { old: None, new: None });
-        if edit.new.take_if(|new| new == row).is_none() {
+        let identity = self.keys.position(row, &self.identity);
+        let edit = self.edits.entry(identity).or_insert(Edit { old: None, new: None });
+        if edit.new.as_ref() == Some(row) {
+            // It entered in this same tick, so the two cancel.
+            edit.new = None;
+        } else {
             edit.old = Some(row.clone());
         }
     }
@@ -95,51 +99,74 @@ impl Take {
     /// The operator for one worker.
     pub fn new(mut spec: TakeSpec, role: Role) -> Self {
         if role == Role::Shortlist {
-            spec.limit = spec.limit.saturating_add(std::mem::take(&mut spec.skip));
+            // One worker cannot tell which of its rows will be skipped, so it lists those too.
+            spec.limit = spec.limit.saturating_add(spec.skip);
+            spec.skip = 0;
         }
         // Rows drop off the shortlists.
         spec.only_grows &= role != Role::Final;
         let net =
-            Net { identity: spec.identity.clone(), edits: IndexMap::default(), keys: KeyBuf::default() };
-        let (partitions, unsettled, keys) = Default::default();
-        Take { spec, role, partitions, unsettled, net, keys, len: 0, rows_out: 0 }
+            RunEdits { identity: spec.identity.clone(), edits: IndexMap::default(), keys: KeyBuf::default() };
+        Take {
+            spec,
+            role,
+            partitions: IndexMap::default(),
+            unsettled: Vec::new(),
+            net,
+            keys: KeyBuf::default(),
+            len: 0,
+            rows_out: 0,
+        }
     }
 
+    /// Adds (`diff` 1) or removes (-1) a row. The run stays on the same other rows until the tick settles.
     fn update(&mut self, partition: Key, row: &Row, diff: i64) {
         let entry = self.partitions.entry(partition);
-        let (at, position) = (entry.index(), self.keys.position(row, &self.spec.order));
+        let at = entry.index();
+        let position = self.keys.position(row, &self.spec.order);
         let Partition { rows, run, is_unsettled } = entry.or_default();
-        let rank = match diff {
-            1.. => rows.insert((position, row.clone())),
-            _ => rows.remove(&position).expect("a row that leaves was there").0,
+        let rank = if diff > 0 {
+            rows.insert((position, row.clone()))
+        } else {
+            let (rank, _) = rows.remove(&position).expect("a row that leaves was there");
+            rank
         };
         if run.contains(&rank) {
             if diff > 0 { self.net.enter(row) } else { self.net.leave(row) }
         }
         follow(run, rank, diff as isize);
         self.len = self.len.strict_add_signed(diff as isize);
-        if !std::mem::replace(is_unsettled, true) {
+        if !*is_unsettled {
+            *is_unsettled = true;
             self.unsettled.push(at);
         }
     }
 
     /// Moves the edges of a partition's run to where they belong.
+    ///
+    /// With a limit of 2 over `b c d`, adding `a` stretches the run to `a b c`. Here `c` leaves it.
     fn realign(&mut self, at: usize) {
         let TakeSpec { order, ties, skip, limit, only_grows, .. } = &self.spec;
         let Partition { rows, run, is_unsettled } = &mut self.partitions[at];
         let mut wanted = rows.len().min(*skip)..rows.len().min(skip.saturating_add(*limit));
-        if let (Some(ties), Some(last)) = (ties, wanted.clone().next_back()) {
-            let (_, last) = rows.get(last).expect("the run is in range");
+        if let Some(ties) = ties
+            && !wanted.is_empty()
+        {
+            let (_, last) = rows.get(wanted.end - 1).expect("the run is in range");
             let tie = self.keys.position(last, &order[..*ties]);
             wanted.end = rows.rank(|position| position.is_up_to(&tie));
         }
+        // The rows that are in one run and not in the other.
         let outside = |one: &Range<usize>, other: &Range<usize>| {
-            rows.range(one.start..one.end.min(other.start))
-                .chain(rows.range(one.start.max(other.end)..one.end))
+            let before = one.start..one.end.min(other.start);
+            let after = one.start.max(other.end)..one.end;
+            rows.range(before).chain(rows.range(after))
         };
         outside(run, &wanted).for_each(|(_, row)| self.net.leave(row));
         outside(&wanted, run).for_each(|(_, row)| self.net.enter(row));
-        (*run, *is_unsettled) = (wanted, false);
+        *run = wanted;
+        *is_unsettled = false;
+        // If no row ever goes, those past the run can never enter it.
         while *only_grows && let Some((beyond, _)) = rows.get(run.end).cloned() {
             rows.remove(&beyond);
             self.len -= 1;
@@ -171,7 +198,8 @@ impl Operator for Take {
             self.partitions.shrink_to_fit();
             self.unsettled.shrink_to_fit();
         }
-        out.extend(std::mem::take(&mut self.net.edits).into_values().filter(|edit| edit.old != edit.new));
+        let edits = std::mem::take(&mut self.net.edits);
+        out.extend(edits.into_values().filter(|edit| edit.old != edit.new));
         self.rows_out += out.len() as u64;
     }
 

@@ -7,7 +7,6 @@
 //! is its [`Frontier`], and what it gives out never changes.
 
 use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
 use serde::{Deserialize, Serialize};
@@ -42,7 +41,11 @@ impl Frontier {
 
 /// The rows that these edits add, each with its time in `column`.
 pub(crate) fn timed(edits: &mut Vec<Edit>, column: usize) -> impl Iterator<Item = (i64, Row)> {
-    edits.drain(..).filter_map(move |edit| Some((edit.new.as_ref()?.time(column)?, edit.new?)))
+    edits.drain(..).filter_map(move |edit| {
+        let row = edit.new?;
+        let time = row.time(column)?;
+        Some((time, row))
+    })
 }
 
 /// Rows that wait for their time.
@@ -56,11 +59,16 @@ impl Pending {
 
     /// Takes out the earliest, if it is before `until`.
     pub fn pop_before(&mut self, until: i64) -> Option<(i64, Row)> {
-        let next = self.0.peek_mut().filter(|next| next.0.0 < until).map(PeekMut::pop);
-        if next.is_none() && is_sparse(self.0.len(), self.0.capacity()) {
+        if let Some(Reverse((time, _))) = self.0.peek()
+            && *time < until
+        {
+            return self.0.pop().map(|Reverse(earliest)| earliest);
+        }
+        // All that were due have gone, so this is the time to give back memory.
+        if is_sparse(self.0.len(), self.0.capacity()) {
             self.0.shrink_to(2 * self.0.len());
         }
-        next.map(|next| next.0)
+        None
     }
 
     pub fn len(&self) -> usize {
@@ -69,7 +77,7 @@ impl Pending {
 
     pub fn bytes(&self) -> usize {
         self.0.capacity() * size_of::<(i64, Row)>()
-            + self.0.iter().map(|next| next.0.1.heap_size()).sum::<usize>()
+            + self.0.iter().map(|Reverse((_, row))| row.heap_size()).sum::<usize>()
     }
 }
 
@@ -97,7 +105,7 @@ impl Lapsing {
     }
 }
 
-/// The operator.
+/// Holds rows until the frontier passes their time, and gives them out in order of time.
 pub struct WatermarkBuffer {
     column: usize,
     site: Site,
@@ -106,7 +114,7 @@ pub struct WatermarkBuffer {
 }
 
 impl WatermarkBuffer {
-    /// The operator for one worker, given the position of a row's time and where its state is put down.
+    /// The operator for one worker, given the position of a row's time and the site that its state is attributed to.
     pub fn new(column: usize, site: Site) -> Self {
         WatermarkBuffer { column, site, pending: Pending::default(), frontier: Frontier::default() }
     }
@@ -122,7 +130,9 @@ impl Operator for WatermarkBuffer {
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         while let Some((time, row)) = self.pending.pop_before(self.frontier.until) {
-            out.extend((time >= self.frontier.since).then(|| Edit::add(row)));
+            if time >= self.frontier.since {
+                out.push(Edit::add(row));
+            }
         }
     }
 

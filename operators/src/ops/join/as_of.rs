@@ -28,24 +28,32 @@ struct Rights<'a> {
 }
 
 impl Rights<'_> {
+    /// The run of new rows that has this rank, if any does.
     fn run_at(&self, rank: usize) -> Option<&Range<usize>> {
-        self.new.get(self.new.partition_point(|run| run.end <= rank)).filter(|run| run.contains(&rank))
+        let at = self.new.partition_point(|run| run.end <= rank);
+        self.new.get(at).filter(|run| run.contains(&rank))
     }
 
     /// The last row up to a moment, before the tick and after it.
     fn latest(&self, moment: &Key) -> [Option<&Row>; 2] {
         let last = self.now.rank(|position| position.is_up_to(moment)).checked_sub(1);
-        let steady =
-            last.and_then(|last| self.run_at(last).map_or(Some(last), |run| run.start.checked_sub(1)));
-        let gone = self.old[..self.old.partition_point(|(position, _)| position.is_up_to(moment))].last();
-        let [steady, last] = [steady, last].map(|rank| self.now.get(rank?));
-        [steady.max(gone), last].map(|entry| entry.map(|(_, row)| row))
+        let steady = last.and_then(|last| match self.run_at(last) {
+            Some(run) => run.start.checked_sub(1),
+            None => Some(last),
+        });
+        let gone_count = self.old.partition_point(|(position, _)| position.is_up_to(moment));
+        let gone = self.old[..gone_count].last();
+        // Before the tick, the last row was either the last steady one or the last that has gone.
+        let before = steady.and_then(|rank| self.now.get(rank)).max(gone);
+        let after = last.and_then(|rank| self.now.get(rank));
+        [before, after].map(|entry| entry.map(|(_, row)| row))
     }
 
     /// The first steady row from a position on.
     fn next_steady(&self, position: &Key) -> Option<&Row> {
         let rank = self.now.rank(|other| other < position);
-        self.now.get(self.run_at(rank).map_or(rank, |run| run.end)).map(|(_, row)| row)
+        let steady = self.run_at(rank).map_or(rank, |run| run.end);
+        self.now.get(steady).map(|(_, row)| row)
     }
 }
 
@@ -62,7 +70,9 @@ impl AsOf {
     ) {
         let none = Tree::default();
         let [lefts, now] = indexes.map(|index| key.and_then(|key| index.group(key)).unwrap_or(&none));
-        let (mut rights, mut changed) = (Rights { now, new: Vec::new(), old: Vec::new() }, Vec::new());
+        let mut rights = Rights { now, new: Vec::new(), old: Vec::new() };
+        let mut changed = Vec::new();
+        // A right row with a null in its key is nobody's partner.
         for (row, diff) in right_edits.flat_map(Edit::sides).filter(|_| key.is_some()) {
             let position = indexes[RIGHT].position(row, &mut buffers.keys);
             if diff > 0 {
@@ -76,10 +86,14 @@ impl AsOf {
         rights.new = merged(rights.new);
         rights.old.sort_unstable();
 
-        let mut give = |forms: [Option<&Row>; 2], buffers: &mut Buffers| {
-            let [old, new] = [0, 1].map(|when| {
-                let left = forms[when]?;
-                let partner = rights.latest(&self.moment(LEFT, left, &mut buffers.keys))[when];
+        // Gives out the change to one left row's output, given that row's old form and its new one.
+        let mut give = |[old, new]: [Option<&Row>; 2], buffers: &mut Buffers| {
+            let old = old.and_then(|left| {
+                let [partner, _] = rights.latest(&self.moment(LEFT, left, &mut buffers.keys));
+                self.output(spec, left, partner, buffers)
+            });
+            let new = new.and_then(|left| {
+                let [_, partner] = rights.latest(&self.moment(LEFT, left, &mut buffers.keys));
                 self.output(spec, left, partner, buffers)
             });
             out.extend(Edit::between(old, new));
@@ -90,6 +104,8 @@ impl AsOf {
             edited.extend(&edit.new);
         }
         edited.sort_unstable();
+
+        // The other left rows change only if a changed right row reaches them.
         let reached = changed
             .iter()
             .map(|(position, row)| self.reach(row, rights.next_steady(position), lefts, &mut buffers.keys));
@@ -111,11 +127,14 @@ impl AsOf {
         let start = self.moment(RIGHT, right, keys);
         let end = match next {
             Some(next) => self.moment(RIGHT, next, keys),
+            // Null sorts after every moment.
             None => Key::new(keys.encode([Datum::Null])),
         };
         let furthest = self.bound(right.get(self.columns[RIGHT]), false, keys);
         let is_near = |position: &Key| furthest.as_ref().is_none_or(|furthest| position.is_up_to(furthest));
-        lefts.rank(|position| *position < start)..lefts.rank(|position| *position < end && is_near(position))
+        let first = lefts.rank(|position| *position < start);
+        let past_last = lefts.rank(|position| *position < end && is_near(position));
+        first..past_last
     }
 
     /// What the position of a row starts with.
@@ -139,18 +158,20 @@ impl AsOf {
     ) -> Option<Row> {
         let moment = left.get(self.columns[LEFT]);
         let partner = latest.filter(|right| {
-            let keys = &mut buffers.keys;
-            !moment.is_null()
-                && moment.rank() == right.get(self.columns[RIGHT]).rank()
-                && self
-                    .bound(moment, true, keys)
-                    .is_none_or(|earliest| earliest <= self.moment(RIGHT, right, keys))
+            let is_comparable = !moment.is_null() && moment.rank() == right.get(self.columns[RIGHT]).rank();
+            if !is_comparable {
+                return false;
+            }
+            let earliest = self.bound(moment, true, &mut buffers.keys);
+            earliest.is_none_or(|earliest| earliest <= self.moment(RIGHT, right, &mut buffers.keys))
         });
         if partner.is_none() && !spec.sides[LEFT].outer {
             return None;
         }
         for (side, row) in spec.sides.iter().zip([left].into_iter().chain(partner)) {
-            side.keep.iter().for_each(|at| buffers.packer.push(row.get(*at)));
+            for at in &side.keep {
+                buffers.packer.push(row.get(*at));
+            }
         }
         Some(buffers.packer.finish())
     }
@@ -160,6 +181,13 @@ impl AsOf {
 fn merged(mut runs: Vec<Range<usize>>) -> Vec<Range<usize>> {
     runs.retain(|run| !run.is_empty());
     runs.sort_unstable_by_key(|run| run.start);
-    runs.dedup_by(|next, run| (next.start <= run.end).then(|| run.end = run.end.max(next.end)).is_some());
+    // A run that touches the one before it is dropped, and that one grows to cover it.
+    runs.dedup_by(|next, run| {
+        let touches = next.start <= run.end;
+        if touches {
+            run.end = run.end.max(next.end);
+        }
+        touches
+    });
     runs
 }

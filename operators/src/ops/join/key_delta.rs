@@ -2,6 +2,12 @@
 //!
 //! When a tick settles, both sides already have its changes. The rows of a key that did not change are
 //! *steady*, and each changed pair is a change and a steady row, or two changes, so none is given out twice.
+//!
+//! ```text
+//!                 steady right   changed right
+//! steady left     -              given out
+//! changed left    given out      given out
+//! ```
 
 use smallvec::SmallVec;
 
@@ -32,11 +38,17 @@ impl<'a> Input<'a> {
         buffers: &mut Buffers,
     ) -> Self {
         let may_reorder = side == RIGHT && matches!(spec.matched, Matched::Last(_));
-        let (parts, old, new) = Default::default();
-        let mut input = Input { side: &spec.sides[side], key, source, parts, old, new };
+        let mut input = Input {
+            side: &spec.sides[side],
+            key,
+            source,
+            parts: SmallVec::new(),
+            old: SmallVec::new(),
+            new: SmallVec::new(),
+        };
         for edit in edits {
-            let [old, new] =
-                [&edit.old, &edit.new].map(|row| row.as_ref().map(|row| input.side.part(row, buffers)));
+            let old = edit.old.as_ref().map(|row| input.side.part(row, buffers));
+            let new = edit.new.as_ref().map(|row| input.side.part(row, buffers));
             // An edit of columns that are not kept leaves the row as good as steady.
             if old != new || may_reorder {
                 input.parts.push(Edit { old, new });
@@ -54,17 +66,18 @@ impl<'a> Input<'a> {
         buffers: &mut Buffers,
         mut visit: impl FnMut(&'a Row, &mut Buffers) -> Option<T>,
     ) -> Option<T> {
-        self.source
-            .rows(self.key)
-            .backwards()
-            .filter(|row| self.new.binary_search(row).is_err())
-            .find_map(|row| self.side.admits(row, buffers).unwrap_or(false).then(|| visit(row, buffers))?)
+        let rows = self.source.rows(self.key).backwards();
+        let mut steady = rows.filter(|row| self.new.binary_search(row).is_err());
+        steady.find_map(|row| {
+            let is_admitted = self.side.admits(row, buffers).unwrap_or(false);
+            if is_admitted { visit(row, buffers) } else { None }
+        })
     }
 
     /// What is kept of every row, `after` the changes or before.
     fn all(&self, after: bool, buffers: &mut Buffers) -> Vec<Row> {
-        let mut parts =
-            Vec::from_iter(self.parts.iter().filter_map(|change| forms(change)[usize::from(after)].cloned()));
+        let changed = self.parts.iter().map(|change| if after { &change.new } else { &change.old });
+        let mut parts = Vec::from_iter(changed.filter_map(Option::clone));
         self.for_each_steady(buffers, |steady, _| parts.push(steady.clone()));
         parts
     }
@@ -78,7 +91,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// The work for one key.
+/// Works out how a tick changes the output for one key, given both sides' rows and changes.
 pub(super) struct KeyDelta<'a, 'rows> {
     pub spec: &'a JoinSpec,
     pub inputs: &'a [Input<'rows>; 2],
@@ -116,45 +129,48 @@ impl KeyDelta<'_, '_> {
     /// Adds every pair that there is `after` the changes, or else removes every one that there was before them.
     pub fn all_pairs(&mut self, after: bool) {
         let [left, right] = self.inputs.each_ref().map(|input| input.all(after, self.buffers));
-        for (left, right) in left.iter().flat_map(|left| right.iter().map(move |right| (left, right))) {
+        for left in &left {
             let forms = if after { [None, Some(left)] } else { [Some(left), None] };
-            self.out.extend(self.spec.edit(LEFT, forms, [Some(right); 2], self.buffers));
+            for right in &right {
+                self.out.extend(self.spec.edit(LEFT, forms, [Some(right); 2], self.buffers));
+            }
         }
     }
 
     /// Gives out the changes to the pairs.
     pub fn pairs(&mut self) {
         let KeyDelta { spec, inputs, buffers, out } = self;
+        // Each side's changes meet the other's steady rows.
         for (side, other) in [(LEFT, RIGHT), (RIGHT, LEFT)] {
             if !inputs[side].parts.is_empty() {
                 inputs[other].for_each_steady(buffers, |steady, buffers| {
-                    let changes = inputs[side].parts.iter();
-                    out.extend(
-                        changes
-                            .filter_map(|change| spec.edit(side, forms(change), [Some(steady); 2], buffers)),
-                    );
+                    for change in &inputs[side].parts {
+                        out.extend(spec.edit(side, forms(change), [Some(steady); 2], buffers));
+                    }
                 });
             }
         }
+        // Then the changes meet each other.
         for right in &inputs[RIGHT].parts {
-            out.extend(
-                inputs[LEFT]
-                    .parts
-                    .iter()
-                    .filter_map(|left| spec.edit(LEFT, forms(left), forms(right), buffers)),
-            );
+            for left in &inputs[LEFT].parts {
+                out.extend(spec.edit(LEFT, forms(left), forms(right), buffers));
+            }
         }
     }
 
     /// What every row of a side is given out with, apart from its pairs, before the tick and after: the
     /// part of a row, or nulls, or `None` if it is not given out.
     fn partners(&mut self, side: usize, is_null: bool) -> [Option<Row>; 2] {
-        let (other, buffers) = (&self.inputs[1 - side], &mut *self.buffers);
-        let steady = (!is_null).then(|| other.find_steady(buffers, |row, _| Some(row))).flatten();
+        let other = &self.inputs[1 - side];
+        let buffers = &mut *self.buffers;
+        // A key with a null matches nothing. Of the steady rows, only the last can matter.
+        let steady = if is_null { None } else { other.find_steady(buffers, |row, _| Some(row)) };
         [&other.old, &other.new].map(|changed| {
             let mut matches = changed.iter().copied().filter(|_| !is_null).chain(steady).peekable();
+            if matches.peek().is_none() {
+                return self.spec.sides[side].outer.then(Row::default);
+            }
             match &self.spec.matched {
-                _ if matches.peek().is_none() => self.spec.sides[side].outer.then(Row::default),
                 Matched::Last(order) => {
                     let last = matches.max_by_key(|row| buffers.keys.position(row, order));
                     last.map(|row| other.side.part(row, buffers))
@@ -165,12 +181,13 @@ impl KeyDelta<'_, '_> {
         })
     }
 
+    /// Gives out a side's changed rows with their old and new partner, and its steady rows too if those differ.
     fn with_partners(&mut self, side: usize, partners: &[Option<Row>; 2]) {
-        let (KeyDelta { spec, inputs, buffers, out }, partners) =
-            (self, partners.each_ref().map(Option::as_ref));
-        out.extend(
-            inputs[side].parts.iter().filter_map(|change| spec.edit(side, forms(change), partners, buffers)),
-        );
+        let KeyDelta { spec, inputs, buffers, out } = self;
+        let partners = partners.each_ref().map(Option::as_ref);
+        for change in &inputs[side].parts {
+            out.extend(spec.edit(side, forms(change), partners, buffers));
+        }
         if partners[0] != partners[1] {
             inputs[side].for_each_steady(buffers, |steady, buffers| {
                 out.extend(spec.edit(side, [Some(steady); 2], partners, buffers))
@@ -194,11 +211,13 @@ impl JoinSpec {
         buffers: &mut Buffers,
     ) -> Option<Edit> {
         let (left, right) = if side == LEFT { (ours, theirs) } else { (theirs, ours) };
-        let [old, new] = [0, 1].map(|when| {
-            let (left, right) = left[when].zip(right[when])?;
+        let mut joined = |left: Option<&Row>, right: Option<&Row>| {
+            let (left, right) = left.zip(right)?;
             buffers.packer.push_row(left, self.sides[LEFT].width());
             Some(buffers.packer.pack(right.datums()))
-        });
+        };
+        let old = joined(left[0], right[0]);
+        let new = joined(left[1], right[1]);
         Edit::between(old, new)
     }
 }

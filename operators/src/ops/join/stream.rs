@@ -14,12 +14,13 @@ use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::ops::window::End;
 use crate::value::{Key, Row};
 
-/// The operator. Every row of a key must come to the same worker.
+/// Gives each left row the latest right row of its key as of its time. Every row of a key must come to the
+/// same worker.
 pub struct StreamAsOfJoin {
     spec: JoinSpec,
     as_of: AsOf,
     waiting: [Pending; 2],
-    /// Each with its position in the right side's order.
+    /// The latest right row of each key, with its position in the right side's order.
     latest: IndexMap<Key, (Key, Row), RandomState>,
     /// With a tolerance, each key that has had a row, by the last time that can take that row.
     lapsing: Lapsing,
@@ -32,14 +33,13 @@ impl StreamAsOfJoin {
     /// The operator for one worker, given the plan of a join that is [`Matched::AsOf`].
     pub fn new(spec: JoinSpec, context: &Context) -> Self {
         let Matched::AsOf(as_of) = spec.matched.clone() else { unreachable!("only `asOf` is swept") };
-        let (waiting, latest, lapsing, frontier) = Default::default();
         StreamAsOfJoin {
             spec,
             as_of,
-            waiting,
-            latest,
-            lapsing,
-            frontier,
+            waiting: Default::default(),
+            latest: IndexMap::default(),
+            lapsing: Lapsing::default(),
+            frontier: Frontier::default(),
             buffers: Buffers::new(context),
             rows_out: 0,
         }
@@ -58,10 +58,12 @@ impl StreamAsOfJoin {
     fn catch_up(&mut self, until: i64) {
         while let Some((time, row)) = self.waiting[RIGHT].pop_before(until) {
             let columns = &self.spec.sides[RIGHT].keys;
-            let [key, position] =
-                [columns, &self.as_of.order].map(|order| self.buffers.keys.position(&row, order));
+            let key = self.buffers.keys.position(&row, columns);
+            let position = self.buffers.keys.position(&row, &self.as_of.order);
             if !row.has_null(columns) && self.latest.get(&key).is_none_or(|(held, _)| *held < position) {
-                self.lapses(time).into_iter().for_each(|last| self.lapsing.push(last, key.clone()));
+                if let Some(last) = self.lapses(time) {
+                    self.lapsing.push(last, key.clone());
+                }
                 self.latest.insert(key, (position, row));
             }
         }
@@ -79,15 +81,18 @@ impl Operator for StreamAsOfJoin {
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let Frontier { since, until } = self.frontier;
         while let Some((time, left)) = self.waiting[LEFT].pop_before(until) {
+            // A right row of the very same time counts too.
             self.catch_up(time + 1);
             if time >= since {
-                let latest = self.latest.get(&self.buffers.keys.position(&left, &self.spec.sides[LEFT].keys));
-                let row = self.as_of.output(&self.spec, &left, latest.map(|(_, row)| row), &mut self.buffers);
+                let key = self.buffers.keys.position(&left, &self.spec.sides[LEFT].keys);
+                let latest = self.latest.get(&key).map(|(_, row)| row);
+                let row = self.as_of.output(&self.spec, &left, latest, &mut self.buffers);
                 out.extend(row.map(Edit::add));
             }
         }
         self.catch_up(until);
         while let Some((last, key)) = self.lapsing.pop_before(until) {
+            // The key stays if it has had a later row since.
             let time = self.latest.get(&key).and_then(|(_, row)| row.time(self.as_of.columns[RIGHT]));
             if time.and_then(|time| self.lapses(time)) == Some(last) {
                 self.latest.swap_remove(&key);
@@ -106,8 +111,8 @@ impl Operator for StreamAsOfJoin {
             .iter()
             .map(|(key, (position, row))| key.heap_size() + position.heap_size() + row.heap_size());
         let slots = self.latest.capacity() * size_of::<(u64, usize, Key, Key, Row)>() + self.lapsing.bytes();
-        let (bytes, groups) =
-            ((slots + waiting.chain(latest).sum::<usize>()) as u64, self.latest.len() as u64);
+        let bytes = (slots + waiting.chain(latest).sum::<usize>()) as u64;
+        let groups = self.latest.len() as u64;
         sites[self.spec.site] += Measure { rows_out: self.rows_out, groups, bytes, ..Measure::default() };
     }
 
