@@ -216,8 +216,12 @@ impl Serialize for Event {
             // So that the text is the same however many workers there are.
             changes.sort_by_cached_key(|Written(change, _)| change.row().order_key());
         }
-        self.columns().into_iter().try_for_each(|columns| map.serialize_entry("columns", columns))?;
-        self.key().into_iter().try_for_each(|key| map.serialize_entry("key", key))?;
+        if let Some(columns) = self.columns() {
+            map.serialize_entry("columns", columns)?;
+        }
+        if let Some(key) = self.key() {
+            map.serialize_entry("key", key)?;
+        }
         map.serialize_entry("changes", &changes)?;
         map.end()
     }
@@ -236,10 +240,14 @@ impl Serialize for Written<'_> {
         };
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("op", op)?;
-        old.into_iter().try_for_each(|old| map.serialize_entry("old", old))?;
+        if let Some(old) = old {
+            map.serialize_entry("old", old)?;
+        }
         map.serialize_entry("row", change.row())?;
         if positions {
-            old.into_iter().try_for_each(|old| map.serialize_entry("oldPos", &old.position()))?;
+            if let Some(old) = old {
+                map.serialize_entry("oldPos", &old.position())?;
+            }
             map.serialize_entry("pos", &change.row().position())?;
         }
         map.end()
@@ -248,9 +256,9 @@ impl Serialize for Written<'_> {
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            self.0.json.get_or_init(|| serde_json::to_string(self).expect("an event serialises").into()),
-        )
+        let json =
+            self.0.json.get_or_init(|| serde_json::to_string(self).expect("an event serialises").into());
+        f.write_str(json)
     }
 }
 

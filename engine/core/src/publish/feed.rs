@@ -15,6 +15,7 @@ use crate::data::{Result, Row, Stale, ViewErrors};
 use crate::publish::{Change, Event};
 use crate::worker::Selection;
 
+/// Turns a view's edits into events, for the subscribers who have the same match and the same page.
 pub(super) struct Feed {
     pub matching: Match,
     selection: Selection,
@@ -30,8 +31,8 @@ pub(super) struct Feed {
     subscribers: Vec<Mailer>,
     /// Those who came while the view was failed, and have had no snapshot.
     newcomers: Vec<Mailer>,
-    /// If it is resumable.
-    trail: Option<ResumeLog>,
+    /// Its recent events, if it is resumable.
+    resume_log: Option<ResumeLog>,
 }
 
 impl Feed {
@@ -42,21 +43,19 @@ impl Feed {
         outbox: &Outbox,
         moment: &mut Moment<'_>,
     ) -> Result<Feed> {
-        let (layout, errors) = (Arc::clone(&moment.finisher.plan.layout), moment.errors.cloned());
-        let (unsent, subscribers, newcomers) = Default::default();
-        let trail = window.is_resumable.then(|| ResumeLog::new(&outbox.log, &matching, window, moment));
+        let resume_log = window.is_resumable.then(|| ResumeLog::new(&outbox.log, &matching, window, moment));
         let mut feed = Feed {
             matching,
             selection,
             window,
             page: None,
-            unsent,
-            layout,
-            errors,
+            unsent: Net::default(),
+            layout: Arc::clone(&moment.finisher.plan.layout),
+            errors: moment.errors.cloned(),
             stale: moment.stale.to_vec(),
-            subscribers,
-            newcomers,
-            trail,
+            subscribers: Vec::new(),
+            newcomers: Vec::new(),
+            resume_log,
         };
         feed.open_page(moment)?;
         Ok(feed)
@@ -68,27 +67,34 @@ impl Feed {
 
     /// Adds a subscriber, who carries on after the `last` event that it has had if it can.
     pub fn subscribe(&mut self, mailer: Mailer, last: Option<Id>, moment: &mut Moment<'_>) -> Result<()> {
-        let was_stale = last.is_some_and(|last| last.is_stale);
+        let mut was_stale = last.is_some_and(|last| last.is_stale);
+        let mut knows_failure = false;
         // A final view may have served it from its own history.
-        let last = last.filter(|_| !mailer.has_begun());
-        let missed =
-            self.trail.as_ref().zip(last).and_then(|(trail, last)| trail.after(last, moment.version));
-        let knows_failure = missed.as_ref().is_some_and(|(_, knows_failure)| *knows_failure);
-        let was_stale =
-            was_stale || missed.iter().flat_map(|(events, _)| events).any(|event| !event.stale().is_empty());
-        if let Some((events, _)) = missed {
+        if !mailer.has_begun()
+            && let Some(last) = last
+            && let Some(resume_log) = &self.resume_log
+            && let Some((events, ends_with_failure)) = resume_log.after(last, moment.version)
+        {
+            knows_failure = ends_with_failure;
+            was_stale = was_stale || events.iter().any(|event| !event.stale().is_empty());
             mailer.replay(events);
         }
         // Staleness takes no version, so the events after an id need not tell of it.
         let has_stale_news = was_stale || !self.stale.is_empty();
-        if let Some(errors) = self.errors.as_ref().filter(|_| !knows_failure || has_stale_news) {
+        if let Some(errors) = &self.errors
+            && (!knows_failure || has_stale_news)
+        {
             mailer.send(&self.failure(moment, errors, mailer.has_begun()));
         } else if !mailer.has_begun() {
             mailer.send(&self.snapshot(moment)?);
         } else if has_stale_news {
             mailer.send(&self.event(moment, Body::UNCHANGED));
         }
-        if mailer.has_begun() { &mut self.subscribers } else { &mut self.newcomers }.push(mailer);
+        if mailer.has_begun() {
+            self.subscribers.push(mailer);
+        } else {
+            self.newcomers.push(mailer);
+        }
         Ok(())
     }
 
@@ -117,7 +123,8 @@ impl Feed {
                 changes
             }
         };
-        if self.errors.is_some() || moment.errors.is_some() || moment.is_interim || !self.unsent.is_empty() {
+        let is_or_was_failed = self.errors.is_some() || moment.errors.is_some();
+        if is_or_was_failed || moment.is_interim || !self.unsent.is_empty() {
             self.unsent.merge(changes);
             return self.publish(None, moment);
         }
@@ -126,27 +133,40 @@ impl Feed {
 
     /// The first half of moving to another dataflow: notes every row of the old one as removed.
     pub fn leave_for(&mut self, selection: Selection, old: &mut Moment<'_>) -> Result<()> {
-        self.rows(old)?.into_iter().for_each(|row| self.unsent.remove(row));
+        for row in self.rows(old)? {
+            self.unsent.remove(row);
+        }
         self.selection = selection;
         Ok(())
     }
 
     /// The second half: notes every row of the new one as added. The difference goes out with the tick.
     pub fn restart(&mut self, moment: &mut Moment<'_>) -> Result<()> {
-        self.trail.iter_mut().for_each(|trail| trail.restart(&self.matching, self.window, moment));
+        if let Some(resume_log) = &mut self.resume_log {
+            resume_log.restart(&self.matching, self.window, moment);
+        }
         self.open_page(moment)?;
-        self.rows(moment)?.into_iter().for_each(|row| self.unsent.add(row));
+        for row in self.rows(moment)? {
+            self.unsent.add(row);
+        }
         Ok(())
     }
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
-        self.page = (!self.window.is_whole() || moment.finisher.defers())
-            .then(|| Page::new(self.selection.clone(), self.window));
-        self.page.iter_mut().try_for_each(|page| page.update(&[], false, moment).map(drop))
+        let needs_page = !self.window.is_whole() || moment.finisher.defers();
+        self.page = needs_page.then(|| Page::new(self.selection.clone(), self.window));
+        if let Some(page) = &mut self.page {
+            // The first update fetches its rows.
+            page.update(&[], false, moment)?;
+        }
+        Ok(())
     }
 
     fn rows(&self, moment: &mut Moment<'_>) -> Result<Vec<Row>> {
-        self.page.as_ref().map_or_else(|| moment.read(&self.selection, self.window), |page| Ok(page.shown()))
+        match &self.page {
+            Some(page) => Ok(page.shown()),
+            None => moment.read(&self.selection, self.window),
+        }
     }
 
     /// Sends whatever is new: the view's errors, or else `changes`, or else those that have been waiting.
@@ -163,25 +183,33 @@ impl Feed {
             if earlier != self.errors || has_stale_news {
                 self.send(&self.failure(moment, errors, true));
                 let event = self.failure(moment, errors, false);
-                self.newcomers.iter().for_each(|mailer| mailer.send(&event));
+                for mailer in &self.newcomers {
+                    mailer.send(&event);
+                }
             }
             return Ok(());
         }
 
-        let changes = changes.unwrap_or_else(|| self.unsent.take(self.window.positions));
-        let layout = (!self.layout.looks_like(&moment.finisher.plan.layout))
-            .then(|| Arc::clone(&moment.finisher.plan.layout));
-        if !Arc::ptr_eq(&self.layout, &moment.finisher.plan.layout) {
-            self.layout = Arc::clone(&moment.finisher.plan.layout);
+        let changes = match changes {
+            Some(changes) => changes,
+            None => self.unsent.take(self.window.positions),
+        };
+        let present = &moment.finisher.plan.layout;
+        let has_new_columns = !self.layout.looks_like(present);
+        let layout = has_new_columns.then(|| Arc::clone(present));
+        if !Arc::ptr_eq(&self.layout, present) {
+            self.layout = Arc::clone(present);
         }
         if earlier.is_some() || layout.is_some() || !changes.is_empty() || has_stale_news {
             self.send(&self.event(moment, Body::Changed { snapshot: false, layout, changes }));
-        } else if let Some(trail) = &mut self.trail {
-            trail.rest(moment.version);
+        } else if let Some(resume_log) = &mut self.resume_log {
+            resume_log.rest(moment.version);
         }
         if !self.newcomers.is_empty() {
             let snapshot = self.snapshot(moment)?;
-            self.newcomers.iter().for_each(|mailer| mailer.send(&snapshot));
+            for mailer in &self.newcomers {
+                mailer.send(&snapshot);
+            }
             self.subscribers.append(&mut self.newcomers);
         }
         Ok(())
@@ -189,23 +217,27 @@ impl Feed {
 
     fn snapshot(&self, moment: &mut Moment<'_>) -> Result<Event> {
         let changes = self.rows(moment)?.into_iter().map(|row| Change::Add { row }).collect();
-        Ok(self
-            .event(moment, Body::Changed { snapshot: true, layout: Some(Arc::clone(&self.layout)), changes }))
+        let body = Body::Changed { snapshot: true, layout: Some(Arc::clone(&self.layout)), changes };
+        Ok(self.event(moment, body))
     }
 
     fn send(&mut self, event: &Event) {
-        self.trail.iter_mut().for_each(|trail| trail.record(event));
-        self.subscribers.iter().for_each(|mailer| mailer.send(event));
+        if let Some(resume_log) = &mut self.resume_log {
+            resume_log.record(event);
+        }
+        for mailer in &self.subscribers {
+            mailer.send(event);
+        }
     }
 
     fn event(&self, moment: &Moment<'_>, body: Body) -> Event {
-        let id = self.trail.as_ref().map(|trail| trail.id(moment.version));
+        let id = self.resume_log.as_ref().map(|resume_log| resume_log.id(moment.version));
         moment.event(moment.version, id, self.window, body)
     }
 
-    /// For a subscriber who `has_rows`, or has yet to be sent any.
+    /// The event that gives the view's errors, for a subscriber who `has_rows`, or has yet to be sent any.
     fn failure(&self, moment: &Moment<'_>, errors: &ViewErrors, has_rows: bool) -> Event {
-        let id = self.trail.as_ref().map(|trail| trail.failure_id(moment.version, has_rows));
+        let id = self.resume_log.as_ref().map(|resume_log| resume_log.failure_id(moment.version, has_rows));
         moment.event(moment.version, id, self.window, Body::Failed(errors.clone()))
     }
 }

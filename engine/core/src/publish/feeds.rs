@@ -20,6 +20,7 @@ pub(crate) struct Feeds {
     keys: KeyBuf,
 }
 
+/// The feeds that match on the same slots, by the key of the values that they match.
 struct Route {
     slots: Vec<SortKey>,
     /// No list is empty.
@@ -57,10 +58,13 @@ impl Feeds {
 
     /// The feeds of a selection. The caller must leave at least one there.
     fn at(&mut self, Selection { slots, key }: Selection) -> &mut Vec<Feed> {
-        let at = self.routes.iter().position(|route| route.slots == slots).unwrap_or_else(|| {
-            self.routes.push(Route { slots, feeds: HashMap::default() });
-            self.routes.len() - 1
-        });
+        let at = match self.routes.iter().position(|route| route.slots == slots) {
+            Some(at) => at,
+            None => {
+                self.routes.push(Route { slots, feeds: HashMap::default() });
+                self.routes.len() - 1
+            }
+        };
         self.routes[at].feeds.entry(key).or_insert_with(|| Vec::with_capacity(1))
     }
 
@@ -89,7 +93,9 @@ impl Feeds {
             return Vec::new();
         };
         let Some(feeds) = route.feeds.get_mut(&key) else { return Vec::new() };
-        let ended = feeds.extract_if(.., |feed| !feed.prune()).map(|feed| feed.matching).collect();
+        // One pass both prunes each feed and takes out those that are left with no subscriber.
+        let unheard = feeds.extract_if(.., |feed| !feed.prune());
+        let ended = unheard.map(|feed| feed.matching).collect();
         if feeds.is_empty() {
             route.feeds.remove(&key);
             if is_sparse(route.feeds.len(), route.feeds.capacity()) {
@@ -113,7 +119,10 @@ impl Feeds {
                 feeds.iter_mut().try_for_each(|feed| feed.advance(edits, scalars_moved, moment))
             };
             if slots.is_empty() {
-                feeds.values_mut().try_for_each(|feeds| advance(feeds, edits))?;
+                // These match every row, so the edits need no routing.
+                for feeds in feeds.values_mut() {
+                    advance(feeds, edits)?;
+                }
                 continue;
             }
             let mut routed = HashMap::<Key, Vec<Edit>, RandomState>::default();
@@ -123,13 +132,14 @@ impl Feeds {
                 }
             }
             if scalars_moved || news {
-                feeds.iter_mut().try_for_each(|(key, feeds)| {
-                    advance(feeds, routed.get(key).map_or(&[], |edits| edits))
-                })?;
+                for (key, feeds) in feeds.iter_mut() {
+                    let edits = routed.get(key).map_or(&[][..], Vec::as_slice);
+                    advance(feeds, edits)?;
+                }
             } else {
-                routed.iter().try_for_each(|(key, edits)| {
-                    advance(feeds.get_mut(key).expect("it was routed"), edits)
-                })?;
+                for (key, edits) in &routed {
+                    advance(feeds.get_mut(key).expect("it was routed"), edits)?;
+                }
             }
         }
         Ok(())

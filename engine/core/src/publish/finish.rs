@@ -21,12 +21,11 @@ pub(crate) struct Finisher {
 impl Finisher {
     /// `scalars` has the row of each of the view's sets.
     pub fn new(plan: &Arc<Finish>, scalars: &[packed::Row]) -> Self {
-        let (plan, scratch) = (Arc::clone(plan), Scratch::new(LARGEST_ROW));
         let mut finisher = Finisher {
-            plan,
+            plan: Arc::clone(plan),
             scalars: packed::Row::default(),
             rows_finished: 0,
-            scratch,
+            scratch: Scratch::new(LARGEST_ROW),
             packer: RowBuf::default(),
         };
         finisher.follow(scalars);
@@ -40,8 +39,12 @@ impl Finisher {
 
     /// Takes the present scalars, and returns whether those that it reads have moved.
     pub fn follow(&mut self, scalars: &[packed::Row]) -> bool {
-        let moved = self.plan.scalar_set.map(|set| &scalars[set]).filter(|now| **now != self.scalars);
-        moved.map(|now| self.scalars = now.clone()).is_some()
+        let Some(set) = self.plan.scalar_set else { return false };
+        let moved = scalars[set] != self.scalars;
+        if moved {
+            self.scalars = scalars[set].clone();
+        }
+        moved
     }
 
     #[inline]
@@ -54,10 +57,12 @@ impl Finisher {
         self.rows_finished += 1;
         self.scratch.clear();
         let Finish { width, scalar_count, deferred, keep, .. } = &*self.plan;
-        let (mut columns, mut scalars) = (Datums::new(), Datums::new());
+        let mut columns = Datums::new();
         stored.unpack_into(*width, &mut columns);
+        let mut scalars = Datums::new();
         self.scalars.unpack_into(*scalar_count, &mut scalars);
         let scope = Scope { columns: &columns, scalars: &scalars, scratch: &self.scratch };
+        // The slots past the stored ones are the deferred cells. Their errors are reported by the dataflow.
         for slot in keep {
             match slot.checked_sub(*width) {
                 None => self.packer.push(columns[*slot]),
@@ -68,6 +73,8 @@ impl Finisher {
     }
 
     pub fn measure(&self, sites: &mut [Measure]) {
-        self.plan.deferred.iter().for_each(|(_, site)| sites[*site].cells += self.rows_finished);
+        for (_, site) in &self.plan.deferred {
+            sites[*site].cells += self.rows_finished;
+        }
     }
 }

@@ -35,7 +35,8 @@ impl History {
     pub fn push(&mut self, sending: Sending, kept: usize) {
         self.rows += sending.rows.len();
         while let Some(oldest) = self.sendings.pop_front_if(|oldest| self.rows - oldest.rows.len() >= kept) {
-            (self.rows, self.forgotten) = (self.rows - oldest.rows.len(), oldest.version);
+            self.rows -= oldest.rows.len();
+            self.forgotten = oldest.version;
         }
         self.sendings.push_back(sending);
     }
@@ -79,25 +80,28 @@ impl History {
             let id = asked.window.is_resumable.then(|| log.id(checksum, version));
             now.event(version, id, asked.window, body)
         };
+        let mut events = Vec::new();
+        // The layout of the last rows that went into an event.
         let mut told: Option<&Arc<Layout>> = None;
-        let later = self.sendings.iter().filter(|sending| sending.version > version);
-        let events = later.filter_map(|Sending { version, layout, rows }| {
-            let rows = rows.iter().map(|row| Row::new(layout, row.clone())).filter(admits);
-            let changes =
-                Some(Vec::from_iter(rows.map(|row| Change::Add { row }))).filter(|rows| !rows.is_empty())?;
-            let before = told.replace(layout);
-            let layout = before.is_none_or(|before| !before.looks_like(layout)).then(|| Arc::clone(layout));
-            Some(event(
-                *version,
-                Body::Changed { snapshot: before.is_none() && last.is_none(), layout, changes },
-            ))
-        });
-        let (mut events, layout) = (Vec::from_iter(events), &now.finisher.plan.layout);
+        for sending in self.sendings.iter().filter(|sending| sending.version > version) {
+            let layout = &sending.layout;
+            let rows = sending.rows.iter().map(|row| Row::new(layout, row.clone())).filter(admits);
+            let changes = Vec::from_iter(rows.map(|row| Change::Add { row }));
+            if changes.is_empty() {
+                continue;
+            }
+            let snapshot = told.is_none() && last.is_none();
+            let has_new_columns = told.is_none_or(|told| !told.looks_like(layout));
+            told = Some(layout);
+            let layout = has_new_columns.then(|| Arc::clone(layout));
+            events.push(event(sending.version, Body::Changed { snapshot, layout, changes }));
+        }
+        // The view's columns may have changed again since it last sent rows.
+        let layout = &now.finisher.plan.layout;
         if told.is_some_and(|told| !told.looks_like(layout)) {
-            events.push(event(
-                now.version,
-                Body::Changed { snapshot: false, layout: Some(Arc::clone(layout)), changes: Vec::new() },
-            ));
+            let body =
+                Body::Changed { snapshot: false, layout: Some(Arc::clone(layout)), changes: Vec::new() };
+            events.push(event(now.version, body));
         }
         if last.is_some() || !events.is_empty() {
             mailer.replay(events);
@@ -106,8 +110,7 @@ impl History {
 
     pub fn bytes(&self) -> u64 {
         let heap = self.sendings.iter().flat_map(|sending| &sending.rows).map(packed::Row::heap_size);
-        (self.sendings.capacity() * size_of::<Sending>()
-            + self.rows * size_of::<packed::Row>()
-            + heap.sum::<usize>()) as u64
+        let slots = self.sendings.capacity() * size_of::<Sending>() + self.rows * size_of::<packed::Row>();
+        (slots + heap.sum::<usize>()) as u64
     }
 }

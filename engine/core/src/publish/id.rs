@@ -12,8 +12,11 @@ pub(crate) struct Lineage {
     pub is_final: bool,
 }
 
+/// Names an event. It is written `history-version`, then the last good version or `none` if the view is failed,
+/// and then `-stale` if it is stale: `00c0ffee00c0ffee-12-9-stale`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Id {
+    /// The number of the version's epoch, mixed with the feed's checksum.
     pub(super) history: u64,
     pub version: u64,
     pub(super) holding: Holding,
@@ -33,8 +36,12 @@ impl Id {
     pub fn parse(text: &str) -> Option<Id> {
         let is_stale = text.ends_with(STALE);
         let mut parts = text.trim_end_matches(STALE).splitn(3, '-');
-        let (history, version) = (u64::from_str_radix(parts.next()?, 16).ok()?, parts.next()?.parse().ok()?);
-        let holding = parts.next().map_or(Holding::Current, |good| Holding::LastGood(good.parse().ok()));
+        let history = u64::from_str_radix(parts.next()?, 16).ok()?;
+        let version = parts.next()?.parse().ok()?;
+        let holding = match parts.next() {
+            Some(good) => Holding::LastGood(good.parse().ok()),
+            None => Holding::Current,
+        };
         Some(Id { history, version, holding, is_stale })
     }
 }

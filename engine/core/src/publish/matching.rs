@@ -33,7 +33,9 @@ impl Match {
             let (slot, value) = in_slot(name, value, shape);
             let kind = shape.kind_of_column(slot);
             if never_equal(kind, Kind::of(value)) {
-                let (ty, theirs, value) = (spelt(kind), value.type_of(), value.to_string());
+                let ty = spelt(kind);
+                let theirs = value.type_of();
+                let value = value.to_string();
                 let message =
                     format!("`{name}` is {ty} and `{value:.60}` is {theirs}, so they can never match");
                 return Err(Error::new(Code::WrongType, message));
@@ -51,7 +53,9 @@ impl Match {
     /// Whether a finished row matches, even if it is from before the view took this shape.
     pub fn admits(&self, row: &crate::data::Row, shape: &Shape) -> bool {
         self.0.iter().all(|(name, value)| {
-            row.cell(name).map_or(Datum::Null, |(held, _)| held) == in_slot(name, value, shape).1
+            let held = row.cell(name).map_or(Datum::Null, |(held, _)| held);
+            let (_, wanted) = in_slot(name, value, shape);
+            held == wanted
         })
     }
 
@@ -59,7 +63,9 @@ impl Match {
     pub fn group(&self, plan: &Plan) -> Option<Row> {
         let values = self.by_slot(&plan.shape);
         let value = |wanted: &Slot| values.iter().find(|(slot, _)| slot == wanted).map(|(_, value)| *value);
-        plan.shape.identity[..plan.lazy?.keys].iter().map(value).collect::<Option<Vec<_>>>().map(Row::pack)
+        let key_slots = &plan.shape.identity[..plan.lazy?.keys];
+        let key = key_slots.iter().map(value).collect::<Option<Vec<_>>>()?;
+        Some(Row::pack(key))
     }
 }
 

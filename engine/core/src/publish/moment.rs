@@ -45,11 +45,8 @@ impl Moment<'_> {
             usize::MAX => Range::All,
             limit => Range::From(Key::default(), window.offset.saturating_add(limit)),
         };
-        Ok(self
-            .fetch(selection, range)?
-            .iter()
-            .skip(window.offset)
-            .map(|(_, row)| self.finisher.finish(row))
-            .collect())
+        let rows = self.fetch(selection, range)?;
+        let in_window = rows.iter().skip(window.offset);
+        Ok(in_window.map(|(_, row)| self.finisher.finish(row)).collect())
     }
 }

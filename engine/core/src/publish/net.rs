@@ -8,7 +8,8 @@ use tallyflow_operators::value::{Key, KeyBuf};
 use crate::data::Row;
 use crate::publish::Change;
 
-/// It holds no more than the rows that there were at the start and the rows that there are now.
+/// The net effect of some changes. It holds no more than the rows that there were at the start and the rows that
+/// there are now.
 #[derive(Default)]
 pub(super) struct Net {
     /// Each identity's row before and now.
@@ -23,21 +24,30 @@ impl Net {
 
     pub fn remove(&mut self, row: Row) {
         match self.rows.entry(row.identity(&mut self.keys)) {
-            Entry::Vacant(vacant) => _ = vacant.insert((Some(row), None)),
-            Entry::Occupied(entry) if entry.get().0.is_none() => _ = entry.swap_remove(),
+            Entry::Vacant(vacant) => {
+                vacant.insert((Some(row), None));
+            }
+            // A row that came and went leaves nothing.
+            Entry::Occupied(entry) if entry.get().0.is_none() => {
+                entry.swap_remove();
+            }
             Entry::Occupied(mut entry) => entry.get_mut().1 = None,
         }
     }
 
     pub fn add(&mut self, row: Row) {
-        let entry = self.rows.entry(row.identity(&mut self.keys)).or_default();
-        entry.1 = Some(row);
+        let (_, now) = self.rows.entry(row.identity(&mut self.keys)).or_default();
+        *now = Some(row);
     }
 
     pub fn merge(&mut self, changes: impl IntoIterator<Item = Change>) {
         for (old, new) in changes.into_iter().map(Change::into_sides) {
-            old.into_iter().for_each(|row| self.remove(row));
-            new.into_iter().for_each(|row| self.add(row));
+            if let Some(row) = old {
+                self.remove(row);
+            }
+            if let Some(row) = new {
+                self.add(row);
+            }
         }
     }
 

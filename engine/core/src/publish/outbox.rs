@@ -74,6 +74,7 @@ fn deliver(mailbox: &Weak<Mailbox>, letter: Letter) {
 }
 
 impl Mailer {
+    /// Whether its subscription has yet to be dropped.
     pub fn is_heard(&self) -> bool {
         self.mailbox.strong_count() > 0
     }
@@ -90,18 +91,20 @@ impl Mailer {
 
     pub fn send(&self, event: &Event) {
         self.has_begun.set(self.has_begun() || event.is_snapshot());
-        self.outbox(Letter::Event(event.clone()));
+        self.dispatch(Letter::Event(event.clone()));
     }
 
     /// Starts it off with the events that it has missed, in place of a snapshot.
     pub fn replay(&self, events: Vec<Event>) {
         self.has_begun.set(true);
-        self.outbox(Letter::Replay(events));
+        self.dispatch(Letter::Replay(events));
     }
 
-    fn outbox(&self, letter: Letter) {
+    /// Delivers a letter, or holds it if the outbox is holding them.
+    fn dispatch(&self, letter: Letter) {
         if let Some(held) = &mut *self.held.borrow_mut() {
-            return held.push((self.mailbox.clone(), letter));
+            held.push((self.mailbox.clone(), letter));
+            return;
         }
         deliver(&self.mailbox, letter);
     }
@@ -109,6 +112,6 @@ impl Mailer {
 
 impl Drop for Mailer {
     fn drop(&mut self) {
-        self.outbox(Letter::Close);
+        self.dispatch(Letter::Close);
     }
 }

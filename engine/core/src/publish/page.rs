@@ -15,6 +15,10 @@ use crate::data::{Result, Row};
 use crate::publish::Change;
 use crate::worker::{Range, Selection};
 
+/// Holds the rows of one page of a view, and works out what each tick changes on it.
+///
+/// A page with offset 2 and limit 2 over `a b c d e` has `c d`, and counts 2 before it. When `a` goes, it fetches
+/// `e`, and then lets `c` go, which brings the count back to 2.
 pub(super) struct Page {
     selection: Selection,
     window: PageRequest,
@@ -33,8 +37,17 @@ pub(super) struct Page {
 impl Page {
     /// A page that is empty until its first update.
     pub fn new(selection: Selection, window: PageRequest) -> Page {
-        let (start, rows, shown, stale, keys) = Default::default();
-        Page { selection, window, before: 0, start, end: Some(Key::default()), rows, shown, stale, keys }
+        Page {
+            selection,
+            window,
+            before: 0,
+            start: Key::default(),
+            end: Some(Key::default()),
+            rows: BTreeMap::new(),
+            shown: BTreeMap::new(),
+            stale: Vec::new(),
+            keys: KeyBuf::default(),
+        }
     }
 
     pub fn shown(&self) -> Vec<Row> {
@@ -63,27 +76,31 @@ impl Page {
 
     /// Brings `shown` up to date.
     fn show(&mut self, scalars_moved: bool, finisher: &mut Finisher) -> Vec<Change> {
-        let (mut stale, mut net) = (std::mem::take(&mut self.stale), Net::default());
+        let mut stale = std::mem::take(&mut self.stale);
         stale.sort();
         stale.dedup();
         // All removals go first, since a row may have moved to an earlier position.
-        stale.iter().filter_map(|position| self.shown.remove(position)).for_each(|row| net.remove(row));
+        let mut net = Net::default();
+        for position in &stale {
+            if let Some(row) = self.shown.remove(position) {
+                net.remove(row);
+            }
+        }
 
         let mut changes = Vec::new();
         if scalars_moved {
             changes.reserve(self.rows.len());
+            // With the stale positions gone from `shown`, it has just these rows, in the same order.
             let unmoved = self.rows.iter().filter(|(position, _)| stale.binary_search(position).is_err());
             for ((_, stored), shown) in unmoved.zip(self.shown.values_mut()) {
                 let row = finisher.finish(stored);
-                changes.extend(Change::between(
-                    Some(std::mem::replace(shown, row.clone())),
-                    Some(row),
-                    false,
-                ));
+                let old = std::mem::replace(shown, row.clone());
+                changes.extend(Change::between(Some(old), Some(row), false));
             }
         }
         for position in stale {
-            if let Some(row) = self.rows.get(&position).map(|row| finisher.finish(row)) {
+            if let Some(stored) = self.rows.get(&position) {
+                let row = finisher.finish(stored);
                 net.add(row.clone());
                 self.shown.insert(position, row);
             }
@@ -104,25 +121,26 @@ impl Page {
     fn extend(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         let PageRequest { offset, limit, .. } = self.window;
         if self.before > offset {
-            for (position, row) in moment
-                .fetch(&self.selection, Range::Before(self.start.clone(), self.before - offset))?
-                .into_iter()
-                .rev()
-            {
+            let range = Range::Before(self.start.clone(), self.before - offset);
+            let rows = moment.fetch(&self.selection, range)?;
+            for (position, row) in rows.into_iter().rev() {
                 self.start = position.clone();
                 self.set(position, Some(row));
             }
             self.before = offset;
         }
         let missing = offset.saturating_add(limit).saturating_sub(self.before + self.rows.len());
-        if let Some(end) = self.end.clone().filter(|_| missing > 0) {
+        if missing > 0
+            && let Some(end) = self.end.clone()
+        {
             // A page that is the whole view never needs more, and so needs no ordered index.
-            let rows = moment.fetch(
-                &self.selection,
-                if self.window.is_whole() { Range::All } else { Range::From(end, missing) },
-            )?;
+            let range = if self.window.is_whole() { Range::All } else { Range::From(end, missing) };
+            let rows = moment.fetch(&self.selection, range)?;
+            // If fewer came than were asked for, the page reaches the view's last row, and has no `end`.
             self.end = rows.get(missing - 1).map(|(last, _)| last.successor());
-            rows.into_iter().for_each(|(position, row)| self.set(position, Some(row)));
+            for (position, row) in rows {
+                self.set(position, Some(row));
+            }
         }
         Ok(())
     }
@@ -132,7 +150,8 @@ impl Page {
         while self.before < self.window.offset
             && let Some((position, _)) = self.rows.pop_first()
         {
-            (self.before, self.start) = (self.before + 1, position.successor());
+            self.before += 1;
+            self.start = position.successor();
             self.stale.push(position);
         }
         while self.rows.len() > self.window.limit

@@ -16,19 +16,22 @@ use crate::publish::Event;
 
 const MOST_EPOCHS: usize = 1_024;
 
+/// Holds the engine's epochs, and the latest events of all its resumable feeds.
 #[derive(Default)]
 pub(crate) struct Log {
-    /// The first version of each, and its number.
+    /// The first version of each epoch, and its random number.
     epochs: VecDeque<(u64, u64)>,
     entries: VecDeque<Entry>,
+    /// How many changes or errors the entries have, counting at least one for each.
     weight: usize,
     most_weight: usize,
-    trails: u64,
+    /// How many numbers have been given to feeds.
+    feeds: u64,
 }
 
 struct Entry {
-    trail: u64,
-    /// The version of the rows that the trail's subscribers had before it.
+    feed: u64,
+    /// The version of the rows that the feed's subscribers had before it.
     follows: Option<u64>,
     event: Event,
 }
@@ -61,7 +64,11 @@ impl Log {
 
     fn push(&mut self, entry: Entry) {
         let weight = |entry: &Entry| {
-            entry.event.errors().map_or(entry.event.changes().len(), |errors| errors.first().len()).max(1)
+            let len = match entry.event.errors() {
+                Some(errors) => errors.first().len(),
+                None => entry.event.changes().len(),
+            };
+            len.max(1)
         };
         self.weight += weight(&entry);
         self.entries.push_back(entry);
@@ -88,8 +95,9 @@ impl ResumeLog {
         let PageRequest { offset, limit, positions, .. } = window;
         let asked = format!("{checksum} {} {offset} {limit} {positions}", serde_json::json!(matching.0));
         let checksum = if is_final { checksum } else { crc32fast::hash(asked.as_bytes()) };
-        log.borrow_mut().trails += 1;
-        let (number, good) = (log.borrow().trails, now.errors.is_none().then_some(now.version));
+        log.borrow_mut().feeds += 1;
+        let number = log.borrow().feeds;
+        let good = now.errors.is_none().then_some(now.version);
         ResumeLog { log: Rc::clone(log), number, checksum, good, failure: None }
     }
 
@@ -112,9 +120,11 @@ impl ResumeLog {
 
     /// Notes an event that its subscribers are sent.
     pub fn record(&mut self, event: &Event) {
-        self.log.borrow_mut().push(Entry { trail: self.number, follows: self.good, event: event.clone() });
+        self.log.borrow_mut().push(Entry { feed: self.number, follows: self.good, event: event.clone() });
         self.failure = event.cursor().filter(|_| event.errors().is_some());
-        self.good = if self.failure.is_some() { self.good } else { Some(event.version()) };
+        if self.failure.is_none() {
+            self.good = Some(event.version());
+        }
     }
 
     /// Notes that the view is good, and that there is nothing to send.
@@ -125,22 +135,31 @@ impl ResumeLog {
     /// The events after an id, unless some are gone, and whether the subscriber then knows of any failure that there is now.
     pub fn after(&self, id: Id, now: u64) -> Option<(Vec<Event>, bool)> {
         let log = self.log.borrow();
+        if !log.knows(id, self.checksum, now) {
+            return None;
+        }
+        // The version of the rows that the subscriber has.
         let held = match id.holding {
-            _ if !log.knows(id, self.checksum, now) => return None,
             Holding::Current => id.version,
             Holding::LastGood(good) => good?,
         };
-        let is_new =
-            |event: &Event| event.version() > if event.errors().is_some() { id.version } else { held };
+        let is_new = |event: &Event| {
+            let seen = if event.errors().is_some() { id.version } else { held };
+            event.version() > seen
+        };
         let first = log.entries.partition_point(|entry| entry.event.version() <= held);
         let missed = Vec::from_iter(
-            log.entries.range(first..).filter(|entry| entry.trail == self.number && is_new(&entry.event)),
+            log.entries.range(first..).filter(|entry| entry.feed == self.number && is_new(&entry.event)),
         );
+        // If what is left starts from later rows than the subscriber has, some events are gone.
         let follows = missed.first().map_or(self.good, |entry| entry.follows)?;
         let last = missed.last().map_or(Some(id), |entry| entry.event.cursor())?;
         // One who last heard of a failure must hear that it has healed.
         let is_whole = follows <= held && (last.holding == Holding::Current || self.failure.is_some());
-        is_whole
-            .then(|| (missed.iter().map(|entry| entry.event.clone()).collect(), self.failure == Some(last)))
+        if !is_whole {
+            return None;
+        }
+        let events = missed.iter().map(|entry| entry.event.clone()).collect();
+        Some((events, self.failure == Some(last)))
     }
 }

@@ -93,6 +93,7 @@ struct Queue {
     closed: bool,
 }
 
+/// The net effect of the events that came while the queue was full.
 #[derive(Default)]
 struct Backlog {
     net: Net,
@@ -104,17 +105,20 @@ struct Backlog {
 
 impl Queue {
     fn push(&mut self, event: Event) {
-        (self.changes, self.is_failed) = (self.changes + event.changes().len(), event.errors().is_some());
+        self.changes += event.changes().len();
+        self.is_failed = event.errors().is_some();
         self.stale = event.stale().to_vec();
         self.last = (event.version(), event.cursor());
         self.events.push_back(event);
     }
 
-    fn take(&mut self, letter: Letter) {
+    fn accept(&mut self, letter: Letter) {
+        if self.closed {
+            return;
+        }
         let is_full =
             self.backlog.is_some() || self.events.len() >= self.capacity || self.changes >= MOST_CHANGES;
         match letter {
-            _ if self.closed => {}
             Letter::Close => self.closed = true,
             Letter::Replay(events) => self.replayed = events.into_iter(),
             Letter::Event(event) if event.is_snapshot() => {
@@ -141,9 +145,12 @@ impl Queue {
                 self.push(event);
             }
         }
-        self.replayed
-            .next()
-            .or_else(|| self.events.pop_front().inspect(|event| self.changes -= event.changes().len()))
+        if let Some(event) = self.replayed.next() {
+            return Some(event);
+        }
+        let event = self.events.pop_front()?;
+        self.changes -= event.changes().len();
+        Some(event)
     }
 }
 
@@ -153,20 +160,27 @@ impl Backlog {
             Body::Failed(_) | Body::Lagged => self.failure = Some(event.clone()),
             Body::Changed { layout, changes, .. } => {
                 self.net.merge(changes.iter().cloned());
-                self.layout = layout.clone().or(self.layout.take());
+                if layout.is_some() {
+                    self.layout = layout.clone();
+                }
                 self.good = Some(event.with_body(Body::UNCHANGED));
                 self.failure = None;
             }
         }
     }
 
+    /// The net change, unless it would tell the subscriber nothing, and then the failure, if there is one.
     fn into_events(mut self, was_failed: bool, was_stale: &[Stale]) -> impl Iterator<Item = Event> + use<> {
-        let good = self.good.and_then(|good| {
-            let (layout, changes) = (self.layout, self.net.take(good.has_positions()));
+        let mut net_change = None;
+        if let Some(good) = self.good {
+            let layout = self.layout;
+            let changes = self.net.take(good.has_positions());
             let is_news = was_failed || layout.is_some() || !changes.is_empty() || good.stale() != was_stale;
-            is_news.then(|| good.with_body(Body::Changed { snapshot: false, layout, changes }))
-        });
-        good.into_iter().chain(self.failure)
+            if is_news {
+                net_change = Some(good.with_body(Body::Changed { snapshot: false, layout, changes }));
+            }
+        }
+        net_change.into_iter().chain(self.failure)
     }
 }
 
@@ -193,7 +207,7 @@ impl Mailbox {
 
     pub fn deliver(&self, letter: Letter) {
         let mut queue = self.lock();
-        queue.take(letter);
+        queue.accept(letter);
         // Notifying is a system call even when nobody waits.
         if queue.waiters > 0 {
             self.filled.notify_all();
@@ -201,7 +215,9 @@ impl Mailbox {
         // A waker may poll at once, so the lock goes first.
         let waker = queue.waker.take();
         drop(queue);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 
@@ -213,17 +229,16 @@ impl Subscription {
 
     /// Waits up to `timeout` for the next event. An error means that the subscription has ended.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
-        let (mut queue, mut event) = (self.0.lock(), None);
+        let mut queue = self.0.lock();
         queue.waiters += 1;
+        // The event is taken by the same test that ends the wait.
+        let mut event = None;
         let nothing_yet = |queue: &mut Queue| {
             event = queue.pop();
             event.is_none() && !queue.closed
         };
-        let (mut queue, _) = self
-            .0
-            .filled
-            .wait_timeout_while(queue, timeout, nothing_yet)
-            .unwrap_or_else(PoisonError::into_inner);
+        let waited = self.0.filled.wait_timeout_while(queue, timeout, nothing_yet);
+        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         queue.waiters -= 1;
         if event.is_none() && queue.closed {
             return Err(Error::new(
