@@ -35,7 +35,8 @@ struct Greeting {
     terms: serde_json::Value,
 }
 
-struct Meeting<'a> {
+/// Connects this process to the others, within the cluster's timeout.
+struct Handshake<'a> {
     cluster: &'a Cluster,
     ours: Greeting,
     start: Instant,
@@ -49,45 +50,48 @@ pub(super) fn meet(
     registered: BTreeSet<String>,
 ) -> Result<(Vec<Option<TcpStream>>, Terms)> {
     let processes = cluster.addresses.len();
-    let listener = (process + 1 < processes).then(|| listen(&cluster.addresses[process])).transpose()?;
+    // Nobody calls the last process.
+    let listener = if process + 1 < processes { Some(listen(&cluster.addresses[process])?) } else { None };
     let tallyflow = build().map_err(|cause| {
         refusal(format!("cannot read this program, to compare it with the others: {cause}"))
     })?;
     let ours = Greeting { tallyflow, process, processes, registered, terms: serde_json::json!(terms) };
-    let meeting = Meeting { cluster, ours, start: Instant::now() };
+    let handshake = Handshake { cluster, ours, start: Instant::now() };
 
     let mut sockets = Vec::from_iter((0..processes).map(|_| None));
     for (earlier, slot) in sockets.iter_mut().enumerate().take(process) {
-        let (socket, theirs) = meeting.keep_trying(earlier, || meeting.call(earlier))?;
-        meeting.require_alike(&theirs, theirs.process == earlier)?;
+        let (socket, theirs) = handshake.keep_trying(earlier, || handshake.call(earlier))?;
+        handshake.require_alike(&theirs, theirs.process == earlier)?;
         if earlier == 0 {
             terms = serde_json::from_value(theirs.terms).map_err(|cause| refusal(cause.to_string()))?;
         }
         *slot = Some(socket);
     }
-    while let Some((listener, missing)) =
-        listener.as_ref().zip((process + 1..processes).find(|at| sockets[*at].is_none()))
+    while let Some(listener) = &listener
+        && let Some(missing) = (process + 1..processes).find(|at| sockets[*at].is_none())
     {
-        let (socket, theirs) = meeting.keep_trying(missing, || meeting.answer(listener))?;
+        let (socket, theirs) = handshake.keep_trying(missing, || handshake.answer(listener))?;
         let is_expected =
             theirs.process > process && sockets.get(theirs.process).is_some_and(Option::is_none);
-        meeting.require_alike(&theirs, is_expected)?;
+        handshake.require_alike(&theirs, is_expected)?;
         sockets[theirs.process] = Some(socket);
     }
     Ok((sockets, terms))
 }
 
-impl Meeting<'_> {
-    fn left(&self) -> Duration {
+impl Handshake<'_> {
+    fn time_left(&self) -> Duration {
         self.cluster.timeout.saturating_sub(self.start.elapsed()).max(PAUSE)
     }
 
+    /// Repeats an attempt to reach a process, with growing pauses, until it succeeds or the time is up.
     fn keep_trying<T>(&self, process: usize, mut attempt: impl FnMut() -> io::Result<T>) -> Result<T> {
         loop {
             match attempt() {
                 Ok(outcome) => return Ok(outcome),
                 Err(cause) if self.start.elapsed() >= self.cluster.timeout => {
-                    let (process, timeout) = (self.cluster.describe(process), self.cluster.timeout);
+                    let process = self.cluster.describe(process);
+                    let timeout = self.cluster.timeout;
                     let cause = if cause.kind() == io::ErrorKind::WouldBlock {
                         String::new()
                     } else {
@@ -105,14 +109,18 @@ impl Meeting<'_> {
     fn call(&self, process: usize) -> io::Result<(TcpStream, Greeting)> {
         let mut socket = Err(io::Error::other("its name has no address"));
         for address in self.cluster.addresses[process].to_socket_addrs()? {
-            socket = socket.or_else(|_| TcpStream::connect_timeout(&address, self.left().min(PATIENCE)));
+            socket = TcpStream::connect_timeout(&address, self.time_left().min(PATIENCE));
+            if socket.is_ok() {
+                break;
+            }
         }
         // It answers only once it has reached those before it.
-        self.greet(socket?, self.left())
+        self.greet(socket?, self.time_left())
     }
 
     fn answer(&self, listener: &TcpListener) -> io::Result<(TcpStream, Greeting)> {
-        self.greet(listener.accept()?.0, self.left().min(PATIENCE))
+        let (socket, _) = listener.accept()?;
+        self.greet(socket, self.time_left().min(PATIENCE))
     }
 
     fn greet(&self, mut socket: TcpStream, patience: Duration) -> io::Result<(TcpStream, Greeting)> {
@@ -152,15 +160,17 @@ impl Meeting<'_> {
 }
 
 fn listen(address: &str) -> Result<TcpListener> {
-    let listener =
-        TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).and(Ok(listener)));
-    listener.map_err(|cause| refusal(format!("cannot listen for the cluster on {address}: {cause}")))
+    let failed = |cause: io::Error| refusal(format!("cannot listen for the cluster on {address}: {cause}"));
+    let listener = TcpListener::bind(address).map_err(failed)?;
+    listener.set_nonblocking(true).map_err(failed)?;
+    Ok(listener)
 }
 
 /// What tells this program from any other. Plans, rows and the hashes that place them agree only within one build.
 fn build() -> io::Result<String> {
     let mut program = BufReader::with_capacity(1 << 18, File::open(std::env::current_exe()?)?);
-    let (mut checksum, mut length) = (crc32fast::Hasher::new(), 0);
+    let mut checksum = crc32fast::Hasher::new();
+    let mut length = 0;
     while let bytes @ [_, ..] = program.fill_buf()? {
         let read = bytes.len();
         checksum.update(bytes);

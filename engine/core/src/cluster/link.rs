@@ -42,7 +42,8 @@ pub(super) struct Link {
 /// Has small messages go at once, and a machine that falls silent count as lost after about twenty seconds.
 pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let (socket, keepalive) = (SockRef::from(socket), TcpKeepalive::new().with_time(Duration::from_secs(5)));
+    let socket = SockRef::from(socket);
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(5));
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(Duration::from_secs(20)))?;
     #[cfg(any(target_os = "linux", target_os = "macos", windows))]
@@ -80,14 +81,19 @@ impl Link {
             Code::Cluster,
             format!("{} of the cluster was lost: {cause}", cluster.describe(self.process)),
         ));
-        sockets.iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        for socket in sockets.iter().flatten() {
+            _ = socket.shutdown(Shutdown::Both);
+        }
         halt.raise();
     }
 
     /// Waits until there is at least one more whole message.
     fn fill(&mut self) -> io::Result<()> {
+        // Every whole message has been given, so only the start of the next is kept.
         self.buffer.copy_within(self.whole..self.filled, 0);
-        (self.given, self.filled, self.whole) = (0, self.filled - self.whole, 0);
+        self.filled -= self.whole;
+        self.given = 0;
+        self.whole = 0;
         while self.whole == 0 {
             self.buffer.resize(self.buffer.len().max(self.filled + READ), 0);
             let mut socket = self.mesh.sockets[self.process].as_ref().expect("a link has a socket");
@@ -116,9 +122,11 @@ impl Read for Link {
             && let Err(cause) = self.fill()
         {
             self.lose(cause);
+            // timely is given the message that an orderly end would have sent.
             self.buffer.clear();
             END.write_to(&mut self.buffer)?;
-            (self.whole, self.has_ended) = (self.buffer.len(), true);
+            self.whole = self.buffer.len();
+            self.has_ended = true;
         }
         let read = (&self.buffer[self.given..self.whole]).read(into)?;
         self.given += read;
@@ -128,7 +136,9 @@ impl Read for Link {
 
 impl Write for Link {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.socket().write_all(bytes).unwrap_or_else(|cause| self.lose(cause));
+        if let Err(cause) = self.socket().write_all(bytes) {
+            self.lose(cause);
+        }
         Ok(bytes.len())
     }
 

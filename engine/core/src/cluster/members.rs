@@ -15,11 +15,11 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(super) fn validate(&self, process: usize, language: &Language) -> Result<()> {
-        let (addresses, count) = (&self.addresses, self.addresses.len());
+        let addresses = &self.addresses;
+        let count = addresses.len();
         let lacks_port = |address: &&String| {
-            !address
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse().is_ok_and(|port: u16| port > 0))
+            let Some((host, port)) = address.rsplit_once(':') else { return true };
+            host.is_empty() || !matches!(port.parse::<u16>(), Ok(1..))
         };
         let message = if count < 2 {
             "a cluster needs the address of each of its processes, and at least two".into()

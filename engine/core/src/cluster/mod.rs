@@ -40,7 +40,7 @@ impl Cluster {
         settings: Settings,
         language: &Language,
     ) -> Result<Crew> {
-        let (halt, mut hooks) = (Halt::default(), Hooks::default());
+        let halt = Halt::default();
         if process == 0 && self.addresses.is_empty() {
             let allocators = match workers {
                 1 => timely::CommunicationConfig::Thread,
@@ -50,9 +50,11 @@ impl Cluster {
             return Ok(Crew { allocators, network, settings, language: None, halt });
         }
         self.validate(process, language)?;
+        // This is the one setting that each process keeps for itself.
         let spill_dir = settings.spill_dir.clone();
         let (sockets, (workers, settings)) =
             handshake::meet(self, process, (workers, settings), language.registered())?;
+        let mut hooks = Hooks::default();
         // Otherwise the buffers of the largest burst would be kept for good.
         hooks.refill.limit = Some(1);
         let (allocators, network) = initialize_networking_from_sockets(
@@ -79,7 +81,9 @@ impl Crew {
     pub fn start(self, work: impl Fn(Workers) + Send + Sync + 'static) -> Result<WorkerGuards<()>> {
         let Crew { allocators, network, settings, language, halt } = self;
         let work = move |allocator: Allocator| {
-            language.iter().for_each(Language::provide);
+            if let Some(language) = &language {
+                language.provide();
+            }
             halt.guard(|| work(Workers::join(allocator, settings.clone(), halt.clone())))
         };
         timely::communication::initialize_from(allocators, network, work).map_err(cannot_start)

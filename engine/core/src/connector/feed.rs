@@ -58,7 +58,8 @@ impl<'a> Feed<'a> {
 
     /// Says that a dataset has caught up with the source. It costs nothing unless the dataset was marked stale.
     pub fn mark_current(&self, dataset: &str) -> Result<()> {
-        if self.stale.borrow_mut().remove(dataset) { self.port.set_stale(dataset, None) } else { Ok(()) }
+        let was_stale = self.stale.borrow_mut().remove(dataset);
+        if was_stale { self.port.set_stale(dataset, None) } else { Ok(()) }
     }
 
     /// Names the source's [producers](Transaction::produced_by), so that a watermark waits for each of them, and says

@@ -70,7 +70,9 @@ impl Mode {
 pub(crate) fn without_passwords(address: &str) -> String {
     let mut kept = address.to_owned();
     for find in [password_of_url, password_of_pair] {
-        if let Some(password) = find(&kept).filter(|password| !kept[password.clone()].contains("${")) {
+        if let Some(password) = find(&kept)
+            && !kept[password.clone()].contains("${")
+        {
             kept.replace_range(password, "");
         }
     }
@@ -81,7 +83,8 @@ pub(crate) fn without_passwords(address: &str) -> String {
 fn password_of_url(address: &str) -> Option<Range<usize>> {
     let user = address.find("://")? + "://".len();
     let end = user + address[user..].rfind('@')?;
-    Some(user + address[user..end].find(':')?..end)
+    let colon = user + address[user..end].find(':')?;
+    Some(colon..end)
 }
 
 /// The place of everything from the first `password=` on, as its value may be quoted or escaped in any way.
@@ -95,10 +98,14 @@ fn password_of_pair(address: &str) -> Option<Range<usize>> {
     let is_plain = !value.contains(['\'', '\\']) && !value.contains("password");
     let is_url = address.contains("://");
     let ends_value = |character: char| if is_url { character == '&' } else { character.is_whitespace() };
-    match value.find(ends_value).filter(|_| is_plain) {
-        // The separator before the pair stays, and the one after it goes.
-        Some(length) => Some(start + usize::from(start > 0)..address.len() - value.len() + length + 1),
-        None => Some(start..address.len()),
+    match value.find(ends_value) {
+        Some(length) if is_plain => {
+            // The separator before the pair stays, and the one after it goes.
+            let pair_start = start + usize::from(start > 0);
+            let value_start = address.len() - value.len();
+            Some(pair_start..value_start + length + 1)
+        }
+        _ => Some(start..address.len()),
     }
 }
 

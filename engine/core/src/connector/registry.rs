@@ -30,11 +30,13 @@ impl Registry {
 
     /// Refuses a mistake in a `source`. An engine that has no sources leaves them all to its host.
     pub fn check(&self, pipeline: &Pipeline) -> Result<()> {
-        pipeline
-            .datasets
-            .iter()
-            .filter(|_| !self.0.is_empty())
-            .try_for_each(|dataset| self.find(dataset).map(drop))
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        for dataset in &pipeline.datasets {
+            self.find(dataset)?;
+        }
+        Ok(())
     }
 
     /// The source that a dataset has, if any, with the key that names it.
@@ -55,6 +57,7 @@ impl Registry {
                 return Err(Error::unknown(Code::InvalidParameter, "mode", &value.value, ["stop", "skip"])
                     .at(&value.span));
             }
+            // A value that comes from the environment is not known until the source is opened.
             if source.keys().contains(&&*key.value) && !value.value.contains("${") {
                 let refusal = |failure: Failure| {
                     Error::new(Code::InvalidParameter, failure.to_string()).at(&value.span)

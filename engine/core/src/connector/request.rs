@@ -107,10 +107,12 @@ impl Binding {
         })
     }
 
+    /// The text with each `${NAME}` read from the environment. It notes those values as secrets.
     fn expand(&mut self, written: &Text) -> Result<String> {
-        let (mut expanded, mut rest) = (String::new(), &*written.value);
-        while let Some((before, (name, after))) =
-            rest.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        let mut expanded = String::new();
+        let mut rest = &*written.value;
+        while let Some((before, opened)) = rest.split_once("${")
+            && let Some((name, after)) = opened.split_once('}')
         {
             let unset = |_| {
                 Error::new(Code::SourceFailed, format!("the environment has no `{name}`")).at(&written.span)
@@ -202,7 +204,8 @@ impl Request {
     /// The position that was last committed when it was opened, if all its datasets have been read up to the same one.
     pub fn position(&self) -> Option<&Value> {
         let first = self.datasets[0].position();
-        first.filter(|_| self.datasets.iter().all(|dataset| dataset.position() == first))
+        let all_agree = self.datasets.iter().all(|dataset| dataset.position() == first);
+        if all_agree { first } else { None }
     }
 
     /// Puts its position in a transaction.
@@ -222,7 +225,9 @@ impl Request {
     /// Waits so long, and returns true; or returns false as soon as it is stopped.
     pub fn wait(&self, duration: Duration) -> bool {
         let start = Instant::now();
-        while let Some(left) = duration.checked_sub(start.elapsed()).filter(|_| !self.is_stopped()) {
+        while let Some(left) = duration.checked_sub(start.elapsed())
+            && !self.is_stopped()
+        {
             std::thread::sleep(left.min(Duration::from_millis(20)));
         }
         !self.is_stopped()
@@ -258,12 +263,13 @@ impl Request {
     pub(crate) fn without_secrets(&self, message: impl Display) -> String {
         // Shorter ones, such as a port, are no secrets and would turn up everywhere.
         const SHORTEST: usize = 4;
-        let secrets = self
-            .datasets
-            .iter()
-            .flat_map(|dataset| &dataset.secrets)
-            .filter(|(value, _)| value.len() >= SHORTEST);
-        secrets.fold(message.to_string(), |message, (value, name)| message.replace(value, name))
+        let mut message = message.to_string();
+        for (value, written) in self.datasets.iter().flat_map(|dataset| &dataset.secrets) {
+            if value.len() >= SHORTEST {
+                message = message.replace(value, written);
+            }
+        }
+        message
     }
 
     /// Runs the source's code, and words whatever goes wrong in it.
@@ -271,10 +277,8 @@ impl Request {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
             .unwrap_or_else(|_| Err("it panicked".into()));
         outcome.map_err(|failure| {
-            Error::new(
-                if self.is_stopped() { Code::Cancelled } else { Code::SourceFailed },
-                self.say(failure),
-            )
+            let code = if self.is_stopped() { Code::Cancelled } else { Code::SourceFailed };
+            Error::new(code, self.say(failure))
         })
     }
 }
@@ -282,10 +286,7 @@ impl Request {
 /// Its datasets, and not its target, which may have a password in it.
 impl Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "the source of {}",
-            quoted_list(&Vec::from_iter(self.datasets.iter().map(Binding::name)), "and")
-        )
+        let names = Vec::from_iter(self.datasets.iter().map(Binding::name));
+        write!(f, "the source of {}", quoted_list(&names, "and"))
     }
 }

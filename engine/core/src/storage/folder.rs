@@ -53,10 +53,11 @@ impl Folder {
         if let Ok(present) = fs::metadata(self.path.join(JOURNAL)) {
             // The mode means what it did only for the same group.
             #[cfg(unix)]
-            if file.metadata().map_err(failed)?.gid() != present.gid()
-                && std::os::unix::fs::fchown(&file, None, Some(present.gid())).is_err()
-            {
-                return Ok(Journal::create(&path, file));
+            if file.metadata().map_err(failed)?.gid() != present.gid() {
+                let regrouped = std::os::unix::fs::fchown(&file, None, Some(present.gid()));
+                if regrouped.is_err() {
+                    return Ok(Journal::create(&path, file));
+                }
             }
             file.set_permissions(present.permissions()).map_err(failed)?;
         }
@@ -122,6 +123,7 @@ fn create(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     folder.mode(0o700);
     folder.recursive(true).create(&path)?;
+    // A folder's name is stored in the folder above it.
     missing.into_iter().filter_map(Path::parent).try_for_each(sync)
 }
 

@@ -33,12 +33,16 @@ pub(crate) struct Journal {
     path: PathBuf,
     file: File,
     format: u32,
-    /// The length that is on disk, and that to which frames and then zeros have been written.
+    /// The length that is known to be on disk.
     synced: u64,
+    /// The length to which frames have been written.
     written: u64,
+    /// The length to which zeros have been written after them.
     padded: u64,
-    /// The length that the header has, and since when.
-    confirmed: (u64, Instant),
+    /// The length that the header has.
+    confirmed: u64,
+    /// When the header was last written.
+    confirmed_at: Instant,
     /// The length that it had when it was last written anew.
     base: u64,
     /// The frame that is being filled.
@@ -60,7 +64,8 @@ impl Journal {
             synced: len,
             written: len,
             padded: len,
-            confirmed: (len, Instant::now()),
+            confirmed: len,
+            confirmed_at: Instant::now(),
             base,
             frame: vec![0; FRAME],
             error: None,
@@ -84,19 +89,20 @@ impl Journal {
             return Err(damaged(path, format_args!("it is cut off at {len} of its {confirmed} bytes")));
         }
 
-        // A crash leaves the header behind.
-        let (mut frames, mut end) = (Frames::new(&file, confirmed, len).map_err(failed)?, confirmed);
+        // A crash leaves the header behind, so whole groups may follow the length that it has.
+        let mut frames = Frames::new(&file, confirmed, len).map_err(failed)?;
+        let mut end = confirmed;
         while let Some(ends_group) = frames.next().map_err(failed)? {
-            end = if ends_group { frames.offset } else { end };
+            if ends_group {
+                end = frames.offset;
+            }
         }
         let mut journal = Journal::new(path, file, end, base);
         journal.format = format;
         if len > confirmed {
-            let file = &journal.file;
-            file.set_len(end)
-                .and_then(|()| file.sync_data())
-                .and_then(|()| journal.confirm())
-                .map_err(failed)?;
+            journal.file.set_len(end).map_err(failed)?;
+            journal.file.sync_data().map_err(failed)?;
+            journal.confirm().map_err(failed)?;
         }
         Ok(journal)
     }
@@ -118,8 +124,8 @@ impl Journal {
     pub fn raise_format(&mut self) -> Result<()> {
         self.sync()?;
         self.format = FORMAT;
-        let outcome = self.confirm().and_then(|()| self.file.sync_data());
-        outcome.map_err(|error| io_error("write to", &self.path, &error))
+        self.confirm().map_err(|error| self.cannot_write(&error))?;
+        self.file.sync_data().map_err(|error| self.cannot_write(&error))
     }
 
     pub fn base(&self) -> u64 {
@@ -139,6 +145,7 @@ impl Journal {
             postcard::to_extend(record, std::mem::take(&mut self.frame)).expect("a record serialises");
     }
 
+    /// Fills in the head of the open frame, and writes it out. A failure is kept for the next sync.
     fn write_frame(&mut self, ends_group: bool) {
         let len = self.frame.len();
         self.frame[4..12].copy_from_slice(&((len - FRAME) as u64).to_le_bytes());
@@ -156,40 +163,49 @@ impl Journal {
     /// Ends the open group, and waits until it is on disk. After a failure the journal must only be dropped.
     pub fn sync(&mut self) -> Result<()> {
         self.write_frame(true);
-        if self.written > self.padded && self.written - self.synced < PADDING as u64 / 16 {
+        let is_small_group = self.written - self.synced < PADDING as u64 / 16;
+        if self.written > self.padded && is_small_group {
             // A full disk may have room for the group and none for this.
             _ = write_at(&self.file, self.written, &vec![0; PADDING]);
             self.padded = self.written + PADDING as u64;
         }
-        let outcome = self.error.take().map_or_else(|| self.file.sync_data(), Err);
-        outcome.map_err(|error| io_error("write to", &self.path, &error))?;
+        if let Some(error) = self.error.take() {
+            return Err(self.cannot_write(&error));
+        }
+        self.file.sync_data().map_err(|error| self.cannot_write(&error))?;
         self.synced = self.written;
-        if self.confirmed.1.elapsed() >= LAG {
+        if self.confirmed_at.elapsed() >= LAG {
             // The group is safe without this, which the next sync takes to the disk.
             _ = self.confirm();
         }
         Ok(())
     }
 
+    /// Writes a header that has the synced length. It does not wait for the disk.
     fn confirm(&mut self) -> io::Result<()> {
-        self.confirmed = (self.synced, Instant::now());
-        let halves = [
-            [&MAGIC[..], &self.format.to_le_bytes()].concat(),
-            [self.synced, self.base].map(u64::to_le_bytes).concat(),
-        ];
-        write_at(
-            &self.file,
-            0,
-            &halves.map(|half| [&half[..], &crc32fast::hash(&half).to_le_bytes()].concat()).concat(),
-        )
+        self.confirmed = self.synced;
+        self.confirmed_at = Instant::now();
+        let identity = [&MAGIC[..], &self.format.to_le_bytes()].concat();
+        let lengths = [self.synced, self.base].map(u64::to_le_bytes).concat();
+        let with_checksum = |half: &[u8]| [half, &crc32fast::hash(half).to_le_bytes()].concat();
+        let header = [with_checksum(&identity), with_checksum(&lengths)].concat();
+        write_at(&self.file, 0, &header)
+    }
+
+    fn cannot_write(&self, error: &io::Error) -> Error {
+        io_error("write to", &self.path, error)
     }
 
     /// Syncs all of a new journal.
     pub fn complete(&mut self) -> Result<()> {
         self.write_frame(true);
-        (self.synced, self.base) = (self.written, self.written);
-        let outcome = self.error.take().map_or_else(|| self.confirm(), Err);
-        outcome.and_then(|()| self.file.sync_all()).map_err(|error| io_error("write to", &self.path, &error))
+        self.synced = self.written;
+        self.base = self.written;
+        if let Some(error) = self.error.take() {
+            return Err(self.cannot_write(&error));
+        }
+        self.confirm().map_err(|error| self.cannot_write(&error))?;
+        self.file.sync_all().map_err(|error| self.cannot_write(&error))
     }
 
     /// Gives it the name of the one that it replaces. The caller then syncs the folder.
@@ -210,8 +226,8 @@ impl Journal {
             frames.next().map_err(failed)?.ok_or_else(bad)?;
             let mut rest = &frames.payload[..];
             while !rest.is_empty() {
-                let record;
-                (record, rest) = postcard::take_from_bytes(rest).map_err(|_| bad())?;
+                let (record, after) = postcard::take_from_bytes(rest).map_err(|_| bad())?;
+                rest = after;
                 visit(record, frames.offset)?;
             }
         }
@@ -225,7 +241,7 @@ impl Drop for Journal {
         if self.written.max(self.padded) > self.synced {
             _ = self.file.set_len(self.synced);
         }
-        if self.confirmed.0 < self.synced {
+        if self.confirmed < self.synced {
             _ = self.confirm();
         }
     }
@@ -249,19 +265,20 @@ fn read_header(header: &[u8], path: &Path) -> Result<(u32, u64, u64)> {
     let bad = || damaged(path, "it does not start with a journal's header");
     let [magic @ .., a, b, c, d] = half(0).ok_or_else(bad)?;
     let format = u32::from_le_bytes([a, b, c, d]);
-    match format {
-        _ if magic != *MAGIC => return Err(bad()),
-        1..=FORMAT => {}
-        _ => {
-            let message = format!(
-                "{} is in format {format}, but this release reads only formats up to {FORMAT}; open it with a later one",
-                path.display()
-            );
-            return Err(Error::new(Code::UnknownFormat, message));
-        }
+    if magic != *MAGIC {
+        return Err(bad());
+    }
+    if !(1..=FORMAT).contains(&format) {
+        let message = format!(
+            "{} is in format {format}, but this release reads only formats up to {FORMAT}; open it with a later one",
+            path.display()
+        );
+        return Err(Error::new(Code::UnknownFormat, message));
     }
     let lengths = u128::from_le_bytes(half(HALF).ok_or_else(bad)?);
-    Ok((format, lengths as u64, (lengths >> 64) as u64))
+    let confirmed = lengths as u64;
+    let base = (lengths >> 64) as u64;
+    Ok((format, confirmed, base))
 }
 
 /// Reads the frames between two offsets.
@@ -291,7 +308,8 @@ impl<'a> Frames<'a> {
         self.payload.resize(len as usize, 0);
         self.reader.read_exact(&mut self.payload)?;
         let mut checksum = crc32fast::Hasher::new();
-        [&head[4..], &self.payload].into_iter().for_each(|part| checksum.update(part));
+        checksum.update(&head[4..]);
+        checksum.update(&self.payload);
         if checksum.finalize() != u32::from_le_bytes([a, b, c, d]) {
             return Ok(None);
         }

@@ -178,7 +178,11 @@ impl Op {
     }
 
     pub fn write(self, row: Bytes<'_>) -> Write {
-        [Write::Insert, Write::Patch, Write::Delete][self as usize](row.row())
+        match self {
+            Op::Insert => Write::Insert(row.row()),
+            Op::Patch => Write::Patch(row.row()),
+            Op::Delete => Write::Delete(row.row()),
+        }
     }
 }
 
@@ -209,6 +213,7 @@ impl From<&Layout> for StoredLayout {
 impl From<StoredLayout> for Layout {
     fn from(StoredLayout { columns, identity, order, key }: StoredLayout) -> Self {
         let slots = Vec::from_iter(columns.iter().map(|(.., slot)| *slot));
+        let width = slots.iter().max().map_or(0, |last| last + 1);
         Layout {
             orders: vec![None; columns.len()],
             epoch_places: vec![None; columns.len()],
@@ -216,9 +221,7 @@ impl From<StoredLayout> for Layout {
                 .into_iter()
                 .map(|(name, ty, _)| Column { name, ty: Type::parse(&ty).unwrap_or(Type::Any) })
                 .collect(),
-            shown: (0..slots.iter().max().map_or(0, |last| last + 1))
-                .map(|slot| slots.contains(&slot))
-                .collect(),
+            shown: (0..width).map(|slot| slots.contains(&slot)).collect(),
             slots,
             identity: identity.into_iter().map(SortKey::ascending).collect(),
             order: order.into_iter().map(|(column, descending)| SortKey { column, descending }).collect(),

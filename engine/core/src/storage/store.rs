@@ -25,10 +25,13 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    /// Whether the journal should be written anew, given how many rows each dataset has now.
     pub fn is_due(&self, rows_of: impl Fn(&Name) -> usize) -> bool {
-        let deleted = |(name, (rows, bytes)): (&Name, &(usize, u64))| {
-            let left = rows_of(name);
-            rows.saturating_sub(left) as u64 * (bytes / (*rows).max(1) as u64)
+        // The bytes of the rows that a dataset has lost since the last rewrite, taking them to be of average size.
+        let deleted = |(name, &(rows, bytes)): (&Name, &(usize, u64))| {
+            let lost_rows = rows.saturating_sub(rows_of(name)) as u64;
+            let bytes_per_row = bytes / rows.max(1) as u64;
+            lost_rows * bytes_per_row
         };
         let live = || self.journal.base().saturating_sub(self.sizes.iter().map(deleted).sum());
         let len = self.journal.len();

@@ -16,8 +16,12 @@ impl Coordinator {
             let mut surveys = Vec::new();
             for field in self.catalog.datasets[&name].columns.values_mut() {
                 // Format 1 also noted a type for a column that was declared.
-                field.inferred = field.inferred.filter(|_| field.declared.ty == Type::Any);
-                surveys.extend(field.inferred.map(|inferred| Survey::new(field.slot, inferred.ty)));
+                if field.declared.ty != Type::Any {
+                    field.inferred = None;
+                }
+                if let Some(inferred) = field.inferred {
+                    surveys.push(Survey::new(field.slot, inferred.ty));
+                }
             }
             self.survey(&name, &mut surveys)?;
 
@@ -29,6 +33,7 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Records each dataset's provenance and columns, and then raises the journal's format.
     pub(super) fn finish_migration(&mut self) -> Result<()> {
         for name in Vec::from_iter(self.catalog.datasets.keys().cloned()) {
             if !self.catalog.provenances.contains_key(&name) {

@@ -52,11 +52,14 @@ impl Journal {
         Outflow { history, sent, .. }: &Outflow,
         first: usize,
     ) {
-        let mut layout = first.checked_sub(1).map(|before| &history.sendings[before].layout);
+        // A layout is recorded only where it is not that of the rows before.
+        let mut last_layout = first.checked_sub(1).map(|before| &history.sendings[before].layout);
         for sending in history.sendings.range(first..) {
-            if !layout.replace(&sending.layout).is_some_and(|last| Arc::ptr_eq(last, &sending.layout)) {
+            let is_same_layout = last_layout.is_some_and(|last| Arc::ptr_eq(last, &sending.layout));
+            if !is_same_layout {
                 self.append(&Record::Layout { view, layout: (&*sending.layout).into() });
             }
+            last_layout = Some(&sending.layout);
             self.append(&Record::Sent {
                 view,
                 version: sending.version,

@@ -8,9 +8,8 @@ use std::collections::HashMap;
 use super::retention::Retention;
 use crate::data::{Code, Name, Result};
 use crate::runtime::Coordinator;
-use crate::storage::record::{Bytes, CHUNK, Op, Record};
-
 use crate::storage::journal::Journal;
+use crate::storage::record::{Bytes, CHUNK, Op, Record};
 
 impl Coordinator {
     /// Writes the journal anew if it is due. Everything must be on disk.
@@ -27,21 +26,29 @@ impl Coordinator {
             // The old journal is as good as ever, and there may be room to add to it.
             Err(error) if error.code() == Code::Storage && store.folder.has_journal() => {
                 store.folder.discard_draft();
-                (store.retry_at, store.stats.rewrite_error) = (store.journal.len() / 4 * 5, Some(error));
+                // The next try waits until it has grown by a quarter.
+                store.retry_at = store.journal.len() / 4 * 5;
+                store.stats.rewrite_error = Some(error);
                 Ok(())
             }
             Err(error) => Err(error),
         };
         self.store = Some(store);
-        outcome.unwrap_or_else(|error| _ = self.stop(error));
+        if let Err(error) = outcome {
+            _ = self.stop(error);
+        }
     }
 
     /// Appends all that the engine could be restored from, and returns the rows and bytes of each dataset that keeps rows.
     fn copy(&mut self, old: &Journal, new: &mut Journal) -> Result<HashMap<Name, (usize, u64)>> {
         let mut sizes = HashMap::new();
         new.append(&Record::Version(self.version));
-        self.positions.iter().for_each(|(producer, position)| new.append_position(producer, position));
-        self.outbox.log.borrow().epochs().for_each(|(first, id)| new.append(&Record::Epoch { first, id }));
+        for (producer, position) in &self.positions {
+            new.append_position(producer, position);
+        }
+        for (first, id) in self.outbox.log.borrow().epochs() {
+            new.append(&Record::Epoch { first, id });
+        }
         for (key, used) in self.keys.iter() {
             new.append(&Record::key(key, used));
         }
@@ -64,6 +71,7 @@ impl Coordinator {
             })?;
             sizes.insert(name.clone(), (dataset.rows, new.len() - start));
         }
+        // The rows of a dataset that keeps none are only in the old journal.
         Retention::of(&self.catalog).sift(old, &self.language.limits, |runs| {
             for run in runs {
                 let dataset = &*run.dataset;
@@ -72,10 +80,9 @@ impl Coordinator {
             }
             Ok(())
         })?;
-        self.catalog
-            .datasets
-            .iter()
-            .for_each(|(name, dataset)| new.append(&Record::progress(name, dataset.progress)));
+        for (name, dataset) in &self.catalog.datasets {
+            new.append(&Record::progress(name, dataset.progress));
+        }
         for (name, view) in &self.catalog.views {
             new.append_view(&view.definition);
             if let Some(outflow) = &view.outflow {
