@@ -97,7 +97,9 @@ impl<'de, I: Iterator<Item = (&'de str, Cell<'de>)>> Deserializer<'de> for Colum
         visitor: V,
     ) -> Result<V::Value, DeError> {
         let mut filled = self.cells.filter(|(name, cell)| variants.contains(name) && !cell.value.is_null());
-        let (Some(variant), None) = (filled.next(), filled.next()) else {
+        let first = filled.next();
+        let second = filled.next();
+        let (Some(variant), None) = (first, second) else {
             return Err(DeError::custom(
                 "exactly one column that is named after a variant must have a value",
             ));
@@ -147,7 +149,7 @@ impl<'de> Cell<'de> {
             return visitor.visit_i64(int);
         }
         let number = self.number();
-        let whole = number.is_number().then(|| convert::losslessly(number, Type::Decimal(0))).flatten();
+        let whole = if number.is_number() { convert::losslessly(number, Type::Decimal(0)) } else { None };
         let Some(whole) = whole.and_then(Datum::as_decimal).map(|whole| whole.units()) else {
             return self.deserialize_any(visitor);
         };

@@ -171,9 +171,12 @@ impl PartialEq for Row {
     #[inline]
     fn eq(&self, other: &Row) -> bool {
         if Arc::ptr_eq(&self.layout, &other.layout) {
-            let (mut ours, mut theirs) = (self.packed.datums(), other.packed.datums());
+            let mut ours = self.packed.datums();
+            let mut theirs = other.packed.datums();
             for shown in &self.layout.shown {
-                if ours.next_or_null() != theirs.next_or_null() && *shown {
+                // A hidden slot is read too, to get past it.
+                let differs = ours.next_or_null() != theirs.next_or_null();
+                if differs && *shown {
                     return false;
                 }
             }

@@ -7,16 +7,18 @@ use tallyflow_operators::value::{Datum, RowBuf};
 use super::{Cell, Draft};
 
 impl Draft {
-    /// It does not depend on the order in which a row's columns are given.
+    /// The checksum of its changes, which does not depend on the order in which a row's columns are given.
     pub fn checksum(&self) -> u32 {
         if let Some(checksum) = self.content_checksum {
             return checksum;
         }
         let mut hasher = crc32fast::Hasher::new();
-        let (mut packed, mut values) = (RowBuf::default(), Vec::new());
+        let mut packed = RowBuf::default();
+        let mut values = Vec::new();
         for (at, change) in self.changes.iter().enumerate() {
             let header = &self.headers[change.header];
-            for (index, cell) in self.cells(at).0.enumerate() {
+            let (cells, _) = self.cells(at);
+            for (index, cell) in cells.enumerate() {
                 let name = header.columns.as_ref().map_or("", |columns| &columns[index]);
                 values.push((name, cell));
             }
@@ -28,6 +30,7 @@ impl Draft {
                 packed.push(Datum::Text(name));
                 match cell {
                     Cell::Typed(value) => packed.push(value),
+                    // The null tells a spelt number from text that has the same digits.
                     Cell::Spelt(number) => {
                         packed.push(Datum::Null);
                         packed.push(Datum::Text(number));

@@ -10,6 +10,7 @@ use tallyflow_operators::value::{Datum, Packed, RowBuf};
 use crate::data::producer::is_source_producer;
 use crate::data::{Error, Name, Type, Value};
 
+/// All that a transaction has been given, with the values of its changes packed end to end.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Draft {
     pub headers: Vec<Header>,
@@ -19,14 +20,15 @@ pub(crate) struct Draft {
     pub(super) spelt: Vec<usize>,
     pub loads: Vec<Origin>,
     pub positions: Vec<(String, Value)>,
-    /// The changes at which a producer's start, in order. With `None`, those of no producer in particular do.
+    /// The first change of each run that has one producer, in order. `None` is no producer in particular.
     pub(super) producers: Vec<(usize, Option<String>)>,
     /// If a source sends it, the datasets that have that source.
     pub(super) sourced: Option<Arc<[Name]>>,
     /// Whether its sender has more input that is unread.
     pub has_more_waiting: bool,
-    /// Its idempotency key, and the checksum of what it was made from, if that stands for its changes.
+    /// Its idempotency key.
     pub key: Option<String>,
+    /// The checksum of what it was made from, if that stands for its changes.
     pub(super) content_checksum: Option<u32>,
     /// Whether it moves every watermark past all time.
     pub ends_streams: bool,
@@ -34,7 +36,7 @@ pub(crate) struct Draft {
     pub error: Option<Error>,
 }
 
-/// Their numbers go into a stored checksum, so a new one must come last.
+/// What a change does. The variants' numbers go into a stored checksum, so a new one must come last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
     Insert,
@@ -44,6 +46,7 @@ pub(crate) enum Op {
     Clear,
 }
 
+/// What changes of the same form share: the operation, the dataset, and the names of the values.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Header {
     pub op: Op,
@@ -130,7 +133,10 @@ impl Draft {
             std::mem::swap(&mut self.loads, &mut later.loads);
             return;
         }
-        let (headers, changes, bytes) = (self.headers.len(), self.changes.len(), self.cells.as_bytes().len());
+        // Each position in the later draft moves up by what this one has already.
+        let headers = self.headers.len();
+        let changes = self.changes.len();
+        let bytes = self.cells.as_bytes().len();
         self.headers.append(&mut later.headers);
         for change in &later.changes {
             self.changes.push(Entry { header: headers + change.header, end: bytes + change.end, ..*change });
@@ -146,20 +152,29 @@ impl Draft {
             return None;
         };
         let changes = self.changes.iter().filter(|change| self.headers[change.header].dataset == dataset);
-        Some(load.lines.len()).filter(|rows| load.is_strict && *rows == changes.count())
+        let rows = load.lines.len();
+        (load.is_strict && rows == changes.count()).then_some(rows)
     }
 
     /// The values of a change as they are packed, unless some change has a number that is kept as it is spelt.
     #[inline]
     pub fn packed(&self, change: usize) -> Option<Packed<'_>> {
-        let start = change.checked_sub(1).map_or(0, |previous| self.changes[previous].end);
-        self.spelt.is_empty().then(|| Packed::new(&self.cells.as_bytes()[start..self.changes[change].end]))
+        if !self.spelt.is_empty() {
+            return None;
+        }
+        Some(Packed::new(&self.cells.as_bytes()[self.start_of(change)..self.changes[change].end]))
+    }
+
+    /// Where the cells of a change start.
+    #[inline]
+    fn start_of(&self, change: usize) -> usize {
+        if change == 0 { 0 } else { self.changes[change - 1].end }
     }
 
     /// The values of a change, in the order of its header, and the bytes that they take.
     #[inline]
     pub fn cells(&self, change: usize) -> (impl Iterator<Item = Cell<'_>>, usize) {
-        let start = change.checked_sub(1).map_or(0, |previous| self.changes[previous].end);
+        let start = self.start_of(change);
         let end = self.changes[change].end;
         let mut spelt = &self.spelt[self.spelt.partition_point(|offset| *offset < start)..];
         let mut packed = Packed::new(&self.cells.as_bytes()[start..end]);
@@ -178,11 +193,13 @@ impl Draft {
 
     /// Names a change in a message.
     pub fn place(&self, change: usize) -> impl fmt::Display + use<> {
-        let in_load =
-            self.loads.iter().find_map(|load| Some((load, load.lines.get(change.checked_sub(load.first)?)?)));
-        match in_load {
-            Some((load, line)) => format!("{}, {} {line}", load.name, load.unit),
-            None => format!("change {}", change + 1),
+        for load in &self.loads {
+            if change >= load.first
+                && let Some(line) = load.lines.get(change - load.first)
+            {
+                return format!("{}, {} {line}", load.name, load.unit);
+            }
         }
+        format!("change {}", change + 1)
     }
 }

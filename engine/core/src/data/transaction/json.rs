@@ -43,11 +43,12 @@ impl Transaction {
             };
             Error::new(Code::Syntax, format!("not JSON: {} at {place}", cause(&error)))
         })?;
-        changes.into_iter().enumerate().try_fold(Transaction::new(), |transaction, (at, change)| {
-            transaction
-                .with_written(change.get())
-                .map_err(|error| error.about(format_args!("change {}", at + 1)))
-        })
+        let mut transaction = Transaction::new();
+        for (at, change) in changes.into_iter().enumerate() {
+            let with_place = |error: Error| error.about(format_args!("change {}", at + 1));
+            transaction = transaction.with_written(change.get()).map_err(with_place)?;
+        }
+        Ok(transaction)
     }
 
     fn with_written(self, change: &str) -> Result<Transaction> {

@@ -24,8 +24,9 @@ use crate::data::{Code, Error, Type, Value};
 pub struct Load<'a> {
     draft: &'a mut Draft,
     dataset: String,
-    /// That of its columns so far, once a row has been pushed.
+    /// The header of its columns so far, once a row has been pushed.
     header: Option<usize>,
+    /// Whether the transaction had an error before this load, which discarding the load must leave.
     had_error: bool,
 }
 
@@ -102,8 +103,13 @@ impl<'a> Load<'a> {
         if self.draft.error.is_some() {
             return;
         }
-        let header = self.header.unwrap_or_else(|| self.add_header());
-        let (cells, mut count, mut depth) = (&mut self.draft.cells, 0, 0);
+        let header = match self.header {
+            Some(header) => header,
+            None => self.add_header(),
+        };
+        let cells = &mut self.draft.cells;
+        let mut count = 0;
+        let mut depth = 0;
         for ValueRef(value) in values {
             // The usual ones each have an arm, in which the datum never has to be put together in memory.
             match value {
@@ -133,12 +139,15 @@ impl<'a> Load<'a> {
         columns.clear();
         orders.clear();
         numbers.clear();
-        let (first, draft) = (*first, &mut *self.draft);
+        let first = *first;
+        let draft = &mut *self.draft;
         draft.changes.truncate(first);
         let end = draft.changes.last().map_or(0, |last| last.end);
         draft.cells.truncate(end);
         draft.spelt.retain(|offset| *offset < end);
-        draft.error.take_if(|_| !self.had_error);
+        if !self.had_error {
+            draft.error = None;
+        }
         self.header = None;
     }
 
@@ -160,12 +169,15 @@ impl<'a> Load<'a> {
     fn add_header(&mut self) -> usize {
         let columns = Some(self.origin().columns.iter().map(|(name, _)| name.clone().into()).collect());
         self.draft.headers.push(Header { op: Op::Insert, dataset: self.dataset.clone(), columns });
-        *self.header.insert(self.draft.headers.len() - 1)
+        let header = self.draft.headers.len() - 1;
+        self.header = Some(header);
+        header
     }
 
     #[cold]
     fn refuse(&mut self, code: Code, cause: &str) {
-        self.draft.error = Some(Error::new(code, cause).about(self.draft.place(self.draft.changes.len())));
+        let place = self.draft.place(self.draft.changes.len());
+        self.draft.error = Some(Error::new(code, cause).about(place));
     }
 }
 

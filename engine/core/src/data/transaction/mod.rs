@@ -134,7 +134,8 @@ impl Transaction {
 
     /// Adds all of another transaction, and takes its idempotency key if this has none.
     pub fn then(mut self, later: Transaction) -> Self {
-        let (ours, mut theirs) = (&mut *self.0, *later.0);
+        let ours = &mut *self.0;
+        let mut theirs = *later.0;
         if ours.error.is_some() {
             return self;
         }

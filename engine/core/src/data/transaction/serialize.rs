@@ -37,13 +37,15 @@ fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Resul
     let alike = |header: &Header| header.op == op && header.dataset == dataset;
     let previous = draft.changes.last().map(|change| change.header);
     let recent = (0..draft.headers.len()).rev().take(RECENT);
+    // A change mostly has the columns of a recent one. While its names match that guess, none is copied.
     let guess = previous.into_iter().chain(recent.clone()).find(|at| alike(&draft.headers[*at]));
     let start = draft.cells.as_bytes().len();
     let mut packer = Packer { draft, guess, names: Names::None, start, depth: 0, deepest: 0, reading: None };
     row.serialize(&mut packer).map_err(|Unfit(error)| error)?;
 
     let depth = packer.deepest.saturating_sub(1);
-    let columns = match (std::mem::replace(&mut packer.names, Names::None), guess.zip(packer.guessed())) {
+    let names = std::mem::replace(&mut packer.names, Names::None);
+    let columns = match (names, guess.zip(packer.guessed())) {
         (Names::None, _) => None,
         (Names::Own(names), _) => Some(names),
         (Names::AsGuessed(count), Some((header, names))) if names.len() == count => {
@@ -55,11 +57,11 @@ fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Resul
     };
     let known =
         recent.into_iter().find(|at| alike(&draft.headers[*at]) && draft.headers[*at].columns == columns);
-    let header = known.unwrap_or_else(|| {
-        draft.headers.push(Header { op, dataset: dataset.into(), columns });
-        draft.headers.len() - 1
-    });
-    Ok((header, depth))
+    if let Some(header) = known {
+        return Ok((header, depth));
+    }
+    draft.headers.push(Header { op, dataset: dataset.into(), columns });
+    Ok((draft.headers.len() - 1, depth))
 }
 
 /// The names of a change's columns so far.
@@ -79,8 +81,10 @@ enum Reading {
     Typed(Type),
 }
 
+/// The serializer that packs one change's values into a draft, and notes the names of its columns.
 struct Packer<'a> {
     draft: &'a mut Draft,
+    /// The header that the change probably has.
     guess: Option<usize>,
     names: Names,
     /// Where this change's cells start.
@@ -91,6 +95,7 @@ struct Packer<'a> {
     reading: Option<Reading>,
 }
 
+/// Why a value cannot be packed, as the error type that serde needs.
 #[derive(Debug)]
 struct Unfit(Error);
 
@@ -143,6 +148,7 @@ impl Packer<'_> {
         self.push(decimal.units().try_into().map_or(Datum::Decimal(decimal), Datum::Int))
     }
 
+    /// Packs JSON text. An object that is the whole row gives a column for each of its entries.
     fn json_text(&mut self, text: &str) -> Packing {
         let mut reader = Reader::new(text);
         if self.depth > 0 || !reader.eat("{") {
@@ -164,13 +170,15 @@ impl Packer<'_> {
         {
             return match number.parse() {
                 Ok(int) => self.push(Datum::Int(int)),
+                // Whether it is a float or a decimal depends on its column, which is not known yet.
                 Err(_) => {
                     self.draft.spelt.push(self.len());
                     self.push(Datum::Text(number))
                 }
             };
         }
-        self.deepest = self.deepest.max(reader.pack_value(&mut self.draft.cells, depth).map_err(unfit)?);
+        let reached = reader.pack_value(&mut self.draft.cells, depth).map_err(unfit)?;
+        self.deepest = self.deepest.max(reached);
         Ok(())
     }
 }
@@ -222,7 +230,9 @@ impl<'p, 'a> Compound<'p, 'a> {
     #[inline]
     fn name(&mut self, name: &'static str) -> Packing {
         match self.form {
-            Form::JsonText => _ = self.packer.reading.get_or_insert(Reading::JsonText),
+            Form::JsonText => {
+                self.packer.reading.get_or_insert(Reading::JsonText);
+            }
             _ if self.packer.depth == 1 => self.packer.column(name, || name.into()),
             _ => self.packer.push(Datum::Text(name))?,
         }
@@ -235,6 +245,7 @@ impl<'p, 'a> Compound<'p, 'a> {
         if form != Form::JsonText {
             packer.depth -= 1;
         }
+        // The row itself is not wrapped: its values stay as cells.
         if packer.depth > 0 {
             packer.admit(0)?;
             match form {
@@ -245,7 +256,10 @@ impl<'p, 'a> Compound<'p, 'a> {
                 Form::JsonText => {}
             }
         }
-        variant.map_or(Ok(()), |start| Compound { packer, start, form: Form::Object, variant: None }.close())
+        match variant {
+            Some(start) => Compound { packer, start, form: Form::Object, variant: None }.close(),
+            None => Ok(()),
+        }
     }
 }
 
@@ -315,7 +329,8 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
             Some(Reading::Decimal) => Decimal::parse(text).map(Datum::Decimal),
             Some(Reading::Typed(ty)) => convert::parse(text, ty),
         };
-        self.push(datum.ok_or_else(|| unfit(format!("`{text}` does not spell a value of its type")))?)
+        let datum = datum.ok_or_else(|| unfit(format!("`{text}` does not spell a value of its type")))?;
+        self.push(datum)
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Packing {

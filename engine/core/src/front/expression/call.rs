@@ -14,7 +14,8 @@ impl Converter<'_> {
         let ([name], FunctionArguments::List(list)) = (&call.name.0[..], &call.args) else {
             return Err(self.unsupported(call));
         };
-        let name = self.word(name.as_ident().ok_or_else(|| self.unsupported(&call))?.clone());
+        let name = name.as_ident().ok_or_else(|| self.unsupported(&call))?;
+        let name = self.word(name.clone());
         if self.language.is_window_function(&name.value) {
             return Err(tokens::window_function(&name.value, &name.span));
         }
@@ -32,7 +33,8 @@ impl Converter<'_> {
             let argument = arguments.next().map(|argument| self.within_aggregate(argument)).transpose()?;
             let filter = call.filter.map(|filter| self.within_aggregate(*filter)).transpose()?;
             let call = AggregateCall { function, distinct, argument, filter, written, span: name.span };
-            let call = call.with_constants(&self.all(arguments)?)?;
+            let constants = self.all(arguments)?;
+            let call = call.with_constants(&constants)?;
             return Ok(self.refer(Reference::Aggregate(call.into())));
         }
         let signature = self.language.function(&name)?;
@@ -43,10 +45,11 @@ impl Converter<'_> {
         }
         let arguments = self.arguments(call.args, false)?;
         require_arity(&name, arguments.len(), signature)?;
-        prepared(signature.op.clone(), self.all(arguments)?).map_err(|error| error.at(&name.span))
+        let operands = self.all(arguments)?;
+        prepared(signature.op.clone(), operands).map_err(|error| error.at(&name.span))
     }
 
-    /// A lone `*`, where it is allowed, is the same as no argument.
+    /// The arguments of a call. A lone `*`, where it is allowed, is the same as no argument.
     fn arguments(&self, arguments: FunctionArguments, allow_star: bool) -> Result<Vec<ast::Expr>> {
         let FunctionArguments::List(list) = arguments else { return Ok(Vec::new()) };
         if allow_star && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) {
@@ -65,13 +68,15 @@ impl Converter<'_> {
 }
 
 fn require_arity(name: &Text, given: usize, function: &Signature) -> Result<()> {
+    if function.arity.contains(&given) {
+        return Ok(());
+    }
     let wanted = match (*function.arity.start(), *function.arity.end()) {
-        _ if function.arity.contains(&given) => return Ok(()),
         (least, usize::MAX) => format!("at least {least} argument"),
         (1, 1) => "1 argument".into(),
         (least, most) if least == most => format!("{least} arguments"),
         (least, most) => format!("{least} or {most} arguments"),
     };
-    Err(Error::new(Code::InvalidParameter, format!("`{}` takes {wanted}, not {given}", name.value))
-        .at(&name.span))
+    let message = format!("`{}` takes {wanted}, not {given}", name.value);
+    Err(Error::new(Code::InvalidParameter, message).at(&name.span))
 }

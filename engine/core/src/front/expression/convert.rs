@@ -11,6 +11,7 @@ use crate::front::document::{Text, unknown_type};
 use crate::front::language::Language;
 use crate::front::number::number_literal;
 
+/// Walks one syntax tree, and gathers the names and the aggregates that it refers to.
 pub(super) struct Converter<'a> {
     pub text: &'a Text,
     pub language: &'a Language,
@@ -28,6 +29,7 @@ impl<'a> Converter<'a> {
         Ok(Parsed { expr, references: self.references })
     }
 
+    /// Notes a reference, and returns the column that stands for it.
     pub fn refer(&mut self, reference: Reference) -> Expr {
         self.references.push(reference);
         Expr::Column(self.references.len() - 1)
@@ -112,11 +114,9 @@ impl<'a> Converter<'a> {
                 let op = if operand.is_some() { Op::Switch } else { Op::Case };
                 let branches = conditions.into_iter().flat_map(|branch| [branch.condition, branch.result]);
                 let otherwise = else_result.map_or(Sql::value(ast::Value::Null), |result| *result);
-                (
-                    op,
-                    operand.map(|subject| *subject).into_iter().chain(branches).chain([otherwise]).collect(),
-                    false,
-                )
+                let subject = operand.map(|subject| *subject);
+                let operands = subject.into_iter().chain(branches).chain([otherwise]).collect();
+                (op, operands, false)
             }
             Sql::Interval(_) => {
                 let message = "an interval can only follow a time, as in `ts + interval '1 day'`";
@@ -135,6 +135,7 @@ impl<'a> Converter<'a> {
             steps.push((op, bare_interval(*right)));
             tree = *left;
         }
+        // `interval '1 day' + ts` is read as `ts + interval '1 day'`.
         if let (ast::Expr::Interval(_), Some((BinaryOperator::Plus, time))) = (&tree, steps.last_mut()) {
             std::mem::swap(&mut tree, time);
         }
@@ -145,6 +146,7 @@ impl<'a> Converter<'a> {
                 (BinaryOperator::Minus, ast::Expr::Interval(interval)) => (self.shift(interval, true)?, None),
                 (operator, right) => (self.operation(operator)?, Some(self.convert(right)?)),
             };
+            // A step joins the call on its left if that is of the same kind, and otherwise wraps it.
             match (&mut left, op) {
                 (Expr::Call(Op::Arithmetic(operators), operands), Op::Arithmetic(next)) => {
                     operators.extend(next);
@@ -192,25 +194,26 @@ impl<'a> Converter<'a> {
             return Err(self.unsupported(written));
         };
         let unit = written.leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
-        let interval =
-            Interval::parse(&format!("{} {unit}", value.value.clone().into_string().unwrap_or_default()));
-        let interval = interval.map_err(|message| {
+        let amount = value.value.clone().into_string().unwrap_or_default();
+        let interval = Interval::parse(&format!("{amount} {unit}")).map_err(|message| {
             Error::new(Code::InvalidParameter, message).at(&tokens::place(self.text, value.span))
         })?;
         Ok(Op::Apply(Function::Shift(if backwards { interval.reversed() } else { interval })))
     }
 
+    /// Converts a path into a JSON value, such as `order.items[0]`.
     fn path(&mut self, root: ast::Expr, steps: impl IntoIterator<Item = AccessExpr>) -> Result<Expr> {
-        let root = self.convert(root)?;
-        steps.into_iter().try_fold(root, |container, step| {
+        let mut container = self.convert(root)?;
+        for step in steps {
             self.descend()?;
             let step = match step {
                 AccessExpr::Dot(ast::Expr::Identifier(name)) => Expr::literal(Datum::Text(&name.value)),
                 AccessExpr::Subscript(Subscript::Index { index }) => self.convert(index)?,
                 other => return Err(self.unsupported(other)),
             };
-            Ok(Expr::apply(Function::Element, [container, step]))
-        })
+            container = Expr::apply(Function::Element, [container, step]);
+        }
+        Ok(container)
     }
 
     fn literal(&self, sign: &str, literal: ast::ValueWithSpan) -> Result<Expr> {
@@ -229,13 +232,15 @@ impl<'a> Converter<'a> {
         }))
     }
 
-    /// `date '2026-03-01'`.
+    /// Converts a literal that names its type, such as `date '2026-03-01'`.
     fn typed_literal(&self, literal: ast::TypedString) -> Result<Expr> {
-        let (ty, text) =
-            (self.type_named(&literal.data_type)?, literal.value.value.into_string().unwrap_or_default());
-        let message = || format!("`{text:.60}` is not a {ty}");
-        let datum = convert::parse(&text, ty).ok_or_else(|| Error::new(Code::InvalidParameter, message()));
-        datum.map(Expr::literal).map_err(|error| error.at(&self.text.span))
+        let ty = self.type_named(&literal.data_type)?;
+        let text = literal.value.value.into_string().unwrap_or_default();
+        let Some(datum) = convert::parse(&text, ty) else {
+            let message = format!("`{text:.60}` is not a {ty}");
+            return Err(Error::new(Code::InvalidParameter, message).at(&self.text.span));
+        };
+        Ok(Expr::literal(datum))
     }
 
     /// A document's name for a type, or SQL's.

@@ -27,11 +27,12 @@ impl Language {
 
 fn compile(compiler: &dyn Compiler, formula: &Text, language: &Language) -> Result<Parsed> {
     let compiled = guarded(|| compiler.compile(&formula.value).map_err(|failure| failure.to_string()));
-    compiled.map_err(|cause| Error::new(Code::Syntax, cause).at(&formula.span))?.parsed(formula, language, 0)
+    let compiled = compiled.map_err(|cause| Error::new(Code::Syntax, cause).at(&formula.span))?;
+    compiled.parsed(formula, language, 0)
 }
 
 impl Compiled {
-    /// Everything in it is put down to the place of the whole formula.
+    /// Converts a host's tree. Everything in it is attributed to the place of the whole formula.
     fn parsed(self, formula: &Text, language: &Language, depth: usize) -> Result<Parsed> {
         if depth > language.limits.expression_depth {
             return Err(too_deep(formula, &language.limits));
@@ -42,21 +43,19 @@ impl Compiled {
             Part::Name(name) => return Ok(Parsed::name(&text(name))),
             Part::BuiltIn(source) => return Parsed::with_aggregates(&text(source), language),
             Part::Call(function, inputs) => {
-                return Ok(Parsed::applying(
-                    Op::Apply(function),
-                    inputs.into_iter().map(inner).collect::<Result<_>>()?,
-                ));
+                let operands = inputs.into_iter().map(inner).collect::<Result<_>>()?;
+                return Ok(Parsed::applying(Op::Apply(function), operands));
             }
             Part::Aggregate(function, input) => (function, input),
             Part::NamedAggregate(name, input) => (language.aggregate(&text(name))?, input),
         };
-        let (written, argument) = (formula.value.clone(), Some(inner(*input)?.within_aggregate()?));
+        let argument = inner(*input)?.within_aggregate()?;
         let call = AggregateCall {
             function,
             distinct: false,
-            argument,
+            argument: Some(argument),
             filter: None,
-            written,
+            written: formula.value.clone(),
             span: formula.span.clone(),
         };
         Ok(Parsed::aggregate(call.with_constants(&[])?))

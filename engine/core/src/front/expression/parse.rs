@@ -46,10 +46,8 @@ impl Parsed {
             Condition::Or(parts) => (Op::Or, &parts[..]),
             Condition::Not(part) => (Op::Apply(Function::Not), std::slice::from_ref(&**part)),
         };
-        Ok(Parsed::applying(
-            op,
-            parts.iter().map(|part| Parsed::condition(part, language)).collect::<Result<_>>()?,
-        ))
+        let operands = parts.iter().map(|part| Parsed::condition(part, language)).collect::<Result<_>>()?;
+        Ok(Parsed::applying(op, operands))
     }
 }
 

@@ -46,8 +46,10 @@ impl Parsed {
 
     /// An operation on expressions that were parsed apart.
     pub fn applying(op: Op, parts: Vec<Parsed>) -> Parsed {
-        let (mut operands, mut references) = (Vec::new(), Vec::new());
+        let mut operands = Vec::new();
+        let mut references = Vec::new();
         for part in parts {
+            // Each part's references go after those of the parts before it.
             operands.push(part.expr.substitute(&mut |at| Expr::Column(references.len() + at)));
             references.extend(part.references);
         }
@@ -56,14 +58,19 @@ impl Parsed {
 
     /// The same, with a constant in place of each aggregate in turn.
     pub fn with_results(self, results: &[Row]) -> Parsed {
-        let (mut results, mut references) = (results.iter().cloned(), Vec::new());
-        let leaves = Vec::from_iter(self.references.into_iter().map(|reference| match reference {
-            Reference::Aggregate(_) => Expr::Literal(results.next().unwrap_or_default()),
-            name => {
-                references.push(name);
-                Expr::Column(references.len() - 1)
+        let mut results = results.iter().cloned();
+        let mut references = Vec::new();
+        // What takes the place of each old reference.
+        let mut leaves = Vec::with_capacity(self.references.len());
+        for reference in self.references {
+            match reference {
+                Reference::Aggregate(_) => leaves.push(Expr::Literal(results.next().unwrap_or_default())),
+                name => {
+                    leaves.push(Expr::Column(references.len()));
+                    references.push(name);
+                }
             }
-        }));
+        }
         Parsed { expr: self.expr.substitute(&mut |at| leaves[at].clone()), references }
     }
 
@@ -79,16 +86,15 @@ impl Parsed {
 
     /// Refuses an aggregate, in the words that `message` gives.
     pub fn without_aggregates(self, message: impl FnOnce(&AggregateCall) -> String) -> Result<Parsed> {
-        let refusal = self
-            .aggregates()
-            .next()
-            .map(|call| Error::new(Code::MisplacedAggregate, message(call)).at(&call.span));
-        refusal.map_or(Ok(self), Err)
+        if let Some(call) = self.aggregates().next() {
+            return Err(Error::new(Code::MisplacedAggregate, message(call)).at(&call.span));
+        }
+        Ok(self)
     }
 
     /// The name, if that is all that it is.
     pub fn as_name(&self) -> Option<&Text> {
-        self.names().next().filter(|_| matches!(self.expr, Expr::Column(_)))
+        if matches!(self.expr, Expr::Column(_)) { self.names().next() } else { None }
     }
 
     /// The name that a part of its expression is, if that is all that the part is.

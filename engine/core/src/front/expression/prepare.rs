@@ -17,7 +17,8 @@ pub(super) fn prepared(op: Op, mut operands: Vec<Expr>) -> Result<Expr> {
             Function::Matches(*syntax, Some(Pattern::new(*syntax, pattern).map_err(refuse)?))
         }
         (Op::Apply(Function::DateTrunc), Some(unit), _) => {
-            Period::named(unit).map(|_| Function::DateTrunc).map_err(refuse)?
+            Period::named(unit).map_err(refuse)?;
+            Function::DateTrunc
         }
         (Op::Apply(Function::ExtractNamed), Some(part), _) => {
             let part = Part::named(part).map_err(refuse)?;

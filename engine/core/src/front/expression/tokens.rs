@@ -3,8 +3,6 @@
 //! SQL reserves hundreds of words, many of them everyday column names. So before parsing, a word
 //! loses its keyword unless it stands where this language has a use for it.
 
-use std::ops::Range;
-
 use sqlparser::ast;
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
@@ -14,6 +12,7 @@ use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
 use crate::data::{Code, Error, Limits, Result};
 use crate::front::document::{Span, Text};
 
+/// The dialect of SQL in which expressions are written.
 #[derive(Debug)]
 struct Expressions;
 
@@ -87,9 +86,14 @@ fn tokenize(text: &Text, limits: &Limits) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
+/// Takes the keyword off each word that stands where a name could.
+///
+/// In `case when end > 1 then date end`, the first `end` and `date` stand where an operand is due, and become
+/// names. The last `end` follows an operand, and stays a keyword.
 fn free_names(tokens: &mut [TokenWithSpan]) {
     use Keyword::*;
     let keyword = |token: &Token| if let Token::Word(word) = token { word.keyword } else { NoKeyword };
+    // Whether the tokens so far end with a whole operand, so that a name cannot come next.
     let mut after_operand = false;
     for at in 0..tokens.len() {
         let near = |offset| {
@@ -104,7 +108,7 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
             tokens[at + 1].token = Token::Comma;
             continue;
         }
-        let is_used = match keyword(near(0)) {
+        let stays_keyword = match keyword(near(0)) {
             _ if *near(-1) == Token::Period => false,
             _ if after_operand => true,
             NOT | CASE | NULL | TRUE | FALSE => true,
@@ -116,7 +120,7 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
             _ => false,
         };
         after_operand = match &mut tokens[at].token {
-            Token::Word(word) if !is_used => {
+            Token::Word(word) if !stays_keyword => {
                 word.keyword = NoKeyword;
                 true
             }
@@ -180,14 +184,16 @@ fn reworded(text: &Text, message: &str) -> Error {
 
 /// The place in the document of a token.
 pub(super) fn place(text: &Text, span: tokenizer::Span) -> Span {
-    let Range { start, end } = offset(&text.value, span.start)..offset(&text.value, span.end);
+    let start = offset(&text.value, span.start);
+    let end = offset(&text.value, span.end);
     text.place_of(start..end.max(start))
 }
 
 /// The byte at a line and a character, both counted from 1.
 fn offset(text: &str, location: Location) -> usize {
-    let line: usize =
-        text.split_inclusive('\n').take(location.line.saturating_sub(1) as usize).map(str::len).sum();
-    let column = text[line..].char_indices().nth(location.column.saturating_sub(1) as usize);
-    column.map_or(text.len(), |(offset, _)| line + offset)
+    let lines_before = location.line.saturating_sub(1) as usize;
+    let characters_before = location.column.saturating_sub(1) as usize;
+    let line_start: usize = text.split_inclusive('\n').take(lines_before).map(str::len).sum();
+    let character = text[line_start..].char_indices().nth(characters_before);
+    character.map_or(text.len(), |(offset, _)| line_start + offset)
 }

@@ -27,7 +27,8 @@ pub(super) fn fit<'a>(cell: Cell<'a>, field: &Field) -> Result<Fitted<'a>> {
     }
 }
 
-/// For a cell of the load that gave the column its type. One that is not of that type is meant to stay as it is.
+/// As [`fit`], for a cell of the load that gave the column its type. One that is not of that type is meant to
+/// stay as it is.
 pub(super) fn keep<'a>(cell: Cell<'a>, field: &Field) -> Result<Fitted<'a>> {
     match (cell, field.inferred) {
         (Cell::Typed(datum), Some(column)) if !datum.is_null() && datum.type_of() != column.ty => {
@@ -62,6 +63,7 @@ fn digits(cell: Cell<'_>) -> Option<Digits> {
     }
 }
 
+/// The cell as a value of a declared type, unless that would lose something.
 pub(super) fn declared(cell: Cell<'_>, column: ColumnType) -> Result<Datum<'_>> {
     let from_epoch = || convert::from_epoch(digits(cell)?, column.epoch_places?);
     convert(cell, column.ty).or_else(from_epoch).ok_or_else(|| {
@@ -73,6 +75,9 @@ pub(super) fn declared(cell: Cell<'_>, column: ColumnType) -> Result<Datum<'_>> 
     })
 }
 
+/// The cell as a value of an inferred type if it can be, or else of a wider one, or else as it was given.
+///
+/// In a column of ints, `"7"` becomes 7, `1.50` makes the type `decimal(2)`, and `"007"` stays text.
 fn inferred(cell: Cell<'_>, column: Inferred) -> Result<Fitted<'_>> {
     let stays_text = matches!(cell, Cell::Typed(Datum::Text(text)) if would_lose_digits(text, column.ty));
     if column.ty == Type::Any || stays_text {
@@ -135,15 +140,18 @@ fn wider(cell: Cell<'_>, ty: Type) -> Option<Type> {
         Cell::Typed(Datum::Decimal(decimal)) => decimal.scale(),
         _ => {
             let number = digits(cell)?;
+            // A number with more places than that widens nothing.
             number.shifted(MOST_PLACES, Rounding::Exact)?;
             // `1.50` is to keep both its places.
             let written = match cell {
                 Cell::Spelt(text) | Cell::Typed(Datum::Text(text)) => {
-                    text.split_once('.').map_or(0, |(_, it)| it.len())
+                    text.split_once('.').map_or(0, |(_, fraction)| fraction.len())
                 }
                 Cell::Typed(_) => 0,
             };
-            (-number.exponent).max(written.min(MOST_PLACES as usize) as i32) as u8
+            let written = written.min(MOST_PLACES as usize) as i32;
+            let needed = -number.exponent;
+            needed.max(written) as u8
         }
     };
     Some(Type::Decimal(scale.max(places)))

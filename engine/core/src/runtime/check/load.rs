@@ -23,6 +23,7 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Adds the load's columns to its dataset, and gives an inferred type to those that have no type yet.
     fn take_columns(&mut self, target: usize, load: &Origin, surveys: &[Survey]) {
         let target = &mut self.targets[target];
         let is_cleared = target.writes.iter().all(|writes| writes.clears);
@@ -46,27 +47,30 @@ impl Checker<'_> {
                 dataset.add_column(name, ColumnType::ANY);
             }
             let field = dataset.columns[name];
+            if field.declared.ty != Type::Any {
+                continue;
+            }
             let mut given = match *ty {
-                _ if field.declared.ty != Type::Any => continue,
                 Type::Any if load.numbers.contains(name) => {
                     Inferred { ty: Type::Decimal(0), spread: Spread::Numbers }
                 }
                 Type::Any => continue,
                 ty => Inferred { ty, spread: Spread::None },
             };
-            if let Some(survey) =
-                surveys.iter().find(|survey| survey.slot == field.slot).filter(|_| !is_cleared)
-            {
+            if !is_cleared && let Some(survey) = surveys.iter().find(|survey| survey.slot == field.slot) {
                 given = survey.outcome();
             }
+            // No survey has seen what this same transaction wrote earlier.
             if has_written && !is_new {
                 given.spread = Spread::Mixed;
             }
             let given = dataset.lasting(given);
-            match dataset.columns[name].inferred.get_or_insert(given).ty {
-                inferred if inferred == *ty || *ty == Type::Any => self.typed_by_load.push(field.slot),
-                Type::Text if *ty != Type::Json => self.as_text.push(field.slot),
-                _ => {}
+            // A type that was inferred earlier stays.
+            let inferred = dataset.columns[name].inferred.get_or_insert(given).ty;
+            if inferred == *ty || *ty == Type::Any {
+                self.typed_by_load.push(field.slot);
+            } else if inferred == Type::Text && *ty != Type::Json {
+                self.as_text.push(field.slot);
             }
         }
         self.typed_by_load.sort_unstable();

@@ -49,12 +49,28 @@ impl Batch {
     }
 }
 
+/// A dataset that the transaction changes, and its [`Batch`] so far.
 struct Target<'a> {
     name: &'a Name,
     dataset: Cow<'a, Dataset>,
     progress: Progress,
     judge: Option<Box<Judge<'a>>>,
     writes: Vec<Writes>,
+}
+
+impl Target<'_> {
+    fn into_batch(self) -> Batch {
+        let Target { name, dataset, mut progress, judge, writes } = self;
+        let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
+        let time = match judge {
+            Some(judge) => {
+                let verdict = judge.finish(&mut progress);
+                Some(Box::new(verdict))
+            }
+            None => None,
+        };
+        Batch { name: name.clone(), changed, progress, time, writes }
+    }
 }
 
 /// A header with its names looked up.
@@ -68,13 +84,15 @@ struct Resolved {
     as_given: Option<Vec<Type>>,
 }
 
+/// Goes through a transaction's changes in order, and gathers the writes for each dataset.
 struct Checker<'a> {
     draft: &'a Draft,
     catalog: &'a Catalog,
     limits: &'a Limits,
     workers: usize,
     targets: Vec<Target<'a>>,
-    /// By header. They are looked up again whenever a dataset's columns change.
+    /// Each header that has been resolved, by its position. They are looked up again whenever a dataset's
+    /// columns change.
     resolved: Vec<Option<Resolved>>,
     /// The change at which each key of the current load was first seen.
     loaded: HashMap<Key, usize, RandomState>,
@@ -88,6 +106,8 @@ struct Checker<'a> {
     keys: KeyBuf,
 }
 
+/// Checks a transaction, and returns a batch for each dataset that it changes.
+///
 /// `surveys` say what is stored in the columns that its loads would give their first types.
 pub(super) fn check(
     draft: &Draft,
@@ -116,6 +136,7 @@ pub(super) fn check(
         }
     }
     let Some(late) = checker.late.take() else { return Ok(checker.finish()) };
+    // The dropped rows are checked like any other inserts, and join the same batches.
     let mut checker = Checker::new(late.draft(), catalog, limits, workers, checker.targets);
     for at in 0..late.len() {
         checker.change(at, false).map_err(|error| error.about("a dropped row cannot go to `time.late`"))?;
@@ -148,24 +169,21 @@ impl<'a> Checker<'a> {
     }
 
     fn finish(self) -> Vec<Batch> {
-        let batches =
-            self.targets.into_iter().map(|Target { name, dataset, mut progress, judge, writes }| {
-                let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
-                let time = judge.map(|judge| Box::new(judge.finish(&mut progress)));
-                Batch { name: name.clone(), changed, progress, time, writes }
-            });
-        batches.collect()
+        self.targets.into_iter().map(Target::into_batch).collect()
     }
 
     fn changes(&mut self, changes: std::ops::Range<usize>, is_strict: bool) -> Result<()> {
-        changes
-            .into_iter()
-            .try_for_each(|at| self.change(at, is_strict).map_err(|error| error.about(self.draft.place(at))))
+        for at in changes {
+            self.change(at, is_strict).map_err(|error| error.about(self.draft.place(at)))?;
+        }
+        Ok(())
     }
 
+    /// Checks one change, and routes its write. If it `is_strict`, its key must not have come before in its load.
     #[inline]
     fn change(&mut self, at: usize, is_strict: bool) -> Result<()> {
-        let (entry, (cells, bytes)) = (self.draft.changes[at], self.draft.cells(at));
+        let entry = self.draft.changes[at];
+        let (cells, bytes) = self.draft.cells(at);
         let header = &self.draft.headers[entry.header];
         match header.op {
             Op::Advance => return self.advance(at, header, cells.collect()),
@@ -186,12 +204,17 @@ impl<'a> Checker<'a> {
 
         let Resolved { target, fields, author, as_given } =
             self.resolved[entry.header].as_ref().expect("it was just resolved");
-        if let Some((types, packed)) = as_given.as_ref().zip(self.draft.packed(at)) {
-            let (at_target, target) = (*target, &mut self.targets[*target]);
-            let key = target.dataset.schema.key.len();
-            if let Some(values) = packed.as_row_of(types, key) {
+        let at_target = *target;
+        let target = &mut self.targets[at_target];
+
+        // The fast path: values that have their columns' order and types already are copied as they are packed.
+        if let Some(types) = as_given
+            && let Some(packed) = self.draft.packed(at)
+        {
+            let key_len = target.dataset.schema.key.len();
+            if let Some(values) = packed.as_row_of(types, key_len) {
                 target.progress.arrivals += 1;
-                if key == 0 {
+                if key_len == 0 {
                     self.packer.push(Datum::Int(target.progress.arrivals));
                 }
                 self.packer.extend(values);
@@ -199,11 +222,14 @@ impl<'a> Checker<'a> {
                 return self.route(at_target, write, at, is_strict);
             }
         }
-        let (at_target, target) = (*target, &mut self.targets[*target]);
-        let (key, addressing) = (&target.dataset.schema.key, target.dataset.addressing());
+
+        // Otherwise each cell is fitted to its column, and put in its slot.
+        let key = &target.dataset.schema.key;
+        let addressing = target.dataset.addressing();
         let texts = Scratch::new(usize::MAX);
         let mut row: Datums<'_> = smallvec![Datum::Null; target.dataset.width];
-        let (mut given, mut has_stray_value) = (0, false);
+        let mut given = 0;
+        let mut has_stray_value = false;
         let mut widened = SmallVec::<[(Slot, Inferred); 2]>::new();
         for (index, cell) in cells.enumerate() {
             let name = || header.columns.as_ref().map_or_else(|| &*key[index], |columns| &*columns[index]);
@@ -247,9 +273,13 @@ impl<'a> Checker<'a> {
             return Err(Error::new(Code::InvalidChange, message));
         }
 
-        if let Some(judge) = target.judge.as_mut().filter(|_| header.op != Op::Delete) {
-            let time = time_of(target.dataset.time_slot().map_or(Datum::Null, |slot| row[slot]))
-                .map_err(|error| error.about(format_args!("column `{}`", judge.column())))?;
+        // A dataset with a clock may drop the row for its time.
+        if header.op != Op::Delete
+            && let Some(judge) = &mut target.judge
+        {
+            let time = target.dataset.time_slot().map_or(Datum::Null, |slot| row[slot]);
+            let time =
+                time_of(time).map_err(|error| error.about(format_args!("column `{}`", judge.column())))?;
             let is_admitted = match header.op {
                 Op::Insert => {
                     let author = author.map_or(Datum::Null, |slot| row[slot]);
@@ -261,7 +291,8 @@ impl<'a> Checker<'a> {
                 if let Some(bag) = target.dataset.schema.late() {
                     let values = target.dataset.columns.iter().map(|(name, field)| (name, row[field.slot]));
                     let values = indexmap::IndexMap::<_, _>::from_iter(values);
-                    self.late = Some(self.late.take().unwrap_or_default().insert(bag, values));
+                    let late = self.late.take().unwrap_or_default();
+                    self.late = Some(late.insert(bag, values));
                 }
                 return Ok(());
             }
@@ -271,9 +302,10 @@ impl<'a> Checker<'a> {
         let write = match (header.op, addressing) {
             (Op::Insert, _) => {
                 target.progress.arrivals += 1;
-                let arrival =
+                // A bag's row starts with its arrival, and a keyed one with its key.
+                let first =
                     if addressing == Addressing::Bag { Datum::Int(target.progress.arrivals) } else { row[0] };
-                self.packer.push(arrival);
+                self.packer.push(first);
                 Write::Insert(self.packer.pack(row[1..].iter().copied()))
             }
             (Op::Update, _) => {
@@ -346,7 +378,10 @@ impl<'a> Checker<'a> {
         self.require_right_to_write(dataset)?;
         let Target { name, dataset, writes, .. } = &mut self.targets[target];
         dataset.require_changeable(name, "clear")?;
-        writes.iter_mut().for_each(|writes| *writes = Writes { clears: true, list: Vec::new() });
+        // The writes that came before the clear go too.
+        for of_worker in writes {
+            *of_worker = Writes { clears: true, list: Vec::new() };
+        }
         Ok(())
     }
 
@@ -359,6 +394,7 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// Refuses a producer's position that is too long.
     fn positions(&self) -> Result<()> {
         let is_long =
             |position: &Value| matches!(position, Value::Text(text) if text.len() > self.limits.row_bytes);
@@ -372,6 +408,7 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The position of a dataset in `targets`, to which it is added if need be.
     fn target(&mut self, name: &str) -> Result<usize> {
         if let Some(at) = self.targets.iter().position(|target| **target.name == *name) {
             return Ok(at);
@@ -406,6 +443,7 @@ impl<'a> Checker<'a> {
         Ok(self.targets.len() - 1)
     }
 
+    /// Looks up a header's dataset and columns. An insert or an update adds those that an open dataset lacks.
     fn resolve(&mut self, header: &Header) -> Result<Resolved> {
         let refuse = |message: String| Err(Error::new(Code::InvalidChange, message));
         let target = self.target(&header.dataset)?;
@@ -413,8 +451,8 @@ impl<'a> Checker<'a> {
         let Target { name, dataset, .. } = &mut self.targets[target];
         let is_bag = dataset.schema.key.is_empty();
         if header.op != Op::Insert {
-            dataset
-                .require_changeable(name, if header.op == Op::Update { "update" } else { "delete from" })?;
+            let verb = if header.op == Op::Update { "update" } else { "delete from" };
+            dataset.require_changeable(name, verb)?;
         }
         let columns = match (&header.columns, header.op) {
             (_, Op::Update) if is_bag => {
@@ -429,7 +467,9 @@ impl<'a> Checker<'a> {
             (None, _) => return refuse(format!("a row of `{name}` must be a struct, a map or an object")),
         };
 
-        let (mut fields, mut taken) = (Vec::with_capacity(columns.len()), SmallVec::<[bool; 32]>::new());
+        let mut fields = Vec::with_capacity(columns.len());
+        // Which slots the header has named so far.
+        let mut taken = SmallVec::<[bool; 32]>::new();
         for column in columns.iter() {
             let field = match dataset.columns.get(&**column) {
                 Some(field) => Some(*field),
@@ -460,18 +500,22 @@ impl<'a> Checker<'a> {
                 }
             };
             taken.resize(dataset.width, false);
-            if field.is_some_and(|field| std::mem::replace(&mut taken[field.slot], true)) {
-                return refuse(json::repeated_name(column));
+            if let Some(field) = field {
+                if taken[field.slot] {
+                    return refuse(json::repeated_name(column));
+                }
+                taken[field.slot] = true;
             }
             fields.push(field);
         }
+        // The fast path needs the fields in the order of their slots, which in a bag start after the arrival.
         let slots = fields.iter().zip(usize::from(is_bag)..);
         let as_given =
             slots.map(|(field, slot)| field.filter(|field| field.slot == slot).map(Field::usual_type));
         let is_plain = header.op == Op::Insert
             && dataset.schema.clock.is_none()
             && fields.len() >= dataset.schema.key.len();
-        let as_given = is_plain.then(|| as_given.collect()).flatten();
+        let as_given = if is_plain { as_given.collect() } else { None };
         Ok(Resolved { target, fields, author: dataset.author_slot(), as_given })
     }
 }

@@ -12,10 +12,13 @@ use crate::plan::Slot;
 pub(crate) struct Survey {
     pub slot: Slot,
     ty: Type,
-    /// Whether any is of that type, is text that would be converted to it, is other text, or is anything else.
+    /// Whether any value is of that type.
     has_typed: bool,
+    /// Whether any is text that would be converted to it.
     has_convertible: bool,
+    /// Whether any is other text.
     has_text: bool,
+    /// Whether any is none of those.
     has_other: bool,
 }
 

@@ -32,6 +32,7 @@ pub(crate) struct Verdict {
     pub first_drop: Option<(Cause, i64)>,
 }
 
+/// Decides which of a transaction's rows one dataset takes, by their times, and gathers the [`Verdict`].
 pub(super) struct Judge<'a> {
     clock: &'a Clock,
     draft: &'a Draft,
@@ -76,10 +77,14 @@ impl<'a> Judge<'a> {
     ) -> bool {
         let Some(time) = time else {
             let needs_time = matches!(self.clock.timing, Timing::Watermark { .. });
-            return !needs_time || self.drop_row(Cause::Untimed, progress);
+            if needs_time {
+                self.drop_row(Cause::Untimed, progress);
+            }
+            return !needs_time;
         };
         if self.is_impossible(time, progress) {
-            return self.drop_row(Cause::Ahead(time), progress);
+            self.drop_row(Cause::Ahead(time), progress);
+            return false;
         }
         self.find_senders(change);
         let author = match author {
@@ -96,23 +101,28 @@ impl<'a> Judge<'a> {
                 }
             }
         }
-        time >= self.watermark || self.drop_row(Cause::Late(time), progress)
+        if time < self.watermark {
+            self.drop_row(Cause::Late(time), progress);
+            return false;
+        }
+        true
     }
 
     /// Whether to take an update of a dataset that expires.
     pub fn admits_update(&mut self, change: usize, time: Option<i64>, progress: &mut Progress) -> bool {
         let Some(time) = time else { return true };
         if self.is_impossible(time, progress) {
-            return self.drop_row(Cause::Ahead(time), progress);
+            self.drop_row(Cause::Ahead(time), progress);
+            return false;
         }
         // Only the worker that has the row knows whether an update writes anything, so it follows the ordinary times.
         let is_leap = self.is_leap(time, progress);
         self.find_senders(change);
-        if progress.greatest > i64::MIN
-            && let Some(reached) = self.believed(time, None, progress)
-            && is_leap
-        {
-            progress.greatest = reached;
+        if progress.greatest > i64::MIN {
+            let reached = self.believed(time, None, progress);
+            if is_leap && let Some(reached) = reached {
+                progress.greatest = reached;
+            }
         }
         true
     }
@@ -169,11 +179,17 @@ impl<'a> Judge<'a> {
     }
 
     /// The time that a row shows its producer to have reached. A leap is doubted until the producer's next row leaps too.
+    ///
+    /// With `maxAhead` 10 and a greatest time of 100, a row at 500 shows nothing. If the next is at 105, the 500 is
+    /// forgotten. If it is at 505, that is believed. If it is at 900, then 500 is believed and 900 is doubted.
     #[inline]
     fn believed(&mut self, time: i64, author: Option<usize>, progress: &Progress) -> Option<i64> {
         let Some(most) = self.clock.max_ahead else { return Some(time) };
         let is_leap = self.is_leap(time, progress);
-        let producer = author.or(self.senders.first().copied()).unwrap_or_else(|| self.hear(ANONYMOUS));
+        let producer = match author.or(self.senders.first().copied()) {
+            Some(producer) => producer,
+            None => self.hear(ANONYMOUS),
+        };
         let doubted = &mut self.verdict.heard[producer].doubted;
         let earlier = doubted.take();
         if !is_leap {
@@ -184,7 +200,8 @@ impl<'a> Judge<'a> {
             return None;
         };
         // The two agree that time has come to the lesser. The greater may be a further leap.
-        let (lesser, greater) = (earlier.min(time), earlier.max(time));
+        let lesser = earlier.min(time);
+        let greater = earlier.max(time);
         if greater <= lesser.saturating_add(most) {
             return Some(greater);
         }
@@ -196,12 +213,16 @@ impl<'a> Judge<'a> {
     fn find_senders(&mut self, change: usize) {
         if change >= self.senders_end {
             let (names, end) = self.draft.senders(change);
-            self.senders = names.into_iter().map(|name| self.hear(name)).collect();
+            self.senders.clear();
+            for name in names {
+                let sender = self.hear(name);
+                self.senders.push(sender);
+            }
             self.senders_end = end;
         }
     }
 
-    /// The position of a producer in `verdict.heard`.
+    /// The position of a producer in `verdict.heard`, to which it is added if need be.
     fn hear(&mut self, name: &str) -> usize {
         if let Some(at) = self.verdict.heard.get_index_of(name) {
             return at;
@@ -213,9 +234,9 @@ impl<'a> Judge<'a> {
         self.verdict.heard.insert_full(name, producer).0
     }
 
-    /// Counts a row as dropped, and returns false.
+    /// Counts a row as dropped.
     #[cold]
-    fn drop_row(&mut self, cause: Cause, progress: &mut Progress) -> bool {
+    fn drop_row(&mut self, cause: Cause, progress: &mut Progress) {
         for dropped in [&mut self.verdict.dropped, &mut progress.dropped] {
             match cause {
                 Cause::Late(_) => dropped.late += 1,
@@ -224,6 +245,5 @@ impl<'a> Judge<'a> {
             }
         }
         self.verdict.first_drop.get_or_insert((cause, self.watermark));
-        false
     }
 }
