@@ -82,7 +82,13 @@ pub(crate) fn without_passwords(address: &str) -> String {
 /// The place of `:secret` in `scheme://user:secret@host`.
 fn password_of_url(address: &str) -> Option<Range<usize>> {
     let user = address.find("://")? + "://".len();
-    let end = user + address[user..].rfind('@')?;
+    // An `@` in the query is part of a parameter. A `?` that no `=` follows is part of the password.
+    let rest = &address[user..];
+    let before_query = match rest.split_once('?') {
+        Some((before, query)) if query.contains('=') => before,
+        _ => rest,
+    };
+    let end = user + before_query.rfind('@')?;
     let colon = user + address[user..end].find(':')?;
     Some(colon..end)
 }
@@ -93,17 +99,16 @@ fn password_of_pair(address: &str) -> Option<Range<usize>> {
     let mut keys = address.match_indices("password");
     let (key, _) = keys.find(|(at, key)| address[at + key.len()..].trim_start().starts_with('='))?;
     // The key may be a longer one, such as `sslpassword`.
-    let start = address[..key].rfind(is_separator).unwrap_or(0);
+    let (start, separator) = address[..key].rmatch_indices(is_separator).next().unwrap_or((0, ""));
     let value = address[key..].split_once('=')?.1.trim_start();
     let is_plain = !value.contains(['\'', '\\']) && !value.contains("password");
     let is_url = address.contains("://");
     let ends_value = |character: char| if is_url { character == '&' } else { character.is_whitespace() };
-    match value.find(ends_value) {
-        Some(length) if is_plain => {
+    match value.match_indices(ends_value).next() {
+        Some((length, ending)) if is_plain => {
             // The separator before the pair stays, and the one after it goes.
-            let pair_start = start + usize::from(start > 0);
             let value_start = address.len() - value.len();
-            Some(pair_start..value_start + length + 1)
+            Some(start + separator.len()..value_start + length + ending.len())
         }
         _ => Some(start..address.len()),
     }
@@ -122,6 +127,11 @@ mod tests {
             ("postgres://db/shop?user=app&sslpassword=s3cret", "postgres://db/shop?user=app"),
             ("host=db password=s3cret user=app", "host=db user=app"),
             ("host=db password = 'two words' user=app", "host=db"),
+            ("postgres://db:5432/shop?user=app@srv", "postgres://db:5432/shop?user=app@srv"),
+            ("postgres://db:5432/shop?password=s3@cret", "postgres://db:5432/shop"),
+            ("postgres://app:s3cret@db/shop?user=app@srv", "postgres://app@db/shop?user=app@srv"),
+            ("amqp://app:s3?cret@queue", "amqp://app@queue"),
+            ("host=db\u{a0}password=s3cret\u{a0}user=app", "host=db\u{a0}user=app"),
             ("localhost:9092", "localhost:9092"),
         ] {
             assert_eq!(without_passwords(address), kept);
