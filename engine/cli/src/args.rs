@@ -145,7 +145,11 @@ pub struct Cluster {
 
 impl Placement {
     pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
-        self.dir.iter().fold(self.cluster.apply(builder).workers(self.workers), EngineBuilder::dir)
+        let builder = self.cluster.apply(builder).workers(self.workers);
+        match &self.dir {
+            Some(dir) => builder.dir(dir),
+            None => builder,
+        }
     }
 }
 

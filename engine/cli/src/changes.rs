@@ -11,18 +11,23 @@ use crate::bookmark::{Bookmark, PRODUCER};
 use crate::screen::say;
 use crate::stop::Stop;
 
+/// A reader of `--changes`, which commits each line as a transaction.
 pub struct Changes {
     name: String,
     reader: BufReader<Box<dyn Read + Send>>,
+    /// The line that was read last.
     line: Vec<u8>,
+    /// That line's number, from 1.
     number: u64,
+    /// The most bytes that a line may have.
     longest: usize,
     skips_bad: bool,
     is_durable: bool,
     /// Whether it is a regular file, all of which is waiting to be read.
     is_file: bool,
-    /// The lines that have been read, and the last that was applied.
+    /// The lines that have been read so far.
     read: Bookmark,
+    /// The number of the last line that was applied.
     last_applied: Option<u64>,
     /// Where an earlier run stopped, until this one has looked for that place.
     earlier: Option<Bookmark>,
@@ -33,7 +38,7 @@ struct Refusal(Code, String);
 
 impl Refusal {
     /// Whether the line is at fault, and not the engine, so that the next may fare better.
-    fn is_of_the_line(&self) -> bool {
+    fn is_caused_by_line(&self) -> bool {
         !matches!(self.0, Code::Storage | Code::Damaged | Code::Cluster | Code::Stopped)
     }
 }
@@ -72,13 +77,15 @@ impl Changes {
         self.is_file
     }
 
-    /// Has it pass over the lines that an earlier run applied, if that stopped early and this is the same input.
+    /// Arranges to skip the lines that an earlier run applied, if that run stopped early on the same input.
     pub fn resume(&mut self, engine: &Engine<impl Host>) -> Result<(), Stop> {
         self.earlier = engine.position(PRODUCER)?.as_ref().and_then(Bookmark::of);
         Ok(())
     }
 
-    /// Commits the next line that is accepted, and returns the datasets that it names. It flushes `out` before it waits for input.
+    /// Commits the next line that is accepted, and returns the datasets that it names.
+    ///
+    /// It flushes `out` before it waits for input.
     pub fn apply_next(
         &mut self,
         engine: &Engine<impl Host>,
@@ -90,31 +97,36 @@ impl Changes {
             }
             if !self.read_new_line()? {
                 // The input is done with, so the next run starts from its own first line.
-                if let Some(line) = self.last_applied.take().filter(|_| self.is_durable) {
+                if let Some(line) = self.last_applied.take()
+                    && self.is_durable
+                {
                     engine.set_position(PRODUCER, line as i64)?;
                 }
                 return Ok(None);
             }
-            let outcome = self.parse().and_then(|mut transaction| {
-                let datasets = transaction.datasets().map(String::from).collect();
-                if self.is_durable {
-                    transaction = transaction.position(PRODUCER, self.read.to_string());
-                }
-                if self.is_file || self.is_ready() {
-                    transaction = transaction.more_waiting();
-                }
-                engine.commit(transaction)?;
-                self.last_applied = Some(self.number);
-                Ok(datasets)
-            });
-            match outcome {
+            match self.commit_line(engine) {
                 Ok(datasets) => return Ok(Some(datasets)),
-                Err(refusal) if self.skips_bad && refusal.is_of_the_line() => {
+                Err(refusal) if self.skips_bad && refusal.is_caused_by_line() => {
                     say(self.report("skipped", refusal))
                 }
                 Err(refusal) => return Err(Stop::Refused(self.report("error", refusal))),
             }
         }
+    }
+
+    /// Commits the line that was read last, and returns the datasets that it names.
+    fn commit_line(&mut self, engine: &Engine<impl Host>) -> Result<Vec<String>, Refusal> {
+        let mut transaction = self.parse()?;
+        let datasets = transaction.datasets().map(String::from).collect();
+        if self.is_durable {
+            transaction = transaction.position(PRODUCER, self.read.to_string());
+        }
+        if self.is_file || self.is_ready() {
+            transaction = transaction.more_waiting();
+        }
+        engine.commit(transaction)?;
+        self.last_applied = Some(self.number);
+        Ok(datasets)
     }
 
     /// Whether the next transaction can be read without waiting for more input.
@@ -126,13 +138,15 @@ impl Changes {
     fn read_new_line(&mut self) -> Result<bool, Stop> {
         let has_line = self.read_line()?;
         let Some(earlier) = self.earlier.take().filter(|_| has_line) else { return Ok(has_line) };
-        let (name, last) = (self.name.clone(), earlier.line);
+        let name = self.name.clone();
+        let last = earlier.line;
         if self.read.first != earlier.first {
             say(format_args!(
                 "warning: the last run stopped after line {last} of its input, but {name} starts otherwise, so all of it is applied"
             ));
             return Ok(true);
         }
+        // Skip as many lines as the earlier run read, and then check that they were the same lines.
         while self.read.count < earlier.count && self.read_line()? {}
         if self.read.count < earlier.count || self.read.all != earlier.all {
             return Err(Stop::refused(format_args!(
@@ -164,7 +178,7 @@ impl Changes {
             }
             if !self.line.trim_ascii().is_empty() || self.line.len() > self.longest {
                 if self.is_durable {
-                    self.read.pass(self.number, &self.line);
+                    self.read.advance(self.number, &self.line);
                 }
                 return Ok(true);
             }
@@ -182,7 +196,7 @@ impl Changes {
         Ok(Transaction::from_json(text.trim_start_matches('\u{feff}'))?)
     }
 
-    /// A report on the line that was read last.
+    /// Words a refusal of the line that was read last.
     fn report(&self, level: &str, Refusal(code, message): Refusal) -> String {
         format!("{level}[{code}]: {}, line {}: {message}", self.name, self.number)
     }

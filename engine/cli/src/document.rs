@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
@@ -12,6 +13,7 @@ use crate::limits::Limits;
 use crate::screen;
 use crate::stop::Stop;
 
+/// A pipeline, with the file that it was read from and the limits that it was parsed under.
 pub struct Document {
     pub path: PathBuf,
     pub pipeline: Pipeline,
@@ -23,9 +25,8 @@ impl Document {
         let limits = limits.engine();
         let mut bytes = Vec::new();
         // One byte past the limit is enough for the refusal.
-        let read = File::open(path).and_then(|file| {
-            file.take((limits.document_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)
-        });
+        let most_bytes = (limits.document_bytes as u64).saturating_add(1);
+        let read = File::open(path).and_then(|file| file.take(most_bytes).read_to_end(&mut bytes));
         read.map_err(|error| Stop::refused(format_args!("{}: {error}", path.display())))?;
         if bytes.len() <= limits.document_bytes && str::from_utf8(&bytes).is_err() {
             return Err(Stop::refused(format_args!(
@@ -52,40 +53,45 @@ impl Document {
         report(Level::WARNING, error, Some(help), &self.path, &self.pipeline.to_string())
     }
 
-    /// An engine with every source, and these limits.
+    /// Starts to build an engine that has every source and the document's limits.
     pub fn builder(&self) -> EngineBuilder {
         tallyflow_sources::register(Engine::builder()).limits(self.limits)
     }
 
-    /// Its sources, whose paths are relative to it.
+    /// Prepares to read the document's sources. Their paths are relative to its folder.
     pub fn intake<'a, H: Host>(&'a self, engine: &'a Engine<H>) -> Intake<'a, H> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         engine.intake(&self.pipeline).relative_to(folder).on_notice(|notice| drop(screen::notice(notice)))
     }
 }
 
-/// The text with each password in an address as stars, byte for byte, so that places in it stay as they were.
+/// Replaces each password in an address with stars, byte for byte, so that spans in the text stay valid.
 fn masked(text: &str) -> String {
     let mut masked = text.to_owned();
     for (at, marker) in text.match_indices("://").chain(text.match_indices("password=")) {
-        let (start, rest) = (at + marker.len(), &text[at + marker.len()..]);
-        let word = rest.split_whitespace().next().filter(|word| rest.starts_with(word)).unwrap_or_default();
-        let secret = match marker {
-            "://" => word.rfind('@').and_then(|end| Some(word[..end].find(':')? + 1..end)),
-            _ => Some(
-                0..rest
-                    .strip_prefix('\'')
-                    .and_then(|quoted| quoted.find(['\'', '\n']))
-                    .map_or(word.len(), |end| end + 1),
-            ),
-        };
-        if let Some(secret) = secret {
+        let start = at + marker.len();
+        if let Some(secret) = password_after(marker, &text[start..]) {
             masked.replace_range(start + secret.start..start + secret.end, &"*".repeat(secret.len()));
         }
     }
     masked
 }
 
+/// Finds the password in the text that follows a marker, which is `://` or `password=`.
+fn password_after(marker: &str, rest: &str) -> Option<Range<usize>> {
+    let word = rest.split(char::is_whitespace).next().unwrap_or_default();
+    if marker == "://" {
+        // The word is like `user:password@host`.
+        let end = word.rfind('@')?;
+        let colon = word[..end].find(':')?;
+        return Some(colon + 1..end);
+    }
+    // A quoted password may have spaces in it.
+    let quoted_length = rest.strip_prefix('\'').and_then(|quoted| quoted.find(['\'', '\n']));
+    Some(0..quoted_length.map_or(word.len(), |length| length + 1))
+}
+
+/// Renders an error, with the lines of the document that it points to if it has a span.
 fn report(level: Level<'_>, error: &Error, help: Option<&str>, path: &Path, text: &str) -> String {
     let path = path.display().to_string();
     let message: String =
@@ -96,5 +102,6 @@ fn report(level: Level<'_>, error: &Error, help: Option<&str>, path: &Path, text
     let title = level.primary_title(screen::printable_lines(&message)).id(error.code().as_str());
     let group = title.elements(snippet).elements(help.map(|help| Level::HELP.message(help)));
     let is_styled = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    if is_styled { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+    let renderer = if is_styled { Renderer::styled() } else { Renderer::plain() };
+    renderer.render(&[group])
 }

@@ -5,13 +5,13 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use tallyflow::source::Following;
-use tallyflow::{Engine, Snapshot, Subscription, Threaded, Transaction};
+use tallyflow::{Engine, Snapshot, Threaded, Transaction};
 
 use crate::args::Format;
 use crate::changes::Changes;
+use crate::document::Document;
 use crate::output::{self, Printer};
 use crate::report::Report;
-use crate::run::Session;
 use crate::screen::{self, say};
 use crate::stop::Stop;
 
@@ -21,31 +21,50 @@ const PACE: Duration = Duration::from_millis(100);
 /// The sources and the lines of changes, which are applied on other threads.
 pub struct Inputs {
     sources: Option<Following>,
-    failures: (mpsc::Sender<Stop>, mpsc::Receiver<Stop>),
+    /// Those threads report a failure through this channel.
+    failure_sender: mpsc::Sender<Stop>,
+    failures: mpsc::Receiver<Stop>,
     changes: Option<std::thread::JoinHandle<()>>,
 }
 
 impl Inputs {
-    pub fn load(session: &Session<'_, Threaded>, data: Transaction, follows: bool) -> Result<Inputs, Stop> {
-        let failures = mpsc::channel();
-        let sender = failures.0.clone();
-        let notify = move |notice| _ = screen::notice(notice).map(|error| sender.send(error.into()));
-        let intake = session.document.intake(&session.engine).on_notice(notify);
+    /// Loads `data` and the document's sources. If `follows` is set, the sources go on being read.
+    pub fn load(
+        document: &Document,
+        engine: &Engine,
+        data: Transaction,
+        follows: bool,
+    ) -> Result<Inputs, Stop> {
+        let (failure_sender, failures) = mpsc::channel::<Stop>();
+        let sender = failure_sender.clone();
+        let intake = document.intake(engine).on_notice(move |notice| {
+            if let Some(error) = screen::notice(notice) {
+                _ = sender.send(error.into());
+            }
+        });
         let sources = if follows {
             Some(intake.follow(data)?)
         } else {
             intake.load(data)?;
             None
         };
-        Ok(Inputs { sources, failures, changes: None })
+        Ok(Inputs { sources, failure_sender, failures, changes: None })
     }
 
+    /// Starts a thread that applies the lines of changes, until they end or one fails.
     pub fn apply(&mut self, mut changes: Changes, engine: Engine) {
-        let failures = self.failures.0.clone();
+        let sender = self.failure_sender.clone();
         self.changes = Some(std::thread::spawn(move || {
-            let mut outcomes =
-                std::iter::from_fn(|| changes.apply_next(&engine, &mut io::sink()).transpose());
-            _ = outcomes.find_map(Result::err).map(|stop| failures.send(stop));
+            loop {
+                match changes.apply_next(&engine, &mut io::sink()) {
+                    Ok(Some(_)) => {}
+                    Ok(None) => return,
+                    Err(stop) => {
+                        _ = sender.send(stop);
+                        return;
+                    }
+                }
+            }
         }));
     }
 
@@ -54,10 +73,11 @@ impl Inputs {
         loop {
             let goes_on = self.sources.as_ref().is_some_and(Following::is_running)
                 || self.changes.as_ref().is_some_and(|thread| !thread.is_finished());
-            let failure = self.failures.1.try_recv();
-            if failure.is_ok() || !goes_on {
+            let failure = self.failures.try_recv().ok();
+            if failure.is_some() || !goes_on {
                 drop(self.sources);
-                return show().and(failure.map_or(Ok(()), Err));
+                show()?;
+                return failure.map_or(Ok(()), Err);
             }
             show()?;
         }
@@ -69,8 +89,8 @@ impl Inputs {
             return self.print_whole(report, format, raw_text);
         }
         self.drive(|| {
-            if let Some(event) =
-                report.events.as_ref().map_or(Ok(None), |events| events.recv_timeout(PACE))?
+            if let Some(events) = &report.events
+                && let Some(event) = events.recv_timeout(PACE)?
             {
                 report.print(&event)?;
             }
@@ -79,17 +99,22 @@ impl Inputs {
         })
     }
 
+    /// Prints the whole view whenever it changes. A table on a terminal is redrawn in place.
     fn print_whole(self, report: &mut Report<Threaded>, format: Format, raw_text: bool) -> Result<(), Stop> {
         let redraws = format == Format::Table && io::stdout().is_terminal();
         // The table's frame takes four lines, and the note below it one.
         let room = || screen::height().saturating_sub(5).max(1);
+        // One row more than fits tells whether any are left out.
         let page =
             |query: &tallyflow::Query| if redraws { query.clone().limit(room() + 1) } else { query.clone() };
-        let (mut events, mut watched_room): (Subscription, _) =
-            (page(&report.query).buffer(1).subscribe()?, room());
+        // An event only signals that the view has changed. The rows come from a snapshot.
+        let mut events = page(&report.query).buffer(1).subscribe()?;
+        let mut watched_room = room();
         let mut is_first = true;
         self.drive(|| {
-            if redraws && std::mem::replace(&mut watched_room, room()) != room() {
+            if redraws && watched_room != room() {
+                // The terminal has been resized, so another number of rows must be watched.
+                watched_room = room();
                 events = page(&report.query).buffer(1).subscribe()?;
             }
             if events.recv_timeout(PACE)?.is_none() {
@@ -110,17 +135,17 @@ impl Inputs {
                     for stale in &snapshot.stale {
                         say(format_args!("warning: {stale}"));
                     }
-                    if !std::mem::take(&mut is_first) {
+                    if !is_first {
                         writeln!(report.out)?;
                     }
+                    is_first = false;
                     Printer::new(format, raw_text).all(&snapshot, &mut report.out)?;
                     report.out.flush()?;
                 }
                 Err(error) => {
-                    let failure = format!(
-                        "the view is failed, until a change heals it\n{}",
-                        output::errors(error.view_errors().ok_or(error.clone())?)
-                    );
+                    let Some(errors) = error.view_errors() else { return Err(error.into()) };
+                    let failure =
+                        format!("the view is failed, until a change heals it\n{}", output::errors(errors));
                     if redraws { screen::draw(&failure)? } else { say(format_args!("warning: {failure}")) }
                 }
             }
@@ -130,6 +155,7 @@ impl Inputs {
     }
 }
 
+/// Returns the line that goes below a redrawn table.
 fn note(snapshot: &Snapshot, has_more: bool) -> String {
     let more = if has_more { "; there are more rows than fit" } else { "" };
     let stale = snapshot.stale.iter().map(|stale| format!("; {stale}"));

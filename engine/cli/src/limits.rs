@@ -1,6 +1,6 @@
 //! The limits that `--limit` can change.
 
-/// The server's, which has the engine's, and the one that is the command's own.
+/// The server's limits, which include the engine's, and the one limit that is the command's own.
 pub struct Limits {
     pub server: tallyflow_server::Limits,
     /// The length of a line of changes.
@@ -8,6 +8,7 @@ pub struct Limits {
 }
 
 type Field = fn(&mut Limits) -> &mut usize;
+/// One `--limit`: the field that it changes, and the new value.
 pub type Setting = (Field, usize);
 
 const FIELDS: &[(&str, Field)] = &[
@@ -33,7 +34,9 @@ const FIELDS: &[(&str, Field)] = &[
 impl Limits {
     pub fn with(settings: &[Setting]) -> Limits {
         let mut limits = Limits { server: Default::default(), line_bytes: 256 << 20 };
-        settings.iter().for_each(|(field, value)| *field(&mut limits) = *value);
+        for (field, value) in settings {
+            *field(&mut limits) = *value;
+        }
         limits
     }
 
@@ -42,6 +45,7 @@ impl Limits {
     }
 }
 
+/// Parses the `NAME=N` of a `--limit`.
 pub fn setting(text: &str) -> Result<Setting, String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=N, such as columns=10000")?;
     let (_, field) = FIELDS.iter().find(|(known, _)| *known == name).ok_or_else(|| {

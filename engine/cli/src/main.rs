@@ -55,6 +55,7 @@ fn main() -> ExitCode {
     outcome.map_or_else(Stop::exit, |()| ExitCode::SUCCESS)
 }
 
+/// Prints text with exactly one line end after it.
 fn print(text: &[u8]) -> Result<(), Stop> {
     Ok(std::io::stdout().write_all(&[text.trim_ascii_end(), b"\n"].concat())?)
 }
@@ -75,7 +76,10 @@ fn explain(document: &Document, only: Option<&str>) -> Result<(), Stop> {
     if let Err(error) = document.intake(&engine).plan() {
         screen::say(format_args!("warning: this does not show what a database would do: {error}"));
     }
-    let views = only.map_or_else(|| document.pipeline.views().collect(), |view| vec![view]);
+    let views = match only {
+        Some(view) => vec![view],
+        None => document.pipeline.views().collect(),
+    };
     let plans = views.into_iter().map(|view| engine.explain(view)).collect::<Result<Vec<_>, _>>()?;
     Ok(write!(std::io::stdout(), "{}", plans.join("\n"))?)
 }

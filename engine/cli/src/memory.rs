@@ -8,7 +8,8 @@ use std::time::Duration;
 
 const PACE: Duration = Duration::from_millis(200);
 
-/// For a process that stays. It must be called before there is another thread.
+/// Makes a long-running process return freed memory promptly. It must be called before there is another
+/// thread.
 pub fn return_promptly() {
     // SAFETY: these take only numbers, and no other thread is allocating.
     unsafe {
@@ -20,7 +21,8 @@ pub fn return_promptly() {
 
 /// Gives back the free pages that lie between those in use, whenever the process has grown by a tenth and come to rest.
 fn trim_after_growth() -> Option<()> {
-    let (mut trimmed, mut last) = (resident_pages()?, 0);
+    let mut trimmed = resident_pages()?;
+    let mut last = 0;
     loop {
         std::thread::sleep(PACE);
         let now = resident_pages()?;
@@ -29,10 +31,12 @@ fn trim_after_growth() -> Option<()> {
             unsafe { libc::malloc_trim(0) };
             trimmed = resident_pages()?;
         }
-        (trimmed, last) = (trimmed.min(now), now);
+        trimmed = trimmed.min(now);
+        last = now;
     }
 }
 
 fn resident_pages() -> Option<u64> {
-    std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()
+    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
+    sizes.split(' ').nth(1)?.parse().ok()
 }

@@ -12,9 +12,9 @@ use crate::screen::{printable, say};
 pub struct Printer {
     format: Format,
     raw_text: bool,
-    /// How many it has printed.
+    /// How many rows have been printed.
     count: usize,
-    /// The last header that it printed.
+    /// The last CSV header that was printed.
     header: Option<Vec<Column>>,
 }
 
@@ -23,9 +23,12 @@ impl Printer {
         Printer { format, raw_text, count: 0, header: None }
     }
 
-    /// In a table, each call's rows are a table of their own.
+    /// Prints some rows. In the table format, each call prints a table of its own.
     pub fn rows(&mut self, rows: &[&Row], out: &mut impl Write) -> io::Result<()> {
-        rows.first().map_or(Ok(()), |first| self.print(first.columns(), rows, out))
+        match rows.first() {
+            Some(first) => self.print(first.columns(), rows, out),
+            None => Ok(()),
+        }
     }
 
     /// Prints these last rows, and ends the output.
@@ -45,12 +48,16 @@ impl Printer {
     }
 
     fn print(&mut self, columns: &[Column], rows: &[&Row], out: &mut impl Write) -> io::Result<()> {
-        let mut numbered = rows.iter().zip(self.count..);
+        let printed_before = self.count;
         self.count += rows.len();
         match self.format {
             Format::Ndjson => rows.iter().try_for_each(|row| writeln!(out, "{row}")),
             Format::Json => {
-                numbered.try_for_each(|(row, at)| write!(out, "{}\n  {row}", if at > 0 { ',' } else { '[' }))
+                for (row, index) in rows.iter().zip(printed_before..) {
+                    let separator = if index == 0 { '[' } else { ',' };
+                    write!(out, "{separator}\n  {row}")?;
+                }
+                Ok(())
             }
             // An open dataset that has never had a row has no columns.
             _ if columns.is_empty() => Ok(()),
@@ -60,21 +67,22 @@ impl Printer {
             }),
             Format::Table => {
                 let mut table = table(names(columns));
-                table.add_rows(
-                    rows.iter().map(|row| row.values().map(|value| cell(None, &value)).collect::<Vec<_>>()),
-                );
+                for row in rows {
+                    let cells = row.values().map(|value| cell(None, &value));
+                    table.add_row(Vec::from_iter(cells));
+                }
                 writeln!(out, "{table}")
             }
         }
     }
 
     fn csv(&mut self, columns: &[Column], rows: &[&Row], out: &mut impl Write) -> csv::Result<()> {
-        let guarded =
-            |text: String| match !self.raw_text && text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
-                true => format!("'{text}"),
-                false => text,
-            };
-        // The writer would flush `out` as it ends.
+        // A spreadsheet would run such text as a formula, unless an apostrophe comes first.
+        let guarded = |text: String| {
+            let looks_like_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+            if looks_like_formula && !self.raw_text { format!("'{text}") } else { text }
+        };
+        // The CSV goes to a buffer first, because a writer on `out` would flush it when dropped.
         let mut writer = csv::Writer::from_writer(Vec::new());
         if self.header.as_deref() != Some(columns) {
             if self.header.is_some() {
@@ -97,6 +105,7 @@ impl Printer {
     }
 }
 
+/// Prints an event as a table of its changes, or as a line of JSON in any other format.
 pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<()> {
     if format != Format::Table {
         serde_json::to_writer(&mut *out, event)?;
@@ -124,13 +133,15 @@ pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<
         };
         let cells = columns.iter().map(|column| {
             let value = change.row().get(&column.name).unwrap_or_default();
-            cell(old.and_then(|old| old.get(&column.name)).filter(|old| *old != value), &value)
+            let old_value = old.and_then(|old| old.get(&column.name));
+            cell(old_value.filter(|old_value| *old_value != value), &value)
         });
         table.add_row([Cell::new(sign)].into_iter().chain(cells).collect::<Vec<_>>());
     }
     writeln!(out, "{title}\n{table}\n")
 }
 
+/// Lists the first few errors, one to a line, and counts the rest.
 pub fn errors(errors: &ViewErrors) -> String {
     const SHOWN: usize = 10;
     let mut lines: Vec<_> = errors
@@ -155,7 +166,7 @@ fn names(columns: &[Column]) -> impl Iterator<Item = String> {
     columns.iter().map(|column| printable(&column.name))
 }
 
-/// A value, after the one that it replaces if there is one.
+/// Makes a table cell that shows a value, after the old value if there is one.
 fn cell(old: Option<Value>, value: &Value) -> Cell {
     let shown = |value: &Value| printable(&value.to_string());
     let text = match old {

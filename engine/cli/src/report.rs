@@ -8,10 +8,11 @@ use crate::args::{Emit, Format, Run};
 use crate::output::{self, Printer};
 use crate::stop::Stop;
 
+/// The output of a run, and the view that it reports on.
 pub struct Report<H: Host> {
     pub out: BufWriter<Stdout>,
     pub query: Query<H>,
-    /// Unless only the end is wanted.
+    /// The view's events, or `None` if only its rows at the end are wanted.
     pub events: Option<Subscription>,
     printer: Printer,
     emit: Emit,
@@ -23,9 +24,11 @@ impl<H: Host> Report<H> {
     pub fn new(query: Query<H>, started: u64, options: &Run, format: Format) -> Result<Self, Stop> {
         let events = match options.after.or(query.is_final().then_some(started)) {
             Some(version) => Some(query.clone().after(version).subscribe()?),
-            None => (options.emit == Emit::Changes).then(|| query.subscribe()).transpose()?,
+            None if options.emit == Emit::Changes => Some(query.subscribe()?),
+            None => None,
         };
-        let (out, printer) = (BufWriter::new(io::stdout()), Printer::new(format, options.raw_text));
+        let out = BufWriter::new(io::stdout());
+        let printer = Printer::new(format, options.raw_text);
         Ok(Report { out, query, events, printer, emit: options.emit, format })
     }
 
@@ -39,6 +42,7 @@ impl<H: Host> Report<H> {
 
     pub fn print(&mut self, event: &Event) -> Result<(), Stop> {
         match self.emit {
+            // The subscription has fallen behind, so another carries on from where it got to.
             _ if event.is_lagged() => {
                 self.events = Some(self.query.clone().after(event.version()).subscribe()?)
             }

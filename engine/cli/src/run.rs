@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
-use tallyflow::{Declaration, Engine, Host, Stats, Threaded, Transaction};
+use tallyflow::{Declaration, Engine, Host, Snapshot, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
 use crate::args::{Emit, Format, Run};
@@ -33,8 +34,10 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
     }
 
     let document = &Document::open(&options.document, limits)?;
-    let changes =
-        options.changes.as_ref().map(|path| Changes::open(path, options, limits.line_bytes)).transpose()?;
+    let changes = match &options.changes {
+        Some(path) => Some(Changes::open(path, options, limits.line_bytes)?),
+        None => None,
+    };
     let mut builder = options
         .engine
         .apply(document.builder())
@@ -57,13 +60,14 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
     }
 }
 
-pub struct Session<'a, H: Host> {
-    pub engine: Engine<H>,
-    pub document: &'a Document,
+/// One run of a document on an engine.
+struct Session<'a, H: Host> {
+    engine: Engine<H>,
+    document: &'a Document,
     options: &'a Run,
     format: Format,
     view: &'a str,
-    /// The engine as the run found it.
+    /// The engine's statistics at the start of the run.
     before: Stats,
     /// The datasets that have been given rows.
     supplied: BTreeSet<String>,
@@ -77,7 +81,8 @@ impl<'a, H: Host> Session<'a, H> {
         options: &'a Run,
         format: Format,
     ) -> Result<Self, Stop> {
-        let (before, views) = (engine.stats()?, || document.pipeline.views());
+        let before = engine.stats()?;
+        let views = || document.pipeline.views();
         let view = options.view.as_deref().or(views().find(|view| *view == "main")).or(views().last());
         let view =
             view.ok_or_else(|| Stop::refused("the document has no view to print; add `from` and `pipe`"))?;
@@ -85,7 +90,7 @@ impl<'a, H: Host> Session<'a, H> {
         let supplied = options.data.iter().map(|(name, _)| name).chain(stored).cloned().collect();
         let session = Session { engine, document, options, format, view, before, supplied };
         if options.engine.dir.is_some() {
-            session.rehearse()?;
+            session.dry_run()?;
         }
         document.install(&session.engine)?;
         if options.changes.is_none() {
@@ -94,40 +99,49 @@ impl<'a, H: Host> Session<'a, H> {
         Ok(session)
     }
 
-    /// Tries the flags on the document alone, if that stands without what is stored.
-    fn rehearse(&self) -> Result<(), Stop> {
-        let (trial, is_written) = (
-            self.document.builder().build_inline()?,
-            self.document.pipeline.views().any(|view| view == self.view),
-        );
+    /// Checks the flags on a scratch engine, if the document can be installed without what is stored.
+    fn dry_run(&self) -> Result<(), Stop> {
+        let trial = self.document.builder().build_inline()?;
+        let is_written = self.document.pipeline.views().any(|view| view == self.view);
         let is_stored = self.before.views.iter().any(|view| view.name == self.view);
         if self.document.install(&trial).is_ok() && (is_written || !is_stored) {
             let query = trial.view(self.view)?;
-            self.options.after.map(|_| query.after(0).subscribe()).transpose()?;
+            if self.options.after.is_some() {
+                // This fails if the view is not one that `--after` can resume.
+                query.after(0).subscribe()?;
+            }
         }
         if self.options.changes.is_none() { self.require_inputs() } else { Ok(()) }
     }
 
+    /// Loads the data, applies the changes on this thread, and prints the result.
     fn run(mut self, changes: Option<Changes>) -> Result<(), Stop> {
-        let (query, options) = (self.engine.view(self.view)?, self.options);
-        let (data, intake) = (self.data()?, self.document.intake(&self.engine));
+        let options = self.options;
+        let query = self.engine.view(self.view)?;
+        let data = self.data()?;
+        let intake = self.document.intake(&self.engine);
         let is_once = changes.is_none() && options.emit == Emit::Rows && !query.is_final();
         let loaded = if is_once { intake.once(data) } else { intake.load(data) };
         screen::end_progress();
         loaded?;
         let mut report = Report::new(query, self.before.version, options, self.format)?;
-        let outcome = report.catch_up().and_then(|()| {
-            let Some(mut changes) = changes else { return Ok(()) };
-            changes.resume(&self.engine)?;
-            while let Some(datasets) = changes.apply_next(&self.engine, &mut report.out)? {
-                self.supplied.extend(datasets);
-                report.catch_up()?;
-            }
-            self.require_inputs()
-        });
+        let outcome = self.apply_changes(changes, &mut report);
         self.finish(report, outcome)
     }
 
+    /// Prints the events of the load, and then applies each line of changes and prints its events.
+    fn apply_changes(&mut self, changes: Option<Changes>, report: &mut Report<H>) -> Result<(), Stop> {
+        report.catch_up()?;
+        let Some(mut changes) = changes else { return Ok(()) };
+        changes.resume(&self.engine)?;
+        while let Some(datasets) = changes.apply_next(&self.engine, &mut report.out)? {
+            self.supplied.extend(datasets);
+            report.catch_up()?;
+        }
+        self.require_inputs()
+    }
+
+    /// Ends the output, gives the warnings, and fails if the view is failed.
     fn finish(self, mut report: Report<H>, outcome: Result<(), Stop>) -> Result<(), Stop> {
         let Session { engine, options, view, before, .. } = self;
         if let Err(stop) = outcome {
@@ -141,13 +155,16 @@ impl<'a, H: Host> Session<'a, H> {
 
         // If the rows are out already, the last read is only to learn whether the view is failed.
         let is_printed = report.events.is_some() || options.follow;
-        let outcome = report.query.clone().limit(if is_printed { 0 } else { usize::MAX }).snapshot();
+        let limit = if is_printed { 0 } else { usize::MAX };
+        let outcome = report.query.clone().limit(limit).snapshot();
         let has_ending = report.events.is_some() || !options.follow;
         report.finish(outcome.as_ref().ok().filter(|_| has_ending))?;
         let after = engine.stats()?;
-        stats::drops(&before, &after).into_iter().for_each(say);
-        if let Some(errors) =
-            outcome.as_ref().ok().map(|snapshot| &snapshot.errors).filter(|errors| errors.count() > 0)
+        for warning in stats::drops(&before, &after) {
+            say(warning);
+        }
+        if let Ok(Snapshot { errors, .. }) = &outcome
+            && errors.count() > 0
         {
             say(format_args!(
                 "warning: errors that view `{view}` passed over: {}\n{}",
@@ -182,18 +199,12 @@ impl<'a, H: Host> Session<'a, H> {
             .map_err(|error| self.document.refusal(&error, Some(help)))
     }
 
-    /// The rows of every `--data`, unless an earlier run has given its dataset rows.
+    /// Reads each `--data` into one transaction, except those whose datasets had rows in an earlier run.
     fn data(&self) -> Result<Transaction, Stop> {
-        let (mut transaction, version) = (Transaction::new(), self.before.version);
-        if version > 0 {
-            let line = self.engine.position(bookmark::PRODUCER)?;
-            let line = line.map(|position| {
-                let line = Bookmark::of(&position)
-                    .map_or(position.to_string(), |bookmark| bookmark.line.to_string());
-                format!("; the last line of `--changes` to be applied was line {line} of its input")
-            });
-            say(format_args!("note: `--dir` carries on from version {version}{}", line.unwrap_or_default()));
+        if self.before.version > 0 {
+            self.note_earlier_run()?;
         }
+        let mut transaction = Transaction::new();
         for (dataset, path) in &self.options.data {
             if self.before.datasets.iter().any(|stored| stored.name == *dataset && stored.inserted > 0) {
                 say(format_args!(
@@ -201,37 +212,55 @@ impl<'a, H: Host> Session<'a, H> {
                 ));
                 continue;
             }
-            let file = if path == "-" { File::read("standard input", io::stdin()) } else { File::open(path) };
-            let name = path.display().to_string();
-            let file = file?.on_progress(move |done, total| screen::progress(&name, done, Some(total)));
-            let file = self
-                .options
-                .data_option
-                .iter()
-                .try_fold(file, |file, (key, value)| file.option(key, value))?;
-            let warnings =
-                file.load(&self.document.pipeline, dataset, &mut transaction).map_err(|error| {
-                    let has_remedy = error.to_string().contains("the option `");
-                    Stop::refused(format_args!(
-                        "{error}{}",
-                        if has_remedy { "\nhelp: give an option as `--data-option KEY=VALUE`" } else { "" }
-                    ))
-                })?;
-            warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+            self.load_file(dataset, path, &mut transaction)?;
         }
         Ok(transaction)
+    }
+
+    /// Says how far the earlier runs on `--dir` got.
+    fn note_earlier_run(&self) -> Result<(), Stop> {
+        let mut note = format!("note: `--dir` carries on from version {}", self.before.version);
+        if let Some(position) = self.engine.position(bookmark::PRODUCER)? {
+            let line = match Bookmark::of(&position) {
+                Some(bookmark) => bookmark.line.to_string(),
+                None => position.to_string(),
+            };
+            note += &format!("; the last line of `--changes` to be applied was line {line} of its input");
+        }
+        say(note);
+        Ok(())
+    }
+
+    /// Adds the rows of one `--data` to a transaction.
+    fn load_file(&self, dataset: &str, path: &Path, transaction: &mut Transaction) -> Result<(), Stop> {
+        let file = if path == "-" { File::read("standard input", io::stdin())? } else { File::open(path)? };
+        let name = path.display().to_string();
+        let mut file = file.on_progress(move |done, total| screen::progress(&name, done, Some(total)));
+        for (key, value) in &self.options.data_option {
+            file = file.option(key, value)?;
+        }
+        let warnings = file.load(&self.document.pipeline, dataset, transaction).map_err(|error| {
+            let has_remedy = error.to_string().contains("the option `");
+            let help = if has_remedy { "\nhelp: give an option as `--data-option KEY=VALUE`" } else { "" };
+            Stop::refused(format_args!("{error}{help}"))
+        })?;
+        for warning in warnings {
+            say(format_args!("warning: {warning}"));
+        }
+        Ok(())
     }
 }
 
 impl Session<'_, Threaded> {
-    /// As [`Session::run`], but it also prints the events that come between two lines of changes.
+    /// Runs as [`Session::run`] does, but also prints the events that come between two lines of changes.
     fn watch(self, changes: Option<Changes>) -> Result<(), Stop> {
         let has_events = self.options.emit == Emit::Changes || self.engine.view(self.view)?.is_final();
         if has_events { self.follow(changes) } else { self.run(changes) }
     }
 
+    /// Applies the inputs on other threads, and prints the view on this one as it changes.
     fn follow(self, changes: Option<Changes>) -> Result<(), Stop> {
-        let inputs = Inputs::load(&self, self.data()?, self.options.follow);
+        let inputs = Inputs::load(self.document, &self.engine, self.data()?, self.options.follow);
         screen::end_progress();
         let mut inputs = inputs?;
         let mut report =

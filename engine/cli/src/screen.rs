@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use console::{Term, truncate_str};
 use tallyflow::source::Notice;
 
-/// Progress is shown only after this long, and then no more often than this.
+/// Progress is shown only after this long.
 const DELAY: Duration = Duration::from_millis(300);
+/// The least time between two showings of progress.
 const PACE: Duration = Duration::from_millis(100);
 
 struct Screen {
-    /// What is drawn, and whether that is on standard output.
+    /// The text that is drawn below the messages.
     drawing: String,
+    /// Whether the drawing is a table, on standard output. Progress is on standard error.
     is_table: bool,
     next_progress: Instant,
 }
@@ -28,10 +30,12 @@ fn screen() -> MutexGuard<'static, Screen> {
 }
 
 impl Screen {
-    /// Writes over the drawing, and returns it.
+    /// Writes over the drawing, and returns the old one.
     fn replace(&mut self, drawing: String) -> io::Result<String> {
-        let (mut text, lines) = (String::new(), self.drawing.lines().count());
+        let mut text = String::new();
+        let lines = self.drawing.lines().count();
         if lines > 0 {
+            // Move the cursor up to the start of the old drawing.
             text = format!("\r\x1b[{lines}A");
         } else if drawing.is_empty() {
             return Ok(drawing);
@@ -44,13 +48,13 @@ impl Screen {
     }
 }
 
-/// A line that wrapped would not be found again.
+/// Cuts each line to the terminal's width. A line that wrapped would upset the count of lines to redraw.
 fn fitted(text: &str, terminal: &Term) -> String {
     let width = usize::from(terminal.size().1).saturating_sub(1);
     text.lines().map(|line| format!("{}\n", truncate_str(line, width, "…"))).collect()
 }
 
-/// Text that cannot move the cursor or recolour the terminal.
+/// Escapes control characters, so that the text cannot move the cursor or recolour the terminal.
 pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {
@@ -63,7 +67,7 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
-/// Likewise, but it keeps its line ends.
+/// Escapes control characters as [`printable`] does, but keeps the line ends.
 pub fn printable_lines(text: &str) -> String {
     Vec::from_iter(text.split('\n').map(printable)).join("\n")
 }
@@ -73,7 +77,8 @@ pub fn say(message: impl Display) {
     say_styled(&printable_lines(&message.to_string()));
 }
 
-/// As [`say`], for a report that has colours of its own. Unlike `eprintln!`, it does not panic if standard error is closed.
+/// Writes a message that has colours of its own, so nothing is escaped. Unlike `eprintln!`, it does not panic
+/// if standard error is closed.
 pub fn say_styled(message: &str) {
     let mut screen = screen();
     let drawing = screen.replace(String::new()).unwrap_or_default();
@@ -83,11 +88,16 @@ pub fn say_styled(message: &str) {
     }
 }
 
+/// Shows how far a load has got, if standard error is a terminal.
 pub fn progress(what: &str, done: u64, total: Option<u64>) {
     let mut screen = screen();
     if Instant::now() >= screen.next_progress && !screen.is_table && io::stderr().is_terminal() {
-        let amount = total.map_or(format!("{done} rows"), |total| format!("{}%", 100 * done / total.max(1)));
-        _ = screen.replace(fitted(&printable(&format!("reading {what}: {amount}")), &Term::stderr()));
+        let amount = match total {
+            Some(total) => format!("{}%", 100 * done / total.max(1)),
+            None => format!("{done} rows"),
+        };
+        let line = printable(&format!("reading {what}: {amount}"));
+        _ = screen.replace(fitted(&line, &Term::stderr()));
         screen.next_progress = Instant::now() + PACE;
     }
 }
@@ -104,13 +114,14 @@ pub fn height() -> usize {
     usize::from(Term::stdout().size().0).saturating_sub(1)
 }
 
+/// Draws a table on standard output, over the last one.
 pub fn draw(table: &str) -> io::Result<()> {
     let mut screen = screen();
     screen.is_table = true;
     screen.replace(fitted(table, &Term::stdout())).map(drop)
 }
 
-/// Shows what a source has to say, and returns the failure that has stopped it, if that is what it is.
+/// Shows a source's notice. If the notice is that the source has stopped, its error is returned instead.
 pub fn notice(notice: Notice) -> Option<tallyflow::Error> {
     match notice {
         Notice::Warning(message) => say(format_args!("warning: {message}")),

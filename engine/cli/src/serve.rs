@@ -19,8 +19,10 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
     let document = flags.document.as_ref().map(|path| Document::open(path, limits)).transpose()?;
     let declared = document.iter().flat_map(|document| document.pipeline.datasets());
     let mut options = Options::default();
-    (options.token, options.read_token) = (variable("TALLYFLOW_TOKEN")?, variable("TALLYFLOW_READ_TOKEN")?);
-    (options.origins, options.limits) = (flags.allow_origin.clone(), limits.server);
+    options.token = variable("TALLYFLOW_TOKEN")?;
+    options.read_token = variable("TALLYFLOW_READ_TOKEN")?;
+    options.origins = flags.allow_origin.clone();
+    options.limits = limits.server;
     options.sourced =
         declared.filter(|dataset| dataset.has_source()).map(|dataset| dataset.name().into()).collect();
     let has_sources = !options.sourced.is_empty();
@@ -44,11 +46,14 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
             tallyflow::source::Notice::Progress { .. } => drop(screen::notice(notice)),
             _ => notices(notice),
         });
-        // With no sources there may still be some to let go of, which the stored datasets had.
-        let is_needed = has_sources || engine.version()? > 0;
-        let following = is_needed.then(|| intake.start_stale().follow(Transaction::new())).transpose();
-        screen::end_progress();
-        sources = following?;
+        // Even a document with no sources may have to release those that the stored datasets had.
+        if has_sources || engine.version()? > 0 {
+            let following = intake.start_stale().follow(Transaction::new());
+            screen::end_progress();
+            sources = Some(following?);
+        } else {
+            screen::end_progress();
+        }
     }
 
     for stale in engine.list()?.datasets.iter().filter_map(|dataset| dataset.stale.as_ref()) {
@@ -79,11 +84,12 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
     }
 }
 
-/// Is ready on SIGTERM or Ctrl-C, from the moment at which it is made.
+/// Returns a future that is ready after SIGTERM or Ctrl-C. It listens at once, before it is first polled.
 #[cfg(unix)]
 fn signal() -> io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -97,6 +103,7 @@ fn signal() -> io::Result<impl Future<Output = ()>> {
     Ok(async { _ = tokio::signal::ctrl_c().await })
 }
 
+/// Reads an environment variable. One that is set must be UTF-8, and not empty.
 fn variable(name: &str) -> Result<Option<String>, Stop> {
     match env::var(name) {
         Ok(value) if value.is_empty() => Err(Stop::refused(format_args!("`{name}` is set, but empty"))),
@@ -106,7 +113,7 @@ fn variable(name: &str) -> Result<Option<String>, Stop> {
     }
 }
 
-/// The log is text on a terminal, and otherwise a JSON object to a line.
+/// Starts the log, which is text on a terminal, and otherwise a JSON object to a line.
 fn start_log() -> Result<(), Stop> {
     let level = variable("TALLYFLOW_LOG")?.map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level =

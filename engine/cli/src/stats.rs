@@ -5,26 +5,31 @@ use tallyflow::{DatasetStats, Stats};
 
 use crate::output;
 
-/// A warning for each dataset that has dropped rows between two readings.
+/// Returns a warning for each dataset that has dropped rows between two readings of the statistics.
 pub fn drops(before: &Stats, after: &Stats) -> Vec<String> {
     let counts =
         |dataset: &DatasetStats| [dataset.dropped_late, dataset.dropped_untimed, dataset.dropped_ahead];
-    let warnings = after.datasets.iter().filter_map(|after| {
-        let before = before.datasets.iter().find(|before| before.name == after.name).map_or([0; 3], counts);
-        let reasons = ["behind the watermark", "with no time", "further ahead than `maxAhead`"];
-        let dropped = counts(after).into_iter().zip(before).map(|(after, before)| after - before);
-        let parts = Vec::from_iter(
-            dropped
-                .zip(reasons)
-                .filter(|(count, _)| *count > 0)
-                .map(|(count, reason)| format!("{count} {reason}")),
-        );
-        (!parts.is_empty())
-            .then(|| format!("warning: dataset `{}` dropped rows: {}", after.name, parts.join(", ")))
-    });
-    warnings.collect()
+    let reasons = ["behind the watermark", "with no time", "further ahead than `maxAhead`"];
+    let mut warnings = Vec::new();
+    for dataset in &after.datasets {
+        let earlier = before.datasets.iter().find(|earlier| earlier.name == dataset.name);
+        let counts_before = earlier.map_or([0; 3], counts);
+        let counts_after = counts(dataset);
+        let mut parts = Vec::new();
+        for (index, reason) in reasons.iter().enumerate() {
+            let dropped = counts_after[index] - counts_before[index];
+            if dropped > 0 {
+                parts.push(format!("{dropped} {reason}"));
+            }
+        }
+        if !parts.is_empty() {
+            warnings.push(format!("warning: dataset `{}` dropped rows: {}", dataset.name, parts.join(", ")));
+        }
+    }
+    warnings
 }
 
+/// Returns the text that `--stats` prints.
 pub fn report(stats: &Stats) -> String {
     let mut lines = vec![format!("version {}", stats.version)];
     if let Some(storage) = &stats.storage {
@@ -58,12 +63,8 @@ pub fn report(stats: &Stats) -> String {
                 stage.bytes,
             ];
             let numbers = numbers.map(|number| Cell::new(number).set_alignment(CellAlignment::Right));
-            table.add_row(
-                [Cell::new(format!("{} {}", stage.stage, stage.op))]
-                    .into_iter()
-                    .chain(numbers)
-                    .collect::<Vec<_>>(),
-            );
+            let label = Cell::new(format!("{} {}", stage.stage, stage.op));
+            table.add_row(Vec::from_iter([label].into_iter().chain(numbers)));
         }
         lines.push(format!("view {}: {} bytes for reads\n{table}", view.name, view.bytes));
         for stage in view.stages.iter().filter(|stage| stage.column_bytes + stage.spilled_bytes > 0) {

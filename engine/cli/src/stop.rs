@@ -7,12 +7,13 @@ use std::sync::Once;
 
 use crate::screen::{printable_lines, say_styled};
 
+/// Why a command ends early.
 pub enum Stop {
     /// The view is failed at the end, with this report.
     Failed(String),
     /// A document, an input or a flag is refused, with this report.
     Refused(String),
-    /// Likewise, with a report that shows a place in the document, and may have colours.
+    /// The document has a mistake. The report shows its place, and may have colours.
     Mistake(String),
     /// The engine cannot go on, and the log says why.
     Logged,
