@@ -7,7 +7,8 @@ use tallyflow::Transaction;
 use tallyflow::extend::Failure;
 use tallyflow::source::Feed;
 
-use super::message::{Content, Format};
+use super::decoder::{Content, Format};
+use super::message;
 use super::partitions::{Batch, Record};
 use super::position::Fingerprint;
 use super::survey::{Identity, Survey};
@@ -22,15 +23,18 @@ pub(super) struct Taken {
 }
 
 impl Topic {
+    /// Gathers a batch's changes, and moves the position past its messages.
     pub(super) fn take(&mut self, batch: Batch, feed: &Feed<'_>) -> Result<Taken, Failure> {
         let mut taken = Taken { changes: Transaction::new(), failure: None };
         if batch.records.is_empty() && !batch.met_end {
             return Ok(taken);
         }
         // Checking them all at once is far quicker. Only if that fails is each one checked.
-        let contents = batch.records.iter().filter_map(|record| record.content.as_ref().ok());
-        let all = contents.fold(Transaction::new(), |all, content| all.then(content.changes.clone()));
-        let are_sound = feed.check(all).is_ok();
+        let mut all = Transaction::new();
+        for content in batch.records.iter().filter_map(|record| record.content.as_ref().ok()) {
+            all = all.then(content.changes.clone());
+        }
+        let are_valid = feed.check(all).is_ok();
 
         let mut producer = None;
         let mut has_truncated = false;
@@ -41,7 +45,7 @@ impl Topic {
                 continue;
             }
             let mut content = content.and_then(|content| self.unless_truncated(partition, content));
-            if !are_sound
+            if !are_valid
                 && let Ok(Content { changes, .. }) = &content
                 && let Err(refusal) = feed.check(changes.clone())
             {
@@ -50,9 +54,10 @@ impl Topic {
             match content {
                 Ok(content) => {
                     has_truncated |= content.is_truncate;
-                    self.note(partition, &content);
-                    self.decoder.tell_types(&content.columns, &mut taken.changes);
-                    if producer.replace(partition) != Some(partition) {
+                    self.record_in_position(partition, &content);
+                    self.decoder.declare_types(&content.columns, &mut taken.changes);
+                    if producer != Some(partition) {
+                        producer = Some(partition);
                         taken.changes = taken.changes.produced_by(&self.producer(partition));
                     }
                     taken.changes = taken.changes.then(content.changes);
@@ -71,7 +76,9 @@ impl Topic {
             self.last_read = Some(fingerprint);
         }
 
-        if let (Some(partitions), None) = (&self.partitions, &taken.failure) {
+        if let Some(partitions) = &self.partitions
+            && taken.failure.is_none()
+        {
             partitions.pass_markers(&mut self.position)?;
         }
         if has_truncated {
@@ -80,7 +87,7 @@ impl Topic {
         Ok(taken)
     }
 
-    /// A message's content, or none if it is from before the last truncate.
+    /// Returns a message's content, or empty content if the change was made before the last truncate.
     fn unless_truncated(&self, partition: i32, content: Content) -> Result<Content, String> {
         let Some((truncate, order)) = self.position.truncate.zip(content.order) else { return Ok(content) };
         match truncate.undoes(partition, &order) {
@@ -95,9 +102,12 @@ impl Topic {
         }
     }
 
-    /// Puts in the position what a later reading must know of a message.
-    fn note(&mut self, partition: i32, content: &Content) {
-        if let Some(order) = content.order.filter(|_| content.is_truncate) {
+    /// Records what a later run must know of a message: that it truncates, or that it changes another
+    /// dataset.
+    fn record_in_position(&mut self, partition: i32, content: &Content) {
+        if content.is_truncate
+            && let Some(order) = content.order
+        {
             self.position.truncate = Some(Truncate { partition, order });
         }
         if self.decoder.format == Format::Changes {
@@ -124,8 +134,8 @@ impl Topic {
         Ok(())
     }
 
-    /// An offset of a partition before which every change was made before a truncate. It looks further back each
-    /// time, so that what is read again is in proportion to what must be.
+    /// Finds an offset of a partition before which every change predates a truncate. It looks eight times
+    /// further back at each step, so that what is read again is in proportion to what must be.
     fn offset_before(&self, truncate: &Truncate, partition: i32, offsets: &Range<i64>) -> i64 {
         let next = self.position.offsets[&partition];
         let mut distance = 1;
@@ -133,7 +143,7 @@ impl Topic {
             // If the brokers do not answer, the start is always far enough back.
             let Ok(message) = self.surveyor.message_from(partition, offsets, next - distance) else { break };
             if let Some(message) = message
-                && let Ok(Content { order: Some(order), .. }) = self.decoder.read(&message)
+                && let Ok(Content { order: Some(order), .. }) = message::read(&self.decoder, &message)
                 && truncate.undoes(partition, &order) == Some(true)
             {
                 return if message.offset() + 1 >= next { next } else { message.offset() };

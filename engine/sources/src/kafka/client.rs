@@ -13,7 +13,7 @@ pub(super) type Client = BaseConsumer<LastError>;
 pub(super) struct LastError(Mutex<Option<(RDKafkaErrorCode, String)>>);
 
 impl LastError {
-    /// It stays, since librdkafka does not repeat an error that goes on.
+    /// Returns the last error and keeps it, since librdkafka does not repeat an error that goes on.
     pub fn get(&self) -> Option<(RDKafkaErrorCode, String)> {
         self.0.lock().expect("nothing panics with it").clone()
     }
@@ -36,6 +36,8 @@ impl ClientContext for LastError {
 
 impl ConsumerContext for LastError {}
 
+/// Makes a client's configuration. The settings in `written` override the defaults before them, but not those
+/// after them, on which the source depends.
 pub(super) fn config(brokers: &str, written: &str) -> Result<ClientConfig, String> {
     let mut config = ClientConfig::new();
     // librdkafka needs a group's name even to read without joining it.

@@ -11,28 +11,30 @@ use tallyflow::{Date, Decimal, Timestamp, Type, Value};
 
 use crate::typed;
 
+/// The schema of a value, as Kafka Connect's JSON converter writes it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Schema {
     #[serde(rename = "type")]
     ty: String,
-    /// Its logical type.
+    /// The name of the logical type, such as `io.debezium.time.Date`.
     name: Option<String>,
     /// What it is called in the struct that has it.
     field: String,
-    /// Those of a struct.
+    /// The schemas of a struct's fields.
     fields: Vec<Schema>,
-    /// Those of an array.
+    /// The schema of an array's items.
     items: Option<Box<Schema>>,
-    /// Those of a map.
+    /// The schema of a map's keys.
     keys: Option<Box<Schema>>,
+    /// The schema of a map's values.
     values: Option<Box<Schema>>,
     parameters: HashMap<String, String>,
 }
 
 /// A value, with as much of it decoded as its schema explains.
 pub(super) enum Cell<'a> {
-    /// As it is written, so that a number keeps every digit.
+    /// JSON that is left as it is written, so that a number keeps every digit.
     Json(&'a RawValue),
     Typed(Value),
     List(Vec<Cell<'a>>),
@@ -42,7 +44,7 @@ pub(super) enum Cell<'a> {
 /// An object's fields, in order and as they are written.
 pub(super) type Fields<'a> = Vec<(String, &'a RawValue)>;
 
-/// The payload of a message, and its schema if it has one.
+/// Splits a message into its payload and, if it has one, its schema.
 pub(super) fn unwrap(text: &str) -> Result<(&RawValue, Option<Schema>), String> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
@@ -73,7 +75,7 @@ impl Schema {
         self.name.is_none() && self.ty == "string"
     }
 
-    /// The type of its values if JSON has none such, and otherwise [`Type::Any`].
+    /// Returns the type of its values if that is one that JSON lacks, and otherwise [`Type::Any`].
     pub fn column_type(&self) -> Type {
         match self.logical_type() {
             "Date" | "IsoDate" => Type::Date,
@@ -88,7 +90,8 @@ impl Schema {
         }
     }
 
-    /// Its name within Debezium's or Kafka Connect's own types, which is empty if it is not one of those.
+    /// Returns the short name of one of Debezium's or Kafka Connect's own types, and an empty name for any
+    /// other.
     fn logical_type(&self) -> &str {
         const PACKAGES: [&str; 3] =
             ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."];
@@ -103,7 +106,7 @@ impl Schema {
         })
     }
 
-    /// `None` if the JSON is not what the schema says.
+    /// Decodes a value, or returns `None` if the JSON is not what the schema says.
     fn decode<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
         let int = || json.get().parse::<i64>().ok();
         let value = match (self.logical_type(), &*self.ty) {
@@ -131,17 +134,19 @@ impl Schema {
         Some(Cell::Typed(value))
     }
 
-    /// Units in base64, or a number under the converter's `decimal.format=NUMERIC`.
+    /// Decodes a decimal: its unscaled value in base64, or a number under the converter's
+    /// `decimal.format=NUMERIC`.
     fn decimal(&self, json: &RawValue) -> Option<Value> {
         if json.get().starts_with('"') {
-            return typed::decimal(&bytes(json)?, self.parameters.get("scale")?.parse().ok()?);
+            let scale = self.parameters.get("scale")?.parse().ok()?;
+            return typed::decimal(&bytes(json)?, scale);
         }
-        // One that has too many digits is text.
+        // It must be a number. One that has too many digits for a decimal is kept as text.
         float(json)?;
         Some(Decimal::parse(json.get()).map_or_else(|| json.get().into(), Value::from))
     }
 
-    /// A bit string, whose lowest byte comes first, as its digits.
+    /// Decodes a bit string, whose lowest byte comes first, into text of its binary digits.
     fn bits(&self, json: &RawValue) -> Option<Value> {
         // A `bit varying` with no limit gives the greatest length, and loses its leading zeros on the way.
         const LONGEST_PADDING: usize = 4_096;
@@ -209,7 +214,7 @@ fn float(json: &RawValue) -> Option<Value> {
     json.get().trim_matches('"').parse().ok().map(Value::Float)
 }
 
-/// Debezium's words for the values of a `numeric` that have no digits.
+/// Decodes Debezium's words for NaN and the infinities of a `numeric`.
 fn not_finite(json: &RawValue) -> Option<Value> {
     match json.get() {
         r#""NAN""# | r#""NaN""# => Some(Value::Float(f64::NAN)),
@@ -219,7 +224,7 @@ fn not_finite(json: &RawValue) -> Option<Value> {
     }
 }
 
-/// A decimal that carries its own scale.
+/// Decodes a decimal that carries its own scale.
 fn scaled_decimal(json: &RawValue) -> Option<Value> {
     #[derive(Deserialize)]
     struct Scaled<'a> {
@@ -234,7 +239,7 @@ fn scaled_decimal(json: &RawValue) -> Option<Value> {
     typed::decimal(&bytes(value)?, scale)
 }
 
-/// Days since 1970, or ISO text such as `2026-03-01Z`.
+/// Decodes a date from days since 1970, or from ISO text such as `2026-03-01Z`.
 fn date(json: &RawValue) -> Option<Value> {
     if let Some(text) = text(json) {
         let date = Date::parse(text.trim_end_matches('Z'));
@@ -248,7 +253,7 @@ fn date(json: &RawValue) -> Option<Value> {
     })
 }
 
-/// A count since 1970 of a unit that has so many nanoseconds, or ISO text.
+/// Decodes a timestamp from ISO text, or from a count since 1970 of units that are `unit` nanoseconds long.
 fn timestamp(json: &RawValue, unit: i128) -> Option<Value> {
     if let Some(text) = text(json) {
         return Timestamp::parse(&text).map(Value::from).or_else(|| distant_time(&text));
@@ -260,7 +265,7 @@ fn timestamp(json: &RawValue, unit: i128) -> Option<Value> {
     })
 }
 
-/// An infinity, or ISO text whose year has a sign because it is not from 0 to 9999. Both stay text.
+/// Decodes an infinity, or ISO text whose year has a sign because it is not from 0 to 9999. Both stay text.
 fn distant_time(text: &str) -> Option<Value> {
     // Where Debezium's infinities fall when it writes them as dates and as timestamps.
     const POSITIVE: [&str; 4] = ["infinity", "-5877611-06-21", "+294247-01-10", "+292278994-"];
@@ -296,6 +301,10 @@ impl<'a> Visitor<'a> for FieldsVisitor {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        let mut fields = Vec::new();
+        while let Some(field) = map.next_entry()? {
+            fields.push(field);
+        }
+        Ok(fields)
     }
 }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use tallyflow::Transaction;
 
 use super::connect::{self, Cell, Fields, Schema};
-use super::message::{Content, Decoder};
+use super::decoder::{Content, Decoder};
 use super::truncate::Order;
 
 /// What Debezium sends for a large value that an update left as it was.
@@ -25,6 +25,7 @@ struct Envelope<'a> {
     source: Option<&'a RawValue>,
 }
 
+/// Decodes one envelope.
 pub(super) fn read(
     decoder: &Decoder,
     payload: &RawValue,
@@ -41,7 +42,7 @@ pub(super) fn read(
     let changes = match &*op {
         "c" | "r" | "u" => {
             let after = connect::fields(after.ok_or("it has no `after`")?)?;
-            columns = decoder.columns_to_tell(&after, schema);
+            columns = decoder.columns_to_declare(&after, schema);
             write(decoder, &before, after, schema, op == "u")?
         }
         "d" => match decoder.key_of(&before) {
@@ -57,7 +58,7 @@ pub(super) fn read(
     Ok(Content { changes, order: Some(order), is_truncate: op == "t", columns })
 }
 
-/// The changes that leave the row as `after` has it.
+/// Returns the changes that leave the row as `after` has it.
 fn write(
     decoder: &Decoder,
     before: &Fields<'_>,
@@ -84,6 +85,7 @@ fn write(
     let is_kept = |(column, old): &(String, &RawValue)| {
         known.iter().any(|(name, new)| name == column && new.get() == old.get())
     };
+    // The old key matters only if the change gives the row another.
     let former_key = decoder.key_of(before).filter(|key| !key.iter().all(is_kept));
     let name = decoder.dataset.name();
     let row = decoder.row(known, schema)?;

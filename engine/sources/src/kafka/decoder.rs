@@ -1,17 +1,16 @@
-//! The changes that one message makes.
+//! Decodes the rows and keys in a topic's messages, for one dataset.
 
 use std::collections::HashSet;
 
-use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tallyflow::source::Binding;
 use tallyflow::{Declaration, Transaction, Type, Value};
 
 use super::connect::{self, Cell, Fields, Schema};
-use super::debezium;
 use super::truncate::Order;
 
+/// How a topic's messages are written.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Format {
@@ -20,22 +19,23 @@ pub(super) enum Format {
     Debezium,
 }
 
-/// What a message says.
+/// A decoded message.
 #[derive(Default)]
 pub(super) struct Content {
     pub changes: Transaction,
     /// Where it comes among its table's changes, if it is an envelope of Debezium's.
     pub order: Option<Order>,
     pub is_truncate: bool,
-    /// Its row's columns, if its schema gives one a type that the dataset has not been told of.
+    /// The row's columns, if its schema gives a type that has not yet been declared to the dataset. Otherwise
+    /// empty.
     pub columns: Vec<(String, Type)>,
 }
 
-/// Reads the messages of one dataset's topic.
+/// Turns fields of JSON into the rows and keys of one dataset.
 pub(super) struct Decoder {
     pub format: Format,
     pub dataset: Declaration,
-    /// The columns whose types the dataset has been told.
+    /// The columns whose types have been declared to the dataset.
     pub typed_columns: HashSet<String>,
 }
 
@@ -67,42 +67,19 @@ impl Decoder {
         Ok(Decoder { format, dataset: dataset.declaration().clone(), typed_columns: HashSet::new() })
     }
 
-    pub fn read(&self, message: &impl Message) -> Result<Content, String> {
-        let Some(value) = message.payload().filter(|value| !value.is_empty()) else {
-            return self.tombstone(message.key());
-        };
-        let text = unframed(value)?;
-        if self.format == Format::Changes {
-            return Ok(Transaction::from_json(text).map_err(|error| error.to_string())?.into());
-        }
-        let (payload, schema) = connect::unwrap(text)?;
-        if payload.get() == "null" {
-            return self.tombstone(message.key());
-        }
-        if self.format == Format::Debezium {
-            return debezium::read(self, payload, schema.as_ref(), message);
-        }
-        if schema.is_none() && payload.get().starts_with('{') {
-            return Ok(Transaction::new().insert(self.dataset.name(), payload).into());
-        }
-        let fields = connect::fields(payload)?;
-        let columns = self.columns_to_tell(&fields, schema.as_ref());
-        let changes = Transaction::new().insert(self.dataset.name(), self.row(fields, schema.as_ref())?);
-        Ok(Content { changes, columns, ..Content::default() })
-    }
-
-    pub fn columns_to_tell(&self, fields: &Fields<'_>, schema: Option<&Schema>) -> Vec<(String, Type)> {
+    /// Returns all of a row's columns if the schema gives any of them a type that is not yet declared.
+    pub fn columns_to_declare(&self, fields: &Fields<'_>, schema: Option<&Schema>) -> Vec<(String, Type)> {
         let Some(schema) = schema else { return Vec::new() };
         let type_of = |name: &str| schema.field(name).map_or(Type::Any, Schema::column_type);
-        if !fields.iter().any(|(name, _)| self.is_untold(name, type_of(name))) {
+        if !fields.iter().any(|(name, _)| self.is_undeclared(name, type_of(name))) {
             return Vec::new();
         }
         fields.iter().map(|(name, _)| (name.clone(), type_of(name))).collect()
     }
 
-    /// Tells the dataset the types of these columns, so that text which is matched with one takes its type.
-    pub fn tell_types(&mut self, columns: &[(String, Type)], transaction: &mut Transaction) {
-        if !columns.iter().any(|(name, ty)| self.is_untold(name, *ty)) {
+    /// Declares these columns' types to the dataset, so that text which is matched with one takes its type.
+    pub fn declare_types(&mut self, columns: &[(String, Type)], transaction: &mut Transaction) {
+        if !columns.iter().any(|(name, ty)| self.is_undeclared(name, *ty)) {
             return;
         }
         let mut load = transaction.load(self.dataset.name(), "a message's schema");
@@ -114,7 +91,7 @@ impl Decoder {
         }
     }
 
-    fn is_untold(&self, column: &str, ty: Type) -> bool {
+    fn is_undeclared(&self, column: &str, ty: Type) -> bool {
         ty != Type::Any && !self.typed_columns.contains(column)
     }
 
@@ -143,20 +120,11 @@ impl Decoder {
         }
     }
 
-    /// The dataset's key among a row's fields, unless some of it is missing.
+    /// Picks the dataset's key out of a row's fields, or returns `None` if any of it is missing or null.
     pub fn key_of<'a>(&self, fields: &Fields<'a>) -> Option<Fields<'a>> {
         let field =
             |column: &String| fields.iter().find(|(name, json)| name == column && json.get() != "null");
         self.dataset.key().iter().map(|column| field(column).cloned()).collect()
-    }
-
-    fn tombstone(&self, key: Option<&[u8]>) -> Result<Content, String> {
-        match key {
-            Some(key) if self.format != Format::Changes && !self.dataset.key().is_empty() => {
-                Ok(self.delete(key)?.into())
-            }
-            _ => Ok(Content::default()),
-        }
     }
 
     /// Deletes by a message's key: an object, or the one value as JSON or as plain text.
@@ -196,8 +164,9 @@ impl Decoder {
     }
 }
 
-/// The text of a key or a value, without Schema Registry's framing: a zero, and a schema's id in four bytes.
-fn unframed(bytes: &[u8]) -> Result<&str, String> {
+/// Returns the text of a key or a value, without Schema Registry's framing: a zero, and a schema's id in four
+/// bytes.
+pub(super) fn unframed(bytes: &[u8]) -> Result<&str, String> {
     if let [0, a, b, c, d, framed @ ..] = bytes
         && !framed.is_empty()
     {

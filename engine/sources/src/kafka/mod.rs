@@ -6,10 +6,13 @@ mod batch;
 mod client;
 mod connect;
 mod debezium;
+mod decoder;
 mod message;
 mod partitions;
 mod position;
+mod reader;
 mod resume;
+mod status;
 mod survey;
 mod topic;
 mod truncate;
@@ -17,7 +20,7 @@ mod truncate;
 use tallyflow::extend::Failure;
 use tallyflow::source::{Opened, Request, Source};
 
-use self::message::Format;
+use self::decoder::Format;
 use self::topic::Topic;
 
 /// The source of `{kafka: BROKERS, topic, format, config, onExpired}`.

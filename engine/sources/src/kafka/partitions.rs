@@ -9,11 +9,12 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tallyflow::extend::Failure;
 
 use super::client::{self, Client};
-use super::message::{Content, Decoder};
+use super::decoder::{Content, Decoder};
+use super::message;
 use super::position::{Fingerprint, Position};
 use super::survey::{Offsets, Survey};
 
-/// The most messages in a batch, which is a version when following.
+/// The most messages in a batch. While a topic is followed, each batch is one version.
 const BATCH: usize = 10_000;
 /// How long a poll waits for the first message of a batch.
 const WAIT: Duration = Duration::from_millis(100);
@@ -25,8 +26,9 @@ pub(super) struct Partitions {
 }
 
 struct Partition {
-    /// The first offset that the brokers had at the last survey, and the one after their last.
+    /// The first offset that the brokers had at the last survey.
     start: i64,
+    /// The offset after the last that they had then.
     end: i64,
     /// Its end when it was assigned. The messages before that are the backlog.
     backlog_end: i64,
@@ -36,12 +38,14 @@ struct Partition {
     last_progress: Instant,
 }
 
+/// A message that has been polled and decoded.
 pub(super) struct Record {
-    /// It has the message's partition and offset.
+    /// Identifies the message, and has its partition and offset.
     pub fingerprint: Fingerprint,
     pub content: Result<Content, String>,
 }
 
+/// The messages of one poll.
 #[derive(Default)]
 pub(super) struct Batch {
     pub records: Vec<Record>,
@@ -51,9 +55,10 @@ pub(super) struct Batch {
     pub interruption: Option<Interruption>,
 }
 
+/// An error that ends a batch early, but from which the reading can recover.
 pub(super) enum Interruption {
     /// Some request failed. librdkafka tries again by itself.
-    Hiccup,
+    Transient,
     BrokersDown(String),
     /// The brokers do not have the next offset of a partition, which is no longer read.
     OutOfRange,
@@ -62,7 +67,8 @@ pub(super) enum Interruption {
 }
 
 impl Partitions {
-    /// The position must have an offset for every partition of the survey.
+    /// Makes a consumer that reads from the position, which must have an offset for every partition of the
+    /// survey.
     pub fn assign(
         config: &ClientConfig,
         position: &Position,
@@ -91,6 +97,7 @@ impl Partitions {
         self.states.keys().eq(survey.partitions.keys())
     }
 
+    /// Records the first and last offsets that a survey has found.
     pub fn update(&mut self, survey: &Survey, position: &Position) {
         for (id, partition) in &mut self.states {
             let offsets = &survey.partitions[id];
@@ -118,7 +125,7 @@ impl Partitions {
             let (id, is_at_end) = match self.client.poll(if is_first { WAIT } else { Duration::ZERO }) {
                 None => break,
                 Some(Ok(message)) => {
-                    let content = decoder.read(&message);
+                    let content = message::read(decoder, &message);
                     batch.records.push(Record { fingerprint: Fingerprint::of(&message), content });
                     (message.partition(), false)
                 }
@@ -142,7 +149,7 @@ impl Partitions {
         Ok(batch)
     }
 
-    /// It fails if trying again would be of no use.
+    /// Classifies a consumer's error. It fails if trying again would be of no use.
     fn interruption(&self, error: KafkaError) -> Result<Interruption, Failure> {
         use RDKafkaErrorCode::*;
         let cause = || self.client.context().get().map_or_else(|| error.to_string(), |(_, reason)| reason);
@@ -156,7 +163,7 @@ impl Partitions {
             | KafkaError::MessageConsumption(
                 TopicAuthorizationFailed | BadCompression | BadMessage | NotImplemented,
             ) => Err(format!("the topic cannot be read: {}", cause()).into()),
-            _ => Ok(Interruption::Hiccup),
+            _ => Ok(Interruption::Transient),
         }
     }
 
@@ -177,12 +184,12 @@ impl Partitions {
         self.states.iter().any(|(id, partition)| position.offsets[id] < partition.backlog_end)
     }
 
-    /// Each partition, and whether it is known to have messages that have not been taken.
+    /// Lists each partition, and whether it is known to have messages that have not been taken.
     pub fn unread(&self, position: &Position) -> impl Iterator<Item = (i32, bool)> {
         self.states.iter().map(|(id, partition)| (*id, partition.has_unread(position.offsets[id])))
     }
 
-    /// A partition that has had unread messages for so long without giving any.
+    /// Finds a partition that has had unread messages for longer than `patience` without giving any.
     pub fn stalled(&mut self, position: &Position, patience: Duration) -> Option<i32> {
         let mut stalled = None;
         for (id, partition) in &mut self.states {

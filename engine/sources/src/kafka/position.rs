@@ -6,14 +6,15 @@ use std::time::{Duration, SystemTime};
 use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 
-use super::message::Format;
+use super::decoder::Format;
 use super::truncate::Truncate;
 
-/// It is stored, as JSON, as the source's position. The first release stored only `topic` and `offsets`.
+/// How far a topic has been read. It is stored as JSON, and the oldest stored form has only `topic` and
+/// `offsets`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Position {
     pub topic: String,
-    /// The next offset of each partition. The first release left out those that had given no message.
+    /// The next offset of each partition. The oldest stored form leaves out those that have given no message.
     pub offsets: BTreeMap<i32, i64>,
     pub format: Option<Format>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,7 +29,8 @@ pub(super) struct Position {
     pub wrote_elsewhere: bool,
 }
 
-/// A message that has been read. A topic that is made again has the same name and offsets, but other messages.
+/// Identifies a message that has been read. A topic that is made again has the same name and offsets, but
+/// other messages.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
     pub partition: i32,
@@ -38,7 +40,7 @@ pub(super) struct Fingerprint {
 }
 
 impl Position {
-    /// That of a topic of which nothing has been read.
+    /// Returns the position of a topic of which nothing has been read.
     pub fn new(topic: &str, format: Format) -> Position {
         Position {
             topic: topic.into(),

@@ -6,15 +6,15 @@ use std::ops::Range;
 use tallyflow::Transaction;
 use tallyflow::extend::Failure;
 
-use super::message::Format;
+use super::decoder::Format;
 use super::partitions::Partitions;
 use super::position::{Fingerprint, Position};
 use super::survey::{Cleanup, Identity, Survey};
 use super::topic::Topic;
 
 impl Topic {
-    /// Why the dataset would come to differ from the topic if the reading carried on. `was_away` if there has
-    /// been a restart or an outage since the topic was last read.
+    /// Says why the dataset would come to differ from the topic if the reading carried on. `was_away` is set
+    /// if there has been a restart or an outage since the topic was last read.
     pub(super) fn reason_to_start_over(&self, survey: &Survey, was_away: bool) -> Option<String> {
         let Position { topic, format, .. } = &self.position;
         if *topic != self.name {
@@ -114,6 +114,7 @@ impl Topic {
         Ok(())
     }
 
+    /// Fails because messages have expired unread, or only warns under `onExpired: skip`.
     fn report_expired(&self, partition: i32, missed: Range<i64>) -> Result<(), Failure> {
         let message = format!(
             "the topic `{}` no longer has the offsets {} to {} of partition {partition}, which expired before they were read",
@@ -128,7 +129,7 @@ impl Topic {
         Ok(())
     }
 
-    /// Adds what the first release did not store.
+    /// Adds the format and a fingerprint to a position that was stored without them.
     fn complete_position(&mut self, survey: &Survey) {
         self.position.format = Some(self.decoder.format);
         self.stored_offsets = None;

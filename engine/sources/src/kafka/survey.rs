@@ -18,6 +18,7 @@ use super::position::{Fingerprint, Position};
 /// How long the brokers have to answer one question.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A client that asks the brokers for a topic's partitions, offsets and settings, and for single messages.
 pub(super) struct Surveyor {
     topic: String,
     brokers: String,
@@ -28,13 +29,13 @@ pub(super) struct Surveyor {
 /// The offsets that each partition has.
 pub(super) type Offsets = BTreeMap<i32, Range<i64>>;
 
-/// A topic as the brokers have it, beside a position.
+/// What the brokers have of a topic, and whether that is the topic that a position was read from.
 pub(super) struct Survey {
     pub partitions: Offsets,
     pub identity: Identity,
 }
 
-/// Whether a topic is the one that a position is of.
+/// Whether a topic is the one that a position was read from, or another of the same name.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Identity {
     /// It has the position's offsets, and its messages were not looked at.
@@ -70,7 +71,8 @@ impl Surveyor {
         Ok(Surveyor { topic: topic.into(), brokers: brokers.into(), config: config.clone(), client })
     }
 
-    /// `verifies` has it fetch the message of the position's fingerprint.
+    /// Lists the topic's offsets. If `verifies` is set, it also fetches the message of the position's
+    /// fingerprint and compares the two.
     pub fn survey(&self, position: &Position, verifies: bool) -> Result<Survey, Unanswered> {
         let partitions = self.partitions()?;
         let is_different = position.topic != self.topic || self.has_shrunk(position, &partitions)?;
@@ -131,7 +133,7 @@ impl Surveyor {
         Ok(ids.into_iter().zip(ranges).collect())
     }
 
-    /// The offset at one end of each of these partitions.
+    /// Asks for the offset at one end of each of these partitions.
     fn offsets(&self, client: &Client, partitions: &[i32], end: Offset) -> Result<Vec<i64>, KafkaError> {
         let mut asked = TopicPartitionList::new();
         for partition in partitions {
@@ -150,7 +152,8 @@ impl Surveyor {
         Ok(offsets)
     }
 
-    /// The first message at an offset or after it, in a partition that is listed as having `offsets`.
+    /// Fetches the first message at an offset or after it, from a partition that is listed as having
+    /// `offsets`.
     pub fn message_from(
         &self,
         partition: i32,
@@ -185,7 +188,8 @@ impl Surveyor {
         client.unassign().and(message).map_err(|error| self.unanswered(&client, error))
     }
 
-    /// `None` if the brokers do not say, as to a user who may not describe the topic's configuration.
+    /// Asks for the topic's cleanup policy. Returns `None` if the brokers do not say, as to a user who may
+    /// not describe the topic's configuration.
     pub fn cleanup(&self) -> Option<Cleanup> {
         // It counts as a producer, whose questions would otherwise create a topic that has just been deleted.
         let admin: AdminClient<DefaultClientContext> =
@@ -196,7 +200,8 @@ impl Surveyor {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT)).broker_id(leader);
         let topic = ResourceSpecifier::Topic(&self.topic);
         let answer = admin.describe_configs([&topic], &options);
-        let settings = futures_lite::future::block_on(answer).ok()?.pop()?.ok()?;
+        let mut resources = futures_lite::future::block_on(answer).ok()?;
+        let settings = resources.pop()?.ok()?;
         let setting = |name| settings.get(name)?.value.as_deref();
         let tombstone_life = setting("delete.retention.ms").and_then(|millis| millis.parse().ok());
         Some(Cleanup {
@@ -223,7 +228,8 @@ impl Cleanup {
     pub const USUAL_TOMBSTONE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 }
 
-/// Has the client's context hear of the errors that are queued. With no wait at all, a poll would stop at a line of its log.
+/// Passes the queued errors to the client's context. With no wait at all, a poll would stop at a line of the
+/// client's log.
 fn poll_errors(client: &Client) {
     while client.poll(Duration::from_millis(5)).is_some() {}
 }

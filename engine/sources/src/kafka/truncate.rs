@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 /// Where a change comes among those of its table.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Order {
-    /// Its place in the database's log: a file, an offset in that, and a row there.
+    /// Its place in the database's log: the file's number, the offset in the file, and the row at that
+    /// offset.
     log: Option<[u64; 3]>,
     /// When the database made it, in microseconds.
     made: Option<i64>,
@@ -31,9 +32,9 @@ pub(super) struct Truncate {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Origin {
-    /// PostgreSQL's.
+    /// PostgreSQL's log sequence number.
     lsn: serde_json::Value,
-    /// Oracle's.
+    /// Oracle's system change number.
     scn: serde_json::Value,
     /// These three are MySQL's and MariaDB's. The file is named like `binlog.000042`.
     file: serde_json::Value,
@@ -62,7 +63,7 @@ impl Order {
         Order { log: origin.place_in_log(), made, sent }
     }
 
-    /// `Equal` if nothing tells them apart.
+    /// Orders two changes. They are `Equal` if nothing tells them apart.
     fn compare(&self, other: &Order) -> Ordering {
         // A log is numbered anew when its database is restored or moved, so a clear difference in time counts first.
         const HOUR: u64 = 3_600_000_000;
