@@ -94,7 +94,9 @@ impl Database for Snapshot {
         table.order = match (is_stored, lacks_rowid) {
             (true, true) => key_names(),
             (true, false) => {
-                ["rowid", "_rowid_", "oid"].into_iter().find(is_free).map(String::from).into_iter().collect()
+                // The rowid has three names, and a column may have taken any of them.
+                let alias = ["rowid", "_rowid_", "oid"].into_iter().find(is_free);
+                Vec::from_iter(alias.map(String::from))
             }
             (false, _) => Vec::new(),
         };
@@ -111,8 +113,9 @@ impl Database for Snapshot {
             Type::Text if encoding == "UTF-8" => "text",
             _ => return Ok(false),
         };
-        let (column, table) = (Table::quote(name), table.quoted_name());
-        // Only we can tell whether text is UTF-8.
+        let column = Table::quote(name);
+        let table = table.quoted_name();
+        // SQLite cannot tell whether text is UTF-8, so every value of a text column is fetched and checked.
         let doubtful = format!("select {column} from {table} where typeof({column}) not in ('null', ?1)");
         let mut statement = self.0.prepare(&doubtful)?;
         let mut rows = statement.query([if class == "text" { "null" } else { class }])?;
@@ -141,7 +144,8 @@ impl Database for Snapshot {
             };
             statement.raw_bind_parameter(at, stored)?;
         }
-        let (mut rows, mut cells) = (statement.raw_query(), vec![Value::Null; types.len()]);
+        let mut rows = statement.raw_query();
+        let mut cells = vec![Value::Null; types.len()];
         while let Some(row) = rows.next()? {
             for (at, (cell, ty)) in cells.iter_mut().zip(types).enumerate() {
                 *cell = value(row.get_ref(at)?, *ty);
@@ -155,8 +159,11 @@ impl Database for Snapshot {
 /// What a declared type means, by SQLite's own rules where it has any.
 fn type_of(declared: &str) -> Type {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-    let scale =
-        || declared.strip_suffix(')')?.split_once(',')?.1.trim().parse().ok().filter(|scale| *scale <= 38);
+    // It is written as in `DECIMAL(10, 2)`.
+    let scale = || {
+        let (_, scale) = declared.strip_suffix(')')?.split_once(',')?;
+        scale.trim().parse().ok().filter(|scale| *scale <= 38)
+    };
     match declared {
         _ if has(&["INT"]) => Type::Int,
         _ if has(&["CHAR", "CLOB", "TEXT"]) => Type::Text,
@@ -170,6 +177,7 @@ fn type_of(declared: &str) -> Type {
     }
 }
 
+/// Reads a stored value as its column's type if it can be, and otherwise as it is stored.
 fn value(stored: ValueRef<'_>, ty: Type) -> Value {
     let exact = |number: String, scale: u8| {
         let written = Decimal::parse(&number)?;
@@ -186,17 +194,15 @@ fn value(stored: ValueRef<'_>, ty: Type) -> Value {
         (ValueRef::Integer(int), _) => int.into(),
         (ValueRef::Real(float), _) => float.into(),
         (ValueRef::Blob(bytes), _) => typed::binary(bytes),
-        (ValueRef::Text(bytes), _) => str::from_utf8(bytes).map_or_else(
-            |_| typed::binary(bytes),
-            |text| {
-                let read = match ty {
-                    Type::Date => Date::parse(text).map(Value::from),
-                    Type::Timestamp => Timestamp::parse(text).map(Value::from),
-                    Type::Json => Value::from_json(text).ok(),
-                    _ => None,
-                };
-                read.unwrap_or_else(|| text.into())
-            },
-        ),
+        (ValueRef::Text(bytes), _) => {
+            let Ok(text) = str::from_utf8(bytes) else { return typed::binary(bytes) };
+            let read = match ty {
+                Type::Date => Date::parse(text).map(Value::from),
+                Type::Timestamp => Timestamp::parse(text).map(Value::from),
+                Type::Json => Value::from_json(text).ok(),
+                _ => None,
+            };
+            read.unwrap_or_else(|| text.into())
+        }
     }
 }

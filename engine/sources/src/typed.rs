@@ -7,7 +7,7 @@ use tallyflow::{Date, Decimal, Timestamp, Value};
 
 pub(crate) const MICROS_IN_A_DAY: i64 = 86_400_000_000;
 
-/// Names and their values, as a row.
+/// Pairs of names and values, which serialize as a row.
 pub(crate) struct Entries<I>(pub I);
 
 impl<I: Iterator<Item = (K, V)> + Clone, K: Serialize, V: Serialize> Serialize for Entries<I> {
@@ -21,12 +21,12 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
-/// Bytes as text, the way PostgreSQL writes them.
+/// Writes bytes as text, the way PostgreSQL does.
 pub(crate) fn binary(bytes: &[u8]) -> Value {
     format!("\\x{}", hex(bytes)).into()
 }
 
-/// A time of day as text, likewise. MySQL's can be negative, or longer than a day.
+/// Writes a time of day the way PostgreSQL does. MySQL's can be negative, or longer than a day.
 pub(crate) fn clock(micros: i64) -> String {
     let sign = if micros < 0 { "-" } else { "" };
     let seconds = micros.unsigned_abs() / 1_000_000;
@@ -48,7 +48,8 @@ pub(crate) fn date(days: i32) -> Value {
     format!("{day}{era}").into()
 }
 
-/// The instant so many microseconds after 1970-01-01. One that a `timestamp` cannot hold is text, likewise.
+/// The instant so many microseconds after 1970-01-01. One that a `timestamp` cannot hold is text, as
+/// PostgreSQL prints it.
 pub(crate) fn timestamp(micros: i128) -> Value {
     // The JDBC driver's infinity, which is a little short of the greatest 64-bit integer that others use.
     const INFINITE: u128 = 9_223_372_036_825_200_000;
@@ -111,21 +112,25 @@ pub(crate) fn decimal(bytes: &[u8], scale: i64) -> Option<Value> {
     Some(format!("{sign}{whole}.{fraction}").into())
 }
 
+/// Decodes a decimal without big integers, if it fits in 38 digits.
 fn short_decimal(bytes: &[u8], scale: i64) -> Option<Decimal> {
-    let sign = i128::from(*bytes.first()? as i8 >> 7);
-    let units =
-        bytes.iter().try_fold(sign, |units, byte| Some(units.checked_mul(256)? | i128::from(*byte)))?;
+    // Starting from all ones extends the sign of a negative number.
+    let is_negative = *bytes.first()? >= 0x80;
+    let mut units: i128 = if is_negative { -1 } else { 0 };
+    for byte in bytes {
+        units = units.checked_mul(256)? | i128::from(*byte);
+    }
     // A negative scale stands for zeros before the point.
     let zeros = scale.min(0).unsigned_abs().try_into().ok()?;
-    Decimal::new(units.checked_mul(10i128.checked_pow(zeros)?)?, scale.max(0).try_into().ok()?)
+    let units = units.checked_mul(10i128.checked_pow(zeros)?)?;
+    Decimal::new(units, scale.max(0).try_into().ok()?)
 }
 
 /// A refusal without the number of its change, which means nothing to the user of a source.
 pub(crate) fn cause(refusal: &tallyflow::Error) -> String {
     let message = refusal.to_string();
-    message
-        .strip_prefix("change ")
-        .and_then(|rest| rest.split_once(": "))
-        .map_or(&*message, |(_, cause)| cause)
-        .into()
+    match message.strip_prefix("change ").and_then(|rest| rest.split_once(": ")) {
+        Some((_number, cause)) => cause.into(),
+        None => message,
+    }
 }

@@ -16,7 +16,7 @@ pub(super) struct Relation {
     pub oid: u32,
     /// Its schema's name, and its own.
     pub name: [String; 2],
-    /// `relkind`.
+    /// Its `relkind`, such as `r` for a plain table and `p` for a partitioned one.
     pub kind: char,
     pub has_children: bool,
     pub is_owned: bool,
@@ -30,6 +30,7 @@ pub(super) struct Relation {
     pub leaves: Vec<Leaf>,
 }
 
+/// A column, as the catalog has it.
 #[derive(Debug, Deserialize, PartialEq)]
 pub(super) struct Attribute {
     pub name: String,
@@ -59,7 +60,7 @@ pub(super) struct TypeEntry {
     is_composite: bool,
     /// The types that it is made of.
     pub parts: Vec<u32>,
-    /// An enum's, in their order.
+    /// An enum's labels, in their order.
     pub labels: Vec<Label>,
 }
 
@@ -78,13 +79,14 @@ pub(super) struct UniqueIndex {
     pub is_deferrable: bool,
 }
 
+/// A table that holds rows itself: a partition, or a table that has none.
 #[derive(Debug, Deserialize, PartialEq)]
 pub(super) struct Leaf {
     pub oid: u32,
-    /// As SQL spells it.
+    /// Its name, as SQL spells it.
     pub name: String,
     pub attachment: u64,
-    /// It changes when the table is truncated or rewritten.
+    /// The number of its file, which changes when the table is truncated or rewritten.
     pub file: u32,
     pub is_foreign: bool,
     pub is_logged: bool,
@@ -115,7 +117,7 @@ impl Relation {
         let [oid] = match client.rows(&spelt.replace("$1", "$1::text"), &[name])?.pop() {
             Some(found) => found,
             None => match client.row("select coalesce(to_regclass($1)::oid, 0)", &[name]) {
-                Err(error) if !error.is_passing() => return Err(missing()),
+                Err(error) if !error.is_transient() => return Err(missing()),
                 outcome => outcome?,
             },
         };
@@ -133,7 +135,10 @@ impl Relation {
     /// The columns of its primary key, if that holds for all its rows. Children do not inherit one, as partitions do.
     pub fn key(&self) -> &[String] {
         let primary = self.indexes.iter().find(|index| index.is_primary);
-        primary.filter(|_| self.is_partitioned() || !self.has_children).map_or(&[], |index| &index.columns)
+        match primary {
+            Some(index) if self.is_partitioned() || !self.has_children => &index.columns,
+            _ => &[],
+        }
     }
 
     /// Columns that put its rows in a total order, if any do.
@@ -145,7 +150,7 @@ impl Relation {
         }
     }
 
-    /// A type, or what it stands for if it is a domain.
+    /// Resolves a domain to the type that it stands for. Any other type is returned as it is.
     pub fn base(&self, mut id: TypeId) -> TypeId {
         while let Some(base) = self.types.get(&id.0).and_then(|entry| entry.domain_of) {
             id = base;
@@ -167,7 +172,7 @@ impl Relation {
         }
     }
 
-    /// An array is a list, unless the dataset declares it `text`.
+    /// Says how a dataset takes a column. An array is a list, unless the dataset declares it `text`.
     pub fn column(&self, name: &str, type_id: TypeId, dataset: &Declaration) -> Column {
         let format = match self.format(type_id) {
             Format::Array { .. } if dataset.column_type(name) == Type::Text => Format::Scalar(Type::Text),

@@ -6,8 +6,9 @@ use tallyflow::extend::Failure;
 
 #[derive(Debug)]
 pub(super) enum Error {
+    /// The connection could not be made, or has been lost.
     Lost(io::Error),
-    /// With its SQLSTATE.
+    /// The server has refused, with this SQLSTATE and this message.
     Server(String, String),
     /// A table was altered while its snapshot was being taken.
     Altered,
@@ -37,7 +38,7 @@ impl Error {
     }
 
     /// Whether it is likely to pass by itself.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         // A connection's failure, too few resources, and an operator's stop.
         matches!(self, Error::Lost(_))
             || self.is_contention()
@@ -60,14 +61,14 @@ impl Error {
         if self.has_state("42P01") || self.has_state("3F000") { Error::Altered } else { self }
     }
 
-    /// The failures of two hosts as one, which passes if either does.
+    /// Joins the failures of two hosts into one, which is transient if either is.
     pub fn and(self, other: Error) -> Error {
         let both = format!("{self}; {other}");
-        if self.is_passing() || other.is_passing() { Error::lost(both) } else { Error::new(both) }
+        if self.is_transient() || other.is_transient() { Error::lost(both) } else { Error::new(both) }
     }
 
     /// Adds what to do about it, if the server refused with this state.
-    pub fn advising(self, start: &str, advice: impl fmt::Display) -> Error {
+    pub fn with_advice(self, start: &str, advice: impl fmt::Display) -> Error {
         match self {
             Error::Server(state, message) if state.starts_with(start) => {
                 Error::Server(state, format!("{message}; {advice}"))

@@ -30,13 +30,13 @@ pub(super) enum Format {
 }
 
 impl Format {
-    /// That of a type which is neither a domain nor an array.
+    /// Returns the format of a type that is neither a domain nor an array.
     pub fn scalar(id: TypeId) -> Format {
         Format::Scalar(match id {
             (BOOL, _) => Type::Bool,
             (oid, _) if INTS.contains(&oid) => Type::Int,
             (FLOAT4 | FLOAT8, _) => Type::Float,
-            // Past the first four, the high half is the precision and the low the scale.
+            // Once 4 is subtracted, the modifier's high half is the precision and its low half the scale.
             (NUMERIC, modifier @ 4..) if (modifier - 4) & 0xffff <= 38 => Type::Decimal((modifier - 4) as u8),
             (NUMERIC, _) => Type::Any,
             (DATE, _) => Type::Date,
@@ -53,7 +53,7 @@ impl Format {
         }
     }
 
-    /// What the type cannot hold, such as the date `infinity`, stays text.
+    /// Reads a cell. What the type cannot hold, such as the date `infinity`, stays text.
     pub fn read(&self, cell: Option<&str>) -> Value {
         let Some(text) = cell else { return Value::Null };
         let value = match self {

@@ -11,6 +11,7 @@ use super::connection::{Address, Client};
 use super::error::Result;
 use super::format::{BOOL, DATE, FLOAT8, Format, INTS, NUMERIC, TEXTS, TIMESTAMPS};
 
+/// A connection within a read-only transaction, so that every query sees the same rows.
 pub(super) struct Snapshot {
     client: Client,
     request: Request,
@@ -18,22 +19,23 @@ pub(super) struct Snapshot {
     /// How to read each type of array that those have, by its OID.
     arrays: HashMap<u32, Format>,
     /// Whether a query has failed, which leaves the transaction unable to run another.
-    is_spoilt: bool,
+    is_aborted: bool,
 }
 
 impl Snapshot {
     pub fn take(address: &Address, request: Request) -> Result<Snapshot> {
         let mut client = Client::connect(address, &request)?;
         client.execute("begin isolation level repeatable read, read only; select 1; savepoint sound")?;
-        Ok(Snapshot { client, request, relations: Vec::new(), arrays: HashMap::new(), is_spoilt: false })
+        Ok(Snapshot { client, request, relations: Vec::new(), arrays: HashMap::new(), is_aborted: false })
     }
 
+    /// Runs some queries, after going back to the savepoint if the last one failed.
     fn attempt<T>(&mut self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
-        if self.is_spoilt {
+        if self.is_aborted {
             self.client.execute("rollback to sound")?;
         }
         let outcome = work(&mut self.client);
-        self.is_spoilt = outcome.is_err();
+        self.is_aborted = outcome.is_err();
         outcome
     }
 }
@@ -85,14 +87,15 @@ impl Database for Snapshot {
             .find(|known| known.name[..] == table.name)
             .ok_or("it is not a known table")?;
         let name = Table::quote(&table.columns[column].0);
-        let none = |odd: String| format!("not exists (select from {} where {odd})", table.quoted_name());
+        let no_row_has =
+            |condition: String| format!("not exists (select from {} where {condition})", table.quoted_name());
         let condition = match relation.base(relation.attributes[column].type_id) {
             (oid, _) if oid == BOOL || INTS.contains(&oid) => return Ok(true),
             (oid, _) if TEXTS.contains(&oid) => "current_setting('server_encoding') = 'UTF8'".into(),
-            (FLOAT8, _) => none(format!("{name} = 'NaN'")),
-            (NUMERIC, modifier) if modifier >> 16 <= 38 => none(format!("{name} = 'NaN'")),
+            (FLOAT8, _) => no_row_has(format!("{name} = 'NaN'")),
+            (NUMERIC, modifier) if modifier >> 16 <= 38 => no_row_has(format!("{name} = 'NaN'")),
             (oid, _) if oid == DATE || TIMESTAMPS.contains(&oid) => {
-                none(format!("{name} < '0001-01-01' or {name} >= '10000-01-01'"))
+                no_row_has(format!("{name} < '0001-01-01' or {name} >= '10000-01-01'"))
             }
             // The rest are not compared as their text is: a `real` is widened, and a `char` trimmed.
             _ => return Ok(false),

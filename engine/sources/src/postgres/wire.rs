@@ -2,6 +2,7 @@
 
 use super::error::{Error, Result};
 
+/// The bytes of a message that have yet to be read.
 pub(super) struct Wire<'a>(pub &'a [u8]);
 
 impl<'a> Wire<'a> {
@@ -27,14 +28,14 @@ impl<'a> Wire<'a> {
         self.bytes().map(u64::from_be_bytes)
     }
 
-    /// Text that ends with a zero.
+    /// Reads text that ends with a zero.
     pub fn name(&mut self) -> Result<String> {
         let name = std::ffi::CStr::from_bytes_until_nul(self.0).map_err(|_| Error::garbled())?;
         self.0 = &self.0[name.count_bytes() + 1..];
         Ok(name.to_string_lossy().into())
     }
 
-    /// Text that follows its length, or a null.
+    /// Reads text that follows its length. A negative length stands for a null.
     pub fn cell(&mut self) -> Result<Option<&'a str>> {
         let Ok(length) = usize::try_from(self.u32()?.cast_signed()) else { return Ok(None) };
         let bytes = self.0.split_off(..length).ok_or_else(Error::garbled)?;

@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::login::Methods;
+use super::methods::Methods;
 use super::settings::{Environment, FORM, Settings};
-use super::socket::Tcp;
+use super::tcp::Tcp;
 use super::tls::Tls;
 
 /// Where builds of libpq look for a socket when no host is given.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
+/// The hosts to try, and the settings for connecting and logging in to them.
 #[derive(Clone)]
 pub(in crate::postgres) struct Address {
     hosts: Vec<Host>,
@@ -39,7 +40,7 @@ pub(in crate::postgres) struct Host {
     pub(super) port: u16,
 }
 
-/// `target_session_attrs`.
+/// The kind of server that `target_session_attrs` asks for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Target {
     Any,
@@ -58,9 +59,8 @@ impl Address {
     fn parse_in(text: &str, environment: Environment<'_>) -> Result<Address, String> {
         let settings = Settings::read(text, environment)?;
         let owned = |key| settings.text(key).map(String::from);
-        if settings.choice("gssencmode", &[("disable", false), ("prefer", false), ("require", true)])?
-            == Some(true)
-        {
+        let gss_modes = [("disable", false), ("prefer", false), ("require", true)];
+        if settings.choice("gssencmode", &gss_modes)? == Some(true) {
             return Err("GSSAPI is not supported; use `sslmode` in place of `gssencmode=require`".into());
         }
         let hosts = hosts(&settings)?;
@@ -110,8 +110,8 @@ impl Address {
         for host in hosts {
             if host.name.is_empty() {
                 let named = |name: &str| Host { name: name.into(), ..host };
-                candidates
-                    .extend(SOCKET_FOLDERS.map(named).into_iter().filter(|host| host.socket_path().exists()));
+                let sockets = SOCKET_FOLDERS.map(named);
+                candidates.extend(sockets.into_iter().filter(|host| host.socket_path().exists()));
                 candidates.push(named("localhost"));
             } else {
                 candidates.push(host);

@@ -14,6 +14,7 @@ use super::socket::Stream;
 use crate::postgres::error::{Error, Result};
 use crate::postgres::wire::Wire;
 
+/// A blocking connection to one server.
 pub(in crate::postgres) struct Client {
     stream: Box<dyn Stream>,
     pub host: Host,
@@ -63,7 +64,7 @@ impl Client {
         self.execute("set plan_cache_mode = force_generic_plan")
     }
 
-    /// The name for a statement, and whether the server has yet to be sent it.
+    /// Returns the name for a statement, and whether the server has yet to be sent it.
     fn name_statement(&mut self, sql: &str) -> (String, bool) {
         let Some(prepared) = &mut self.prepared else { return (String::new(), true) };
         if let Some(at) = prepared.iter().position(|known| known == sql) {
@@ -80,12 +81,13 @@ impl Client {
         Ok(self.stream.flush()?)
     }
 
-    /// The next message's tag and body, or `None` if there is none for a moment. An error from the server is an error.
+    /// Returns the next message's tag and body, or `None` if none comes for a moment. It fails if the message
+    /// is an error.
     pub fn receive(&mut self) -> Result<Option<(u8, BytesMut)>> {
         loop {
             match self.take_message()? {
                 Some((b'E', body)) => return Err(Report::read(&body)?.into()),
-                Some((b'N', body)) => self.heed(Report::read(&body)?)?,
+                Some((b'N', body)) => self.handle_notice(Report::read(&body)?)?,
                 // A setting's new value.
                 Some((b'S', _)) => {}
                 Some(message) => return Ok(Some(message)),
@@ -95,7 +97,9 @@ impl Client {
         }
     }
 
+    /// Splits a message off the input, if a whole one has come.
     fn take_message(&mut self) -> Result<Option<(u8, BytesMut)>> {
+        // A message starts with a tag and a length, which counts its own four bytes.
         let [tag, a, b, c, d, ..] = self.input[..] else { return Ok(None) };
         let length = (u32::from_be_bytes([a, b, c, d]) as usize).checked_sub(4).ok_or_else(Error::garbled)?;
         if self.input.len() - 5 < length {
@@ -105,7 +109,7 @@ impl Client {
         Ok(Some((tag, self.input.split_to(length))))
     }
 
-    /// Returns whether anything came.
+    /// Reads from the socket, and returns whether anything came.
     fn read_more(&mut self) -> Result<bool> {
         if self.request.as_ref().is_some_and(Request::is_stopped) {
             return Err(Error::new("it was stopped"));
@@ -127,7 +131,7 @@ impl Client {
         }
     }
 
-    fn heed(&self, notice: Report) -> Result<()> {
+    fn handle_notice(&self, notice: Report) -> Result<()> {
         if notice.severity != "WARNING" {
             return Ok(());
         }
@@ -157,7 +161,10 @@ impl Client {
                 (b'T', body) => types = column_types(&body)?,
                 (b'D', body) => {
                     let mut wire = Wire(&body);
-                    let cells = (0..wire.u16()?).map(|_| wire.cell()).collect::<Result<Vec<_>>>()?;
+                    let mut cells = Vec::new();
+                    for _ in 0..wire.u16()? {
+                        cells.push(wire.cell()?);
+                    }
                     visit(Row { cells: &cells, types: &types })?;
                 }
                 (b'Z' | b'W', _) => self.is_busy = false,
@@ -226,7 +233,7 @@ impl Client {
         self.query(sql, &[], &mut |_| Ok(()))
     }
 
-    /// The first cells of each row, with a null as empty text.
+    /// Runs a query, and returns the first `N` cells of each row. A null is empty text.
     pub fn rows<const N: usize>(&mut self, sql: &str, values: &[&str]) -> Result<Vec<[String; N]>> {
         let mut rows = Vec::new();
         self.query(sql, values, &mut |row| {
@@ -253,7 +260,7 @@ impl Client {
     }
 }
 
-/// So that the server logs no lost connection.
+/// Ends the session in good order, so that the server logs no lost connection.
 impl Drop for Client {
     fn drop(&mut self) {
         _ = self.send(|out| {

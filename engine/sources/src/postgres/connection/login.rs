@@ -9,7 +9,6 @@ use tallyflow::source::Request;
 
 use super::address::{Address, Host, Target};
 use super::client::Client;
-use super::settings::Settings;
 use super::{socket, tls};
 use crate::postgres::error::{Error, Result};
 use crate::postgres::wire::Wire;
@@ -26,59 +25,18 @@ const WANTS_SASL: u32 = 10;
 const SASL_CONTINUES: u32 = 11;
 const SASL_ENDS: u32 = 12;
 
-/// The ways of logging in that an address allows.
-#[derive(Clone)]
-pub(super) struct Methods {
-    /// As `require_auth` names them.
-    allowed: Vec<&'static str>,
-    /// `channel_binding`: whether it is required or disabled, unless it is only preferred.
-    binds: Option<bool>,
-}
-
-impl Methods {
-    pub fn read(settings: &Settings) -> std::result::Result<Methods, String> {
-        let mut allowed = vec!["password", "md5", "gss", "sspi", "scram-sha-256", "oauth", "none"];
-        let listed = settings.list("require_auth");
-        let refused = Option::<Vec<_>>::from_iter(listed.iter().map(|method| method.strip_prefix('!')));
-        if !refused.as_ref().unwrap_or(&listed).iter().all(|method| allowed.contains(method)) {
-            let known = allowed.join("`, `");
-            return Err(format!("`require_auth` must list some of `{known}`, all with a `!` or all without"));
-        }
-        match refused {
-            Some(refused) => allowed.retain(|method| !refused.contains(method)),
-            None => allowed.retain(|method| listed.contains(method)),
-        }
-        let bindings = [("disable", Some(false)), ("prefer", None), ("require", Some(true))];
-        Ok(Methods { allowed, binds: settings.choice("channel_binding", &bindings)?.flatten() })
-    }
-
-    fn require(&self, method: &str, is_bound: bool) -> Result<()> {
-        if !self.allowed.contains(&method) {
-            return Err(Error::new(format!(
-                "the server logs in by `{method}`, which `require_auth` does not allow"
-            )));
-        }
-        if self.binds == Some(true) && !is_bound {
-            return Err(Error::new(
-                "`channel_binding=require` needs TLS and SCRAM, and the server does not offer both",
-            ));
-        }
-        Ok(())
-    }
-}
-
 impl Client {
     /// Connects to the first host that will do.
     pub fn connect(address: &Address, request: &Request) -> Result<Client> {
         Client::open(address, false, Some(request))
     }
 
-    /// Likewise, for the commands of replication as well as SQL. It takes no bound values.
+    /// Connects for the commands of replication as well as SQL. Such a connection takes no bound values.
     pub fn connect_to_replicate(address: &Address, request: &Request) -> Result<Client> {
         Client::open(address, true, Some(request))
     }
 
-    /// Likewise, for brief work that must be done even though the source has been stopped.
+    /// Connects for brief work that must be done even though the source has been stopped.
     pub fn connect_to_finish(address: &Address) -> Result<Client> {
         let mut client = Client::open(address, false, None)?;
         client.patience = address.timeout;
@@ -90,7 +48,7 @@ impl Client {
         let mut second_best = None;
         for host in address.candidates() {
             let attempt = Client::reach(address, &host, replicates, request)
-                .and_then(|mut client| Ok((client.is_a(address.target)?, client)));
+                .and_then(|mut client| Ok((client.matches_target(address.target)?, client)));
             let error = match attempt {
                 Ok((true, client)) => return Ok(client),
                 Ok((false, client)) if address.target == Target::PreferStandby => {
@@ -127,7 +85,7 @@ impl Client {
                         Err(error) => return Err(error),
                     }
                 }
-                Err(error) if error.is_passing() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(error) => error,
             };
             first_refusal.get_or_insert(refusal);
@@ -156,8 +114,8 @@ impl Client {
     fn log_in(&mut self, address: &Address, certificate: Option<&[u8]>) -> Result<()> {
         let host = self.host.clone();
         let password = || address.password(&host).map_err(Error::new);
-        let (demand, details) = self.next_demand()?;
-        match demand {
+        let (code, details) = self.next_auth_message()?;
+        match code {
             ACCEPTED => return address.methods.require("none", false),
             WANTS_PASSWORD => {
                 address.methods.require("password", false)?;
@@ -182,9 +140,9 @@ impl Client {
                 address.methods.require("scram-sha-256", mechanism == SCRAM_SHA_256_PLUS)?;
                 let mut scram = ScramSha256::new(password()?.as_bytes(), binding);
                 self.send(|out| frontend::sasl_initial_response(mechanism, scram.message(), out))?;
-                scram.update(&self.expect_demand(SASL_CONTINUES)?).map_err(Error::new)?;
+                scram.update(&self.expect_auth_message(SASL_CONTINUES)?).map_err(Error::new)?;
                 self.send(|out| frontend::sasl_response(scram.message(), out))?;
-                scram.finish(&self.expect_demand(SASL_ENDS)?).map_err(Error::new)?;
+                scram.finish(&self.expect_auth_message(SASL_ENDS)?).map_err(Error::new)?;
             }
             _ => {
                 return Err(Error::new(
@@ -192,22 +150,22 @@ impl Client {
                 ));
             }
         }
-        self.expect_demand(ACCEPTED).map(drop)
+        self.expect_auth_message(ACCEPTED).map(drop)
     }
 
-    /// The next authentication message: what it says, and the rest of it.
-    fn next_demand(&mut self) -> Result<(u32, Vec<u8>)> {
+    /// Reads the next authentication message, and returns its code and the rest of it.
+    fn next_auth_message(&mut self) -> Result<(u32, Vec<u8>)> {
         let (b'R', body) = self.wait()? else { return Err(Error::garbled()) };
         let mut wire = Wire(&body);
         Ok((wire.u32()?, wire.0.into()))
     }
 
-    fn expect_demand(&mut self, expected: u32) -> Result<Vec<u8>> {
-        let (demand, details) = self.next_demand()?;
-        if demand == expected { Ok(details) } else { Err(Error::garbled()) }
+    fn expect_auth_message(&mut self, expected: u32) -> Result<Vec<u8>> {
+        let (code, details) = self.next_auth_message()?;
+        if code == expected { Ok(details) } else { Err(Error::garbled()) }
     }
 
-    fn is_a(&mut self, target: Target) -> Result<bool> {
+    fn matches_target(&mut self, target: Target) -> Result<bool> {
         let condition = match target {
             Target::Any => return Ok(true),
             Target::ReadWrite => "not current_setting('transaction_read_only')::bool",

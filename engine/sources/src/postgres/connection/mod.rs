@@ -3,8 +3,10 @@
 mod address;
 mod client;
 mod login;
+mod methods;
 mod settings;
 mod socket;
+mod tcp;
 mod tls;
 
 pub(super) use address::Address;

@@ -79,7 +79,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// The address overrides its service, and that overrides the environment.
+    /// Gathers the settings. The address overrides its service, and that overrides the environment.
     pub fn read(address: &str, environment: Environment<'_>) -> Result<Settings, String> {
         let home = environment("HOME").map(PathBuf::from);
         let mut settings = Settings { values: HashMap::new(), home };
@@ -89,9 +89,8 @@ impl Settings {
             settings.fill(settings.service(&service, environment)?)?;
         }
         let variables = KEYS.iter().filter(|(_, variable)| !variable.is_empty());
-        settings.fill(
-            variables.filter_map(|(key, name)| Some((key.to_string(), environment(name)?))).collect(),
-        )?;
+        let pairs = variables.filter_map(|(key, name)| Some((key.to_string(), environment(name)?)));
+        settings.fill(pairs.collect())?;
         Ok(settings)
     }
 
@@ -118,13 +117,18 @@ impl Settings {
             let Ok(text) = std::fs::read_to_string(&path) else { continue };
             let mut lines =
                 text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-            if lines.any(|line| line == heading) {
-                let section = lines.take_while(|line| !line.starts_with('['));
-                let pairs =
-                    section.map(|line| line.split_once('=').map(|(key, value)| (key.into(), value.into())));
-                return Option::from_iter(pairs)
-                    .ok_or_else(|| format!("{} has a line that is not `key=value`", path.display()));
+            if !lines.any(|line| line == heading) {
+                continue;
             }
+            // The search has left `lines` just after the heading.
+            let mut pairs = Pairs::new();
+            for line in lines.take_while(|line| !line.starts_with('[')) {
+                let Some((key, value)) = line.split_once('=') else {
+                    return Err(format!("{} has a line that is not `key=value`", path.display()));
+                };
+                pairs.push((key.into(), value.into()));
+            }
+            return Ok(pairs);
         }
         Err("no service file has the address's `service`".into())
     }
@@ -183,13 +187,16 @@ fn parse_url(url: &str) -> Option<Pairs> {
     }
     let (login, places) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut ports = Vec::new();
     for place in places.split(',') {
+        // The colons within an IPv6 address, as in `[::1]`, do not start a port.
         let (host, port) = place.rsplit_once(':').filter(|_| !place.ends_with(']')).unwrap_or((place, ""));
         hosts.push(host.trim_start_matches('[').trim_end_matches(']'));
         ports.push(port);
     }
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
 
     let mut parts = vec![
         ("user", user),
@@ -210,6 +217,7 @@ fn parse_url(url: &str) -> Option<Pairs> {
     parts.into_iter().map(|(key, value)| Some((decode(key)?, decode(value)?))).collect()
 }
 
+/// Parses `key=value` pairs, whose values may have single quotes and backslash escapes.
 fn parse_pairs(mut text: &str) -> Option<Pairs> {
     let mut pairs = Vec::new();
     while !text.trim().is_empty() {

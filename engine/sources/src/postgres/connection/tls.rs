@@ -23,7 +23,7 @@ use x509_cert::ext::pkix::SubjectAltName;
 use super::settings::Settings;
 use crate::postgres::error::{Error, Result};
 
-/// `sslmode`.
+/// The values of `sslmode`, from the laxest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Mode {
     Disable,
@@ -34,6 +34,7 @@ enum Mode {
     VerifyFull,
 }
 
+/// An address's settings for TLS.
 #[derive(Clone)]
 pub(super) struct Tls {
     mode: Mode,
@@ -233,14 +234,14 @@ struct Verifier {
     provider: Arc<CryptoProvider>,
 }
 
-type Verdict<T> = std::result::Result<T, rustls::Error>;
+type TlsResult<T> = std::result::Result<T, rustls::Error>;
 
-fn decode(certificate: &[u8]) -> Verdict<Certificate> {
+fn decode(certificate: &[u8]) -> TlsResult<Certificate> {
     Ok(Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?)
 }
 
 /// Checks the host against the certificate's alternative names or, if it has none, its common name.
-fn verify_name(certificate: &CertificateDer<'_>, host: &ServerName<'_>) -> Verdict<()> {
+fn verify_name(certificate: &CertificateDer<'_>, host: &ServerName<'_>) -> TlsResult<()> {
     let decoded = decode(certificate)?;
     let contents = decoded.tbs_certificate();
     if !matches!(contents.get_extension::<SubjectAltName>(), Ok(None)) {
@@ -263,7 +264,7 @@ impl ServerCertVerifier for Verifier {
         name: &ServerName<'_>,
         ocsp: &[u8],
         now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> TlsResult<ServerCertVerified> {
         // A server that signed its own certificate is trusted by that very one.
         if self.mode >= Mode::VerifyCa && !self.roots.contains(certificate) {
             let mut anchors = RootCertStore::empty();
@@ -293,7 +294,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> TlsResult<HandshakeSignatureValid> {
         if !self.checks_signatures {
             return Ok(HandshakeSignatureValid::assertion());
         }
@@ -306,7 +307,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> TlsResult<HandshakeSignatureValid> {
         if !self.checks_signatures {
             return Ok(HandshakeSignatureValid::assertion());
         }

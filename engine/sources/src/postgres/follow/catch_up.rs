@@ -6,12 +6,13 @@ use tallyflow::source::{Feed, Request};
 use super::changes::Changes;
 use super::decoder::{Decoded, Decoder, Route};
 use super::fingerprint::{self, Verdict};
+use super::link::Link;
 use super::plan::Plan;
 use super::position::Position;
 use super::publication::Publication;
 use super::server::Server;
-use super::session::{Link, Past};
-use super::{pgoutput, slot};
+use super::session::Past;
+use super::{pgoutput, release, slot};
 use crate::postgres::connection::Client;
 use crate::postgres::error::{Error, Result};
 
@@ -24,7 +25,7 @@ pub(super) const TRUNCATED: &str = "its table was truncated";
 /// How one dataset starts from a new snapshot.
 #[derive(Default)]
 pub(super) struct Start {
-    /// Whether the snapshot's rows are all that it is to have.
+    /// Whether it is loaded in full from the snapshot, in place of any rows that it has.
     pub is_from_nothing: bool,
     /// The tables whose rows it takes from the snapshot.
     pub leaves: Vec<u32>,
@@ -41,7 +42,7 @@ impl Start {
     }
 
     /// Notes that the dataset's rows may be wrong. It is loaded again if it can be.
-    fn differ(&mut self, plan: &Plan, reason: &str, request: &Request) {
+    fn note_difference(&mut self, plan: &Plan, reason: &str, request: &Request) {
         if plan.takes_inserts_only() {
             note_gap(&mut self.gap, plan.name(), reason, request);
         } else if !self.is_from_nothing {
@@ -51,9 +52,9 @@ impl Start {
     }
 
     /// Notes that the changes since the dataset's position cannot be had.
-    fn lose(&mut self, plan: &Plan, reason: &str, request: &Request) {
+    fn note_loss(&mut self, plan: &Plan, reason: &str, request: &Request) {
         self.catches_up_by = None;
-        self.differ(plan, reason, request);
+        self.note_difference(plan, reason, request);
     }
 }
 
@@ -79,7 +80,11 @@ pub(super) fn to(
     let mut changes = Changes::default();
     // The datasets have different positions only if they were in different groups.
     for (first, position) in stored.iter().enumerate() {
-        let Some(old) = position.as_ref().filter(|_| !stored[..first].contains(position)) else { continue };
+        let Some(old) = position else { continue };
+        // Datasets that share a position are handled together, at the first of them.
+        if stored[..first].contains(position) {
+            continue;
+        }
         let members = Vec::from_iter((first..stored.len()).filter(|at| stored[*at] == *position));
         let has_changes = old.system == *system && (slot_owner.is_some() || slot::can_resume(server, old)?);
         let mut verdicts = Vec::new();
@@ -87,7 +92,7 @@ pub(super) fn to(
             verdicts.push(judge(server, &plans[*at], old, has_changes)?);
         }
         if members.len() == plans.len() {
-            require_a_future(server, plans, old, &verdicts)?;
+            require_recoverable(server, plans, old, &verdicts)?;
         }
         for (at, (verdict, publication)) in members.iter().zip(verdicts) {
             starts[*at] = start(server, &plans[*at], old, verdict, publication, request)?;
@@ -102,18 +107,18 @@ pub(super) fn to(
         let reader = slot_owner.as_deref_mut().unwrap_or(&mut server.client);
         let Some(backlog) = read_backlog(reader, old, lsn, &members, plans, &starts)? else {
             for at in members {
-                starts[at].lose(&plans[at], MISSED, request);
+                starts[at].note_loss(&plans[at], MISSED, request);
             }
             continue;
         };
         for at in members {
             let plan = &plans[at];
             if backlog.truncated.contains(plan.name()) {
-                starts[at].differ(plan, TRUNCATED, request);
+                starts[at].note_difference(plan, TRUNCATED, request);
             }
             // Rows that were inserted before a new column came do not fit, but the fingerprint has judged that.
-            if backlog.misfits.contains(plan.name()) && !plan.takes_inserts_only() {
-                starts[at].differ(plan, "its table was altered", request);
+            if backlog.mismatched.contains(plan.name()) && !plan.takes_inserts_only() {
+                starts[at].note_difference(plan, "its table was altered", request);
             }
         }
         changes.append(backlog.changes);
@@ -122,31 +127,44 @@ pub(super) fn to(
     remove_reloaded(&mut changes, plans, &starts);
     changes.complete(feed)?;
     if !changes.is_empty() && feed.check(changes.add_to(Transaction::new())).is_err() {
-        for refusal in changes.sift(feed)? {
-            let at = plans
-                .iter()
-                .position(|plan| plan.name() == refusal.dataset)
-                .expect("a change has its dataset");
-            let plan = &plans[at];
-            if plan.takes_inserts_only() || plan.dataset.skips_bad_records() {
-                let place = format!("a change to `{}` before {}", plan.name(), pgoutput::spell(lsn));
-                request.bad_record(plan.name(), format_args!("{place}: {}", refusal.cause))?;
-            } else {
-                // The row may have been corrected since.
-                starts[at].differ(plan, "it refused a change", request);
-            }
-        }
+        handle_refusals(&mut changes, plans, &mut starts, lsn, request, feed)?;
         remove_reloaded(&mut changes, plans, &starts);
     }
     Ok((starts, changes.add_to(Transaction::new())))
 }
 
+/// Takes out the changes that are refused. Each is a bad record, or else has its dataset loaded again.
+fn handle_refusals(
+    changes: &mut Changes,
+    plans: &[Plan],
+    starts: &mut [Start],
+    lsn: u64,
+    request: &Request,
+    feed: &Feed<'_>,
+) -> Result<()> {
+    for refusal in changes.remove_refused(feed)? {
+        let at =
+            plans.iter().position(|plan| plan.name() == refusal.dataset).expect("a change has its dataset");
+        let plan = &plans[at];
+        if plan.takes_inserts_only() || plan.dataset.skips_bad_records() {
+            let place = format!("a change to `{}` before {}", plan.name(), pgoutput::format_lsn(lsn));
+            request.bad_record(plan.name(), format_args!("{place}: {}", refusal.cause))?;
+        } else {
+            // The row may have been corrected since.
+            starts[at].note_difference(plan, "it refused a change", request);
+        }
+    }
+    Ok(())
+}
+
+/// Drops the changes of the datasets that are to be loaded in full.
 fn remove_reloaded(changes: &mut Changes, plans: &[Plan], starts: &[Start]) {
     for (plan, _) in plans.iter().zip(starts).filter(|(_, start)| start.is_from_nothing) {
         changes.remove(plan.name());
     }
 }
 
+/// Compares a dataset with its table, and names the publication that has its changes since `old`.
 fn judge(server: &mut Server, plan: &Plan, old: &Position, has_changes: bool) -> Result<(Verdict, String)> {
     if let Some(followed) = old.followed(plan.name())
         && plan.takes_inserts_only()
@@ -163,7 +181,7 @@ fn judge(server: &mut Server, plan: &Plan, old: &Position, has_changes: bool) ->
 }
 
 /// Fails if every dataset takes inserts only and has lost changes, so that none could ever be right again.
-fn require_a_future(
+fn require_recoverable(
     server: &mut Server,
     plans: &[Plan],
     old: &Position,
@@ -175,7 +193,7 @@ fn require_a_future(
     };
     match Option::<Vec<_>>::from_iter(verdicts.iter().map(loss)) {
         Some(reasons) if plans.iter().all(Plan::takes_inserts_only) => {
-            super::free(&mut server.client, old)?;
+            release::free(&mut server.client, old)?;
             Err(Error::new(format!(
                 "{}, and a dataset that takes inserts only cannot be loaded again",
                 reasons[0]
@@ -185,6 +203,7 @@ fn require_a_future(
     }
 }
 
+/// Decides from a dataset's verdict how it starts.
 fn start(
     server: &mut Server,
     plan: &Plan,
@@ -198,13 +217,13 @@ fn start(
     let mut start = Start { gap, catches_up_by: Some(publication.clone()), ..Start::default() };
     match verdict {
         Verdict::Same | Verdict::Extended => {}
-        Verdict::Differs(reason) => start.differ(plan, reason, request),
-        Verdict::Lost(reason) => start.lose(plan, reason, request),
+        Verdict::Differs(reason) => start.note_difference(plan, reason, request),
+        Verdict::Lost(reason) => start.note_loss(plan, reason, request),
     }
-    let Some(followed) = followed.filter(|_| plan.takes_inserts_only() && start.catches_up_by.is_some())
-    else {
+    let Some(followed) = followed else { return Ok(start) };
+    if !plan.takes_inserts_only() || start.catches_up_by.is_none() {
         return Ok(start);
-    };
+    }
 
     // A new partition may have come with rows. All of them are taken from the snapshot, and none from the old slot.
     let is_via_root =
@@ -221,13 +240,13 @@ fn start(
             leaf.oid
         );
         if server.client.holds(&has_older_rows)? {
-            start.differ(plan, "a partition was attached with rows in it", request);
+            start.note_difference(plan, "a partition was attached with rows in it", request);
         }
     }
     Ok(start)
 }
 
-/// The transactions from an old position to `end`, as one, unless they cannot be had.
+/// Reads the transactions from an old position to `end` as one, or returns `None` if they cannot be had.
 fn read_backlog(
     client: &mut Client,
     old: &Position,
@@ -251,7 +270,7 @@ fn read_backlog(
             && (old.lsn..end).contains(&commit.start)
         {
             backlog.changes.append(decoded.changes);
-            backlog.misfits.extend(decoded.misfits);
+            backlog.mismatched.extend(decoded.mismatched);
             backlog.truncated.extend(decoded.truncated);
         }
         Ok(())

@@ -18,23 +18,25 @@ pub(super) struct Layout {
     pub key: Vec<String>,
     pub takes_inserts_only: bool,
     pub columns: Vec<Column>,
-    /// Where each of those is in a tuple.
+    /// The index of each of those columns in a tuple.
     pub cells: Vec<usize>,
 }
 
 /// A value for each column of a layout, or `None` for a large one that is as it was.
 type Row = Vec<Option<Value>>;
 
+/// A change to one dataset's rows.
 enum Edit {
     Insert(Row),
-    /// It keeps its key.
+    /// The new row of an update that keeps its key.
     Update(Row),
-    /// The old row and the new, in a bag or with another key.
+    /// The old row and the new, of an update in a bag or one that changes the key.
     Replace(Row, Row),
     Delete(Row),
     Clear,
 }
 
+/// Edits in the order of the server's log, each with the layout of its dataset.
 #[derive(Default)]
 pub(super) struct Changes(Vec<(Arc<Layout>, Edit)>);
 
@@ -55,10 +57,14 @@ impl Layout {
     }
 
     fn key_of(&self, row: &Row) -> Vec<Value> {
-        let value = |name: &String| row[self.columns.iter().position(|column| column.name == *name)?].clone();
+        let value = |name: &String| {
+            let index = self.columns.iter().position(|column| column.name == *name)?;
+            row[index].clone()
+        };
         self.key.iter().map(|name| value(name).unwrap_or_default()).collect()
     }
 
+    /// Pairs each value that was sent with its column's name.
     fn named<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = (&'a String, &'a Value)> + Clone {
         self.columns.iter().zip(row).filter_map(|(column, value)| Some((&column.name, value.as_ref()?)))
     }
@@ -84,7 +90,7 @@ impl Layout {
         }
     }
 
-    /// Why the dataset would refuse an edit, if it would.
+    /// Says why the dataset would refuse an edit, if it would.
     fn check(&self, edit: &Edit, feed: &Feed<'_>) -> Result<Option<String>> {
         match feed.check(self.apply(Transaction::new(), edit)) {
             Ok(()) => Ok(None),
@@ -124,7 +130,8 @@ impl Changes {
             Change::Delete(old) => Edit::Delete(layout.row(old)?),
             Change::Update(None, new) => Edit::Update(layout.row(new)?),
             Change::Update(Some(old), new) => {
-                let (old, mut new) = (layout.row(old)?, layout.row(new)?);
+                let old = layout.row(old)?;
+                let mut new = layout.row(new)?;
                 // A large value is never null, so a null in the old row only means that it was not sent either.
                 for (value, old) in new.iter_mut().zip(&old) {
                     if value.is_none() && *old != Some(Value::Null) {
@@ -139,7 +146,8 @@ impl Changes {
         Ok(())
     }
 
-    /// Has each row whose key changes bring its large values along, from an earlier change or from the dataset.
+    /// Fills in the unsent large values of each row whose key changes, from an earlier change or from the
+    /// dataset.
     pub fn complete(&mut self, feed: &Feed<'_>) -> Result<()> {
         if !self.0.iter().any(|(_, edit)| matches!(edit, Edit::Replace(_, new) if new.contains(&None))) {
             return Ok(());
@@ -170,12 +178,15 @@ impl Changes {
         Ok(())
     }
 
-    pub fn add_to(&self, transaction: Transaction) -> Transaction {
-        self.0.iter().fold(transaction, |transaction, (layout, edit)| layout.apply(transaction, edit))
+    pub fn add_to(&self, mut transaction: Transaction) -> Transaction {
+        for (layout, edit) in &self.0 {
+            transaction = layout.apply(transaction, edit);
+        }
+        transaction
     }
 
     /// Takes out the changes that their datasets would refuse. A dataset is left with the rows that it can take.
-    pub fn sift(&mut self, feed: &Feed<'_>) -> Result<Vec<Refusal>> {
+    pub fn remove_refused(&mut self, feed: &Feed<'_>) -> Result<Vec<Refusal>> {
         let mut refusals = Vec::new();
         for (layout, edit) in std::mem::take(&mut self.0) {
             let Some(cause) = layout.check(&edit, feed)? else {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::changes::{Changes, Layout};
 use super::pgoutput::{Commit, Message, SentColumn};
 use super::plan::Plan;
+use crate::postgres::catalog::Attribute;
 use crate::postgres::error::Result;
 
 /// A dataset, and the tables whose changes it takes: its own, and partitions of that.
@@ -15,6 +16,7 @@ pub(super) struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
+    /// Routes the changes of a plan's table, and of all its partitions, to its dataset.
     pub fn whole(plan: &'a Plan) -> Route<'a> {
         Route {
             plan,
@@ -27,15 +29,17 @@ impl<'a> Route<'a> {
 #[derive(Default)]
 pub(super) struct Decoded {
     pub changes: Changes,
-    /// Whether it changes any published table at all, and any that no dataset takes.
+    /// Whether it changes any published table.
     pub has_changes: bool,
-    pub has_strays: bool,
-    /// The datasets whose changes do not tell all, or come from another definition than the plan's.
-    pub misfits: BTreeSet<String>,
+    /// Whether it changes a published table that no dataset takes.
+    pub has_unrouted_changes: bool,
+    /// The datasets whose changes are incomplete, or come from another definition than the plan's.
+    pub mismatched: BTreeSet<String>,
     /// The datasets that take inserts only, and whose rows have been truncated.
     pub truncated: BTreeSet<String>,
 }
 
+/// Gathers replication's messages into transactions, and routes each change to its datasets.
 pub(super) struct Decoder<'a> {
     routes: Vec<Route<'a>>,
     /// For each table that the server has described: each dataset's layout of it, and whether that is the plan's.
@@ -44,6 +48,7 @@ pub(super) struct Decoder<'a> {
     just_described: Option<u32>,
     /// The datasets that have had a change, as their own table's, from a partition that does not fit the plan.
     tainted: BTreeSet<String>,
+    /// The transaction that has begun, and has yet to commit.
     open: Option<Decoded>,
 }
 
@@ -70,10 +75,8 @@ impl<'a> Decoder<'a> {
             Message::Commit(commit) => return Ok(Some((commit, self.open.take().unwrap_or_default()))),
             Message::Relation { table, has_full_identity, columns } => {
                 let routes = self.routes.iter().filter(|route| route.tables.contains(&table));
-                self.layouts.insert(
-                    table,
-                    routes.map(|route| lay_out(route.plan, table, has_full_identity, &columns)).collect(),
-                );
+                let layouts = routes.map(|route| lay_out(route.plan, table, has_full_identity, &columns));
+                self.layouts.insert(table, layouts.collect());
                 self.just_described = Some(table);
             }
             Message::Change { table, change } => {
@@ -83,10 +86,10 @@ impl<'a> Decoder<'a> {
                 let open = self.open.get_or_insert_default();
                 let layouts = self.layouts.get(&table).map_or(&[][..], Vec::as_slice);
                 open.has_changes = true;
-                open.has_strays |= layouts.is_empty();
+                open.has_unrouted_changes |= layouts.is_empty();
                 for (layout, fits) in layouts {
                     if !fits || self.tainted.contains(&layout.dataset) {
-                        open.misfits.insert(layout.dataset.clone());
+                        open.mismatched.insert(layout.dataset.clone());
                     }
                     open.changes.push(layout, &change)?;
                 }
@@ -120,7 +123,7 @@ impl<'a> Decoder<'a> {
                 open.changes.clear(plan.name());
             } else {
                 // The dataset does not know which of its rows were in these partitions.
-                open.misfits.insert(plan.name().into());
+                open.mismatched.insert(plan.name().into());
             }
         }
     }
@@ -142,13 +145,10 @@ fn lay_out(plan: &Plan, table: u32, has_full_identity: bool, sent: &[SentColumn]
         }
     }
     let planned = plan.attributes();
-    let has_planned_columns = planned.len() == layout.columns.len()
-        && planned.iter().all(|planned| {
-            layout
-                .columns
-                .iter()
-                .any(|column| column.name == planned.name && column.type_id == planned.type_id)
-        });
+    let is_sent = |planned: &&Attribute| {
+        layout.columns.iter().any(|column| column.name == planned.name && column.type_id == planned.type_id)
+    };
+    let has_planned_columns = planned.len() == layout.columns.len() && planned.iter().all(is_sent);
 
     let is_by_key = !plan.key().is_empty()
         && sent.iter().all(|column| column.identifies == plan.key().contains(&column.name));

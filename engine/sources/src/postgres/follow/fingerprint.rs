@@ -13,13 +13,15 @@ use crate::postgres::catalog::Leaf;
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(super) struct Fingerprint {
     pub oid: u32,
-    /// How many columns there are, and the greatest OID among their enums' labels.
+    /// How many columns the dataset takes.
     width: usize,
+    /// The greatest OID among the labels of those columns' enums.
     newest_label: u32,
     /// The names and types of those columns, and those labels.
     shape: u32,
-    /// The table's files, and its columns' entries in the catalog. Rewriting a column's values changes both.
+    /// The table's files. Rewriting a column's values changes both this and `entries`.
     files: u32,
+    /// The columns' entries in the catalog.
     entries: u32,
     /// The publication, and its entries for the table.
     publication: u32,
@@ -30,7 +32,7 @@ pub(super) struct Fingerprint {
     partitions: Vec<(u32, u64)>,
 }
 
-/// How a dataset stands to its table.
+/// The outcome of comparing a dataset's fingerprint with its table.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verdict {
     Same,
@@ -80,11 +82,11 @@ impl Fingerprint {
         ));
         // A plain table that is published by name gets a new file only by a truncate, which is sent, or with the same
         // rows. Any other may have been unlogged for a while, or be a partition that was truncated alone.
-        let is_told_all = publication.names_table && !table.is_partitioned();
+        let is_fully_replicated = publication.names_table && !table.is_partitioned();
         let rest = checksum((
             publication.version,
             &partitions,
-            (!is_told_all).then_some(files),
+            (!is_fully_replicated).then_some(files),
             Vec::from_iter(labels.iter().map(|label| label.version)),
             Vec::from_iter(plan.key_indexes().map(|index| index.oid)),
         ));
@@ -122,7 +124,8 @@ impl Fingerprint {
             return Verdict::Lost(UNPUBLISHED);
         };
         let whole = Fingerprint::of(plan, publication);
-        // A dataset that can be loaded again is, for any change. Another goes on if its own part is as it was.
+        // A dataset that can be loaded again is compared with the whole table. One that takes inserts only is
+        // compared with just the columns, labels and partitions that it had.
         let now = if plan.takes_inserts_only() {
             Fingerprint::within(plan, publication, Some(self))
         } else {

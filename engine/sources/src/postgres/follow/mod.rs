@@ -1,16 +1,18 @@
 //! Tables that are followed: a snapshot, and then every transaction after it.
 //!
-//! A `Session` starts from the stored position if its slot has the changes since, and those tell all. Otherwise it
+//! A `Session` starts from the stored position if its slot has the changes since, and the tables are as they were. Otherwise it
 //! takes a new snapshot. `stream` then commits each transaction, until the connection is lost or a table is altered.
 
 mod catch_up;
 mod changes;
 mod decoder;
 mod fingerprint;
+mod link;
 mod pgoutput;
 mod plan;
 mod position;
 mod publication;
+mod release;
 mod server;
 mod session;
 mod slot;
@@ -20,12 +22,14 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
+use tallyflow::Transaction;
 use tallyflow::extend::Failure;
 use tallyflow::source::{Feed, Reader, Request};
-use tallyflow::{Transaction, Value};
 
+use self::link::{Link, Replication};
 use self::position::Position;
-use self::session::{Past, Replication, Session};
+pub(super) use self::release::release;
+use self::session::{Past, Session};
 use self::stream::End;
 use super::connection::{Address, Client};
 use super::error::{Error, Result};
@@ -40,12 +44,13 @@ const LONGEST_CONTENTION: Duration = Duration::from_secs(90);
 
 const NEW_SNAPSHOT: &str = "it is taking a new snapshot";
 
+/// Follows the tables of one request, and connects again after a failure that may pass.
 pub(super) struct Follower {
     address: Address,
     request: Request,
     /// Each dataset's position, as the engine has it.
     stored: Vec<Option<Position>>,
-    /// The one that `load` has opened for `follow`.
+    /// The session that `load` has opened for `follow`.
     session: Option<Session>,
 }
 
@@ -57,8 +62,7 @@ impl Reader for Follower {
     fn load(&mut self, feed: &Feed<'_>, transaction: &mut Transaction) -> std::result::Result<(), Failure> {
         let start = Instant::now();
         let (session, rows) = loop {
-            let past = Past { stored: &self.stored, slot_owner: None };
-            match Session::open(&self.address, &self.request, past, true, feed) {
+            match self.open_session(None, true, feed) {
                 Err(error) if error.is_contention() && start.elapsed() < LONGEST_CONTENTION => {
                     self.request.wait(5 * FIRST_PAUSE);
                 }
@@ -85,10 +89,12 @@ impl Reader for Follower {
         if let Some(Some(position)) = self.stored.first()
             && self.request.is_durable()
             && position.can_be_loaded_again()
-            && let Err(error) =
-                Client::connect_to_finish(&self.address).and_then(|mut client| free(&mut client, position))
         {
-            self.request.warn(format_args!("the slot `{}` could not be dropped: {error}", position.slot));
+            let freed = Client::connect_to_finish(&self.address)
+                .and_then(|mut client| release::free(&mut client, position));
+            if let Err(error) = freed {
+                self.request.warn(format_args!("the slot `{}` could not be dropped: {error}", position.slot));
+            }
         }
         Ok(outcome?)
     }
@@ -102,6 +108,27 @@ impl Follower {
             .map(|dataset| Position::read(dataset.position()))
             .collect::<Result<_>>()?;
         Ok(Follower { address, request, stored, session: None })
+    }
+
+    /// Connects, and returns a session with the transaction that brings the datasets to its position.
+    ///
+    /// It carries on from the stored position if `may_resume` is set and nothing has changed. Otherwise it takes a
+    /// new snapshot.
+    fn open_session(
+        &self,
+        slot_owner: Option<&mut Client>,
+        may_resume: bool,
+        feed: &Feed<'_>,
+    ) -> Result<(Session, Transaction)> {
+        let mut link = Link::connect(&self.address, &self.request, &self.stored)?;
+        if may_resume
+            && let [Some(position), others @ ..] = &self.stored[..]
+            && others.iter().all(|other| other.as_ref() == Some(position))
+            && link.can_resume(position)?
+        {
+            return Ok((Session::resume(link, position)?, Transaction::new()));
+        }
+        snapshot::take(link, &self.request, Past { stored: &self.stored, slot_owner }, feed)
     }
 
     /// Runs one session after another, until it is stopped or meets a failure that will not pass.
@@ -128,7 +155,7 @@ impl Follower {
                     self.wait_after(&error, &mut pause, feed)?;
                     self.reopen(false, None, &mut pause, feed)?
                 }
-                Err(error) if error.is_passing() => {
+                Err(error) if error.is_transient() => {
                     self.wait_after(&error, &mut pause, feed)?;
                     self.reopen(true, None, &mut pause, feed)?
                 }
@@ -137,9 +164,11 @@ impl Follower {
         }
     }
 
+    /// Runs a session until it ends, and records the last position that it committed.
     fn stream(&mut self, mut session: Session, feed: &Feed<'_>) -> Result<(End, Replication)> {
         let mut stored = session.position.clone();
-        let outcome = session.settle().and_then(|()| stream::run(session, &mut stored, &self.request, feed));
+        let outcome =
+            session.finish_handover().and_then(|()| stream::run(session, &mut stored, &self.request, feed));
         self.stored.fill(Some(stored));
         outcome
     }
@@ -166,23 +195,29 @@ impl Follower {
     ) -> Result<Session> {
         let mut first_refused = None;
         loop {
-            if kept.as_mut().is_some_and(|kept| kept.client.execute("select").is_err()) {
+            // A kept connection that has been lost has taken its temporary slot with it.
+            if let Some(replication) = &mut kept
+                && replication.client.execute("select").is_err()
+            {
                 kept = None;
             }
-            let past = Past { stored: &self.stored, slot_owner: kept.as_mut().map(|kept| &mut kept.client) };
-            match Session::open(&self.address, &self.request, past, may_resume, feed) {
+            let slot_owner = kept.as_mut().map(|kept| &mut kept.client);
+            match self.open_session(slot_owner, may_resume, feed) {
                 Ok((session, rows)) => {
                     feed.commit(rows)?;
                     return Ok(session);
                 }
                 Err(error) if self.request.is_stopped() => return Err(error),
                 Err(Error::Altered) => _ = self.request.wait(FIRST_PAUSE),
-                Err(error) if error.is_passing() => self.wait_after(&error, pause, feed)?,
-                Err(error) if first_refused.get_or_insert_with(Instant::now).elapsed() < GRACE => {
+                Err(error) if error.is_transient() => self.wait_after(&error, pause, feed)?,
+                Err(error) => {
+                    let refused_since = first_refused.get_or_insert_with(Instant::now);
+                    if refused_since.elapsed() >= GRACE {
+                        return Err(error);
+                    }
                     self.mark_stale(&error.to_string(), feed)?;
                     self.request.wait(GRACE / 4);
                 }
-                Err(error) => return Err(error),
             }
         }
     }
@@ -204,34 +239,4 @@ impl Follower {
             _ => Ok(()),
         }
     }
-}
-
-/// Drops a position's slot, and the publications that only it needed.
-fn free(client: &mut Client, position: &Position) -> Result<()> {
-    slot::drop_all(client, &position.slots())?;
-    if !client.holds("current_setting('transaction_read_only')::bool")? {
-        publication::drop_shared(client, &position.shared_publications(), &position.slot)?;
-        publication::tidy(client)?;
-    }
-    Ok(())
-}
-
-/// Frees a position that its datasets have left, unless one that is still in use has or replaces its slot.
-pub(super) fn release(former: &Request, in_use: &[Value]) -> Result<()> {
-    let Some(position) = Position::read(former.position())?.filter(|_| former.is_durable()) else {
-        return Ok(());
-    };
-    for other in in_use {
-        if Position::read(Some(other))?.is_some_and(|other| other.slots().contains(&position.slot)) {
-            return Ok(());
-        }
-    }
-    let address = Address::parse(former.target()).map_err(Error::new)?;
-    let outcome = Client::connect_to_finish(&address).and_then(|mut client| free(&mut client, &position));
-    outcome.map_err(|error| {
-        let slot = &position.slot;
-        Error::new(format!(
-            "its slot is no longer needed, but {error}; run `select pg_drop_replication_slot('{slot}')`"
-        ))
-    })
 }

@@ -16,6 +16,7 @@ pub(super) enum Packet<'a> {
     },
 }
 
+/// A message of `pgoutput`.
 pub(super) enum Message<'a> {
     Begin,
     Commit(Commit),
@@ -36,8 +37,9 @@ pub(super) enum Message<'a> {
 /// Where and when a transaction was committed, which tells it from any in another history of the same server.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub(super) struct Commit {
-    /// The positions of its commit record, and just after that.
+    /// The position of its commit record.
     pub start: u64,
+    /// The position just after that record.
     pub end: u64,
     pub time: u64,
 }
@@ -49,7 +51,7 @@ pub(super) struct SentColumn {
     pub identifies: bool,
 }
 
-/// An old row has nulls outside the replica identity.
+/// A change to one row. An old row has nulls outside the replica identity.
 pub(super) enum Change<'a> {
     Insert(Tuple<'a>),
     /// The old row is left out if the identity is an index whose columns have not changed.
@@ -71,7 +73,8 @@ impl<'a> Packet<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Packet<'a>> {
         let mut wire = Wire(body);
         if wire.u8()? == b'k' {
-            let (lsn, _time) = (wire.u64()?, wire.u64()?);
+            let lsn = wire.u64()?;
+            let _time = wire.u64()?;
             return Ok(Packet::Keepalive { lsn, wants_answer: wire.u8()? == 1 });
         }
         let _positions_and_time: [u8; 24] = wire.bytes()?;
@@ -89,16 +92,17 @@ impl<'a> Message<'a> {
                 Message::Commit(Commit { start: wire.u64()?, end: wire.u64()?, time: wire.u64()? })
             }
             b'R' => {
-                let (table, _schema, _name, identity) = (wire.u32()?, wire.name()?, wire.name()?, wire.u8()?);
+                let table = wire.u32()?;
+                let _schema = wire.name()?;
+                let _name = wire.name()?;
+                let identity = wire.u8()?;
                 let mut columns = Vec::new();
                 for _ in 0..wire.u16()? {
                     let identifies = wire.u8()? & 1 == 1;
                     let name = wire.name()?;
-                    columns.push(SentColumn {
-                        name,
-                        type_id: (wire.u32()?, wire.u32()?.cast_signed()),
-                        identifies,
-                    });
+                    let oid = wire.u32()?;
+                    let modifier = wire.u32()?.cast_signed();
+                    columns.push(SentColumn { name, type_id: (oid, modifier), identifies });
                 }
                 Message::Relation { table, has_full_identity: identity == b'f', columns }
             }
@@ -114,8 +118,13 @@ impl<'a> Message<'a> {
                 Message::Change { table, change }
             }
             b'T' => {
-                let (count, _options) = (wire.u32()?, wire.u8()?);
-                Message::Truncate((0..count).map(|_| wire.u32()).collect::<Result<_>>()?)
+                let count = wire.u32()?;
+                let _options = wire.u8()?;
+                let mut tables = Vec::new();
+                for _ in 0..count {
+                    tables.push(wire.u32()?);
+                }
+                Message::Truncate(tables)
             }
             _ => Message::Other,
         })
@@ -137,15 +146,15 @@ fn tuple<'a>(wire: &mut Wire<'a>) -> Result<Tuple<'a>> {
     Ok(cells)
 }
 
-/// Tells the server that it may forget all before a position, and asks it to say where it has got to.
+/// Makes the message which tells the server that it may forget all before a position, and asks for a reply.
 pub(super) fn status(lsn: u64) -> Vec<u8> {
     let lsn = lsn.to_be_bytes();
     // The time is used only to show a lag.
     [&b"r"[..], &lsn, &lsn, &lsn, &[0; 8], &[1]].concat()
 }
 
-/// A position as SQL writes it.
-pub(super) fn spell(lsn: u64) -> String {
+/// Writes a position as SQL does, such as `16/B374D848`.
+pub(super) fn format_lsn(lsn: u64) -> String {
     format!("{:X}/{:X}", lsn >> 32, lsn as u32)
 }
 

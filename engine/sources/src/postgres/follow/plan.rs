@@ -17,11 +17,14 @@ pub(super) struct Plan {
     pub publication: Option<String>,
     /// Whether the dataset has the stored generated columns.
     has_generated: bool,
-    /// Whether its rows began in the first release, and so have arrays as text and no generated columns.
+    /// Whether its rows began under the oldest stored form of position, and so have arrays as text and no
+    /// generated columns.
     pub has_old_forms: bool,
 }
 
 impl Plan {
+    /// Looks up a dataset's table and chooses its publication. If the table cannot be followed, the error
+    /// says what to run.
     pub fn make(server: &mut Server, dataset: &Binding, has_old_forms: bool) -> Result<Plan> {
         if dataset.option("maxRows").is_some() {
             return Err(Error::new(
@@ -157,9 +160,10 @@ impl Plan {
 
     /// Refuses a table that seems to have an identity, but whose updates the server would refuse if they were published.
     fn require_harmless(&self, version: u32) -> Result<()> {
-        let (table, name) = (&self.table, self.table.quoted_name());
+        let table = &self.table;
+        let name = table.quoted_name();
         let primary = table.indexes.iter().find(|index| index.is_primary);
-        let mending = match primary {
+        let remedy = match primary {
             Some(index) if !index.is_deferrable => format!("declare `key: [{}]`", index.columns.join(", ")),
             Some(_) => "make its primary key `NOT DEFERRABLE`".into(),
             None if !self.key().is_empty() => {
@@ -176,24 +180,26 @@ impl Plan {
         };
         if table.is_partitioned() && primary.is_none_or(|index| index.is_deferrable) {
             return Err(Error::new(format!(
-                "a new partition of {name} would have no replica identity, so if it were published the server would refuse its updates; {mending}"
+                "a new partition of {name} would have no replica identity, so if it were published the server would refuse its updates; {remedy}"
             )));
         }
         let unsent =
             table.attributes.iter().find(|attribute| attribute.generation == Some(Generation::Virtual));
-        if let Some(unsent) = unsent.filter(|_| version >= 18)
+        if version >= 18
+            && let Some(unsent) = unsent
             && let Some(leaf) =
                 table.leaves.iter().find(|leaf| leaf.has_full_identity || leaf.identity.is_none())
         {
             return Err(Error::new(format!(
                 "{0} has the virtual generated column `{1}`, so unless its identity is an index the server would refuse its updates \
-                 if they were published; {mending}, and run `ALTER TABLE {0} REPLICA IDENTITY DEFAULT`",
+                 if they were published; {remedy}, and run `ALTER TABLE {0} REPLICA IDENTITY DEFAULT`",
                 leaf.name, unsent.name
             )));
         }
         Ok(())
     }
 
+    /// Requires that replication sends every column of the key, and every column that is declared.
     fn require_columns(&self) -> Result<()> {
         let name = self.table.quoted_name();
         let attributes = self.attributes();
@@ -222,7 +228,8 @@ impl Plan {
             return Ok(());
         }
         if !self.key().is_empty() && self.key_indexes().next().is_none() {
-            let (name, columns) = (self.table.quoted_name(), quoted(self.key()));
+            let name = self.table.quoted_name();
+            let columns = quoted(self.key());
             return Err(Error::new(format!(
                 "{name} does not keep the dataset's key unique; declare the table's own key, or run `CREATE UNIQUE INDEX ON {name} ({columns})`"
             )));
@@ -249,7 +256,7 @@ impl Plan {
     }
 }
 
-/// Names with commas between them, each as SQL quotes it.
+/// Quotes each name for SQL, and joins them with commas.
 pub(super) fn quoted(names: &[String]) -> String {
     Vec::from_iter(names.iter().map(|name| Table::quote(name))).join(", ")
 }

@@ -11,6 +11,8 @@ use super::publication::{self, Publication};
 use super::server::Server;
 use crate::postgres::error::{Error, Result};
 
+/// A place in a server's log, the slot that keeps the changes after it, and the datasets that have reached
+/// it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(super) struct Position {
     /// The cluster's identifier.
@@ -26,7 +28,7 @@ pub(super) struct Position {
     /// Slots that this one has replaced, and that may still have to be dropped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<String>,
-    /// The first release stored no `datasets`, but only their tables' OIDs.
+    /// The tables' OIDs, which the oldest stored form has in place of `datasets`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<u32>,
 }
@@ -35,7 +37,7 @@ pub(super) struct Position {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(super) struct Followed {
     pub name: String,
-    /// As the document names it.
+    /// The table, as the document names it.
     pub table: String,
     pub publication: String,
     pub fingerprint: Fingerprint,
@@ -49,7 +51,7 @@ pub(super) struct Followed {
 }
 
 impl Position {
-    /// A table that was read once has no position of this kind.
+    /// Parses a stored position. A table that was read once has none of this kind.
     pub fn read(stored: Option<&Value>) -> Result<Option<Position>> {
         let Some(Value::Text(json)) = stored else { return Ok(None) };
         serde_json::from_str(json)
@@ -68,7 +70,7 @@ impl Position {
         self.datasets.iter().map(|followed| followed.publication.clone()).collect()
     }
 
-    /// The shared publications that the first release may have made for it.
+    /// Names the shared publications that may have been made for a position in the oldest stored form.
     pub fn shared_publications(&self) -> Vec<String> {
         self.tables.iter().flat_map(|table| publication::shared_names(*table)).collect()
     }
@@ -92,7 +94,8 @@ impl Position {
                 followed.publication.clone(),
             ));
         }
-        // The first release missed some changes, and read some types in other ways, so what can be loaded again is.
+        // Under the oldest stored form some changes were missed and some types read in other ways, so a
+        // dataset is loaded again if it can be.
         if !plan.takes_inserts_only() {
             return Ok((Verdict::Lost("its rows were stored by an earlier release"), String::new()));
         }

@@ -37,10 +37,11 @@ pub(super) struct Publication {
 }
 
 impl Publication {
+    /// Looks up what the publication of this name has of a table.
     pub fn find(server: &mut Server, name: &str, table: &Relation) -> Result<Option<Publication>> {
         let oids =
             |oids: Vec<u32>| format!("{{{}}}", Vec::from_iter(oids.iter().map(u32::to_string)).join(","));
-        let line = oids([&table.ancestors[..], &[table.oid]].concat());
+        let lineage = oids([&table.ancestors[..], &[table.oid]].concat());
         let leaves = oids(table.leaves.iter().map(|leaf| leaf.oid).collect());
         let schemas = if server.facts.version < 15 {
             ""
@@ -66,7 +67,7 @@ impl Publication {
                  as entries (entry, relation)) \
              from pg_publication p where pubname = $1"
         );
-        Ok(server.client.json(&sql, &[name, &table.oid.to_string(), &line, &leaves])?.pop())
+        Ok(server.client.json(&sql, &[name, &table.oid.to_string(), &lineage, &leaves])?.pop())
     }
 
     /// Whether it sends every change that a dataset needs, and says that they are of this table.
@@ -76,6 +77,7 @@ impl Publication {
         has_table && has_changes && !self.is_filtered && !self.hides_table()
     }
 
+    /// Whether it sends the table's changes as those of an ancestor.
     pub fn hides_table(&self) -> bool {
         self.is_via_root && self.has_ancestor
     }
@@ -91,7 +93,8 @@ pub(super) fn shared_names(table: u32) -> [String; 2] {
     [format!("tallyflow_{table}"), format!("tallyflow_{table}_inserts")]
 }
 
-/// The statement that makes a publication, with updates and deletes if it `has_updates`.
+/// Returns the statement that makes a publication. It publishes updates and deletes only if `has_updates` is
+/// set.
 pub(super) fn creation(name: &str, table: &Relation, has_updates: bool, version: u32) -> String {
     format!(
         "CREATE PUBLICATION {} FOR TABLE ONLY {} WITH (publish = '{}'{})",
@@ -107,16 +110,17 @@ fn lock_key(slot: &str) -> String {
     format!("'x{}'::bit(64)::int8", slot.trim_start_matches("tallyflow_"))
 }
 
-/// Runs `tidy.sql` once.
-pub(super) fn tidy(client: &mut Client) -> Result<()> {
+/// Drops the followers' publications that are no longer needed, by running `tidy.sql` once.
+pub(super) fn drop_unused(client: &mut Client) -> Result<()> {
     client.execute(&include_str!("tidy.sql").replace(":pid", "0"))
 }
 
 /// A connection that runs `tidy.sql` for as long as the replication's connection lasts.
 pub(super) struct Guard {
     client: Client,
-    /// The server's processes for that connection, and for this one.
+    /// The server's process for the replication connection.
     follower: u32,
+    /// The server's process for this connection.
     pid: u32,
 }
 
@@ -140,7 +144,7 @@ impl Guard {
         );
         if !server.client.holds(&is_running)? {
             if let Err(error @ Error::Server(..)) = self.client.receive()
-                && !error.is_passing()
+                && !error.is_transient()
             {
                 return Err(error);
             }
@@ -176,7 +180,7 @@ impl Claim {
             "set lock_timeout = '2s'; select pg_advisory_lock({})",
             lock_key(&self.slot)
         ))?;
-        tidy(&mut client)
+        drop_unused(&mut client)
     }
 }
 
@@ -201,7 +205,8 @@ pub(super) fn create(server: &mut Server, name: &str, table: &Relation, has_upda
     outcome.map_err(Error::or_altered)
 }
 
-/// Drops these shared publications, which the first release made for itself, unless another follower may be using them.
+/// Drops the shared publications of a position in the oldest stored form, unless another follower may be
+/// using them.
 pub(super) fn drop_shared(client: &mut Client, names: &[String], own_slot: &str) -> Result<()> {
     let sql = "select quote_ident(pubname) from pg_publication where pubname = $1 and pg_has_role(pubowner, 'USAGE') \
                and not pg_is_in_recovery() and not exists ( \

@@ -28,13 +28,15 @@ const FACTS: &str = "select json_build_object( \
       or exists (select from pg_roles where rolname = 'rds_replication' and pg_has_role(oid, 'member'))) \
     from pg_roles where rolname = session_user";
 
+/// A connection for queries to a server that can be followed.
 pub(super) struct Server {
     pub client: Client,
-    /// The address of this very host.
+    /// The address, narrowed to the host that answered.
     pub address: Address,
     pub facts: Facts,
 }
 
+/// The server's version and settings, and what the user may do there.
 #[derive(Deserialize)]
 pub(super) struct Facts {
     /// The major version.
@@ -76,22 +78,22 @@ impl Server {
         Ok(Server { address: address.narrowed_to(&client.host), client, facts })
     }
 
-    /// Another connection to the same host.
+    /// Opens another connection to the same host.
     pub fn connect_again(&self, request: &Request) -> Result<Client> {
         let mut client = Client::connect(&self.address, request)?;
         client.execute(UNLIMITED)?;
         Ok(client)
     }
 
-    /// A connection to the same host that can replicate.
+    /// Opens a replication connection to the same host.
     pub fn connect_to_replicate(&self, request: &Request) -> Result<Client> {
         let mut client = Client::connect_to_replicate(&self.address, request)
-            .map_err(|error| error.advising("53300", "raise `max_wal_senders` and restart the server"))?;
+            .map_err(|error| error.with_advice("53300", "raise `max_wal_senders` and restart the server"))?;
         client.execute(UNLIMITED)?;
         Ok(client)
     }
 
-    /// How far the log can be decoded.
+    /// Returns the position up to which the log can be decoded.
     pub fn end_of_log(&mut self) -> Result<u64> {
         let sql = "select case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end";
         let [lsn] = self.client.row(sql, &[])?;
@@ -99,7 +101,7 @@ impl Server {
     }
 }
 
-/// The cluster's identifier, which a connection that can replicate is told.
+/// Asks a replication connection for the cluster's identifier.
 pub(super) fn system(replication: &mut Client) -> Result<String> {
     let [system] = replication.row("IDENTIFY_SYSTEM", &[])?;
     Ok(system)

@@ -20,22 +20,22 @@ pub(super) fn new_name() -> String {
     format!("tallyflow_{:016x}", RandomState::new().hash_one(SystemTime::now()))
 }
 
-fn more_slots(error: Error) -> Error {
-    error.advising("53400", "raise `max_replication_slots` and restart the server, or drop a slot")
+fn advise_more_slots(error: Error) -> Error {
+    error.with_advice("53400", "raise `max_replication_slots` and restart the server, or drop a slot")
 }
 
 /// Makes a slot that goes with its connection, and begins a transaction that sees all before the position returned.
 pub(super) fn create(replication: &mut Client, name: &str) -> Result<u64> {
     replication.execute("begin isolation level repeatable read, read only")?;
     let create = format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT");
-    let [_, lsn] = replication.row(&create, &[]).map_err(more_slots)?;
+    let [_, lsn] = replication.row(&create, &[]).map_err(advise_more_slots)?;
     pgoutput::parse_lsn(&lsn)
 }
 
 /// Replaces a temporary slot by a copy that stays.
 pub(super) fn make_permanent(replication: &mut Client, temporary: &str, name: &str) -> Result<()> {
     let copy = format!("select pg_copy_logical_replication_slot('{temporary}', '{name}', false)");
-    replication.execute(&copy).map_err(more_slots)?;
+    replication.execute(&copy).map_err(advise_more_slots)?;
     replication.execute(&format!("DROP_REPLICATION_SLOT {temporary}"))
 }
 
@@ -44,12 +44,12 @@ pub(super) fn start_replication(replication: &mut Client, position: &Position) -
     replication.execute(&format!(
         "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}')",
         Table::quote(&position.slot),
-        pgoutput::spell(position.lsn),
+        pgoutput::format_lsn(position.lsn),
         quoted(&position.publications()).replace('\'', "''")
     ))
 }
 
-/// The part of a query that finds a permanent slot of this database.
+/// Returns the `from` and `where` of a query that finds a permanent slot of this database.
 fn named(slot: &str) -> String {
     format!(
         "from pg_replication_slots s where slot_name = {} and database = current_database() and not temporary",
@@ -64,14 +64,14 @@ pub(super) fn exists(client: &mut Client, slot: &str) -> Result<bool> {
 /// Waits a moment for a slot not to be in use.
 fn await_idle(client: &mut Client, slot: &str) -> Result<()> {
     let start = Instant::now();
-    while client.holds(&format!("exists (select {} and active)", named(slot)))? && start.elapsed() < LINGERING
-    {
+    let is_active = format!("exists (select {} and active)", named(slot));
+    while client.holds(&is_active)? && start.elapsed() < LINGERING {
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(())
 }
 
-/// As [`drop_idle`], but it first gives them a moment to be let go of.
+/// Drops slots as [`drop_idle`] does, but first waits a moment for each to fall idle.
 pub(super) fn drop_all(client: &mut Client, slots: &[String]) -> Result<()> {
     for slot in slots {
         await_idle(client, slot)?;
@@ -105,7 +105,7 @@ pub(super) fn peek(
         "select encode(data, 'hex') from pg_logical_slot_peek_binary_changes( \
          {}, '{}', null, 'proto_version', '1', 'publication_names', {})",
         escape_literal(slot),
-        pgoutput::spell(end),
+        pgoutput::format_lsn(end),
         escape_literal(&quoted(publications))
     );
     // The server decodes it all before it sends any.
@@ -113,13 +113,15 @@ pub(super) fn peek(
     let outcome = client.query(&sql, &[], &mut |row| {
         let [Some(hex)] = row.cells else { return Err(Error::garbled()) };
         let byte = |at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
-        let bytes = Option::<Vec<u8>>::from_iter((0..hex.len()).step_by(2).map(byte));
-        visit(Message::parse(&bytes.ok_or_else(Error::garbled)?)?)
+        let bytes: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
+        let bytes = bytes.ok_or_else(Error::garbled)?;
+        visit(Message::parse(&bytes)?)
     });
     client.patience = PATIENCE;
     match outcome {
         Err(error) if error.is_loss_of_changes() => Ok(false),
-        outcome => outcome.and(Ok(true)),
+        Err(error) => Err(error),
+        Ok(()) => Ok(true),
     }
 }
 

@@ -9,16 +9,18 @@ use tallyflow::{Transaction, Type, ValueRef};
 
 use super::catch_up::{self, Start};
 use super::fingerprint::Fingerprint;
+use super::link::Link;
 use super::plan::{Plan, quoted};
 use super::position::{Followed, Position};
 use super::publication::{self, Claim, Publication};
-use super::session::{Handover, Link, Past, Session};
+use super::session::{Handover, Past, Session};
 use super::slot;
 use crate::postgres::catalog::Relation;
 use crate::postgres::connection::Client;
 use crate::postgres::error::{Error, Result};
 use crate::typed::Entries;
 
+/// Returns a session that starts at a new snapshot, and the transaction that brings the datasets there.
 pub(super) fn take(
     mut link: Link,
     request: &Request,
@@ -71,6 +73,7 @@ pub(super) fn take(
         replaces: Vec::new(),
         tables: Vec::new(),
     };
+    // The old slots and shared publications are dropped once the new position is stored.
     let mut shared = Vec::new();
     for old in stored.iter().flatten().filter(|old| old.system == link.system) {
         for slot in old.slots() {
@@ -102,8 +105,10 @@ fn find_publications(link: &mut Link, slot: &str) -> Result<Vec<Publication>> {
     let mut publications = Vec::new();
     for plan in &link.plans {
         let found = Publication::find(&mut link.server, &plan.publication_name(slot), &plan.table)?;
-        publications
-            .push(found.filter(|found| found.is_enough(plan.takes_inserts_only())).ok_or(Error::Altered)?);
+        match found {
+            Some(found) if found.is_enough(plan.takes_inserts_only()) => publications.push(found),
+            _ => return Err(Error::Altered),
+        }
     }
     Ok(publications)
 }
@@ -133,7 +138,9 @@ fn warn_of_omissions(plan: &Plan, request: &Request) {
             attribute.name
         ));
     }
-    if let (Some(name), None) = (plan.dataset.option("publication"), &plan.publication) {
+    if let Some(name) = plan.dataset.option("publication")
+        && plan.publication.is_none()
+    {
         request.warn(format_args!("there is no publication `{name}`, so it makes one of its own"));
     }
 }
@@ -150,7 +157,8 @@ fn copy(
     if !start.is_from_nothing && !plan.takes_inserts_only() {
         return Ok(());
     }
-    let (dataset, columns) = (plan.name(), plan.columns());
+    let dataset = plan.name();
+    let columns = plan.columns();
     let origin = format!("table `{}`", plan.dataset.required("table")?);
     let mut load = transaction.load(dataset, &origin);
     load.count_rows();

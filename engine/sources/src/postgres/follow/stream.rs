@@ -10,12 +10,13 @@ use tallyflow::source::{Feed, Request};
 
 use super::changes::{self, Changes};
 use super::decoder::{Decoded, Decoder, Route};
+use super::link::{Link, Replication};
 use super::pgoutput::{self, Commit, Packet};
 use super::plan::Plan;
 use super::position::Position;
 use super::server::PATIENCE;
-use super::session::{Link, Replication, Session};
-use super::watch::{self, Sighting};
+use super::session::Session;
+use super::watch::{self, Observation};
 use super::{catch_up, slot};
 use crate::postgres::connection::Client;
 use crate::postgres::error::{Error, Result};
@@ -38,13 +39,13 @@ struct Stream<'a> {
     plans: &'a [Plan],
     /// The position that the engine has.
     stored: &'a mut Position,
-    /// That, or a later one up to which there was nothing for the datasets.
+    /// The stored position, or a later one up to which there was nothing for the datasets.
     reached: Position,
     /// Ends of the log that have not been reached yet, with the times when they were seen.
     ahead: VecDeque<(u64, Instant)>,
     /// The latest time up to which the datasets are known to have everything.
     complete_at: Option<Instant>,
-    /// What the engine was last told.
+    /// Whether the engine was last told that the datasets are current, or `None` if it must be told anew.
     is_current: Option<bool>,
 }
 
@@ -59,7 +60,7 @@ pub(super) fn run(
         session;
     replication.client.patience = PATIENCE;
     slot::start_replication(&mut replication.client, &position)?;
-    let sightings = watch::start(server, guard, &position, request)?;
+    let observations = watch::start(server, guard, &position, request)?;
     let mut stream = Stream {
         request,
         feed,
@@ -70,7 +71,7 @@ pub(super) fn run(
         complete_at: None,
         is_current: None,
     };
-    let end = stream.run(&mut replication.client, &sightings)?;
+    let end = stream.run(&mut replication.client, &observations)?;
     Ok((end, replication))
 }
 
@@ -88,11 +89,11 @@ pub(super) fn mark(position: &Position, reason: Option<&str>, feed: &Feed<'_>) -
 pub(super) const CATCHING_UP: &str = "it is catching up with the server";
 
 impl Stream<'_> {
-    fn run(&mut self, replication: &mut Client, sightings: &Receiver<Result<Sighting>>) -> Result<End> {
+    fn run(&mut self, replication: &mut Client, observations: &Receiver<Result<Observation>>) -> Result<End> {
         let mut decoder = Decoder::new(self.plans.iter().map(Route::whole).collect());
         let mut next_heartbeat = Instant::now();
         loop {
-            if !self.heed(sightings)? {
+            if !self.take_observations(observations)? {
                 return Ok(End::Changed);
             }
             self.report_lag()?;
@@ -126,16 +127,16 @@ impl Stream<'_> {
     }
 
     /// Takes in what the watcher has seen, and returns whether the tables are still as planned.
-    fn heed(&mut self, sightings: &Receiver<Result<Sighting>>) -> Result<bool> {
+    fn take_observations(&mut self, observations: &Receiver<Result<Observation>>) -> Result<bool> {
         loop {
-            match sightings.try_recv() {
-                Ok(Ok(Sighting::Unchanged { time, lsn, fingerprints })) => {
+            match observations.try_recv() {
+                Ok(Ok(Observation::Unchanged { time, lsn, fingerprints })) => {
                     self.ahead.push_back((lsn, time));
                     for (followed, fingerprint) in self.reached.datasets.iter_mut().zip(fingerprints) {
                         followed.fingerprint = fingerprint;
                     }
                 }
-                Ok(Ok(Sighting::Changed)) => return Ok(false),
+                Ok(Ok(Observation::Changed)) => return Ok(false),
                 Ok(Err(error)) => return Err(error),
                 Err(TryRecvError::Empty) => return Ok(true),
                 Err(TryRecvError::Disconnected) => return Err(Error::new("it was stopped")),
@@ -143,6 +144,7 @@ impl Stream<'_> {
         }
     }
 
+    /// Marks the datasets stale or current, by how lately they are known to have had every change.
     fn report_lag(&mut self) -> Result<()> {
         while let Some((_, time)) = self.ahead.pop_front_if(|(lsn, _)| *lsn <= self.reached.lsn) {
             self.complete_at = Some(time);
@@ -184,10 +186,11 @@ impl Stream<'_> {
 
     /// Commits one of the server's transactions as one version, unless it shows that a new snapshot is needed.
     fn apply(&mut self, commit: Commit, decoded: Decoded) -> Result<Option<End>> {
-        let Decoded { mut changes, has_changes, has_strays, misfits, truncated } = decoded;
-        // The follower's own publications have no other tables, so a stray change is of a new partition.
-        let has_new_partition = has_strays && self.plans.iter().all(|plan| plan.publication.is_none());
-        if has_new_partition || !misfits.is_empty() {
+        let Decoded { mut changes, has_changes, has_unrouted_changes, mismatched, truncated } = decoded;
+        // The follower's own publications have no other tables, so an unrouted change is of a new partition.
+        let has_new_partition =
+            has_unrouted_changes && self.plans.iter().all(|plan| plan.publication.is_none());
+        if has_new_partition || !mismatched.is_empty() {
             return Ok(Some(End::Changed));
         }
         self.reached.lsn = commit.end;
@@ -212,8 +215,10 @@ impl Stream<'_> {
             Err(error) if changes::is_engine_failure(&error) => return Err(error.into()),
             Err(_) => {}
         }
-        for refusal in changes.sift(self.feed)? {
-            let (dataset, end) = (&refusal.dataset, pgoutput::spell(commit.end));
+        // Some change was refused. The rest are committed without it, if its dataset skips bad records.
+        for refusal in changes.remove_refused(self.feed)? {
+            let dataset = &refusal.dataset;
+            let end = pgoutput::format_lsn(commit.end);
             let message =
                 format!("a change to `{dataset}` in the transaction that ends at {end}: {}", refusal.cause);
             if let Err(failure) = self.request.bad_record(dataset, message) {

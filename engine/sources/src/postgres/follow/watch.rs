@@ -15,11 +15,13 @@ use crate::postgres::error::{Error, Result};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// The size of a page of the log, and how far before a page's end a record that crosses it is taken to start.
+/// The size of a page of the log.
 const PAGE: u64 = 8 << 10;
+/// How far before a page's end a record that crosses it is taken to start.
 const LONG_RECORD: u64 = 1 << 20;
 
-pub(super) enum Sighting {
+/// What one look at the catalog has found.
+pub(super) enum Observation {
     /// At this time, the log ended at `lsn` and the tables were as planned.
     Unchanged { time: Instant, lsn: u64, fingerprints: Vec<Fingerprint> },
     /// The datasets cannot simply go on.
@@ -35,13 +37,13 @@ struct Watcher {
     transactions: String,
 }
 
-/// The thread ends after a change or a failure, or once the receiver has been dropped.
+/// Starts the watcher's thread. It ends after a change or a failure, or once the receiver has been dropped.
 pub(super) fn start(
     server: Server,
     guard: Option<Guard>,
     position: &Position,
     request: &Request,
-) -> Result<Receiver<Result<Sighting>>> {
+) -> Result<Receiver<Result<Observation>>> {
     let watcher = Watcher {
         server,
         guard,
@@ -56,17 +58,17 @@ pub(super) fn start(
 }
 
 impl Watcher {
-    fn run(mut self, sender: &Sender<Result<Sighting>>) {
+    fn run(mut self, sender: &Sender<Result<Observation>>) {
         loop {
-            let sighting = self.look();
-            let goes_on = matches!(sighting, Ok(Sighting::Unchanged { .. }));
-            if sender.send(sighting).is_err() || !goes_on || !self.request.wait(INTERVAL) {
+            let observation = self.look();
+            let goes_on = matches!(observation, Ok(Observation::Unchanged { .. }));
+            if sender.send(observation).is_err() || !goes_on || !self.request.wait(INTERVAL) {
                 return;
             }
         }
     }
 
-    fn look(&mut self) -> Result<Sighting> {
+    fn look(&mut self) -> Result<Observation> {
         let mut lsn = self.server.end_of_log()?;
         // The log may have been flushed to the middle of a record, which the stream cannot reach until the rest follows.
         if lsn.is_multiple_of(PAGE) {
@@ -75,7 +77,7 @@ impl Watcher {
         // The catalog is as it was unless a transaction has ended.
         let [transactions] = self.server.client.row("select pg_current_snapshot()", &[])?;
         if transactions != self.transactions && !self.are_tables_the_same()? {
-            return Ok(Sighting::Changed);
+            return Ok(Observation::Changed);
         }
         self.transactions = transactions;
         if let Some(guard) = &mut self.guard {
@@ -88,7 +90,7 @@ impl Watcher {
         }
         let fingerprints =
             self.position.datasets.iter().map(|followed| followed.fingerprint.clone()).collect();
-        Ok(Sighting::Unchanged { time: Instant::now(), lsn, fingerprints })
+        Ok(Observation::Unchanged { time: Instant::now(), lsn, fingerprints })
     }
 
     fn are_tables_the_same(&mut self) -> Result<bool> {
@@ -97,7 +99,7 @@ impl Watcher {
             let dataset = dataset.expect("the position is this request's");
             let plan = match Plan::make(&mut self.server, dataset, followed.has_old_forms) {
                 Ok(plan) => plan,
-                Err(error) if error.is_passing() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(_) => return Ok(false),
             };
             match Publication::find(&mut self.server, &followed.publication, &plan.table)? {
