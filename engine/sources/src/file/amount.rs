@@ -36,9 +36,10 @@ const MINUSES: [char; 3] = ['-', '−', '–'];
 /// A plus before so many digits is how a telephone number starts.
 const TELEPHONE_DIGITS: usize = 7;
 
+/// A number that has been read from a cell, with its unit.
 #[derive(Debug, PartialEq)]
 pub(super) struct Amount<'a> {
-    /// With a point, no groups, and no sign but a leading minus. A percentage is divided by 100.
+    /// The number, with a point, no groups, and no sign but a leading minus. A percentage is divided by 100.
     pub number: Cow<'a, str>,
     /// Its currency, or [`PERCENT`].
     pub unit: Option<&'static str>,
@@ -79,6 +80,7 @@ pub(super) fn goes_with_point(currency: &str) -> bool {
     ["$", "US$", "A$", "AU$", "NZ$", "HK$", "S$", "£", "¥", "￥", "円", "₹", "₩"].contains(&currency)
 }
 
+/// Reads a number that has a sign, brackets or a unit around it.
 fn decorated(cell: &str, mark: Mark) -> Option<Amount<'static>> {
     let (before, digits, after) = split(cell)?;
     let (signs_before, unit_before) = side(before)?;
@@ -110,7 +112,7 @@ fn decorated(cell: &str, mark: Mark) -> Option<Amount<'static>> {
     Some(Amount { number: number.into(), unit, is_code })
 }
 
-/// What comes before a cell's digits, the digits with their marks, and what comes after them.
+/// Splits a cell into what comes before its digits, the digits with their marks, and what comes after them.
 fn split(cell: &str) -> Option<(&str, &str, &str)> {
     let is_digit = |character: char| character.is_ascii_digit();
     let Some(mut start) = cell.find(is_digit) else {

@@ -20,7 +20,7 @@ pub(super) enum Doubt {
 }
 
 impl Doubt {
-    /// What to say of it, unless the column's type has settled it.
+    /// Words the warning, unless the column's declared type removes the doubt.
     pub fn warning(self, column: &str, cell: &str, expectation: Expectation) -> Option<String> {
         let remark = match self {
             Doubt::Exponent | Doubt::Spaces | Doubt::Date if expectation.is_declared => return None,
@@ -41,17 +41,18 @@ impl Doubt {
     }
 }
 
-/// As `12E12` is. A program that writes an exponent gives it a sign, or the number a point.
+/// Whether a cell is a code that looks like an exponent, such as `12E12`. A program that writes an exponent
+/// gives it a sign, or the number a point.
 pub(super) fn is_like_exponent(cell: &str) -> bool {
     cell.contains(['e', 'E']) && cell.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'e' | b'E'))
 }
 
-/// As the telephone number `555 123 456` is.
+/// Whether a cell is three groups of three digits, as the telephone number `555 123 456` is.
 pub(super) fn is_in_threes(cell: &str) -> bool {
     matches!(cell.as_bytes(), [b'0'..=b'9', _, _, b' ', _, _, _, b' ', b'0'..=b'9', _, b'0'..=b'9'])
 }
 
-/// As the sort code `20-11-45` and the version `10.11.12` are.
+/// Whether a date could be a code, such as the sort code `20-11-45` or the version `10.11.12`.
 pub(super) fn is_like_date(cell: &str) -> bool {
     matches!(cell.as_bytes(), [_, _, b'-' | b'.', b'0'..=b'9', _, b'-' | b'.', _, _])
 }
@@ -76,12 +77,13 @@ impl Places {
     pub const NONE: Places = Places { fewest: u8::MAX, most_with_zero: 0 };
 
     #[inline(always)]
-    pub fn see(&mut self, cell: &str, places: u8) {
+    pub fn observe(&mut self, cell: &str, places: u8) {
         self.fewest = self.fewest.min(places);
         self.most_with_zero = self.most_with_zero.max(places * u8::from(cell.ends_with('0')));
     }
 
-    /// A program writes either the same number of places throughout, or no zeros at the end. Versions do neither.
+    /// Whether the places vary as those of versions do. A program writes either the same number of places
+    /// throughout, or no zeros at the end.
     pub fn are_uneven(self) -> bool {
         self.fewest < self.most_with_zero
     }

@@ -11,7 +11,8 @@ use super::reading::{Numbers, Reading, is_missing};
 use super::rows::Rows;
 use super::target::Expectation;
 
-/// A file with more is refused at once. A dataset's own limit is far lower, unless it has been raised.
+/// A file with more columns is refused at once. A dataset's own limit is far lower, unless it has been
+/// raised.
 const MOST_COLUMNS: usize = 100_000;
 
 /// Refuses a file that has been found, on this line, to have too many columns.
@@ -22,10 +23,12 @@ pub(super) fn check_count(columns: usize, line: u64) -> Result<(), Problem> {
     Ok(())
 }
 
+/// A column of a file: how its cells are read, and what has been noticed about them.
 #[derive(Clone, Debug)]
 pub(super) struct Column {
     pub name: String,
-    /// A column that has no name in the header is left out, until a row has something in it.
+    /// Whether it is loaded. A column that has no name in the header is left out until a row has something in
+    /// it.
     pub is_in_use: bool,
     pub expectation: Expectation,
     pub reading: Reading,
@@ -34,7 +37,7 @@ pub(super) struct Column {
     places: Places,
     /// The warning about the first cell that may not mean what it was read as, and its line.
     doubt: Option<(u64, String)>,
-    /// One such warning is enough, however the file grows.
+    /// Whether such a warning has been given. One is enough, however the file grows.
     pub is_warned_of: bool,
 }
 
@@ -53,7 +56,7 @@ impl Column {
         }
     }
 
-    /// Forgets what was noted under the earlier reading.
+    /// Changes how the cells are read, and forgets what was noted under the earlier reading.
     pub fn set_reading(&mut self, reading: Reading) {
         self.reading = reading;
         self.places = Places::NONE;
@@ -84,8 +87,10 @@ impl Column {
             *value = cell.is_empty().then_some(Value::Null);
             return !is_typed || self.expectation.ty == Type::Text;
         }
-        (!is_typed && self.reading.read_usual(cell, value, &mut self.places))
-            || self.convert_unusual(cell, is_typed, line, value, options)
+        if !is_typed && self.reading.read_usual(cell, value, &mut self.places) {
+            return true;
+        }
+        self.convert_unusual(cell, is_typed, line, value, options)
     }
 
     fn convert_unusual(
@@ -106,14 +111,16 @@ impl Column {
             return self.is_in_use || cell.is_empty();
         }
         let mut doubt = None;
-        *value = match is_typed {
-            true => self.reading.typed_value(bare, options, &mut doubt),
-            false => self.reading.value(bare, options, &mut doubt),
+        *value = if is_typed {
+            self.reading.typed_value(bare, options, &mut doubt)
+        } else {
+            self.reading.value(bare, options, &mut doubt)
         };
         self.note(doubt, bare, line);
         value.is_some() || matches!(self.reading, Reading::Mixed)
     }
 
+    /// Keeps the warning for a doubtful cell, if it is the column's first.
     pub fn note(&mut self, doubt: Option<Doubt>, cell: &str, line: u64) {
         if let Some(doubt) = doubt
             && self.doubt.is_none()
@@ -135,9 +142,11 @@ impl Column {
         !self.expectation.is_declared && !self.is_warned_of && self.places.are_uneven()
     }
 
-    /// What is wrong with a cell of a declared column, where the dataset would not say it as well.
+    /// Says what is wrong with a cell of a declared column, in the cases that the dataset would explain less
+    /// well.
     pub fn refusal(&self, cell: &str) -> Option<String> {
-        let (name, cell) = (&self.name, cell.trim());
+        let name = &self.name;
+        let cell = cell.trim();
         match self.reading {
             Reading::Json if !is_missing(cell) && Value::from_json(cell).is_err() => {
                 Some(format!("column `{name}`: `{cell:.60}` is not JSON"))

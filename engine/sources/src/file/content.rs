@@ -12,9 +12,10 @@ use super::options::{FORMATS, Format, Options, choose};
 /// How many bytes the encoding is guessed from, counting from the first that is not ASCII.
 const SAMPLE: usize = 1 << 18;
 
+/// A file's content, unpacked and decoded, by its format.
 #[derive(Clone)]
 pub(super) enum Content {
-    /// With the delimiter to take if the text shows none.
+    /// CSV or its kin, with the delimiter to take if the text shows none.
     Delimited(Text, u8),
     Json(Text),
     Xlsx(Vec<u8>),
@@ -29,7 +30,8 @@ pub(super) struct Text {
 }
 
 impl Content {
-    /// A file that `may_grow` can end within a character.
+    /// Unpacks and decodes a file's bytes, and finds its format. A file that `may_grow` can end within a
+    /// character.
     pub fn new(
         name: &str,
         mut bytes: Vec<u8>,
@@ -43,8 +45,8 @@ impl Content {
                 Problem::whole(format_args!("this gzip file is cut off or damaged: {error}"))
             })?;
         }
-        let named =
-            name.trim_end_matches(".gz").rsplit_once('.').and_then(|(_, end)| choose(end, FORMATS).ok());
+        let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
+        let named = extension.and_then(|extension| choose(extension, FORMATS).ok());
         let format = match &bytes[..] {
             [b'P', b'K', 3, 4, ..] => return Ok(Content::Xlsx(bytes)),
             [b'P', b'A', b'R', b'1', .., b'P', b'A', b'R', b'1'] => return Ok(Content::Parquet(bytes)),
@@ -102,6 +104,7 @@ impl Content {
     }
 }
 
+/// Decodes text in the `named` encoding, or else in the one that it seems to have.
 fn decode(bytes: Vec<u8>, named: Option<&'static Encoding>, may_grow: bool) -> Result<Text, Problem> {
     let (mut text, encoding) = match String::from_utf8(bytes) {
         // The usual case needs no copy, and the detector would be slow to say the same.
@@ -123,7 +126,8 @@ fn decode(bytes: Vec<u8>, named: Option<&'static Encoding>, may_grow: bool) -> R
         let cause = "this is not text, as it has a zero byte; if it is UTF-16, set the option `encoding` to `utf-16le` or `utf-16be`";
         return Err(Problem::new(Lines::new(text.as_bytes()).at(at), cause));
     }
-    Ok(Text { text, guess: Some(encoding).filter(|encoding| named.is_none() && *encoding != UTF_8) })
+    let is_guessed = named.is_none() && encoding != UTF_8;
+    Ok(Text { text, guess: is_guessed.then_some(encoding) })
 }
 
 fn guess(bytes: &[u8], may_grow: bool) -> &'static Encoding {
@@ -140,7 +144,7 @@ fn guess(bytes: &[u8], may_grow: bool) -> &'static Encoding {
     detector.guess(None, Utf8Detection::Allow)
 }
 
-/// The text, and the encoding that was used, which is that of its byte-order mark if it has one.
+/// Returns the text and the encoding that was used, which is that of its byte-order mark if it has one.
 fn convert(
     bytes: &[u8],
     encoding: &'static Encoding,

@@ -11,6 +11,7 @@ use super::header::Header;
 use super::options::Options;
 use super::quotes;
 
+/// A reader of the records in delimited text.
 #[derive(Clone)]
 pub(super) struct Records<'a> {
     text: &'a str,
@@ -32,31 +33,32 @@ impl<'a> Records<'a> {
         // Excel's own way to name it.
         if let [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] = *text.as_bytes() {
             let mut records = split(delimiter);
-            records.pass_line();
+            records.skip_line();
             return records;
         }
-        let sense = |delimiter: &u8| {
-            let header = Header::find(&mut split(*delimiter), options).ok()??;
-            Some((header.fitting_rows, header.width)).filter(|(_, width)| *width > 1)
+        if let Some(delimiter) = options.delimiter {
+            return split(delimiter);
+        }
+        // A delimiter scores by how many of the first rows fit its header, and then by the header's width.
+        let score = |delimiter: u8| {
+            let header = Header::find(&mut split(delimiter), options).ok()??;
+            (header.width > 1).then_some((header.fitting_rows, header.width))
         };
         // The last wins a tie, and a comma is the likeliest to be mere text.
-        let best = || {
-            b",|;\t"
-                .iter()
-                .filter_map(|delimiter| Some((sense(delimiter)?, *delimiter)))
-                .max_by_key(|(sense, _)| *sense)
-        };
-        split(options.delimiter.or_else(|| Some(best()?.1)).unwrap_or(usual))
+        let scored = b",|;\t".iter().filter_map(|delimiter| Some((score(*delimiter)?, *delimiter)));
+        let best = scored.max_by_key(|(score, _)| *score);
+        split(best.map_or(usual, |(_, delimiter)| delimiter))
     }
 
     /// Goes on to a place where a record starts.
     pub fn seek(&mut self, offset: usize) {
         if offset > self.offset {
-            (self.offset, self.line) = (offset, Lines::new(self.text.as_bytes()).at(offset));
+            self.offset = offset;
+            self.line = Lines::new(self.text.as_bytes()).at(offset);
         }
     }
 
-    fn pass_line(&mut self) {
+    fn skip_line(&mut self) {
         let rest = &self.text.as_bytes()[self.offset..];
         self.end_line(self.offset + memchr::memchr2(b'\r', b'\n', rest).unwrap_or(rest.len()));
     }
@@ -73,15 +75,20 @@ impl<'a> Records<'a> {
         if self.has_backslashes {
             return self.split_escaped(cells);
         }
-        let (bytes, mut at, mut has_quotes) = (self.text.as_bytes(), self.offset, false);
+        let bytes = self.text.as_bytes();
+        let mut at = self.offset;
+        let mut has_quotes = false;
         let end_from = |at: usize| cell_end(bytes, at, self.delimiter);
         cells.clear();
         loop {
             let mut end = end_from(at);
             let cell = trim(&self.text[at..end]);
             if cell.starts_with('"') && self.has_quotes != Some(false) {
-                let (cell, after) = self.unquote(cell.as_ptr().addr() - bytes.as_ptr().addr() + 1)?;
-                (end, has_quotes) = (end_from(after), true);
+                // The cell is a slice of the text, so their addresses give its offset.
+                let start = cell.as_ptr().addr() - bytes.as_ptr().addr() + 1;
+                let (cell, after) = self.unquote(start)?;
+                end = end_from(after);
+                has_quotes = true;
                 if !trim(&self.text[after..end]).is_empty() {
                     return Err(Flaw::Trailing);
                 }
@@ -96,7 +103,8 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// As [`Records::split`], where a backslash takes the meaning away from a quote, a delimiter or a line end.
+    /// Reads a record as [`Records::split`] does, where a backslash escapes a quote, a delimiter or a line
+    /// end.
     fn split_escaped(&self, cells: &mut Cells<'a>) -> Result<(usize, bool), Flaw> {
         let bytes = self.text.as_bytes();
         let cell_ends = [self.delimiter, b'\r', b'\n'];
@@ -135,21 +143,23 @@ impl<'a> Records<'a> {
 
     /// The cell whose opening quote is just before `start`, and the place after its closing one.
     fn unquote(&self, start: usize) -> Result<(Cow<'a, str>, usize), Flaw> {
-        let (bytes, mut at, mut has_doubles) = (self.text.as_bytes(), start, false);
+        let bytes = self.text.as_bytes();
+        let mut at = start;
+        let mut has_doubles = false;
         loop {
             at += memchr::memchr(b'"', &bytes[at..]).ok_or(Flaw::Unclosed)?;
             if bytes.get(at + 1) != Some(&b'"') {
                 let cell = &self.text[start..at];
-                return Ok((
-                    if has_doubles { cell.replace("\"\"", "\"").into() } else { cell.into() },
-                    at + 1,
-                ));
+                let cell = if has_doubles { cell.replace("\"\"", "\"").into() } else { cell.into() };
+                return Ok((cell, at + 1));
             }
-            (at, has_doubles) = (at + 2, true);
+            at += 2;
+            has_doubles = true;
         }
     }
 }
 
+/// What is wrong with a quoted cell: its quote is never closed, or text follows the closing one.
 enum Flaw {
     Unclosed,
     Trailing,
@@ -161,7 +171,7 @@ fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let ends = [delimiter, b'\n', b'\r'];
     while let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
-        // Taking one from a byte sets its top bit only if it is zero, up to the first that is.
+        // Loader one from a byte sets its top bit only if it is zero, up to the first that is.
         let zeros = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
         match ends.iter().fold(0, |found, end| found | zeros(word ^ (ONES * u64::from(*end)))) {
             0 => at += 8,
@@ -191,7 +201,7 @@ impl<'a> Grid<'a> for Records<'a> {
                         && self.has_quotes.is_none()
                         && quotes::swallow_rows(cells, self.delimiter)
                     {
-                        self.pass_line();
+                        self.skip_line();
                         return Err(Problem::new(
                             line,
                             format_args!(
@@ -217,7 +227,7 @@ impl<'a> Grid<'a> for Records<'a> {
                     "a quoted cell in this row has text after its closing quote; write a quote within it twice"
                 }
             };
-            self.pass_line();
+            self.skip_line();
             return Err(Problem::new(line, cause));
         }
         Ok(None)

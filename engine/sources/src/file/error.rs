@@ -21,7 +21,7 @@ impl Problem {
         Problem { line: line.into(), cause: cause.to_string() }
     }
 
-    /// One that is of the whole file.
+    /// Makes a problem that is of the whole file, and so has no line.
     pub fn whole(cause: impl fmt::Display) -> Problem {
         Problem::new(None, cause)
     }

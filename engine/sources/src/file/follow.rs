@@ -14,7 +14,7 @@ use tallyflow::{Transaction, Value};
 use super::options::{KEYS, Options};
 use super::replacement::{Replacement, Steps};
 use super::rotation::{identity, modified};
-use super::tail::{Step, Tail, Taking, unended};
+use super::tail::{Loader, Step, Tail, unended};
 
 const POLL: Duration = Duration::from_millis(50);
 /// How long a file that makes no sense must be still before that is held against it.
@@ -31,6 +31,7 @@ const MISREAD: &str = "an earlier version stored its totals or footers as rows, 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Files;
 
+/// Loads one file into its dataset, and then polls it.
 struct Follower {
     request: Request,
     options: Options,
@@ -53,7 +54,7 @@ struct Waiting {
     since: Instant,
 }
 
-/// Changes if a file does.
+/// A file's identity, length and time of modification. The stamp changes if the file does.
 type Stamp = Option<(Option<(u64, u64)>, u64, Option<SystemTime>)>;
 
 impl Source for Files {
@@ -66,7 +67,8 @@ impl Source for Files {
     }
 
     fn open(&self, request: Request) -> Result<Opened, Failure> {
-        let (mut options, mut checksum) = (Options::default(), crc32fast::Hasher::new());
+        let mut options = Options::default();
+        let mut checksum = crc32fast::Hasher::new();
         for (key, value) in KEYS.iter().filter_map(|key| Some((*key, request.datasets()[0].option(key)?))) {
             options.set(key, value)?;
             if key != "onReplace" {
@@ -77,7 +79,8 @@ impl Source for Files {
             Some(Value::Text(taken)) => Some(Tail::new(serde_json::from_str(taken)?)),
             _ => None,
         };
-        let (path, name) = (request.path(), request.path().display().to_string());
+        let path = request.path();
+        let name = path.display().to_string();
         Ok(Opened::Reader(Box::new(Follower {
             request,
             options,
@@ -114,10 +117,10 @@ impl Reader for Follower {
         // When a change was first seen that is not yet taken.
         let mut pending_since = None;
         let mut pause = POLL;
-        let mut trouble = None;
+        let mut last_reported = None;
         while self.request.wait(pause) {
             let now = Instant::now();
-            let stamps = [fs::metadata(&self.path).ok(), self.held()].map(|about| stamp(&about?));
+            let stamps = [fs::metadata(&self.path).ok(), self.handle_metadata()].map(|about| stamp(&about?));
             if last_stamps != Some(stamps) {
                 last_stamps = Some(stamps);
                 still_since = now;
@@ -126,7 +129,11 @@ impl Reader for Follower {
             let Some((.., written)) = stamps[0] else {
                 // A file that is being replaced is gone for a moment.
                 if pending_since.is_some_and(|since| now - since > PATIENCE) {
-                    self.say(feed, &mut trouble, format!("{} is gone, and is waited for", self.name))?;
+                    self.report_stale(
+                        feed,
+                        &mut last_reported,
+                        format!("{} is gone, and is waited for", self.name),
+                    )?;
                 }
                 continue;
             };
@@ -148,13 +155,13 @@ impl Reader for Follower {
             }
             match &self.waiting {
                 Some(Waiting { reason, since }) if since.elapsed() > PATIENCE => {
-                    self.say(feed, &mut trouble, reason.clone())?;
+                    self.report_stale(feed, &mut last_reported, reason.clone())?;
                 }
                 _ if self.is_misread() => feed.mark_stale(self.dataset(), MISREAD)?,
                 // What the load found waiting is still there.
                 Some(Waiting { since, .. }) if *since < started => {}
                 _ => {
-                    trouble = None;
+                    last_reported = None;
                     feed.mark_current(self.dataset())?;
                 }
             }
@@ -172,12 +179,17 @@ impl Follower {
         self.tail.as_ref().is_some_and(|tail| tail.taken.is_misread)
     }
 
-    fn held(&self) -> Option<Metadata> {
+    fn handle_metadata(&self) -> Option<Metadata> {
         self.handle.as_ref()?.metadata().ok()
     }
 
-    /// Marks the dataset stale and warns, unless that was the `last` thing said.
-    fn say(&self, feed: &Feed<'_>, last: &mut Option<String>, reason: String) -> Result<(), Failure> {
+    /// Marks the dataset stale and warns, unless the reason is the same as the `last`.
+    fn report_stale(
+        &self,
+        feed: &Feed<'_>,
+        last: &mut Option<String>,
+        reason: String,
+    ) -> Result<(), Failure> {
         if last.as_ref() != Some(&reason) {
             feed.mark_stale(self.dataset(), &reason)?;
             self.request.warn(&reason);
@@ -186,48 +198,8 @@ impl Follower {
         Ok(())
     }
 
-    /// The changes since the last look. It gives `None` for a file that is being saved anew, until that `is_settled`.
-    fn look(&mut self, feed: &Feed<'_>, is_settled: bool) -> Result<Option<Transaction>, Failure> {
-        let file = fs::File::open(&self.path).map_err(|error| format!("{}: {error}", self.name))?;
-        let about = file.metadata()?;
-        let identity = identity(&about);
-        let file_name = crc32fast::hash(self.path.file_name().unwrap_or_default().as_encoded_bytes());
-        let taking = Taking { request: &self.request, options: &self.options, name: &self.name, feed };
-        let content = taking.content(&file, self.tail.as_ref())?;
-
-        let before = self.tail.as_ref().map(|tail| tail.taken.clone()).unwrap_or_default();
-        let is_same_file = before.identity == identity;
-        let is_renamed = before.name.is_some_and(|name| name != file_name);
-        let has_new_options = before.options.is_some_and(|options| options != self.checksum);
-        if let Some(tail) = &mut self.tail
-            && taking.was_read_otherwise(tail, &content)
-        {
-            tail.taken.is_misread = taking.can_revise(tail);
-            if !tail.taken.is_misread {
-                self.request
-                    .warn("an earlier version read it otherwise, and its rows stay as they were read");
-            }
-        }
-        let only = |step| Steps { steps: vec![step], reach_path: true };
-        let Steps { steps, reach_path } = match &self.tail {
-            None => only(taking.first(&content)?),
-            Some(tail)
-                if has_new_options
-                    && taking.can_revise(tail)
-                    && (is_same_file || tail.leads_to(&content)) =>
-            {
-                only(taking.again(tail, &content)?)
-            }
-            Some(tail) if is_same_file && tail.leads_to(&content) => only(taking.growth(tail, &content)?),
-            Some(_) if !is_settled => return Ok(None),
-            Some(tail) => {
-                let handle = self.handle.as_ref().filter(|_| !is_same_file);
-                let is_another_file = !is_same_file;
-                Replacement { taking: &taking, tail, path: &self.path, handle, is_another_file, is_renamed }
-                    .steps(&content)?
-            }
-        };
-
+    /// Reports each step's warnings and bad rows, and returns all their changes with the last one's tail.
+    fn join_steps(&self, steps: Vec<Step>) -> Result<(Transaction, Tail), Failure> {
         let mut changes = Transaction::new();
         let mut last = None;
         for Step { transaction, report, tail } in steps {
@@ -240,8 +212,54 @@ impl Follower {
             changes = changes.then(transaction);
             last = Some(tail);
         }
-        let mut tail = last.expect("every look takes a step");
-        if has_new_options && !taking.can_revise(&tail) {
+        Ok((changes, last.expect("every look takes a step")))
+    }
+
+    /// Returns the changes since the last look. For a file that is being saved anew it returns `None`, until
+    /// that `is_settled`.
+    fn look(&mut self, feed: &Feed<'_>, is_settled: bool) -> Result<Option<Transaction>, Failure> {
+        let file = fs::File::open(&self.path).map_err(|error| format!("{}: {error}", self.name))?;
+        let about = file.metadata()?;
+        let identity = identity(&about);
+        let file_name = crc32fast::hash(self.path.file_name().unwrap_or_default().as_encoded_bytes());
+        let loader = Loader { request: &self.request, options: &self.options, name: &self.name, feed };
+        let content = loader.content(&file, self.tail.as_ref())?;
+
+        let before = self.tail.as_ref().map(|tail| tail.taken.clone()).unwrap_or_default();
+        let is_same_file = before.identity == identity;
+        let is_renamed = before.name.is_some_and(|name| name != file_name);
+        let has_new_options = before.options.is_some_and(|options| options != self.checksum);
+        if let Some(tail) = &mut self.tail
+            && loader.was_read_otherwise(tail, &content)
+        {
+            tail.taken.is_misread = loader.can_revise(tail);
+            if !tail.taken.is_misread {
+                self.request
+                    .warn("an earlier version read it otherwise, and its rows stay as they were read");
+            }
+        }
+        let only = |step| Steps { steps: vec![step], reach_path: true };
+        let Steps { steps, reach_path } = match &self.tail {
+            None => only(loader.first(&content)?),
+            Some(tail)
+                if has_new_options
+                    && loader.can_revise(tail)
+                    && (is_same_file || tail.leads_to(&content)) =>
+            {
+                only(loader.again(tail, &content)?)
+            }
+            Some(tail) if is_same_file && tail.leads_to(&content) => only(loader.growth(tail, &content)?),
+            Some(_) if !is_settled => return Ok(None),
+            Some(tail) => {
+                let handle = self.handle.as_ref().filter(|_| !is_same_file);
+                let is_another_file = !is_same_file;
+                Replacement { loader: &loader, tail, path: &self.path, handle, is_another_file, is_renamed }
+                    .steps(&content)?
+            }
+        };
+
+        let (mut changes, mut tail) = self.join_steps(steps)?;
+        if has_new_options && !loader.can_revise(&tail) {
             self.request.warn("its options have changed, but any rows that it keeps stay as they were read");
         }
 
@@ -250,6 +268,7 @@ impl Follower {
         if reach_path {
             taken.identity = identity;
             self.handle = Some(file);
+            // The wait keeps its start for as long as nothing more is taken.
             let earlier = self.waiting.take().filter(|_| *taken == before);
             self.waiting = unended(content.bytes(), taken.length).map(|(line, is_several_lines)| Waiting {
                 reason: waiting_reason(&self.name, line, is_several_lines),
@@ -270,11 +289,12 @@ impl Follower {
 }
 
 fn waiting_reason(name: &str, line: u64, is_several_lines: bool) -> String {
-    match is_several_lines {
-        true => format!(
+    if is_several_lines {
+        format!(
             "{name}, line {line}: a quote or a bracket is still open, so the rows from here on wait for it to close"
-        ),
-        false => format!("the last line of {name} waits for its line end"),
+        )
+    } else {
+        format!("the last line of {name} waits for its line end")
     }
 }
 

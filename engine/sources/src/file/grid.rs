@@ -23,7 +23,7 @@ pub(super) trait Grid<'a>: Clone {
     /// How much has been read, and out of how much.
     fn progress(&self) -> (usize, usize);
 
-    /// As [`Grid::next`], but a cell that is one of the `nulls` is emptied.
+    /// Reads a row as [`Grid::next`] does, but empties each cell that is one of the `nulls`.
     #[inline]
     fn next_with_nulls(&mut self, cells: &mut Cells<'a>, nulls: &[String]) -> Result<Option<u64>, Problem> {
         let line = self.next(cells)?;

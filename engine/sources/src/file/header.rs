@@ -11,10 +11,11 @@ use super::target;
 /// How many rows are looked at.
 const SAMPLE: usize = 50;
 
+/// The row that names a table's columns.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Header {
     pub line: u64,
-    /// As they are written. In a table with no header, there is an empty one for each column.
+    /// The names as they are written. In a table with no header, there is an empty one for each column.
     pub names: Vec<String>,
     /// How many there are, up to the last that is not empty. With no header, all of them.
     pub width: usize,
@@ -25,9 +26,11 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// Leaves the grid just below it. An empty grid has none.
+    /// Finds the header, and leaves the grid just below it. An empty grid has none.
     pub fn find<'a>(grid: &mut impl Grid<'a>, options: &Options) -> Result<Option<Header>, Problem> {
-        let (mut rows, mut ahead, mut cells) = (Vec::new(), grid.clone(), Cells::new());
+        let mut rows = Vec::new();
+        let mut ahead = grid.clone();
+        let mut cells = Cells::new();
         while rows.len() < SAMPLE {
             match ahead.next(&mut cells) {
                 Ok(Some(line)) if options.header_row.is_some_and(|header| line < header) => {

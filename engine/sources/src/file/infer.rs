@@ -46,22 +46,24 @@ pub(super) fn is_foreign(cell: &str, ty: Type, expectation: Expectation, options
 /// What a column's cells so far allow.
 pub(super) struct Evidence {
     expectation: Expectation,
-    /// Whether it is a worksheet's column, and whether any of its cells is by its own type not text.
+    /// Whether it is a worksheet's column.
     is_of_worksheet: bool,
+    /// Whether any of its cells is by its own type not text.
     has_typed_cells: bool,
     has_values: bool,
     is_boolean: bool,
     is_json: bool,
+    /// The decimal marks that can read every cell, each with the extent of the numbers that it gives.
     marks: Vec<(Mark, Extent)>,
     unit: Option<&'static str>,
-    /// Each with whether any cell has a time of day.
+    /// The orders of dates that can read every cell, each with whether any cell has a time of day.
     orders: Vec<(Order, bool)>,
     /// The first cell on which the candidates were not all agreed, and its line.
     doubt: Option<(u64, String)>,
     /// By how many cells numbers and dates lead the rest.
     lead: i64,
     /// The first cell that is more than digits, and is no number or date or ruled out the last candidate.
-    stray: Option<(u64, String)>,
+    outlier: Option<(u64, String)>,
 }
 
 impl Evidence {
@@ -85,12 +87,12 @@ impl Evidence {
             orders: orders.map(|order| (order, false)).collect(),
             doubt: None,
             lead: 0,
-            stray: None,
+            outlier: None,
         }
     }
 
-    /// A cell that `is_typed` is a worksheet's own number, date or truth value.
-    pub fn see(&mut self, cell: &str, is_typed: bool, line: u64, options: &Options) {
+    /// Takes a cell into account. One that `is_typed` is a worksheet's own number, date or truth value.
+    pub fn observe(&mut self, cell: &str, is_typed: bool, line: u64, options: &Options) {
         let cell = cell.trim();
         if is_missing(cell) || self.expectation.ty == Type::Text {
             return;
@@ -111,9 +113,9 @@ impl Evidence {
             is_number(cell) || (cell.starts_with(|first: char| first.is_ascii_digit()) && is_value(cell));
         let is_value = is_value || !self.orders.is_empty();
         self.lead += if is_value { 1 } else { -1 };
-        let is_stray = !is_value || (had_candidates && !self.has_candidates());
-        if is_stray && self.stray.is_none() && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
-            self.stray = Some((line, cell.into()));
+        let is_outlier = !is_value || (had_candidates && !self.has_candidates());
+        if is_outlier && self.outlier.is_none() && !cell.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.outlier = Some((line, cell.into()));
         }
     }
 
@@ -124,13 +126,18 @@ impl Evidence {
     /// Rules out the candidates that cannot read a cell.
     fn narrow(&mut self, cell: &str, is_typed: bool, line: u64, options: &Options) {
         let expectation = self.expectation;
+        // What each remaining candidate makes of the cell, in the order of `marks` and of `orders`.
         let amounts = [0, 1].map(|at| {
             let (mark, _) = self.marks.get(at)?;
             let amount = Amount::read(cell, if is_typed { Mark::Point } else { *mark })?;
             let has_another_unit = amount.unit.zip(self.unit).is_some_and(|(unit, earlier)| unit != earlier);
-            Some(amount).filter(|amount| !has_another_unit && (expectation.is_declared || !amount.is_code))
+            let fits = !has_another_unit && (expectation.is_declared || !amount.is_code);
+            fits.then_some(amount)
         });
-        let times = [0, 1, 2].map(|at| time_in(cell, self.orders.get(at)?.0, expectation, options));
+        let times = [0, 1, 2].map(|at| {
+            let (order, _) = self.orders.get(at)?;
+            time_in(cell, *order, expectation, options)
+        });
         // A declared column is left to take or refuse what is no number and no time in any spelling.
         if expectation.is_declared && amounts.iter().all(Option::is_none) && times.iter().all(Option::is_none)
         {
@@ -150,7 +157,7 @@ impl Evidence {
         // From the last, so that taking one out does not move those that are still to come.
         for at in (0..self.marks.len()).rev() {
             if let Some(amount) = &amounts[at] {
-                self.marks[at].1.see(&amount.number);
+                self.marks[at].1.observe(&amount.number);
                 self.unit = self.unit.or(amount.unit);
             } else {
                 self.marks.remove(at);
@@ -187,7 +194,7 @@ impl Evidence {
         if self.expectation.is_declared || self.expectation.ty == Type::Text {
             return None;
         }
-        let (line, remark) = match (reading, &self.stray) {
+        let (line, remark) = match (reading, &self.outlier) {
             (Reading::Mixed, Some((line, cell))) => (
                 Some(*line),
                 format!("has cells of several types, such as `{cell:.40}`, and each keeps its own"),
@@ -210,7 +217,7 @@ impl Evidence {
         Some((line, format!("column `{name}` {remark}; declare its type to settle it")))
     }
 
-    /// The candidates that this column alone has proved.
+    /// The decimal mark that this column alone has proved, if it has.
     fn proved_mark(&self) -> Option<Mark> {
         let [(mark, _)] = self.marks[..] else { return None };
         // A worksheet's text `1.10` is likely a code, and so says nothing of its numbers.
@@ -224,15 +231,15 @@ impl Evidence {
     }
 
     /// How to read the column, given what the whole file has shown.
-    pub fn reading(&self, name: &str, habits: &Habits) -> Result<Reading, Problem> {
+    pub fn reading(&self, name: &str, conventions: &Conventions) -> Result<Reading, Problem> {
         let reading = match self {
             _ if self.expectation.ty == Type::Text => Some(Reading::Text),
             _ if self.is_json => Some(Reading::Json),
             _ if !self.has_values => Some(Reading::Blank),
             _ if self.is_stored_as_text() => Some(Reading::Text),
             _ if self.is_boolean => Some(Reading::Bool),
-            _ if !self.orders.is_empty() => Some(Reading::Time(self.times(name, habits)?)),
-            _ if !self.marks.is_empty() => self.numbers(name, habits)?.map(Reading::Number),
+            _ if !self.orders.is_empty() => Some(Reading::Time(self.times(name, conventions)?)),
+            _ if !self.marks.is_empty() => self.numbers(name, conventions)?.map(Reading::Number),
             _ => None,
         };
         Ok(match reading {
@@ -243,8 +250,8 @@ impl Evidence {
         })
     }
 
-    /// It is `None` if no type holds them all.
-    fn numbers(&self, name: &str, habits: &Habits) -> Result<Option<Numbers>, Problem> {
+    /// Works out how to read a column of numbers. It returns `None` if no type holds them all.
+    fn numbers(&self, name: &str, conventions: &Conventions) -> Result<Option<Numbers>, Problem> {
         let (mark, extent) = match (&self.marks[..], &self.doubt) {
             ([(mark, extent)], _) => (Some(*mark), *extent),
             (marks, None) => (None, marks[0].1),
@@ -254,11 +261,17 @@ impl Evidence {
                     // Money seldom has three places, and `$15.000` is how pesos are written.
                     Some(currency) => amount::goes_with_point(currency) && cell.contains(','),
                 };
-                let mark =
-                    if suggests_point && !habits.suggests_comma { Some(Mark::Point) } else { habits.mark };
-                let (mark, extent) = marks.iter().find(|(candidate, _)| Some(*candidate) == mark).ok_or_else(|| {
-                    self.ambiguous(name, "could have decimals or thousands; set the option `decimal` to `point` or `comma`")
-                })?;
+                let mark = if suggests_point && !conventions.suggests_comma {
+                    Some(Mark::Point)
+                } else {
+                    conventions.mark
+                };
+                let Some((mark, extent)) = marks.iter().find(|(candidate, _)| Some(*candidate) == mark)
+                else {
+                    let remark =
+                        "could have decimals or thousands; set the option `decimal` to `point` or `comma`";
+                    return Err(self.ambiguous(name, remark));
+                };
                 (Some(*mark), *extent)
             }
         };
@@ -273,14 +286,18 @@ impl Evidence {
         }))
     }
 
-    fn times(&self, name: &str, habits: &Habits) -> Result<Times, Problem> {
+    fn times(&self, name: &str, conventions: &Conventions) -> Result<Times, Problem> {
         let order = match (&self.orders[..], &self.doubt) {
             ([(order, _)], _) => Some(*order),
             (_, None) => None,
             (orders, Some(_)) => {
-                let (order, _) = orders.iter().find(|(candidate, _)| Some(*candidate) == habits.order).ok_or_else(|| {
-                    self.ambiguous(name, "could be more than one date; set the option `dateOrder` to `dmy`, `mdy` or `ymd`")
-                })?;
+                let Some((order, _)) =
+                    orders.iter().find(|(candidate, _)| Some(*candidate) == conventions.order)
+                else {
+                    let remark =
+                        "could be more than one date; set the option `dateOrder` to `dmy`, `mdy` or `ymd`";
+                    return Err(self.ambiguous(name, remark));
+                };
                 Some(*order)
             }
         };
@@ -300,18 +317,18 @@ impl Evidence {
 
 /// How a file writes numbers and dates, as far as its columns have proved that and agree.
 #[derive(Default)]
-pub(super) struct Habits {
+pub(super) struct Conventions {
     mark: Option<Mark>,
     order: Option<Order>,
     /// Whether anything points to decimal commas, which makes `1.234` doubtful.
     suggests_comma: bool,
 }
 
-impl Habits {
-    /// Cells are split by semicolons where commas are decimal.
-    pub fn of(columns: &[Evidence], has_semicolons: bool) -> Habits {
+impl Conventions {
+    /// Gathers what the columns have proved. Semicolons between cells suggest that commas are decimal marks.
+    pub fn of(columns: &[Evidence], has_semicolons: bool) -> Conventions {
         let marks = || columns.iter().filter_map(Evidence::proved_mark);
-        Habits {
+        Conventions {
             mark: agreed(marks()),
             order: agreed(columns.iter().filter_map(Evidence::proved_order)),
             suggests_comma: has_semicolons || marks().any(|mark| mark == Mark::Comma),

@@ -7,7 +7,7 @@ use super::rows::Rows;
 
 /// The rows of a text, from some place on.
 pub(super) struct Split<'a> {
-    /// Each with its line.
+    /// The objects, each with its line.
     pub objects: Vec<(u64, &'a RawValue)>,
     /// What is wrong with the others, if bad rows are passed over.
     problems: Vec<Problem>,
@@ -28,7 +28,8 @@ impl Split<'_> {
     }
 }
 
-/// If it `waits`, a last row that has not ended is left for later.
+/// Splits a text into rows, starting at the offset `from`. If `waits` is set, a last row that has not ended
+/// is left for later.
 pub(super) fn split<'a>(
     text: &'a str,
     mut from: usize,
@@ -45,7 +46,9 @@ pub(super) fn split<'a>(
     };
     let mut lines = Lines::new(text.as_bytes());
     let mut add = |row: &'a RawValue, split: &mut Split<'a>| {
-        let line = lines.at(row.get().as_ptr().addr() - text.as_ptr().addr());
+        // The row is a slice of the text, so their addresses give its offset.
+        let offset = row.get().as_ptr().addr() - text.as_ptr().addr();
+        let line = lines.at(offset);
         if !row.get().starts_with('{') {
             return refuse(
                 Problem::new(line, format_args!("a row must be an object, not `{:.40}`", row.get())),
@@ -62,6 +65,7 @@ pub(super) fn split<'a>(
         }
         return Ok(split);
     }
+    // After a malformed value, the reading starts again on the next line.
     let mut places = Lines::new(text.as_bytes());
     loop {
         let mut values = serde_json::Deserializer::from_str(&text[from..]).into_iter();
@@ -82,7 +86,7 @@ pub(super) fn split<'a>(
     }
 }
 
-/// `first` is the line on which the `text` that was being read starts.
+/// Words a syntax error. `first` is the line on which the `text` that was being read starts.
 fn malformed(error: &serde_json::Error, text: &str, first: u64) -> Problem {
     let message = error.to_string();
     let cause = message.trim_end_matches(&format!(" at line {} column {}", error.line(), error.column()));

@@ -104,6 +104,7 @@ const ENDINGS: &[&str] = &[
 /// A cell that is longer is prose.
 const LONGEST: usize = 200;
 
+/// A cell that calls its row a total.
 pub(super) struct Label {
     /// What it says besides, in lower case: `north` for `Total (North)`.
     pub rest: String,
@@ -152,7 +153,7 @@ static IS_START: [bool; SLOTS] = {
     table
 };
 
-/// Likewise for the last three bytes of the endings.
+/// Whether the last three bytes of some ending have each slot.
 static IS_END: [bool; SLOTS] = {
     let mut table = [false; SLOTS];
     let mut at = 0;

@@ -34,7 +34,7 @@ impl LastRow {
     }
 
     #[inline]
-    pub fn see(&mut self, line: u64, values: &[Option<Value>]) {
+    pub fn observe(&mut self, line: u64, values: &[Option<Value>]) {
         self.rows += 1;
         self.line = line;
         for sum in &mut self.columns {
@@ -52,7 +52,7 @@ impl LastRow {
         }
     }
 
-    /// Its line, if each of its figures is the sum of its column.
+    /// Returns the last row's line, if each of its figures is the sum of its column.
     pub fn line_if_total(&self) -> Option<u64> {
         let mut is_sum_of_several = false;
         for sum in &self.columns {

@@ -53,7 +53,8 @@ use self::target::Target;
 /// use tallyflow::{Pipeline, Transaction};
 /// use tallyflow_sources::File;
 ///
-/// let (pipeline, mut transaction) = (Pipeline::from_yaml("from: sales")?, Transaction::new());
+/// let pipeline = Pipeline::from_yaml("from: sales")?;
+/// let mut transaction = Transaction::new();
 /// let file = File::read("sales.csv", "day;total\n01/02/2026;1,50\n".as_bytes())?.option("dateOrder", "dmy")?;
 /// file.load(&pipeline, "sales", &mut transaction)?;
 /// assert_eq!(transaction.len(), 1);

@@ -8,50 +8,54 @@ use tallyflow::{Decimal, Type};
 /// A number with more places than this was computed, not counted, so it is a float.
 pub(super) const MOST_PLACES: usize = 6;
 
-/// What comes before a number's places. The other one may group its digits.
+/// The decimal mark. Whichever it is, the other may group the digits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mark {
     Point,
     Comma,
 }
 
-/// A number with a point and no groups, if the cell is a number with this mark.
+/// Rewrites a cell as a plain number, which has a point and no groups, if it is a number with this mark.
 pub(super) fn plain(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
     let (point, other) = if mark == Mark::Point { ('.', ',') } else { (',', '.') };
     let unsigned = cell.strip_prefix(['-', '−']).unwrap_or(cell);
     let (whole, rest) = unsigned.split_at(unsigned.find([point, 'e', 'E']).unwrap_or(unsigned.len()));
-    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let gap = whole.chars().find(|character| !character.is_ascii_digit());
     if let Some(gap) = gap {
-        let groups = Vec::from_iter(whole.split(gap));
-        let [first, middle @ .., last] = &groups[..] else { return None };
-        let are_all = |length| middle.iter().all(|group| group.len() == length);
-        let is_grouped = (gap == other || " \u{a0}\u{202f}'’".contains(gap))
-            && groups.iter().all(|group| is_digits(group))
-            && (1..=3).contains(&first.len())
-            && !first.starts_with('0')
-            && last.len() == 3
-            // India groups in twos above the thousands.
-            && (are_all(3) || (gap == ',' && first.len() < 3 && are_all(2)));
-        if !is_grouped || cell.parse::<Ipv4Addr>().is_ok() {
+        let is_separator = gap == other || " \u{a0}\u{202f}'’".contains(gap);
+        if !is_separator || !is_grouped(whole, gap) || cell.parse::<Ipv4Addr>().is_ok() {
             return None;
         }
     }
     let rest_is_plain =
         rest.chars().skip(1).all(|character| matches!(character, '0'..='9' | 'e' | 'E' | '+' | '-'));
     let is_plain = gap.is_none() && !rest.starts_with(',') && !cell.starts_with('−');
-    let number = match is_plain {
-        true => Cow::Borrowed(cell),
-        false => {
-            let sign = if unsigned.len() < cell.len() { "-" } else { "" };
-            let digits = whole.chars().filter(char::is_ascii_digit);
-            Cow::Owned(format!("{sign}{}{}", String::from_iter(digits), rest.replace(',', ".")))
-        }
+    let number = if is_plain {
+        Cow::Borrowed(cell)
+    } else {
+        let sign = if unsigned.len() < cell.len() { "-" } else { "" };
+        let digits = whole.chars().filter(char::is_ascii_digit);
+        Cow::Owned(format!("{sign}{}{}", String::from_iter(digits), rest.replace(',', ".")))
     };
-    (rest_is_plain && !rest.ends_with(',') && number.parse().is_ok_and(f64::is_finite)).then_some(number)
+    let is_number = rest_is_plain && !rest.ends_with(',') && number.parse().is_ok_and(f64::is_finite);
+    is_number.then_some(number)
 }
 
-/// What some plain numbers have in common.
+/// Whether `gap` splits the whole part of a number into groups of digits, as in `1,234,567`.
+fn is_grouped(whole: &str, gap: char) -> bool {
+    let groups = Vec::from_iter(whole.split(gap));
+    let [first, middle @ .., last] = &groups[..] else { return false };
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let are_all = |length| middle.iter().all(|group| group.len() == length);
+    groups.iter().all(|group| is_digits(group))
+    && (1..=3).contains(&first.len())
+    && !first.starts_with('0')
+    && last.len() == 3
+    // India groups in twos above the thousands.
+    && (are_all(3) || (gap == ',' && first.len() < 3 && are_all(2)))
+}
+
+/// How many digits a column's plain numbers need, which decides the column's type.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Extent {
     /// The most digits before the point, once any exponent is worked out.
@@ -60,13 +64,14 @@ pub(super) struct Extent {
     places: Option<usize>,
     /// Whether one has an exponent, or is infinite.
     pub has_exponent: bool,
-    /// Whether there is a whole number, or any other, that has more digits than a float keeps.
+    /// Whether a whole number has more digits than a float keeps.
     has_long_integer: bool,
+    /// Whether any other number has.
     pub has_long_fraction: bool,
 }
 
 impl Extent {
-    pub fn see(&mut self, number: &str) {
+    pub fn observe(&mut self, number: &str) {
         let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
         let (whole, places) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         // An infinity counts as more digits than any decimal has.
@@ -74,8 +79,8 @@ impl Extent {
         let exponent = isize::from(exponent.unwrap_or(i16::MAX));
 
         self.has_exponent |= number.contains(['e', 'E', 'I']);
-        self.whole =
-            self.whole.max(whole.trim_start_matches(['-', '0']).len().saturating_add_signed(exponent));
+        let whole_digits = whole.trim_start_matches(['-', '0']).len().saturating_add_signed(exponent);
+        self.whole = self.whole.max(whole_digits);
         if number.parse::<i64>().is_err() {
             self.places = self.places.max(Some(places.len().saturating_add_signed(-exponent)));
         }
@@ -93,7 +98,7 @@ impl Extent {
         if self.has_long_integer {
             decimal
         } else if self.has_long_fraction {
-            decimal.filter(|_| !is_float_wanted).or(Some(Type::Float))
+            if is_float_wanted { Some(Type::Float) } else { decimal.or(Some(Type::Float)) }
         } else if self.has_exponent || places > MOST_PLACES {
             Some(Type::Float)
         } else {
@@ -126,21 +131,23 @@ fn significant_digits(number: &str) -> String {
     mantissa.replace(['-', '.'], "").trim_matches('0').into()
 }
 
-/// A plain number as a decimal, unless it is written with more places than that has.
+/// Parses a plain number as a decimal of this scale, unless it is written with more places.
 pub(super) fn decimal(number: &str, scale: u8) -> Option<Decimal> {
     let written = Decimal::parse(number)?;
-    let units = written.units().checked_mul(10i128.pow(scale.checked_sub(written.scale())?.into()))?;
+    let added_places = scale.checked_sub(written.scale())?;
+    let units = written.units().checked_mul(10i128.pow(added_places.into()))?;
     Decimal::new(units, scale)
 }
 
-/// The units and the places of up to 18 digits, with no groups.
+/// Parses up to 18 digits with no groups, into units and places: `12.50` is `(1250, 2)`.
 #[inline(always)]
 pub(super) fn short(cell: &str, mark: Option<Mark>) -> Option<(i64, u8)> {
     let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
     if digits.len() > 18 || matches!(digits, [] | [.., b'.' | b','] | [b'0', b'0'..=b'9', ..]) {
         return None;
     }
-    let (mut units, mut places) = (0i64, 0);
+    let mut units = 0i64;
+    let mut places = 0;
     for (at, byte) in digits.iter().enumerate() {
         match (byte, mark) {
             (b'0'..=b'9', _) => units = units * 10 + i64::from(byte - b'0'),
@@ -153,13 +160,16 @@ pub(super) fn short(cell: &str, mark: Option<Mark>) -> Option<(i64, u8)> {
     Some((if digits.len() < cell.len() { -units } else { units }, places))
 }
 
-/// What [`short`] gave, as a decimal of at least as many places.
+/// Turns what [`short`] gave into a decimal of at least as many places.
 #[inline(always)]
 pub(super) fn rescaled(units: i64, places: u8, scale: u8) -> Option<Decimal> {
-    Decimal::new(i128::from(units) * i128::from(10i64.checked_pow(scale.checked_sub(places)?.into())?), scale)
+    let added_places = scale.checked_sub(places)?;
+    let factor = 10i64.checked_pow(added_places.into())?;
+    Decimal::new(i128::from(units) * i128::from(factor), scale)
 }
 
-/// A float that has a point, and so is no code and no long whole number. Unless it `may_round`, it has every digit.
+/// Parses a float that has a point, and so is no code and no long whole number. Unless `may_round` is set,
+/// the float must keep every digit.
 #[inline]
 pub(super) fn fraction(cell: &str, may_round: bool) -> Option<f64> {
     let is_usual =

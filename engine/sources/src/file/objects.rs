@@ -17,7 +17,7 @@ use tallyflow::{Type, Value};
 
 use super::column::{self, Column};
 use super::error::Problem;
-use super::infer::{Evidence, Habits};
+use super::infer::{Conventions, Evidence};
 use super::json::Split;
 use super::options::Options;
 use super::reading::{self, Reading, is_missing};
@@ -28,7 +28,7 @@ use super::time;
 /// How a file's objects were read.
 #[derive(Clone, Default)]
 pub(super) struct Objects {
-    /// In the order first seen.
+    /// The columns, in the order first seen.
     columns: Vec<Column>,
     /// For each column, whether it has had a value that is neither a string nor null.
     has_other_values: Vec<bool>,
@@ -42,6 +42,15 @@ struct Member<'a> {
     json: &'a RawValue,
     /// What it is read as, unless it goes as it is written.
     value: Option<Value>,
+}
+
+/// The strings of a column that are not ISO dates or times.
+#[derive(Default)]
+struct Outliers {
+    /// By how many the column's other strings outnumber them.
+    lead: i64,
+    /// The first of them, with its line.
+    first: Option<(u64, String)>,
 }
 
 impl Objects {
@@ -58,8 +67,7 @@ impl Objects {
     pub fn infer(split: &Split<'_>, options: &Options, rows: &mut Rows<'_>) -> Result<Objects, Problem> {
         let mut objects = Objects::default();
         let mut evidence = Vec::new();
-        // For each column, by how many its ISO strings lead the others, and the first of those with its line.
-        let mut strays = Vec::<(i64, Option<(u64, String)>)>::new();
+        let mut outliers = Vec::<Outliers>::new();
         let mut members = Vec::new();
         for (line, object) in &split.objects {
             read_members(object, &mut members);
@@ -69,32 +77,32 @@ impl Objects {
                 let expectation = objects.columns[at].expectation;
                 if at == evidence.len() {
                     evidence.push(Evidence::new(expectation, false, options));
-                    strays.push((0, None));
+                    outliers.push(Outliers::default());
                 }
                 let json = members[position].json;
                 objects.has_other_values[at] |= is_other_value(json);
                 let Some(cell) = cell(json, expectation).filter(|cell| !is_null_mark(cell, options)) else {
                     continue;
                 };
-                let (lead, stray) = &mut strays[at];
+                let Outliers { lead, first } = &mut outliers[at];
                 if expectation.ty != Type::Any || time::iso(&cell).is_some() {
-                    evidence[at].see(&cell, false, *line, options);
+                    evidence[at].observe(&cell, false, *line, options);
                     *lead += 1;
                 } else {
-                    stray.get_or_insert_with(|| (*line, cell.into_owned()));
+                    first.get_or_insert_with(|| (*line, cell.into_owned()));
                     *lead -= 1;
                 }
             }
         }
 
-        let habits = Habits::of(&evidence, false);
-        for ((column, evidence), (lead, stray)) in objects.columns.iter_mut().zip(&evidence).zip(strays) {
-            let Some((line, cell)) = stray else {
-                column.set_reading(reading_of(evidence, column, &habits)?);
+        let conventions = Conventions::of(&evidence, false);
+        for ((column, evidence), outliers) in objects.columns.iter_mut().zip(&evidence).zip(outliers) {
+            let Some((line, cell)) = outliers.first else {
+                column.set_reading(reading_of(evidence, column, &conventions)?);
                 continue;
             };
             column.set_reading(Reading::Text);
-            if lead > 0 {
+            if outliers.lead > 0 {
                 let name = &column.name;
                 rows.warn(line, format_args!(
                     "column `{name}` is mostly dates, but is text because of `{cell:.40}`; declare its type to settle it"
@@ -120,7 +128,8 @@ impl Objects {
             for position in 0..members.len() {
                 let at = self.column_of(&members, position, rows.target);
                 column::check_count(at + 1, *line)?;
-                let (column, member) = (&mut self.columns[at], &mut members[position]);
+                let column = &mut self.columns[at];
+                let member = &mut members[position];
                 self.has_other_values[at] |= is_other_value(member.json);
                 if let Some(cell) = cell(member.json, column.expectation)
                     && !convert(column, &cell, *line, &mut member.value, options)
@@ -196,9 +205,9 @@ impl Objects {
 }
 
 /// How to read a column's strings. They stay text unless they are times, or are what the dataset expects.
-fn reading_of(evidence: &Evidence, column: &Column, habits: &Habits) -> Result<Reading, Problem> {
+fn reading_of(evidence: &Evidence, column: &Column, conventions: &Conventions) -> Result<Reading, Problem> {
     let expectation = column.expectation;
-    Ok(match evidence.reading(&column.name, habits)? {
+    Ok(match evidence.reading(&column.name, conventions)? {
         Reading::Number(_) if !expectation.is_number() => Reading::Text,
         Reading::Bool if expectation.ty != Type::Bool => Reading::Text,
         Reading::Time(_) if !expectation.is_time() && expectation.ty != Type::Any => Reading::Text,
@@ -218,8 +227,8 @@ fn convert(column: &mut Column, cell: &str, line: u64, value: &mut Option<Value>
             column.set_reading(Reading::Text);
         } else if !is_missing(cell.trim()) {
             let mut evidence = Evidence::new(column.expectation, false, options);
-            evidence.see(cell, false, line, options);
-            match reading_of(&evidence, column, &Habits::default()) {
+            evidence.observe(cell, false, line, options);
+            match reading_of(&evidence, column, &Conventions::default()) {
                 Ok(reading) => column.set_reading(reading),
                 Err(_) => return false,
             }
@@ -229,8 +238,10 @@ fn convert(column: &mut Column, cell: &str, line: u64, value: &mut Option<Value>
         Reading::Text => true,
         Reading::Time(times) if is_open => {
             let mut doubt = None;
-            *value = time::iso(cell)
-                .and_then(|time| reading::time_value(time, times.ty, options.zone.as_ref(), &mut doubt));
+            *value = match time::iso(cell) {
+                Some(time) => reading::time_value(time, times.ty, options.zone.as_ref(), &mut doubt),
+                None => None,
+            };
             column.note(doubt, cell, line);
             value.is_some()
         }
@@ -265,6 +276,7 @@ fn is_null_mark(cell: &str, options: &Options) -> bool {
     options.nulls.iter().any(|null| null == cell)
 }
 
+/// Whether a value is neither a string nor null.
 fn is_other_value(json: &RawValue) -> bool {
     !json.get().starts_with(['"', 'n'])
 }

@@ -21,6 +21,7 @@ pub(super) const KEYS: &[&str] = &[
     "onReplace",
 ];
 
+/// The options of a file. Whatever is `None` is worked out from its content.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Options {
     pub format: Option<Format>,
@@ -29,7 +30,7 @@ pub(super) struct Options {
     /// Whether a cell may be quoted. Unless that is said, it may, but not so as to swallow rows.
     pub has_quotes: Option<bool>,
     pub has_backslashes: bool,
-    /// Zero if there is no header.
+    /// The header's line, or zero if there is no header.
     pub header_row: Option<u64>,
     /// Cells that are null in any column.
     pub nulls: Vec<String>,
@@ -38,13 +39,13 @@ pub(super) struct Options {
     /// The zone of the times that have no offset.
     pub zone: Option<TimeZone>,
     pub sheet: Option<String>,
-    /// Whether another file in its place has more rows, or all of them.
+    /// Whether a file that takes this one's place adds to its rows, or else replaces them.
     pub appends: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
-    /// With the delimiter to take if the text shows none.
+    /// CSV or its kin, with the delimiter to take if the text shows none.
     Delimited(u8),
     Json,
     Xlsx,
@@ -116,13 +117,13 @@ impl Options {
 }
 
 fn fixed_zone(offset: &str) -> Option<TimeZone> {
-    jiff::fmt::temporal::DateTimeParser::new()
-        .parse_time_zone(offset)
-        .ok()
-        .filter(|_| offset.starts_with(['+', '-']))
+    if !offset.starts_with(['+', '-']) {
+        return None;
+    }
+    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(offset).ok()
 }
 
-/// The choice that has a name, or else the names that there are.
+/// Finds a choice by its name, in any letter case. The error lists the names that there are.
 pub(super) fn choose<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     let names = || Vec::from_iter(choices.iter().map(|(name, _)| *name)).join("`, `");

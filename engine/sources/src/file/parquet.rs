@@ -44,7 +44,8 @@ pub(super) fn read(bytes: &[u8], rows: &mut Rows<'_>) -> Result<(), Problem> {
     for (at, record) in file.get_row_iter(None).map_err(damaged)?.enumerate() {
         let record = record.map_err(damaged)?.into_columns();
         let cells = record.iter().zip(&shapes).map(|((_, field), shape)| Cell { field, shape });
-        rows.insert(at as u64 + 1, typed::Entries(names.iter().zip(cells)), (at, about.num_rows() as usize))?;
+        let progress = (at, about.num_rows() as usize);
+        rows.insert(at as u64 + 1, typed::Entries(names.iter().zip(cells)), progress)?;
     }
     Ok(())
 }
@@ -184,7 +185,7 @@ impl Leaf {
         }
     }
 
-    /// `None` if the field is not a single value of this kind.
+    /// Converts a field, or returns `None` if it is not a single value of this kind.
     fn value(self, field: &Field) -> Option<Value> {
         Some(match (field, self) {
             (Field::Null, _) => Value::Null,
@@ -225,7 +226,7 @@ impl Leaf {
     }
 }
 
-/// The timestamp of Impala, Hive and Spark: nanoseconds within a day, and then the Julian day.
+/// Decodes the timestamp of Impala, Hive and Spark: nanoseconds within a day, and then the Julian day.
 fn int96(bytes: &[u8]) -> Option<Value> {
     const JULIAN_DAY_OF_1970: i128 = 2_440_588;
     let (nanos, day) = bytes.split_first_chunk()?;
@@ -234,7 +235,7 @@ fn int96(bytes: &[u8]) -> Option<Value> {
     Some(typed::timestamp(days * i128::from(typed::MICROS_IN_A_DAY) + i128::from(micros)))
 }
 
-/// Months, days and milliseconds, as PostgreSQL prints them: `1 year 2 mons 3 days 04:05:06.789`.
+/// Writes months, days and milliseconds as PostgreSQL does: `1 year 2 mons 3 days 04:05:06.789`.
 fn interval(bytes: &[u8]) -> Option<Value> {
     let ([months, days, millis], []) = bytes.as_chunks() else { return None };
     let [months, days, millis] = [months, days, millis].map(|count| u32::from_le_bytes(*count));
@@ -252,6 +253,7 @@ fn interval(bytes: &[u8]) -> Option<Value> {
     Some(parts.join(" ").into())
 }
 
+/// A field with its part of the schema, which together serialize as a value.
 struct Cell<'a> {
     field: &'a Field,
     shape: &'a Shape,

@@ -6,7 +6,7 @@ use super::grid::Cells;
 use super::infer::is_value;
 use super::reading::is_missing;
 
-/// The place of the next of some bytes that no backslash escapes, or else the end.
+/// Finds the next of the `wanted` bytes that no backslash escapes, or else the end.
 pub(super) fn find_unescaped(bytes: &[u8], mut at: usize, wanted: &[u8]) -> usize {
     while at < bytes.len() && !wanted.contains(&bytes[at]) {
         at += if bytes[at] == b'\\' { 2 } else { 1 };
@@ -14,7 +14,7 @@ pub(super) fn find_unescaped(bytes: &[u8], mut at: usize, wanted: &[u8]) -> usiz
     at.min(bytes.len())
 }
 
-/// The place of the next quote that is neither escaped nor doubled.
+/// Finds the next quote that is neither escaped nor doubled.
 pub(super) fn find_closing(bytes: &[u8], mut at: usize) -> Option<usize> {
     loop {
         at = find_unescaped(bytes, at, b"\"");
@@ -26,7 +26,7 @@ pub(super) fn find_closing(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// What a cell with backslashes stands for. One that starts no known escape is kept.
+/// Replaces a cell's escapes with what they stand for. A backslash that starts no known escape is kept.
 pub(super) fn unescape(cell: &str, delimiter: u8, is_quoted: bool) -> Cow<'_, str> {
     if cell == "\\N" && !is_quoted {
         return "".into();

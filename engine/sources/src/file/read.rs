@@ -35,7 +35,7 @@ pub(super) fn warn_if_empty(content: &Content, rows: &mut Rows<'_>) {
     }
 }
 
-/// If it `waits`, a last row that has not ended is left for later.
+/// Gives all the rows. If `waits` is set, a last row that has not ended is left for later.
 pub(super) fn all(
     content: &Content,
     waits: bool,
@@ -69,8 +69,14 @@ pub(super) fn all(
             }
             Ok((split.end, Some(Layout::Objects(objects))))
         }
-        Content::Xlsx(bytes) => guarded(|| xlsx(bytes, options, rows)).and(Ok((bytes.len(), None))),
-        Content::Parquet(bytes) => guarded(|| parquet(bytes, rows)).and(Ok((bytes.len(), None))),
+        Content::Xlsx(bytes) => {
+            guarded(|| xlsx(bytes, options, rows))?;
+            Ok((bytes.len(), None))
+        }
+        Content::Parquet(bytes) => {
+            guarded(|| parquet(bytes, rows))?;
+            Ok((bytes.len(), None))
+        }
     }
 }
 
@@ -105,10 +111,14 @@ fn rest_of_table(
     let is_known = match earlier.layout {
         Some(Layout::Table(earlier)) => table.resume(earlier),
         _ => {
+            // After a restart, the earlier rows are looked at again to learn how they were read.
             let mut before = Records::new(&text[..earlier.length], usual, options, false);
-            start(&mut before, options, rows)?.is_some_and(|mut earlier| {
-                earlier.infer(&before, usize::MAX, options).is_ok() && table.resume(&earlier)
-            })
+            match start(&mut before, options, rows)? {
+                Some(mut earlier) => {
+                    earlier.infer(&before, usize::MAX, options).is_ok() && table.resume(&earlier)
+                }
+                None => false,
+            }
         }
     };
     rows.forget_warnings();
@@ -159,7 +169,7 @@ fn start(
     Table::start(records, records.delimiter == b';', options, rows)
 }
 
-/// The libraries that read these formats panic at some kinds of damage.
+/// Turns a panic into a problem. The libraries that read xlsx and Parquet panic at some kinds of damage.
 fn guarded(read: impl FnOnce() -> Result<(), Problem>) -> Result<(), Problem> {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
     outcome.unwrap_or_else(|_| Err(Problem::whole("this file is damaged, or has a type that cannot be read")))

@@ -10,6 +10,7 @@ use super::options::Options;
 use super::target::Expectation;
 use super::time::{self, Order, Time};
 
+/// How a column's cells are turned into values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reading {
     /// No cell has had a value.
@@ -25,10 +26,11 @@ pub(super) enum Reading {
     Time(Times),
 }
 
+/// How a column of numbers is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Numbers {
     pub ty: Type,
-    /// With no mark, it takes only cells that need none.
+    /// The decimal mark. With none, it takes only cells that read the same by either.
     pub mark: Option<Mark>,
     /// The one currency, or the percent sign, that a cell may have.
     pub unit: Option<&'static str>,
@@ -39,10 +41,12 @@ pub(super) struct Numbers {
     pub may_round: bool,
 }
 
+/// How a column of dates or timestamps is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Times {
     pub ty: Type,
-    /// With no order, it takes only cells that need none.
+    /// The order of day, month and year. With none, it takes only cells that read the same day first and
+    /// month first.
     pub order: Option<Order>,
     pub expectation: Expectation,
 }
@@ -55,10 +59,16 @@ pub(super) fn is_missing(cell: &str) -> bool {
 }
 
 pub(super) fn boolean(cell: &str) -> Option<bool> {
-    [false, true].into_iter().find(|truth| cell.eq_ignore_ascii_case(if *truth { "true" } else { "false" }))
+    if cell.eq_ignore_ascii_case("true") {
+        Some(true)
+    } else if cell.eq_ignore_ascii_case("false") {
+        Some(false)
+    } else {
+        None
+    }
 }
 
-/// The time that a cell spells in this order, in a column of which this is expected.
+/// Reads a time in this order. A column that is expected to have times may also take one such as `20260701`.
 pub(super) fn time_in(cell: &str, order: Order, expectation: Expectation, options: &Options) -> Option<Time> {
     let time = time::read(cell, order, options.date_order.is_none());
     if time.is_none() && expectation.takes_compact_dates() {
@@ -91,7 +101,7 @@ impl Reading {
                 if let Some((units, places)) = number::short(cell, mark)
                     && let Some(decimal) = number::rescaled(units, places, scale) =>
             {
-                seen.see(cell, places);
+                seen.observe(cell, places);
                 *value = Some(Value::Decimal(decimal));
             }
             Reading::Number(Numbers {
@@ -111,7 +121,8 @@ impl Reading {
         true
     }
 
-    /// The value of a cell that is not to stay text, unless the column would have been read otherwise for having it.
+    /// Converts a cell. It returns `None` if the cell stays text, or does not fit this reading.
+    ///
     /// It sets `doubt` if the cell may have been meant as something else.
     pub fn value(&self, cell: &str, options: &Options, doubt: &mut Option<Doubt>) -> Option<Value> {
         match self {
@@ -123,7 +134,8 @@ impl Reading {
         }
     }
 
-    /// As [`Reading::value`], for a worksheet's cell that is not text. The file's decimal mark has no bearing on it.
+    /// Converts a worksheet's cell that is not text, as [`Reading::value`] does. The file's decimal mark has
+    /// no bearing on it.
     pub fn typed_value(&self, cell: &str, options: &Options, doubt: &mut Option<Doubt>) -> Option<Value> {
         match *self {
             Reading::Number(numbers) => Numbers { mark: Some(Mark::Point), ..numbers }.value(cell, &mut None),
@@ -136,7 +148,7 @@ impl Reading {
                 let Some(number) = number::plain(cell, Mark::Point) else {
                     return boolean(cell).map(Value::Bool);
                 };
-                extent.see(&number);
+                extent.observe(&number);
                 number_value(&number, extent.ty(true)?)
             }
             _ => self.value(cell, options, doubt),
@@ -198,15 +210,13 @@ impl Times {
             }
         };
         // A column of dates takes a time at midnight, and no zone must move that.
-        let zone = options
-            .zone
-            .as_ref()
-            .filter(|_| self.expectation.ty != Type::Date || !self.expectation.is_declared);
+        let is_declared_date = self.expectation.ty == Type::Date && self.expectation.is_declared;
+        let zone = if is_declared_date { None } else { options.zone.as_ref() };
         time_value(time, self.ty, zone, doubt)
     }
 }
 
-/// A time as a date or a timestamp. It is `None` if a date cannot hold it.
+/// Converts a time to a date or a timestamp. It returns `None` if the type cannot hold it.
 #[inline]
 pub(super) fn time_value(
     time: Time,

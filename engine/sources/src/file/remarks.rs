@@ -51,7 +51,8 @@ impl LoneCell<'_> {
         !is_count(self.text) && (is_split_by_spaces || [',', ';', '\t', '|'].into_iter().any(is_split_by))
     }
 
-    /// As `2026-02-30` is, and `2026-0` at the end of a file. Elsewhere `2026-01` heads a section.
+    /// Whether it is a damaged date, such as `2026-02-30`, or `2026-0` at the end of a file. Elsewhere
+    /// `2026-01` heads a section.
     fn is_damaged_date(&self) -> bool {
         let text = self.text.trim();
         let has_words = text.contains(' ') && text.contains(char::is_alphabetic);
@@ -60,7 +61,8 @@ impl LoneCell<'_> {
         starts_with_digit(text) && !has_words && (self.may_be_cut_off || has_three_parts || is_compact)
     }
 
-    /// As `A-7`, `2x` and `5 kg` are. A date, a quarter or a financial year may head a section.
+    /// Whether it is a code or a measure, such as `A-7`, `2x` or `5 kg`. A date, a quarter or a financial
+    /// year is not, as it may head a section.
     fn is_code(&self) -> bool {
         let text = self.text.trim();
         let is_one_word = !text.contains(' ')
@@ -99,13 +101,15 @@ impl Footer {
         }
         let text = cell.text.trim();
         // A padded line could well be a row, so it must be further from what the rows have.
-        let is_unlike_rows = match is_padded {
-            true => is_sentence(text) && self.longest > 0 && text.len() > 2 * self.longest,
-            false => is_prose(text) && text.len() > self.longest,
+        let is_unlike_rows = if is_padded {
+            is_sentence(text) && self.longest > 0 && text.len() > 2 * self.longest
+        } else {
+            is_prose(text) && text.len() > self.longest
         };
         let is_summary = is_mark(text) || (!is_padded && is_count(text));
-        self.has_begun =
-            self.has_begun || ((is_unlike_rows || is_summary) && has_no_more_rows(below.clone()));
+        if !self.has_begun && (is_unlike_rows || is_summary) {
+            self.has_begun = has_no_more_rows(below.clone());
+        }
         if !self.has_begun {
             self.longest = self.longest.max(text.len());
             if self.doubtful_line.is_none() && is_prose(text) {
@@ -116,6 +120,7 @@ impl Footer {
     }
 }
 
+/// Whether the rest of a grid is only a few lines, of one cell each.
 fn has_no_more_rows<'a>(mut grid: impl Grid<'a>) -> bool {
     let mut cells = Cells::new();
     for _ in 0..MOST_FOOTER_LINES {
@@ -128,7 +133,7 @@ fn has_no_more_rows<'a>(mut grid: impl Grid<'a>) -> bool {
     false
 }
 
-/// As `3 rows`, `(1,200 records)` and `Count: 3` are.
+/// Whether text is a count of rows, such as `3 rows`, `(1,200 records)` or `Count: 3`.
 pub(super) fn is_count(text: &str) -> bool {
     const NOUNS: [&str; 9] =
         ["row", "record", "item", "line", "entry", "entries", "transaction", "order", "count"];
@@ -141,7 +146,7 @@ pub(super) fn is_count(text: &str) -> bool {
     (is_noun(second) && is_value(first)) || (is_noun(first) && first.ends_with(':') && is_value(second))
 }
 
-/// As `***END OF FILE***` is.
+/// Whether text is set between rules, as `***END OF FILE***` is.
 fn is_mark(text: &str) -> bool {
     ["**", "==", "--", "##"].iter().any(|rule| text.starts_with(rule) && text.ends_with(rule))
 }
@@ -151,7 +156,7 @@ fn is_sentence(text: &str) -> bool {
     words >= SENTENCE_WORDS || text.ends_with('。') || (text.ends_with('.') && small_words(text) >= 2)
 }
 
-/// As `End of report` and `Source: our survey` are, and `Mary Jane Watson` is not.
+/// Whether text reads as prose. `End of report` and `Source: our survey` do, and `Mary Jane Watson` does not.
 fn is_prose(text: &str) -> bool {
     is_sentence(text)
         || text.contains(": ")

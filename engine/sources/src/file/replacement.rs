@@ -7,13 +7,14 @@ use tallyflow::extend::Failure;
 
 use super::content::Content;
 use super::rotation::Generation;
-use super::tail::{Step, Tail, Taking, unended};
+use super::tail::{Loader, Step, Tail, unended};
 
 /// By how many microseconds a copy's time may be behind its original's, as some programs keep only seconds.
 const CLOCK_SLACK: u64 = 2_000_000;
 
+/// A followed file whose path no longer has the content that was read.
 pub(super) struct Replacement<'a> {
-    pub taking: &'a Taking<'a>,
+    pub loader: &'a Loader<'a>,
     pub tail: &'a Tail,
     pub path: &'a Path,
     /// The file that the tail is of, if it is still open and is no longer the one at the path.
@@ -27,7 +28,8 @@ pub(super) struct Replacement<'a> {
 /// The changes that a look has found.
 pub(super) struct Steps {
     pub steps: Vec<Step>,
-    /// If not, they end in a rotated file, which may still be written to.
+    /// Whether the steps end in the file at the path. If not, they end in a rotated file, which may still be
+    /// written to.
     pub reach_path: bool,
 }
 
@@ -39,18 +41,19 @@ struct Former {
 }
 
 impl Replacement<'_> {
+    /// Works out the changes that lead from the tail to `content`, which is that of the file now at the path.
+    /// For a log, they take the rest of the old file, then any later rotated files, and then the new one.
     pub fn steps(&self, content: &Content) -> Result<Steps, Failure> {
-        let Replacement { taking, tail, .. } = *self;
-        let generations = match self.is_renamed {
-            true => Vec::new(),
-            false => Generation::all(self.path),
-        };
+        let Replacement { loader, tail, .. } = *self;
+        let generations = if self.is_renamed { Vec::new() } else { Generation::all(self.path) };
         let former = self.former(&generations);
-        let appends = taking.options.appends.unwrap_or(former.is_some());
+        let appends = loader.options.appends.unwrap_or(former.is_some());
         let was_renamed =
             former.as_ref().is_some_and(|former| former.generation.identity == tail.taken.identity);
-        let (generation, mut last) =
-            former.map_or((None, None), |former| (Some(former.generation), former.content));
+        let (generation, mut last) = match former {
+            Some(Former { generation, content }) => (Some(generation), content),
+            None => (None, None),
+        };
         if appends && last.is_none() {
             last = self.handle.and_then(|file| self.continuation(file));
         }
@@ -58,13 +61,13 @@ impl Replacement<'_> {
         // An editor saves a longer file under the same name, and nothing is left over in the old one.
         let has_all_of_former = last.as_ref().is_none_or(|last| content.bytes().starts_with(last.bytes()));
         if tail.leads_to(content) && !was_renamed && has_all_of_former {
-            return Ok(Steps { steps: vec![taking.growth(tail, content)?], reach_path: true });
+            return Ok(Steps { steps: vec![loader.growth(tail, content)?], reach_path: true });
         }
         if !appends {
-            return Ok(Steps { steps: vec![taking.anew(tail, content, false)?], reach_path: true });
+            return Ok(Steps { steps: vec![loader.anew(tail, content, false)?], reach_path: true });
         }
 
-        let name = taking.name;
+        let name = loader.name;
         let mut warnings = Vec::new();
         if last.is_none() && (self.is_another_file || generation.is_some()) {
             warnings
@@ -72,7 +75,7 @@ impl Replacement<'_> {
         }
         let mut successors = Vec::new();
         if let Some(generation) = &generation {
-            if taking.options.appends.is_none() && !tail.taken.has_older_rows {
+            if loader.options.appends.is_none() && !tail.taken.has_older_rows {
                 warnings.push(format!(
                     "{name} has become {}, so it is taken for a log and keeps its rows; the option `onReplace` settles it",
                     generation.name()
@@ -85,7 +88,7 @@ impl Replacement<'_> {
         }
 
         // The old file's writer goes on with it until told to open the new one.
-        let next = taking.anew(tail, content, true)?;
+        let next = loader.anew(tail, content, true)?;
         let has_old_file = last.is_some() || !successors.is_empty();
         let reach_path = !has_old_file || !next.transaction.is_empty() || !next.report.bad_rows.is_empty();
 
@@ -93,16 +96,16 @@ impl Replacement<'_> {
         if let Some(last) = last {
             let name = generation.map_or(name.into(), |generation| generation.path.display().to_string());
             let is_finished = reach_path || !successors.is_empty();
-            steps.push(self.take(&name, last, is_finished, |taking, last| taking.growth(tail, last))?);
+            steps.push(self.take(&name, last, is_finished, |loader, last| loader.growth(tail, last))?);
         }
         for (at, successor) in successors.iter().enumerate() {
             let name = successor.path.display().to_string();
             let file = fs::File::open(&successor.path).map_err(|error| format!("{name}: {error}"))?;
-            let content = Taking { name: &name, ..*taking }.content(&file, None)?;
+            let content = Loader { name: &name, ..*loader }.content(&file, None)?;
             let before = steps.last().map_or(tail, |step| &step.tail);
             let is_finished = reach_path || at + 1 < successors.len();
             let mut step =
-                self.take(&name, content, is_finished, |taking, content| taking.anew(before, content, true))?;
+                self.take(&name, content, is_finished, |loader, content| loader.anew(before, content, true))?;
             step.tail.taken.identity = successor.identity;
             steps.push(step);
         }
@@ -110,7 +113,7 @@ impl Replacement<'_> {
             // The older files may have shown more columns to be text.
             let next = match steps.last() {
                 Some(step) if step.tail.taken.text_columns != tail.taken.text_columns => {
-                    taking.anew(&step.tail, content, true)?
+                    loader.anew(&step.tail, content, true)?
                 }
                 _ => next,
             };
@@ -122,24 +125,26 @@ impl Replacement<'_> {
         Ok(Steps { steps, reach_path })
     }
 
-    /// Takes a rotated file's rows. In one that `is_finished`, nothing is left to wait for its end.
+    /// Takes a rotated file's rows. If the file `is_finished`, its last line is taken even without a line
+    /// end.
     fn take(
         &self,
         name: &str,
         mut content: Content,
         is_finished: bool,
-        step: impl FnOnce(&Taking<'_>, &Content) -> Result<Step, Failure>,
+        step: impl FnOnce(&Loader<'_>, &Content) -> Result<Step, Failure>,
     ) -> Result<Step, Failure> {
         if is_finished {
             content.end_last_line();
         }
-        let mut step = step(&Taking { name, ..*self.taking }, &content)?;
+        let mut step = step(&Loader { name, ..*self.loader }, &content)?;
         if is_finished && let Some((line, _)) = unended(content.bytes(), step.tail.taken.length) {
             step.report.bad_rows.push(format!("{name}, line {line}: a quote or a bracket is never closed"));
         }
         Ok(step)
     }
 
+    /// Finds the file that was being read among the rotated ones.
     fn former(&self, generations: &[Generation]) -> Option<Former> {
         let taken = &self.tail.taken;
         let read = |generation: &Generation| {
@@ -155,7 +160,7 @@ impl Replacement<'_> {
         }
 
         // A log that was packed or copied is known by how it starts. A copy of any other file is just a backup.
-        let is_log = taken.has_older_rows || self.taking.options.appends == Some(true);
+        let is_log = taken.has_older_rows || self.loader.options.appends == Some(true);
         let seen = taken.modified.unwrap_or(0);
         let mut copies = Vec::from_iter(generations.iter().filter(|generation| {
             (is_log || generation.is_archive()) && generation.modified.saturating_add(CLOCK_SLACK) >= seen
@@ -169,8 +174,8 @@ impl Replacement<'_> {
         Some(Former { generation: renamed.or(packed)?.clone(), content: None })
     }
 
-    /// A file's content, if it goes on from the tail.
+    /// Reads a file's content, if that goes on from the tail.
     fn continuation(&self, file: &fs::File) -> Option<Content> {
-        self.taking.content(file, Some(self.tail)).ok().filter(|content| self.tail.leads_to(content))
+        self.loader.content(file, Some(self.tail)).ok().filter(|content| self.tail.leads_to(content))
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 const BACKUPS: [&str; 5] = ["~", ".bak", ".orig", ".swp", ".tmp"];
-/// Only the first can be unpacked.
+/// The extensions of compressed files. Only the first can be unpacked.
 const PACKINGS: [&str; 5] = [".gz", ".zst", ".xz", ".bz2", ".lz4"];
 /// A name with so many digits has a date in it. One with fewer has a counter.
 const DATE_DIGITS: usize = 6;
@@ -18,14 +18,15 @@ pub(super) struct Generation {
     /// In microseconds since 1970.
     pub modified: u64,
     packing: Option<&'static str>,
-    /// What its name has after the log's stem and before any packing: the runs of digits, and the rest.
+    /// The runs of digits in its name, after the log's stem and before any packing.
     numbers: Vec<u64>,
+    /// That part of its name without the digits.
     pattern: String,
     is_dated: bool,
 }
 
 impl Generation {
-    /// Those of a log, from the one that was modified first.
+    /// Lists a log's generations, from the one that was modified first.
     pub fn all(log: &Path) -> Vec<Generation> {
         let folder = log.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -71,16 +72,19 @@ impl Generation {
         self.packing.is_none_or(|packing| packing == PACKINGS[0])
     }
 
-    /// Those that were rotated after this one, in order. It was last seen to be written to at `seen`.
+    /// Lists the generations that were rotated after this one, in order. `seen` is when this one was last
+    /// seen to be written to.
     pub fn successors(&self, all: &[Generation], seen: Option<u64>) -> Vec<Generation> {
         // Packing a file may give it a later time than it had.
         let since = self.modified.min(seen.unwrap_or(u64::MAX));
-        let is_later = |other: &&Generation| match self.is_dated {
-            true => other.numbers > self.numbers,
-            // Most programs move each file up one number, so that `.1` is the latest.
-            false if other.numbers < self.numbers => other.modified >= since,
-            // Others count up. That shows only in times that packing has not changed in between.
-            false => {
+        let is_later = |other: &&Generation| {
+            if self.is_dated {
+                other.numbers > self.numbers
+            } else if other.numbers < self.numbers {
+                // Most programs move each file up one number, so that `.1` is the latest.
+                other.modified >= since
+            } else {
+                // Others count up. That shows only in times that packing has not changed in between.
                 other.numbers > self.numbers
                     && other.modified > self.modified
                     && other.packing == self.packing

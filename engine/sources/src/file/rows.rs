@@ -9,24 +9,27 @@ use super::target::Target;
 
 const MOST_WARNINGS: usize = 100;
 /// How many of the rows that are passed over have a warning each. The others are counted.
-const MOST_PASSED: usize = 5;
+const MOST_SKIP_WARNINGS: usize = 5;
 
-/// Is told how much has been read, out of how much, and may call the reading off.
+/// A callback that is told how much has been read, out of how much, and may call the reading off.
 pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<(), Problem>;
 
+/// Adds a file's rows to a transaction, and gathers the warnings and the bad rows.
 pub(super) struct Rows<'a> {
     load: Load<'a>,
     file: &'a str,
     pub target: &'a Target<'a>,
     progress: Progress<'a>,
-    /// If bad rows are passed over, what tells them from the good.
-    sieve: Option<&'a Feed<'a>>,
+    /// The feed that checks each row, if bad rows are skipped.
+    checker: Option<&'a Feed<'a>>,
     columns: Vec<(String, Type)>,
     count: usize,
-    /// The warnings about rows that were passed over, how many such rows there are, and the line of the last.
-    passed: Vec<String>,
-    passed_count: usize,
-    last_passed: u64,
+    /// The warnings about the first lines that were skipped as being no rows.
+    skip_warnings: Vec<String>,
+    /// How many lines were skipped.
+    skipped_count: usize,
+    /// The last line that was skipped.
+    last_skipped: u64,
     repeated_headers: usize,
     report: Report,
 }
@@ -47,19 +50,19 @@ impl<'a> Rows<'a> {
             file,
             target,
             progress,
-            sieve: None,
+            checker: None,
             columns: Vec::new(),
             count: 0,
-            passed: Vec::new(),
-            passed_count: 0,
-            last_passed: 0,
+            skip_warnings: Vec::new(),
+            skipped_count: 0,
+            last_skipped: 0,
             repeated_headers: 0,
             report: Report::default(),
         }
     }
 
-    pub fn sifted_by(self, sieve: Option<&'a Feed<'a>>) -> Self {
-        Rows { sieve, ..self }
+    pub fn checked_by(self, checker: Option<&'a Feed<'a>>) -> Self {
+        Rows { checker, ..self }
     }
 
     #[cfg(any(feature = "parquet", feature = "xlsx"))]
@@ -68,7 +71,7 @@ impl<'a> Rows<'a> {
     }
 
     pub fn skips_bad_rows(&self) -> bool {
-        self.sieve.is_some()
+        self.checker.is_some()
     }
 
     pub fn column(&mut self, name: &str, ty: Type) {
@@ -77,24 +80,24 @@ impl<'a> Rows<'a> {
     }
 
     /// Says that a line is no row, and `why`.
-    pub fn pass_over(&mut self, line: u64, why: impl std::fmt::Display) {
-        if self.passed.len() < MOST_PASSED {
+    pub fn skip(&mut self, line: u64, why: impl std::fmt::Display) {
+        if self.skip_warnings.len() < MOST_SKIP_WARNINGS {
             let warning = Problem::new(line, format_args!("{why}, and is passed over"));
-            self.passed.push(warning.in_file(self.file).to_string());
+            self.skip_warnings.push(warning.in_file(self.file).to_string());
         }
-        self.passed_count += 1;
-        self.last_passed = line;
+        self.skipped_count += 1;
+        self.last_skipped = line;
     }
 
     /// Says that a line repeats the header.
-    pub fn pass_over_header(&mut self, line: u64) {
-        self.pass_over(line, "this repeats the header");
+    pub fn skip_header(&mut self, line: u64) {
+        self.skip(line, "this repeats the header");
         self.repeated_headers += 1;
     }
 
     /// Whether a total, a section line or a footer has been passed over.
-    pub fn has_passed_over_remarks(&self) -> bool {
-        self.passed_count > self.repeated_headers
+    pub fn has_skipped_remarks(&self) -> bool {
+        self.skipped_count > self.repeated_headers
     }
 
     pub fn is_empty(&self) -> bool {
@@ -107,27 +110,27 @@ impl<'a> Rows<'a> {
     }
 
     pub fn into_report(mut self) -> Report {
-        let more = self.passed_count - self.passed.len();
+        let more = self.skipped_count - self.skip_warnings.len();
         if more > 0 {
             let message =
-                format!("{} lines in all are passed over, of which this is the last", self.passed_count);
-            self.passed.push(Problem::new(self.last_passed, message).in_file(self.file).to_string());
+                format!("{} lines in all are passed over, of which this is the last", self.skipped_count);
+            self.skip_warnings.push(Problem::new(self.last_skipped, message).in_file(self.file).to_string());
         }
-        self.report.warnings.append(&mut self.passed);
+        self.report.warnings.append(&mut self.skip_warnings);
         let texts = self.columns.into_iter().filter(|(_, ty)| *ty == Type::Text);
         Report { text_columns: texts.map(|(name, _)| name).collect(), ..self.report }
     }
 
     pub fn warn(&mut self, line: impl Into<Option<u64>>, message: impl std::fmt::Display) {
-        let (warning, warnings) =
-            (Problem::new(line, message).in_file(self.file).to_string(), &mut self.report.warnings);
+        let warning = Problem::new(line, message).in_file(self.file).to_string();
+        let warnings = &mut self.report.warnings;
         // A second pass meets the same things again.
         if warnings.len() < MOST_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
         }
     }
 
-    /// `progress` is how much has been read, and out of how much.
+    /// Adds a row. `progress` is how much has been read, and out of how much.
     pub fn insert(
         &mut self,
         line: u64,
@@ -137,7 +140,7 @@ impl<'a> Rows<'a> {
         self.add(|load| load.insert(line, &row), progress)
     }
 
-    /// Likewise, given a value for each column.
+    /// Adds a row that is given as a value for each column.
     #[inline]
     pub fn push<'v>(
         &mut self,
@@ -150,7 +153,8 @@ impl<'a> Rows<'a> {
 
     #[inline]
     fn add(&mut self, add: impl Fn(&mut Load<'_>), (done, total): (usize, usize)) -> Result<(), Problem> {
-        if let Some((feed, dataset)) = self.sieve.zip(self.target.declaration) {
+        // To find out whether the row is bad, it is first tried in a transaction of its own.
+        if let Some((feed, dataset)) = self.checker.zip(self.target.declaration) {
             let mut alone = Transaction::new();
             let mut load = alone.load(dataset.name(), self.file);
             for (name, _) in &self.columns {
@@ -169,7 +173,7 @@ impl<'a> Rows<'a> {
 
     /// Stops at a row that cannot be read, unless such rows are passed over.
     pub fn refuse(&mut self, problem: Problem) -> Result<(), Problem> {
-        if self.sieve.is_none() {
+        if self.checker.is_none() {
             return Err(problem);
         }
         self.report.bad_rows.push(problem.in_file(self.file).to_string());
@@ -181,8 +185,8 @@ impl<'a> Rows<'a> {
         self.load.discard();
         self.columns.clear();
         self.count = 0;
-        self.passed.clear();
-        self.passed_count = 0;
+        self.skip_warnings.clear();
+        self.skipped_count = 0;
         self.repeated_headers = 0;
         self.report.bad_rows.clear();
     }

@@ -41,10 +41,10 @@ pub(super) fn is_read_otherwise(
         }
         Content::Xlsx(_) | Content::Parquet(_) => read::all(content, false, options, rows).is_ok(),
     };
-    is_read && !rows.is_empty() && (rows.target.has_respelt.get() || rows.has_passed_over_remarks())
+    is_read && !rows.is_empty() && (rows.target.has_respelt.get() || rows.has_skipped_remarks())
 }
 
-/// `length` is how much of the content was taken.
+/// Names the columns that version 0.1.0 stored as text, from the first `length` bytes of the content.
 pub(super) fn text_columns(
     content: &Content,
     length: usize,
@@ -55,13 +55,16 @@ pub(super) fn text_columns(
         Content::Delimited(text, usual) => {
             in_table(Records::new(&text.text[..length], *usual, options, false), options)
         }
-        Content::Json(text) => json::split(&text.text[..length], 0, true, rows)
-            .and_then(|split| Objects::infer(&split, options, rows))
-            .map(Objects::into_time_columns)
-            .ok(),
+        Content::Json(text) => in_objects(&text.text[..length], options, rows),
         Content::Xlsx(_) | Content::Parquet(_) => None,
     };
     columns.unwrap_or_default()
+}
+
+fn in_objects(text: &str, options: &Options, rows: &mut Rows<'_>) -> Option<Vec<String>> {
+    let split = json::split(text, 0, true, rows).ok()?;
+    let objects = Objects::infer(&split, options, rows).ok()?;
+    Some(objects.into_time_columns())
 }
 
 fn in_table(mut records: Records<'_>, options: &Options) -> Option<Vec<String>> {
@@ -81,6 +84,7 @@ fn in_table(mut records: Records<'_>, options: &Options) -> Option<Vec<String>> 
     Some(names.into_iter().zip(are_text).filter(|(_, is_text)| *is_text).map(|(name, _)| name).collect())
 }
 
+/// Whether this cell made version 0.1.0 take its column for text.
 fn made_text(cell: &str) -> bool {
     if is_missing(cell) {
         return ["\\N", ".", "-", "–", "—"].contains(&cell);

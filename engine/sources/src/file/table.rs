@@ -10,7 +10,7 @@ use super::column::Column;
 use super::error::Problem;
 use super::grid::{Cells, Grid, filled, lone_cell, width};
 use super::header::{self, Header};
-use super::infer::{Evidence, Habits};
+use super::infer::{Conventions, Evidence};
 use super::labels;
 use super::last_row::LastRow;
 use super::options::Options;
@@ -27,10 +27,10 @@ const SMALL: usize = 1 << 16;
 /// How a grid was read.
 #[derive(Clone, Debug)]
 pub(super) struct Table {
-    /// As it is written, up to its last name. It is empty if the table has none.
+    /// The header as it is written, up to its last name. It is empty if the table has none.
     header: Vec<String>,
     columns: Vec<Column>,
-    /// The places of those that are in use, in order.
+    /// The indexes of the columns that are in use, in order.
     in_use: Vec<usize>,
     has_semicolons: bool,
     /// What is odd about how the columns are read, perhaps with a line.
@@ -49,9 +49,10 @@ impl Table {
     ) -> Result<Option<Table>, Problem> {
         let Some(mut header) = Header::find(grid, options)? else { return Ok(None) };
         let has_header = options.header_row != Some(0);
-        let names = match has_header {
-            true => rows.target.names_for_header(&header.names, header.line)?,
-            false => rows.target.names_by_position(header.width),
+        let names = if has_header {
+            rows.target.names_for_header(&header.names, header.line)?
+        } else {
+            rows.target.names_by_position(header.width)
         };
         header::check(&header, &names, has_header, rows)?;
 
@@ -136,7 +137,7 @@ impl Table {
             let line = match grid.next_with_nulls(&mut cells, &options.nulls) {
                 Ok(Some(line)) => line,
                 Ok(None) => break,
-                // It is refused in its turn.
+                // `insert` reports it.
                 Err(_) => continue,
             };
             if self.is_header(&cells)
@@ -150,7 +151,7 @@ impl Table {
                 continue;
             }
             for (at, cell) in filled(&cells) {
-                evidence[at].see(cell, grid.is_typed(at), line, options);
+                evidence[at].observe(cell, grid.is_typed(at), line, options);
                 self.columns[at].longest = self.columns[at].longest.max(cell.len());
                 if !self.columns[at].is_in_use {
                     self.columns[at].is_in_use = true;
@@ -165,20 +166,20 @@ impl Table {
             let column = &self.columns[at];
             let lone = LoneCell { text: &cell, columns: self.in_use.len(), may_be_cut_off: false };
             if column.is_in_use && !lone.is_remark(kinds[at], column.expectation, options) {
-                evidence[at].see(&cell, is_typed, line, options);
+                evidence[at].observe(&cell, is_typed, line, options);
             }
         }
 
-        let habits = Habits::of(&evidence, self.has_semicolons);
+        let conventions = Conventions::of(&evidence, self.has_semicolons);
         self.warnings.clear();
         for (column, evidence) in self.columns.iter_mut().zip(&evidence) {
-            column.set_reading(evidence.reading(&column.name, &habits)?);
+            column.set_reading(evidence.reading(&column.name, &conventions)?);
             self.warnings.extend(evidence.warning(&column.name, column.reading));
         }
         Ok(())
     }
 
-    /// Files that are put end to end repeat it.
+    /// Whether a row repeats the header, as happens in files that are put end to end.
     #[inline]
     fn is_header(&self, cells: &Cells<'_>) -> bool {
         self.header.len() > 1
@@ -276,7 +277,7 @@ impl Table {
                 }
             };
             if self.is_header(&cells) {
-                rows.pass_over_header(line);
+                rows.skip_header(line);
                 continue;
             }
             let is_whole = cells.len() == self.columns.len() || self.flaw(&cells).is_none();
@@ -286,9 +287,10 @@ impl Table {
             if !is_lone {
                 footer.doubtful_line = None;
             }
+            // Only such a row can be a remark, a total or a bad row.
             if !fits || is_lone || text_columns.iter().any(|at| labels::may_be_label(&cells[*at])) {
                 if let Some(remark) = self.remark(&grid, &cells, line, &mut footer, options) {
-                    rows.pass_over(
+                    rows.skip(
                         line,
                         format_args!("`{remark:.60}` is alone in its row and does not fit its column"),
                     );
@@ -296,7 +298,7 @@ impl Table {
                 }
                 match totals.judge(line, &cells) {
                     Verdict::Total => {
-                        rows.pass_over(line, "this is a total of the rows above it");
+                        rows.skip(line, "this is a total of the rows above it");
                         continue;
                     }
                     Verdict::Doubtful => doubtful_totals.push(line),
@@ -314,11 +316,12 @@ impl Table {
                     continue;
                 }
             }
-            let row = in_use
-                .iter()
-                .map(|at| values[*at].as_ref().map_or_else(|| (&*cells[*at]).into(), ValueRef::from));
+            let row = in_use.iter().map(|at| match &values[*at] {
+                Some(value) => ValueRef::from(value),
+                None => ValueRef::from(&*cells[*at]),
+            });
             rows.push(line, row, grid.progress())?;
-            last_row.see(line, &values);
+            last_row.observe(line, &values);
             for &at in &number_keys {
                 let column = &mut self.columns[at];
                 if matches!(column.reading, Reading::Number(_))
@@ -354,11 +357,12 @@ impl Table {
         fits
     }
 
-    /// What is wrong with a row, where the dataset would not say it as well.
+    /// Says what is wrong with a row, in the cases that the dataset would explain less well.
     fn refusal(&self, cells: &Cells<'_>) -> Option<String> {
         self.columns.iter().zip(cells).find_map(|(column, cell)| column.refusal(cell))
     }
 
+    /// Warns of the cells that were read as numbers or dates, but may be codes.
     fn warn_of_codes<'a, G: Grid<'a>>(&mut self, top: &G, rows: &mut Rows<'_>) {
         let mut uneven = Vec::new();
         for (at, column) in self.columns.iter_mut().enumerate() {

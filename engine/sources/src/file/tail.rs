@@ -17,13 +17,14 @@ use super::rows::{Report, Rows};
 use super::stored;
 use super::target::Target;
 
-/// It is stored, as JSON, as the source's position.
+/// How much of a file a dataset has taken. It is stored, as JSON, as the source's position.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Taken {
     /// The file's device and inode.
     pub identity: Option<(u64, u64)>,
-    /// How much of its content, and the CRC-32 of that.
+    /// How many bytes of its content have been taken.
     pub length: usize,
+    /// The CRC-32 of those bytes.
     checksum: u32,
     /// Whether the last row that was taken had no line end, so that it may yet turn out to be half written.
     is_open: bool,
@@ -49,15 +50,16 @@ pub(super) struct Taken {
     pub is_misread: bool,
 }
 
+/// The place that the reading of a file has reached, and how its rows were read if that is known.
 #[derive(Clone, Default)]
 pub(super) struct Tail {
     pub taken: Taken,
     layout: Option<Layout>,
 }
 
-/// Everything that stays the same from one look at a file to the next.
+/// Turns a file's content into steps. It has everything that stays the same from one look to the next.
 #[derive(Clone, Copy)]
-pub(super) struct Taking<'a> {
+pub(super) struct Loader<'a> {
     pub request: &'a Request,
     pub options: &'a Options,
     pub name: &'a str,
@@ -98,7 +100,8 @@ impl Tail {
     }
 }
 
-/// If there is content after what was `taken`: the line on which it starts, and whether it goes on past that line.
+/// If there is content after what was `taken`, returns the line on which it starts and whether it goes on
+/// past that line.
 pub(super) fn unended(content: &[u8], taken: usize) -> Option<(u64, bool)> {
     let rest = content[taken..].trim_ascii_start();
     if rest.is_empty() {
@@ -107,7 +110,7 @@ pub(super) fn unended(content: &[u8], taken: usize) -> Option<(u64, bool)> {
     Some((Lines::new(content).at(content.len() - rest.len()), rest.contains(&b'\n')))
 }
 
-impl Taking<'_> {
+impl Loader<'_> {
     /// Reads a file. If it goes on from a tail, it keeps the encoding that was guessed for that.
     pub fn content(&self, mut file: &fs::File, tail: Option<&Tail>) -> Result<Content, Failure> {
         let mut bytes = || {
@@ -154,7 +157,8 @@ impl Taking<'_> {
 
     /// Adds the rows that a file has gained.
     pub fn growth(&self, tail: &Tail, content: &Content) -> Result<Step, Failure> {
-        let (Taken { length, is_open, .. }, can_be_revised) = (tail.taken.clone(), self.can_revise(tail));
+        let Taken { length, is_open, .. } = tail.taken;
+        let can_be_revised = self.can_revise(tail);
         if length == content.bytes().len() {
             let mut tail = tail.clone();
             tail.taken.text_columns = Some(self.text_columns(&tail, content));
@@ -205,13 +209,14 @@ impl Taking<'_> {
         self.whole(&tail, content, Whole { clears: !appends, allows_repeats: appends, waits: false })
     }
 
-    /// The first rows of all.
+    /// Takes a file of which nothing has been read before.
     pub fn first(&self, content: &Content) -> Result<Step, Failure> {
         let waits = self.request.follows() && !self.can_clear();
         self.whole(&Tail::default(), content, Whole { clears: false, allows_repeats: false, waits })
     }
 
-    /// Unless it must wait, it takes a last line that has no end if that makes a row, and corrects it if it was half written.
+    /// Reads a file from its start. Unless it must wait, it takes a last line that has no end if that makes a
+    /// row. A later look corrects the row if it was half written.
     fn whole(&self, tail: &Tail, content: &Content, mut how: Whole) -> Result<Step, Failure> {
         how.waits |= self.is_log(tail);
         how.allows_repeats |= self.options.appends == Some(true);
@@ -228,6 +233,7 @@ impl Taking<'_> {
         }
     }
 
+    /// Reads a file from its start, just as `how` says.
     fn attempt(&self, tail: &Tail, content: &Content, how: Whole) -> Result<Step, Failure> {
         let read = |rows: &mut Rows<'_>| {
             // A file that is followed may well start empty.
@@ -244,27 +250,28 @@ impl Taking<'_> {
         if let Some(columns) = &tail.taken.text_columns {
             return columns.clone();
         }
-        self.on_trial(|rows| stored::text_columns(content, tail.taken.length, self.options, rows))
+        self.dry_run(|rows| stored::text_columns(content, tail.taken.length, self.options, rows))
     }
 
     /// Whether version 0.1.0 took the start of this content, and made other rows of it than it now gives.
     pub fn was_read_otherwise(&self, tail: &Tail, content: &Content) -> bool {
         tail.taken.text_columns.is_none()
             && tail.leads_to(content)
-            && self.on_trial(|rows| stored::is_read_otherwise(content, tail.taken.length, self.options, rows))
+            && self.dry_run(|rows| stored::is_read_otherwise(content, tail.taken.length, self.options, rows))
     }
 
-    /// Reads rows that go nowhere.
-    fn on_trial<T>(&self, read: impl FnOnce(&mut Rows<'_>) -> T) -> T {
+    /// Reads rows into a transaction that is then thrown away.
+    fn dry_run<T>(&self, read: impl FnOnce(&mut Rows<'_>) -> T) -> T {
         let dataset = &self.request.datasets()[0];
         let target = Target::new(Some(dataset.declaration()), &[]);
         let mut unused = Transaction::new();
         let mut progress = |_, _| Ok(());
         let rows = Rows::new(unused.load(dataset.name(), self.name), self.name, &target, &mut progress);
-        let mut rows = rows.sifted_by(dataset.skips_bad_records().then_some(self.feed));
+        let mut rows = rows.checked_by(dataset.skips_bad_records().then_some(self.feed));
         read(&mut rows)
     }
 
+    /// Makes a step of the rows that `read` gives, or returns `None` if `read` does.
     fn step(
         &self,
         tail: &Tail,
@@ -288,8 +295,8 @@ impl Taking<'_> {
         if how.allows_repeats {
             load.allow_repeats();
         }
-        let sieve = dataset.skips_bad_records().then_some(self.feed);
-        let mut rows = Rows::new(load, self.name, &target, &mut progress).sifted_by(sieve);
+        let checker = dataset.skips_bad_records().then_some(self.feed);
+        let mut rows = Rows::new(load, self.name, &target, &mut progress).checked_by(checker);
         let Some((length, layout)) = read(&mut rows).map_err(|problem| problem.in_file(self.name))? else {
             return Ok(None);
         };

@@ -12,7 +12,7 @@ pub(super) struct Target<'a> {
     pub declaration: Option<&'a Declaration>,
     /// The declared columns, and then the others that it has.
     columns: Vec<&'a str>,
-    /// For those, and for the columns that only a key or a clock names.
+    /// What is expected of those columns, and of the ones that only a key or a clock names.
     expectations: HashMap<&'a str, Expectation>,
     by_lowercase: HashMap<String, &'a str>,
     /// Whether a name in the file has been given the dataset's letter case.
@@ -23,7 +23,8 @@ pub(super) struct Target<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Expectation {
     pub ty: Type,
-    /// If not, earlier rows have shown the type, and cells that do not fit it are inferred afresh.
+    /// Whether the type is declared. If not, earlier rows have shown it, and cells that do not fit it are
+    /// inferred afresh.
     pub is_declared: bool,
     /// Whether a number is a count since 1970.
     pub has_epoch_unit: bool,
@@ -52,7 +53,7 @@ impl Expectation {
 }
 
 impl<'a> Target<'a> {
-    /// `known` has the columns that earlier rows have brought.
+    /// Gathers the dataset's columns. `known` has those that earlier rows have brought.
     pub fn new(declaration: Option<&'a Declaration>, known: &'a [(String, Type)]) -> Self {
         let mut target = Target {
             declaration,
@@ -82,7 +83,7 @@ impl<'a> Target<'a> {
         target
     }
 
-    /// The first type that is given for a column stands.
+    /// Records what is expected of a column. The first type that is given for it stands.
     fn expect(&mut self, name: &'a str, expectation: Expectation) {
         let earlier = self.expectations.entry(name).or_insert(expectation);
         if earlier.ty == Type::Any {
@@ -141,9 +142,8 @@ impl<'a> Target<'a> {
     pub fn names_by_position(&self, width: usize) -> Vec<String> {
         // Whoever declares only `column3` is going by those names.
         let is_out_of_place = |(at, name): (usize, &&str)| {
-            name.strip_prefix("column")
-                .and_then(|number| number.parse().ok())
-                .is_some_and(|number: usize| number != at + 1)
+            let number = name.strip_prefix("column").and_then(|number| number.parse::<usize>().ok());
+            number.is_some_and(|number| number != at + 1)
         };
         let own = if self.columns.iter().enumerate().any(is_out_of_place) { &[] } else { &self.columns[..] };
         (0..width).map(|at| own.get(at).map_or_else(|| numbered(at), |name| (*name).to_owned())).collect()

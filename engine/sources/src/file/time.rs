@@ -36,6 +36,7 @@ pub(super) enum Time {
     Instant(Timestamp),
 }
 
+/// Reads a date or a time in ISO 8601.
 #[inline]
 pub(super) fn iso(cell: &str) -> Option<Time> {
     if cell.len() == 10 {
@@ -46,7 +47,8 @@ pub(super) fn iso(cell: &str) -> Option<Time> {
     Some(if has_offset { Time::Instant(timestamp) } else { Time::Local(timestamp) })
 }
 
-/// A date, perhaps with a time. An order that `is_guessed` is tried only on spellings that some people use it in.
+/// Reads a date, perhaps with a time. An order that `is_guessed` is tried only on spellings that some people
+/// use it in.
 pub(super) fn read(cell: &str, order: Order, is_guessed: bool) -> Option<Time> {
     iso(cell).or_else(|| {
         let (date, clock) = split_at_clock(cell);
@@ -69,7 +71,8 @@ pub(super) fn compact(cell: &str, given: Option<Order>) -> Option<Time> {
         _ => rest.into(),
     };
     let with = |year: &str, month: &str, day: &str| {
-        assemble((number(year, 4).filter(|year| *year >= 1_000)?, number(month, 2)?, number(day, 2)?), &clock)
+        let year = number(year, 4).filter(|year| *year >= 1_000)?;
+        assemble((year, number(month, 2)?, number(day, 2)?), &clock)
     };
     with(&date[..4], &date[4..6], &date[6..]).or_else(|| match given? {
         Order::Dmy => with(&date[4..], &date[2..4], &date[..2]),
@@ -110,12 +113,14 @@ fn named(word: &str, names: &[&str]) -> Option<u16> {
 }
 
 fn number(word: &str, most_digits: usize) -> Option<u16> {
-    (word.len() <= most_digits && word.bytes().all(|byte| byte.is_ascii_digit()))
-        .then(|| word.parse().ok())?
+    let is_digits = word.len() <= most_digits && word.bytes().all(|byte| byte.is_ascii_digit());
+    if is_digits { word.parse().ok() } else { None }
 }
 
+/// Reads the year, the month and the day of a date.
 fn calendar(date: &str, order: Order, is_guessed: bool) -> Option<(u16, u16, u16)> {
     let mut words = date.split(['/', '.', '-', ' ', ',']).filter(|word| !word.is_empty()).peekable();
+    // A weekday says nothing more, and is skipped.
     words.next_if(|word| named(word, &WEEKDAYS).is_some());
     let (Some(first), Some(second), Some(third), None) =
         (words.next(), words.next(), words.next(), words.next())
@@ -147,15 +152,17 @@ fn calendar(date: &str, order: Order, is_guessed: bool) -> Option<(u16, u16, u16
         _ => return None,
     };
     let day = ["st", "nd", "rd", "th"].iter().find_map(|ending| day.strip_suffix(ending)).unwrap_or(day);
-    Some((year, named(month, &MONTHS).or_else(|| number(month, 2))?, number(day, 2)?))
+    let month = named(month, &MONTHS).or_else(|| number(month, 2))?;
+    Some((year, month, number(day, 2)?))
 }
 
-/// A time of day and its offset, as they follow a date in ISO 8601.
+/// Rewrites a time of day and its offset as they follow a date in ISO 8601.
 fn iso_clock(clock: &str) -> Option<String> {
     let (hour, rest) = clock.split_once(':')?;
     let is_of_clock = |character: char| matches!(character, '0'..='9' | ':' | '.' | ',');
     let (minutes, rest) = rest.split_at(rest.len() - rest.trim_start_matches(is_of_clock).len());
-    let (hour, rest) = (number(hour, 2)?, rest.trim_start().to_ascii_uppercase());
+    let hour = number(hour, 2)?;
+    let rest = rest.trim_start().to_ascii_uppercase();
     let (hour, zone) = match (rest.strip_prefix("AM"), rest.strip_prefix("PM")) {
         (None, None) => (hour, &*rest),
         _ if hour > 12 => return None,

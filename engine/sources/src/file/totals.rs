@@ -23,6 +23,7 @@ const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
 /// A column, and the units of its number by each decimal mark that can read it.
 type Figure = (usize, [Option<i128>; 2]);
 
+/// Whether a row is data or a total.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Verdict {
     Row,
@@ -62,8 +63,9 @@ struct Run<'a> {
     start: usize,
 }
 
+/// Judges the rows that are labelled as totals, by the running sums of a second reader.
 pub(super) struct Totals<'a, 'o, G> {
-    /// It has read up to the last row that was judged.
+    /// The second reader, which has read up to the last row that was judged.
     behind: G,
     options: &'o Options,
     line: u64,
@@ -72,13 +74,13 @@ pub(super) struct Totals<'a, 'o, G> {
     starts: VecDeque<Sums>,
     /// The last row that was added.
     above: Cells<'a>,
-    /// The latest in each column.
+    /// The latest run in each column.
     runs: Vec<Run<'a>>,
     has_found_total: bool,
 }
 
 impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
-    /// `top` is about to read the table's first row.
+    /// Starts with no sums. `top` must be about to read the table's first row.
     pub fn new(top: &G, options: &'o Options) -> Self {
         let starts = VecDeque::from([Sums::default()]);
         Totals {
@@ -93,7 +95,7 @@ impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
         }
     }
 
-    /// What the row on this line is. The lines that it is asked about must only go up.
+    /// Judges the row on this line. The lines that it is asked about must only go up.
     pub fn judge(&mut self, line: u64, cells: &Cells<'_>) -> Verdict {
         if !cells.iter().any(|cell| Label::read(cell).is_some()) {
             return Verdict::Row;
@@ -116,10 +118,12 @@ impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
             self.mark_start();
         }
         self.line = line;
-        let figures = Vec::from_iter(
-            filled(cells)
-                .filter_map(|(column, cell)| Some((column, figure(cell, self.behind.is_typed(column))?))),
-        );
+        let mut figures = Vec::new();
+        for (column, cell) in filled(cells) {
+            if let Some(by_mark) = figure(cell, self.behind.is_typed(column)) {
+                figures.push((column, by_mark));
+            }
+        }
         if figures.is_empty() {
             // A section line, or a header that is repeated.
             if lone_cell(cells).is_some() || filled(cells).count() == cells.len() {
@@ -130,9 +134,8 @@ impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
         }
 
         let mut verdict = Verdict::Row;
-        if let Some((column, label)) =
-            filled(cells).find_map(|(column, cell)| Some((column, Label::read(cell)?)))
-        {
+        let first_label = filled(cells).find_map(|(column, cell)| Some((column, Label::read(cell)?)));
+        if let Some((column, label)) = first_label {
             // In `2026,Total,14.50`, the year names the group and is no sum.
             let names_group = |at: usize| at < column && self.above.get(at) == cells.get(at);
             let sums = Vec::from_iter(figures.iter().copied().filter(|(at, _)| !names_group(*at)));
@@ -227,6 +230,7 @@ impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
         }
     }
 
+    /// Notes that a group of rows could start here.
     fn mark_start(&mut self) {
         if self.starts.back().is_some_and(|start| start.rows < self.sums.rows) {
             self.starts.push_back(self.sums.clone());
@@ -241,7 +245,8 @@ impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
         self.starts.iter().rposition(|start| {
             let rows = self.sums.rows - start.rows;
             let is_sum = |column: usize, mark: usize, figure: i128| {
-                let (before, after) = (start.of(column, mark), self.sums.of(column, mark));
+                let before = start.of(column, mark);
+                let after = self.sums.of(column, mark);
                 // A spreadsheet adds floats, so its total may be out in the last of their digits.
                 let tolerance = figure.unsigned_abs() / 10u128.pow(13);
                 before.missed == after.missed
@@ -278,11 +283,10 @@ fn figure(cell: &str, is_typed: bool) -> Option<[Option<i128>; 2]> {
         let number = Amount::read(cell.trim(), mark)?.number;
         match number::decimal(&number, SCALE) {
             Some(decimal) => Some(decimal.units()),
-            None => number
-                .parse()
-                .ok()
-                .filter(|float: &f64| float.abs() < 1e20)
-                .map(|float| (float * 1e18) as i128),
+            None => {
+                let float: f64 = number.parse().ok()?;
+                (float.abs() < 1e20).then_some((float * 1e18) as i128)
+            }
         }
     });
     (by_mark != [None, None] || amount::is_amount(cell)).then_some(by_mark)

@@ -31,7 +31,7 @@ type Filled = Vec<Cell>;
 #[derive(Clone)]
 struct Sheet<'a> {
     cells: &'a [Cell],
-    /// Those of the row that was last read.
+    /// The cells of the row that was last read.
     row: &'a [Cell],
     width: usize,
     next: usize,
@@ -44,7 +44,8 @@ pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Resu
             && (options.sheet.is_some() || sheet.visible == SheetVisible::Visible)
     });
     let names = Vec::from_iter(sheets.map(|sheet| sheet.name.clone()));
-    let (mut cells, listed) = (Filled::new(), names.join("`, `"));
+    let listed = names.join("`, `");
+    let mut cells = Filled::new();
     if let Some(name) = &options.sheet {
         if !names.contains(name) {
             return Err(Problem::whole(format_args!("it has no sheet `{name}`, but has `{listed}`")));
@@ -80,6 +81,7 @@ fn damaged(error: calamine::XlsxError) -> Problem {
     Problem::whole(format_args!("this is not an xlsx workbook, or is damaged: {error}"))
 }
 
+/// Reads the cells of a sheet that are not empty, and warns of formulas that have no saved value.
 fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, rows: &mut Rows<'_>) -> Result<Filled, Problem> {
     let epoch = if book.has_1904_epoch() { civil::date(1904, 1, 1) } else { civil::date(1899, 12, 30) };
     let mut cells = Filled::new();
@@ -155,7 +157,7 @@ fn text(cell: &DataRef<'_>, epoch: civil::Date) -> (String, bool) {
     }
 }
 
-/// A count of days from the workbook's epoch, in ISO 8601.
+/// Writes a count of days from the workbook's epoch in ISO 8601.
 fn date(time: &ExcelDateTime, epoch: civil::Date) -> String {
     // The library knows of the leap day that Excel gives to 1900, but of no day before the epoch.
     if time.as_f64() < 1.0 {
@@ -171,7 +173,8 @@ fn date(time: &ExcelDateTime, epoch: civil::Date) -> String {
     }
 }
 
-/// A spreadsheet shows 15 digits, so to its user `0.1 + 0.2` is `0.3`. What is not short even then keeps every digit.
+/// Writes a number as a spreadsheet shows it, to 15 digits, so that `0.1 + 0.2` is `0.3`. One that is not
+/// short even then keeps every digit.
 fn shown(float: f64) -> String {
     let rounded = format!("{float:.14e}").parse().unwrap_or(float).to_string();
     match rounded.split_once('.') {
@@ -187,7 +190,8 @@ impl<'a> Grid<'a> for Sheet<'a> {
     fn next(&mut self, cells: &mut Cells<'a>) -> Result<Option<u64>, Problem> {
         let rest = &self.cells[self.next..];
         let Some(first) = rest.first() else { return Ok(None) };
-        self.row = &rest[..rest.iter().take_while(|cell| cell.row == first.row).count()];
+        let length = rest.iter().take_while(|cell| cell.row == first.row).count();
+        self.row = &rest[..length];
         self.next += self.row.len();
         cells.clear();
         cells.resize(self.width, Cow::Borrowed(""));
