@@ -47,7 +47,8 @@ pub fn report(stats: &Stats) -> String {
         ));
     }
     for index in &stats.indexes {
-        let (columns, views) = (index.columns.join(", "), index.views.join(", "));
+        let columns = index.columns.join(", ");
+        let views = index.views.join(", ");
         lines.push(format!("index of {} by {columns}: {} bytes, read by {views}", index.source, index.bytes));
     }
     for view in &stats.views {
@@ -68,14 +69,16 @@ pub fn report(stats: &Stats) -> String {
         }
         lines.push(format!("view {}: {} bytes for reads\n{table}", view.name, view.bytes));
         for stage in view.stages.iter().filter(|stage| stage.column_bytes + stage.spilled_bytes > 0) {
-            let (resident, spilled) = (stage.column_bytes, stage.spilled_bytes);
+            let resident = stage.column_bytes;
+            let spilled = stage.spilled_bytes;
             lines.push(format!(
                 "stage {}: typed columns have {resident} bytes in memory and {spilled} spilled",
                 stage.stage
             ));
         }
         for stage in view.stages.iter().filter(|stage| stage.blanked.count() > 0) {
-            let (count, errors) = (stage.blanked.count(), output::errors(&stage.blanked));
+            let count = stage.blanked.count();
+            let errors = output::errors(&stage.blanked);
             lines.push(format!(
                 "stage {}: errors that left a null, or a row out: {count}\n{errors}",
                 stage.stage

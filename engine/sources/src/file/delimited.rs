@@ -171,7 +171,7 @@ fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let ends = [delimiter, b'\n', b'\r'];
     while let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
-        // Loader one from a byte sets its top bit only if it is zero, up to the first that is.
+        // Subtracting one from a byte sets its top bit only if it is zero, up to the first that is.
         let zeros = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
         match ends.iter().fold(0, |found, end| found | zeros(word ^ (ONES * u64::from(*end)))) {
             0 => at += 8,

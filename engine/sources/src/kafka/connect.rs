@@ -173,7 +173,8 @@ impl Schema {
 
     /// A map is an object if its keys are strings, and otherwise a list of pairs.
     fn map<'a>(&self, json: &'a RawValue) -> Option<Cell<'a>> {
-        let (keys, values) = (self.keys.as_deref(), self.values.as_deref());
+        let keys = self.keys.as_deref();
+        let values = self.values.as_deref();
         if let Ok(entries) = fields(json) {
             let entries = entries.into_iter().map(|(key, value)| Some((key, decode_by(values, value)?)));
             return Some(Cell::Object(entries.collect::<Option<_>>()?));

@@ -248,7 +248,8 @@ fn verify_name(certificate: &CertificateDer<'_>, host: &ServerName<'_>) -> TlsRe
         return rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, host);
     }
     let name = contents.subject().common_name().ok().flatten().ok_or(CertificateError::NotValidForName)?;
-    let (name, host) = (name.value(), host.to_str());
+    let name = name.value();
+    let host = host.to_str();
     let matches = match name.strip_prefix("*.") {
         Some(domain) => host.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
         None => host.eq_ignore_ascii_case(&name),
