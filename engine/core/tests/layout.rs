@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-const CRATES: [&str; 2] = ["operators", "engine/server"];
+const CRATES: [&str; 4] = ["operators", "engine/server", "engine/sources", "engine/cli"];
 
 /// A module's path within its crate.
 type Module = Vec<String>;

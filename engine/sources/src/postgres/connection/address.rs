@@ -15,7 +15,7 @@ const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
 /// The hosts to try, and the settings for connecting and logging in to them.
 #[derive(Clone)]
-pub(in crate::postgres) struct Address {
+pub(crate) struct Address {
     hosts: Vec<Host>,
     is_balanced: bool,
     pub(super) target: Target,
@@ -32,7 +32,7 @@ pub(in crate::postgres) struct Address {
 }
 
 #[derive(Clone, Debug, Hash, PartialEq)]
-pub(in crate::postgres) struct Host {
+pub(crate) struct Host {
     /// A name or the folder of a Unix socket. It is empty if none was given.
     pub(super) name: String,
     /// `hostaddr`, which spares looking the name up.

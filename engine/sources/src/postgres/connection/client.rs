@@ -15,7 +15,7 @@ use crate::postgres::error::{Error, Result};
 use crate::postgres::wire::Wire;
 
 /// A blocking connection to one server.
-pub(in crate::postgres) struct Client {
+pub(crate) struct Client {
     stream: Box<dyn Stream>,
     pub host: Host,
     /// The request whose stopping ends any wait, and which is given the server's warnings.
@@ -34,7 +34,7 @@ pub(in crate::postgres) struct Client {
 }
 
 /// One row of an answer.
-pub(in crate::postgres) struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub cells: &'a [Option<&'a str>],
     /// The OID of each cell's type.
     pub types: &'a [u32],

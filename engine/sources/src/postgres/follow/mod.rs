@@ -1,7 +1,8 @@
 //! Tables that are followed: a snapshot, and then every transaction after it.
 //!
-//! A `Session` starts from the stored position if its slot has the changes since, and the tables are as they were. Otherwise it
-//! takes a new snapshot. `stream` then commits each transaction, until the connection is lost or a table is altered.
+//! A `Session` starts from the stored position if its slot has the changes since and the tables are as they
+//! were. Otherwise it takes a new snapshot. `stream` then commits each transaction, until the connection is
+//! lost or a table is altered.
 
 mod catch_up;
 mod changes;

@@ -19,7 +19,7 @@ pub(super) fn free(client: &mut Client, position: &Position) -> Result<()> {
 }
 
 /// Frees a position that its datasets have left, unless one that is still in use has or replaces its slot.
-pub(in crate::postgres) fn release(former: &Request, in_use: &[Value]) -> Result<()> {
+pub(crate) fn release(former: &Request, in_use: &[Value]) -> Result<()> {
     let Some(position) = Position::read(former.position())?.filter(|_| former.is_durable()) else {
         return Ok(());
     };
