@@ -68,7 +68,7 @@ impl Document {
 /// Replaces each password in an address with stars, byte for byte, so that spans in the text stay valid.
 fn masked(text: &str) -> String {
     let mut masked = text.to_owned();
-    for (at, marker) in text.match_indices("://").chain(text.match_indices("password=")) {
+    for (at, marker) in text.match_indices("://").chain(text.match_indices("password")) {
         let start = at + marker.len();
         if let Some(secret) = password_after(marker, &text[start..]) {
             masked.replace_range(start + secret.start..start + secret.end, &"*".repeat(secret.len()));
@@ -77,18 +77,19 @@ fn masked(text: &str) -> String {
     masked
 }
 
-/// Finds the password in the text that follows a marker, which is `://` or `password=`.
+/// Finds the password in the text that follows a marker, which is `://` or `password`.
 fn password_after(marker: &str, rest: &str) -> Option<Range<usize>> {
-    let word = rest.split(char::is_whitespace).next().unwrap_or_default();
     if marker == "://" {
         // The word is like `user:password@host`.
+        let word = rest.split(char::is_whitespace).next().unwrap_or_default();
         let end = word.rfind('@')?;
         let colon = word[..end].find(':')?;
         return Some(colon + 1..end);
     }
-    // A quoted password may have spaces in it.
-    let quoted_length = rest.strip_prefix('\'').and_then(|quoted| quoted.find(['\'', '\n']));
-    Some(0..quoted_length.map_or(word.len(), |length| length + 1))
+    // Each kind of address quotes and escapes in its own way, so the rest of the line is hidden.
+    let line = rest.lines().next().unwrap_or_default();
+    let value = line.trim_start().strip_prefix('=')?;
+    Some(line.len() - value.len()..line.len())
 }
 
 /// Renders an error, with the lines of the document that it points to if it has a span.

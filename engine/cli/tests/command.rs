@@ -356,6 +356,8 @@ fn a_mistake_in_a_source_is_shown_without_its_password() {
     for (source, cause) in [
         ("{postgres: 'postgres://me:hunter2@db/x', tabel: t}", "did you mean `table`"),
         ("{postgres: \"password='a hunter2' host=db\", tabel: t}", "did you mean `table`"),
+        ("{postgres: \"password = hunter2 host=db\", tabel: t}", "did you mean `table`"),
+        ("{postgres: \"password='a\\\\' hunter2' host=db\", tabel: t}", "did you mean `table`"),
         ("'postgres://me:hunter2@db/x'", "expected a map"),
         ("{file: t.csv, dateOrder: dym}", "`dateOrder` must be"),
     ] {
