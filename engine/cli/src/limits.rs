@@ -18,6 +18,8 @@ const FIELDS: &[(&str, Field)] = &[
     ("json_depth", |limits| &mut limits.server.engine.json_depth),
     ("row_bytes", |limits| &mut limits.server.engine.row_bytes),
     ("columns", |limits| &mut limits.server.engine.columns),
+    ("stages", |limits| &mut limits.server.engine.stages),
+    ("pattern_bytes", |limits| &mut limits.server.engine.pattern_bytes),
     ("stage_rows", |limits| &mut limits.server.engine.stage_rows),
     ("history_rows", |limits| &mut limits.server.engine.history_rows),
     ("idempotency_seconds", |limits| &mut limits.server.engine.idempotency_seconds),

@@ -61,7 +61,8 @@ fn print(text: &[u8]) -> Result<(), Stop> {
 }
 
 fn check(document: &Document) -> Result<(), Stop> {
-    document.install(&document.builder().build_inline()?)?;
+    let builder = document.builder().on_warning(|warning| screen::say(format_args!("warning: {warning}")));
+    document.install(&builder.build_inline()?)?;
     if let Err(undeclared) = document.pipeline.require_inputs(&[]) {
         screen::say_styled(
             &document.warning(&undeclared, "it is taken for a bag, which `run` must be given data for"),

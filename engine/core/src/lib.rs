@@ -46,11 +46,14 @@
 
 mod api;
 mod cluster;
+mod compile;
 mod connector;
 mod data;
 pub mod extend;
 mod front;
-mod plan;
+mod logical;
+mod optimize;
+mod physical;
 mod publish;
 mod runtime;
 pub mod source;

@@ -1,4 +1,4 @@
-//! No modules import each other in a circle, in the crates listed here, and none reaches another through `lib.rs`.
+//! No modules import each other in a circle, in any crate, and none reaches another through `lib.rs`.
 //!
 //! A file imports the files that define the items which it names, whatever re-exports lie between. A folder
 //! imports whatever its files do.
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-const CRATES: [&str; 4] = ["operators", "engine/server", "engine/sources", "engine/cli"];
+const CRATES: [&str; 5] = ["operators", "engine/core", "engine/server", "engine/sources", "engine/cli"];
 
 /// A module's path within its crate.
 type Module = Vec<String>;

@@ -64,14 +64,14 @@ fn memory_is_level_while_rows_pass_through() {
 fn views_and_subscribers_that_come_and_go_leave_nothing_behind() {
     let engine = engine();
     change(&engine, 0..50, 0..0);
-    let visitor = Pipeline::from_yaml(
-        "views: {visitor: {from: sheet, pipe: [{op: sort, by: share}, {op: limit, n: 3}]}}",
-    )
-    .unwrap();
+    let [visitor, replacement] = ["share", "x"].map(|key| {
+        let stages = format!("{{op: sort, by: {key}}}, {{op: limit, n: 3}}");
+        Pipeline::from_yaml(&format!("views: {{visitor: {{from: sheet, pipe: [{stages}]}}}}")).unwrap()
+    });
     let churn = || {
         for offset in 0..100 {
             engine.install(&visitor).unwrap();
-            engine.install(&visitor).unwrap();
+            engine.install(&replacement).unwrap();
             drop([
                 engine.subscribe("visitor").unwrap(),
                 engine.view("plain").unwrap().offset(offset).subscribe().unwrap(),
@@ -172,4 +172,16 @@ fn looking_up_one_name_allocates_the_same_beside_many_views() {
         engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
     }
     assert_eq!(allocation_counter::measure(look_up).bytes_total, beside_few);
+}
+
+#[test]
+fn flatten_does_not_copy_its_list_into_each_row() {
+    let peak = |elements: i64| {
+        let engine = Engine::builder().build_inline().unwrap();
+        let stages = "{op: flatten, field: items, as: item}, {op: aggregate, aggs: {fn: sum, field: item}}";
+        engine.install(&Pipeline::from_yaml(&format!("{{from: bag, pipe: [{stages}]}}")).unwrap()).unwrap();
+        let transaction = Transaction::new().insert("bag", json!({"items": Vec::from_iter(0..elements)}));
+        allocation_counter::measure(|| _ = engine.commit(transaction).unwrap()).bytes_max
+    };
+    assert!(peak(20_000) < 25 * peak(2_000), "{} and {}", peak(20_000), peak(2_000));
 }

@@ -81,6 +81,7 @@ fn call<'a>(op: &'a Op, operands: &'a [Expr], scope: &Scope<'a, '_>) -> Result<D
         }
         Op::OrNull => Ok(first.eval(scope).unwrap_or(Datum::Null)),
         Op::Fails => Ok(first.eval(scope).is_err().into()),
+        Op::TrueOrFails => Ok(first.holds(scope).unwrap_or(true).into()),
         Op::Apply(function) => {
             let mut arguments = SmallVec::<[Datum<'a>; 4]>::new();
             for operand in operands {

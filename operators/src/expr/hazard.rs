@@ -48,7 +48,9 @@ impl Expr {
 
     fn collect_hazards(&self, known: Kinds<'_>, hazards: &mut Vec<Expr>) -> Option<()> {
         let (op, operands) = match self {
-            Expr::Call(op, operands) if !matches!(op, Op::OrNull | Op::Fails) => (op, operands),
+            Expr::Call(op, operands) if !matches!(op, Op::OrNull | Op::Fails | Op::TrueOrFails) => {
+                (op, operands)
+            }
             _ => return Some(()),
         };
         if self.reads_no_column() {

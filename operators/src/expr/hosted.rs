@@ -6,6 +6,7 @@ use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -41,8 +42,12 @@ pub type Start = dyn Fn() -> Box<dyn Accumulate> + Send + Sync;
 /// whatever has been [provided](Hosted::provide) there under that name.
 pub struct Hosted<T: ?Sized> {
     name: String,
+    /// Tells it from other code of the same name, in the fingerprint of a plan.
+    serial: u64,
     code: Arc<T>,
 }
+
+static SERIALS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// Serde has no other way to tell a reader of something. A worker's thread belongs to one engine.
@@ -52,7 +57,7 @@ thread_local! {
 impl<T: ?Sized> Hosted<T> {
     /// Code that messages call `name`.
     pub fn new(name: &str, code: Arc<T>) -> Self {
-        Hosted { name: name.into(), code }
+        Hosted { name: name.into(), serial: SERIALS.fetch_add(1, Ordering::Relaxed), code }
     }
 
     /// Lets the plans that this thread reads name it.
@@ -86,13 +91,13 @@ pub fn guarded<R>(work: impl FnOnce() -> Result<R, String>) -> Result<R, String>
 
 impl<T: ?Sized> Serialize for Hosted<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.name.serialize(serializer)
+        (&self.name, self.serial).serialize(serializer)
     }
 }
 
 impl<'de, T: ?Sized + 'static> Deserialize<'de> for Hosted<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(deserializer)?;
+        let (name, _) = <(String, u64)>::deserialize(deserializer)?;
         let found = PROVIDED.with_borrow(|provided| {
             provided
                 .iter()
@@ -106,7 +111,7 @@ impl<'de, T: ?Sized + 'static> Deserialize<'de> for Hosted<T> {
 
 impl<T: ?Sized> Clone for Hosted<T> {
     fn clone(&self) -> Self {
-        Hosted { name: self.name.clone(), code: self.code.clone() }
+        Hosted { name: self.name.clone(), serial: self.serial, code: self.code.clone() }
     }
 }
 

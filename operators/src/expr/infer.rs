@@ -29,7 +29,9 @@ impl Expr {
         let branches = |branches: &[Expr]| any_of(&mut branches.chunks(2).filter_map(<[Expr]>::last));
         use Function::*;
         match op {
-            Op::And | Op::Or | Op::In | Op::Between | Op::Compare(_) | Op::Fails => Kind::BOOL,
+            Op::And | Op::Or | Op::In | Op::Between | Op::Compare(_) | Op::Fails | Op::TrueOrFails => {
+                Kind::BOOL
+            }
             Op::Case => branches(operands),
             Op::Switch => branches(&operands[1..]),
             Op::Coalesce | Op::Apply(Least | Greatest) => any_of(&mut operands.iter()),

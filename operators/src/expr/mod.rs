@@ -7,6 +7,7 @@ mod calendar;
 mod cast;
 mod compare;
 mod eval;
+mod fallible;
 mod function;
 mod hazard;
 pub mod hosted;

@@ -1,6 +1,6 @@
 //! `like`, `ilike` and `regexp_like` patterns, all compiled to regular expressions, which match in linear time.
 
-use regex::Regex;
+use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
 
 /// How a pattern is written.
@@ -23,7 +23,10 @@ impl Syntax {
 /// A compiled pattern.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Pattern(Regex);
+pub struct Pattern {
+    source: String,
+    regex: Regex,
+}
 
 impl Pattern {
     /// Compiles a pattern, or says what is wrong with it.
@@ -35,8 +38,13 @@ impl Pattern {
         })
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.regex.memory_usage()
+    }
+
     pub(super) fn matches(&self, text: &str) -> bool {
-        self.0.is_match(text)
+        self.regex.is_match(text)
     }
 }
 
@@ -45,7 +53,7 @@ fn translate_like(pattern: &str) -> Result<String, String> {
     let mut regex = String::new();
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
-        let literal = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
+        let literal = |character: char| regex_syntax::escape(character.encode_utf8(&mut [0; 4]));
         regex += &match character {
             '%' => ".*".into(),
             '_' => ".".into(),
@@ -59,24 +67,30 @@ fn translate_like(pattern: &str) -> Result<String, String> {
 impl TryFrom<String> for Pattern {
     type Error = String;
 
-    fn try_from(regex: String) -> Result<Self, String> {
-        Regex::new(&regex).map(Pattern).map_err(|error| {
-            // A syntax error draws the pattern over several lines, and gives the cause on the last.
-            let drawn = error.to_string();
-            let cause = drawn.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("bad pattern: {cause}")
-        })
+    fn try_from(source: String) -> Result<Self, String> {
+        let regex = Regex::new(&source).map_err(|error| match error.syntax_error() {
+            Some(mistake) => {
+                // A syntax error draws the pattern over several lines, and gives the cause on the last.
+                let drawn = mistake.to_string();
+                format!(
+                    "bad pattern: {}",
+                    drawn.lines().last().unwrap_or_default().trim_start_matches("error: ")
+                )
+            }
+            None => "bad pattern: it is too large once compiled".into(),
+        })?;
+        Ok(Pattern { source, regex })
     }
 }
 
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> String {
-        pattern.0.as_str().into()
+        pattern.source
     }
 }
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
+        self.source == other.source
     }
 }

@@ -43,6 +43,8 @@ pub enum Op {
     OrNull,
     /// Whether the operand fails.
     Fails,
+    /// Whether the operand is true, or fails as a condition.
+    TrueOrFails,
     /// A function of the values of all its operands.
     Apply(Function),
 }
@@ -93,6 +95,19 @@ impl Expr {
     /// The positions of the scalars that it reads, with repeats.
     pub fn scalars(&self) -> impl Iterator<Item = usize> {
         self.nodes().filter_map(|node| if let Expr::Scalar(at) = node { Some(*at) } else { None })
+    }
+
+    /// The conditions that must all be true for this one to be, in the order in which they are evaluated.
+    pub fn conjuncts(&self) -> Vec<&Expr> {
+        match self {
+            Expr::Call(Op::And, parts) => parts.iter().flat_map(Expr::conjuncts).collect(),
+            other => vec![other],
+        }
+    }
+
+    /// Whether it calls a function that the host has registered.
+    pub fn calls_host(&self) -> bool {
+        self.nodes().any(|node| matches!(node, Expr::Call(Op::Apply(Function::Hosted(_)), _)))
     }
 
     /// A copy with each column replaced by the expression that `replace` gives for its position.

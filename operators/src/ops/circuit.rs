@@ -70,17 +70,22 @@ impl<'scope> Circuit<'scope> {
         output
     }
 
-    /// Places it in a dataflow whose first tick is `start`, with a stream for each of `outputs`.
+    /// Places it in a dataflow, with a stream for each of `outputs`. New operators have a `first_tick`, which they
+    /// settle even if it brings them nothing. Those that have run in another dataflow have none.
     ///
     /// If there are none it ends the dataflow, and keeps `frontier` at the first tick that it has yet to finish.
     pub fn build(
         self,
         scope: Scope<'scope, Tick>,
         outputs: Vec<Wire>,
-        start: Tick,
+        first_tick: Option<Tick>,
         frontier: Rc<Cell<Tick>>,
     ) -> Vec<Edits<'scope>> {
-        let (mut builder, mut board) = (OperatorBuilder::new("circuit".into(), scope), self.board);
+        let mut builder = OperatorBuilder::new("circuit".into(), scope);
+        let mut board = self.board;
+        for part in &mut board.parts {
+            part.unsettled = first_tick.is_some();
+        }
         let mut inputs: Vec<_> = self
             .inputs
             .into_iter()
@@ -94,9 +99,11 @@ impl<'scope> Circuit<'scope> {
 
         builder.build(move |initial| {
             // The tick that has yet to settle. There is only ever one, since ticks do not overlap.
-            let mut open = Some(start);
-            let mut capabilities: Vec<Capability<Tick>> =
-                initial.iter().map(|output| output.delayed(&start)).collect();
+            let mut open = first_tick;
+            let mut capabilities: Vec<Capability<Tick>> = match first_tick {
+                Some(tick) => initial.iter().map(|output| output.delayed(&tick)).collect(),
+                None => Vec::new(),
+            };
             move |frontiers| {
                 for (input, wire) in &mut inputs {
                     input.for_each(|capability, edits| {
@@ -113,7 +120,8 @@ impl<'scope> Circuit<'scope> {
                     .filter_map(|input| input.frontier().first().copied())
                     .min()
                     .unwrap_or(Tick::MAX);
-                let (complete, mut has_more) = (open.take_if(|tick| *tick < first_open), true);
+                let complete = open.take_if(|tick| *tick < first_open);
+                let mut has_more = true;
                 while has_more {
                     has_more = board.run(complete);
                     for ((handle, wire), capability) in handles.iter_mut().zip(&outputs).zip(&capabilities) {

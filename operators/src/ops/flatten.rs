@@ -1,80 +1,93 @@
-//! Gives a row for each element of a list.
+//! Gives a row for each element of a list, and runs the row-by-row steps that follow.
+//!
+//! Those steps see the list where it lies, so it is copied into each row only if they keep it.
 //!
 //! State: none.
 //! Cost: the length of the list, old and new. An element that keeps its index is one edit, or none.
 
 use serde::{Deserialize, Serialize};
 
-use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Site};
+use crate::ops::map::{Map, MapSpec, Outcome};
+use crate::ops::operator::{Context, Edit, Measure, Operator, Site};
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Packed, Row, RowBuf};
+use crate::value::{Datum, Packed, Row};
 
-/// The plan of a [`Flatten`]. Its output is the kept columns, the index, and the element.
+/// The plan of a [`Flatten`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FlattenSpec {
     /// The position of the list.
     pub column: usize,
-    /// The positions of the columns to give out.
-    pub keep: Vec<usize>,
     /// Whether a null or an empty list gives one row, with a null index.
     pub preserve_empty: bool,
-    /// Where its errors and work are put down.
+    /// What to do with each row, once the index and then the element have been appended to it.
+    pub then: MapSpec,
+    /// Where its errors and work are attributed. It reports a failing row as a [`Map`] does.
     pub site: Site,
 }
 
-/// The operator.
+/// Pairs the elements of a row's old and new lists by their indexes.
 pub struct Flatten {
-    spec: FlattenSpec,
-    failures: Failures,
-    packer: RowBuf,
+    column: usize,
+    preserve_empty: bool,
+    then: Map,
+    site: Site,
     rows_out: u64,
 }
 
 impl Flatten {
     /// The operator for one worker.
     pub fn new(spec: FlattenSpec, context: &Context) -> Self {
-        Flatten { spec, failures: context.failures.clone(), packer: RowBuf::default(), rows_out: 0 }
+        let FlattenSpec { column, preserve_empty, then, site } = spec;
+        Flatten { column, preserve_empty, then: Map::new(then, context), site, rows_out: 0 }
     }
 
-    /// What stands for an empty list, and the row of each element.
-    fn expand(&mut self, row: Option<&Row>, diff: i64) -> (Option<Row>, Vec<Row>) {
+    /// The row that stands for an empty list, if there is one, and the row of each element.
+    fn expand(&mut self, row: Option<&Row>, diff: i64) -> (Option<Outcome>, Vec<Outcome>) {
         let Some(row) = row else { return (None, Vec::new()) };
-        let elements = match row.get(self.spec.column) {
+        let elements = match row.get(self.column) {
             Datum::List(elements) => elements,
             Datum::Null => Packed::new(&[]),
             other => {
-                self.failures.record(
-                    self.spec.site,
-                    row.clone(),
-                    Fault::wrong_type("flatten", "a list", other),
-                    diff,
-                );
+                self.then.fail(self.site, row, Fault::wrong_type("flatten", "a list", other), diff);
                 return (None, Vec::new());
             }
         };
-        let kept: Datums<'_> = self.spec.keep.iter().map(|at| row.get(*at)).collect();
-        let rows = (0..).zip(elements).map(|(index, element)| {
-            self.packer.pack(kept.iter().copied().chain([Datum::Int(index), element]))
-        });
-        let rows = Vec::from_iter(rows);
-        ((rows.is_empty() && self.spec.preserve_empty).then(|| self.packer.pack(kept)), rows)
+        let mut outcomes = Vec::new();
+        for (index, element) in (0..).zip(elements) {
+            outcomes.push(self.then.run(row, &[Datum::Int(index), element], diff));
+        }
+        if outcomes.is_empty() && self.preserve_empty {
+            return (Some(self.then.run(row, &[Datum::Null, Datum::Null], diff)), outcomes);
+        }
+        (None, outcomes)
+    }
+
+    fn emit(&mut self, old: Option<Outcome>, new: Option<Outcome>, out: &mut Vec<Edit>) {
+        if old.is_some() || new.is_some() {
+            self.rows_out += 1;
+            self.then.emit(old.unwrap_or_default(), new.unwrap_or_default(), out);
+        }
     }
 }
 
 impl Operator for Flatten {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
-        let before = out.len();
         for edit in edits.drain(..) {
-            let ((was_empty, old), (is_empty, new)) =
-                (self.expand(edit.old.as_ref(), -1), self.expand(edit.new.as_ref(), 1));
-            out.extend(Edit::between(was_empty, is_empty));
-            let (longest, mut old, mut new) = (old.len().max(new.len()), old.into_iter(), new.into_iter());
-            out.extend((0..longest).filter_map(|_| Edit::between(old.next(), new.next())));
+            let (was_empty, old) = self.expand(edit.old.as_ref(), -1);
+            let (is_empty, new) = self.expand(edit.new.as_ref(), 1);
+            self.emit(was_empty, is_empty, out);
+
+            let longest = old.len().max(new.len());
+            let mut old = old.into_iter();
+            let mut new = new.into_iter();
+            for _ in 0..longest {
+                self.emit(old.next(), new.next(), out);
+            }
         }
-        self.rows_out += (out.len() - before) as u64;
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.spec.site].rows_out += self.rows_out;
+        sites[self.site].rows_out += self.rows_out;
+        self.then.measure(sites);
     }
 }

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Site};
-use crate::value::{Datums, Row, RowBuf};
+use crate::value::fault::Fault;
+use crate::value::{Datum, Datums, Row, RowBuf};
 
 /// The plan of a [`Map`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MapSpec {
-    /// How many columns the input has.
+    /// How many of the input's columns it can read. Appended values take the positions after those.
     pub width: usize,
     /// Run in order.
     pub steps: Vec<Step>,
@@ -27,7 +28,7 @@ pub struct Step {
     pub action: Action,
     /// Over the input's columns and those appended so far.
     pub expr: Expr,
-    /// Where its errors and work are put down.
+    /// Where its errors and work are attributed.
     pub site: Site,
 }
 
@@ -40,7 +41,10 @@ pub enum Action {
     Append,
 }
 
-/// The operator.
+/// Runs the steps over each row.
+///
+/// A row that fails is reported as how many values have been appended, those values, and then the whole input row.
+/// The input comes last so that it can gain columns while the operator runs. [`failed_values`] reads such a row.
 pub struct Map {
     spec: MapSpec,
     /// Whether each of the input's columns is read. The others are not unpacked.
@@ -51,12 +55,31 @@ pub struct Map {
     measures: Vec<Measure>,
 }
 
+/// What the steps made of one row.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// How many steps it passed.
+    passed: usize,
+    /// What is left of it, if it passed them all.
+    row: Option<Row>,
+}
+
+/// The values that a row had when it failed in a [`Map`]: the first `width` of its input, and then those appended.
+pub fn failed_values(failure: &Row, width: usize) -> Datums<'_> {
+    let mut values = failure.datums();
+    let Datum::Int(count) = values.next_or_null() else { unreachable!("a failure starts with a count") };
+    let appended: Datums<'_> = (0..count).map(|_| values.next_or_null()).collect();
+    (0..width).map(|_| values.next_or_null()).chain(appended).collect()
+}
+
 impl Map {
     /// The operator for one worker.
     pub fn new(spec: MapSpec, context: &Context) -> Self {
-        let read = || spec.steps.iter().flat_map(|step| step.expr.columns()).chain(spec.keep.iter().copied());
         let mut reads = vec![false; spec.width];
-        read().filter(|at| *at < spec.width).for_each(|at| reads[at] = true);
+        let in_steps = spec.steps.iter().flat_map(|step| step.expr.columns());
+        for position in in_steps.chain(spec.keep.iter().copied()).filter(|at| *at < spec.width) {
+            reads[position] = true;
+        }
         Map {
             reads,
             measures: vec![Measure::default(); spec.steps.len()],
@@ -67,43 +90,82 @@ impl Map {
         }
     }
 
-    /// How many steps the row passes, and what is left of it after the last.
-    fn run(&mut self, row: Option<&Row>, diff: i64) -> (usize, Option<Row>) {
-        let Some(row) = row else { return (0, None) };
+    /// Runs the steps over a row that comes (`diff` 1) or goes (-1), with some values `appended` already.
+    #[inline]
+    pub(super) fn run(&mut self, row: &Row, appended: &[Datum<'_>], diff: i64) -> Outcome {
         self.scratch.clear();
         let mut columns = Datums::new();
         row.unpack_some(&self.reads, &mut columns);
+        for value in appended {
+            columns.push(*value);
+        }
         for (passed, step) in self.spec.steps.iter().enumerate() {
             let scope = Scope { columns: &columns, scalars: &[], scratch: &self.scratch };
             let goes_on = match step.action {
                 Action::Filter => step.expr.holds(&scope),
                 Action::Append => {
                     self.measures[passed].cells += 1;
-                    step.expr.eval(&scope).map(|value| columns.push(value)).map(|()| true)
+                    match step.expr.eval(&scope) {
+                        Ok(value) => {
+                            columns.push(value);
+                            Ok(true)
+                        }
+                        Err(fault) => Err(fault),
+                    }
                 }
             };
             match goes_on {
                 Ok(true) => continue,
                 Ok(false) => {}
                 Err(fault) => {
-                    row.unpack_over(&mut columns[..self.spec.width]);
-                    self.failures.record(step.site, self.packer.pack(columns), fault, diff);
+                    let failure = pack_failure(row, &columns[self.spec.width..], &mut self.packer);
+                    self.failures.record(step.site, failure, fault, diff);
                 }
             }
-            return (passed, None);
+            return Outcome { passed, row: None };
         }
-        (self.spec.steps.len(), Some(self.packer.pack(self.spec.keep.iter().map(|at| columns[*at]))))
+        let kept = self.packer.pack(self.spec.keep.iter().map(|at| columns[*at]));
+        Outcome { passed: self.spec.steps.len(), row: Some(kept) }
     }
+
+    /// Gives out the change between the outcomes of a row's two forms, and counts it at each step that either passed.
+    #[inline]
+    pub(super) fn emit(&mut self, old: Outcome, new: Outcome, out: &mut Vec<Edit>) {
+        for step in &mut self.measures[..old.passed.max(new.passed)] {
+            step.rows_out += 1;
+        }
+        out.extend(Edit::between(old.row, new.row));
+    }
+
+    /// Reports that a row fails before any step.
+    pub(super) fn fail(&mut self, site: Site, row: &Row, fault: Fault, diff: i64) {
+        self.failures.record(site, pack_failure(row, &[], &mut self.packer), fault, diff);
+    }
+}
+
+#[cold]
+fn pack_failure(input: &Row, appended: &[Datum<'_>], packer: &mut RowBuf) -> Row {
+    packer.push(Datum::Int(appended.len() as i64));
+    for value in appended {
+        packer.push(*value);
+    }
+    packer.extend(input.datums());
+    packer.finish()
 }
 
 impl Operator for Map {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         out.reserve(edits.len());
         for edit in edits.drain(..) {
-            let (old_passed, old) = self.run(edit.old.as_ref(), -1);
-            let (new_passed, new) = self.run(edit.new.as_ref(), 1);
-            self.measures[..old_passed.max(new_passed)].iter_mut().for_each(|step| step.rows_out += 1);
-            out.extend(Edit::between(old, new));
+            let old = match &edit.old {
+                Some(row) => self.run(row, &[], -1),
+                None => Outcome::default(),
+            };
+            let new = match &edit.new {
+                Some(row) => self.run(row, &[], 1),
+                None => Outcome::default(),
+            };
+            self.emit(old, new, out);
         }
     }
 

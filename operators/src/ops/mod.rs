@@ -12,6 +12,7 @@ pub mod operator;
 pub mod pair;
 pub mod reduce;
 pub mod take;
+pub mod threshold;
 pub mod union;
 pub mod watermark_buffer;
 pub mod window;

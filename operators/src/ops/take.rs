@@ -37,7 +37,7 @@ pub struct TakeSpec {
 }
 
 /// The part that one [`Take`] plays. With many workers, each shortlists its own rows and one chooses among those.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// Sees every row of its partitions.
     Alone,

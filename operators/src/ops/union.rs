@@ -5,7 +5,7 @@
 use crate::ops::operator::{Edit, Measure, Operator, Site};
 use crate::state::edit::move_edits;
 
-/// The operator.
+/// Counts the edits of its inputs as it passes them on.
 pub struct Union {
     site: Site,
     rows_out: u64,

@@ -9,6 +9,7 @@ use tallyflow_operators::ops::operator::Settings;
 use crate::api::Engine;
 use crate::api::host::{Inline, OnStop, Threaded};
 use crate::cluster::Cluster;
+use crate::compile::Planning;
 use crate::connector::{Cancel, Registry, Source};
 use crate::data::{Code, Error, Failure, Limits, Result, Snapshot, Transaction, Value};
 use crate::front::document::{self, Pipeline};
@@ -33,6 +34,7 @@ pub struct EngineBuilder {
     workers: usize,
     queue: usize,
     language: Language,
+    planning: Planning,
     sources: Registry,
     cached_groups: usize,
     spill_dir: Option<PathBuf>,
@@ -55,6 +57,7 @@ impl EngineBuilder {
             workers: 1,
             queue: 1_024,
             language: Language::default(),
+            planning: Planning::default(),
             sources: Registry::default(),
             cached_groups: 100_000,
             spill_dir: None,
@@ -85,6 +88,13 @@ impl EngineBuilder {
     /// stay packed in its arrangement, where they take less memory and are slower to change.
     pub fn cached_groups(self, cached_groups: usize) -> Self {
         EngineBuilder { cached_groups, ..self }
+    }
+
+    /// Plans without one rewrite, for tests and benchmarks to compare with. It is no part of the API.
+    #[doc(hidden)]
+    pub fn without_rewrite(mut self, name: &str) -> Self {
+        self.planning.rewrites_off.push(name.into());
+        self
     }
 
     /// The folder in which a sheet's typed columns spill, in place of the system's temporary one.
@@ -135,8 +145,8 @@ impl EngineBuilder {
         EngineBuilder { on_stop: OnStop(Some(Arc::new(tell))), ..self }
     }
 
-    /// Has the engine call this with a warning when a dataset drops a row for its time: at once, and then at most every five
-    /// seconds for each dataset. It is called on the engine's thread, so it must not use the engine.
+    /// Has the engine call this with a warning when a view is installed in which something can never work, and when a dataset
+    /// drops a row for its time: at once, and then at most every five seconds for each dataset. It is called on the engine's thread, so it must not use the engine.
     pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
         EngineBuilder { warnings: Warnings::to(warn), ..self }
     }
@@ -325,11 +335,11 @@ impl EngineBuilder {
 
     /// What makes the coordinator, on its own thread.
     fn starter(self) -> impl FnOnce(Workers) -> Result<Coordinator> + Send + 'static {
-        move |team| {
+        move |workers| {
             let mut coordinator = match self.dir {
                 #[cfg(feature = "durable")]
-                Some(folder) => Coordinator::open(team, self.language, &folder)?,
-                _ => Coordinator::new(team, self.language),
+                Some(folder) => Coordinator::open(workers, self.language, self.planning, &folder)?,
+                _ => Coordinator::new(workers, self.language, self.planning),
             };
             coordinator.sources = self.sources;
             coordinator.warnings = self.warnings;
@@ -339,6 +349,7 @@ impl EngineBuilder {
 
     fn settings(&self, most_workers: usize) -> Result<Settings> {
         self.language.validate()?;
+        self.planning.validate()?;
         if !(1..=1_000_000).contains(&self.queue) {
             return Err(Error::new(
                 Code::InvalidParameter,

@@ -186,10 +186,10 @@ impl Threaded {
         let (jobs, inbox) = crossbeam_channel::bounded::<Job>(queue);
         let (started, has_started) = crossbeam_channel::bounded(1);
         let (lead, halt) = (Mutex::new(Some((inbox, start, started, on_stop))), crew.halt.clone());
-        let workers = crew.start(move |team| {
-            let lead = lead.lock().unwrap_or_else(PoisonError::into_inner).take_if(|_| team.leads());
-            let Some((inbox, start, started, on_stop)) = lead else { return team.follow() };
-            let coordinator = start(team);
+        let workers = crew.start(move |workers| {
+            let lead = lead.lock().unwrap_or_else(PoisonError::into_inner).take_if(|_| workers.leads());
+            let Some((inbox, start, started, on_stop)) = lead else { return workers.follow() };
+            let coordinator = start(workers);
             _ = started.send(coordinator.as_ref().map(drop).map_err(Error::clone));
             let Ok(mut coordinator) = coordinator else { return };
             coordinator.has_timer = true;
@@ -270,8 +270,8 @@ impl Inline {
         start: impl FnOnce(Workers) -> Result<Coordinator>,
         halt: Halt,
     ) -> Result<Inline> {
-        let team = Workers::join(Allocator::Thread(Default::default()), settings, halt);
-        Ok(Inline(Rc::new(RefCell::new(start(team)?))))
+        let workers = Workers::join(Allocator::Thread(Default::default()), settings, halt);
+        Ok(Inline(Rc::new(RefCell::new(start(workers)?))))
     }
 
     #[inline]

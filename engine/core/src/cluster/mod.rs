@@ -1,4 +1,4 @@
-//! Joins processes into one team of workers, over timely's own TCP transport.
+//! Joins processes into one workers of workers, over timely's own TCP transport.
 //!
 //! Every process has the same number of workers, and the first worker of process 0 is the coordinator.
 //! There is no failover: a process that loses any other closes all its connections, and so all stop.

@@ -25,8 +25,12 @@ pub struct Limits {
     pub json_depth: usize,
     /// The size of a row that is written, or of a value that is computed: 16 MiB, and at most 1 GiB.
     pub row_bytes: usize,
-    /// Columns in a dataset or a view: 4,096.
+    /// Columns in a dataset or a view, and those that identify a view's row: 4,096.
     pub columns: usize,
+    /// Stages in a view that is installed, with those of its inline inputs and each further level of its sheets: 1,000.
+    pub stages: usize,
+    /// The memory that a document's large patterns take once compiled: 64 MiB. One of under 64 KiB does not count.
+    pub pattern_bytes: usize,
     /// Rows or groups held by one stage: 100 million. More is an evaluation error of its view.
     pub stage_rows: usize,
     /// The latest rows that each final view keeps for subscribers who [resume](crate::Query::after): 100,000.
@@ -51,6 +55,8 @@ impl Default for Limits {
             json_depth: 128,
             row_bytes: 16 << 20,
             columns: 4_096,
+            stages: 1_000,
+            pattern_bytes: 64 << 20,
             stage_rows: 100_000_000,
             history_rows: 100_000,
             idempotency_seconds: 86_400,

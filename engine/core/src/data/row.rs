@@ -32,7 +32,7 @@ impl Serialize for Column {
 }
 
 /// Where a packed row has its columns, its identity and its order. The last two may use hidden slots.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Layout {
     pub columns: Vec<Column>,
     /// The slot of each column.

@@ -100,9 +100,11 @@ pub struct ViewStats {
     pub bytes: u64,
     /// How many subscriptions it has.
     pub subscribers: usize,
+    /// How often it has been brought up to date: when it was built, and for each change that could concern it.
+    pub ticks: u64,
 }
 
-/// What a stage holds, and what it has done since its view was installed or its dataset last gained a column.
+/// What a stage holds, and what it has done since it was built.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StageStats {

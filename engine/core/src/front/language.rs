@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tallyflow_operators::expr::hosted::{Framewise, Hosted, Scalar};
 use tallyflow_operators::expr::{Function, Op, Signature};
@@ -15,6 +16,9 @@ use crate::data::{Code, Error, Limits, Result};
 
 /// Words that the parser would not take for a function's name.
 const KEYWORDS: [&str; 8] = ["cast", "try_cast", "case", "not", "null", "true", "false", "distinct"];
+
+/// A pattern that compiles to fewer bytes than this is not held to any limit, so that many views can each have their own.
+const LARGE_PATTERN: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Language {
@@ -31,6 +35,8 @@ pub(crate) struct Language {
     orders: Vec<Hosted<Scalar>>,
     /// The first name that could not be registered.
     refusal: Option<Error>,
+    /// While a document is being installed, the bytes that its large patterns have taken so far.
+    pattern_bytes: Option<Arc<AtomicUsize>>,
 }
 
 /// Where a sheet gets its expressions.
@@ -54,11 +60,37 @@ impl Default for Language {
             windows: Vec::new(),
             orders: Vec::new(),
             refusal: None,
+            pattern_bytes: None,
         }
     }
 }
 
 impl Language {
+    /// The language for the views of one document that is being installed. Only those are held to the limits on the size
+    /// of a plan, so that a view which is there already can always be planned again.
+    pub fn installing(&self) -> Language {
+        Language { pattern_bytes: Some(Arc::default()), ..self.clone() }
+    }
+
+    pub fn is_installing(&self) -> bool {
+        self.pattern_bytes.is_some()
+    }
+
+    /// Notes that a pattern of so many bytes has been compiled, and refuses it if the document's have taken too many.
+    pub fn count_pattern(&self, bytes: usize) -> Result<()> {
+        let Some(taken) = self.pattern_bytes.as_ref().filter(|_| bytes >= LARGE_PATTERN) else {
+            return Ok(());
+        };
+        if taken.fetch_add(bytes, Ordering::Relaxed) + bytes > self.limits.pattern_bytes {
+            return Err(Error::limit(
+                "the size of the compiled patterns",
+                "pattern_bytes",
+                self.limits.pattern_bytes,
+            ));
+        }
+        Ok(())
+    }
+
     pub fn add_function(&mut self, arguments: usize, function: Hosted<Scalar>) {
         self.claim(function.name());
         self.claim_unless(function.name(), self.orders.iter().any(|known| known.name() == function.name()));

@@ -10,7 +10,7 @@ use super::feed::Feed;
 use super::outbox::Mailer;
 use super::{Match, Moment, Outbox, PageRequest, Subscribing};
 use crate::data::{Result, Value};
-use crate::plan::Shape;
+use crate::logical::Shape;
 use crate::worker::Selection;
 
 #[derive(Default)]
@@ -152,7 +152,7 @@ impl Feeds {
         let mut moved = Feeds::default();
         for mut feed in self.routes.drain(..).flat_map(|route| route.feeds.into_values().flatten()) {
             let ends_it = |column: &str, value: &Value| {
-                old_shape.find(column).is_some() && (feed.window.is_confined || matches!(value, Value::Null))
+                old_shape.has(column) && (feed.window.is_confined || matches!(value, Value::Null))
             };
             if feed.matching.missing(shape, ends_it).is_some() {
                 continue;

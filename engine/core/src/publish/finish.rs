@@ -8,7 +8,7 @@ use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf};
 
 use crate::data::Row;
 use crate::data::limits::LARGEST_ROW;
-use crate::plan::Finish;
+use crate::physical::Finish;
 
 pub(crate) struct Finisher {
     pub plan: Arc<Finish>,

@@ -11,7 +11,7 @@ use super::resume::Log;
 use super::{Moment, Subscribing};
 use crate::data::row::Layout;
 use crate::data::{Code, Error, Result, Row};
-use crate::plan::Shape;
+use crate::logical::Shape;
 use crate::publish::Change;
 
 #[derive(Default)]

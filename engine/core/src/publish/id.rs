@@ -6,7 +6,7 @@ use std::fmt;
 const STALE: &str = "-stale";
 
 /// What a view's rows follow from, besides the versions.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Lineage {
     pub checksum: u32,
     pub is_final: bool,

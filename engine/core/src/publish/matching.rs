@@ -6,7 +6,8 @@ use tallyflow_operators::expr::{Expr, Kind};
 use tallyflow_operators::value::{Datum, Key, KeyBuf, Row, SortKey, convert};
 
 use crate::data::{Code, Error, Result, Value};
-use crate::plan::{Plan, Shape, Slot, never_equal, spelt};
+use crate::logical::{Shape, Slot, never_equal, spelt};
+use crate::physical::Plan;
 use crate::worker::Selection;
 
 /// Values, by column. Null equals null.
@@ -31,7 +32,7 @@ impl Match {
     pub fn require_possible(&self, shape: &Shape) -> Result<()> {
         for (name, value) in &self.0 {
             let (slot, value) = in_slot(name, value, shape);
-            let kind = shape.kind_of_column(slot);
+            let kind = if slot < shape.width { shape.columns.kind_of_column(slot) } else { Kind::Null };
             if never_equal(kind, Kind::of(value)) {
                 let ty = spelt(kind);
                 let theirs = value.type_of();
@@ -46,7 +47,7 @@ impl Match {
 
     /// The first of its columns that a view lacks, among those that `wanted` picks by their names and values.
     pub fn missing(&self, shape: &Shape, wanted: impl Fn(&str, &Value) -> bool) -> Option<&str> {
-        let mut missing = self.0.iter().filter(|(name, _)| shape.find(name).is_none());
+        let mut missing = self.0.iter().filter(|(name, _)| !shape.has(name));
         missing.find(|(name, value)| wanted(name, value)).map(|(name, _)| &**name)
     }
 
@@ -63,7 +64,7 @@ impl Match {
     pub fn group(&self, plan: &Plan) -> Option<Row> {
         let values = self.by_slot(&plan.shape);
         let value = |wanted: &Slot| values.iter().find(|(slot, _)| slot == wanted).map(|(_, value)| *value);
-        let key_slots = &plan.shape.identity[..plan.lazy?.keys];
+        let key_slots = &plan.shape.heading.identity[..plan.lazy?.keys];
         let key = key_slots.iter().map(value).collect::<Option<Vec<_>>>()?;
         Some(Row::pack(key))
     }
@@ -71,12 +72,12 @@ impl Match {
 
 /// A column's slot, and a value as that would hold it. A column that the view lacks is null, as is a slot past the end.
 fn in_slot<'a>(name: &str, value: &'a Value, shape: &Shape) -> (Slot, Datum<'a>) {
-    let Some(slot) = shape.find(name).and_then(|at| shape.columns[at].slot()) else {
-        return (shape.width(), value.datum());
+    let Some(slot) = shape.slot_of(name) else {
+        return (shape.width, value.datum());
     };
     let typed = match value {
-        Value::Text(text) => shape.typed_like(text, &Expr::Column(slot)),
-        _ => convert::losslessly(value.datum(), shape.kinds[slot].type_of()),
+        Value::Text(text) => shape.columns.typed_like(text, &Expr::Column(slot)),
+        _ => convert::losslessly(value.datum(), shape.columns.kinds[slot].type_of()),
     };
     (slot, typed.unwrap_or(value.datum()))
 }

@@ -17,7 +17,7 @@ pub(crate) struct Moment<'a> {
     /// Whether its version has more to come, so that nothing may be sent yet.
     pub is_interim: bool,
     pub finisher: &'a mut Finisher,
-    pub team: &'a mut Workers,
+    pub workers: &'a mut Workers,
 }
 
 impl Moment<'_> {
@@ -35,7 +35,7 @@ impl Moment<'_> {
     }
 
     pub(super) fn fetch(&mut self, selection: &Selection, range: Range) -> Result<Vec<(Key, packed::Row)>> {
-        self.team.read(self.view, selection, range)
+        self.workers.read(self.view, selection, range)
     }
 
     /// The finished rows of a window, in order.

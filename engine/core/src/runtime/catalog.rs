@@ -9,14 +9,16 @@ use indexmap::IndexMap;
 
 use super::dataset::Dataset;
 use super::producers::Producers;
+use super::readers::Readers;
 use super::view::{Input, View};
+use crate::compile::Planning;
 use crate::connector::Provenance;
 use crate::data::Name;
 use crate::data::error::quoted_list;
 use crate::data::{Code, Error, Result, Stale};
 use crate::front::document::Declaration;
 use crate::front::document::Definition;
-use crate::plan::Plan;
+use crate::physical::Plan;
 use crate::publish::{Lineage, Match};
 use crate::worker::Workers;
 
@@ -30,8 +32,9 @@ pub(super) struct Catalog {
     pub provenances: BTreeMap<Name, Provenance>,
     /// The datasets that may differ from their sources.
     pub stale: BTreeMap<Name, Stale>,
-    /// The views that read each dataset or view. No list is empty.
-    readers: HashMap<Name, Vec<Name>, RandomState>,
+    pub planning: Planning,
+    /// The views that read each dataset or view that has any.
+    pub readers: HashMap<Name, Readers, RandomState>,
     /// The lazy views whose demand may have changed since the last tick.
     pub asked: Vec<Name>,
     /// The final views that were built between two versions, and hold their rows for the next.
@@ -52,7 +55,8 @@ impl Catalog {
 
     /// The view that reads a dataset, if there is just one.
     pub fn sole_reader(&self, dataset: &str) -> Option<&View> {
-        if let [only] = &self.readers.get(dataset)?[..] { self.views.get(only) } else { None }
+        let readers = self.readers.get(dataset).filter(|readers| readers.len() == 1)?;
+        self.views.get(readers.all().next()?)
     }
 
     /// Gives a new dataset the producers that it is declared to wait for.
@@ -77,24 +81,39 @@ impl Catalog {
         self.producers.keys().find(|name| self.datasets[*name].schema.late() == Some(bag))
     }
 
-    /// Adds a view or replaces it, to be built in the next tick. Its inputs must be in place.
-    pub fn put_view(&mut self, definition: Arc<Definition>, plan: Plan, team: &mut Workers) -> Result<Name> {
+    /// Adds a view or replaces it, to be built in the next tick unless its dataflow is the same. Its inputs must be in place.
+    pub fn put_view(
+        &mut self,
+        definition: Arc<Definition>,
+        plan: Plan,
+        workers: &mut Workers,
+    ) -> Result<Name> {
+        let lineage = self.lineage(&definition);
+        if let Some(old) = self.views.get_mut(&*definition.name.value)
+            && old.plan.fingerprint == plan.fingerprint
+            && old.lineage == lineage
+        {
+            old.replan(definition, plan);
+            return Ok(old.name.clone());
+        }
         let depths = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
         let depth = depths.map(|input| input.depth + 1).max().unwrap_or(0);
-        let mut view = View::new(self.lineage(&definition), definition, plan, depth);
-        let (name, inputs) = (view.name.clone(), view.inputs.clone());
+        let mut view = View::new(lineage, definition, plan, depth);
+        let name = view.name.clone();
+        let inputs = view.inputs.clone();
+        let dataflow = Arc::clone(&view.plan.dataflow);
         if self.readers.contains_key(&name) {
             view.ask(&Match::default(), 1);
         }
         if let Some(old) = self.views.get_mut(&name) {
-            view.succeed(old, team)?;
+            view.succeed(old, workers)?;
         }
         if let Some(old) = self.views.insert(name.clone(), view) {
             self.unlink(&old);
         }
         for input in inputs {
             let readers = self.readers.entry(input.clone()).or_default();
-            readers.push(name.clone());
+            readers.add(&name, dataflow.routes(&input));
             if readers.len() == 1 {
                 self.ask_all_of(&input, 1);
             }
@@ -113,7 +132,9 @@ impl Catalog {
     pub fn ask<T>(&mut self, view: usize, change: impl FnOnce(&mut View) -> T) -> T {
         let view = &mut self.views[view];
         let outcome = change(view);
-        self.asked.extend(view.demand.has_news().then(|| view.name.clone()));
+        if view.demand.has_news() {
+            self.asked.push(view.name.clone());
+        }
         outcome
     }
 
@@ -142,9 +163,11 @@ impl Catalog {
 
     fn require_unread(&self, noun: &str, name: &str) -> Result<()> {
         let Some(readers) = self.readers.get(name) else { return Ok(()) };
+        let mut readers = Vec::from_iter(readers.all());
+        readers.sort_by_key(|reader| self.views.get_index_of(*reader));
         let message = format!(
             "{noun} `{name}` is read by {}, which must be dropped first",
-            quoted_list(readers, "and")
+            quoted_list(&readers, "and")
         );
         Err(Error::new(Code::InUse, message))
     }
@@ -171,8 +194,8 @@ impl Catalog {
     fn unlink(&mut self, view: &View) {
         for input in &view.inputs {
             let readers = self.readers.get_mut(input).expect("a view is among its inputs' readers");
-            readers.retain(|reader| *reader != view.name);
-            if readers.is_empty() {
+            readers.remove(&view.name, view.plan.dataflow.routes(input));
+            if readers.len() == 0 {
                 self.readers.remove(input);
                 self.ask_all_of(input, -1);
             }
@@ -193,7 +216,7 @@ impl Catalog {
 
     /// The positions of `views` and of every view that depends on them or on `datasets`, each after its inputs.
     pub fn downstream(&self, datasets: &[Name], views: &[Name]) -> Vec<usize> {
-        let readers = |name: &Name| self.readers.get(name).into_iter().flatten();
+        let readers = |name: &Name| self.readers.get(name).into_iter().flat_map(Readers::all);
         let position = |name: &Name| self.views.get_index_of(name);
         let mut found: Vec<usize> =
             datasets.iter().flat_map(readers).chain(views).filter_map(position).collect();
@@ -213,7 +236,8 @@ impl Catalog {
 
     /// What a view needs to know of what it reads, once that is up to date.
     pub fn input_of(&self, view: usize) -> Input {
-        let (view, mut input) = (&self.views[view], Input::default());
+        let view = &self.views[view];
+        let mut input = Input::default();
         let has_data = |name: &Name| {
             self.datasets.get(name).map_or_else(|| self.views[name].has_data, Dataset::has_data)
         };
@@ -224,10 +248,9 @@ impl Catalog {
             .all(|name| self.views.get(name).map_or_else(|| has_data(name), |below| below.has_all_data));
         let unresolved = view.plan.unresolved.iter().filter(|name| name.under.iter().any(has_data));
         input.unresolved = unresolved.map(|name| name.error.clone()).collect();
-        view.inputs
-            .iter()
-            .filter_map(|name| self.views.get(name))
-            .for_each(|below| below.pass_on(&mut input));
+        for below in view.inputs.iter().filter_map(|name| self.views.get(name)) {
+            below.pass_on(&mut input);
+        }
         if !self.stale.is_empty() {
             input.stale.extend(view.inputs.iter().filter_map(|name| self.stale.get(name)).cloned());
             input.stale.sort_by(|one, other| one.dataset.cmp(&other.dataset));

@@ -1,5 +1,6 @@
 //! Applies a transaction: checks all of it, and only then changes anything.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::check::{self, Batch};
@@ -7,6 +8,7 @@ use super::idempotency::Use;
 use super::install::Revision;
 use super::{Committed, Coordinator, Occasion, Work, wall_clock};
 use crate::data::{Dropped, Result, Row, Transaction, Value};
+use crate::physical::layout;
 
 impl Coordinator {
     /// Refuses what a commit would, and changes nothing.
@@ -22,8 +24,10 @@ impl Coordinator {
         else {
             return Ok(None);
         };
-        let layout = &self.catalog.datasets[name].shape(name).finish().layout;
-        Ok(self.team.find(name, write.row())?.map(|row| Row::new(layout, row)))
+        let shape = self.catalog.datasets[name].shape(name);
+        let layout = Arc::new(layout(&shape.heading, &shape.columns, shape.width));
+        let found = self.workers.find(vec![(name.clone(), write.row().clone())])?.remove(0);
+        Ok(found.map(|row| Row::new(&layout, row)))
     }
 
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<Committed> {
@@ -39,7 +43,7 @@ impl Coordinator {
         }
         let surveys = self.survey_loads(draft)?;
         let mut batches =
-            check::check(draft, &surveys, &self.catalog, &self.language.limits, self.team.size())?;
+            check::check(draft, &surveys, &self.catalog, &self.language.limits, self.workers.size())?;
         let changed =
             batches.iter_mut().filter_map(|batch| Some((batch.name.clone(), batch.changed.take()?)));
         let revision = Revision::widening(changed.collect(), &self.catalog, &self.language)?;

@@ -10,6 +10,7 @@ use super::idempotency::IdempotencyKeys;
 use super::stopwatch::Stopwatch;
 use super::system::random;
 use super::warnings::Warnings;
+use crate::compile::Planning;
 use crate::connector::Registry;
 use crate::data::{Error, Result, Value};
 use crate::front::capabilities::Capabilities;
@@ -21,7 +22,7 @@ use crate::worker::Workers;
 
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Coordinator {
-    pub(super) team: Workers,
+    pub(super) workers: Workers,
     pub(super) language: Language,
     pub(crate) sources: Registry,
     pub(super) catalog: Catalog,
@@ -48,13 +49,14 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub(crate) fn new(team: Workers, language: Language) -> Self {
+    pub(crate) fn new(workers: Workers, language: Language, planning: Planning) -> Self {
+        let planning = Planning { is_parallel: workers.size() > 1, ..planning };
         Coordinator {
             outbox: Outbox::new(language.limits.history_rows),
-            team,
+            workers,
             language,
             sources: Registry::default(),
-            catalog: Catalog::default(),
+            catalog: Catalog { planning, ..Catalog::default() },
             version: 0,
             tick: 0,
             positions: BTreeMap::new(),

@@ -13,7 +13,7 @@ use crate::data::{Code, Column, DatasetStats, Error, Inferred, Result, Spread, T
 use crate::front::document::Declaration;
 use crate::front::document::{ColumnType, Schema, Timing, label_order};
 use crate::front::language::Language;
-use crate::plan::{Binding, Shape, Slot, Time};
+use crate::logical::{Holder, Shape, Slot, Time};
 use crate::worker::Keeping;
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub(crate) struct Dataset {
     pub width: usize,
     /// How many rows it holds.
     pub rows: usize,
+    /// If they expire, the earliest time that any has.
+    pub earliest: i64,
     pub progress: Progress,
     /// The version at which it was created. Another of its name may have been dropped by then.
     pub born: u64,
@@ -72,7 +74,8 @@ impl Field {
 
 impl Dataset {
     pub fn declared(Declaration { schema, text, .. }: &Declaration, language: &Language) -> Result<Dataset> {
-        let (declaration, width) = (Some(text.clone()), schema.key.len().max(1));
+        let declaration = Some(text.clone());
+        let width = schema.key.len().max(1);
         let mut dataset = Dataset { schema: schema.clone(), declaration, width, ..Dataset::open_bag() };
         for (name, ty) in &schema.columns {
             dataset.add_column(name, *ty);
@@ -94,6 +97,7 @@ impl Dataset {
             time_slot: None,
             width: 1,
             rows: 0,
+            earliest: i64::MAX,
             progress: Progress::START,
             born: 0,
             had_rows_before: false,
@@ -167,6 +171,17 @@ impl Dataset {
         self.columns.iter().eq(&other.columns) && self.labels == other.labels
     }
 
+    /// The names of the columns that it has beyond those of an `old` form, if it differs in nothing else.
+    pub fn columns_added_to(&self, old: &Dataset) -> Option<Vec<&str>> {
+        let count = old.columns.len();
+        let only_adds = self.columns.iter().take(count).eq(&old.columns) && self.labels == old.labels;
+        // The slots of the key and the time are there from the start, and views rely on what is known of them.
+        let added = self.columns.iter().skip(count);
+        let are_plain =
+            added.clone().all(|(_, field)| field.slot >= old.width) && self.time_slot == old.time_slot;
+        (only_adds && are_plain).then(|| added.map(|(name, _)| &**name).collect())
+    }
+
     pub fn key_slot(&self, name: &str) -> Option<Slot> {
         self.schema.key.iter().position(|key| key == name)
     }
@@ -230,6 +245,11 @@ impl Dataset {
         Some(Cutoff { column: self.time_slot()?, after, greatest, credible })
     }
 
+    /// Whether some rows that have expired are still to be deleted.
+    pub fn has_expired_rows(&self) -> bool {
+        self.cutoff().is_some_and(|cutoff| self.earliest < cutoff.greatest.saturating_sub(cutoff.after))
+    }
+
     pub fn listed_columns(&self) -> Vec<Column> {
         self.columns
             .iter()
@@ -253,38 +273,44 @@ impl Dataset {
 
     /// The rows, as the views see them that read it by this name.
     pub fn shape(&self, name: &str) -> Shape {
-        let mut shape = Shape {
-            fixed: self.schema.closed,
-            is_dataset: true,
-            is_always_identified: true,
-            only_grows: self.schema.only_grows(),
-            ..Shape::default()
-        };
+        let mut shape = Shape { width: self.width, holder: self.holder(), ..Shape::default() };
+        let Shape { columns, heading, .. } = &mut shape;
+        heading.is_fixed = self.schema.closed;
+        heading.is_always_identified = true;
+        heading.only_grows = self.schema.only_grows();
         if self.schema.key.is_empty() {
-            shape.add_slot("arrival", Kind::INT);
+            heading.identify_also_by(columns.add("arrival", Kind::INT));
         }
         for name in &self.schema.key {
-            shape.add_slot(name, Kind::ANY);
+            heading.identify_also_by(columns.add(name, Kind::ANY));
         }
-        shape.identify_by_first(shape.width());
-        while shape.width() < self.width {
-            shape.add_slot("", Kind::ANY);
+        while columns.len() < self.width {
+            columns.add("", Kind::ANY);
         }
         for (name, field) in &self.columns {
-            shape.labels[field.slot].clone_from(name);
-            shape.kinds[field.slot] = Kind::Of(field.declared.ty);
-            shape.apparent[field.slot] = field.apparent_kind();
-            shape.traits[field.slot].usual = field.inferred.map(|inferred| inferred.ty);
-            shape.traits[field.slot].epoch_places = field.declared.epoch_places;
-            shape.traits[field.slot].order = self.labels.get(name).map(label_order);
-            shape.columns.push(Binding::of_slot(name, field.slot));
+            columns.labels[field.slot] = name.as_str().into();
+            columns.kinds[field.slot] = Kind::Of(field.declared.ty);
+            columns.apparent[field.slot] = field.apparent_kind();
+            let traits = &mut columns.traits[field.slot];
+            traits.usual = field.inferred.map(|inferred| inferred.ty);
+            traits.epoch_places = field.declared.epoch_places;
+            traits.order = self.labels.get(name).map(label_order);
+            heading.named.push((columns.labels[field.slot].clone(), field.slot));
         }
         for (slot, order) in &self.orders {
-            shape.traits[*slot].order = Some(order.clone());
+            columns.traits[*slot].order = Some(order.clone());
         }
         if let Some(slot) = self.schema.lateness().and(self.time_slot()) {
-            shape.traits[slot].time = Some(Time { dataset: name.into(), buckets: Vec::new() });
+            columns.traits[slot].time = Some(Time { dataset: name.into(), buckets: Vec::new() });
         }
         shape
+    }
+
+    fn holder(&self) -> Holder {
+        match self.keeping() {
+            Keeping::By(Addressing::Key(_)) => Holder::KeyedDataset,
+            Keeping::By(Addressing::Bag) => Holder::Bag,
+            Keeping::None => Holder::Stream,
+        }
     }
 }

@@ -11,6 +11,11 @@ use crate::front::document::{Declaration, Pipeline};
 impl Coordinator {
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
         let revision = self.revision(pipeline)?;
+        for (view, plan) in &revision.views {
+            for warning in &plan.warnings {
+                self.warnings.tell(&format!("view `{}`: {warning}", view.name.value));
+            }
+        }
         self.advance(Work::installing(revision))?;
         for declaration in &pipeline.datasets {
             self.retime(declaration);

@@ -55,6 +55,8 @@ pub struct ViewInfo {
     pub errors: u64,
     /// The datasets under it that may differ from their sources.
     pub stale: Vec<Stale>,
+    /// What in it can never work on the declared types, and will fail it once a row gets there.
+    pub warnings: Vec<String>,
 }
 
 /// What was written for a dataset or a view, without its comments and its layout.

@@ -1,7 +1,7 @@
 //! Works out, without changing anything, what an install or a new column means for the catalog.
 //!
-//! Both come to the same thing: some datasets change, and some views are planned again. Each such
-//! view's dataflow is then built afresh and filled, and its subscribers get the difference.
+//! Both come to the same thing: some datasets change, and some views are planned again. Whatever differs in such a
+//! view's dataflow is then built and filled, and its subscribers get the difference.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,10 +12,11 @@ use super::catalog::Catalog;
 use super::dataset::Dataset;
 use crate::data::Name;
 use crate::data::{Code, Error, Result};
+use crate::front::dependencies::dependency_order;
 use crate::front::document::Pipeline;
 use crate::front::document::{Definition, Schema, Text, Timing};
 use crate::front::language::Language;
-use crate::plan::{Plan, dependency_order};
+use crate::physical::Plan;
 
 #[derive(Default)]
 pub(super) struct Revision {
@@ -88,7 +89,14 @@ impl Revision {
             catalog.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text)
         };
         let views = Vec::from_iter(pipeline.views.iter().filter(is_news).cloned());
-        Revision::new(datasets.into_iter().collect(), &views, catalog, language)
+        let blame = |view: &str| would_break(view, &views);
+        Revision::blaming(
+            datasets.into_iter().collect(),
+            &views,
+            blame,
+            catalog,
+            [&language.installing(), language],
+        )
     }
 
     /// For datasets that a transaction has changed in more than their rows.
@@ -97,7 +105,13 @@ impl Revision {
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
-        if datasets.iter().all(|(name, new)| new.has_columns_of(&catalog.datasets[name])) {
+        let mut changed = datasets.iter().filter(|(name, new)| !new.has_columns_of(&catalog.datasets[name]));
+        let concerns_no_view = match (changed.next(), changed.next()) {
+            (None, _) => true,
+            (Some((name, new)), None) => catalog.can_ignore(name, new, language.limits.columns),
+            _ => false,
+        };
+        if concerns_no_view {
             return Ok(Revision { datasets, views: Vec::new() });
         }
         Revision::new(datasets, &[], catalog, language)
@@ -112,7 +126,7 @@ impl Revision {
     #[cfg(feature = "durable")]
     pub fn restoring(views: &[Arc<Definition>], catalog: &Catalog, language: &Language) -> Result<Revision> {
         let blame = |view: &str| Some(format!("the stored view `{view}` cannot be restored"));
-        Revision::blaming(Vec::new(), views, blame, catalog, language)
+        Revision::blaming(Vec::new(), views, blame, catalog, [language; 2])
     }
 
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
@@ -122,22 +136,17 @@ impl Revision {
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
-        let blame = |view: &str| {
-            written
-                .iter()
-                .all(|written| written.name.value != view)
-                .then(|| format!("view `{view}` would break"))
-        };
-        Revision::blaming(datasets, written, blame, catalog, language)
+        Revision::blaming(datasets, written, |view| would_break(view, written), catalog, [language; 2])
     }
 
-    /// `blame` says what a view's refusal is about, if its place is not in the document at hand.
+    /// `blame` says what a view's refusal is about, if its place is not in the document at hand. The first language is for the
+    /// views that are `written`, and the second for the others.
     fn blaming(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
         blame: impl Fn(&str) -> Option<String>,
         catalog: &Catalog,
-        language: &Language,
+        languages: [&Language; 2],
     ) -> Result<Revision> {
         let mut views: IndexMap<&str, &Arc<Definition>> =
             written.iter().map(|view| (&*view.name.value, view)).collect();
@@ -152,10 +161,11 @@ impl Revision {
         let reads = Vec::from_iter(
             views.values().map(|view| view.inputs().into_iter().filter_map(position).collect()),
         );
-        let (mut planned, mut positions) =
-            (Vec::<(Arc<Definition>, Plan)>::new(), HashMap::<&str, usize>::new());
+        let mut planned = Vec::<(Arc<Definition>, Plan)>::new();
+        let mut positions = HashMap::<&str, usize>::new();
         for at in dependency_order(&names, "views", &reads)? {
             let view = views[at];
+            let language = languages[usize::from(at >= written.len())];
             let dataset = |name: &str| {
                 let staged =
                     datasets.iter().find(|(staged, _)| **staged == *name).map(|(_, dataset)| dataset);
@@ -164,13 +174,13 @@ impl Revision {
             let definition =
                 |name: &str| &**views.get(name).copied().unwrap_or_else(|| &catalog.views[name].definition);
             let shape_of = |input: &str| match (dataset(input), positions.get(input)) {
-                (Some(dataset), _) => dataset.shape(input),
+                (Some(dataset), _) => Arc::new(dataset.shape(input)),
                 (None, Some(at)) => planned[*at].1.shape.clone(),
                 (None, None) => catalog.views[input].plan.shape.clone(),
             };
             let matched = catalog.views.get(&*view.name.value).map_or(&[][..], |old| &old.matched);
             let plan = require_buildable(view, dataset, definition)
-                .and_then(|()| Plan::new(view, matched, &shape_of, language))
+                .and_then(|()| catalog.planning.plan(view, matched, &shape_of, language))
                 .map_err(|error| match blame(&view.name.value) {
                     Some(subject) => Error::new(error.code(), error.message()).about(subject),
                     None => error,
@@ -180,6 +190,11 @@ impl Revision {
         }
         Ok(Revision { datasets, views: planned })
     }
+}
+
+/// What the refusal of a view is about, unless it is one of those `written`, which have their places in a document.
+fn would_break(view: &str, written: &[Arc<Definition>]) -> Option<String> {
+    written.iter().all(|written| written.name.value != view).then(|| format!("view `{view}` would break"))
 }
 
 /// Refuses a dataset for `time.late` that could lose a row, by its key or by its time.
@@ -211,7 +226,8 @@ fn require_buildable<'a>(
     }
     let Some(stream) = streams.first() else { return Ok(()) };
     for input in view.inputs() {
-        let (mut below, mut seen) = (vec![&*input.value], HashSet::new());
+        let mut below = vec![&*input.value];
+        let mut seen = HashSet::new();
         while let Some(name) = below.pop() {
             match dataset(name) {
                 Some(dataset) if !dataset.schema.closed => {

@@ -6,6 +6,7 @@ use super::Coordinator;
 use super::dataset::Dataset;
 use super::view::View;
 use crate::data::{IndexStats, Result, Stats, ViewStats};
+use crate::optimize::delegate::places;
 use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};
 
 impl Coordinator {
@@ -43,37 +44,40 @@ impl Coordinator {
 
     pub(crate) fn view_stats(&mut self, name: &str) -> Result<ViewStats> {
         let view = &self.catalog.views[self.catalog.find_view(name)?];
-        Ok(view.stats(self.team.measure(&view.name)?))
+        view.stats(&mut self.workers)
     }
 
     pub(crate) fn explain(&self, name: &str) -> Result<String> {
         let view = &self.catalog.views[self.catalog.find_view(name)?];
-        let places =
-            crate::source::places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
+        let places = places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
         Ok(format!("view {name}\n{}{}", view.plan, String::from_iter(places)))
     }
 
     pub(crate) fn stats(&mut self) -> Result<Stats> {
-        let ((datasets, views, indexes), storage) = (Default::default(), self.storage_stats());
-        let mut stats = Stats { version: self.version, datasets, views, indexes, storage };
+        let mut stats = Stats {
+            version: self.version,
+            datasets: Vec::new(),
+            views: Vec::new(),
+            indexes: Vec::new(),
+            storage: self.storage_stats(),
+        };
         for (name, dataset) in &self.catalog.datasets {
-            stats.datasets.push(dataset.stats(name, self.team.measure(name)?[0].bytes));
+            stats.datasets.push(dataset.stats(name, self.workers.measure(name)?[0].bytes));
         }
         let mut indexes = IndexMap::new();
         for (name, view) in &self.catalog.views {
-            stats.views.push(view.stats(self.team.measure(name)?));
-            for index in view.plan.dataflow.shared_indexes() {
-                indexes.entry(&index.name).or_insert((index, Vec::new())).1.push(name.to_string());
+            stats.views.push(view.stats(&mut self.workers)?);
+            for index in &view.plan.indexes {
+                indexes.entry(index.id).or_insert((index, Vec::new())).1.push(name.to_string());
             }
         }
-        for (name, (index, mut views)) in indexes {
+        for (id, (index, mut views)) in indexes {
             views.dedup();
-            let (source, columns) = (index.source.to_string(), index.columns.clone());
             stats.indexes.push(IndexStats {
-                source,
-                columns,
+                source: index.source.to_string(),
+                columns: index.columns.clone(),
                 views,
-                bytes: self.team.measure(name)?[0].bytes,
+                bytes: self.workers.measure_segment(id)?[0].bytes,
             });
         }
         Ok(stats)
@@ -89,5 +93,6 @@ fn describe_view(view: &View) -> ViewInfo {
         is_final: view.outflow.is_some(),
         errors: view.error_count(),
         stale: view.stale.clone(),
+        warnings: view.plan.warnings.clone(),
     }
 }

@@ -10,14 +10,11 @@ use super::{Coordinator, Work};
 use crate::data::Name;
 use crate::data::{Code, Error, Result, Transaction};
 use crate::front::document::{ColumnType, Definition};
-use crate::plan::Plan;
 
 /// What a database has done for the one view that reads a dataset.
 pub(crate) struct Delegated {
-    /// The view with the rest of its work.
+    /// The view, which says how much of it that is.
     pub view: Definition,
-    /// How many of its stages the rows have been through.
-    pub stages: usize,
     /// The table's columns, and whether it has rows.
     pub columns: Vec<String>,
     pub has_rows: bool,
@@ -38,15 +35,17 @@ impl Coordinator {
     pub(crate) fn sole_reader(&self, dataset: &str) -> Option<Arc<Definition>> {
         let view = &self.catalog.sole_reader(dataset)?.definition;
         let reads_it_again =
-            view.stages.iter().filter_map(|stage| stage.other_input()).any(|input| input.value == dataset);
+            view.stages.iter().flat_map(|stage| stage.other_sources()).any(|input| input.value == dataset);
         (!reads_it_again && self.catalog.datasets[dataset].progress == Progress::START)
             .then(|| Arc::clone(view))
     }
 
     pub(crate) fn run_once(&mut self, transaction: Transaction, delegated: Vec<Delegated>) -> Result<u64> {
         self.require_unsealed()?;
-        let (mut datasets, mut views) = (Vec::<(Name, Dataset)>::new(), Vec::new());
-        for Delegated { view, stages, columns, has_rows } in delegated {
+        let mut datasets = Vec::<(Name, Dataset)>::new();
+        let mut views = Vec::new();
+        for Delegated { view, columns, has_rows } in delegated {
+            let stages = view.delegated.stages;
             if stages > 0 {
                 let dataset = self.after_stages(&view, stages, columns)?;
                 datasets.push((view.from.value.as_str().into(), dataset.read_once(has_rows)));
@@ -72,7 +71,8 @@ impl Coordinator {
 
     /// A bag of the rows that a view has after so many stages, over a table with these columns.
     fn after_stages(&self, view: &Definition, stages: usize, columns: Vec<String>) -> Result<Dataset> {
-        let (name, mut table) = (&*view.from.value, self.catalog.datasets[&*view.from.value].clone());
+        let name = &*view.from.value;
+        let mut table = self.catalog.datasets[name].clone();
         for column in
             columns.iter().filter(|column| !self.catalog.datasets[name].columns.contains_key(*column))
         {
@@ -80,9 +80,10 @@ impl Coordinator {
         }
         let mut first = Definition::clone(&self.catalog.views[&*view.name.value].definition);
         first.stages.truncate(stages);
-        let plan = Plan::new(&first, &[], &|_| table.shape(name), &self.language)?;
+        let plan =
+            self.catalog.planning.plan(&first, &[], &|_| Arc::new(table.shape(name)), &self.language)?;
         let mut bag = Dataset::open_bag();
-        bag.schema.closed = plan.shape.fixed;
+        bag.schema.closed = plan.shape.heading.is_fixed;
         for column in &plan.output.layout.columns {
             bag.add_column(&column.name, ColumnType { ty: column.ty, ..ColumnType::ANY });
         }

@@ -8,7 +8,7 @@ use tallyflow_operators::value::KeyBuf;
 
 use crate::data::Name;
 use crate::data::row::Layout;
-use crate::plan::Timeline;
+use crate::logical::Timeline;
 use crate::publish::{History, Sending};
 
 pub(super) struct Outflow {

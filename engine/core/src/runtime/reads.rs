@@ -12,12 +12,12 @@ impl Coordinator {
         let plan = &self.catalog.views[at].plan;
         let (group, most) = (matching.group(plan), plan.lazy.map_or(0, |lazy| lazy.max_groups));
         if group.as_ref().is_some_and(|group| self.catalog.views[at].demand.refresh(group)) {
-            return self.catalog.views[at].read(matching, window, self.version, &mut self.team);
+            return self.catalog.views[at].read(matching, window, self.version, &mut self.workers);
         }
         // Subscribers hear nothing of this. If the read succeeds there is nothing to tell, and if not it is undone.
         self.catalog.ask(at, |view| view.ask(matching, 1));
         self.meet_demand(Occasion::Read)?;
-        let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.team);
+        let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.workers);
         self.catalog.ask(at, |view| match group.filter(|_| snapshot.is_ok()) {
             Some(group) => {
                 view.demand.keep(group);
@@ -33,7 +33,7 @@ impl Coordinator {
         self.catalog.views[at].require_subscribable(&subscribing, self.version)?;
         self.catalog.ask(at, |view| view.expect(&subscribing.matching, subscribing.window));
         self.meet_demand(Occasion::Aside)?;
-        self.catalog.views[at].subscribe(subscribing, &self.outbox, self.version, &mut self.team)
+        self.catalog.views[at].subscribe(subscribing, &self.outbox, self.version, &mut self.workers)
     }
 
     pub(crate) fn evict(&mut self, name: &str, matching: &Match) -> Result<()> {

@@ -17,7 +17,7 @@ impl Coordinator {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        self.team.halt().check().map_err(|error| self.fail(error))?;
+        self.workers.halt().check().map_err(|error| self.fail(error))?;
         self.meet_demand(Occasion::Aside)?;
         job(self)
     }

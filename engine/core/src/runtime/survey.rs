@@ -30,7 +30,7 @@ impl Coordinator {
         if surveys.is_empty() {
             return Ok(());
         }
-        self.team.dump(dataset, |rows| {
+        self.workers.dump(dataset, |rows| {
             for row in rows.iter() {
                 for survey in surveys.iter_mut() {
                     survey.see(row.get(survey.slot));

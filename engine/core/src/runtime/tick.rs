@@ -2,19 +2,25 @@
 //!
 //! That takes one tick, unless more rows expire than a worker deletes at once. Further ticks then
 //! delete the rest, and subscribers hear of them all together.
+//!
+//! If many of a dataset's views are found by key, a tick has two halves. Only the workers know which keys the changed
+//! rows had, so they first write the tables and say, and then run the views that have those keys.
 
 use std::sync::Arc;
+
+use tallyflow_operators::state::table::Writes;
 
 use super::Coordinator;
 use super::catalog::Catalog;
 use super::check::Batch;
 use super::install::Revision;
+use super::readers::Readers;
 use super::view::Notification;
 use crate::data::Name;
 use crate::data::Result;
-use crate::worker::{Step, TableReport, TableWork, ViewWork};
+use crate::worker::{TableReport, TableWork, TickWork, ViewWork, Workers};
 
-/// What there is to do, besides notification lazy views how their demand has changed.
+/// What there is to do, besides telling lazy views how their demand has changed.
 #[derive(Default)]
 pub(super) struct Work {
     pub revision: Revision,
@@ -51,67 +57,130 @@ impl Coordinator {
     }
 
     fn run_ticks(&mut self, work: Work) -> Result<()> {
-        let Work { revision, mut creates, mut dropped, batches, occasion } = work;
-        let Coordinator { team, catalog, .. } = self;
-        let mut roots = Vec::new();
-        for (name, mut dataset) in revision.datasets {
-            if creates {
-                dataset.born = self.version;
-                catalog.start_producers(&name, &dataset);
-            }
-            catalog.datasets.insert(name, dataset);
-        }
-        for (definition, plan) in revision.views {
-            let is_final = plan.timeline.is_some();
-            roots.push(catalog.put_view(definition, plan, team)?);
-            catalog.held_back.extend(roots.last().filter(|_| is_final).cloned());
-        }
+        let Work { revision, creates, mut dropped, batches, occasion } = work;
+        let is_plain_write = occasion == Occasion::Version && revision.views.is_empty() && dropped.is_empty();
+        let mut roots = self.revise(revision, creates)?;
+        let Coordinator { workers, catalog, .. } = self;
         roots.append(&mut catalog.asked);
         if occasion == Occasion::Version {
             roots.append(&mut catalog.held_back);
         }
 
-        let batches = batches.into_iter().map(|Batch { name, progress, writes, .. }| {
-            catalog.datasets[&name].progress = progress;
-            (name, writes)
-        });
-        let (written, mut writes): (Vec<_>, Vec<_>) = batches.unzip();
-        let concerned = catalog.downstream(&written, &roots);
+        let mut written = Vec::new();
+        let mut writes = Vec::new();
+        let mut tables = Vec::new();
+        for Batch { name, progress, writes: by_worker, .. } in batches {
+            let dataset = &mut catalog.datasets[&name];
+            let had_data = dataset.has_data();
+            dataset.progress = progress;
+            let mut table = catalog.table_work(&name, creates, occasion);
+            // A dataset's first rows concern every view, and one whose rows expire may take more than a tick.
+            if is_plain_write && had_data && table.cutoff.is_none() {
+                table.routed = catalog.readers.get(&name).map(Readers::routed_slots).unwrap_or_default();
+            }
+            tables.push(table);
+            written.push(name);
+            writes.push(by_worker);
+        }
+
+        self.tick += 1;
+        let concerned = if tables.iter().any(|table| !table.routed.is_empty()) {
+            let tables = std::mem::take(&mut tables);
+            let everywhere = catalog.write_first(tables, std::mem::take(&mut writes), &mut roots, workers)?;
+            catalog.downstream(&everywhere, &roots)
+        } else {
+            catalog.downstream(&written, &roots)
+        };
         let mut notification = Notification { version: self.version, is_first: true, is_last: false };
-        while !notification.is_last {
-            self.tick += 1;
-            let step = Step {
+        loop {
+            let step = TickWork {
                 tick: self.tick,
                 dropped: std::mem::take(&mut dropped),
-                tables: written.iter().map(|name| catalog.table_work(name, creates, occasion)).collect(),
+                tables,
                 views: concerned.iter().map(|at| catalog.view_work(*at, occasion)).collect(),
+                is_first_half: false,
             };
-            let report = team.step(step, std::mem::take(&mut writes))?;
-            notification.is_last = true;
-            for (name, table) in written.iter().zip(report.tables) {
-                notification.is_last &= !catalog.has_expired_rows(name, table);
+            let report = workers.step(step, std::mem::take(&mut writes))?;
+            for (name, table) in written.iter().zip(&report.tables) {
+                catalog.note_written(name, table);
             }
+            notification.is_last = !written.iter().any(|name| catalog.datasets[name].has_expired_rows());
             for (at, report) in concerned.iter().zip(report.views) {
-                let (input, notification) =
-                    (catalog.input_of(*at), (occasion != Occasion::Read).then_some(notification));
-                catalog.views[*at].advance(report, input, notification, &self.language.limits, team)?;
+                if !report.failures.is_empty() {
+                    catalog.catch_up(*at, &self.language)?;
+                }
+                let input = catalog.input_of(*at);
+                let notification = (occasion != Occasion::Read).then_some(notification);
+                catalog.views[*at].advance(report, input, notification, &self.language.limits, workers)?;
             }
-            (notification.is_first, creates) = (false, false);
+            if notification.is_last {
+                break;
+            }
+            notification.is_first = false;
+            tables = written.iter().map(|name| catalog.table_work(name, false, occasion)).collect();
+            self.tick += 1;
         }
         self.record_outcome(&written, &concerned, occasion);
         Ok(())
+    }
+
+    /// Puts a revision's datasets and views in the catalog, and returns the names of the views.
+    fn revise(&mut self, revision: Revision, creates: bool) -> Result<Vec<Name>> {
+        for (name, mut dataset) in revision.datasets {
+            if creates {
+                dataset.born = self.version;
+                self.catalog.start_producers(&name, &dataset);
+            }
+            self.catalog.datasets.insert(name, dataset);
+        }
+        let mut names = Vec::new();
+        for (definition, plan) in revision.views {
+            let is_final = plan.timeline.is_some();
+            let name = self.catalog.put_view(definition, plan, &mut self.workers)?;
+            if is_final {
+                self.catalog.held_back.push(name.clone());
+            }
+            names.push(name);
+        }
+        Ok(names)
     }
 }
 
 impl Catalog {
     fn table_work(&self, name: &Name, creates: bool, occasion: Occasion) -> TableWork {
         let dataset = &self.datasets[name];
-        let (create, mut cutoff) = (creates.then(|| dataset.keeping()), dataset.cutoff());
+        let create = creates.then(|| dataset.keeping());
+        let mut cutoff = dataset.cutoff();
         // Rows that are being restored must leave the time as it was stored.
         if let Some(cutoff) = cutoff.as_mut().filter(|_| occasion != Occasion::Version) {
             cutoff.credible = i64::MIN;
         }
-        TableWork { name: name.clone(), create, writes: Default::default(), cutoff }
+        TableWork { name: name.clone(), create, writes: Default::default(), cutoff, routed: Vec::new() }
+    }
+
+    /// Runs the first half of a tick. Adds to `views` those that it finds by key, and returns the datasets whose changes
+    /// concern all their views.
+    fn write_first(
+        &mut self,
+        tables: Vec<TableWork>,
+        writes: Vec<Vec<Writes>>,
+        views: &mut Vec<Name>,
+        workers: &mut Workers,
+    ) -> Result<Vec<Name>> {
+        let written =
+            Vec::from_iter(tables.iter().map(|table| (table.name.clone(), !table.routed.is_empty())));
+        let report = workers.step(TickWork { tables, is_first_half: true, ..TickWork::default() }, writes)?;
+        let mut everywhere = Vec::new();
+        for ((name, is_routed), table) in written.into_iter().zip(&report.tables) {
+            self.note_written(&name, table);
+            // When a dataset's last row goes, so do the errors of names that it lacks, in every view.
+            if is_routed && self.datasets[&name].has_data() {
+                views.extend(self.readers[&name].concerned_by(&table.touched).cloned());
+            } else {
+                everywhere.push(name);
+            }
+        }
+        Ok(everywhere)
     }
 
     fn view_work(&mut self, at: usize, occasion: Occasion) -> ViewWork {
@@ -127,14 +196,11 @@ impl Catalog {
         }
     }
 
-    /// Takes in what a tick made of a dataset, and returns whether that needs another.
-    fn has_expired_rows(
-        &mut self,
-        name: &Name,
-        TableReport { rows, greatest, earliest }: TableReport,
-    ) -> bool {
+    /// Takes in what a tick made of a dataset.
+    fn note_written(&mut self, name: &Name, report: &TableReport) {
         let dataset = &mut self.datasets[name];
-        (dataset.rows, dataset.progress.greatest) = (rows, dataset.progress.greatest.max(greatest));
-        dataset.cutoff().is_some_and(|cutoff| earliest < cutoff.greatest.saturating_sub(cutoff.after))
+        dataset.rows = report.rows;
+        dataset.earliest = report.earliest;
+        dataset.progress.greatest = dataset.progress.greatest.max(report.greatest);
     }
 }

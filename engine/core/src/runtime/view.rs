@@ -9,13 +9,14 @@ use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
 use super::demand::Demand;
-use super::failures::{StageFailures, Tally};
+use super::failures::{ErrorList, StageFailures};
 use super::outflow::Outflow;
 use crate::data::Name;
 use crate::data::stats::{StageStats, ViewStats};
 use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewErrors};
 use crate::front::document::Definition;
-use crate::plan::{INPUT, Plan};
+use crate::logical::INPUT;
+use crate::physical::Plan;
 use crate::publish::{
     Feeds, Finisher, Lineage, Match, Moment, Outbox, PageRequest, Subscribing, Subscription,
 };
@@ -39,6 +40,7 @@ pub(super) struct View {
     pub has_all_data: bool,
     /// Whether the workers have built its dataflow.
     built: bool,
+    ticks: u64,
     /// By stage and phase: those that fail the view, and those that only leave a null.
     failures: BTreeMap<(usize, usize), StageFailures>,
     blanks: BTreeMap<(usize, usize), StageFailures>,
@@ -94,6 +96,7 @@ impl View {
             has_data: false,
             has_all_data: false,
             built: false,
+            ticks: 0,
             failures,
             blanks,
             has_stand_ins: false,
@@ -105,8 +108,15 @@ impl View {
         }
     }
 
+    /// Takes a plan with the same fingerprint as its own. The rows that its errors show may have gained a column.
+    pub fn replan(&mut self, definition: Arc<Definition>, plan: Plan) {
+        self.definition = definition;
+        // Its subscribers' rows are known to be alike by having the one layout.
+        self.plan = Plan { output: Arc::clone(&self.plan.output), ..plan };
+    }
+
     /// Takes over the subscribers of the view that it replaces, while that one's rows can still be read.
-    pub fn succeed(&mut self, old: &mut View, team: &mut Workers) -> Result<()> {
+    pub fn succeed(&mut self, old: &mut View, workers: &mut Workers) -> Result<()> {
         self.matched = std::mem::take(&mut old.matched);
         match (&mut self.outflow, old.outflow.take()) {
             (Some(outflow), Some(old)) => outflow.succeed(old),
@@ -114,9 +124,12 @@ impl View {
             // Its subscribers were promised events of another kind, so their subscriptions end.
             _ => return Ok(()),
         }
-        let (feeds, old_shape) = (std::mem::take(&mut old.feeds), old.plan.shape.clone());
-        let feeds = feeds.leave(&self.plan.shape, &old_shape, &mut old.moment(0, team).1)?;
-        feeds.matches().for_each(|matching| self.ask(matching, 1));
+        let feeds = std::mem::take(&mut old.feeds);
+        let old_shape = Arc::clone(&old.plan.shape);
+        let feeds = feeds.leave(&self.plan.shape, &old_shape, &mut old.moment(0, workers).1)?;
+        for matching in feeds.matches() {
+            self.ask(matching, 1);
+        }
         self.feeds = feeds;
         Ok(())
     }
@@ -127,6 +140,11 @@ impl View {
 
     pub fn error_count(&self) -> u64 {
         self.errors.as_ref().map_or(0, ViewErrors::count)
+    }
+
+    /// Whether any row fails in it, even if that is tolerated or hidden.
+    pub fn has_failing_rows(&self) -> bool {
+        self.failures.values().chain(self.blanks.values()).any(|failures| failures.count() > 0)
     }
 
     pub fn is_watched(&self) -> bool {
@@ -161,15 +179,15 @@ impl View {
         let shape = &self.plan.shape;
         // A column that may yet come is null until then, which would let a confined reader see every row.
         let is_needed = |_: &str, value: &Value| {
-            shape.fixed || self.has_all_data || (window.is_confined && matches!(value, Value::Null))
+            shape.heading.is_fixed
+                || self.has_all_data
+                || (window.is_confined && matches!(value, Value::Null))
         };
         if let Some(name) = matching.missing(shape, is_needed) {
-            let known = shape.columns.iter().map(|column| &*column.name);
-            let error = Error::unknown(Code::UnknownColumn, "column", name, known);
+            let error = Error::unknown(Code::UnknownColumn, "column", name, shape.heading.names());
             return Err(error.about(format_args!("view `{}`", self.name)));
         }
-        let mut found = matching.0.keys().filter_map(|name| shape.find(name));
-        let defers = found.any(|at| shape.columns[at].slot().is_none());
+        let defers = matching.0.keys().any(|name| shape.defers(name));
         let new = Vec::from_iter(matching.0.keys().filter(|name| !self.matched.contains(name)).cloned());
         self.matched.extend(new);
         Ok(defers)
@@ -182,21 +200,26 @@ impl View {
         input: Input,
         notification: Option<Notification>,
         limits: &Limits,
-        team: &mut Workers,
+        workers: &mut Workers,
     ) -> Result<()> {
+        self.ticks += 1;
         for (failure, diff) in report.failures {
             let site = &self.plan.sites[failure.site];
             let kind = if site.tolerated { &mut self.blanks } else { &mut self.failures };
-            kind.entry((site.stage, site.phase)).or_default().update(failure, diff, site);
+            kind.entry((site.stage, site.phase)).or_default().update(failure, diff, &self.plan);
         }
-        report.scalars.into_iter().for_each(|(set, row)| self.scalars[set] = row);
+        for (set, row) in report.scalars {
+            self.scalars[set] = row;
+        }
         let scalars_moved = self.finisher.follow(&self.scalars);
         let (own, has_stand_ins) = if input.has_stand_ins {
             (None, true)
         } else {
-            self.own_errors(input.unresolved, &report.held, limits)
+            self.own_errors(input.unresolved, &report.held, limits, workers)?
         };
-        (self.has_data, self.has_stand_ins, self.failed) = (input.has_data, has_stand_ins, input.failed);
+        self.has_data = input.has_data;
+        self.has_stand_ins = has_stand_ins;
+        self.failed = input.failed;
         self.has_all_data = input.has_all_data;
         self.failed.extend(own.map(|errors| (self.name.clone(), errors)));
         // A final view loses the rows that fall due while it is failed, so only building it again can heal it.
@@ -209,7 +232,7 @@ impl View {
         let was_built = std::mem::replace(&mut self.built, true);
         let Some(Notification { version, is_first, is_last }) = notification else { return Ok(()) };
         self.send_once(&mut report.edits, version, limits);
-        let (feeds, mut moment) = self.moment(version, team);
+        let (feeds, mut moment) = self.moment(version, workers);
         if !was_built {
             feeds.restart(&mut moment)?;
         }
@@ -237,7 +260,8 @@ impl View {
         unresolved: Vec<EvalError>,
         held: &[(Site, usize)],
         limits: &Limits,
-    ) -> (Option<ViewErrors>, bool) {
+        workers: &mut Workers,
+    ) -> Result<(Option<ViewErrors>, bool)> {
         let overfull = held
             .iter()
             .filter(|(_, rows)| *rows > limits.stage_rows)
@@ -247,31 +271,32 @@ impl View {
             let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
             last.push(site.error(error.code(), error.message()));
         }
-        let (mut tally, end) = (Tally::default(), last.iter().map(|error| error.stage).min());
+        let mut list = ErrorList::default();
+        let end = last.iter().map(|error| error.stage).min();
         for (_, failures) in self.failures.range(..(end.unwrap_or(usize::MAX), 0)) {
-            tally.add(failures.errors(&self.plan.sites, &self.scalars), failures.count());
+            list.add_failures(failures, &self.plan, &self.scalars, workers)?;
             if failures.sites().next().is_some_and(|site| self.plan.sites[site].stands_in) {
-                return (tally.finish(), true);
+                return Ok((list.finish(), true));
             }
         }
         let count = last.len() as u64;
-        tally.add(last, count);
-        (tally.finish(), end.is_some())
+        list.add(last, count);
+        Ok((list.finish(), end.is_some()))
     }
 
     fn all_errors(&self) -> Option<ViewErrors> {
-        let mut tally = Tally::default();
+        let mut list = ErrorList::default();
         for (name, errors) in &self.failed {
             let view = (*name != self.name).then(|| name.to_string());
-            tally.add(
+            list.add(
                 errors.first.iter().map(|error| EvalError { view: view.clone(), ..error.clone() }),
                 errors.count,
             );
         }
-        tally.finish()
+        list.finish()
     }
 
-    fn moment<'a>(&'a mut self, version: u64, team: &'a mut Workers) -> (&'a mut Feeds, Moment<'a>) {
+    fn moment<'a>(&'a mut self, version: u64, workers: &'a mut Workers) -> (&'a mut Feeds, Moment<'a>) {
         let View { name, lineage, errors, stale, finisher, feeds, .. } = self;
         (
             feeds,
@@ -283,7 +308,7 @@ impl View {
                 stale,
                 is_interim: false,
                 finisher,
-                team,
+                workers,
             },
         )
     }
@@ -293,11 +318,11 @@ impl View {
         matching: &Match,
         window: PageRequest,
         version: u64,
-        team: &mut Workers,
+        workers: &mut Workers,
     ) -> Result<Snapshot> {
         if let Some(errors) = &self.errors {
             let errors = errors.clone();
-            let stale = self.moment(version, team).1.stale_for(window);
+            let stale = self.moment(version, workers).1.stale_for(window);
             return Err(Error::view_failed(&self.name, errors, stale));
         }
         if self.outflow.is_some() && window.limit > 0 {
@@ -308,19 +333,21 @@ impl View {
             return Err(Error::new(Code::NotFinal, message));
         }
         let selection = matching.selection(&self.plan.shape);
-        let (_, mut moment) = self.moment(version, team);
-        let (rows, stale) = (moment.read(&selection, window)?, moment.stale_for(window));
-        let (columns, errors) = (self.plan.output.layout.columns.clone(), self.tolerated(0..usize::MAX));
+        let (_, mut moment) = self.moment(version, workers);
+        let rows = moment.read(&selection, window)?;
+        let stale = moment.stale_for(window);
+        let columns = self.plan.output.layout.columns.clone();
+        let errors = self.tolerated(0..usize::MAX, workers)?;
         Ok(Snapshot { version, columns, rows, errors, stale })
     }
 
     /// The errors in these stages that only leave a null, or leave a row out.
-    fn tolerated(&self, stages: Range<usize>) -> ViewErrors {
-        let mut tally = Tally::default();
+    fn tolerated(&self, stages: Range<usize>, workers: &mut Workers) -> Result<ViewErrors> {
+        let mut list = ErrorList::default();
         for (_, blanks) in self.blanks.range((stages.start, 0)..(stages.end, 0)) {
-            tally.add(blanks.errors(&self.plan.sites, &self.scalars), blanks.count());
+            list.add_failures(blanks, &self.plan, &self.scalars, workers)?;
         }
-        tally.finish().unwrap_or_default()
+        Ok(list.finish().unwrap_or_default())
     }
 
     /// Refuses a subscription that asks for what this kind of view cannot give.
@@ -355,14 +382,14 @@ impl View {
         asked: Subscribing,
         outbox: &Outbox,
         version: u64,
-        team: &mut Workers,
+        workers: &mut Workers,
     ) -> Result<Subscription> {
         let (mailer, subscription) =
             outbox.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
         let View { name, lineage, errors, stale, finisher, feeds, plan, outflow, .. } = self;
         let (errors, lineage) = (errors.as_ref(), *lineage);
         let mut moment =
-            Moment { view: name, lineage, version, errors, stale, is_interim: false, finisher, team };
+            Moment { view: name, lineage, version, errors, stale, is_interim: false, finisher, workers };
         if let Some(outflow) = outflow {
             outflow.history.replay(&asked, &mailer, &moment, &outbox.log.borrow(), &plan.shape);
         }
@@ -371,56 +398,55 @@ impl View {
 
     /// Forgets the subscribers with this match who have gone.
     pub fn drop_subscribers(&mut self, matching: &Match) {
-        self.feeds.prune(matching, &self.plan.shape).iter().for_each(|ended| self.ask(ended, -1));
+        for ended in self.feeds.prune(matching, &self.plan.shape) {
+            self.ask(&ended, -1);
+        }
     }
 
-    pub fn stats(&self, mut sites: Vec<Measure>) -> ViewStats {
+    pub fn stats(&self, workers: &mut Workers) -> Result<ViewStats> {
+        let mut sites = workers.measure(&self.name)?;
         self.finisher.measure(&mut sites);
         let mut totals = vec![Measure::default(); self.plan.stages.len() + 1];
-        self.plan.sites.iter().zip(&sites).for_each(|(site, measure)| totals[site.stage] += *measure);
-
-        let mut rows = sites[INPUT].rows_out;
-        let stages = (1..).zip(&self.plan.stages).map(|(stage, &(op, outlet))| {
-            let Measure {
-                cells,
-                touched,
-                folds,
-                loads,
-                groups,
-                slots,
-                bytes,
-                column_bytes,
-                spilled_bytes,
-                ..
-            } = totals[stage];
-            StageStats {
-                stage,
-                op,
-                regime: self
-                    .plan
-                    .sites
-                    .iter()
-                    .filter(|site| site.stage == stage)
-                    .find_map(|site| site.regime.clone()),
-                rows_in: std::mem::replace(&mut rows, sites[outlet].rows_out),
-                rows_out: rows,
-                cells_evaluated: cells,
-                rows_touched: touched,
-                accumulator_updates: folds,
-                arrangement_reads: loads,
-                // Every group of a lazy stage has a slot, unless all the groups are in demand.
-                groups: groups.max(slots),
-                bytes,
-                column_bytes,
-                spilled_bytes,
-                blanked: self.tolerated(stage..stage + 1),
-            }
-        });
-        ViewStats {
-            name: self.name.to_string(),
-            stages: stages.collect(),
-            bytes: sites[INPUT].bytes + self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes()),
-            subscribers: self.feeds.subscribers(),
+        let mut regimes = vec![None; totals.len()];
+        for (site, measure) in self.plan.sites.iter().zip(&sites) {
+            totals[site.stage] += *measure;
+            regimes[site.stage] = site.regime.clone().or(regimes[site.stage].take());
         }
+
+        let mut stages = Vec::new();
+        let mut rows_out = sites[INPUT].rows_out;
+        for (stage, planned) in (1..).zip(&self.plan.stages) {
+            // A stage that has no work to do passes on what the one before it gave.
+            let mut rows_in = rows_out;
+            if let Some([entry, exit]) = planned.ends {
+                rows_in = sites[entry].rows_out;
+                rows_out = sites[exit].rows_out;
+            }
+            let total = totals[stage];
+            stages.push(StageStats {
+                stage,
+                op: planned.op,
+                regime: regimes[stage].take(),
+                rows_in,
+                rows_out,
+                cells_evaluated: total.cells,
+                rows_touched: total.touched,
+                accumulator_updates: total.folds,
+                arrangement_reads: total.loads,
+                // Every group of a lazy stage has a slot, unless all the groups are in demand.
+                groups: total.groups.max(total.slots),
+                bytes: total.bytes,
+                column_bytes: total.column_bytes,
+                spilled_bytes: total.spilled_bytes,
+                blanked: self.tolerated(stage..stage + 1, workers)?,
+            });
+        }
+        Ok(ViewStats {
+            name: self.name.to_string(),
+            stages,
+            bytes: totals[0].bytes + self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes()),
+            subscribers: self.feeds.subscribers(),
+            ticks: self.ticks,
+        })
     }
 }

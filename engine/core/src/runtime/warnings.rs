@@ -1,4 +1,4 @@
-//! Tells the host of dropped rows: at once, and then at a bounded rate.
+//! Warns the host. It hears of dropped rows at once, and then at a bounded rate.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -24,6 +24,13 @@ pub(crate) struct Warnings {
 impl Warnings {
     pub fn to(warn: impl Fn(&str) + Send + Sync + 'static) -> Warnings {
         Warnings { warn: Some(Arc::new(warn)), last: HashMap::new() }
+    }
+
+    /// Tells of something that happens only once.
+    pub(super) fn tell(&self, warning: &str) {
+        if let Some(warn) = &self.warn {
+            warn(warning);
+        }
     }
 
     pub(super) fn report(&mut self, dataset: &Name, about: &Dataset, verdict: &Verdict) {

@@ -2,15 +2,19 @@
 
 mod channel;
 mod dataset;
+mod execute;
+mod feed;
 mod halt;
+mod install;
 mod protocol;
 mod render;
+mod segment;
 mod shard;
 mod store;
 mod workers;
 
 pub(crate) use halt::Halt;
 pub(crate) use protocol::{
-    Asks, Keeping, Range, Selection, Step, TableReport, TableWork, ViewReport, ViewWork,
+    Asks, Keeping, Range, Selection, TableReport, TableWork, TickWork, ViewReport, ViewWork,
 };
 pub(crate) use workers::Workers;

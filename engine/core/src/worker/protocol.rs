@@ -10,28 +10,32 @@ use tallyflow_operators::state::table::{Addressing, Writes};
 use tallyflow_operators::value::{Key, Row, SortKey};
 
 use crate::data::Name;
-use crate::plan::Dataflow;
+use crate::logical::Slot;
+use crate::physical::{Dataflow, Fingerprint};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Command {
-    Step(Step),
+    Tick(TickWork),
     Read(Name, Selection, Range),
-    /// The row of a dataset that has an address.
-    Find(Name, Row),
+    /// The row that each of these datasets has at an address.
+    Find(Vec<(Name, Row)>),
     /// The first of a dataset's rows, or with no name the next of them.
     Dump(Option<Name>),
     Measure(Name),
+    MeasureSegment(Fingerprint),
 }
 
 /// One tick. Every worker gets the same one but for its writes, and does these things in this order.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Step {
+pub(crate) struct TickWork {
     pub tick: Tick,
     /// Datasets and views to forget.
     pub dropped: Vec<Name>,
     pub tables: Vec<TableWork>,
     /// In order of depth.
     pub views: Vec<ViewWork>,
+    /// Whether it only writes the tables. A second step then names the views, which depend on the keys that were touched.
+    pub is_first_half: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,6 +46,8 @@ pub(crate) struct TableWork {
     pub writes: Writes,
     /// If its rows expire.
     pub cutoff: Option<Cutoff>,
+    /// The slots by whose keys its views are found.
+    pub routed: Vec<Slot>,
 }
 
 /// How a dataset keeps its rows.
@@ -93,10 +99,12 @@ pub(crate) enum Range {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    Step(Report),
+    Tick(Report),
     /// In order.
     Read(Vec<(Key, Row)>),
     Rows(Vec<Row>),
+    /// One for each address.
+    Found(Vec<Option<Row>>),
     /// For each site. The input's has the bytes of the dataset or of the view's own store.
     Measure(Vec<Measure>),
 }
@@ -108,12 +116,14 @@ pub(crate) struct Report {
     pub views: Vec<ViewReport>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TableReport {
     pub rows: usize,
     /// If they expire, the greatest time that any has had, and the earliest that one has now.
     pub greatest: i64,
     pub earliest: i64,
+    /// The keys that the changed rows had or have in the routed slots.
+    pub touched: Vec<(Slot, Key)>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -130,9 +140,13 @@ impl Reply {
     /// Takes in another worker's reply to the same command.
     pub fn merge(&mut self, other: Reply) {
         match (self, other) {
-            (Reply::Step(ours), Reply::Step(theirs)) => {
-                ours.tables.iter_mut().zip(theirs.tables).for_each(|(ours, theirs)| ours.merge(theirs));
-                ours.views.iter_mut().zip(theirs.views).for_each(|(ours, theirs)| ours.merge(theirs));
+            (Reply::Tick(ours), Reply::Tick(theirs)) => {
+                for (ours, theirs) in ours.tables.iter_mut().zip(theirs.tables) {
+                    ours.merge(theirs);
+                }
+                for (ours, theirs) in ours.views.iter_mut().zip(theirs.views) {
+                    ours.merge(theirs);
+                }
             }
             (Reply::Read(ours), Reply::Read(theirs)) => {
                 ours.extend(theirs);
@@ -140,8 +154,15 @@ impl Reply {
                 ours.sort_by(|left, right| left.0.cmp(&right.0));
             }
             (Reply::Rows(ours), Reply::Rows(theirs)) => ours.extend(theirs),
+            (Reply::Found(ours), Reply::Found(theirs)) => {
+                for (ours, theirs) in ours.iter_mut().zip(theirs) {
+                    *ours = ours.take().or(theirs);
+                }
+            }
             (Reply::Measure(ours), Reply::Measure(theirs)) => {
-                ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += theirs);
+                for (ours, theirs) in ours.iter_mut().zip(theirs) {
+                    *ours += theirs;
+                }
             }
             _ => unreachable!("workers answer a command alike"),
         }
@@ -151,8 +172,9 @@ impl Reply {
 impl TableReport {
     fn merge(&mut self, other: TableReport) {
         self.rows += other.rows;
-        (self.greatest, self.earliest) =
-            (self.greatest.max(other.greatest), self.earliest.min(other.earliest));
+        self.greatest = self.greatest.max(other.greatest);
+        self.earliest = self.earliest.min(other.earliest);
+        self.touched.extend(other.touched);
     }
 }
 

@@ -13,7 +13,8 @@ use tallyflow_operators::state::tree::Tree;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
 use super::{Range, Selection};
-use crate::plan::{Dataflow, INPUT};
+use crate::logical::INPUT;
+use crate::physical::Dataflow;
 
 pub(super) struct Store {
     holder: Holder,
@@ -47,19 +48,25 @@ impl Store {
     }
 
     /// The operator that keeps the rows, if one does.
-    pub fn keeper(&self) -> Option<&Shared> {
+    fn keeper(&self) -> Option<&Shared> {
         if let Holder::Operator(operator) = &self.holder { Some(operator) } else { None }
     }
 
     pub fn apply(&mut self, edits: &[Edit]) {
         let sides = || edits.iter().flat_map(Edit::sides);
         for index in &mut self.indexes {
-            sides().for_each(|(row, diff)| index.update(row, diff));
+            for (row, diff) in sides() {
+                index.update(row, diff);
+            }
         }
         if let Holder::Unordered(rows) = &mut self.holder {
-            sides().for_each(|(row, diff)| {
-                _ = if diff > 0 { rows.insert(row.clone()) } else { rows.remove(row) }
-            });
+            for (row, diff) in sides() {
+                if diff > 0 {
+                    rows.insert(row.clone());
+                } else {
+                    rows.remove(row);
+                }
+            }
             if is_sparse(rows.len(), rows.capacity()) {
                 rows.shrink_to_fit();
             }
@@ -71,11 +78,9 @@ impl Store {
         match &self.holder {
             Holder::Operator(operator) => {
                 let mut rows = Vec::new();
-                operator
-                    .borrow_mut()
-                    .output()
-                    .into_iter()
-                    .for_each(|output| output.scan(&mut |row| rows.push(row)));
+                if let Some(output) = operator.borrow_mut().output() {
+                    output.scan(&mut |row| rows.push(row));
+                }
                 rows
             }
             Holder::Unordered(rows) => rows.iter().cloned().collect(),
@@ -101,7 +106,9 @@ impl Store {
             return rows;
         }
         let mut index = Index::new(IndexSpec { keys: slots.clone(), order: self.order.clone(), site: INPUT });
-        rows.iter().for_each(|(_, row)| index.update(row, 1));
+        for (_, row) in &rows {
+            index.update(row, 1);
+        }
         let read = index.group(key).map_or_else(Vec::new, |rows| within(rows, range));
         self.indexes.push(index);
         if matches!(self.holder, Holder::Unordered(_)) {

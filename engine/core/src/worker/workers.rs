@@ -13,9 +13,9 @@ use timely::worker::Worker;
 use super::channel::Channel;
 use super::protocol::{Command, Reply, Report};
 use super::shard::Shard;
-use super::{Halt, Range, Selection, Step};
-use crate::data::Name;
-use crate::data::Result;
+use super::{Halt, Range, Selection, TickWork};
+use crate::data::{Name, Result};
+use crate::physical::Fingerprint;
 
 /// One worker's end of the channels for commands and replies.
 pub(crate) struct Workers {
@@ -63,15 +63,15 @@ impl Workers {
     }
 
     /// Runs a tick. `writes` has, for each of the step's tables, the writes of each worker.
-    pub fn step(&mut self, mut step: Step, mut writes: Vec<Vec<Writes>>) -> Result<Report> {
+    pub fn step(&mut self, mut step: TickWork, mut writes: Vec<Vec<Writes>>) -> Result<Report> {
         let reply = self.ask(|worker| {
             let mut step = if worker == 0 { std::mem::take(&mut step) } else { step.clone() };
             for (table, writes) in step.tables.iter_mut().zip(&mut writes) {
                 table.writes = writes.get_mut(worker).map(std::mem::take).unwrap_or_default();
             }
-            Command::Step(step)
+            Command::Tick(step)
         })?;
-        let Reply::Step(report) = reply else { unreachable!("a step is answered by a report") };
+        let Reply::Tick(report) = reply else { unreachable!("a step is answered by a report") };
         Ok(report)
     }
 
@@ -87,9 +87,14 @@ impl Workers {
         Ok(rows)
     }
 
-    /// The row of a dataset that has an address.
-    pub fn find(&mut self, dataset: &Name, address: &Row) -> Result<Option<Row>> {
-        Ok(self.rows(Command::Find(dataset.clone(), address.clone()))?.pop())
+    /// The row that each of some datasets has at an address, if it has one.
+    pub fn find(&mut self, addresses: Vec<(Name, Row)>) -> Result<Vec<Option<Row>>> {
+        if addresses.is_empty() {
+            return Ok(Vec::new());
+        }
+        let reply = self.ask(|_| Command::Find(addresses.clone()))?;
+        let Reply::Found(rows) = reply else { unreachable!("a search is answered by what it found") };
+        Ok(rows)
     }
 
     /// Visits all a dataset's rows in no particular order, a few at a time, since they may not fit in one process.
@@ -109,9 +114,19 @@ impl Workers {
         Ok(rows)
     }
 
+    /// The work and the state of a dataset or a view, by site.
     pub fn measure(&mut self, name: &Name) -> Result<Vec<Measure>> {
-        let reply = self.ask(|_| Command::Measure(name.clone()))?;
-        let Reply::Measure(sites) = reply else { unreachable!("a measure is answered by measures") };
+        self.measures(Command::Measure(name.clone()))
+    }
+
+    pub fn measure_segment(&mut self, id: Fingerprint) -> Result<Vec<Measure>> {
+        self.measures(Command::MeasureSegment(id))
+    }
+
+    fn measures(&mut self, command: Command) -> Result<Vec<Measure>> {
+        let Reply::Measure(sites) = self.ask(|_| command.clone())? else {
+            unreachable!("it is answered by measures")
+        };
         Ok(sites)
     }
 

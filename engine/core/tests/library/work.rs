@@ -58,8 +58,12 @@ fn statistics_follow_rows_through_fused_and_free_stages() {
 #[test]
 fn a_transaction_reaches_only_the_views_over_its_datasets() {
     let fixture = document("views: {main: {from: other, pipe: [{op: limit, n: 1}]}, over_t: {from: t}}");
-    assert_eq!(fixture.insert(r#"{"x": 1}"#).stage(1).rows_in, 0);
-    assert_eq!(fixture.shows("over_t"), "1");
+    let ticks = || ["main", "over_t"].map(|view| fixture.engine.stats().unwrap().view(view).unwrap().ticks);
+    fixture.insert(r#"{"x": 1}"#);
+    let [main, over_t] = ticks();
+    fixture.insert(r#"{"x": 2}"#);
+    assert_eq!(ticks(), [main, over_t + 1]);
+    assert_eq!(fixture.shows("over_t"), "1; 2");
 }
 
 #[test]
@@ -73,4 +77,12 @@ fn state_goes_with_its_rows() {
         assert!(fixture.stage(1).bytes < 4_000, "{stage}: {:?}", fixture.stage(1));
         assert!(fixture.engine.stats().unwrap().datasets[0].bytes < 4_000);
     }
+}
+
+#[test]
+fn a_threshold_gives_its_state_back() {
+    let fixture = pipe("{op: sheet, formulas: {as: mean, reduce: avg(x)}}, {op: filter, where: x > mean}");
+    fixture.fill(3_000, |id| json!({"id": id, "x": id}));
+    assert!(fixture.stage(2).bytes > 100_000);
+    assert!(fixture.delete(0..3_000).stage(2).bytes < 4_000);
 }

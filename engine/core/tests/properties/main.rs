@@ -10,6 +10,7 @@ mod loopback;
 mod oracle;
 mod relations;
 mod replica;
+mod rewrites;
 mod value;
 mod window;
 
@@ -61,7 +62,7 @@ fn views_stay_equal_when_accumulators_come_from_the_arrangement() {
 
 #[test]
 fn views_stay_equal_over_a_dataset_that_keeps_no_rows() {
-    let setup = Setup { has_stream: true, is_durable: false };
+    let setup = Setup { has_stream: true, ..Setup::default() };
     explore(2_000..2_120, setup, |builder| builder.build_inline().unwrap());
     explore(2_120..2_160, setup, |builder| builder.workers(3).build().unwrap());
 }
@@ -70,11 +71,33 @@ fn views_stay_equal_over_a_dataset_that_keeps_no_rows() {
 fn views_stay_equal_across_restarts_with_other_numbers_of_workers() {
     let workers = std::cell::Cell::new(0);
     for (seeds, has_stream) in [(3_000..3_050, false), (3_050..3_090, true)] {
-        let coverage = explore(seeds, Setup { has_stream, is_durable: true }, |builder| {
+        let coverage = explore(seeds, Setup { has_stream, is_durable: true, is_large: false }, |builder| {
             builder.workers(workers.replace(workers.get() + 1) % 3 + 1).build().unwrap()
         });
         assert!(coverage.rewrites > 10, "{coverage:?}");
     }
+}
+
+#[test]
+fn views_stay_equal_without_each_rewrite() {
+    for (at, rewrite) in (0..).zip(rewrites::REWRITES) {
+        let first = 5_000 + 40 * at;
+        explore(first..first + 40, Setup::default(), |builder| {
+            builder.without_rewrite(rewrite).build_inline().unwrap()
+        });
+    }
+}
+
+#[test]
+fn views_stay_equal_under_transactions_larger_than_a_chunk() {
+    let setup = Setup { is_large: true, ..Setup::default() };
+    let workers = |seed: u64| 1 + seed as usize % 2;
+    let mut coverage = Coverage::default();
+    // Every third seed is mostly windows, which the evaluator takes too long over.
+    for seed in seeds(6_000..6_018).filter(|seed| !seed.is_multiple_of(3)) {
+        Run::new(seed, setup, &|builder| builder.workers(workers(seed)).build().unwrap()).play(&mut coverage);
+    }
+    assert!(coverage.large > 10, "{coverage:?}");
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,6 +106,8 @@ struct Setup {
     has_stream: bool,
     /// Whether the engine is closed and opened again now and then.
     is_durable: bool,
+    /// Whether some transactions change more rows of `t` than go into a dataflow at once. Only `b` is then joined.
+    is_large: bool,
 }
 
 /// What the runs came across, so that a generator that stopped exercising something would be noticed.
@@ -101,6 +126,8 @@ struct Coverage {
     as_of: u64,
     skipped: u64,
     rewrites: u64,
+    /// Views that were right when their input had just had a large transaction.
+    large: u64,
 }
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
@@ -148,6 +175,7 @@ struct Run<'a, H: Host> {
     /// If the engine is durable.
     folder: Option<TempDir>,
     has_stream: bool,
+    is_large: bool,
     random: Generator,
     /// `t` is keyed and `b` is a bag.
     datasets: BTreeMap<String, Table>,
@@ -173,7 +201,7 @@ impl Serialize for InOrder<'_> {
 impl<'a, H: Host + 'static> Run<'a, H> {
     fn new(
         seed: u64,
-        Setup { has_stream, is_durable }: Setup,
+        Setup { has_stream, is_durable, is_large }: Setup,
         start: &'a dyn Fn(EngineBuilder) -> Engine<H>,
     ) -> Self {
         let folder = is_durable.then(|| TempDir::new().unwrap());
@@ -198,6 +226,7 @@ impl<'a, H: Host + 'static> Run<'a, H> {
             start,
             folder,
             has_stream,
+            is_large,
             random: Generator::new(seed, has_stream),
             datasets,
             views: Vec::new(),
@@ -208,8 +237,12 @@ impl<'a, H: Host + 'static> Run<'a, H> {
 
     fn play(&mut self, coverage: &mut Coverage) {
         (0..if self.has_stream { 3 } else { 1 }).for_each(|_| self.add_view());
-        for step in 0..16 {
+        for step in 0..if self.is_large { 6 } else { 16 } {
             match self.random.rng.u32(..12) {
+                _ if self.is_large && step % 2 == 1 => {
+                    self.commit_many();
+                    coverage.large += self.views.iter().filter(|view| view.from == "t").count() as u64;
+                }
                 0..=1 if self.views.len() < 3 && !self.has_stream => self.add_view(),
                 2 if !self.has_stream => self.replace_last_view(),
                 4..=5 if self.folder.is_some() => self.restart(coverage),
@@ -253,6 +286,7 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         let views = self.views.iter().filter(is_small).map(|view| (view.name.clone(), view.columns.clone()));
         let inputs = Vec::from_iter(datasets.into_iter().chain(views.clone()).chain(views));
         let (from, mut columns) = self.random.pick(&inputs);
+        let inputs = Vec::from_iter(inputs.into_iter().filter(|(name, _)| !self.is_large || name == "b"));
         let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns, &inputs));
         let (skips, pipe) = (self.random.one_in(4), Vec::from_iter(stages.iter().map(Stage::document)));
         let view = json!({"from": from, "pipe": pipe, "onError": skips.then_some("skip")});
@@ -332,6 +366,22 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         let mut replicas = self.views.pop().unwrap().replicas;
         replicas.iter_mut().for_each(Replica::view_was_replaced);
         self.install(self.views.len(), replicas);
+    }
+
+    /// Gives `t` many more rows, or changes those.
+    fn commit_many(&mut self) {
+        let table = self.datasets.get_mut("t").unwrap();
+        table.rows.retain(|row| row.get("id").compare(&Val::Int(100)).is_lt());
+        let mut transaction = Transaction::new();
+        for id in 100..2_300 {
+            // No extreme value, of which so many rows would be sure to fail the view.
+            let mut row = self.random.row(false);
+            row.retain(|(name, value)| name != "m" && !value.is_extreme());
+            row[0].1 = Val::Int(id);
+            table.append(&row);
+            transaction = transaction.insert("t", InOrder(&row));
+        }
+        self.log.push(format!("version {}, with many rows", self.engine.commit(transaction).unwrap()));
     }
 
     fn commit(&mut self, step: usize) {

@@ -88,6 +88,15 @@ impl Table {
         self.has_data = !self.rows.is_empty();
     }
 
+    /// Adds a row whose `id` is past all the others.
+    pub fn append(&mut self, given: &[(String, Val)]) {
+        for (name, _) in given {
+            self.add_column(name);
+        }
+        self.rows.push(Row { identity: vec![given[0].1.clone()], cells: given.iter().cloned().collect() });
+        self.has_data = true;
+    }
+
     fn add_column(&mut self, name: &str) {
         if !self.columns.iter().any(|known| known == name) {
             self.columns.push(name.into());

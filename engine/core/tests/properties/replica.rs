@@ -1,6 +1,6 @@
 //! A subscriber that rebuilds its view from the events alone, and holds them to the contract.
 
-use tallyflow::{Change, Subscription};
+use tallyflow::{Change, Code, Subscription};
 
 use crate::oracle::Table;
 use crate::value::{Val, compare_all};
@@ -52,9 +52,19 @@ impl Replica {
 
     /// Applies the waiting events, and then must equal its window of `expected`.
     pub fn check(&mut self, expected: &Table, is_lazy: bool) {
-        // A new definition may lack a column that it matches.
-        if let Some(Ok(resumed)) = self.resume.as_ref().map(|resume| resume(self.last_id.as_deref())) {
-            self.subscription = resumed;
+        match self.resume.as_ref().map(|resume| resume(self.last_id.as_deref())) {
+            Some(Ok(resumed)) => self.subscription = resumed,
+            // A column that it matches may be missing, or in a new definition have another type.
+            Some(Err(refusal)) => {
+                let is_missing = self.matching.iter().any(|(name, _)| !expected.columns.contains(name));
+                let is_fair = match refusal.code() {
+                    Code::UnknownColumn => is_missing,
+                    Code::WrongType => self.was_replaced && expected.matching(&self.matching).rows.is_empty(),
+                    _ => false,
+                };
+                assert!(is_fair, "{refusal}");
+            }
+            None => {}
         }
         let (events, expected) =
             (Vec::from_iter(self.subscription.try_iter()), &expected.matching(&self.matching));

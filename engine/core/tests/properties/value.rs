@@ -53,6 +53,14 @@ impl Val {
         }
     }
 
+    pub fn is_extreme(&self) -> bool {
+        match self {
+            Val::Int(int) => int.unsigned_abs() > 1 << 40,
+            Val::Dec(digits, _) => digits.unsigned_abs() > 1 << 40,
+            _ => false,
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         *self == Val::Null
     }

@@ -205,6 +205,8 @@ pub async fn views(State(app): State<Arc<App>>) -> Result<Response, Problem> {
         r#final: bool,
         error_count: u64,
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        warnings: &'a [String],
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
         stale: &'a [Stale],
         #[serde(serialize_with = "as_json")]
         definition: &'a Definition,
@@ -217,6 +219,7 @@ pub async fn views(State(app): State<Arc<App>>) -> Result<Response, Problem> {
             inputs: &view.inputs,
             r#final: view.is_final,
             error_count: view.errors,
+            warnings: &view.warnings,
             stale: &view.stale,
             definition: &view.definition,
         });

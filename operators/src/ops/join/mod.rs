@@ -27,7 +27,7 @@ use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, ST
 use crate::ops::pair::pair_up;
 use crate::value::{Key, Row};
 
-/// The operator. Every row of a key must come to the same worker.
+/// Joins two keyed inputs, and gives out the rows that changed. Every row of a key must come to the same worker.
 pub struct Join {
     spec: JoinSpec,
     sources: [Shared; 2],

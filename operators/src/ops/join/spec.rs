@@ -32,7 +32,7 @@ pub struct Side {
     pub keys: Vec<SortKey>,
     /// Rows for which this is not true are as good as absent. It comes with how many columns must be unpacked for it.
     pub filter: Option<(Expr, usize)>,
-    /// The positions of the columns to give out.
+    /// The positions of the columns to give out, in ascending order.
     pub keep: Vec<usize>,
     /// Whether those are followed by `true`, to tell a row of nulls from no row.
     pub tagged: bool,
@@ -81,7 +81,16 @@ impl Side {
 
     /// What is kept of a row.
     pub(super) fn part(&self, row: &Row, buffers: &mut Buffers) -> Row {
-        let kept = self.keep.iter().map(|at| row.get(*at));
-        buffers.packer.pack(kept.chain(self.tagged.then_some(Datum::Bool(true))))
+        let mut values = row.datums();
+        let mut next = 0;
+        for &position in &self.keep {
+            values = values.split_at(position - next).1;
+            buffers.packer.push(values.next_or_null());
+            next = position + 1;
+        }
+        if self.tagged {
+            buffers.packer.push(Datum::Bool(true));
+        }
+        buffers.packer.finish()
     }
 }

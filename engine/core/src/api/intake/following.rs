@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use super::loading::{Loading, OpenReader};
 use crate::api::Engine;
 use crate::api::host::sealed::Run;
+use crate::api::intake::table::Delegation;
 use crate::connector::{Cancel, Feed, Notice, Request, Source};
 use crate::data::{Code, Error, Result, Transaction};
 use crate::runtime::NOT_FOLLOWED;
-use crate::source::database::Delegation;
 
 /// The first wait before a source is tried again, and the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::api::intake::table::{Delegation, Reading};
 use crate::api::{Engine, Host};
 use crate::connector::{
     Binding, Context, Database, Feed, Mode, Notice, Opened, Provenance, Reader, Request, Source, Standing,
@@ -13,7 +14,6 @@ use crate::connector::{
 use crate::data::{Code, Error, Name, Result, Transaction};
 use crate::front::language::Language;
 use crate::runtime::{Delegated, Loaded};
-use crate::source::database::{Delegation, Reading};
 
 pub(super) struct Loading<'a, H: Host> {
     engine: &'a Engine<H>,

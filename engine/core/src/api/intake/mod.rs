@@ -3,6 +3,7 @@
 mod following;
 mod loading;
 mod port;
+mod table;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,10 +11,10 @@ use std::sync::Arc;
 pub use self::following::Following;
 use self::following::Start;
 use self::loading::Loading;
+use self::table::Delegation;
 use crate::api::{Engine, Host, Threaded};
 use crate::connector::{Binding, Cancel, Context, Notice, Request, Source};
 use crate::data::{Result, Transaction};
-use crate::source::database::Delegation;
 
 use crate::front::document::Pipeline;
 

@@ -9,10 +9,9 @@ use super::tree::{Node, Text};
 use super::window::distance;
 use crate::data::{Code, Result};
 
-/// The rows of another dataset or view that belong to a row.
+/// Which rows of a stage's second input belong to a row.
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
-    pub dataset: Text,
     /// The key's columns on each side.
     pub left: Vec<Text>,
     pub right: Vec<Text>,
@@ -84,9 +83,8 @@ impl Link {
             let sides = node.fields("a pair of columns, `{left, right}`", &["left", "right"])?;
             Ok((sides.required("left", Node::text)?, sides.required("right", Node::text)?))
         };
-        let dataset = stage.required("dataset", Node::text)?;
         let (left, right) = stage.required("on", |on| on.some("pair of columns", pair))?.into_iter().unzip();
-        Ok(Link { dataset, left, right, filter: stage.optional("where", Condition::read)? })
+        Ok(Link { left, right, filter: stage.optional("where", Condition::read)? })
     }
 }
 

@@ -73,6 +73,7 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "where" | "not") | ("assert", "expr") => defined("condition"),
         (_, "and" | "or") => list(defined("condition")),
         ("document" | "view", "from") => text_or(&["dataset"]),
+        ("join" | "lookup" | "related" | "union", "dataset") => text_or(&["from", "pipe"]),
         ("dataset", "columns") => named(any_of([types(), object(key, &["type", "unit", "order"])])),
         (_, "type") => types(),
         (_, "time") => object(key, TIME_KEYS),

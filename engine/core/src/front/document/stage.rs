@@ -20,8 +20,6 @@ pub(crate) struct Stage {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
-    /// A database has done it.
-    Delegated,
     Filter(Condition),
     Project(Vec<(Text, Input)>),
     /// Old names and new ones.
@@ -42,9 +40,9 @@ pub(crate) enum Action {
         /// If it is lazy, the most groups that reads may keep.
         max_groups: Option<usize>,
     },
-    Join(Join),
-    Related(Related),
-    Union(Text),
+    Join(Join, Relation),
+    Related(Related, Relation),
+    Union(Relation),
     /// By all the columns, unless some are given.
     Distinct(Option<Vec<Text>>),
     Flatten(Flatten),
@@ -62,6 +60,13 @@ pub(crate) enum Action {
     },
 }
 
+/// A stage's second input: a dataset or a view, and the stages of an inline `{from, pipe}` over it.
+#[derive(Clone, Debug)]
+pub(crate) struct Relation {
+    pub from: Text,
+    pub stages: Vec<Stage>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Flatten {
     pub field: Text,
@@ -71,13 +76,18 @@ pub(crate) struct Flatten {
 }
 
 impl Stage {
-    /// The dataset or view that it reads, besides its input.
-    pub fn other_input(&self) -> Option<&Text> {
+    /// What it reads, besides its input.
+    pub fn other_input(&self) -> Option<&Relation> {
         match &self.action {
-            Action::Join(Join { link, .. }) | Action::Related(Related { link, .. }) => Some(&link.dataset),
-            Action::Union(dataset) => Some(dataset),
+            Action::Join(_, input) | Action::Related(_, input) | Action::Union(input) => Some(input),
             _ => None,
         }
+    }
+
+    /// The names of the datasets and views that it reads besides its input, with repeats.
+    pub fn other_sources(&self) -> Vec<&Text> {
+        let Some(input) = self.other_input() else { return Vec::new() };
+        [&input.from].into_iter().chain(input.stages.iter().flat_map(Stage::other_sources)).collect()
     }
 
     /// Whether what it makes of a row does not depend on its other input rows.
@@ -85,8 +95,8 @@ impl Stage {
         use Action::*;
         match &self.action {
             Filter(_) | Project(_) | Rename(_) | Drop(_) | Compute { .. } | Sort(_) | Bucket(_) => true,
-            Related(_) | Flatten(_) | Assert { .. } | Delegated => true,
-            Join(join) => !join.mode.keeps_right(),
+            Related(..) | Flatten(_) | Assert { .. } => true,
+            Join(join, _) => !join.mode.keeps_right(),
             Limit(_)
             | Skip(_)
             | GroupBy(_)
@@ -111,14 +121,14 @@ const OPS: [(&str, &[&str], Reader); 22] = [
     ("sort", &["by"], |stage| stage.required("by", |by| by.some("sort key", sort_key)).map(Action::Sort)),
     ("limit", &["n"], |stage| stage.required("n", Node::count).map(Action::Limit)),
     ("skip", &["n"], |stage| stage.required("n", Node::count).map(Action::Skip)),
-    ("groupBy", &["keys"], |stage| stage.required("keys", Node::names).map(Action::GroupBy)),
+    ("groupBy", &["keys"], |stage| stage.required("keys", key_names).map(Action::GroupBy)),
     ("aggregate", &["keys", "aggs", "regime", "maxGroups"], aggregate),
-    ("join", join::KEYS, |stage| Join::read(stage, false).map(Action::Join)),
-    ("lookup", join::LOOKUP_KEYS, |stage| Join::read(stage, true).map(Action::Join)),
+    ("join", join::KEYS, |stage| Ok(Action::Join(Join::read(stage, false)?, input_of(stage)?))),
+    ("lookup", join::LOOKUP_KEYS, |stage| Ok(Action::Join(Join::read(stage, true)?, input_of(stage)?))),
     ("related", &["dataset", "on", "where", "aggs", "regime"], |stage| {
-        Related::read(stage).map(Action::Related)
+        Ok(Action::Related(Related::read(stage)?, input_of(stage)?))
     }),
-    ("union", &["dataset"], |stage| stage.required("dataset", Node::text).map(Action::Union)),
+    ("union", &["dataset"], |stage| input_of(stage).map(Action::Union)),
     ("distinct", &["by"], |stage| {
         stage.optional("by", |by| by.some("column", Node::text)).map(Action::Distinct)
     }),
@@ -176,6 +186,17 @@ fn read_stage(node: &Node) -> Result<Stage> {
     Ok(Stage { op, span: written.span.clone(), action })
 }
 
+fn input_of(stage: &Fields<'_>) -> Result<Relation> {
+    stage.required("dataset", |node| {
+        if !node.is_map() {
+            return Ok(Relation { from: node.text()?, stages: Vec::new() });
+        }
+        let inline = node.fields("an inline input", &["from", "pipe"])?;
+        let from = inline.required("from", Node::text)?;
+        Ok(Relation { from, stages: inline.optional("pipe", read_pipe)?.unwrap_or_default() })
+    })
+}
+
 fn project(stage: &Fields<'_>) -> Result<Action> {
     let selection = |node: &Node| {
         if !node.is_map() {
@@ -192,6 +213,16 @@ fn project(stage: &Fields<'_>) -> Result<Action> {
     let select = stage.required("select", |select| select.some("column", selection))?;
     require_distinct(select.iter().map(|(name, _)| name), "columns")?;
     Ok(Action::Project(select))
+}
+
+fn key_names(keys: &Node) -> Result<Vec<Text>> {
+    keys.list(|key| {
+        if key.is_map() {
+            let message = "`keys` takes names; to group by an expression, `compute` it first";
+            return Err(Error::new(Code::InvalidParameter, message).at(&key.span));
+        }
+        key.text()
+    })
 }
 
 fn rename(stage: &Fields<'_>) -> Result<Action> {
@@ -215,8 +246,8 @@ fn top_per_group(stage: &Fields<'_>) -> Result<Action> {
 
 fn flatten(stage: &Fields<'_>) -> Result<Action> {
     let field = stage.required("field", Node::text)?;
-    let (name, index) =
-        (stage.optional("as", Node::text)?.unwrap_or(field.clone()), stage.optional("indexAs", Node::text)?);
+    let name = stage.optional("as", Node::text)?.unwrap_or(field.clone());
+    let index = stage.optional("indexAs", Node::text)?;
     require_distinct([&name].into_iter().chain(&index), "columns")?;
     let preserve_empty = stage.optional("preserveEmpty", Node::flag)?.unwrap_or(false);
     Ok(Action::Flatten(Flatten { field, name, index, preserve_empty }))
@@ -234,6 +265,6 @@ fn aggregate(stage: &Fields<'_>) -> Result<Action> {
         stage.called("an `aggregate` without `regime: lazy`").forbid(["maxGroups"])?;
         None
     };
-    let keys = stage.optional("keys", Node::names)?.unwrap_or_default();
+    let keys = stage.optional("keys", key_names)?.unwrap_or_default();
     Ok(Action::Aggregate { keys, aggs: aggs(stage)?, max_groups })
 }

@@ -19,8 +19,16 @@ pub(crate) struct Definition {
     pub is_final: bool,
     /// Its keys and their values, in a form that is the same however the document is laid out.
     pub text: String,
-    /// In a one-off run over a database, what was left to that and what was not, in words.
-    pub delegation: Vec<String>,
+    pub delegated: Delegation,
+}
+
+/// What a database has done of a view, in a one-off run.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Delegation {
+    /// How many stages the rows have been through.
+    pub stages: usize,
+    /// What was left to it and what was not, in words.
+    pub notes: Vec<String>,
 }
 
 pub(super) const VIEW_KEYS: &[&str] = &["from", "pipe", "onError", "emit"];
@@ -29,8 +37,10 @@ impl Definition {
     /// The datasets and views that it reads, `from` first, and each once.
     pub fn inputs(&self) -> Vec<&Text> {
         let mut inputs = vec![&self.from];
-        for input in self.stages.iter().filter_map(Stage::other_input) {
-            inputs.extend((!inputs.contains(&input)).then_some(input));
+        for input in self.stages.iter().flat_map(Stage::other_sources) {
+            if !inputs.contains(&input) {
+                inputs.push(input);
+            }
         }
         inputs
     }
@@ -52,6 +62,6 @@ pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definitio
         skips_errors: mode("onError", ["fail", "skip"])?,
         is_final: mode("emit", ["changes", "final"])?,
         text: fields.canonical(VIEW_KEYS),
-        delegation: Vec::new(),
+        delegated: Delegation::default(),
     }))
 }

@@ -16,7 +16,7 @@ use crate::data::{Code, Error, Result};
 pub(crate) struct Window {
     pub name: Text,
     pub function: Text,
-    pub recipe: Recipe,
+    pub calculation: Calculation,
     pub field: Option<Text>,
     pub partition: Vec<Text>,
     /// Columns, and whether each descends.
@@ -27,7 +27,7 @@ pub(crate) struct Window {
 
 /// What a window computes.
 #[derive(Clone, Debug)]
-pub(crate) enum Recipe {
+pub(crate) enum Calculation {
     /// Just what the operator has.
     Plain(WindowFn),
     PercentRank,
@@ -79,16 +79,18 @@ pub(super) const KEYS: &[&str] = &[
 /// The keys that every function takes come first.
 const COMMON: usize = 4;
 
-type Reader = fn(&Fields<'_>) -> Result<Recipe>;
+type Reader = fn(&Fields<'_>) -> Result<Calculation>;
 
 /// Each function, with its own keys and their reader.
 const FUNCTIONS: [(&str, &[&str], Reader); 20] = [
-    ("row_number", &[], |_| Ok(Recipe::Plain(WindowFn::RowNumber))),
-    ("rank", &[], |_| Ok(Recipe::Plain(WindowFn::Rank))),
-    ("dense_rank", &[], |_| Ok(Recipe::Plain(WindowFn::DenseRank))),
-    ("percent_rank", &[], |_| Ok(Recipe::PercentRank)),
-    ("cume_dist", &[], |_| Ok(Recipe::CumeDist)),
-    ("ntile", &["n"], |keys| Ok(Recipe::Plain(WindowFn::Ntile(keys.required("n", Node::positive_count)?)))),
+    ("row_number", &[], |_| Ok(Calculation::Plain(WindowFn::RowNumber))),
+    ("rank", &[], |_| Ok(Calculation::Plain(WindowFn::Rank))),
+    ("dense_rank", &[], |_| Ok(Calculation::Plain(WindowFn::DenseRank))),
+    ("percent_rank", &[], |_| Ok(Calculation::PercentRank)),
+    ("cume_dist", &[], |_| Ok(Calculation::CumeDist)),
+    ("ntile", &["n"], |keys| {
+        Ok(Calculation::Plain(WindowFn::Ntile(keys.required("n", Node::positive_count)?)))
+    }),
     ("lag", &["field", "offset", "default"], |keys| offset(keys, -1)),
     ("lead", &["field", "offset", "default"], |keys| offset(keys, 1)),
     ("delta", &["field", "periods", "tz"], |keys| delta(keys, false)),
@@ -118,7 +120,8 @@ impl Window {
         let function = stage.required("fn", Node::text)?;
         let what = format!("`{:.100}`", function.value);
         let keys = stage.called(&what);
-        let recipe = match FUNCTIONS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&function.value)) {
+        let calculation = match FUNCTIONS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&function.value))
+        {
             Some((_, own, read)) => {
                 keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key)))?;
                 own.iter()
@@ -131,7 +134,7 @@ impl Window {
         let window = Window {
             name: stage.required("as", Node::text)?,
             function,
-            recipe,
+            calculation,
             field: keys.optional("field", Node::text)?.filter(|field| field.value != "*"),
             partition: keys.optional("partitionBy", Node::names)?.unwrap_or_default(),
             order: keys.optional("orderBy", |keys| keys.list(sort_key))?.unwrap_or_default(),
@@ -141,8 +144,8 @@ impl Window {
             keys.called("a number of rows as `periods`").forbid(["tz"])?;
         }
         let is_unordered = matches!(
-            window.recipe,
-            Recipe::Share { cumulative: false, .. } | Recipe::Named { frame: None, .. }
+            window.calculation,
+            Calculation::Share { cumulative: false, .. } | Calculation::Named { frame: None, .. }
         );
         if window.order.is_empty() && !is_unordered {
             return Err(keys.refuse(Code::MissingKey, "needs `orderBy`"));
@@ -159,11 +162,11 @@ impl Window {
 
     /// The ends of its frame, if it has one.
     fn ends(&self) -> impl Iterator<Item = End> {
-        let frame = match &self.recipe {
-            Recipe::Plain(
+        let frame = match &self.calculation {
+            Calculation::Plain(
                 WindowFn::Nth(_, frame) | WindowFn::Last(frame) | WindowFn::Aggregate(.., frame),
             ) => Some(*frame),
-            Recipe::Named { frame, .. } => *frame,
+            Calculation::Named { frame, .. } => *frame,
             _ => None,
         };
         frame.into_iter().flat_map(|frame| [frame.preceding, frame.following])
@@ -171,7 +174,7 @@ impl Window {
 
     /// Whether its sort key must be a time.
     pub fn measures_time(&self) -> bool {
-        matches!(self.recipe, Recipe::Delta { earlier: WindowFn::Earlier(_), .. })
+        matches!(self.calculation, Calculation::Delta { earlier: WindowFn::Earlier(_), .. })
             || self.ends().any(|end| matches!(end, End::Micros(_)))
     }
 
@@ -182,12 +185,12 @@ impl Window {
 
     /// The columns that it reads.
     pub fn names(&self) -> impl Iterator<Item = &Text> {
-        let base = if let Recipe::Share { base, .. } = &self.recipe { base.as_ref() } else { None };
+        let base = if let Calculation::Share { base, .. } = &self.calculation { base.as_ref() } else { None };
         self.partition.iter().chain(self.order.iter().map(|(name, _)| name)).chain(&self.field).chain(base)
     }
 }
 
-fn named(keys: &Fields<'_>) -> Result<Recipe> {
+fn named(keys: &Fields<'_>) -> Result<Calculation> {
     let own = ["field", "frame", "args", "distinct"];
     let function = keys.required("fn", Node::text)?;
     // A key that only a window function takes most likely means that the name of one is misspelt.
@@ -198,22 +201,22 @@ fn named(keys: &Fields<'_>) -> Result<Recipe> {
             None => refusal,
         }
     })?;
-    Ok(Recipe::Named {
+    Ok(Calculation::Named {
         frame: keys.optional("frame", frame)?,
         constants: constants(keys)?,
         distinct: keys.optional("distinct", Node::flag)?.unwrap_or(false),
     })
 }
 
-fn offset(keys: &Fields<'_>, direction: isize) -> Result<Recipe> {
+fn offset(keys: &Fields<'_>, direction: isize) -> Result<Calculation> {
     let rows = keys.optional("offset", Node::count)?.unwrap_or(1).try_into().unwrap_or(isize::MAX);
-    Ok(Recipe::Plain(WindowFn::Offset(
+    Ok(Calculation::Plain(WindowFn::Offset(
         direction * rows,
         keys.optional("default", Node::value)?.unwrap_or_default(),
     )))
 }
 
-fn delta(keys: &Fields<'_>, relative: bool) -> Result<Recipe> {
+fn delta(keys: &Fields<'_>, relative: bool) -> Result<Calculation> {
     let back = |rows: usize| WindowFn::Offset(-rows.try_into().unwrap_or(isize::MAX), Row::default());
     let earlier = keys.optional("periods", |periods| {
         let wanted = || periods.expected("a number of rows, 1 or more, or a duration such as `1d` or `1mo`");
@@ -222,15 +225,19 @@ fn delta(keys: &Fields<'_>, relative: bool) -> Result<Recipe> {
             .map(back)
             .or_else(|_| period(periods).map(WindowFn::Earlier).ok_or_else(wanted))
     })?;
-    Ok(Recipe::Delta { earlier: earlier.unwrap_or(back(1)), relative })
+    Ok(Calculation::Delta { earlier: earlier.unwrap_or(back(1)), relative })
 }
 
 fn period(node: &Node) -> Option<Period> {
     Interval::parse(&node.text().ok()?.value).ok()?.period()
 }
 
-fn framed(keys: &Fields<'_>, default: Frame, function: impl FnOnce(Frame) -> WindowFn) -> Result<Recipe> {
-    Ok(Recipe::Plain(function(keys.optional("frame", frame)?.unwrap_or(default))))
+fn framed(
+    keys: &Fields<'_>,
+    default: Frame,
+    function: impl FnOnce(Frame) -> WindowFn,
+) -> Result<Calculation> {
+    Ok(Calculation::Plain(function(keys.optional("frame", frame)?.unwrap_or(default))))
 }
 
 fn sum(frame: Frame) -> WindowFn {
@@ -241,32 +248,32 @@ fn avg(frame: Frame) -> WindowFn {
     WindowFn::Aggregate(AggregateFn::Avg, false, frame)
 }
 
-fn nth_value(keys: &Fields<'_>) -> Result<Recipe> {
+fn nth_value(keys: &Fields<'_>) -> Result<Calculation> {
     let before = keys.required("n", Node::positive_count)? - 1;
     framed(keys, Frame::WHOLE, |frame| WindowFn::Nth(before, frame))
 }
 
-fn moving_avg(keys: &Fields<'_>) -> Result<Recipe> {
+fn moving_avg(keys: &Fields<'_>) -> Result<Calculation> {
     let frame = keys.required("frame", frame)?;
     if [frame.preceding, frame.following].contains(&End::Unbounded) {
         let predicate =
             "needs a size for both ends of its `frame`, and `preceding` is unbounded unless it is given";
         return Err(keys.refuse(Code::InvalidParameter, predicate));
     }
-    Ok(Recipe::Plain(avg(frame)))
+    Ok(Calculation::Plain(avg(frame)))
 }
 
-fn ewma(keys: &Fields<'_>) -> Result<Recipe> {
+fn ewma(keys: &Fields<'_>) -> Result<Calculation> {
     let alpha =
         |alpha: &Node| alpha.number("a number above 0 and at most 1", |alpha| alpha > 0.0 && alpha <= 1.0);
-    keys.required("alpha", alpha).map(Recipe::Ewma)
+    keys.required("alpha", alpha).map(Calculation::Ewma)
 }
 
-fn share(keys: &Fields<'_>, base: Option<Text>) -> Result<Recipe> {
-    Ok(Recipe::Share { cumulative: keys.optional("cumulative", Node::flag)?.unwrap_or(false), base })
+fn share(keys: &Fields<'_>, base: Option<Text>) -> Result<Calculation> {
+    Ok(Calculation::Share { cumulative: keys.optional("cumulative", Node::flag)?.unwrap_or(false), base })
 }
 
-fn distributed_lag(keys: &Fields<'_>) -> Result<Recipe> {
+fn distributed_lag(keys: &Fields<'_>) -> Result<Calculation> {
     type Weight = fn(f64, f64, f64) -> f64;
     let weibulls: [Weight; 2] = [
         |lag, shape, scale| libm::exp(-libm::pow(lag / scale, shape)),
@@ -305,7 +312,7 @@ fn distributed_lag(keys: &Fields<'_>) -> Result<Recipe> {
         let predicate = format!("has weights that add up to {total}; choose another `shape` or `scale`");
         return Err(keys.refuse(Code::InvalidParameter, &predicate));
     }
-    Ok(Recipe::Plain(WindowFn::Weighted(weights, divisor)))
+    Ok(Calculation::Plain(WindowFn::Weighted(weights, divisor)))
 }
 
 fn frame(node: &Node) -> Result<Frame> {

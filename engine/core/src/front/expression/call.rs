@@ -46,7 +46,7 @@ impl Converter<'_> {
         let arguments = self.arguments(call.args, false)?;
         require_arity(&name, arguments.len(), signature)?;
         let operands = self.all(arguments)?;
-        prepared(signature.op.clone(), operands).map_err(|error| error.at(&name.span))
+        prepared(signature.op.clone(), operands, self.language).map_err(|error| error.at(&name.span))
     }
 
     /// The arguments of a call. A lone `*`, where it is allowed, is the same as no argument.

@@ -124,7 +124,8 @@ impl<'a> Converter<'a> {
             }
             other => return Err(self.unsupported(other)),
         };
-        let expr = prepared(op, self.all(operands)?).map_err(|error| error.at(&self.text.span))?;
+        let expr =
+            prepared(op, self.all(operands)?, self.language).map_err(|error| error.at(&self.text.span))?;
         Ok(if negated { Expr::apply(Function::Not, [expr]) } else { expr })
     }
 

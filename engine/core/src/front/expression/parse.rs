@@ -39,7 +39,8 @@ impl Parsed {
             Condition::Test { field, op, values } => {
                 let operands =
                     std::iter::once(Expr::Column(0)).chain(values.iter().cloned().map(Expr::Literal));
-                let expr = prepared(op.clone(), operands.collect()).map_err(|error| error.at(&field.span))?;
+                let expr = prepared(op.clone(), operands.collect(), language)
+                    .map_err(|error| error.at(&field.span))?;
                 return Ok(Parsed { expr, ..Parsed::name(field) });
             }
             Condition::And(parts) => (Op::And, &parts[..]),

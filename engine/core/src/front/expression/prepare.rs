@@ -4,9 +4,10 @@ use tallyflow_operators::expr::{Expr, Function, Op, Part, Pattern, Period};
 use tallyflow_operators::value::Datum;
 
 use crate::data::{Code, Error, Result};
+use crate::front::language::Language;
 
 /// An operation whose constant pattern or unit of time has been checked, and compiled once for all rows.
-pub(super) fn prepared(op: Op, mut operands: Vec<Expr>) -> Result<Expr> {
+pub(super) fn prepared(op: Op, mut operands: Vec<Expr>, language: &Language) -> Result<Expr> {
     let constant = |at: usize| match operands.get(at)?.as_literal()? {
         Datum::Text(text) => Some(text),
         _ => None,
@@ -14,7 +15,9 @@ pub(super) fn prepared(op: Op, mut operands: Vec<Expr>) -> Result<Expr> {
     let refuse = |message| Error::new(Code::InvalidParameter, message);
     let function = match (&op, constant(0), constant(1)) {
         (Op::Apply(Function::Matches(syntax, _)), _, Some(pattern)) => {
-            Function::Matches(*syntax, Some(Pattern::new(*syntax, pattern).map_err(refuse)?))
+            let pattern = Pattern::new(*syntax, pattern).map_err(refuse)?;
+            language.count_pattern(pattern.bytes())?;
+            Function::Matches(*syntax, Some(pattern))
         }
         (Op::Apply(Function::DateTrunc), Some(unit), _) => {
             Period::named(unit).map_err(refuse)?;

@@ -28,7 +28,7 @@ use crate::data::error::quoted_list;
 use crate::data::transaction::{Cell, Draft, Header, Op};
 use crate::data::{Code, Error, Inferred, Limits, Name, Result, Spread, Transaction, Type, Value};
 use crate::front::document::ColumnType;
-use crate::plan::Slot;
+use crate::logical::Slot;
 
 /// What a transaction does to one dataset.
 pub(super) struct Batch {

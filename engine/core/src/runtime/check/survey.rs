@@ -6,7 +6,7 @@
 use tallyflow_operators::value::{Datum, convert};
 
 use crate::data::{Inferred, Spread, Type};
-use crate::plan::Slot;
+use crate::logical::Slot;
 
 /// What the values of one column are, beside the type that is proposed for it.
 pub(crate) struct Survey {

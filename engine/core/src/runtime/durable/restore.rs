@@ -13,6 +13,7 @@ use tallyflow_operators::state::table::{Write, Writes};
 use tallyflow_operators::value::KeyBuf;
 
 use super::retention::Retention;
+use crate::compile::Planning;
 use crate::data::row::Layout;
 use crate::data::{Error, Inferred, Limits, Name, Result, Spread, StorageStats, Type, Value};
 use crate::front::document::{ColumnType, Declaration, Pipeline, map_key};
@@ -60,9 +61,14 @@ struct StoredView {
 
 impl Coordinator {
     /// The coordinator of a durable engine, as it was left in this folder.
-    pub(crate) fn open(team: Workers, language: Language, path: &Path) -> Result<Coordinator> {
+    pub(crate) fn open(
+        workers: Workers,
+        language: Language,
+        planning: Planning,
+        path: &Path,
+    ) -> Result<Coordinator> {
         let (folder, journal) = Folder::open(path)?;
-        let mut engine = Coordinator::new(team, language);
+        let mut engine = Coordinator::new(workers, language, planning);
         let mut restorer = Restorer {
             engine: &mut engine,
             journal: &journal,
@@ -100,7 +106,7 @@ impl Coordinator {
     /// Gives each write to the worker that owns its row.
     fn batch(&self, name: &Name, progress: Progress, all: Writes) -> Batch {
         let (addressing, workers, mut keys) =
-            (self.catalog.datasets[name].addressing(), self.team.size(), KeyBuf::default());
+            (self.catalog.datasets[name].addressing(), self.workers.size(), KeyBuf::default());
         let mut writes = vec![Writes { clears: all.clears, list: Vec::new() }; workers];
         for write in all.list {
             let owner =

@@ -8,7 +8,7 @@ use tallyflow_operators::expr::{Scope, Scratch};
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, Row};
 
 use crate::data::{Limits, Name, Result};
-use crate::plan::{RightSide, Slot, back};
+use crate::logical::{Candidates, Slot, back};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::progress::Progress;
 use crate::storage::journal::Journal;
@@ -25,7 +25,7 @@ struct Need {
     /// Every row from this time on, if a view reads it at all.
     since: Option<i64>,
     /// And for each lookup, the latest row of each key before its start.
-    lookups: Vec<(RightSide, i64)>,
+    lookups: Vec<(Candidates, i64)>,
 }
 
 /// Some rows of one dataset, and a watermark that no later one is behind.
@@ -60,20 +60,21 @@ impl Retention {
         let mut retention = Retention(needs.collect());
         for view in catalog.views.values() {
             let Some(outflow) = &view.outflow else {
-                view.inputs.iter().for_each(|input| _ = retention.need(input, i64::MIN));
+                for input in &view.inputs {
+                    retention.need(input, i64::MIN);
+                }
                 continue;
             };
-            let (barriers, starts) = (&outflow.timeline.barriers, outflow.timeline.starts(outflow.sent));
+            let barriers = &outflow.timeline.barriers;
+            let starts = outflow.timeline.starts(outflow.sent);
             retention.need(&view.inputs[0], back(starts[0], barriers[0].lookback));
-            for (right, start) in barriers
-                .iter()
-                .zip(starts)
-                .filter_map(|(barrier, start)| Some((barrier.right.as_ref()?, start)))
-            {
-                retention
-                    .need(&right.input, start)
-                    .into_iter()
-                    .for_each(|need| need.lookups.push((right.clone(), start)));
+            for (barrier, start) in barriers.iter().zip(starts) {
+                let Some(right) = &barrier.right else { continue };
+                // Behind the stages of an inline input, there is no telling which rows could be the latest match.
+                let since = if right.candidates.is_some() { start } else { i64::MIN };
+                if let Some(need) = retention.need(&right.input, since) {
+                    need.lookups.extend(right.candidates.clone().map(|candidates| (candidates, start)));
+                }
             }
         }
         retention.0.retain(|_, need| need.since.is_some());

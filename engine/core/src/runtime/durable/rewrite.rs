@@ -62,7 +62,7 @@ impl Coordinator {
                 new.append(&Record::Producers { dataset: name, producers: producers.iter().collect() });
             }
             let start = new.len();
-            self.team.dump(name, |rows| {
+            self.workers.dump(name, |rows| {
                 for rows in rows.chunks(CHUNK) {
                     let writes = rows.iter().map(|row| (Op::Insert, Bytes::of(row))).collect();
                     new.append(&Record::Writes { dataset: name, writes });

@@ -23,7 +23,11 @@ pub struct Link {
 impl Link {
     /// Starts a link to a dataset or a view.
     pub fn to(dataset: &str) -> Self {
-        Link { on: String::new(), keys: format!("dataset: {}", quoted(dataset)) }
+        Link::to_input(&quoted(dataset))
+    }
+
+    pub(super) fn to_input(yaml: &str) -> Self {
+        Link { on: String::new(), keys: format!("dataset: {yaml}") }
     }
 
     /// Has a column on this side equal one on that. There may be several such pairs.

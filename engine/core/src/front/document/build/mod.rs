@@ -65,6 +65,7 @@ impl Builder {
     /// Adds a view.
     pub fn view(mut self, name: &str, view: View) -> Self {
         let View { from, options, stages } = view;
+        let stages = String::from_iter(stages.iter().map(|stage| format!("      - {stage}\n")));
         self.views += &format!("  {}:\n    from: {from}\n{options}    pipe:\n{stages}", quoted(name));
         self
     }

@@ -13,13 +13,21 @@ use super::yaml::{joined, names, quoted};
 pub struct View {
     pub(super) from: String,
     pub(super) options: String,
-    pub(super) stages: String,
+    /// Each as a YAML map on one line.
+    pub(super) stages: Vec<String>,
+}
+
+impl Link {
+    /// Starts a link to the rows that a view's input and stages give. That view is not installed.
+    pub fn to_rows_of(view: &View) -> Self {
+        Link::to_input(&view.inline())
+    }
 }
 
 impl View {
     /// Starts from a dataset or another view.
     pub fn over(input: &str) -> Self {
-        View { from: quoted(input), options: String::new(), stages: String::new() }
+        View { from: quoted(input), options: String::new(), stages: Vec::new() }
     }
 
     /// Sends each row once, when it can no longer change, and keeps none.
@@ -115,6 +123,11 @@ impl View {
         self.stage("union", format!("dataset: {}", quoted(dataset)))
     }
 
+    /// As [`View::union`], with the rows that a view's input and stages give. That view is not installed.
+    pub fn union_with(self, rows: &View) -> Self {
+        self.stage("union", format!("dataset: {}", rows.inline()))
+    }
+
     /// Keeps the first of each set of equal rows.
     pub fn distinct(self) -> Self {
         self.stage("distinct", String::new())
@@ -168,7 +181,12 @@ impl View {
     }
 
     fn stage(mut self, op: &str, keys: String) -> Self {
-        self.stages += &format!("      - {{op: {op}, {keys}}}\n");
+        self.stages.push(format!("{{op: {op}, {keys}}}"));
         self
+    }
+
+    /// Its input and its stages, as a stage's `dataset`.
+    fn inline(&self) -> String {
+        format!("{{from: {}, pipe: [{}]}}", self.from, self.stages.join(", "))
     }
 }

@@ -1,0 +1,37 @@
+//! Binds a view's stages to a logical plan. This is the last place that knows names and spans.
+
+mod aggregate;
+mod as_of;
+mod binder;
+mod comparisons;
+mod finality;
+mod inputs;
+mod join;
+mod order;
+mod rows;
+mod sheet;
+mod stages;
+mod union;
+mod window;
+
+use std::sync::Arc;
+
+use self::binder::Binder;
+use crate::data::Result;
+use crate::front::document::Definition;
+use crate::front::language::Language;
+use crate::logical::{Logical, Shape};
+
+/// The logical plan of a view, given the shape of whatever it reads.
+pub(crate) fn bind(
+    view: &Definition,
+    shape_of: &dyn Fn(&str) -> Arc<Shape>,
+    language: &Language,
+) -> Result<Logical> {
+    let mut binder = Binder::new(view, shape_of, language)?;
+    if view.is_final {
+        binder.await_time(&view.from)?;
+    }
+    binder.view_stages(view)?;
+    Ok(binder.finish())
+}

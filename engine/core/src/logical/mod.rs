@@ -1,0 +1,27 @@
+//! The logical plan: what a view computes, as plain data over column ids.
+//!
+//! It has no names, since the binder has resolved them, and no slots, which the physical planner will choose. A stage
+//! that only renames, drops or sorts leaves no step: whatever needs an order has that order written into it.
+
+mod columns;
+mod heading;
+mod properties;
+mod rel;
+mod shape;
+mod sheet;
+mod site;
+mod timeline;
+mod view;
+
+pub(crate) use columns::{ColumnId, Columns, Traits, family, never_equal, spelt};
+pub(crate) use heading::{Heading, ascending, ids, total_order};
+pub(crate) use rel::{
+    Demand, FlatMap, Get, Join, Op, Reduce, Rel, Route, Step, Threshold, TopK, Union, Window,
+};
+pub(crate) use shape::{Holder, Shape, Slot};
+pub(crate) use sheet::{Cell, Level, Sheet, Totals};
+pub(crate) use site::{INPUT, SiteInfo};
+#[cfg(feature = "durable")]
+pub(crate) use timeline::back;
+pub(crate) use timeline::{Barrier, Candidates, RightSide, Time, Timeline};
+pub(crate) use view::{Lazy, Logical, Names, StageInfo, Unresolved};

@@ -1,0 +1,174 @@
+//! What follows from a plan: the columns that each step reads and adds, whether it can fail, and what identifies its rows.
+//!
+//! Rewrites ask these, and keep no notes of their own, so that none can go stale.
+
+use tallyflow_operators::ops::join::Matched;
+use tallyflow_operators::ops::window::{Source, WindowColumn, WindowFn};
+
+use super::columns::{ColumnId, Columns};
+use super::heading::ids;
+use super::rel::{Demand, Join, Op, Rel, Window};
+
+impl Op {
+    /// The columns that it reads, of either input or its own, with repeats.
+    pub fn reads(&self) -> Vec<ColumnId> {
+        let mut reads = Vec::new();
+        match self {
+            Op::Map(_, expr) | Op::Filter(expr) => reads.extend(expr.columns()),
+            Op::Threshold(threshold) => reads.extend(threshold.condition.columns()),
+            Op::FlatMap(flat_map) => reads.push(flat_map.list),
+            Op::Buffer(time) => reads.push(*time),
+            Op::Join(join) => {
+                reads.extend(join.keys.concat());
+                reads.extend(join.filter.iter().flat_map(|filter| filter.columns()));
+                match &join.matched {
+                    Matched::Last(order) => reads.extend(ids(order)),
+                    Matched::AsOf(as_of) => reads.extend(ids(&as_of.order).chain(as_of.columns)),
+                    Matched::Pairs | Matched::Alone | Matched::Nothing => {}
+                }
+            }
+            Op::Reduce(reduce) => {
+                reads.extend(&reduce.keys);
+                reads.extend(reduce.aggregates.iter().filter_map(|aggregate| aggregate.column));
+                reads.extend(ids(&reduce.order));
+            }
+            Op::Window(window) => reads.extend(reads_of_window(window)),
+            Op::TopK(top) => reads.extend(top.partition.iter().copied().chain(ids(&top.order))),
+            Op::Union(union) => reads.extend(union.columns.iter().flat_map(|(_, sides)| sides).flatten()),
+            Op::Sheet(sheet) => {
+                reads.extend(sheet.cells().flat_map(|cell| cell.expr.columns()));
+                for totals in sheet.totals() {
+                    reads.extend(totals.aggregates.iter().filter_map(|aggregate| aggregate.column));
+                    reads.extend(ids(&totals.order));
+                }
+            }
+        }
+        reads
+    }
+
+    /// The columns that it makes, not counting those that a second input brings.
+    pub fn adds(&self) -> Vec<ColumnId> {
+        match self {
+            Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) => Vec::new(),
+            Op::Map(column, _) => vec![*column],
+            Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element],
+            Op::Join(join) => join.presence.into_iter().flatten().collect(),
+            Op::Reduce(reduce) => reduce.outputs.clone(),
+            Op::Window(window) => window.columns.iter().map(|column| column.slot).collect(),
+            Op::Union(union) => union.columns.iter().map(|(column, _)| *column).chain([union.side]).collect(),
+            Op::Sheet(sheet) => {
+                let narrowed = sheet.levels.iter().flat_map(|level| &level.narrowed).map(|(new, _)| *new);
+                sheet.cells().map(|cell| cell.column).chain(narrowed).collect()
+            }
+        }
+    }
+
+    /// Whether a column comes from it, or from its second input.
+    pub fn brings(&self, column: ColumnId) -> bool {
+        self.adds().contains(&column) || self.right().is_some_and(|right| right.brings(column))
+    }
+
+    /// Whether it is there to choose among its rows.
+    pub fn leaves_rows_out(&self) -> bool {
+        match self {
+            Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) => true,
+            Op::Join(join) => !join.outer[0] && join.is_filtered(),
+            _ => false,
+        }
+    }
+
+    /// Whether the view's errors may depend on which rows reach it. It errs towards yes.
+    pub fn can_fail(&self, columns: &Columns) -> bool {
+        match self {
+            Op::Map(_, expr) => expr.can_fail(columns.known()),
+            Op::Filter(condition) => condition.can_fail_as_condition(columns.known()),
+            Op::Threshold(threshold) => threshold.condition.can_fail_as_condition(columns.known()),
+            Op::FlatMap(_) | Op::Sheet(_) => true,
+            // Its right side fails or not whatever the left has, unless the left asks for its groups.
+            Op::Join(join) => join.is_lazy() && join.right.can_fail(columns),
+            Op::Reduce(reduce) => reduce.aggregates.iter().any(|aggregate| aggregate.function.can_fail()),
+            Op::Window(window) => window.columns.iter().any(|column| columns.can_fail_in_window(column)),
+            Op::TopK(_) | Op::Union(_) | Op::Buffer(_) => false,
+        }
+    }
+}
+
+impl Columns {
+    pub fn can_fail_in_window(&self, column: &WindowColumn) -> bool {
+        use WindowFn::*;
+        match &column.source {
+            Source::Row(expr) => expr.can_fail(self.known()),
+            Source::Partition(Aggregate(function, ..), _) => function.can_fail(),
+            Source::Partition(RowNumber | Rank | DenseRank | Ntile(_), _) => false,
+            Source::Partition(Offset(..) | Nth(..) | Last(_), _) => false,
+            Source::Partition(Earlier(_) | Weighted(..) | Smoothed(_) | Hosted(..), _) => true,
+        }
+    }
+}
+
+/// The columns of a window's keys, and the inputs of its functions.
+fn reads_of_window(window: &Window) -> impl Iterator<Item = ColumnId> {
+    let inputs = window.columns.iter().flat_map(|column| column.source.inputs());
+    window.partition.iter().copied().chain(ids(&window.order)).chain(inputs)
+}
+
+impl Rel {
+    /// Whether a column comes from its source or from one of its steps.
+    pub fn brings(&self, column: ColumnId) -> bool {
+        self.get.columns().contains(&column) || self.steps.iter().any(|step| step.op.brings(column))
+    }
+
+    pub fn can_fail(&self, columns: &Columns) -> bool {
+        self.steps.iter().any(|step| step.op.can_fail(columns))
+    }
+
+    /// Whether it leaves out some of its source's rows.
+    pub fn is_filtered(&self) -> bool {
+        self.steps.iter().any(|step| step.op.leaves_rows_out())
+    }
+
+    /// Columns in which no two of its rows agree.
+    pub fn identity(&self) -> Vec<ColumnId> {
+        let mut identity: Vec<ColumnId> = self.get.identity().collect();
+        for step in &self.steps {
+            match &step.op {
+                Op::FlatMap(flat_map) => identity.push(flat_map.index),
+                Op::Join(join) if join.matched == Matched::Pairs => {
+                    identity.extend(join.right.identity());
+                    identity.extend(join.presence.into_iter().flatten());
+                }
+                Op::Reduce(reduce) => identity = reduce.outputs[..reduce.keys.len()].to_vec(),
+                Op::Union(union) => identity.clone_from(&union.identity),
+                _ => {}
+            }
+        }
+        identity
+    }
+}
+
+impl Join {
+    /// Whether the left side's rows say which of the right side's groups are folded.
+    pub fn is_lazy(&self) -> bool {
+        let last = self.right.steps.last().map(|step| &step.op);
+        matches!(last, Some(Op::Reduce(reduce)) if reduce.demand == Demand::Parents)
+    }
+
+    /// Whether no two right rows have the same key.
+    pub fn has_unique_right(&self) -> bool {
+        self.right.identity().iter().all(|column| self.keys[1].contains(column))
+    }
+
+    /// Whether a left row gives at most one row.
+    pub fn never_multiplies(&self) -> bool {
+        self.matched != Matched::Pairs || self.has_unique_right()
+    }
+
+    /// Whether some of the right side's rows are left out before they can match.
+    pub fn is_filtered(&self) -> bool {
+        self.filter.is_some() || self.right.is_filtered()
+    }
+
+    pub fn filter_can_fail(&self, columns: &Columns) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.can_fail_as_condition(columns.known()))
+    }
+}

@@ -1,0 +1,228 @@
+//! Relations: a source of rows, and the steps that those go through.
+//!
+//! The operators' own types appear here with column ids where the operators have positions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tallyflow_operators::expr::Expr;
+use tallyflow_operators::ops::join::Matched;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault};
+use tallyflow_operators::ops::window::WindowColumn;
+use tallyflow_operators::value::{Key, SortKey};
+
+use super::columns::ColumnId;
+use super::shape::{Shape, Slot};
+use super::sheet::Sheet;
+use super::timeline::RightSide;
+use crate::data::Name;
+
+/// The steps are a list, and only a second input nests, so that a long pipeline needs no deep recursion.
+#[derive(Clone, Debug)]
+pub(crate) struct Rel {
+    pub get: Get,
+    pub steps: Vec<Step>,
+}
+
+/// The rows of a dataset or a view.
+#[derive(Clone, Debug)]
+pub(crate) struct Get {
+    pub source: Name,
+    pub shape: Arc<Shape>,
+    /// The id here of the shape's first column. The others follow it.
+    pub first: ColumnId,
+    /// The only rows that can pass the steps, or fail in them.
+    pub route: Option<Route>,
+    /// The columns that nothing reads.
+    pub drops: Vec<ColumnId>,
+    pub site: Site,
+}
+
+/// The rows of a dataset that have one of some values in a slot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Route {
+    pub slot: Slot,
+    /// In order, and each once.
+    pub keys: Vec<Key>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub op: Op,
+    pub site: Site,
+    /// The columns that nothing reads after it. Rows keep their identity even so.
+    pub drops: Vec<ColumnId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    /// Adds a column.
+    Map(ColumnId, Expr),
+    /// Keeps the rows for which a condition is true.
+    Filter(Expr),
+    Threshold(Threshold),
+    FlatMap(FlatMap),
+    Join(Box<Join>),
+    Reduce(Reduce),
+    Window(Window),
+    TopK(TopK),
+    Union(Box<Union>),
+    Sheet(Sheet),
+    /// Holds each row until the watermark passes the time in this column.
+    Buffer(ColumnId),
+}
+
+/// A filter that reads a sheet's totals only to compare them with one column.
+#[derive(Clone, Debug)]
+pub(crate) struct Threshold {
+    pub condition: Expr,
+    pub column: ColumnId,
+    /// What the column is compared with.
+    pub bounds: Vec<Expr>,
+}
+
+/// Gives a row for each element of a list.
+#[derive(Clone, Debug)]
+pub(crate) struct FlatMap {
+    pub list: ColumnId,
+    pub index: ColumnId,
+    pub element: ColumnId,
+    /// Whether a null or an empty list gives one row, with a null index.
+    pub preserve_empty: bool,
+}
+
+/// Matches the rows so far, which are its left side, with those of `right`. Each pair here is the left's and the right's.
+#[derive(Clone, Debug)]
+pub(crate) struct Join {
+    pub right: Rel,
+    pub keys: [Vec<ColumnId>; 2],
+    /// Right rows for which this is not true are as good as absent.
+    pub filter: Option<Expr>,
+    pub matched: Matched,
+    /// Whether a row that has no match is given out alone.
+    pub outer: [bool; 2],
+    /// A column that is true where a side has a row, if its identity would not tell that from padding.
+    pub presence: [Option<ColumnId>; 2],
+    /// In a final view, the right side as the timeline knows it.
+    pub stream: Option<RightSide>,
+}
+
+/// Gives a row for each group.
+#[derive(Clone, Debug)]
+pub(crate) struct Reduce {
+    /// The columns of the key in the input.
+    pub keys: Vec<ColumnId>,
+    pub aggregates: Vec<Aggregate>,
+    /// Its own columns: the key's, and then the aggregates'.
+    pub outputs: Vec<ColumnId>,
+    /// The order of the rows, if an aggregate follows it.
+    pub order: Vec<SortKey>,
+    pub on_fault: OnFault,
+    pub demand: Demand,
+    /// In a final view, which of the keys is the bucket of time that closes a group.
+    pub bucket: Option<usize>,
+}
+
+/// Which groups a [`Reduce`] folds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Demand {
+    All,
+    /// Those that the view's reads and subscribers ask for.
+    Readers,
+    /// Those that have a row on the left of the join whose right side it ends.
+    Parents,
+}
+
+/// Adds columns whose value in a row depends on the rows around it.
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    pub partition: Vec<ColumnId>,
+    /// A total order of a partition, and how many of its keys rows must agree on to be peers.
+    pub order: Vec<SortKey>,
+    pub peers: usize,
+    /// Each reads only the input and the columns before it.
+    pub columns: Vec<WindowColumn>,
+}
+
+/// Keeps a run of each partition's rows, by their place in a total order.
+#[derive(Clone, Debug)]
+pub(crate) struct TopK {
+    pub partition: Vec<ColumnId>,
+    pub order: Vec<SortKey>,
+    /// If rows that tie with the last one are kept too, how many of the order's keys make a tie.
+    pub ties: Option<usize>,
+    pub skip: usize,
+    /// `usize::MAX` for all the rest.
+    pub limit: usize,
+}
+
+/// Gives the rows so far, and those of `right`, in new columns.
+#[derive(Clone, Debug)]
+pub(crate) struct Union {
+    pub right: Rel,
+    /// The column that is 0 in a left row and 1 in a right one.
+    pub side: ColumnId,
+    /// Each other column, and where each side has its value. It is null on a side that has none.
+    pub columns: Vec<(ColumnId, [Option<ColumnId>; 2])>,
+    pub identity: Vec<ColumnId>,
+}
+
+impl Get {
+    pub fn columns(&self) -> Range<ColumnId> {
+        self.first..self.first + self.shape.columns.len()
+    }
+
+    pub fn identity(&self) -> impl Iterator<Item = ColumnId> {
+        self.shape.heading.identity.iter().map(|slot| self.first + slot)
+    }
+}
+
+impl Step {
+    pub fn new(op: Op, site: Site) -> Step {
+        Step { op, site, drops: Vec::new() }
+    }
+}
+
+impl Op {
+    /// Its second input, if it has one.
+    pub fn right(&self) -> Option<&Rel> {
+        match self {
+            Op::Join(join) => Some(&join.right),
+            Op::Union(union) => Some(&union.right),
+            _ => None,
+        }
+    }
+
+    pub fn right_mut(&mut self) -> Option<&mut Rel> {
+        match self {
+            Op::Join(join) => Some(&mut join.right),
+            Op::Union(union) => Some(&mut union.right),
+            _ => None,
+        }
+    }
+}
+
+impl Rel {
+    /// Has `rewrite` change each relation within this one, and then this one.
+    pub fn rewrite_each(&mut self, rewrite: &mut impl FnMut(&mut Rel)) {
+        for right in self.steps.iter_mut().filter_map(|step| step.op.right_mut()) {
+            right.rewrite_each(rewrite);
+        }
+        rewrite(self);
+    }
+
+    /// Its own source, and those of the relations within it.
+    pub fn gets(&self) -> Vec<&Get> {
+        let within = self.steps.iter().filter_map(|step| step.op.right()).flat_map(Rel::gets);
+        [&self.get].into_iter().chain(within).collect()
+    }
+}
+
+impl Window {
+    /// Whether another window divides and orders its rows in the same way.
+    pub fn has_keys_of(&self, other: &Window) -> bool {
+        self.partition == other.partition && self.order == other.order && self.peers == other.peers
+    }
+}

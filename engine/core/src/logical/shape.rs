@@ -1,0 +1,65 @@
+//! What a dataset or a view offers to whatever reads it.
+
+use tallyflow_operators::expr::{Expr, Kind};
+
+use super::columns::{ColumnId, Columns};
+use super::heading::Heading;
+
+/// A position in a packed row.
+pub(crate) type Slot = usize;
+
+/// The first `width` columns are the slots of the stored rows, in order. Any after those are deferred.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Shape {
+    pub columns: Columns,
+    pub heading: Heading,
+    pub width: usize,
+    /// The value of each deferred column, over the slots and the scalars. It cannot fail.
+    pub deferred: Vec<Expr>,
+    /// The kind of each of those scalars, and which of the view's sets has them.
+    pub scalars: Vec<Kind>,
+    pub scalar_set: Option<usize>,
+    pub holder: Holder,
+}
+
+/// What has the rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Holder {
+    /// A dataset whose rows can be found by their identity.
+    KeyedDataset,
+    #[default]
+    Bag,
+    /// A dataset whose rows only pass through.
+    Stream,
+    /// A view, with the fingerprint of its plan.
+    View(u128),
+    /// A final view, which keeps no rows.
+    FinalView,
+}
+
+impl Shape {
+    pub fn is_dataset(&self) -> bool {
+        matches!(self.holder, Holder::KeyedDataset | Holder::Bag | Holder::Stream)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.heading.find(name).is_some()
+    }
+
+    /// The slot of a column that it has and does not defer.
+    pub fn slot_of(&self, name: &str) -> Option<Slot> {
+        self.heading.find(name).filter(|column| *column < self.width)
+    }
+
+    /// The name of a column, or else what it was called before it was hidden.
+    pub fn describe(&self, column: ColumnId) -> String {
+        match self.heading.named.iter().find(|(_, named)| *named == column) {
+            Some((name, _)) => name.to_string(),
+            None => format!("{} (hidden)", self.columns.labels[column]),
+        }
+    }
+
+    pub fn defers(&self, name: &str) -> bool {
+        self.heading.find(name).is_some_and(|column| column >= self.width)
+    }
+}

@@ -1,0 +1,87 @@
+//! What the workers are given of a view: its nodes, in segments that other views may share.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::value::SortKey;
+
+use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
+use crate::data::Name;
+use crate::logical::Route;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Dataflow {
+    /// The parts that could be shared, each after those that it reads.
+    pub parts: Vec<Part>,
+    /// The rest, which is the view's own.
+    pub tail: Part,
+    /// The nodes of the tail that give the view's rows, and each set of its scalars as one row.
+    pub rows: NodeId,
+    pub scalars: Vec<NodeId>,
+    /// The total order of the rows.
+    pub order: Vec<SortKey>,
+    /// How many sites the view has.
+    pub sites: usize,
+    /// Whether each row is given out once, and not kept.
+    pub is_final: bool,
+}
+
+/// One view's use of a segment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub id: Fingerprint,
+    pub segment: Arc<Segment>,
+    /// The view's site for each of the segment's own.
+    pub sites: Vec<Site>,
+}
+
+/// Nodes that say nothing of any one view. Unless it is a tail, its last node keeps its rows, and is all that others read.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub nodes: Vec<Node>,
+    pub sites: usize,
+    /// Whether it only indexes a dataset or a view. Its bytes are then no view's own.
+    pub is_index: bool,
+    /// Whether some of its rows come from a dataset that keeps none, so that no view can start to read it later.
+    pub reads_stream: bool,
+}
+
+/// An index of a dataset or a view, as the statistics name it.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedIndex {
+    pub id: Fingerprint,
+    pub source: Name,
+    pub columns: Vec<String>,
+}
+
+impl Dataflow {
+    pub fn all_parts(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().chain([&self.tail])
+    }
+
+    /// The routes by which it reads a dataset, unless it also reads all of that.
+    pub fn routes(&self, dataset: &str) -> Option<Vec<&Route>> {
+        let mut routes = Vec::new();
+        for node in self.all_parts().flat_map(|part| &part.segment.nodes) {
+            if let NodeOp::Input(Inlet::Dataset(name, route), _) = &node.op
+                && **name == *dataset
+            {
+                routes.push(route.as_ref()?);
+            }
+        }
+        (!routes.is_empty()).then_some(routes)
+    }
+}
+
+pub(super) fn fingerprint(value: &impl Serialize) -> Fingerprint {
+    let bytes = bincode::serialize(value).expect("a plan is plain data");
+    let [high, low] = [0, 1].map(|half| {
+        let mut hasher = DefaultHasher::new();
+        hasher.write_u8(half);
+        hasher.write(&bytes);
+        Fingerprint::from(hasher.finish())
+    });
+    high << 64 | low
+}

@@ -1,0 +1,145 @@
+//! How the row that an operator reports with a failure becomes the row that an error shows: its stage's input.
+
+use std::sync::Arc;
+
+use tallyflow_operators::expr::{Expr, Scope, Scratch};
+use tallyflow_operators::ops::map::failed_values;
+use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, RowBuf, SortKey};
+
+use super::frame::Frame;
+use super::output::layout;
+use crate::data::limits::LARGEST_ROW;
+use crate::data::row::Layout;
+use crate::data::{Name, Row};
+use crate::logical::{ColumnId, Columns, Get, Heading, Holder, Slot};
+
+/// The kind of operator that reports a row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reporter {
+    /// A Map or a Flatten, whose failures have their own form.
+    Map,
+    /// One that reports the row as the frame has it.
+    Other,
+}
+
+#[derive(Debug)]
+pub(crate) struct ErrorRow {
+    /// If a Map reports it, how many slots that one's input has.
+    map_width: Option<usize>,
+    width: usize,
+    /// The order in which failing rows are shown.
+    order: Vec<SortKey>,
+    /// The value of each column of `layout`.
+    cells: Vec<Shown>,
+    pub fetches: Vec<Fetch>,
+    pub scalar_set: Option<usize>,
+    layout: Arc<Layout>,
+}
+
+#[derive(Debug)]
+enum Shown {
+    /// From the slots and the scalars.
+    Computed(Expr),
+    /// From a slot of the row that one of the fetches finds.
+    Fetched(usize, Slot),
+}
+
+/// A row of a keyed dataset, some of whose columns were not carried as far as the failure.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Fetch {
+    pub dataset: Name,
+    /// The slots in which the failing row has its key.
+    key: Vec<Slot>,
+}
+
+impl ErrorRow {
+    pub(super) fn new(
+        heading: &Heading,
+        frame: &Frame,
+        reporter: Reporter,
+        columns: &Columns,
+        gets: &[&Get],
+    ) -> Self {
+        let mut fetches = Vec::new();
+        let mut cells = Vec::new();
+        let mut shown = Heading::default();
+        let mut shown_columns = Columns::default();
+        for (name, column) in &heading.named {
+            // A window that shares a step with an earlier one may lack the columns of those between.
+            let Some(cell) = find(*column, frame, gets, &mut fetches) else { continue };
+            shown.named.push((name.clone(), cells.len()));
+            shown_columns.import(columns, [*column]);
+            cells.push(cell);
+        }
+        // A key that is deferred, or has yet to be filled, is left to the later ones, which have the identity.
+        let in_slot = |key: &SortKey| Some(SortKey { column: frame.find_slot(key.column)?, ..*key });
+        ErrorRow {
+            map_width: (reporter == Reporter::Map).then_some(frame.node_width),
+            width: frame.width(),
+            order: heading.order.iter().filter_map(in_slot).collect(),
+            layout: Arc::new(layout(&shown, &shown_columns, cells.len())),
+            cells,
+            fetches,
+            scalar_set: frame.scalar_set,
+        }
+    }
+
+    /// The value in each slot of a row that failed.
+    fn values<'r>(&self, failure: &'r packed::Row) -> Datums<'r> {
+        let mut values = match self.map_width {
+            Some(width) => failed_values(failure, width),
+            None => failure.datums().collect(),
+        };
+        values.resize(self.width.max(values.len()), Datum::Null);
+        values
+    }
+
+    /// Where a failing row comes among the others.
+    pub fn position(&self, failure: &packed::Row) -> Key {
+        KeyBuf::default().position_of(&self.values(failure), &self.order)
+    }
+
+    /// The key of the row that a fetch must find.
+    pub fn address(&self, fetch: &Fetch, failure: &packed::Row) -> packed::Row {
+        let values = self.values(failure);
+        packed::Row::pack(fetch.key.iter().map(|slot| values[*slot]))
+    }
+
+    /// The row to show, given the view's sets of scalars and the row that each fetch found. A padded side has none.
+    pub fn show(
+        &self,
+        failure: &packed::Row,
+        scalars: &[packed::Row],
+        fetched: &[Option<packed::Row>],
+    ) -> Row {
+        let scalars: Datums<'_> = self.scalar_set.iter().flat_map(|set| scalars[*set].datums()).collect();
+        let fetched = Vec::from_iter(
+            fetched.iter().map(|row| Datums::from_iter(row.iter().flat_map(|row| row.datums()))),
+        );
+        let scratch = Scratch::new(LARGEST_ROW);
+        let scope = Scope { columns: &self.values(failure), scalars: &scalars, scratch: &scratch };
+        let values = self.cells.iter().map(|cell| match cell {
+            Shown::Computed(expr) => expr.eval(&scope).unwrap_or(Datum::Null),
+            Shown::Fetched(fetch, slot) => fetched[*fetch].get(*slot).copied().unwrap_or(Datum::Null),
+        });
+        Row::new(&self.layout, RowBuf::default().pack(values))
+    }
+}
+
+/// Where a column can be had, adding to `fetches` if need be.
+fn find(column: ColumnId, frame: &Frame, gets: &[&Get], fetches: &mut Vec<Fetch>) -> Option<Shown> {
+    let value = frame.written_out(&Expr::Column(column));
+    if value.columns().all(|read| frame.find_slot(read).is_some()) {
+        return Some(Shown::Computed(frame.in_slots(&value)));
+    }
+    let get = gets
+        .iter()
+        .find(|get| get.columns().contains(&column) && get.shape.holder == Holder::KeyedDataset)?;
+    let key = get.identity().map(|column| frame.find_slot(column)).collect::<Option<_>>()?;
+    let fetch = Fetch { dataset: get.source.clone(), key };
+    let at = fetches.iter().position(|known| *known == fetch).unwrap_or(fetches.len());
+    if at == fetches.len() {
+        fetches.push(fetch);
+    }
+    Some(Shown::Fetched(at, column - get.first))
+}

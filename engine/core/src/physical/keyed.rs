@@ -1,0 +1,123 @@
+//! Has a frame's rows by key, in an index of its source wherever that will do, and gates them on demand.
+
+use std::sync::Arc;
+
+use tallyflow_operators::ops::gate::GateSpec;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::state::index::IndexSpec;
+use tallyflow_operators::value::SortKey;
+
+use super::dataflow::{Part, Segment, SharedIndex, fingerprint};
+use super::frame::Frame;
+use super::node::{Inlet, Node, NodeId, NodeOp};
+use super::planner::Planner;
+use crate::logical::{ColumnId, Get, Holder, ascending, ids, total_order};
+
+/// The node whose rows ask a gate for keys, and the slots in which they have those.
+#[derive(Clone)]
+pub(super) struct Parents {
+    pub node: NodeId,
+    pub keys: Vec<SortKey>,
+}
+
+/// What a reader needs of an index.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub keys: &'a [ColumnId],
+    /// What the order of a key's rows must start with.
+    pub order: &'a [SortKey],
+    /// Whether a new reader must be fed the rows that are there already, and not only find them by key.
+    pub filled: bool,
+    /// The step that reads it.
+    pub site: Site,
+}
+
+impl<'a> Planner<'a> {
+    /// Makes a frame's node one that has its rows by key.
+    pub(super) fn index(&mut self, frame: &mut Frame, wanted: Wanted<'_>) {
+        self.store(frame, wanted.keys.iter().copied().chain(ids(wanted.order)), wanted.site);
+        if let Some(get) = self.plain_source(frame) {
+            return self.index_source(frame, get, wanted);
+        }
+        self.flush(frame);
+        let keys = frame.keys(wanted.keys);
+        let order = frame.order(&total_order(wanted.order, &ascending(&frame.identity)));
+        let by = self.describe_slots(frame, &frame.slots_of(wanted.keys));
+        let note = format!("{}: by {by}", self.sites[wanted.site]);
+        let rows = self.exchanged(frame.node, &keys);
+        let site = self.site_beside(wanted.site);
+        frame.node = self.node(NodeOp::Index(IndexSpec { keys, order, site }), [rows], note);
+    }
+
+    /// The source of a frame's rows, if they are still just as that has them and nothing else reads its node.
+    fn plain_source(&self, frame: &Frame) -> Option<&'a Get> {
+        let NodeOp::Input(Inlet::Dataset(..) | Inlet::View(..), Some(site)) = &self.nodes[frame.node].op
+        else {
+            return None;
+        };
+        let is_read = self.nodes[frame.node..].iter().any(|node| node.inputs.contains(&frame.node));
+        self.gets.iter().copied().find(|get| get.site == *site && !frame.has_waiting_work() && !is_read)
+    }
+
+    /// Has a frame read its source from the index that all views share for these keys.
+    fn index_source(&mut self, frame: &mut Frame, get: &Get, wanted: Wanted<'_>) {
+        let keys = frame.keys(wanted.keys);
+        let order = total_order(&frame.order(wanted.order), &get.shape.heading.order);
+        let source = match get.shape.holder {
+            Holder::View(plan) => Inlet::View(get.source.clone(), plan),
+            _ => Inlet::Dataset(get.source.clone(), None),
+        };
+        // An order of its own is part of what people would call the index by.
+        let first = order.first().filter(|_| order != get.shape.heading.order);
+        let columns = keys.iter().chain(first).map(|key| get.shape.describe(key.column));
+        let columns = Vec::from_iter(columns);
+
+        let mut ops = vec![NodeOp::Input(source, None)];
+        if self.is_parallel {
+            ops.push(NodeOp::Exchange(ids(&keys).collect()));
+        }
+        ops.push(NodeOp::Index(IndexSpec { keys, order, site: 0 }));
+        let nodes = ops
+            .into_iter()
+            .enumerate()
+            .map(|(at, op)| Node { inputs: Vec::from_iter(at.checked_sub(1)), op });
+        let segment = Segment { nodes: nodes.collect(), sites: 1, is_index: true, reads_stream: false };
+        let id = fingerprint(&segment);
+
+        self.notes[frame.node] = format!("`{}` by {}, shared", get.source, columns.join(", "));
+        self.nodes[frame.node].op =
+            NodeOp::Input(Inlet::Segment { id, filled: wanted.filled }, Some(get.site));
+        let part = Part { id, segment: Arc::new(segment), sites: vec![get.site] };
+        self.indexes.push((part, SharedIndex { id, source: get.source.clone(), columns }));
+    }
+
+    /// Lets through only the rows whose key is asked for: by `parents`, or else by the view's readers.
+    pub(super) fn gate(
+        &mut self,
+        frame: &mut Frame,
+        keys: &[ColumnId],
+        parents: Option<Parents>,
+        site: Site,
+    ) {
+        self.index(frame, Wanted { keys, order: &[], filled: false, site });
+        let nulls_match = parents.is_none();
+        let (askers, asked) = match parents {
+            // They are in an index by the same key, and so on the right worker.
+            Some(Parents { node, keys }) => (vec![node], keys),
+            None => {
+                let asked = Vec::from_iter((0..keys.len()).map(SortKey::ascending));
+                let keyed = self.node(
+                    NodeOp::Input(Inlet::Keys, None),
+                    [],
+                    "from readers that match every key".into(),
+                );
+                let keyed = self.exchanged(keyed, &asked);
+                let whole = self.node(NodeOp::Input(Inlet::Everything, None), [], "from any other".into());
+                (vec![keyed, whole], asked)
+            }
+        };
+        let note = format!("{}: only the keys in demand", self.sites[site]);
+        let spec = GateSpec { keys: frame.keys(keys), asked, nulls_match, site: self.site_beside(site) };
+        frame.node = self.node(NodeOp::Gate(spec), [frame.node].into_iter().chain(askers), note);
+    }
+}

@@ -1,0 +1,104 @@
+//! Makes the physical plan of a whole view.
+
+use std::sync::Arc;
+
+use super::dataflow::{Dataflow, fingerprint};
+use super::explain;
+use super::frame::Frame;
+use super::node::NodeOp;
+use super::output::output;
+use super::plan::{Plan, StagePlan};
+use super::planner::Planner;
+use super::share::{self, Graph};
+use crate::logical::{Heading, Holder, INPUT, Logical, Timeline, ids};
+
+/// What a plan depends on, besides its view.
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    /// Whether there is more than one worker.
+    pub is_parallel: bool,
+    /// Whether other views may share its parts.
+    pub shares: bool,
+    /// The columns that reads have matched on, which must not be deferred.
+    pub matched: &'a [String],
+    /// The view's definition. A plan takes the place of another only under the same one.
+    pub text: &'a str,
+}
+
+pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
+    let Logical { rel, output: heading, columns, sites, stages, unresolved, warnings, names, lazy, awaits } =
+        view;
+    let mut planner = Planner::new(columns, sites, rel.gets(), stages.len());
+    planner.is_parallel = options.is_parallel;
+    planner.is_final = awaits.is_some();
+    planner.is_fixed = heading.is_fixed;
+    let mut frame = planner.rel(&rel, None);
+    planner.end(&mut frame, &heading, options.matched);
+    let (mut shape, finish) = output(&heading, &frame, &planner.columns);
+
+    let streams = planner.gets.iter().filter(|get| get.shape.holder == Holder::Stream);
+    let graph = Graph {
+        nodes: &planner.nodes,
+        ends: [frame.node].into_iter().chain(planner.scalars.iter().copied()).collect(),
+        is_private: planner.is_final || !options.shares,
+        streams: &Vec::from_iter(streams.map(|get| get.source.clone())),
+    };
+    let (parts, tail, ends) = share::cut(&graph);
+    let lines = explain::lines(&planner.nodes, &planner.notes);
+    let (index_parts, indexes): (Vec<_>, _) = planner.indexes.into_iter().unzip();
+    let dataflow = Dataflow {
+        parts: index_parts.into_iter().chain(parts).collect(),
+        tail,
+        rows: ends[0],
+        scalars: ends[1..].to_vec(),
+        order: finish.order.clone(),
+        sites: planner.sites.len(),
+        is_final: planner.is_final,
+    };
+
+    // A match takes the usual type of its column, so a change to one is a change to the plan.
+    let usual = Vec::from_iter(shape.columns.traits.iter().map(|traits| traits.usual));
+    let parts = Vec::from_iter(dataflow.all_parts().map(|part| (part.id, &part.sites)));
+    let fingerprint = fingerprint(&(options.text, parts, &ends, dataflow.sites, &finish, usual));
+    shape.holder = if planner.is_final { Holder::FinalView } else { Holder::View(fingerprint) };
+
+    let mut error_rows = vec![None; planner.sites.len()];
+    for (site, shown) in planner.error_rows {
+        error_rows[site] = Some(shown);
+    }
+    for site in &mut planner.sites {
+        site.input = None;
+    }
+    let is_settled = heading.is_fixed && unresolved.is_empty() && !planner.carries_new_columns;
+    let stages = stages.iter().zip(&planner.stage_ends[1..]);
+    Plan {
+        dataflow: Arc::new(dataflow),
+        fingerprint,
+        shape: Arc::new(shape),
+        output: Arc::new(finish),
+        sites: planner.sites,
+        error_rows,
+        stages: stages.map(|(stage, ends)| StagePlan { op: stage.op, ends: *ends }).collect(),
+        indexes,
+        unresolved,
+        warnings,
+        names_that_matter: names.filter(|_| is_settled),
+        lazy,
+        timeline: awaits.map(|dataset| Timeline { dataset, barriers: planner.barriers }),
+        lines,
+    }
+}
+
+impl Planner<'_> {
+    /// Makes a frame's rows those that the view stores.
+    fn end(&mut self, frame: &mut Frame, heading: &Heading, matched: &[String]) {
+        frame.live = heading.columns().collect();
+        let last_site = self.stage_ends.iter().flatten().map(|[_, exit]| *exit).next_back().unwrap_or(INPUT);
+        let matched = matched.iter().filter_map(|name| heading.find(name));
+        self.store(frame, matched.chain(ids(&heading.order)), last_site);
+        // A node that keeps its own rows serves reads too, which is worth more than shedding slots.
+        if frame.has_waiting_work() || matches!(self.nodes[frame.node].op, NodeOp::Input(..)) {
+            self.flush(frame);
+        }
+    }
+}

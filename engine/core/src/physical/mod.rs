@@ -1,0 +1,26 @@
+//! The physical plan: a logical one as nodes for the workers, with a slot for each column.
+//!
+//! This is where steps are fused, cells are deferred, and indexes, gates and exchanges are placed. A [`Plan`] has the
+//! [`Dataflow`] that goes to the workers, and what the coordinator needs to name its rows, errors and statistics.
+
+mod dataflow;
+mod error_row;
+mod explain;
+mod frame;
+mod joins;
+mod keyed;
+mod lower;
+mod node;
+mod output;
+mod plan;
+mod planner;
+mod share;
+mod sheets;
+mod stateful;
+mod steps;
+
+pub(crate) use dataflow::{Dataflow, Part, Segment};
+pub(crate) use lower::{Options, plan};
+pub(crate) use node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
+pub(crate) use output::{Finish, layout};
+pub(crate) use plan::Plan;

@@ -1,0 +1,139 @@
+//! The nodes of a dataflow, as plain data. Each is one input, one exchange or one operator.
+
+use serde::{Deserialize, Serialize};
+use tallyflow_operators::ops::cells::CellsSpec;
+use tallyflow_operators::ops::flatten::FlattenSpec;
+use tallyflow_operators::ops::gate::GateSpec;
+use tallyflow_operators::ops::join::JoinSpec;
+use tallyflow_operators::ops::map::MapSpec;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::reduce::{OnFault, ReduceSpec};
+use tallyflow_operators::ops::take::{Role, TakeSpec};
+use tallyflow_operators::ops::threshold::ThresholdSpec;
+use tallyflow_operators::ops::window::WindowSpec;
+use tallyflow_operators::state::index::IndexSpec;
+use tallyflow_operators::value::SortKey;
+
+use crate::data::Name;
+use crate::logical::{Route, Slot};
+
+/// A position in a list of nodes.
+pub(crate) type NodeId = usize;
+
+/// A hash of all that decides what a part of a plan computes and keeps. It is stable only within one build.
+pub(crate) type Fingerprint = u128;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Node {
+    /// Each comes before it.
+    pub inputs: Vec<NodeId>,
+    pub op: NodeOp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum NodeOp {
+    /// With the site at which the edits that come in are counted, if they are.
+    Input(Inlet, Option<Site>),
+    /// Moves each row to the worker that owns its values in these slots, or to the first if there are none.
+    Exchange(Vec<Slot>),
+    /// Gives every worker a copy of each row.
+    Broadcast,
+    /// Makes one edit of the halves that have this identity.
+    Pair(Vec<SortKey>),
+    Index(IndexSpec),
+    /// Reads two nodes that have their rows by key.
+    Join(JoinSpec),
+    /// Reads an index, the rows that ask for keys, and perhaps those that ask for all.
+    Gate(GateSpec),
+    Flatten(FlattenSpec),
+    Union(Site),
+    Map(MapSpec),
+    Reduce(ReduceSpec),
+    Take(TakeSpec, Role),
+    Window(WindowSpec),
+    /// Reads rows, and then scalars if it needs any.
+    Cells(CellsSpec),
+    /// Reads rows, and then scalars.
+    Threshold(ThresholdSpec),
+    /// Holds rows until the watermark passes the time in this slot. Like the next three, its last input is a frontier.
+    WatermarkBuffer(Slot, Site),
+    /// With which of the keys is the bucket.
+    TumblingAggregate(ReduceSpec, usize),
+    StreamWindow(WindowSpec),
+    StreamAsOfJoin(JoinSpec),
+}
+
+/// What a worker feeds to a dataflow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Inlet {
+    /// The rows of a dataset, of which only those on a route matter if there is one.
+    Dataset(Name, Option<Route>),
+    /// The rows of a view, for as long as its plan has this fingerprint.
+    View(Name, Fingerprint),
+    /// One set of a view's scalars, likewise.
+    Scalars(Name, Fingerprint, usize),
+    /// The rows of a segment. A new dataflow is fed those that are there already only if it is to be `filled`.
+    Segment { id: Fingerprint, filled: bool },
+    /// A row for each read or subscriber that asks for one group, with that group's key.
+    Keys,
+    /// A row for each that asks for all the groups.
+    Everything,
+    /// The frontier of one of a final view's barriers.
+    Frontier(usize),
+}
+
+impl NodeOp {
+    /// Whether its operator keeps all its rows, and can give them again to fill a new dataflow.
+    pub fn keeps_rows(&self) -> bool {
+        match self {
+            NodeOp::Index(_)
+            | NodeOp::Reduce(_)
+            | NodeOp::Take(..)
+            | NodeOp::Window(_)
+            | NodeOp::Threshold(_) => true,
+            NodeOp::Cells(spec) => !spec.only_grows,
+            _ => false,
+        }
+    }
+
+    /// Whether its rows or its state belong to one view: to its readers, to what it has sent, or to its budget.
+    pub fn is_private(&self) -> bool {
+        match self {
+            NodeOp::Input(inlet, _) => matches!(inlet, Inlet::Keys | Inlet::Everything | Inlet::Frontier(_)),
+            NodeOp::Reduce(spec) => spec.budget.is_some(),
+            _ => false,
+        }
+    }
+
+    /// Every site in it, to renumber.
+    pub fn sites_mut(&mut self) -> Vec<&mut Site> {
+        match self {
+            NodeOp::Exchange(_) | NodeOp::Broadcast | NodeOp::Pair(_) => Vec::new(),
+            NodeOp::Input(_, site) => site.iter_mut().collect(),
+            NodeOp::Union(site) | NodeOp::WatermarkBuffer(_, site) => vec![site],
+            NodeOp::Index(spec) => vec![&mut spec.site],
+            NodeOp::Join(spec) | NodeOp::StreamAsOfJoin(spec) => vec![&mut spec.site],
+            NodeOp::Gate(spec) => vec![&mut spec.site],
+            NodeOp::Take(spec, _) => vec![&mut spec.site],
+            NodeOp::Threshold(spec) => vec![&mut spec.site],
+            NodeOp::Map(spec) => spec.steps.iter_mut().map(|step| &mut step.site).collect(),
+            NodeOp::Flatten(spec) => {
+                spec.then.steps.iter_mut().map(|step| &mut step.site).chain([&mut spec.site]).collect()
+            }
+            NodeOp::Window(spec) | NodeOp::StreamWindow(spec) => {
+                spec.columns.iter_mut().map(|column| &mut column.site).chain([&mut spec.site]).collect()
+            }
+            NodeOp::Cells(spec) => {
+                spec.formulas.iter_mut().map(|formula| &mut formula.site).chain([&mut spec.site]).collect()
+            }
+            NodeOp::Reduce(spec) | NodeOp::TumblingAggregate(spec, _) => {
+                let mut sites = vec![&mut spec.site];
+                sites.extend(spec.budget.iter_mut().map(|budget| &mut budget.site));
+                if let OnFault::Report(of_aggregates) | OnFault::Blank(of_aggregates) = &mut spec.on_fault {
+                    sites.extend(of_aggregates);
+                }
+                sites
+            }
+        }
+    }
+}

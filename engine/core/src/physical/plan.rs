@@ -1,0 +1,42 @@
+//! All that planning a view gives.
+
+use std::sync::Arc;
+
+use tallyflow_operators::ops::operator::Site;
+
+use super::dataflow::{Dataflow, SharedIndex};
+use super::error_row::ErrorRow;
+use super::node::Fingerprint;
+use super::output::Finish;
+use crate::logical::{Lazy, Names, Shape, SiteInfo, Timeline, Unresolved};
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub dataflow: Arc<Dataflow>,
+    /// The same for two plans only if one can take the other's place while its dataflow runs on.
+    pub fingerprint: Fingerprint,
+    /// The rows as the dataflow gives them, for views built on this one.
+    pub shape: Arc<Shape>,
+    pub output: Arc<Finish>,
+    pub sites: Vec<SiteInfo>,
+    /// By site, how to show a row that fails there.
+    pub error_rows: Vec<Option<Arc<ErrorRow>>>,
+    pub stages: Vec<StagePlan>,
+    pub indexes: Vec<SharedIndex>,
+    pub unresolved: Vec<Unresolved>,
+    pub warnings: Vec<String>,
+    /// If a new column of its datasets would change nothing, so long as it could not be taken for one of these.
+    pub names_that_matter: Option<Names>,
+    pub lazy: Option<Lazy>,
+    /// If it is final.
+    pub timeline: Option<Timeline>,
+    /// A line for each node, as `explain` shows it.
+    pub lines: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct StagePlan {
+    pub op: &'static str,
+    /// The sites that count the edits which come to it and leave it, unless it has no work to do.
+    pub ends: Option<[Site; 2]>,
+}

@@ -1,0 +1,223 @@
+//! Plans the steps with one input that keep rows or groups, and the barriers that they are in a final view.
+
+use tallyflow_operators::expr::Expr;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, ReduceSpec};
+use tallyflow_operators::ops::take::{Role, TakeSpec};
+use tallyflow_operators::ops::threshold::ThresholdSpec;
+use tallyflow_operators::ops::window::{Source, WindowColumn, WindowSpec};
+use tallyflow_operators::value::SortKey;
+
+use super::error_row::Reporter;
+use super::frame::Frame;
+use super::node::{Inlet, NodeId, NodeOp};
+use super::planner::Planner;
+use crate::data::error::quoted_list;
+use crate::logical::{
+    Barrier, ColumnId, Reduce, RightSide, Step, Threshold, TopK, Window, ascending, total_order,
+};
+
+impl Planner<'_> {
+    pub(super) fn reduce(&mut self, frame: &mut Frame, reduce: &Reduce, step: &Step) {
+        let site = step.site;
+        let reads = step.op.reads();
+        self.store(frame, reads.iter().copied(), site);
+        // It reads its columns where they lie, so a node goes before it only if there is work to run.
+        if frame.has_waiting_work() {
+            let mut keep = frame.slots_of(&reads);
+            keep.sort_unstable();
+            keep.dedup();
+            self.narrow(frame, &keep);
+        }
+        let spec = ReduceSpec {
+            keys: frame.slots_of(&reduce.keys),
+            keys_have_one_form: reduce.keys.iter().all(|key| self.columns.kinds[*key].has_one_form()),
+            aggregates: aggregates_in(frame, &reduce.aggregates),
+            order: frame.order(&reduce.order),
+            only_grows: frame.only_grows,
+            budget: None,
+            on_fault: reduce.on_fault.clone(),
+            site,
+        };
+        let keys = &reduce.outputs[..reduce.keys.len()];
+        let mut note =
+            format!("{}: {}", self.sites[site], self.sites[site].regime.as_deref().unwrap_or("eager"));
+        if !keys.is_empty() {
+            let kept = if reduce.bucket.is_some() { "grouped" } else { "arranged" };
+            let labels = Vec::from_iter(keys.iter().map(|key| &self.columns.labels[*key]));
+            note += &format!(", {kept} by {}", quoted_list(&labels, "and"));
+        }
+        let rows = self.exchanged(frame.node, &ascending(&spec.keys));
+        let node = match reduce.bucket {
+            Some(bucket) => {
+                let frontier = self.barrier(keys[bucket], 0, None);
+                self.node(NodeOp::TumblingAggregate(spec, bucket), [rows, frontier], note)
+            }
+            None => self.node(NodeOp::Reduce(spec), [rows], note),
+        };
+
+        *frame = Frame::of(node, reduce.outputs.iter().copied(), site);
+        frame.identity = keys.to_vec();
+        frame.only_grows = reduce.bucket.is_some();
+        if let OnFault::Report(sites) | OnFault::Blank(sites) = &reduce.on_fault {
+            for site in sites {
+                self.show_failures(*site, frame, Reporter::Other);
+            }
+        }
+    }
+
+    pub(super) fn top_k(&mut self, frame: &mut Frame, top: &TopK, step: &Step) {
+        self.store(frame, step.op.reads(), step.site);
+        self.flush(frame);
+        let spec = TakeSpec {
+            partition: frame.keys(&top.partition),
+            order: frame.order(&top.order),
+            ties: top.ties,
+            identity: frame.keys(&frame.identity),
+            skip: top.skip,
+            limit: top.limit,
+            only_grows: frame.only_grows,
+            site: step.site,
+        };
+        let note = format!("{}: {}", self.sites[step.site], self.describe_order(&top.partition, &top.order));
+        let mut role = Role::Alone;
+        if self.is_parallel && top.partition.is_empty() && top.limit != usize::MAX {
+            let shortlist = NodeOp::Take(spec.clone(), Role::Shortlist);
+            frame.node = self.node(shortlist, [frame.node], format!("{note}, on each worker"));
+            role = Role::Final;
+        }
+        let rows = self.exchanged(frame.node, &spec.partition);
+        frame.node = self.node(NodeOp::Take(spec, role), [rows], note);
+        frame.only_grows = false;
+        frame.outlet = step.site;
+        self.pair_across(frame, &top.partition);
+    }
+
+    /// Follows a node that has each partition on one worker, if a row can change its partition.
+    fn pair_across(&mut self, frame: &mut Frame, partition: &[ColumnId]) {
+        if partition.iter().any(|column| !frame.identity.contains(column)) {
+            self.pair(frame);
+        }
+    }
+
+    pub(super) fn window(&mut self, frame: &mut Frame, window: &Window, step: &Step) {
+        self.store(frame, step.op.reads(), step.site);
+        let failing = window.columns.iter().filter(|column| self.columns.can_fail_in_window(column));
+        let failing = Vec::from_iter(failing.map(|column| column.site));
+        for site in &failing {
+            self.store_order_of_failures(frame, *site);
+        }
+        self.flush(frame);
+
+        let mut columns = Vec::new();
+        for WindowColumn { slot: column, source, site } in &window.columns {
+            let source = match source {
+                Source::Row(expr) => Source::Row(frame.in_slots(expr)),
+                Source::Partition(function, input) => {
+                    Source::Partition(function.clone(), input.map(|input| frame.slot(input)))
+                }
+            };
+            columns.push(WindowColumn { slot: frame.append(*column), source, site: *site });
+            frame.outlet = *site;
+        }
+        let spec = WindowSpec {
+            partition: frame.keys(&window.partition),
+            order: frame.order(&window.order),
+            peers: window.peers,
+            identity: frame.keys(&frame.identity),
+            columns,
+            site: step.site,
+        };
+        let mut parts =
+            Vec::from_iter(window.columns.iter().map(|column| self.sites[column.site].to_string()));
+        parts.dedup();
+        let note = format!("{}: {}", parts.join("; "), self.describe_order(&window.partition, &window.order));
+        let rows = self.exchanged(frame.node, &spec.partition);
+        if self.is_final {
+            let frontier = self.barrier(window.order[0].column, lookback(window), None);
+            frame.moved_to(self.node(NodeOp::StreamWindow(spec), [rows, frontier], note));
+        } else {
+            frame.moved_to(self.node(NodeOp::Window(spec), [rows], note));
+            frame.only_grows = false;
+            self.pair_across(frame, &window.partition);
+        }
+        for site in failing {
+            self.show_failures(site, frame, Reporter::Other);
+        }
+    }
+
+    pub(super) fn threshold(&mut self, frame: &mut Frame, threshold: &Threshold, step: &Step) {
+        let site = step.site;
+        let in_bounds =
+            |column: &ColumnId| threshold.bounds.iter().flat_map(Expr::columns).any(|read| read == *column);
+        self.store(frame, threshold.condition.columns().filter(|column| !in_bounds(column)), site);
+        self.store_order_of_failures(frame, site);
+        let bounds = Vec::from_iter(threshold.bounds.iter().map(|bound| frame.written_out(bound)));
+        // An earlier step may have stored the totals in the rows, and then they are columns like any other.
+        let are_scalars = bounds.iter().all(|bound| bound.columns().next().is_none());
+        let Some(set) = frame.scalar_set.filter(|_| are_scalars) else {
+            return self.filter(frame, &threshold.condition, step);
+        };
+        self.flush(frame);
+
+        let order = total_order(&[SortKey::ascending(threshold.column)], &ascending(&frame.identity));
+        let condition = frame.in_slots(&frame.written_out(&threshold.condition));
+        let note = format!("{}: {}", self.sites[site], self.describe_order(&[], &order));
+        let spec = ThresholdSpec { order: frame.order(&order), condition, bounds, site };
+        frame.node = self.node(NodeOp::Threshold(spec), [frame.node, self.scalars[set]], note);
+        frame.only_grows = false;
+        frame.outlet = site;
+        if step.op.can_fail(&self.columns) {
+            self.show_failures(site, frame, Reporter::Other);
+        }
+    }
+
+    pub(super) fn buffer(&mut self, frame: &mut Frame, time: ColumnId, site: Site) {
+        self.flush(frame);
+        let frontier = self.barrier(time, 0, None);
+        let buffer = NodeOp::WatermarkBuffer(frame.slot(time), self.site_beside(site));
+        frame.node = self.node(buffer, [frame.node, frontier], "until each row is final".into());
+    }
+
+    /// Adds a barrier on the time in a column, and returns the node that gives its frontier.
+    pub(super) fn barrier(&mut self, column: ColumnId, lookback: i64, right: Option<RightSide>) -> NodeId {
+        let time = self.columns.traits[column].time.clone().expect("the binder has checked a barrier's time");
+        let watermarks = [&time].into_iter().chain(right.iter().map(|right| &right.time));
+        let watermarks = Vec::from_iter(watermarks.map(|time| format!("`{}`", time.dataset)));
+        let note = format!(
+            "of {}, from the watermark of {}",
+            self.columns.labels[column],
+            watermarks.join(" and of ")
+        );
+        self.barriers.push(Barrier { time, lookback, right });
+        self.node(NodeOp::Input(Inlet::Frontier(self.barriers.len() - 1), None), [], note)
+    }
+}
+
+/// Some aggregates, with the slots of their inputs.
+pub(super) fn aggregates_in(frame: &Frame, aggregates: &[Aggregate]) -> Vec<Aggregate> {
+    let in_slot = |aggregate: &Aggregate| Aggregate {
+        column: aggregate.column.map(|column| frame.slot(column)),
+        ..aggregate.clone()
+    };
+    aggregates.iter().map(in_slot).collect()
+}
+
+/// How far behind a row the cells of a final view's window are drawn from. One that reads another adds to its reach.
+fn lookback(window: &Window) -> i64 {
+    let mut reaches = Vec::<(ColumnId, i64)>::new();
+    for column in &window.columns {
+        let own = match &column.source {
+            Source::Row(_) => 0,
+            Source::Partition(function, _) => {
+                let back = function.lookback().expect("the binder has refused a function that sees too far");
+                if back.rows > 0 { i64::MAX } else { back.micros }
+            }
+        };
+        let inputs = column.source.inputs();
+        let read =
+            reaches.iter().filter(|(earlier, _)| inputs.contains(earlier)).map(|(_, reach)| *reach).max();
+        reaches.push((column.slot, own.saturating_add(read.unwrap_or(0))));
+    }
+    reaches.into_iter().map(|(_, reach)| reach).max().unwrap_or(0)
+}

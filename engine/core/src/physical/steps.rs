@@ -1,0 +1,143 @@
+//! Goes through a relation's steps, and plans its source and those that work row by row.
+
+use tallyflow_operators::expr::Expr;
+use tallyflow_operators::ops::flatten::FlattenSpec;
+use tallyflow_operators::ops::map::{Action, MapSpec};
+use tallyflow_operators::ops::operator::Site;
+
+use super::error_row::Reporter;
+use super::frame::Frame;
+use super::keyed::Parents;
+use super::node::{Inlet, NodeOp};
+use super::planner::Planner;
+use crate::logical::{ColumnId, Demand, FlatMap, Get, Holder, INPUT, Op, Rel, Step, ids};
+
+impl Planner<'_> {
+    /// The frame of a relation's rows. If it ends with a Reduce that `parents` ask for groups, they gate that.
+    pub(super) fn rel(&mut self, rel: &Rel, parents: Option<Parents>) -> Frame {
+        let mut frame = self.get(&rel.get);
+        let gate = gate_of(&rel.steps);
+        for (at, step) in rel.steps.iter().enumerate() {
+            if let Some((_, keys, site)) = gate.filter(|(before, ..)| *before == at) {
+                self.gate(&mut frame, keys, parents.clone(), site);
+            }
+            // The steps of a second input are part of the stage that reads it, which has its entry by now.
+            let stage = self.sites[step.site].stage;
+            let entry = self.stage_ends[stage].get_or_insert([frame.outlet; 2])[0];
+            self.lower(&mut frame, step);
+            frame.drop_columns(&step.drops);
+            self.stage_ends[stage] = Some([entry, frame.outlet]);
+            // A window may be the work of several stages, each of which gives out what it does.
+            if let Op::Window(window) = &step.op {
+                for column in &window.columns {
+                    let ends = &mut self.stage_ends[self.sites[column.site].stage];
+                    *ends = Some([ends.map_or(column.site, |[entry, _]| entry), column.site]);
+                }
+            }
+        }
+        frame
+    }
+
+    fn get(&mut self, get: &Get) -> Frame {
+        let Get { source, shape, first, route, .. } = get;
+        let mut note = format!("`{source}`");
+        let inlet = match shape.holder {
+            Holder::View(plan) => Inlet::View(source.clone(), plan),
+            _ => Inlet::Dataset(source.clone(), route.clone()),
+        };
+        if let Some(route) = route {
+            note += &format!(", found by {}", shape.columns.labels[route.slot]);
+        }
+        let node = self.node(NodeOp::Input(inlet, Some(get.site)), [], note);
+        let mut frame = Frame::of(node, *first..first + shape.width, get.site);
+        for (column, expr) in (first + shape.width..).zip(&shape.deferred) {
+            frame.defer(column, expr.substitute(&mut |slot| Expr::Column(first + slot)), INPUT);
+        }
+        if let (Holder::View(plan), Some(set)) = (shape.holder, shape.scalar_set) {
+            let inlet = Inlet::Scalars(source.clone(), plan, set);
+            let scalars = self.node(NodeOp::Input(inlet, None), [], format!("of `{source}`"));
+            self.set_scalars(&mut frame, scalars);
+            frame.scalars.clone_from(&shape.scalars);
+        }
+        frame.identity = get.identity().collect();
+        frame.only_grows = shape.heading.only_grows;
+        frame.may_widen = !shape.heading.is_fixed;
+        frame.drop_columns(&get.drops);
+        frame
+    }
+
+    fn lower(&mut self, frame: &mut Frame, step: &Step) {
+        let site = step.site;
+        match &step.op {
+            Op::Map(column, expr) => {
+                self.prepare_step(frame, step);
+                self.step(frame, Action::Append, expr, site);
+                frame.append(*column);
+            }
+            Op::Filter(condition) => self.filter(frame, condition, step),
+            Op::FlatMap(flat_map) => self.flat_map(frame, flat_map, step),
+            Op::Threshold(threshold) => self.threshold(frame, threshold, step),
+            Op::Join(join) => self.join(frame, join, step),
+            Op::Union(union) => self.union(frame, union, site),
+            Op::Reduce(reduce) => self.reduce(frame, reduce, step),
+            Op::Window(window) => self.window(frame, window, step),
+            Op::TopK(top) => self.top_k(frame, top, step),
+            Op::Sheet(sheet) => self.sheet(frame, sheet, site),
+            Op::Buffer(time) => self.buffer(frame, *time, site),
+        }
+    }
+
+    /// Stores the columns by which the rows that fail at a site are put in order.
+    pub(super) fn store_order_of_failures(&mut self, frame: &mut Frame, site: Site) {
+        if let Some(heading) = self.sites[site].input.clone() {
+            self.store(frame, ids(&heading.order), site);
+        }
+    }
+
+    /// Readies a frame for a step that works row by row.
+    fn prepare_step(&mut self, frame: &mut Frame, step: &Step) {
+        self.store(frame, step.op.reads(), step.site);
+        if step.op.can_fail(&self.columns) {
+            self.store_order_of_failures(frame, step.site);
+            self.show_failures(step.site, frame, Reporter::Map);
+        }
+    }
+
+    pub(super) fn filter(&mut self, frame: &mut Frame, condition: &Expr, step: &Step) {
+        self.prepare_step(frame, step);
+        self.step(frame, Action::Filter, condition, step.site);
+    }
+
+    fn flat_map(&mut self, frame: &mut Frame, flat_map: &FlatMap, step: &Step) {
+        if frame.has_waiting_work() {
+            self.flush(frame);
+        }
+        self.prepare_step(frame, step);
+        frame.flatten = Some(FlattenSpec {
+            column: frame.slot(flat_map.list),
+            preserve_empty: flat_map.preserve_empty,
+            then: MapSpec { width: 0, steps: Vec::new(), keep: Vec::new() },
+            site: step.site,
+        });
+        frame.append(flat_map.index);
+        frame.append(flat_map.element);
+        frame.identity.push(flat_map.index);
+        frame.outlet = step.site;
+    }
+}
+
+/// If there is a lazy Reduce: the step before which its gate goes, its keys, and its site.
+///
+/// The gate goes ahead of all the row-by-row steps that do not make the key, so that it can share its input's index.
+fn gate_of(steps: &[Step]) -> Option<(usize, &[ColumnId], Site)> {
+    let (at, reduce) = steps.iter().enumerate().find_map(|(at, step)| match &step.op {
+        Op::Reduce(reduce) if reduce.demand != Demand::All => Some((at, reduce)),
+        _ => None,
+    })?;
+    let can_follow = |step: &&Step| match &step.op {
+        Op::Map(column, _) => !reduce.keys.contains(column),
+        op => matches!(op, Op::Filter(_)),
+    };
+    let following = steps[..at].iter().rev().take_while(can_follow).count();
+    Some((at - following, &reduce.keys, steps[at].site))
+}

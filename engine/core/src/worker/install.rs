@@ -1,0 +1,135 @@
+//! Builds and drops views on one worker, and decides which dataflow runs each segment.
+//!
+//! A view's segments run in its own dataflow, since each dataflow that a tick wakes has a cost. One that a second view
+//! reads, or that a new definition finds already filled, moves to a dataflow of its own, with its operators as they are.
+//! Every worker does the same things in the same order, since each dataflow is one across them all.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use tallyflow_operators::ops::operator::Tick;
+use tallyflow_operators::value::Row;
+
+use super::protocol::TickWork;
+use super::render::{Flow, render};
+use super::segment::Running;
+use super::shard::{Home, Registered, Shard, View};
+use super::store::Store;
+use crate::data::{Name, Result};
+use crate::physical::{Dataflow, Fingerprint, Part};
+
+impl Shard {
+    /// Forgets what a step drops or replaces, and wires up what it builds. No row moves until that is fed.
+    pub(super) fn install(&mut self, step: &TickWork) -> Result<()> {
+        let built =
+            Vec::from_iter(step.views.iter().filter_map(|work| Some((&work.name, work.build.as_ref()?))));
+        let mut released = Vec::new();
+        for name in step.dropped.iter().chain(built.iter().map(|(name, _)| *name)) {
+            self.tables.remove(name);
+            if let Some(view) = self.views.remove(name) {
+                released.extend(view.plan.parts.iter().map(|part| part.id));
+                self.close(view.flow)?;
+            }
+        }
+        for part in built.iter().flat_map(|(_, plan)| &plan.parts) {
+            self.acquire(part);
+        }
+        for id in released {
+            self.release(id)?;
+        }
+
+        let mut deprived = IndexSet::new();
+        for (name, plan) in &built {
+            for part in &plan.parts {
+                deprived.extend(self.house(part, name, step.tick));
+            }
+        }
+        for name in deprived {
+            if let Some(view) = self.views.get_mut(&name) {
+                let old = view.flow.take();
+                self.close(old)?;
+                self.wire(&name, None);
+            }
+        }
+        for (name, plan) in built {
+            self.build(name, plan, step.tick);
+        }
+        Ok(())
+    }
+
+    fn start(&self, part: &Part, is_shareable: bool) -> Rc<Running> {
+        let is_first = self.worker.index() == 0;
+        Rc::new(Running::new(part, is_shareable, is_first, &self.settings, |id| &self.segments[&id].running))
+    }
+
+    fn acquire(&mut self, part: &Part) {
+        if !self.segments.contains_key(&part.id) {
+            let running = self.start(part, true);
+            self.segments.insert(part.id, Registered { running, uses: 0, home: Home::New });
+        }
+        self.segment(part.id).uses += 1;
+    }
+
+    fn release(&mut self, id: Fingerprint) -> Result<()> {
+        self.segment(id).uses -= 1;
+        if self.segment(id).uses > 0 {
+            return Ok(());
+        }
+        match self.segments.remove(&id).map(|segment| segment.home) {
+            Some(Home::Own(flow)) => self.close(Some(flow)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives a part of a new view a dataflow to run in. Returns the view whose dataflow has had it so far, if any has.
+    fn house(&mut self, part: &Part, view: &Name, tick: Tick) -> Option<Name> {
+        let segment = self.segment(part.id);
+        let (first_tick, deprived) = match &segment.home {
+            Home::Own(_) => return None,
+            // An index is apart from the start, since a join need not be fed all its rows.
+            Home::New if segment.uses == 1 && !part.segment.is_index => {
+                segment.home = Home::View(view.clone());
+                return None;
+            }
+            Home::New => (Some(tick), None),
+            Home::View(name) => (None, Some(name.clone())),
+        };
+        let running = Rc::clone(&segment.running);
+        let flow = render(&mut self.worker, vec![running], &[part.segment.nodes.len() - 1], first_tick);
+        self.segment(part.id).home = Home::Own(flow);
+        deprived
+    }
+
+    fn build(&mut self, name: &Name, plan: &Arc<Dataflow>, tick: Tick) {
+        let mut parts =
+            Vec::from_iter(plan.parts.iter().map(|part| Rc::clone(&self.segments[&part.id].running)));
+        let tail = self.start(&plan.tail, false);
+        let store = Store::new(tail.operator(plan.rows).cloned(), plan);
+        parts.push(tail);
+        let scalars = vec![Row::default(); plan.scalars.len()];
+        let view = View { plan: Arc::clone(plan), parts, flow: None, apart: Vec::new(), store, scalars };
+        self.views.insert(name.clone(), view);
+        self.wire(name, Some(tick));
+    }
+
+    /// Gives a view a dataflow for its tail, and for its parts that have none of their own.
+    fn wire(&mut self, name: &Name, first_tick: Option<Tick>) {
+        let view = self.views.get_mut(name).expect("it has been built");
+        let (tail, parts) = view.parts.split_last().expect("a view has a tail");
+        let (apart, within): (Vec<_>, Vec<_>) =
+            parts.iter().partition(|part| matches!(self.segments[&part.id].home, Home::Own(_)));
+        view.apart = apart.iter().map(|part| part.id).collect();
+        let ends = Vec::from_iter([view.plan.rows].into_iter().chain(view.plan.scalars.iter().copied()));
+        let segments = within.into_iter().chain([tail]).cloned().collect();
+        view.flow = Some(render(&mut self.worker, segments, &ends, first_tick));
+    }
+
+    /// Closes a dataflow's inputs and lets it run out on every worker, after which it holds no operator.
+    fn close(&mut self, flow: Option<Flow>) -> Result<()> {
+        let Some(flow) = flow else { return Ok(()) };
+        let frontier = Rc::downgrade(&flow.frontier);
+        drop(flow);
+        self.wait(|_| (frontier.strong_count() == 0).then_some(()))
+    }
+}

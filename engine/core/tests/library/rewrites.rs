@@ -1,0 +1,249 @@
+//! Each rewrite: its plan before and after, and the work that it saves, by counters.
+//!
+//! `INSTA_UPDATE=always cargo test --test library rewrites` writes the plans anew.
+
+use serde_json::json;
+use tallyflow::{Engine, StageStats, Transaction};
+
+use crate::support::*;
+
+const SHOP: &str = "datasets:
+  orders: {key: id, columns: {id: int, customer: int, product: int, total: int, note: text}}
+  customers: {key: id, columns: {id: int, region: text, email: text}}
+  products: {key: id, columns: {id: int, kind: text}}
+  lines: {key: [order, n], columns: {order: int, n: int, units: int}}
+";
+const CUSTOMERS: &str = "{op: join, dataset: customers, on: {left: customer, right: id}}";
+const PRODUCTS: &str = "{op: join, dataset: products, on: {left: product, right: id}}";
+const LINES: &str = "{op: join, dataset: lines, on: {left: id, right: order}}";
+const BY_REGION: &str = "{op: aggregate, keys: region, aggs: {fn: sum, field: total}}";
+
+fn over_orders(stages: &[&str]) -> String {
+    format!("{SHOP}from: orders\npipe: [{}]", stages.join(", "))
+}
+
+fn before_and_after(rewrite: &str, stages: &[&str]) -> String {
+    let [before, after] = [Engine::builder().without_rewrite(rewrite), Engine::builder()].map(|builder| {
+        let plan = built(builder, &over_orders(stages)).engine.explain("main").unwrap();
+        String::from_iter(plan.lines().filter(|line| line.starts_with("  #")).map(|line| format!("{line}\n")))
+    });
+    format!("{}\n\nbefore:\n{before}\nafter:\n{after}", stages.join("\n"))
+}
+
+/// A thousand orders, of ten customers and ten products.
+fn shop(stages: &[&str]) -> Fixture {
+    let fixture = document(&over_orders(stages));
+    fixture.fill_in("customers", 10, |id| json!({"id": id, "region": format!("r{}", id % 2)}));
+    fixture.fill_in("products", 10, |id| json!({"id": id, "kind": format!("k{id}")}));
+    fixture.fill_in(
+        "orders",
+        1_000,
+        |id| json!({"id": id, "customer": id % 10, "product": id / 100, "total": id}),
+    );
+    fixture
+}
+
+fn stages_of(fixture: &Fixture, view: &str) -> Vec<StageStats> {
+    fixture.engine.view(view).unwrap().stats().unwrap().stages
+}
+
+fn bytes(fixture: &Fixture) -> u64 {
+    let stats = fixture.engine.stats().unwrap();
+    let stages = stats.views.iter().flat_map(|view| &view.stages).map(|stage| stage.bytes);
+    stages.chain(stats.indexes.iter().map(|index| index.bytes)).sum()
+}
+
+fn update(fixture: &Fixture, dataset: &str, patch: serde_json::Value) {
+    fixture.engine.commit(Transaction::new().update(dataset, patch)).unwrap();
+}
+
+#[test]
+fn plans() {
+    let filter = "{op: filter, where: total > 100 and region = 'north'}";
+    insta::assert_snapshot!("push_down", before_and_after("push_down", &[CUSTOMERS, PRODUCTS, filter]));
+    let may_fail = "{op: filter, where: 100 / total > 1}";
+    insta::assert_snapshot!("push_down_guard", before_and_after("push_down", &[CUSTOMERS, may_fail]));
+    let northern = "{op: filter, where: region = 'north'}";
+    insta::assert_snapshot!("join_order", before_and_after("join_order", &[LINES, CUSTOMERS, northern]));
+    let lookup = "{op: lookup, dataset: customers, on: {left: customer, right: id}}";
+    insta::assert_snapshot!("push_limits", before_and_after("push_limits", &[lookup, "{op: limit, n: 5}"]));
+    let mean = "{op: sheet, formulas: {as: mean, reduce: avg(total)}}";
+    insta::assert_snapshot!(
+        "threshold",
+        before_and_after("threshold", &[mean, "{op: filter, where: total > mean}"])
+    );
+    insta::assert_snapshot!(
+        "find_by_key",
+        before_and_after("find_by_key", &["{op: filter, where: customer = 7}"])
+    );
+    insta::assert_snapshot!("prune", before_and_after("prune", &[CUSTOMERS, PRODUCTS, BY_REGION]));
+}
+
+#[test]
+fn a_filter_after_two_joins_costs_what_one_before_them_does() {
+    // The second can fail, so it is only a guard that goes ahead.
+    for condition in ["total < 10", "total + 1 <= 10"] {
+        let filter = format!("{{op: filter, where: {condition}}}");
+        let [first, last] = [shop(&[&filter, CUSTOMERS, PRODUCTS]), shop(&[CUSTOMERS, PRODUCTS, &filter])];
+        assert_eq!(first.rows(), last.rows());
+        assert_eq!([1, 2].map(|join| last.stage(join).rows_out), [10, 10]);
+        assert!(bytes(&last) * 10 <= bytes(&first) * 12, "{} and {}", bytes(&last), bytes(&first));
+    }
+}
+
+#[test]
+fn a_filter_of_a_joined_table_thins_the_rows_before_a_join_that_multiplies_them() {
+    let fixture = shop(&[LINES, PRODUCTS, "{op: filter, where: kind = 'k3'}"]);
+    fixture.fill_in("lines", 3_000, |at| json!({"order": at / 3, "n": at % 3}));
+    assert_eq!((fixture.stage(2).rows_out, fixture.stage(1).rows_out), (100, 300));
+}
+
+#[test]
+fn a_filter_that_moves_hides_no_error_of_the_stages_before_it() {
+    let fixture = shop(&[
+        CUSTOMERS,
+        "{op: compute, as: ratio, expr: 1 / (total - 500)}",
+        "{op: filter, where: id < 3}",
+    ]);
+    let errors = fixture.errors();
+    assert_eq!((errors.count(), errors.first()[0].stage), (1, 2));
+    assert_eq!(fixture.stage(1).rows_out, 4);
+}
+
+#[test]
+fn a_limit_after_a_lookup_has_only_its_own_rows_looked_up() {
+    let fixture =
+        shop(&["{op: lookup, dataset: customers, on: {left: customer, right: id}}", "{op: limit, n: 5}"]);
+    assert_eq!(fixture.stage(1).rows_out, 5);
+}
+
+#[test]
+fn an_update_to_an_unread_column_of_a_joined_table_gets_no_further() {
+    let fixture = shop(&[CUSTOMERS, "{op: compute, as: total, expr: total * 2}", BY_REGION]);
+    let joined = |patch| {
+        let before = fixture.stage(1).rows_out;
+        update(&fixture, "customers", patch);
+        fixture.stage(1).rows_out - before
+    };
+    assert_eq!(joined(json!({"id": 3, "email": "new"})), 0);
+    assert_eq!(joined(json!({"id": 3, "region": "new"})), 100);
+}
+
+#[test]
+fn an_error_shows_the_columns_that_were_pruned_as_they_now_are() {
+    let fixture = shop(&[CUSTOMERS, "{op: compute, as: total, expr: 1 / (total - 13)}", BY_REGION]);
+    let shown = || fixture.errors().first()[0].row.as_ref().unwrap().to_string();
+    let row = r#"{"id":13,"customer":3,"product":0,"total":13,"note":null,"region":"r1","email":null}"#;
+    assert_eq!(shown(), row);
+
+    let subscription = fixture.main().subscribe().unwrap();
+    update(&fixture, "customers", json!({"id": 3, "email": "new", "phone": 5}));
+    assert_eq!(shown(), row.replace(r#""email":null"#, r#""email":"new","phone":5"#));
+    assert!(drain(&subscription)[1].contains(r#""phone":5"#));
+}
+
+#[test]
+fn a_new_column_that_no_view_reads_rebuilds_nothing() {
+    let window = "{op: window, fn: lag, field: total, orderBy: id, as: last}";
+    for stages in [[CUSTOMERS, BY_REGION], [window, "{op: project, select: last}"]] {
+        let fixture = shop(&stages);
+        // A view that was built again would have counted each row just once.
+        update(&fixture, "orders", json!({"id": 1, "total": 0}));
+        for (dataset, column) in [("orders", "gift"), ("orders", "coupon"), ("customers", "phone")] {
+            update(&fixture, dataset, json!({"id": 1, column: 1}));
+            assert!(fixture.stage(1).rows_in > 1_000, "{column} in {stages:?}");
+        }
+    }
+}
+
+#[test]
+fn a_new_column_still_clashes_arrives_and_shows() {
+    let fixture = shop(&[CUSTOMERS, BY_REGION]);
+    fixture
+        .install(
+            "views: {whole: {from: customers}, awaiting: {from: customers, pipe: {op: project, select: c}}}",
+        )
+        .unwrap();
+    for column in ["a", "b", "c"] {
+        update(&fixture, "customers", json!({"id": 0, column: column}));
+    }
+    assert!(fixture.shows("whole").starts_with("0 r0 null a b c;"));
+    assert!(fixture.shows("awaiting").starts_with("c; null;"));
+    assert_eq!(fixture.rows(), "r0 249500; r1 250000");
+    update(&fixture, "orders", json!({"id": 0, "z": 1}));
+    update(&fixture, "orders", json!({"id": 0, "b": 1}));
+    assert_eq!(fixture.rows(), "error name_clash");
+}
+
+#[test]
+fn a_moving_mean_tests_only_the_rows_that_it_passes() {
+    for rows in [1_000, 10_000] {
+        let fixture =
+            pipe("{op: sheet, formulas: {as: mean, reduce: avg(x)}}, {op: filter, where: x > mean}");
+        fixture.fill(rows, |id| json!({"id": id, "x": id}));
+        let before = fixture.stage(2);
+        // The mean goes up by three.
+        update(&fixture, "t", json!({"id": rows - 1, "x": 4 * rows - 1}));
+        let after = fixture.stage(2);
+        assert_eq!(
+            (after.cells_evaluated - before.cells_evaluated, after.rows_out - before.rows_out),
+            (3, 4)
+        );
+        assert_eq!(fixture.stage(1).cells_evaluated, rows as u64 + 3);
+    }
+}
+
+#[test]
+fn a_write_reaches_only_the_filtered_views_that_it_concerns() {
+    for dataset in ["{key: id}", "{keepRows: false, closed: true, columns: {id: int, g: int}}"] {
+        let view = |g| format!("v{g}: {{from: t, pipe: {{op: filter, where: g = {g}}}}}");
+        let views = Vec::from_iter((0..50).map(view)).join(", ");
+        let fixture = document(&format!("{{datasets: {{t: {dataset}}}, views: {{{views}}}}}"));
+        fixture.insert(r#"{"id": 0, "g": -1}"#);
+        let ticks = || Vec::from_iter(fixture.engine.stats().unwrap().views.iter().map(|view| view.ticks));
+        let before = ticks();
+        fixture.insert(r#"{"id": 1, "g": 7}"#).insert(r#"{"id": 1, "g": 8}"#);
+        let woken = Vec::from_iter((0..50).filter(|at| ticks()[*at] > before[*at]));
+        assert_eq!((woken, fixture.shows("v8")), (vec![7, 8], "1 8".into()));
+    }
+}
+
+#[test]
+fn views_with_an_equal_part_share_it_for_as_long_as_either_lasts() {
+    let fixture = shop(&[CUSTOMERS, BY_REGION, "{op: limit, n: 1}"]);
+    update(&fixture, "orders", json!({"id": 0, "total": 2}));
+    let other = format!(
+        "views: {{other: {{from: orders, pipe: [{CUSTOMERS}, {BY_REGION}, {{op: filter, where: sum > 0}}]}}}}"
+    );
+    fixture.install(&other).unwrap();
+    // A Reduce of its own would not have seen that update.
+    assert_eq!(stages_of(&fixture, "other")[1].accumulator_updates, 1_002);
+
+    update(&fixture, "orders", json!({"id": 0, "total": 4}));
+    assert_eq!((fixture.rows(), fixture.stage(2).accumulator_updates), ("r0 249504".into(), 1_004));
+    fixture.engine.drop_view("main").unwrap();
+    update(&fixture, "orders", json!({"id": 0, "total": 6}));
+    assert_eq!(fixture.shows("other"), "r0 249506; r1 250000");
+}
+
+#[test]
+fn a_replaced_view_keeps_the_state_of_what_is_the_same_with_its_errors() {
+    let ratio = "{op: compute, as: total, expr: 1000 / (total - 13)}";
+    let fixture = shop(&[CUSTOMERS, ratio, BY_REGION]);
+    update(&fixture, "orders", json!({"id": 0, "total": 2}));
+    let folds = fixture.stage(3).accumulator_updates;
+
+    fixture
+        .install(&over_orders(&[
+            "{op: drop, columns: note}",
+            CUSTOMERS,
+            ratio,
+            BY_REGION,
+            "{op: limit, n: 1}",
+        ]))
+        .unwrap();
+    assert_eq!((folds, fixture.stage(4).accumulator_updates), (1_001, 1_001));
+    assert_eq!(fixture.errors().first()[0].stage, 3);
+    update(&fixture, "orders", json!({"id": 13, "total": 14}));
+    assert!(fixture.rows().starts_with("r0 "));
+}

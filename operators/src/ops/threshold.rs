@@ -1,0 +1,194 @@
+//! Filters rows by comparing one column with bounds that move, as in `x > mean`.
+//!
+//! State: every row, in order of that column.
+//! Cost: O(log rows) for a change. When a bound moves, one test for each row that it passes.
+//!
+//! With `x` at 1, 4, 5 and 9, a mean that goes from 3 to 4.5 can change the answer only for the 4.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::expr::{Expr, Scope, Scratch};
+use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick};
+use crate::state::edit::move_edits;
+use crate::state::tree::Tree;
+use crate::value::fault::Fault;
+use crate::value::{Datum, Datums, Key, KeyBuf, Row, SortKey};
+
+/// The plan of a [`Threshold`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ThresholdSpec {
+    /// A total order of the input, which starts with the compared column, ascending.
+    pub order: Vec<SortKey>,
+    /// The condition. It reads the scalars only within `bounds`, and only compares those with the column.
+    pub condition: Expr,
+    /// Expressions of the scalars alone.
+    pub bounds: Vec<Expr>,
+    /// Where its errors and work are attributed.
+    pub site: Site,
+}
+
+/// Keeps the rows for which the condition is true. Its inputs are the rows, and the row of scalars.
+pub struct Threshold {
+    spec: ThresholdSpec,
+    /// How many columns must be unpacked for the condition.
+    width: usize,
+    rows: Tree<(Key, Row)>,
+    scalars: Row,
+    /// What the open tick has brought.
+    waiting: Vec<Edit>,
+    next_scalars: Option<Row>,
+    failures: Failures,
+    scratch: Scratch,
+    keys: KeyBuf,
+    measure: Measure,
+}
+
+impl Threshold {
+    /// The operator for one worker.
+    pub fn new(spec: ThresholdSpec, context: &Context) -> Self {
+        Threshold {
+            width: spec.condition.columns().max().map_or(0, |last| last + 1),
+            spec,
+            rows: Tree::default(),
+            scalars: Row::default(),
+            waiting: Vec::new(),
+            next_scalars: None,
+            failures: context.failures.clone(),
+            scratch: Scratch::new(context.settings.row_bytes),
+            keys: KeyBuf::default(),
+            measure: Measure::default(),
+        }
+    }
+
+    fn test(&self, row: &Row, scalars: &[Datum<'_>]) -> Result<bool, Fault> {
+        let mut columns = Datums::new();
+        row.unpack_into(self.width, &mut columns);
+        self.spec.condition.holds(&Scope { columns: &columns, scalars, scratch: &self.scratch })
+    }
+
+    /// The row if it passes. Its failure comes (`diff` 1) or goes (-1) with it.
+    fn admit(&self, row: Option<&Row>, scalars: &[Datum<'_>], diff: i64) -> Option<Row> {
+        let row = row?;
+        match self.test(row, scalars) {
+            Ok(passes) => passes.then(|| row.clone()),
+            Err(fault) => {
+                self.failures.record(self.spec.site, row.clone(), fault, diff);
+                None
+            }
+        }
+    }
+
+    /// The ranks of the rows whose outcome may differ under two sets of scalars. No two ranges overlap.
+    fn affected(&self, before: &[Datum<'_>], after: &[Datum<'_>]) -> Vec<Range<usize>> {
+        let mut ranges = Vec::new();
+        for bound in &self.spec.bounds {
+            let [old, new] = [before, after]
+                .map(|scalars| bound.eval(&Scope { columns: &[], scalars, scratch: &self.scratch }));
+            match (old, new) {
+                (Ok(old), Ok(new)) if old.is_identical(new) => {}
+                (Err(old), Err(new)) if old == new => {}
+                (Ok(old), Ok(new)) if !old.is_null() && old.rank() == new.rank() && is_scalar(old) => {
+                    ranges.extend(self.passed_by(old.min(new), old.max(new)));
+                }
+                // A bound that is null, fails or changes its type does so for every row.
+                _ => ranges.push(0..self.rows.len()),
+            }
+        }
+        ranges.sort_unstable_by_key(|range| range.start);
+        let mut covered = 0;
+        for range in &mut ranges {
+            range.start = range.start.max(covered);
+            range.end = range.end.max(range.start);
+            covered = range.end;
+        }
+        ranges
+    }
+
+    /// The ranks of the rows from `low` to `high`, and of those of other types on either side. Those are not in the
+    /// bound's order, and a failure to compare one names the bound.
+    fn passed_by(&self, low: Datum<'_>, high: Datum<'_>) -> [Range<usize>; 3] {
+        let mut keys = KeyBuf::default();
+        let [from, to, null] = [low, high, Datum::Null].map(|value| Key::new(keys.encode([value])));
+        let start = self.rows.rank(|position| *position < from);
+        let end = self.rows.rank(|position| position.is_up_to(&to));
+        let first_null = self.rows.rank(|position| *position < null);
+
+        let is_foreign = |(_, row): &&(Key, Row)| row.get(self.spec.order[0].column).rank() != low.rank();
+        let below = self.rows.range(0..start).take_while(is_foreign).count();
+        let above = self.rows.before(first_null).take(first_null - end).take_while(is_foreign).count();
+        [0..below, start..end, first_null - above..first_null]
+    }
+}
+
+fn is_scalar(value: Datum<'_>) -> bool {
+    !matches!(value, Datum::List(_) | Datum::Object(_))
+}
+
+impl Operator for Threshold {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        match port {
+            0 => move_edits(edits, &mut self.waiting),
+            _ => self.next_scalars = edits.pop().map(|edit| edit.new.unwrap_or_default()),
+        }
+    }
+
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        let old_scalars = self.scalars.clone();
+        let new_scalars = self.next_scalars.take().unwrap_or_else(|| old_scalars.clone());
+        let before: Datums<'_> = old_scalars.datums().collect();
+        let after: Datums<'_> = new_scalars.datums().collect();
+
+        // The edited rows stay out of the pass over the others, so that each changes only once.
+        let edits = std::mem::take(&mut self.waiting);
+        for edit in &edits {
+            if let Some(old) = &edit.old {
+                self.rows.remove(&self.keys.position(old, &self.spec.order));
+            }
+            self.scratch.clear();
+            let old = self.admit(edit.old.as_ref(), &before, -1);
+            let new = self.admit(edit.new.as_ref(), &after, 1);
+            out.extend(Edit::between(old, new));
+        }
+        self.scratch.clear();
+        for ranks in self.affected(&before, &after) {
+            self.measure.cells += ranks.len() as u64;
+            for (_, row) in self.rows.range(ranks) {
+                self.scratch.clear();
+                let old = self.admit(Some(row), &before, -1);
+                let new = self.admit(Some(row), &after, 1);
+                out.extend(Edit::between(old, new));
+            }
+        }
+        for row in edits.into_iter().filter_map(|edit| edit.new) {
+            self.rows.insert((self.keys.position(&row, &self.spec.order), row));
+        }
+        self.scalars = new_scalars.clone();
+        self.measure.rows_out += out.len() as u64;
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        sites[self.spec.site] += Measure { bytes: self.rows.deep_size() as u64, ..self.measure };
+    }
+
+    fn held(&self) -> Option<(Site, usize)> {
+        Some((self.spec.site, self.rows.len()))
+    }
+
+    fn output(&mut self) -> Option<&mut dyn Scan> {
+        Some(self)
+    }
+}
+
+impl Scan for Threshold {
+    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
+        let scalars: Datums<'_> = self.scalars.datums().collect();
+        for (_, row) in self.rows.iter() {
+            self.scratch.clear();
+            if self.test(row, &scalars) == Ok(true) {
+                visit(row.clone());
+            }
+        }
+    }
+}
