@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tallyflow_operators::value as packed;
 
 use super::event::Body;
-use super::outbox::Mailer;
+use super::outbox::EventSender;
 use super::resume::Log;
 use super::{Moment, Subscribing};
 use crate::data::row::Layout;
@@ -67,7 +67,14 @@ impl History {
     }
 
     /// Sends a new subscriber what it asks to carry on from, if anything. After a version, the first event is a snapshot.
-    pub fn replay(&self, asked: &Subscribing, mailer: &Mailer, now: &Moment<'_>, log: &Log, shape: &Shape) {
+    pub fn replay(
+        &self,
+        asked: &Subscribing,
+        sender: &EventSender,
+        now: &Moment<'_>,
+        log: &Log,
+        shape: &Shape,
+    ) {
         let checksum = now.lineage.checksum;
         let last =
             asked.last.filter(|id| log.knows(*id, checksum, now.version) && id.version >= self.forgotten);
@@ -104,7 +111,7 @@ impl History {
             events.push(event(now.version, body));
         }
         if last.is_some() || !events.is_empty() {
-            mailer.replay(events);
+            sender.replay(events);
         }
     }
 

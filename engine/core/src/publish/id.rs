@@ -16,17 +16,17 @@ pub(crate) struct Lineage {
 /// and then `-stale` if it is stale: `00c0ffee00c0ffee-12-9-stale`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Id {
-    /// The number of the version's epoch, mixed with the feed's checksum.
+    /// The number of the version's epoch, mixed with the publisher's checksum.
     pub(super) history: u64,
     pub version: u64,
-    pub(super) holding: Holding,
+    pub(super) held_rows: HeldRows,
     /// Whether its event said that the view was stale.
     pub(super) is_stale: bool,
 }
 
 /// Which rows a subscriber has after an event.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Holding {
+pub(super) enum HeldRows {
     Current,
     /// The view is failed, and these are of its last good version, if the subscriber has had one.
     LastGood(Option<u64>),
@@ -38,21 +38,21 @@ impl Id {
         let mut parts = text.trim_end_matches(STALE).splitn(3, '-');
         let history = u64::from_str_radix(parts.next()?, 16).ok()?;
         let version = parts.next()?.parse().ok()?;
-        let holding = match parts.next() {
-            Some(good) => Holding::LastGood(good.parse().ok()),
-            None => Holding::Current,
+        let held_rows = match parts.next() {
+            Some(good) => HeldRows::LastGood(good.parse().ok()),
+            None => HeldRows::Current,
         };
-        Some(Id { history, version, holding, is_stale })
+        Some(Id { history, version, held_rows, is_stale })
     }
 }
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}-{}", self.history, self.version)?;
-        match self.holding {
-            Holding::Current => {}
-            Holding::LastGood(Some(good)) => write!(f, "-{good}")?,
-            Holding::LastGood(None) => f.write_str("-none")?,
+        match self.held_rows {
+            HeldRows::Current => {}
+            HeldRows::LastGood(Some(good)) => write!(f, "-{good}")?,
+            HeldRows::LastGood(None) => f.write_str("-none")?,
         }
         f.write_str(if self.is_stale { STALE } else { "" })
     }

@@ -1,8 +1,6 @@
 //! From a view's edits to its subscribers' events.
 
 mod event;
-mod feed;
-mod feeds;
 mod finish;
 mod history;
 mod id;
@@ -11,17 +9,19 @@ mod moment;
 mod net;
 mod outbox;
 mod page;
+mod publisher;
+mod publishers;
 mod request;
 mod resume;
 mod subscription;
 
 pub use event::{Change, Event};
-pub(crate) use feeds::Feeds;
 pub(crate) use finish::Finisher;
 pub(crate) use history::{History, Sending};
 pub(crate) use id::{Id, Lineage};
 pub(crate) use matching::Match;
 pub(crate) use moment::Moment;
 pub(crate) use outbox::Outbox;
+pub(crate) use publishers::Publishers;
 pub(crate) use request::{PageRequest, Subscribing};
 pub use subscription::{EventStream, Subscription};

@@ -11,13 +11,13 @@ use crate::publish::Change;
 /// The net effect of some changes. It holds no more than the rows that there were at the start and the rows that
 /// there are now.
 #[derive(Default)]
-pub(super) struct Net {
+pub(super) struct NetChanges {
     /// Each identity's row before and now.
     rows: IndexMap<Key, (Option<Row>, Option<Row>), RandomState>,
     keys: KeyBuf,
 }
 
-impl Net {
+impl NetChanges {
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::Match;
 use super::resume::Log;
-use super::subscription::{Letter, Mailbox};
+use super::subscription::{Mailbox, Message};
 use crate::data::Name;
 use crate::publish::{Event, Subscription};
 
@@ -20,11 +20,11 @@ pub(crate) struct Outbox {
     pub log: Rc<RefCell<Log>>,
 }
 
-/// `None` while letters go straight out.
-type Held = Rc<RefCell<Option<Vec<(Weak<Mailbox>, Letter)>>>>;
+/// `None` while messages go straight out.
+type Held = Rc<RefCell<Option<Vec<(Weak<Mailbox>, Message)>>>>;
 
 /// The engine's end of one subscription, which ends when this is dropped.
-pub(crate) struct Mailer {
+pub(crate) struct EventSender {
     mailbox: Weak<Mailbox>,
     held: Held,
     has_begun: Cell<bool>,
@@ -44,36 +44,38 @@ impl Outbox {
         matching: Match,
         capacity: usize,
         is_final: bool,
-    ) -> (Mailer, Subscription) {
+    ) -> (EventSender, Subscription) {
         let (mailbox, subscription) =
             Mailbox::open((view, matching), self.departing.clone(), capacity, is_final);
-        (Mailer { mailbox, held: Rc::clone(&self.held), has_begun: Cell::new(false) }, subscription)
+        (EventSender { mailbox, held: Rc::clone(&self.held), has_begun: Cell::new(false) }, subscription)
     }
 }
 
 #[cfg(feature = "durable")]
 impl Outbox {
-    /// Holds letters from now on.
+    /// Holds messages from now on.
     pub fn hold(&self) {
         self.held.borrow_mut().get_or_insert_default();
     }
 
-    /// Stops holding letters. If what they tell of `is_stored` they go out, and otherwise only those that end a subscription.
+    /// Stops holding messages. If what they tell of `is_stored` they go out, and otherwise only those that end a subscription.
     pub fn release(&self, is_stored: bool) {
-        let letters = self.held.take().into_iter().flatten();
-        for (mailbox, letter) in letters.filter(|(_, letter)| is_stored || matches!(letter, Letter::Close)) {
-            deliver(&mailbox, letter);
+        let messages = self.held.take().into_iter().flatten();
+        for (mailbox, message) in
+            messages.filter(|(_, message)| is_stored || matches!(message, Message::Close))
+        {
+            deliver(&mailbox, message);
         }
     }
 }
 
-fn deliver(mailbox: &Weak<Mailbox>, letter: Letter) {
+fn deliver(mailbox: &Weak<Mailbox>, message: Message) {
     if let Some(mailbox) = mailbox.upgrade() {
-        mailbox.deliver(letter);
+        mailbox.deliver(message);
     }
 }
 
-impl Mailer {
+impl EventSender {
     /// Whether its subscription has yet to be dropped.
     pub fn is_heard(&self) -> bool {
         self.mailbox.strong_count() > 0
@@ -91,27 +93,27 @@ impl Mailer {
 
     pub fn send(&self, event: &Event) {
         self.has_begun.set(self.has_begun() || event.is_snapshot());
-        self.dispatch(Letter::Event(event.clone()));
+        self.dispatch(Message::Event(event.clone()));
     }
 
     /// Starts it off with the events that it has missed, in place of a snapshot.
     pub fn replay(&self, events: Vec<Event>) {
         self.has_begun.set(true);
-        self.dispatch(Letter::Replay(events));
+        self.dispatch(Message::Replay(events));
     }
 
-    /// Delivers a letter, or holds it if the outbox is holding them.
-    fn dispatch(&self, letter: Letter) {
+    /// Delivers a message, or holds it if the outbox is holding them.
+    fn dispatch(&self, message: Message) {
         if let Some(held) = &mut *self.held.borrow_mut() {
-            held.push((self.mailbox.clone(), letter));
+            held.push((self.mailbox.clone(), message));
             return;
         }
-        deliver(&self.mailbox, letter);
+        deliver(&self.mailbox, message);
     }
 }
 
-impl Drop for Mailer {
+impl Drop for EventSender {
     fn drop(&mut self) {
-        self.dispatch(Letter::Close);
+        self.dispatch(Message::Close);
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use tallyflow_operators::ops::operator::Edit;
 use tallyflow_operators::value::{self as packed, Key, KeyBuf};
 
-use super::net::Net;
+use super::net::NetChanges;
 use super::{Finisher, Moment, PageRequest};
 use crate::data::{Result, Row};
 use crate::publish::Change;
@@ -80,7 +80,7 @@ impl Page {
         stale.sort();
         stale.dedup();
         // All removals go first, since a row may have moved to an earlier position.
-        let mut net = Net::default();
+        let mut net = NetChanges::default();
         for position in &stale {
             if let Some(row) = self.shown.remove(position) {
                 net.remove(row);

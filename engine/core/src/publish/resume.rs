@@ -4,34 +4,34 @@
 //! run of an engine begins an *epoch* with a random number, so two engines never have the same ids, even if
 //! one was opened from a copy of the other's folder.
 //!
-//! State: the latest events of all resumable feeds together, up to a number of changes.
+//! State: the latest events of all resumable publishers together, up to a number of changes.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::id::{Holding, Id, Lineage};
+use super::id::{HeldRows, Id, Lineage};
 use super::{Match, Moment, PageRequest};
 use crate::publish::Event;
 
 const MOST_EPOCHS: usize = 1_024;
 
-/// Holds the engine's epochs, and the latest events of all its resumable feeds.
+/// Holds the engine's epochs, and the latest events of all its resumable publishers.
 #[derive(Default)]
 pub(crate) struct Log {
     /// The first version of each epoch, and its random number.
     epochs: VecDeque<(u64, u64)>,
-    entries: VecDeque<Entry>,
+    entries: VecDeque<LoggedEvent>,
     /// How many changes or errors the entries have, counting at least one for each.
     weight: usize,
     most_weight: usize,
-    /// How many numbers have been given to feeds.
-    feeds: u64,
+    /// How many numbers have been given to publishers.
+    publishers: u64,
 }
 
-struct Entry {
-    feed: u64,
-    /// The version of the rows that the feed's subscribers had before it.
+struct LoggedEvent {
+    publisher: u64,
+    /// The version of the rows that the publisher's subscribers had before it.
     follows: Option<u64>,
     event: Event,
 }
@@ -51,19 +51,19 @@ impl Log {
         self.epochs.iter().copied()
     }
 
-    /// The id of an event with rows, for the feed that has this checksum.
+    /// The id of an event with rows, for the publisher that has this checksum.
     pub fn id(&self, checksum: u32, version: u64) -> Id {
         let epoch = self.epochs.iter().rfind(|(first, _)| *first <= version).map_or(0, |(_, id)| *id);
-        Id { history: epoch ^ u64::from(checksum), version, holding: Holding::Current, is_stale: false }
+        Id { history: epoch ^ u64::from(checksum), version, held_rows: HeldRows::Current, is_stale: false }
     }
 
-    /// Whether this engine could have given that feed this id.
+    /// Whether this engine could have given that publisher this id.
     pub fn knows(&self, id: Id, checksum: u32, now: u64) -> bool {
         id.version <= now && self.id(checksum, id.version).history == id.history
     }
 
-    fn push(&mut self, entry: Entry) {
-        let weight = |entry: &Entry| {
+    fn push(&mut self, entry: LoggedEvent) {
+        let weight = |entry: &LoggedEvent| {
             let len = match entry.event.errors() {
                 Some(errors) => errors.first().len(),
                 None => entry.event.changes().len(),
@@ -78,7 +78,7 @@ impl Log {
     }
 }
 
-/// One feed's part of the log.
+/// One publisher's part of the log.
 pub(super) struct ResumeLog {
     log: Rc<RefCell<Log>>,
     number: u64,
@@ -95,8 +95,8 @@ impl ResumeLog {
         let PageRequest { offset, limit, positions, .. } = window;
         let asked = format!("{checksum} {} {offset} {limit} {positions}", serde_json::json!(matching.0));
         let checksum = if is_final { checksum } else { crc32fast::hash(asked.as_bytes()) };
-        log.borrow_mut().feeds += 1;
-        let number = log.borrow().feeds;
+        log.borrow_mut().publishers += 1;
+        let number = log.borrow().publishers;
         let good = now.errors.is_none().then_some(now.version);
         ResumeLog { log: Rc::clone(log), number, checksum, good, failure: None }
     }
@@ -115,12 +115,16 @@ impl ResumeLog {
 
     /// The id of the view's errors, for a subscriber who `has_rows` or has yet to be sent any.
     pub fn failure_id(&self, version: u64, has_rows: bool) -> Id {
-        Id { holding: Holding::LastGood(self.good.filter(|_| has_rows)), ..self.id(version) }
+        Id { held_rows: HeldRows::LastGood(self.good.filter(|_| has_rows)), ..self.id(version) }
     }
 
     /// Notes an event that its subscribers are sent.
     pub fn record(&mut self, event: &Event) {
-        self.log.borrow_mut().push(Entry { feed: self.number, follows: self.good, event: event.clone() });
+        self.log.borrow_mut().push(LoggedEvent {
+            publisher: self.number,
+            follows: self.good,
+            event: event.clone(),
+        });
         self.failure = event.cursor().filter(|_| event.errors().is_some());
         if self.failure.is_none() {
             self.good = Some(event.version());
@@ -139,9 +143,9 @@ impl ResumeLog {
             return None;
         }
         // The version of the rows that the subscriber has.
-        let held = match id.holding {
-            Holding::Current => id.version,
-            Holding::LastGood(good) => good?,
+        let held = match id.held_rows {
+            HeldRows::Current => id.version,
+            HeldRows::LastGood(good) => good?,
         };
         let is_new = |event: &Event| {
             let seen = if event.errors().is_some() { id.version } else { held };
@@ -149,13 +153,13 @@ impl ResumeLog {
         };
         let first = log.entries.partition_point(|entry| entry.event.version() <= held);
         let missed = Vec::from_iter(
-            log.entries.range(first..).filter(|entry| entry.feed == self.number && is_new(&entry.event)),
+            log.entries.range(first..).filter(|entry| entry.publisher == self.number && is_new(&entry.event)),
         );
         // If what is left starts from later rows than the subscriber has, some events are gone.
         let follows = missed.first().map_or(self.good, |entry| entry.follows)?;
         let last = missed.last().map_or(Some(id), |entry| entry.event.cursor())?;
         // One who last heard of a failure must hear that it has healed.
-        let is_whole = follows <= held && (last.holding == Holding::Current || self.failure.is_some());
+        let is_whole = follows <= held && (last.held_rows == HeldRows::Current || self.failure.is_some());
         if !is_whole {
             return None;
         }

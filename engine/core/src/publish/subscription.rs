@@ -15,7 +15,7 @@ use crossbeam_channel::Sender;
 use futures_core::Stream;
 
 use super::event::Body;
-use super::net::Net;
+use super::net::NetChanges;
 use super::{Id, Match};
 use crate::data::row::Layout;
 use crate::data::{Code, Error, Name, Result, Stale};
@@ -61,7 +61,7 @@ pub(super) struct Mailbox {
 }
 
 /// What the engine puts in a mailbox.
-pub(super) enum Letter {
+pub(super) enum Message {
     Event(Event),
     /// Events from before it subscribed, which take up none of its buffer.
     Replay(Vec<Event>),
@@ -96,7 +96,7 @@ struct Queue {
 /// The net effect of the events that came while the queue was full.
 #[derive(Default)]
 struct Backlog {
-    net: Net,
+    net: NetChanges,
     layout: Option<Arc<Layout>>,
     /// The latest event without errors, emptied, and any failure that came after it.
     good: Option<Event>,
@@ -112,28 +112,28 @@ impl Queue {
         self.events.push_back(event);
     }
 
-    fn accept(&mut self, letter: Letter) {
+    fn accept(&mut self, message: Message) {
         if self.closed {
             return;
         }
         let is_full =
             self.backlog.is_some() || self.events.len() >= self.capacity || self.changes >= MOST_CHANGES;
-        match letter {
-            Letter::Close => self.closed = true,
-            Letter::Replay(events) => self.replayed = events.into_iter(),
-            Letter::Event(event) if event.is_snapshot() => {
+        match message {
+            Message::Close => self.closed = true,
+            Message::Replay(events) => self.replayed = events.into_iter(),
+            Message::Event(event) if event.is_snapshot() => {
                 // It keeps its order by never being merged. Only errors came before it, and it ends them.
                 self.backlog = None;
                 self.push(event);
             }
-            Letter::Event(event) if is_full && self.is_final && !self.events.is_empty() => {
+            Message::Event(event) if is_full && self.is_final && !self.events.is_empty() => {
                 self.push(event.lagged(self.last));
                 self.closed = true;
             }
-            Letter::Event(event) if is_full && !self.is_final => {
+            Message::Event(event) if is_full && !self.is_final => {
                 self.backlog.get_or_insert_default().merge(&event)
             }
-            Letter::Event(event) => self.push(event),
+            Message::Event(event) => self.push(event),
         }
     }
 
@@ -205,9 +205,9 @@ impl Mailbox {
         !self.lock().closed
     }
 
-    pub fn deliver(&self, letter: Letter) {
+    pub fn deliver(&self, message: Message) {
         let mut queue = self.lock();
-        queue.accept(letter);
+        queue.accept(message);
         // Notifying is a system call even when nobody waits.
         if queue.waiters > 0 {
             self.filled.notify_all();

@@ -18,7 +18,7 @@ use crate::front::document::Definition;
 use crate::logical::INPUT;
 use crate::physical::Plan;
 use crate::publish::{
-    Feeds, Finisher, Lineage, Match, Moment, Outbox, PageRequest, Subscribing, Subscription,
+    Finisher, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
 };
 use crate::worker::{ViewReport, Workers};
 
@@ -54,7 +54,7 @@ pub(super) struct View {
     /// The row of each set of scalars.
     scalars: Vec<Row>,
     finisher: Finisher,
-    feeds: Feeds,
+    publishers: Publishers,
 }
 
 /// What a view knows of the datasets and views that it reads.
@@ -80,7 +80,7 @@ pub(super) struct Notification {
 
 impl View {
     pub fn new(lineage: Lineage, definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
-        let (matched, demand, failures, blanks, failed, feeds) = Default::default();
+        let (matched, demand, failures, blanks, failed, publishers) = Default::default();
         let scalars = vec![Row::default(); plan.dataflow.scalars.len()];
         View {
             name: Name::from(&*definition.name.value),
@@ -104,7 +104,7 @@ impl View {
             errors: None,
             stale: Vec::new(),
             scalars,
-            feeds,
+            publishers,
         }
     }
 
@@ -124,13 +124,13 @@ impl View {
             // Its subscribers were promised events of another kind, so their subscriptions end.
             _ => return Ok(()),
         }
-        let feeds = std::mem::take(&mut old.feeds);
+        let publishers = std::mem::take(&mut old.publishers);
         let old_shape = Arc::clone(&old.plan.shape);
-        let feeds = feeds.leave(&self.plan.shape, &old_shape, &mut old.moment(0, workers).1)?;
-        for matching in feeds.matches() {
+        let publishers = publishers.leave(&self.plan.shape, &old_shape, &mut old.moment(0, workers).1)?;
+        for matching in publishers.matches() {
             self.ask(matching, 1);
         }
-        self.feeds = feeds;
+        self.publishers = publishers;
         Ok(())
     }
 
@@ -148,7 +148,7 @@ impl View {
     }
 
     pub fn is_watched(&self) -> bool {
-        !self.feeds.is_empty() || self.outflow.is_some()
+        !self.publishers.is_empty() || self.outflow.is_some()
     }
 
     /// The frontiers of a final view's next tick. It sends rows only in one that `takes_version`.
@@ -232,12 +232,12 @@ impl View {
         let was_built = std::mem::replace(&mut self.built, true);
         let Some(Notification { version, is_first, is_last }) = notification else { return Ok(()) };
         self.send_once(&mut report.edits, version, limits);
-        let (feeds, mut moment) = self.moment(version, workers);
+        let (publishers, mut moment) = self.moment(version, workers);
         if !was_built {
-            feeds.restart(&mut moment)?;
+            publishers.restart(&mut moment)?;
         }
         moment.is_interim = !is_last;
-        feeds.advance(
+        publishers.advance(
             &report.edits,
             scalars_moved && was_built,
             errors_moved || stale_moved || !was_built || !is_first,
@@ -296,10 +296,10 @@ impl View {
         list.finish()
     }
 
-    fn moment<'a>(&'a mut self, version: u64, workers: &'a mut Workers) -> (&'a mut Feeds, Moment<'a>) {
-        let View { name, lineage, errors, stale, finisher, feeds, .. } = self;
+    fn moment<'a>(&'a mut self, version: u64, workers: &'a mut Workers) -> (&'a mut Publishers, Moment<'a>) {
+        let View { name, lineage, errors, stale, finisher, publishers, .. } = self;
         (
-            feeds,
+            publishers,
             Moment {
                 view: name,
                 lineage: *lineage,
@@ -370,9 +370,9 @@ impl View {
         outcome.map_err(|error| error.about(format_args!("view `{}`", self.name)))
     }
 
-    /// Asks for the groups that a new subscriber needs, unless it will share a feed that has them.
+    /// Asks for the groups that a new subscriber needs, unless it will share a publisher that has them.
     pub fn expect(&mut self, matching: &Match, window: PageRequest) {
-        if !self.feeds.has(matching, window, &self.plan.shape) {
+        if !self.publishers.has(matching, window, &self.plan.shape) {
             self.ask(matching, 1);
         }
     }
@@ -384,21 +384,21 @@ impl View {
         version: u64,
         workers: &mut Workers,
     ) -> Result<Subscription> {
-        let (mailer, subscription) =
+        let (sender, subscription) =
             outbox.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
-        let View { name, lineage, errors, stale, finisher, feeds, plan, outflow, .. } = self;
+        let View { name, lineage, errors, stale, finisher, publishers, plan, outflow, .. } = self;
         let (errors, lineage) = (errors.as_ref(), *lineage);
         let mut moment =
             Moment { view: name, lineage, version, errors, stale, is_interim: false, finisher, workers };
         if let Some(outflow) = outflow {
-            outflow.history.replay(&asked, &mailer, &moment, &outbox.log.borrow(), &plan.shape);
+            outflow.history.replay(&asked, &sender, &moment, &outbox.log.borrow(), &plan.shape);
         }
-        feeds.subscribe(asked, mailer, &plan.shape, outbox, &mut moment).and(Ok(subscription))
+        publishers.subscribe(asked, sender, &plan.shape, outbox, &mut moment).and(Ok(subscription))
     }
 
     /// Forgets the subscribers with this match who have gone.
     pub fn drop_subscribers(&mut self, matching: &Match) {
-        for ended in self.feeds.prune(matching, &self.plan.shape) {
+        for ended in self.publishers.prune(matching, &self.plan.shape) {
             self.ask(&ended, -1);
         }
     }
@@ -445,7 +445,7 @@ impl View {
             name: self.name.to_string(),
             stages,
             bytes: totals[0].bytes + self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes()),
-            subscribers: self.feeds.subscribers(),
+            subscribers: self.publishers.subscribers(),
             ticks: self.ticks,
         })
     }

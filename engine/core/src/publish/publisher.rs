@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tallyflow_operators::ops::operator::Edit;
 
 use super::event::Body;
-use super::net::Net;
-use super::outbox::Mailer;
+use super::net::NetChanges;
+use super::outbox::EventSender;
 use super::page::Page;
 use super::resume::ResumeLog;
 use super::{Id, Match, Moment, Outbox, PageRequest};
@@ -16,40 +16,40 @@ use crate::publish::{Change, Event};
 use crate::worker::Selection;
 
 /// Turns a view's edits into events, for the subscribers who have the same match and the same page.
-pub(super) struct Feed {
+pub(super) struct Publisher {
     pub matching: Match,
     selection: Selection,
     pub window: PageRequest,
     /// Needed unless the view's edits are the window's changes as they come.
     page: Option<Page>,
     /// Changes not yet sent. They wait here while the view is failed, or until the last tick of their version.
-    unsent: Net,
+    unsent: NetChanges,
     /// What the subscribers were last told.
     layout: Arc<Layout>,
     errors: Option<ViewErrors>,
     stale: Vec<Stale>,
-    subscribers: Vec<Mailer>,
+    subscribers: Vec<EventSender>,
     /// Those who came while the view was failed, and have had no snapshot.
-    newcomers: Vec<Mailer>,
+    newcomers: Vec<EventSender>,
     /// Its recent events, if it is resumable.
     resume_log: Option<ResumeLog>,
 }
 
-impl Feed {
+impl Publisher {
     pub fn new(
         matching: Match,
         selection: Selection,
         window: PageRequest,
         outbox: &Outbox,
         moment: &mut Moment<'_>,
-    ) -> Result<Feed> {
+    ) -> Result<Publisher> {
         let resume_log = window.is_resumable.then(|| ResumeLog::new(&outbox.log, &matching, window, moment));
-        let mut feed = Feed {
+        let mut publisher = Publisher {
             matching,
             selection,
             window,
             page: None,
-            unsent: Net::default(),
+            unsent: NetChanges::default(),
             layout: Arc::clone(&moment.finisher.plan.layout),
             errors: moment.errors.cloned(),
             stale: moment.stale.to_vec(),
@@ -57,8 +57,8 @@ impl Feed {
             newcomers: Vec::new(),
             resume_log,
         };
-        feed.open_page(moment)?;
-        Ok(feed)
+        publisher.open_page(moment)?;
+        Ok(publisher)
     }
 
     pub fn is_for(&self, matching: &Match, window: PageRequest) -> bool {
@@ -66,47 +66,52 @@ impl Feed {
     }
 
     /// Adds a subscriber, who carries on after the `last` event that it has had if it can.
-    pub fn subscribe(&mut self, mailer: Mailer, last: Option<Id>, moment: &mut Moment<'_>) -> Result<()> {
+    pub fn subscribe(
+        &mut self,
+        sender: EventSender,
+        last: Option<Id>,
+        moment: &mut Moment<'_>,
+    ) -> Result<()> {
         let mut was_stale = last.is_some_and(|last| last.is_stale);
         let mut knows_failure = false;
         // A final view may have served it from its own history.
-        if !mailer.has_begun()
+        if !sender.has_begun()
             && let Some(last) = last
             && let Some(resume_log) = &self.resume_log
             && let Some((events, ends_with_failure)) = resume_log.after(last, moment.version)
         {
             knows_failure = ends_with_failure;
             was_stale = was_stale || events.iter().any(|event| !event.stale().is_empty());
-            mailer.replay(events);
+            sender.replay(events);
         }
         // Staleness takes no version, so the events after an id need not tell of it.
         let has_stale_news = was_stale || !self.stale.is_empty();
         if let Some(errors) = &self.errors
             && (!knows_failure || has_stale_news)
         {
-            mailer.send(&self.failure(moment, errors, mailer.has_begun()));
-        } else if !mailer.has_begun() {
-            mailer.send(&self.snapshot(moment)?);
+            sender.send(&self.failure(moment, errors, sender.has_begun()));
+        } else if !sender.has_begun() {
+            sender.send(&self.snapshot(moment)?);
         } else if has_stale_news {
-            mailer.send(&self.event(moment, Body::UNCHANGED));
+            sender.send(&self.event(moment, Body::UNCHANGED));
         }
-        if mailer.has_begun() {
-            self.subscribers.push(mailer);
+        if sender.has_begun() {
+            self.subscribers.push(sender);
         } else {
-            self.newcomers.push(mailer);
+            self.newcomers.push(sender);
         }
         Ok(())
     }
 
     /// Forgets the subscribers who have gone, and returns whether any are left.
     pub fn prune(&mut self) -> bool {
-        self.subscribers.retain(Mailer::is_heard);
-        self.newcomers.retain(Mailer::is_heard);
+        self.subscribers.retain(EventSender::is_heard);
+        self.newcomers.retain(EventSender::is_heard);
         !(self.subscribers.is_empty() && self.newcomers.is_empty())
     }
 
     pub fn subscribers(&self) -> usize {
-        self.subscribers.iter().chain(&self.newcomers).filter(|mailer| mailer.is_open()).count()
+        self.subscribers.iter().chain(&self.newcomers).filter(|sender| sender.is_open()).count()
     }
 
     /// Follows a tick of the view, given its edits to the rows that match.
@@ -183,8 +188,8 @@ impl Feed {
             if earlier != self.errors || has_stale_news {
                 self.send(&self.failure(moment, errors, true));
                 let event = self.failure(moment, errors, false);
-                for mailer in &self.newcomers {
-                    mailer.send(&event);
+                for sender in &self.newcomers {
+                    sender.send(&event);
                 }
             }
             return Ok(());
@@ -207,8 +212,8 @@ impl Feed {
         }
         if !self.newcomers.is_empty() {
             let snapshot = self.snapshot(moment)?;
-            for mailer in &self.newcomers {
-                mailer.send(&snapshot);
+            for sender in &self.newcomers {
+                sender.send(&snapshot);
             }
             self.subscribers.append(&mut self.newcomers);
         }
@@ -225,8 +230,8 @@ impl Feed {
         if let Some(resume_log) = &mut self.resume_log {
             resume_log.record(event);
         }
-        for mailer in &self.subscribers {
-            mailer.send(event);
+        for sender in &self.subscribers {
+            sender.send(event);
         }
     }
 
