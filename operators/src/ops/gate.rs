@@ -26,7 +26,7 @@ pub struct GateSpec {
     pub asked: Vec<SortKey>,
     /// Whether a key that has a null in it can be asked for.
     pub nulls_match: bool,
-    /// Where its state is put down.
+    /// The site that its state is attributed to.
     pub site: Site,
 }
 

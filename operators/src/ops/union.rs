@@ -12,7 +12,7 @@ pub struct Union {
 }
 
 impl Union {
-    /// The operator for one worker, whose work is put down at `site`.
+    /// The operator for one worker, whose work is attributed to `site`.
     pub fn new(site: Site) -> Self {
         Union { site, rows_out: 0 }
     }

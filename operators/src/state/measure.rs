@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-/// A place in a plan, such as one formula of one stage, to which errors and work are put down.
+/// A place in a plan, such as one formula of one stage, to which errors and work are attributed.
 pub type Site = usize;
 
 /// The work done at a site so far, and the state that it holds now.

@@ -103,7 +103,7 @@ impl GroupCommit {
             self.work(job, inbox);
         }
         let look =
-            move |desk: &mut GroupCommit| desk.serve(|engine| engine.pass_idle_producers(moment), drop);
+            move |group: &mut GroupCommit| group.serve(|engine| engine.pass_idle_producers(moment), drop);
         self.work(Job::Call(Box::new(look)), inbox);
     }
 
@@ -193,10 +193,10 @@ impl Threaded {
             _ = started.send(coordinator.as_ref().map(drop).map_err(Error::clone));
             let Ok(mut coordinator) = coordinator else { return };
             coordinator.has_timer = true;
-            let mut desk = GroupCommit { coordinator, waiting: Vec::new(), since: Instant::now(), on_stop };
-            while let Some(job) = next_job(&inbox, &desk.coordinator, &halt) {
-                desk.work(job, &inbox);
-                desk.look_at_silences(&inbox);
+            let mut group = GroupCommit { coordinator, waiting: Vec::new(), since: Instant::now(), on_stop };
+            while let Some(job) = next_job(&inbox, &group.coordinator, &halt) {
+                group.work(job, &inbox);
+                group.look_at_silences(&inbox);
             }
         })?;
         let threads = Threads { jobs, _workers: WorkerThreads(Mutex::new(Some(workers))) };
@@ -213,7 +213,7 @@ impl sealed::Run for Threaded {
         let (answer, answered) = crossbeam_channel::bounded(1);
         self.0
             .jobs
-            .send(Job::Call(Box::new(move |desk| desk.serve(job, move |outcome| _ = answer.send(outcome)))))
+            .send(Job::Call(Box::new(move |group| group.serve(job, move |outcome| _ = answer.send(outcome)))))
             .map_err(|_| Halt::error())?;
         linger(&answered).recv().map_err(|_| Halt::error())?
     }
@@ -244,7 +244,7 @@ fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator, halt: &Halt) -> Opt
         };
         if ready != Some(job) {
             _ = halt.bell().try_recv();
-            return Some(Job::Call(Box::new(|desk| desk.serve(|_| Ok(()), drop))));
+            return Some(Job::Call(Box::new(|group| group.serve(|_| Ok(()), drop))));
         }
         match jobs.try_recv() {
             Err(TryRecvError::Empty) => {}

@@ -112,20 +112,20 @@ impl Operator for Join {
             let inputs = [LEFT, RIGHT]
                 .map(|side| Input::new(&self.spec, side, key, sources[side], edits(side), &mut self.buffers));
             let room = self.limit.saturating_sub(self.len + out.len());
-            let mut meeting = KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out };
-            meeting.singles(is_null);
+            let mut delta = KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out };
+            delta.singles(is_null);
             if self.spec.matched != Matched::Pairs || is_null {
                 continue;
             }
             if let Some(pairs) = self.withheld.get_mut(key) {
-                *pairs = meeting.count_pairs();
+                *pairs = delta.count_pairs();
             } else if let Some(pairs) =
-                (meeting.most_new_pairs() > room).then(|| meeting.count_pairs()).filter(|pairs| *pairs > room)
+                (delta.most_new_pairs() > room).then(|| delta.count_pairs()).filter(|pairs| *pairs > room)
             {
-                meeting.all_pairs(false);
+                delta.all_pairs(false);
                 self.withheld.insert(key.clone(), pairs);
             } else {
-                meeting.pairs();
+                delta.pairs();
             }
         }
         if !self.withheld.is_empty() && self.rows_with(out) <= self.limit {

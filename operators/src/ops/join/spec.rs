@@ -21,7 +21,7 @@ pub struct JoinSpec {
     pub matched: Matched,
     /// The columns of an output row's identity.
     pub identity: Vec<SortKey>,
-    /// Where its errors and work are put down.
+    /// The site that its errors and work are attributed to.
     pub site: Site,
 }
 

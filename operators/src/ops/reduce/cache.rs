@@ -20,7 +20,7 @@ use crate::value::{Key, Row};
 /// An unpacked group.
 pub(super) struct Group {
     pub accumulators: Accumulators,
-    pub holdings: AggregateStates,
+    pub states: AggregateStates,
     /// What it last gave out: a row, a failure or both, or neither if it had no rows.
     pub row: Option<Row>,
     pub failure: Option<Box<Failure>>,
@@ -140,9 +140,9 @@ impl Cache {
             None => (layout.no_accumulators(), None),
         };
         self.loads += u64::from(record.is_some());
-        let holdings = self.parked.remove(&key).unwrap_or_else(|| layout.no_holdings());
+        let states = self.parked.remove(&key).unwrap_or_else(|| layout.no_states());
         let row = record.and_then(|record| record.row.clone());
-        let group = Group { accumulators, holdings, row, failure, changed: 0, arranged: record.is_some() };
+        let group = Group { accumulators, states, row, failure, changed: 0, arranged: record.is_some() };
         self.groups.insert_full(key, group).0
     }
 
@@ -209,8 +209,8 @@ impl Cache {
         self.groups.sort_unstable_by_key(|_, group| std::cmp::Reverse(group.changed));
         let kept = self.capacity.div_ceil(2).min(self.groups.len());
         for (key, group) in self.groups.drain(kept..) {
-            if !group.holdings.is_empty() {
-                self.parked.insert(key, group.holdings);
+            if !group.states.is_empty() {
+                self.parked.insert(key, group.states);
             }
         }
     }
@@ -241,8 +241,7 @@ impl Cache {
     }
 
     pub fn measure(&self) -> Measure {
-        let states =
-            || self.groups.values().map(|group| &group.holdings).chain(self.parked.values()).flatten();
+        let states = || self.groups.values().map(|group| &group.states).chain(self.parked.values()).flatten();
         let cached = self.groups.iter().map(|(key, group)| {
             key.heap_size() + group.row.as_ref().map_or(0, Row::heap_size) + group.accumulators.heap_size()
         });

@@ -150,7 +150,7 @@ impl AggregateLayout {
         }
     }
 
-    pub fn no_holdings(&self) -> AggregateStates {
+    pub fn no_states(&self) -> AggregateStates {
         let states = self.states.iter().map(|state| match state.kind {
             StateKind::Extreme(_) | StateKind::Outermost(_) => AggregateState::Best(Default::default()),
             StateKind::Multiset => AggregateState::Multiset(Default::default()),
@@ -336,7 +336,7 @@ impl StateKind {
             (StateKind::Accumulator(code), AggregateState::Accumulator(state)) => {
                 state.update(code, Row::pack([value]), diff)
             }
-            _ => unreachable!("a holding is made from its keep"),
+            _ => unreachable!("a state is made from its kind"),
         }
     }
 }

@@ -113,7 +113,7 @@ impl Operator for Reduce {
             }
             for Fold { key, hash, diff, start } in &folds {
                 let group = cache.touch(*hash, key, layout);
-                layout.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.holdings), packer);
+                layout.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.states), packer);
             }
             self.measure.folds += folds.len() as u64;
             folds.clear();
@@ -126,7 +126,7 @@ impl Operator for Reduce {
         self.cache.settle(tick, |group| {
             let exists = !group.accumulators.is_empty() || layout.spec.keys.is_empty();
             let (row, failure) = if exists {
-                layout.finish(&group.accumulators, &mut group.holdings, packer)
+                layout.finish(&group.accumulators, &mut group.states, packer)
             } else {
                 (None, None)
             };

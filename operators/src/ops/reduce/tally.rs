@@ -33,7 +33,7 @@ impl Tallier {
     }
 
     pub fn empty(&self) -> Tally {
-        Tally(self.layout.no_accumulators(), self.layout.no_holdings())
+        Tally(self.layout.no_accumulators(), self.layout.no_states())
     }
 
     /// Adds (`diff` 1) or removes (-1) a row.

@@ -60,7 +60,7 @@ impl Operator for TumblingAggregate {
                 Entry::Occupied(group) => group.into_mut(),
                 Entry::Vacant(vacant) => {
                     self.measure.groups += 1;
-                    vacant.insert(Tally(layout.no_accumulators(), layout.no_holdings()))
+                    vacant.insert(Tally(layout.no_accumulators(), layout.no_states()))
                 }
             };
             layout.fold(&values, 1, (accumulators, states), &mut self.packer);

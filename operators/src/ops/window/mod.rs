@@ -94,7 +94,7 @@ impl Window {
         }
     }
 
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         if is_sparse(self.partitions.len(), self.partitions.capacity()) {
             self.partitions.shrink_to_fit();
         }
@@ -129,7 +129,7 @@ impl Operator for Window {
             let changes = std::iter::from_fn(|| waiting.next_if(|(next, _)| *next == at));
             self.update(at, changes.map(|(_, change)| change), out);
         }
-        self.tidy();
+        self.compact();
         // A row that moved was given out as a remove and an add.
         pair_up(out, &self.spec.identity, &mut self.keys);
         self.rows_out += out.len() as u64;

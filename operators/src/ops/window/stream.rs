@@ -106,7 +106,7 @@ impl Operator for StreamWindow {
         while let Some((_, partition)) = self.leaving.pop_before(until) {
             self.shed(&partition);
         }
-        self.window.tidy();
+        self.window.compact();
     }
 
     fn measure(&self, sites: &mut [Measure]) {
