@@ -49,24 +49,24 @@ pub struct Formula {
 /// Evaluates a layer's formulas in each row, and gives out the rows that changed. Its first input is the rows,
 /// and its second, if it has one, the row of scalars.
 pub struct Cells {
-    rows: IndexMap<Row, Stored, RandomState>,
+    rows: IndexMap<Row, StoredCells, RandomState>,
     /// Edits that wait for the tick's scalars; `None` if there are no scalars to wait for.
     waiting: Option<Vec<Edit>>,
     next_scalars: Option<Row>,
-    calculator: Calculator,
+    evaluator: RowEvaluator,
     rows_out: u64,
 }
 
 /// What is kept beside an input row.
 #[derive(Clone, Default)]
-struct Stored {
+struct StoredCells {
     cells: Row,
     /// The formulas that fail, in order.
     faults: Box<[(usize, Fault)]>,
 }
 
 /// Evaluates the formulas of one row at a time.
-struct Calculator {
+struct RowEvaluator {
     spec: CellsSpec,
     states: Vec<FormulaState>,
     stored_cells: usize,
@@ -96,7 +96,7 @@ impl Cells {
             live: true,
             evaluations: 0,
         });
-        let mut calculator = Calculator {
+        let mut evaluator = RowEvaluator {
             states: states.collect(),
             stored_cells: spec.formulas.iter().filter(|formula| formula.hazard.is_none()).count(),
             spec,
@@ -105,32 +105,32 @@ impl Cells {
             scratch: Scratch::new(context.settings.row_bytes),
             packer: RowBuf::default(),
         };
-        calculator.move_scalars(Row::default());
+        evaluator.move_scalars(Row::default());
         let waiting = reads_scalars.then(Vec::new);
-        Cells { rows: IndexMap::default(), waiting, next_scalars: None, calculator, rows_out: 0 }
+        Cells { rows: IndexMap::default(), waiting, next_scalars: None, evaluator, rows_out: 0 }
     }
 
     /// Applies an edit, and returns its new row for the caller to keep.
-    fn apply(&mut self, edit: Edit, out: &mut Vec<Edit>) -> Option<(Row, Stored)> {
+    fn apply(&mut self, edit: Edit, out: &mut Vec<Edit>) -> Option<(Row, StoredCells)> {
         let removed = match edit.old {
             Some(row) => self.rows.swap_remove_entry(&row),
             None => None,
         };
         let old = removed.as_ref().map(|(row, stored)| (row, stored));
         let Some(row) = edit.new else {
-            self.rows_out += self.calculator.emit(old, None, out);
+            self.rows_out += self.evaluator.emit(old, None, out);
             return None;
         };
-        let stored = self.calculator.calculate(&row, old);
-        self.rows_out += self.calculator.emit(old, Some((&row, &stored)), out);
+        let stored = self.evaluator.calculate(&row, old);
+        self.rows_out += self.evaluator.emit(old, Some((&row, &stored)), out);
         Some((row, stored))
     }
 
     fn recalculate_all(&mut self, out: &mut Vec<Edit>) {
         for (row, stored) in &mut self.rows {
-            let fresh = self.calculator.calculate(row, Some((row, stored)));
+            let fresh = self.evaluator.calculate(row, Some((row, stored)));
             if fresh.cells != stored.cells || fresh.faults != stored.faults {
-                self.rows_out += self.calculator.emit(Some((row, stored)), Some((row, &fresh)), out);
+                self.rows_out += self.evaluator.emit(Some((row, stored)), Some((row, &fresh)), out);
                 *stored = fresh;
             }
         }
@@ -143,7 +143,7 @@ impl Cells {
     }
 }
 
-impl Calculator {
+impl RowEvaluator {
     /// Takes new scalars, and returns whether rows that no edit touched must be calculated again.
     fn move_scalars(&mut self, scalars: Row) -> bool {
         let old = std::mem::replace(&mut self.scalars, scalars);
@@ -167,9 +167,9 @@ impl Calculator {
     }
 
     /// The cells of `row`, reusing those of its `previous` form wherever their inputs are the same.
-    fn calculate(&mut self, row: &Row, previous: Option<(&Row, &Stored)>) -> Stored {
+    fn calculate(&mut self, row: &Row, previous: Option<(&Row, &StoredCells)>) -> StoredCells {
         if !self.states.iter().any(|state| state.live) {
-            return Stored::default();
+            return StoredCells::default();
         }
         self.scratch.clear();
         let scalars: Datums<'_> = self.scalars.datums().collect();
@@ -209,14 +209,17 @@ impl Calculator {
                 columns.push(value);
             }
         }
-        Stored { cells: self.packer.pack(columns[self.spec.width..].iter().copied()), faults: faults.into() }
+        StoredCells {
+            cells: self.packer.pack(columns[self.spec.width..].iter().copied()),
+            faults: faults.into(),
+        }
     }
 
     /// Gives out the change between two forms of a row, and returns how many edits that took.
     fn emit(
         &mut self,
-        old: Option<(&Row, &Stored)>,
-        new: Option<(&Row, &Stored)>,
+        old: Option<(&Row, &StoredCells)>,
+        new: Option<(&Row, &StoredCells)>,
         out: &mut Vec<Edit>,
     ) -> u64 {
         let old = self.emit_side(old, -1);
@@ -228,7 +231,7 @@ impl Calculator {
 
     /// Reports (`diff` 1) or withdraws (-1) the faults of one form of a row, and returns its output.
     #[inline]
-    fn emit_side(&mut self, side: Option<(&Row, &Stored)>, diff: i64) -> Option<Row> {
+    fn emit_side(&mut self, side: Option<(&Row, &StoredCells)>, diff: i64) -> Option<Row> {
         let (row, stored) = side?;
         let reported = if self.spec.blank_failures { stored.faults.len() } else { 1 };
         let site = |(at, _): &(usize, Fault)| self.spec.formulas[*at].site;
@@ -240,7 +243,7 @@ impl Calculator {
     }
 
     /// The kept columns of a row, unless a fault stops it.
-    fn output(&mut self, row: &Row, stored: &Stored) -> Option<Row> {
+    fn output(&mut self, row: &Row, stored: &StoredCells) -> Option<Row> {
         if !self.spec.blank_failures && !stored.faults.is_empty() {
             return None;
         }
@@ -259,7 +262,7 @@ impl Operator for Cells {
             None => {
                 for edit in edits.drain(..) {
                     let new = self.apply(edit, out);
-                    if !self.calculator.spec.only_grows {
+                    if !self.evaluator.spec.only_grows {
                         self.rows.extend(new);
                     }
                 }
@@ -271,7 +274,7 @@ impl Operator for Cells {
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let Some(edits) = self.waiting.as_mut().map(std::mem::take) else { return };
         let stale = match self.next_scalars.take() {
-            Some(scalars) => self.calculator.move_scalars(scalars),
+            Some(scalars) => self.evaluator.move_scalars(scalars),
             None => false,
         };
 
@@ -285,17 +288,17 @@ impl Operator for Cells {
         }
         self.rows.extend(edited);
         self.compact();
-        for state in &mut self.calculator.states {
+        for state in &mut self.evaluator.states {
             state.moved = false;
         }
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let Calculator { spec, states, .. } = &self.calculator;
+        let RowEvaluator { spec, states, .. } = &self.evaluator;
         for (formula, state) in spec.formulas.iter().zip(states) {
             sites[formula.site].cells += state.evaluations;
         }
-        let slots = self.rows.capacity() * (size_of::<(u64, Row, Stored)>() + size_of::<usize>());
+        let slots = self.rows.capacity() * (size_of::<(u64, Row, StoredCells)>() + size_of::<usize>());
         let heap: usize =
             self.rows.iter().map(|(row, stored)| row.heap_size() + stored.cells.heap_size()).sum();
         sites[spec.site].bytes += (slots + heap) as u64;
@@ -303,16 +306,16 @@ impl Operator for Cells {
     }
 
     fn held(&self) -> Option<(Site, usize)> {
-        Some((self.calculator.spec.site, self.rows.len()))
+        Some((self.evaluator.spec.site, self.rows.len()))
     }
 
     fn output(&mut self) -> Option<&mut dyn Scan> {
-        (!self.calculator.spec.only_grows).then_some(self)
+        (!self.evaluator.spec.only_grows).then_some(self)
     }
 }
 
 impl Scan for Cells {
     fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.rows.iter().filter_map(|(row, stored)| self.calculator.output(row, stored)).for_each(visit);
+        self.rows.iter().filter_map(|(row, stored)| self.evaluator.output(row, stored)).for_each(visit);
     }
 }

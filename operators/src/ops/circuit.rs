@@ -17,7 +17,7 @@ use crate::ops::operator::{Edit, Operator, Tick};
 pub use crate::state::edit::move_edits;
 
 /// An operator that the dataflow runs, and that the worker can read between ticks.
-pub type Shared = Rc<RefCell<dyn Operator>>;
+pub type SharedOperator = Rc<RefCell<dyn Operator>>;
 
 /// An input of a circuit, or the output of one of its operators.
 pub type Wire = usize;
@@ -34,12 +34,12 @@ pub struct Circuit<'scope> {
 
 #[derive(Default)]
 struct Board {
-    parts: Vec<Part>,
+    parts: Vec<WiredOperator>,
     wires: Vec<Buffer>,
 }
 
-struct Part {
-    operator: Shared,
+struct WiredOperator {
+    operator: SharedOperator,
     inputs: Vec<Wire>,
     output: Wire,
     /// Whether it has had input since it last settled, or has never settled.
@@ -63,10 +63,10 @@ impl<'scope> Circuit<'scope> {
     }
 
     /// Adds an operator, and returns its output.
-    pub fn add(&mut self, operator: Shared, inputs: Vec<Wire>) -> Wire {
+    pub fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>) -> Wire {
         inputs.iter().for_each(|wire| self.board.wires[*wire].readers += 1);
         let output = self.board.new_wire();
-        self.board.parts.push(Part { operator, inputs, output, unsettled: true });
+        self.board.parts.push(WiredOperator { operator, inputs, output, unsettled: true });
         output
     }
 

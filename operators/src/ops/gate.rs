@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
-use crate::ops::circuit::Shared;
+use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
 use crate::state::edit::move_edits;
 use crate::value::{Key, KeyBuf, Row, SortKey};
@@ -33,7 +33,7 @@ pub struct GateSpec {
 /// The operator. Its inputs are an index's edits, the rows that ask for a key, and any that ask for every key.
 pub struct Gate {
     spec: GateSpec,
-    index: Shared,
+    index: SharedOperator,
     slots: HashMap<Key, i64, RandomState>,
     everything: i64,
     /// What the open tick has brought.
@@ -48,7 +48,7 @@ pub struct Gate {
 
 impl Gate {
     /// The operator for one worker, given the operator that has the rows by key.
-    pub fn new(spec: GateSpec, index: Shared) -> Self {
+    pub fn new(spec: GateSpec, index: SharedOperator) -> Self {
         let (slots, waiting, asked, flips, changed, keys) = Default::default();
         Gate { spec, index, slots, everything: 0, waiting, asked, asked_everything: 0, flips, changed, keys }
     }

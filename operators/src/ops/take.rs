@@ -51,7 +51,7 @@ pub enum Role {
 pub struct Take {
     spec: TakeSpec,
     role: Role,
-    partitions: IndexMap<Key, Partition, RandomState>,
+    partitions: IndexMap<Key, RankedRows, RandomState>,
     /// The partitions whose runs may have the wrong edges until the tick settles.
     unsettled: Vec<usize>,
     net: RunEdits,
@@ -61,7 +61,7 @@ pub struct Take {
 }
 
 #[derive(Default)]
-struct Partition {
+struct RankedRows {
     rows: Tree<(Key, Row)>,
     /// The ranks of the rows that have been given out.
     run: Range<usize>,
@@ -124,7 +124,7 @@ impl Take {
         let entry = self.partitions.entry(partition);
         let at = entry.index();
         let position = self.keys.position(row, &self.spec.order);
-        let Partition { rows, run, is_unsettled } = entry.or_default();
+        let RankedRows { rows, run, is_unsettled } = entry.or_default();
         let rank = if diff > 0 {
             rows.insert((position, row.clone()))
         } else {
@@ -147,7 +147,7 @@ impl Take {
     /// With a limit of 2 over `b c d`, adding `a` stretches the run to `a b c`. Here `c` leaves it.
     fn realign(&mut self, at: usize) {
         let TakeSpec { order, ties, skip, limit, only_grows, .. } = &self.spec;
-        let Partition { rows, run, is_unsettled } = &mut self.partitions[at];
+        let RankedRows { rows, run, is_unsettled } = &mut self.partitions[at];
         let mut wanted = rows.len().min(*skip)..rows.len().min(skip.saturating_add(*limit));
         if let Some(ties) = ties
             && !wanted.is_empty()
@@ -206,7 +206,7 @@ impl Operator for Take {
     fn measure(&self, sites: &mut [Measure]) {
         let partitions =
             self.partitions.iter().map(|(key, partition)| key.heap_size() + partition.rows.deep_size());
-        let slots = self.partitions.capacity() * size_of::<(u64, usize, Key, Partition)>();
+        let slots = self.partitions.capacity() * size_of::<(u64, usize, Key, RankedRows)>();
         let site = &mut sites[self.spec.site];
         site.bytes += (slots + partitions.sum::<usize>()) as u64;
         if self.role != Role::Shortlist {
@@ -225,7 +225,7 @@ impl Operator for Take {
 
 impl Scan for Take {
     fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        let runs = self.partitions.values().flat_map(|Partition { rows, run, .. }| rows.range(run.clone()));
+        let runs = self.partitions.values().flat_map(|RankedRows { rows, run, .. }| rows.range(run.clone()));
         runs.for_each(|(_, row)| visit(row.clone()));
     }
 }

@@ -30,7 +30,7 @@ pub struct Budget {
 #[derive(Debug)]
 pub struct SpillPool {
     budget: Budget,
-    columns: Vec<Entry>,
+    columns: Vec<PooledColumn>,
     /// How many times a column has been used, which tells the least recent.
     clock: u64,
     file: SpillFile,
@@ -40,18 +40,18 @@ pub struct SpillPool {
 }
 
 #[derive(Debug, Default)]
-struct Entry {
+struct PooledColumn {
     /// `None` while it is in the file.
     tree: Option<Tree<u64>>,
     /// The pool's clock when it was last used.
     used: u64,
-    extent: Extent,
+    extent: FileExtent,
     unreadable: Option<Fault>,
 }
 
 /// A column's place in the file, which it keeps until it outgrows it.
 #[derive(Clone, Copy, Debug, Default)]
-struct Extent {
+struct FileExtent {
     offset: u64,
     room: usize,
     len: usize,
@@ -66,7 +66,7 @@ pub(crate) struct Lease {
 impl Lease {
     pub fn new(pool: &Rc<RefCell<SpillPool>>) -> Lease {
         let columns = &mut pool.borrow_mut().columns;
-        columns.push(Entry { tree: Some(Tree::default()), ..Entry::default() });
+        columns.push(PooledColumn { tree: Some(Tree::default()), ..PooledColumn::default() });
         Lease { pool: Rc::clone(pool), column: columns.len() - 1 }
     }
 
@@ -104,7 +104,7 @@ impl SpillPool {
         self.columns.iter().flat_map(|entry| &entry.tree).map(Tree::heap_size).sum()
     }
 
-    fn spilled(&self) -> impl Iterator<Item = &Entry> {
+    fn spilled(&self) -> impl Iterator<Item = &PooledColumn> {
         self.columns.iter().filter(|entry| entry.tree.is_none())
     }
 
@@ -119,14 +119,14 @@ impl SpillPool {
                 .columns
                 .iter_mut()
                 .filter(|entry| entry.tree.as_ref().is_some_and(|tree| !tree.is_empty()));
-            let Some(Entry { tree, extent, .. }) = held.min_by_key(|entry| entry.used) else { break };
+            let Some(PooledColumn { tree, extent, .. }) = held.min_by_key(|entry| entry.used) else { break };
             self.file.write(extent, tree.iter().flat_map(Tree::iter))?;
             *tree = None;
         }
         if self.spilled().next().is_none() && self.file.is_open() {
             self.file.close();
             for entry in &mut self.columns {
-                entry.extent = Extent::default();
+                entry.extent = FileExtent::default();
             }
         }
         Ok(())
@@ -174,18 +174,18 @@ impl SpillFile {
         Ok(file)
     }
 
-    fn write<'a>(&mut self, extent: &mut Extent, words: impl Iterator<Item = &'a u64>) -> io::Result<()> {
+    fn write<'a>(&mut self, extent: &mut FileExtent, words: impl Iterator<Item = &'a u64>) -> io::Result<()> {
         let bytes: Vec<u8> = words.flat_map(|word| word.to_ne_bytes()).collect();
         if bytes.len() > extent.room {
             // Doubling keeps the extents that are left behind smaller than those in use.
-            *extent = Extent { offset: self.end, room: 2 * bytes.len(), len: 0 };
+            *extent = FileExtent { offset: self.end, room: 2 * bytes.len(), len: 0 };
             self.end += extent.room as u64;
         }
         extent.len = bytes.len();
         self.at(extent.offset)?.write_all(&bytes)
     }
 
-    fn read(&mut self, extent: Extent) -> io::Result<Vec<u64>> {
+    fn read(&mut self, extent: FileExtent) -> io::Result<Vec<u64>> {
         let mut bytes = vec![0; extent.len];
         self.at(extent.offset)?.read_exact(&mut bytes)?;
         Ok(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())

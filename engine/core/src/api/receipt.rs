@@ -13,21 +13,21 @@ use crate::worker::Halt;
 /// What becomes of a transaction that was [sent](crate::Engine::send): its version, or its refusal. Wait for it, or await it.
 ///
 /// Dropping it takes nothing back. A refusal that nobody has seen is reported by [`Engine::flush`](crate::Engine::flush).
-pub struct Receipt(Arc<Slot>);
+pub struct Receipt(Arc<Oneshot>);
 
 /// The engine's end of a receipt. If it is dropped unanswered, the engine has stopped.
 // Public only so that the sealed `Host` trait may name it; the module is not.
-pub struct Promise(Arc<Slot>);
+pub struct Promise(Arc<Oneshot>);
 
-struct Slot {
-    state: Mutex<State>,
+struct Oneshot {
+    state: Mutex<ReceiptState>,
     answered: Condvar,
     refusals: Refusals,
     ticket: Ticket,
 }
 
 #[derive(Default)]
-struct State {
+struct ReceiptState {
     is_answered: bool,
     /// Until it is taken.
     answer: Option<Result<u64>>,
@@ -39,14 +39,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Slot {
-    fn wait(&self) -> MutexGuard<'_, State> {
+impl Oneshot {
+    fn wait(&self) -> MutexGuard<'_, ReceiptState> {
         let state = self.answered.wait_while(lock(&self.state), |state| !state.is_answered);
         state.unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives the host its answer, if there is one yet.
-    fn take(&self, state: &mut State) -> Option<Result<u64>> {
+    fn take(&self, state: &mut ReceiptState) -> Option<Result<u64>> {
         let answer = state.answer.take()?;
         if answer.is_err() {
             self.refusals.tell(&self.ticket);
@@ -94,7 +94,7 @@ impl Drop for Promise {
     }
 }
 
-impl Drop for Slot {
+impl Drop for Oneshot {
     fn drop(&mut self) {
         if let Some(Err(refusal)) = lock(&self.state).answer.take() {
             self.refusals.keep_unread(refusal, std::mem::take(&mut self.ticket));
@@ -104,13 +104,13 @@ impl Drop for Slot {
 
 impl Receipt {
     pub(crate) fn new(refusals: &Refusals, transaction: &Transaction) -> (Promise, Receipt) {
-        let slot = Arc::new(Slot {
+        let oneshot = Arc::new(Oneshot {
             state: Mutex::default(),
             answered: Condvar::new(),
             refusals: refusals.clone(),
             ticket: refusals.ticket(transaction),
         });
-        (Promise(Arc::clone(&slot)), Receipt(slot))
+        (Promise(Arc::clone(&oneshot)), Receipt(oneshot))
     }
 
     /// Waits until the transaction is applied or refused, and returns what [`commit`](crate::Engine::commit) would have.

@@ -13,16 +13,16 @@ use crate::runtime::{Committed, Coordinator};
 
 /// What all the handles to one engine share.
 #[derive(Clone, Default)]
-pub(crate) struct Refusals(Arc<Shared>);
+pub(crate) struct Refusals(Arc<RefusalsInner>);
 
 #[derive(Default)]
-struct Shared {
+struct RefusalsInner {
     next_number: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<Untold>,
 }
 
 #[derive(Default)]
-struct State {
+struct Untold {
     /// The first refusal whose receipt was dropped unread.
     unread: Option<(Error, Ticket)>,
     blocked: HashMap<String, Block>,
@@ -115,7 +115,7 @@ impl Refusals {
         Some(refusal)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Untold> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -13,16 +13,18 @@ impl Row {
     /// Converts it to a serde type: a struct or a map by the columns' names, or a tuple by their order.
     pub fn deserialize<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let cells = self.cells().zip(self.epoch_places());
-        let cells =
-            cells.map(|((name, value), epoch_places)| (name, Cell { value, epoch_places: *epoch_places }));
-        T::deserialize(Columns { cells, current: ("", Cell::new(Datum::Null)) }).map_err(refusal::<T>)
+        let cells = cells.map(|((name, value), epoch_places)| {
+            (name, CellDeserializer { value, epoch_places: *epoch_places })
+        });
+        T::deserialize(RowDeserializer { cells, current: ("", CellDeserializer::new(Datum::Null)) })
+            .map_err(refusal::<T>)
     }
 }
 
 impl Json {
     /// Converts it to any serde type.
     pub fn deserialize<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        T::deserialize(Cell::new(self.datum())).map_err(refusal::<T>)
+        T::deserialize(CellDeserializer::new(self.datum())).map_err(refusal::<T>)
     }
 }
 
@@ -40,18 +42,18 @@ fn refusal<T>(error: DeError) -> Error {
 }
 
 /// A row, as a map, a tuple or an enum.
-struct Columns<'a, I> {
+struct RowDeserializer<'a, I> {
     cells: I,
-    current: (&'a str, Cell<'a>),
+    current: (&'a str, CellDeserializer<'a>),
 }
 
-impl<'de, I: Iterator<Item = (&'de str, Cell<'de>)>> MapAccess<'de> for Columns<'de, I> {
+impl<'de, I: Iterator<Item = (&'de str, CellDeserializer<'de>)>> MapAccess<'de> for RowDeserializer<'de, I> {
     type Error = DeError;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, DeError> {
         let Some(cell) = self.cells.next() else { return Ok(None) };
         self.current = cell;
-        seed.deserialize(Key(cell.0)).map(Some)
+        seed.deserialize(KeyDeserializer(cell.0)).map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, DeError> {
@@ -60,7 +62,9 @@ impl<'de, I: Iterator<Item = (&'de str, Cell<'de>)>> MapAccess<'de> for Columns<
     }
 }
 
-impl<'de, I: Iterator<Item = (&'de str, Cell<'de>)>> Deserializer<'de> for Columns<'de, I> {
+impl<'de, I: Iterator<Item = (&'de str, CellDeserializer<'de>)>> Deserializer<'de>
+    for RowDeserializer<'de, I>
+{
     type Error = DeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
@@ -115,13 +119,13 @@ impl<'de, I: Iterator<Item = (&'de str, Cell<'de>)>> Deserializer<'de> for Colum
 
 /// One value. A number converts to any Rust type that holds it exactly, and to the nearest float.
 #[derive(Clone, Copy)]
-struct Cell<'a> {
+struct CellDeserializer<'a> {
     value: Datum<'a>,
     /// If its column takes a timestamp as a count since 1970, the unit in which it is given back as one.
     epoch_places: Option<u8>,
 }
 
-impl<'de> IntoDeserializer<'de, DeError> for Cell<'de> {
+impl<'de> IntoDeserializer<'de, DeError> for CellDeserializer<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -129,9 +133,9 @@ impl<'de> IntoDeserializer<'de, DeError> for Cell<'de> {
     }
 }
 
-impl<'de> Cell<'de> {
+impl<'de> CellDeserializer<'de> {
     fn new(value: Datum<'de>) -> Self {
-        Cell { value, epoch_places: None }
+        CellDeserializer { value, epoch_places: None }
     }
 
     /// Its value, with a timestamp that has a unit as a count of those.
@@ -187,11 +191,11 @@ macro_rules! forward {
 
 fn entries<'de>(
     object: tallyflow_operators::value::Packed<'de>,
-) -> impl Iterator<Item = (Key<'de>, Cell<'de>)> {
-    object.entries().map(|(name, value)| (Key(name), Cell::new(value)))
+) -> impl Iterator<Item = (KeyDeserializer<'de>, CellDeserializer<'de>)> {
+    object.entries().map(|(name, value)| (KeyDeserializer(name), CellDeserializer::new(value)))
 }
 
-impl<'de> Deserializer<'de> for Cell<'de> {
+impl<'de> Deserializer<'de> for CellDeserializer<'de> {
     type Error = DeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
@@ -207,7 +211,9 @@ impl<'de> Deserializer<'de> for Cell<'de> {
             },
             Datum::Text(text) => visitor.visit_borrowed_str(text),
             Datum::Date(_) | Datum::Timestamp(_) => visitor.visit_string(self.value.to_string()),
-            Datum::List(items) => SeqDeserializer::new(items.map(Cell::new)).deserialize_any(visitor),
+            Datum::List(items) => {
+                SeqDeserializer::new(items.map(CellDeserializer::new)).deserialize_any(visitor)
+            }
             Datum::Object(object) => MapDeserializer::new(entries(object)).deserialize_any(visitor),
         }
     }
@@ -250,9 +256,9 @@ impl<'de> Deserializer<'de> for Cell<'de> {
 
 /// The name of a column or of an object's entry. A map's key of any other type was written as this text.
 #[derive(Clone, Copy)]
-struct Key<'a>(&'a str);
+struct KeyDeserializer<'a>(&'a str);
 
-impl<'de> IntoDeserializer<'de, DeError> for Key<'de> {
+impl<'de> IntoDeserializer<'de, DeError> for KeyDeserializer<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -260,10 +266,10 @@ impl<'de> IntoDeserializer<'de, DeError> for Key<'de> {
     }
 }
 
-impl<'de> Key<'de> {
+impl<'de> KeyDeserializer<'de> {
     /// The value of a type that it spells, or else the text.
-    fn parsed(self, ty: Type) -> Cell<'de> {
-        Cell::new(convert::parse(self.0, ty).unwrap_or(Datum::Text(self.0)))
+    fn parsed(self, ty: Type) -> CellDeserializer<'de> {
+        CellDeserializer::new(convert::parse(self.0, ty).unwrap_or(Datum::Text(self.0)))
     }
 
     fn integer<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
@@ -275,7 +281,7 @@ impl<'de> Key<'de> {
     }
 }
 
-impl<'de> Deserializer<'de> for Key<'de> {
+impl<'de> Deserializer<'de> for KeyDeserializer<'de> {
     type Error = DeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {

@@ -113,7 +113,7 @@ impl Row {
     /// Each column's name and value.
     #[inline]
     pub(crate) fn cells(&self) -> impl Iterator<Item = (&str, Datum<'_>)> {
-        Cells {
+        CellIter {
             columns: self.layout.columns.iter().zip(&self.layout.slots),
             row: &self.packed,
             rest: self.packed.datums(),
@@ -138,7 +138,7 @@ impl Row {
 }
 
 /// Walks a row's columns. Their slots mostly come in order, so each is sought from the one before.
-struct Cells<'a> {
+struct CellIter<'a> {
     columns: Zip<Iter<'a, Column>, Iter<'a, usize>>,
     row: &'a packed::Row,
     /// The values from slot `next` on.
@@ -146,7 +146,7 @@ struct Cells<'a> {
     next: usize,
 }
 
-impl<'a> Iterator for Cells<'a> {
+impl<'a> Iterator for CellIter<'a> {
     type Item = (&'a str, Datum<'a>);
 
     #[inline(always)]

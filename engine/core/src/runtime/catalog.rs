@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use super::dataset::Dataset;
 use super::producers::Producers;
 use super::readers::Readers;
-use super::view::{Input, View};
+use super::view::{Upstream, View};
 use crate::compile::Planning;
 use crate::connector::Provenance;
 use crate::data::Name;
@@ -235,9 +235,9 @@ impl Catalog {
     }
 
     /// What a view needs to know of what it reads, once that is up to date.
-    pub fn input_of(&self, view: usize) -> Input {
+    pub fn upstream_of(&self, view: usize) -> Upstream {
         let view = &self.views[view];
-        let mut input = Input::default();
+        let mut input = Upstream::default();
         let has_data = |name: &Name| {
             self.datasets.get(name).map_or_else(|| self.views[name].has_data, Dataset::has_data)
         };

@@ -22,7 +22,7 @@ pub(crate) struct Dataset {
     /// Its declaration as one line, unless a pipeline only read it.
     pub declaration: Option<String>,
     /// The declared ones, and then the others in the order first seen.
-    pub columns: IndexMap<String, Field, RandomState>,
+    pub columns: IndexMap<String, DatasetColumn, RandomState>,
     /// The slots that are declared with an intrinsic order.
     pub orders: Vec<(Slot, Function)>,
     /// The columns that a source has given a list of labels to sort by.
@@ -45,13 +45,13 @@ pub(crate) struct Dataset {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Field {
+pub(crate) struct DatasetColumn {
     pub slot: Slot,
     pub declared: ColumnType,
     pub inferred: Option<Inferred>,
 }
 
-impl Field {
+impl DatasetColumn {
     /// The type of the values that it takes just as they are.
     pub fn usual_type(self) -> Type {
         self.inferred.map_or(self.declared.ty, |inferred| inferred.ty)
@@ -110,16 +110,16 @@ impl Dataset {
         Dataset { read_once: Some(has_rows), ..self }
     }
 
-    pub fn add_column(&mut self, name: &str, declared: ColumnType) -> Field {
+    pub fn add_column(&mut self, name: &str, declared: ColumnType) -> DatasetColumn {
         let kept_slot = self.key_slot(name).or(self.time_slot.filter(|_| self.is_time(name)));
         let slot = kept_slot.unwrap_or_else(|| self.free_slot());
-        let field = Field { slot, declared, inferred: None };
+        let field = DatasetColumn { slot, declared, inferred: None };
         self.put_column(name, field);
         field
     }
 
     /// Adds a column in the slot that it names.
-    pub fn put_column(&mut self, name: &str, field: Field) {
+    pub fn put_column(&mut self, name: &str, field: DatasetColumn) {
         self.width = self.width.max(field.slot + 1);
         if self.is_time(name) {
             self.time_slot = Some(field.slot);

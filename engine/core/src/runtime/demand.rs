@@ -9,7 +9,7 @@ use tallyflow_operators::value::{Key, KeyBuf, Row};
 use crate::worker::Asks;
 
 #[derive(Default)]
-pub(super) struct Demand {
+pub(super) struct GroupDemand {
     /// What the dataflow has yet to be told.
     pub untold: Asks,
     /// The groups that reads have left behind, with when each was last read, and the same the other way round.
@@ -17,7 +17,7 @@ pub(super) struct Demand {
     by_age: BTreeMap<u64, Row>,
 }
 
-impl Demand {
+impl GroupDemand {
     pub fn has_news(&self) -> bool {
         !(self.untold.keys.is_empty() && self.untold.everything.is_empty())
     }

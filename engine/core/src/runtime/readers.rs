@@ -12,15 +12,15 @@ use crate::logical::{Route, Slot};
 /// With fewer views than this to find, it is quicker to wake them all than to ask the workers which keys have changed.
 const FEWEST_ROUTED: usize = 4;
 
-type Names = IndexSet<Name, RandomState>;
+type ViewNames = IndexSet<Name, RandomState>;
 
 #[derive(Default)]
 pub(super) struct Readers {
     /// Those that every change concerns.
-    plain: Names,
+    plain: ViewNames,
     /// The others, and the same by the slots and the keys of their routes. No map or set in that is empty.
-    routed: Names,
-    by_key: BTreeMap<Slot, HashMap<Key, Names, RandomState>>,
+    routed: ViewNames,
+    by_key: BTreeMap<Slot, HashMap<Key, ViewNames, RandomState>>,
 }
 
 impl Readers {

@@ -1,14 +1,14 @@
-//! Scans stored rows for the [surveys](Survey) that a load needs.
+//! Scans stored rows for the [surveys](ColumnSurvey) that a load needs.
 
 use super::Coordinator;
-use super::check::Survey;
+use super::check::ColumnSurvey;
 use crate::data::transaction::Draft;
 use crate::data::{Name, Result, Type};
 
 impl Coordinator {
     /// Looks at each column that has stored rows and no type, and that one of a transaction's loads would give one.
-    pub(super) fn survey_loads(&mut self, draft: &Draft) -> Result<Vec<(Name, Vec<Survey>)>> {
-        let mut all = Vec::<(Name, Vec<Survey>)>::new();
+    pub(super) fn survey_loads(&mut self, draft: &Draft) -> Result<Vec<(Name, Vec<ColumnSurvey>)>> {
+        let mut all = Vec::<(Name, Vec<ColumnSurvey>)>::new();
         for load in &draft.loads {
             let Some((name, dataset)) = self.catalog.datasets.get_key_value(&*load.dataset) else { continue };
             if dataset.rows == 0 || all.iter().any(|(surveyed, _)| surveyed == name) {
@@ -17,7 +17,7 @@ impl Coordinator {
             let untyped = load.columns.iter().filter_map(|(column, ty)| {
                 let field = dataset.columns.get(column)?;
                 let is_untyped = field.declared.ty == Type::Any && field.inferred.is_none();
-                (is_untyped && *ty != Type::Any).then(|| Survey::new(field.slot, *ty))
+                (is_untyped && *ty != Type::Any).then(|| ColumnSurvey::new(field.slot, *ty))
             });
             let (name, mut surveys) = (name.clone(), Vec::from_iter(untyped));
             self.survey(&name, &mut surveys)?;
@@ -26,7 +26,7 @@ impl Coordinator {
         Ok(all)
     }
 
-    pub(super) fn survey(&mut self, dataset: &Name, surveys: &mut [Survey]) -> Result<()> {
+    pub(super) fn survey(&mut self, dataset: &Name, surveys: &mut [ColumnSurvey]) -> Result<()> {
         if surveys.is_empty() {
             return Ok(());
         }

@@ -109,7 +109,7 @@ impl Coordinator {
                 if !report.failures.is_empty() {
                     catalog.catch_up(*at, &self.language)?;
                 }
-                let input = catalog.input_of(*at);
+                let input = catalog.upstream_of(*at);
                 let notification = (occasion != Occasion::Read).then_some(notification);
                 catalog.views[*at].advance(report, input, notification, &self.language.limits, workers)?;
             }

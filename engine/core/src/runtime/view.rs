@@ -8,7 +8,7 @@ use tallyflow_operators::ops::operator::{Edit, Measure, Site};
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
-use super::demand::Demand;
+use super::demand::GroupDemand;
 use super::failures::{ErrorList, StageFailures};
 use super::outflow::Outflow;
 use crate::data::Name;
@@ -32,7 +32,7 @@ pub(super) struct View {
     pub depth: usize,
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: Vec<String>,
-    pub demand: Demand,
+    pub demand: GroupDemand,
     /// If it is final.
     pub outflow: Option<Outflow>,
     /// Whether any dataset under it has rows, and whether all have.
@@ -59,7 +59,7 @@ pub(super) struct View {
 
 /// What a view knows of the datasets and views that it reads.
 #[derive(Default)]
-pub(super) struct Input {
+pub(super) struct Upstream {
     pub has_data: bool,
     pub has_all_data: bool,
     /// Those of its unresolved names that are errors now.
@@ -157,7 +157,7 @@ impl View {
     }
 
     /// Adds what a view that reads this one must know. One that is reached by two paths counts once.
-    pub fn pass_on(&self, input: &mut Input) {
+    pub fn pass_on(&self, input: &mut Upstream) {
         input.has_stand_ins |= self.has_stand_ins;
         input.stale.extend_from_slice(&self.stale);
         for failed in &self.failed {
@@ -197,7 +197,7 @@ impl View {
     pub fn advance(
         &mut self,
         mut report: ViewReport,
-        input: Input,
+        input: Upstream,
         notification: Option<Notification>,
         limits: &Limits,
         workers: &mut Workers,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::check::{Cause, Verdict};
+use super::check::{DropCause, TimeVerdict};
 use super::dataset::Dataset;
 use crate::data::{Name, Timestamp};
 
@@ -33,7 +33,7 @@ impl Warnings {
         }
     }
 
-    pub(super) fn report(&mut self, dataset: &Name, about: &Dataset, verdict: &Verdict) {
+    pub(super) fn report(&mut self, dataset: &Name, about: &Dataset, verdict: &TimeVerdict) {
         let (Some(warn), Some((cause, watermark))) = (&self.warn, verdict.first_drop) else { return };
         let mut untold = verdict.dropped.total();
         if let Some((last, since)) = self.last.get_mut(dataset) {
@@ -52,11 +52,11 @@ impl Warnings {
             None => "there is no watermark yet".into(),
         };
         let row = match cause {
-            Cause::Late(time) => format!("a late row at {}", spelt(time).unwrap_or_default()),
-            Cause::Ahead(time) => {
+            DropCause::Late(time) => format!("a late row at {}", spelt(time).unwrap_or_default()),
+            DropCause::Ahead(time) => {
                 format!("a row at {}, which is past `maxAhead`", spelt(time).unwrap_or_default())
             }
-            Cause::Untimed => "a row with no time".into(),
+            DropCause::Untimed => "a row with no time".into(),
         };
         let others = if untold > 1 { format!(", and {} more", untold - 1) } else { String::new() };
         let hint = about.missing_author().map(|by| format!("; no row has had `{by}`, which `time.by` names"));

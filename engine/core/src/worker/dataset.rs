@@ -15,7 +15,7 @@ use crate::logical::{Route, Slot};
 /// The positions of the tick's edits, or of its passing rows, that have each key in one slot, before or after.
 type Grouped = HashMap<Key, SmallVec<[usize; 2]>, RandomState>;
 
-pub(super) struct Dataset {
+pub(super) struct DatasetShard {
     /// `None` if its rows only pass through.
     table: Option<Table>,
     expiry: Expiry,
@@ -28,9 +28,9 @@ pub(super) struct Dataset {
     keys: KeyBuf,
 }
 
-impl Dataset {
+impl DatasetShard {
     pub fn new(keeping: Keeping) -> Self {
-        Dataset {
+        DatasetShard {
             table: if let Keeping::By(addressing) = keeping { Some(Table::new(addressing)) } else { None },
             expiry: Expiry::default(),
             passing: Vec::new(),

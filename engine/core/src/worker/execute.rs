@@ -8,7 +8,7 @@ use std::rc::Rc;
 use tallyflow_operators::ops::operator::{Measure, Tick};
 use tallyflow_operators::value::Row;
 
-use super::dataset::Dataset;
+use super::dataset::DatasetShard;
 use super::feed::CHUNK;
 use super::protocol::{Command, Reply, Report, TickWork, ViewReport, ViewWork};
 use super::render::{Changes, Flow};
@@ -52,7 +52,7 @@ impl Shard {
         let mut report = Report::default();
         for work in step.tables {
             if let Some(keeping) = work.create {
-                self.tables.insert(work.name.clone(), Dataset::new(keeping));
+                self.tables.insert(work.name.clone(), DatasetShard::new(keeping));
             }
             let (edits, table) = self.table(&work.name).apply(work.writes, work.cutoff, &work.routed);
             report.tables.push(table);

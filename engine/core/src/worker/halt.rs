@@ -9,10 +9,10 @@ use crossbeam_channel::{Receiver, Sender};
 use crate::data::{Code, Error, Result};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Halt(Arc<Shared>);
+pub(crate) struct Halt(Arc<HaltState>);
 
 #[derive(Debug)]
-struct Shared {
+struct HaltState {
     is_raised: AtomicBool,
     cause: OnceLock<Error>,
     /// Workers sleep by parking, but an idle coordinator waits on channels.
@@ -23,7 +23,7 @@ struct Shared {
 impl Default for Halt {
     fn default() -> Self {
         let (is_raised, cause, sleepers) = Default::default();
-        Halt(Arc::new(Shared { is_raised, cause, sleepers, bell: crossbeam_channel::bounded(1) }))
+        Halt(Arc::new(HaltState { is_raised, cause, sleepers, bell: crossbeam_channel::bounded(1) }))
     }
 }
 

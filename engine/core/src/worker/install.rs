@@ -14,8 +14,8 @@ use tallyflow_operators::value::Row;
 use super::protocol::TickWork;
 use super::render::{Flow, render};
 use super::segment::Running;
-use super::shard::{Home, Registered, Shard, View};
-use super::store::Store;
+use super::shard::{Home, Registered, Shard, ViewShard};
+use super::store::ViewRows;
 use crate::data::{Name, Result};
 use crate::physical::{Dataflow, Fingerprint, Part};
 
@@ -105,10 +105,10 @@ impl Shard {
         let mut parts =
             Vec::from_iter(plan.parts.iter().map(|part| Rc::clone(&self.segments[&part.id].running)));
         let tail = self.start(&plan.tail, false);
-        let store = Store::new(tail.operator(plan.rows).cloned(), plan);
+        let store = ViewRows::new(tail.operator(plan.rows).cloned(), plan);
         parts.push(tail);
         let scalars = vec![Row::default(); plan.scalars.len()];
-        let view = View { plan: Arc::clone(plan), parts, flow: None, apart: Vec::new(), store, scalars };
+        let view = ViewShard { plan: Arc::clone(plan), parts, flow: None, apart: Vec::new(), store, scalars };
         self.views.insert(name.clone(), view);
         self.wire(name, Some(tick));
     }

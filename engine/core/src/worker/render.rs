@@ -20,7 +20,7 @@ use crate::physical::{Inlet, NodeId, NodeOp};
 /// The handles by which a worker drives a dataflow.
 #[derive(Default)]
 pub(super) struct Flow {
-    pub inputs: Vec<Entry>,
+    pub inputs: Vec<InletHandle>,
     /// Each after those that it reads.
     pub segments: Vec<Rc<Running>>,
     pub changes: Rc<RefCell<Changes>>,
@@ -31,7 +31,7 @@ pub(super) struct Flow {
 }
 
 /// Where the edits of one inlet enter a dataflow.
-pub(super) struct Entry {
+pub(super) struct InletHandle {
     pub inlet: Inlet,
     pub handle: InputHandleVec<Tick, Edit>,
     /// Its segment, by its position in the flow's, and its node in that.
@@ -136,24 +136,29 @@ struct Renderer<'s> {
     first_tick: Option<Tick>,
     circuit: Circuit<'s>,
     /// For each node so far.
-    places: Vec<Place<'s>>,
+    places: Vec<NodeOutput<'s>>,
     /// The last node that reads each; for an end, one past them all.
     last_readers: Vec<usize>,
 }
 
 /// Where a node's output can be had: between circuits, in the open one, or both.
-struct Place<'s> {
+struct NodeOutput<'s> {
     stream: Option<Edits<'s>>,
     wire: Option<Wire>,
 }
 
 impl<'s> Renderer<'s> {
-    fn node(&mut self, Linked { segment, node, inputs }: &Linked) -> Place<'s> {
+    fn node(&mut self, Linked { segment, node, inputs }: &Linked) -> NodeOutput<'s> {
         let running = Rc::clone(&self.flow.segments[*segment]);
         let stream = match &running.plan.nodes[*node].op {
             NodeOp::Input(inlet, _) => {
                 let (handle, stream) = self.scope.new_input();
-                self.flow.inputs.push(Entry { inlet: inlet.clone(), handle, segment: *segment, node: *node });
+                self.flow.inputs.push(InletHandle {
+                    inlet: inlet.clone(),
+                    handle,
+                    segment: *segment,
+                    node: *node,
+                });
                 stream
             }
             NodeOp::Exchange(slots) => shuffle(self.stream(inputs[0]), slots.clone()),
@@ -161,15 +166,15 @@ impl<'s> Renderer<'s> {
             _ => {
                 let operator = running.operator(*node).expect("every other node has an operator");
                 let wires = inputs.iter().map(|input| self.wire(*input)).collect();
-                return Place { stream: None, wire: Some(self.circuit.add(Rc::clone(operator), wires)) };
+                return NodeOutput { stream: None, wire: Some(self.circuit.add(Rc::clone(operator), wires)) };
             }
         };
-        Place { stream: Some(stream), wire: None }
+        NodeOutput { stream: Some(stream), wire: None }
     }
 
     /// A node's output in the open circuit.
     fn wire(&mut self, at: usize) -> Wire {
-        let Place { stream, wire } = &mut self.places[at];
+        let NodeOutput { stream, wire } = &mut self.places[at];
         *wire.get_or_insert_with(|| {
             self.circuit.input(stream.clone().expect("a node that is still read has a place"))
         })

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tallyflow_operators::ops::cells::Cells;
-use tallyflow_operators::ops::circuit::Shared;
+use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::flatten::Flatten;
 use tallyflow_operators::ops::gate::Gate;
 use tallyflow_operators::ops::join::{Join, StreamAsOfJoin};
@@ -30,7 +30,7 @@ pub(super) struct Running {
     pub id: Fingerprint,
     pub plan: Arc<Segment>,
     /// By node. An input that is another segment's rows has that one's last operator, so that it can be read by key.
-    operators: Vec<Option<Shared>>,
+    operators: Vec<Option<SharedOperator>>,
     /// By node, the edits that an input has been fed.
     rows_in: Vec<Cell<u64>>,
     outbox: Failures,
@@ -68,12 +68,12 @@ impl Running {
         }
     }
 
-    pub fn operator(&self, node: NodeId) -> Option<&Shared> {
+    pub fn operator(&self, node: NodeId) -> Option<&SharedOperator> {
         self.operators[node].as_ref()
     }
 
     /// The operator that keeps its rows.
-    pub fn last(&self) -> &Shared {
+    pub fn last(&self) -> &SharedOperator {
         self.operator(self.operators.len() - 1).expect("a segment that is read ends with an operator")
     }
 
@@ -88,7 +88,7 @@ impl Running {
     }
 
     /// Its own operators, and not those of the segments that it reads.
-    fn own_operators(&self) -> impl Iterator<Item = &Shared> {
+    fn own_operators(&self) -> impl Iterator<Item = &SharedOperator> {
         let nodes = self.plan.nodes.iter().zip(&self.operators);
         nodes
             .filter(|(node, _)| !matches!(node.op, NodeOp::Input(..)))
@@ -157,10 +157,10 @@ impl Running {
 /// The operator of a node, given those of the nodes before it. Inputs and exchanges have none.
 fn operator_for(
     node: &Node,
-    earlier: &[Option<Shared>],
+    earlier: &[Option<SharedOperator>],
     is_first_worker: bool,
     context: &Context,
-) -> Option<Shared> {
+) -> Option<SharedOperator> {
     let keyed =
         |port: usize| earlier[node.inputs[port]].clone().expect("a node that is read by key has an operator");
     Some(match node.op.clone() {
@@ -184,6 +184,6 @@ fn operator_for(
     })
 }
 
-fn shared(operator: impl Operator) -> Shared {
+fn shared(operator: impl Operator) -> SharedOperator {
     Rc::new(RefCell::new(operator))
 }

@@ -9,22 +9,22 @@ use tallyflow_operators::ops::operator::{Edit, Settings};
 use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
-use super::dataset::Dataset;
+use super::dataset::DatasetShard;
 use super::halt::Halt;
 use super::render::{Changes, Flow};
 use super::segment::Running;
-use super::store::Store;
+use super::store::ViewRows;
 use crate::data::{Name, Result};
 use crate::physical::{Dataflow, Fingerprint};
 
-pub(super) type Tables = HashMap<Name, Dataset, RandomState>;
+pub(super) type Tables = HashMap<Name, DatasetShard, RandomState>;
 
 pub(super) struct Shard {
     pub worker: Worker,
     pub halt: Halt,
     pub settings: Settings,
     pub tables: Tables,
-    pub views: HashMap<Name, View, RandomState>,
+    pub views: HashMap<Name, ViewShard, RandomState>,
     pub segments: HashMap<Fingerprint, Registered, RandomState>,
     pub tick: OpenTick,
     /// The rows that a dump has yet to give.
@@ -41,7 +41,7 @@ pub(super) struct OpenTick {
     pub failing: Vec<Rc<Running>>,
 }
 
-pub(super) struct View {
+pub(super) struct ViewShard {
     pub plan: Arc<Dataflow>,
     /// One for each of the plan's parts, and then for its tail.
     pub parts: Vec<Rc<Running>>,
@@ -49,7 +49,7 @@ pub(super) struct View {
     pub flow: Option<Flow>,
     /// The other parts, in order.
     pub apart: Vec<Fingerprint>,
-    pub store: Store,
+    pub store: ViewRows,
     /// By set.
     pub scalars: Vec<Row>,
 }
@@ -96,11 +96,11 @@ impl Shard {
         }
     }
 
-    pub fn table(&mut self, name: &str) -> &mut Dataset {
+    pub fn table(&mut self, name: &str) -> &mut DatasetShard {
         self.tables.get_mut(name).expect("the coordinator names only created datasets")
     }
 
-    pub fn view(&mut self, name: &str) -> &mut View {
+    pub fn view(&mut self, name: &str) -> &mut ViewShard {
         self.views.get_mut(name).expect("the coordinator names only installed views")
     }
 

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use foldhash::fast::RandomState;
-use tallyflow_operators::ops::circuit::Shared;
+use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::operator::{Edit, Keyed, is_sparse};
 use tallyflow_operators::state::index::{Index, IndexSpec};
 use tallyflow_operators::state::tree::Tree;
@@ -16,15 +16,15 @@ use super::{Range, Selection};
 use crate::logical::INPUT;
 use crate::physical::Dataflow;
 
-pub(super) struct Store {
-    holder: Holder,
+pub(super) struct ViewRows {
+    holder: RowHolder,
     /// One for each set of slots that has been selected by.
     indexes: Vec<Index>,
     order: Vec<SortKey>,
 }
 
-enum Holder {
-    Operator(Shared),
+enum RowHolder {
+    Operator(SharedOperator),
     /// Rows are distinct, because each has its identity in it.
     Unordered(HashSet<Row, RandomState>),
     /// Any of the indexes.
@@ -33,23 +33,23 @@ enum Holder {
     Nobody,
 }
 
-impl Store {
-    pub fn new(last: Option<Shared>, plan: &Dataflow) -> Self {
+impl ViewRows {
+    pub fn new(last: Option<SharedOperator>, plan: &Dataflow) -> Self {
         let holder = match last.filter(|operator| operator.borrow_mut().output().is_some()) {
-            _ if plan.is_final => Holder::Nobody,
-            Some(keeper) => Holder::Operator(keeper),
-            None => Holder::Unordered(HashSet::default()),
+            _ if plan.is_final => RowHolder::Nobody,
+            Some(keeper) => RowHolder::Operator(keeper),
+            None => RowHolder::Unordered(HashSet::default()),
         };
-        Store { holder, indexes: Vec::new(), order: plan.order.clone() }
+        ViewRows { holder, indexes: Vec::new(), order: plan.order.clone() }
     }
 
     pub fn keeps_rows(&self) -> bool {
-        !matches!(self.holder, Holder::Nobody)
+        !matches!(self.holder, RowHolder::Nobody)
     }
 
     /// The operator that keeps the rows, if one does.
-    fn keeper(&self) -> Option<&Shared> {
-        if let Holder::Operator(operator) = &self.holder { Some(operator) } else { None }
+    fn keeper(&self) -> Option<&SharedOperator> {
+        if let RowHolder::Operator(operator) = &self.holder { Some(operator) } else { None }
     }
 
     pub fn apply(&mut self, edits: &[Edit]) {
@@ -59,7 +59,7 @@ impl Store {
                 index.update(row, diff);
             }
         }
-        if let Holder::Unordered(rows) = &mut self.holder {
+        if let RowHolder::Unordered(rows) = &mut self.holder {
             for (row, diff) in sides() {
                 if diff > 0 {
                     rows.insert(row.clone());
@@ -76,16 +76,16 @@ impl Store {
     /// Every row, in no particular order.
     pub fn rows(&self) -> Vec<Row> {
         match &self.holder {
-            Holder::Operator(operator) => {
+            RowHolder::Operator(operator) => {
                 let mut rows = Vec::new();
                 if let Some(output) = operator.borrow_mut().output() {
                     output.scan(&mut |row| rows.push(row));
                 }
                 rows
             }
-            Holder::Unordered(rows) => rows.iter().cloned().collect(),
-            Holder::Index => self.indexes[0].iter().cloned().collect(),
-            Holder::Nobody => Vec::new(),
+            RowHolder::Unordered(rows) => rows.iter().cloned().collect(),
+            RowHolder::Index => self.indexes[0].iter().cloned().collect(),
+            RowHolder::Nobody => Vec::new(),
         }
     }
 
@@ -111,8 +111,8 @@ impl Store {
         }
         let read = index.group(key).map_or_else(Vec::new, |rows| within(rows, range));
         self.indexes.push(index);
-        if matches!(self.holder, Holder::Unordered(_)) {
-            self.holder = Holder::Index;
+        if matches!(self.holder, RowHolder::Unordered(_)) {
+            self.holder = RowHolder::Index;
         }
         read
     }
@@ -126,10 +126,10 @@ impl Store {
 
     pub fn bytes(&self) -> u64 {
         let held = match &self.holder {
-            Holder::Unordered(rows) => {
+            RowHolder::Unordered(rows) => {
                 rows.capacity() * size_of::<Row>() + rows.iter().map(Row::heap_size).sum::<usize>()
             }
-            Holder::Operator(_) | Holder::Index | Holder::Nobody => 0,
+            RowHolder::Operator(_) | RowHolder::Index | RowHolder::Nobody => 0,
         };
         (held + self.indexes.iter().map(Index::bytes).sum::<usize>()) as u64
     }

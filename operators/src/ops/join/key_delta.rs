@@ -17,7 +17,7 @@ use crate::ops::operator::{Edit, Keyed};
 use crate::value::{Key, Row};
 
 /// One side's rows for one key.
-pub(super) struct Input<'a> {
+pub(super) struct KeyRows<'a> {
     side: &'a Side,
     key: &'a Key,
     source: &'a dyn Keyed,
@@ -28,7 +28,7 @@ pub(super) struct Input<'a> {
     new: SmallVec<[&'a Row; 2]>,
 }
 
-impl<'a> Input<'a> {
+impl<'a> KeyRows<'a> {
     pub fn new(
         spec: &'a JoinSpec,
         side: usize,
@@ -38,7 +38,7 @@ impl<'a> Input<'a> {
         buffers: &mut Buffers,
     ) -> Self {
         let may_reorder = side == RIGHT && matches!(spec.matched, Matched::Last(_));
-        let mut input = Input {
+        let mut input = KeyRows {
             side: &spec.sides[side],
             key,
             source,
@@ -94,7 +94,7 @@ impl<'a> Input<'a> {
 /// Works out how a tick changes the output for one key, given both sides' rows and changes.
 pub(super) struct KeyDelta<'a, 'rows> {
     pub spec: &'a JoinSpec,
-    pub inputs: &'a [Input<'rows>; 2],
+    pub inputs: &'a [KeyRows<'rows>; 2],
     pub buffers: &'a mut Buffers,
     pub out: &'a mut Vec<Edit>,
 }
@@ -112,7 +112,7 @@ impl KeyDelta<'_, '_> {
 
     /// No fewer than the pairs that the changes add, in O(1).
     pub fn most_new_pairs(&self) -> usize {
-        let with = |ours: &Input<'_>, theirs: &Input<'_>| match ours.new.len() {
+        let with = |ours: &KeyRows<'_>, theirs: &KeyRows<'_>| match ours.new.len() {
             0 => 0,
             count => count.saturating_mul(theirs.source.rows(theirs.key).count()),
         };

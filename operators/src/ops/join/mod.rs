@@ -20,9 +20,9 @@ pub use spec::{AsOf, JoinSpec, Matched, Side};
 pub use stream::StreamAsOfJoin;
 
 use self::buffers::Buffers;
-use self::key_delta::{Input, KeyDelta};
+use self::key_delta::{KeyDelta, KeyRows};
 use self::spec::{LEFT, RIGHT};
-use crate::ops::circuit::Shared;
+use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Site, Tick};
 use crate::ops::pair::pair_up;
 use crate::value::{Key, Row};
@@ -30,7 +30,7 @@ use crate::value::{Key, Row};
 /// Joins two keyed inputs, and gives out the rows that changed. Every row of a key must come to the same worker.
 pub struct Join {
     spec: JoinSpec,
-    sources: [Shared; 2],
+    sources: [SharedOperator; 2],
     /// The open tick's changes, each with its key and its side.
     waiting: Vec<(Key, usize, Edit)>,
     failures: Failures,
@@ -45,7 +45,7 @@ pub struct Join {
 
 impl Join {
     /// The operator for one worker, given the operators that have each side's rows by key.
-    pub fn new(spec: JoinSpec, sources: [Shared; 2], context: &Context) -> Self {
+    pub fn new(spec: JoinSpec, sources: [SharedOperator; 2], context: &Context) -> Self {
         Join {
             spec,
             sources,
@@ -109,8 +109,9 @@ impl Operator for Join {
                 as_of.meet(&self.spec, key, indexes, [LEFT, RIGHT].map(edits), &mut self.buffers, out);
                 continue;
             }
-            let inputs = [LEFT, RIGHT]
-                .map(|side| Input::new(&self.spec, side, key, sources[side], edits(side), &mut self.buffers));
+            let inputs = [LEFT, RIGHT].map(|side| {
+                KeyRows::new(&self.spec, side, key, sources[side], edits(side), &mut self.buffers)
+            });
             let room = self.limit.saturating_sub(self.len + out.len());
             let mut delta = KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out };
             delta.singles(is_null);
@@ -131,7 +132,7 @@ impl Operator for Join {
         if !self.withheld.is_empty() && self.rows_with(out) <= self.limit {
             for key in std::mem::take(&mut self.withheld).keys() {
                 let inputs = [LEFT, RIGHT].map(|side| {
-                    Input::new(&self.spec, side, key, sources[side], [].into_iter(), &mut self.buffers)
+                    KeyRows::new(&self.spec, side, key, sources[side], [].into_iter(), &mut self.buffers)
                 });
                 KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out }
                     .all_pairs(true);

@@ -45,14 +45,14 @@ fn int(word: u64) -> i64 {
 
 /// Holds a group's numbers in order, and the results of the functions that read them.
 pub(super) struct Column {
-    body: Body,
+    body: ColumnStorage,
     /// Changes that the body has yet to take.
     pending: Vec<(u64, i64)>,
     /// The result of each function that reads it. Empty until it has had a value.
     results: Vec<Result<Row, Fault>>,
 }
 
-enum Body {
+enum ColumnStorage {
     Own(Tree<u64>),
     /// Under a budget.
     Pooled(Lease),
@@ -61,7 +61,7 @@ enum Body {
 impl Column {
     pub fn new(lease: Option<Lease>) -> Self {
         Column {
-            body: lease.map_or_else(|| Body::Own(Tree::default()), Body::Pooled),
+            body: lease.map_or_else(|| ColumnStorage::Own(Tree::default()), ColumnStorage::Pooled),
             pending: Vec::new(),
             results: Vec::new(),
         }
@@ -88,8 +88,8 @@ impl Column {
         };
         // If it cannot be fetched, the pool fails the view, and the changes wait for another try.
         self.results = match &mut self.body {
-            Body::Own(tree) => work(tree),
-            Body::Pooled(lease) => lease.with(work).unwrap_or_default(),
+            ColumnStorage::Own(tree) => work(tree),
+            ColumnStorage::Pooled(lease) => lease.with(work).unwrap_or_default(),
         };
     }
 
@@ -103,7 +103,7 @@ impl Column {
 
     /// The bytes that it holds, not counting those in a pool.
     pub fn heap_size(&self) -> usize {
-        if let Body::Own(tree) = &self.body { tree.heap_size() } else { 0 }
+        if let ColumnStorage::Own(tree) = &self.body { tree.heap_size() } else { 0 }
     }
 }
 

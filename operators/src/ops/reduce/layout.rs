@@ -43,7 +43,7 @@ struct StateSpec {
 }
 
 /// Where an aggregate's result comes from.
-enum Source {
+enum ResultSource {
     Rows,
     Moments(usize),
     /// The position of a state, and that of the aggregate among its readers.
@@ -62,7 +62,7 @@ pub(super) struct AggregateLayout {
     moments: Vec<(Argument, Power)>,
     states: Vec<StateSpec>,
     /// One for each aggregate.
-    sources: Vec<Source>,
+    sources: Vec<ResultSource>,
     row_bytes: usize,
 }
 
@@ -90,9 +90,9 @@ impl AggregateLayout {
     }
 
     /// Adds whatever an aggregate needs that no earlier one did, and returns where its result will be.
-    fn add(&mut self, aggregate: &Aggregate) -> Source {
+    fn add(&mut self, aggregate: &Aggregate) -> ResultSource {
         use AggregateFn::*;
-        let Some(column) = aggregate.column else { return Source::Rows };
+        let Some(column) = aggregate.column else { return ResultSource::Rows };
         let input = Argument { column, distinct: aggregate.distinct };
         let every = Argument { column, distinct: false };
         // A multiset of all the values tells when a distinct one comes or goes.
@@ -115,18 +115,18 @@ impl AggregateLayout {
         };
         let readers = &mut self.states[at].readers;
         readers.push(aggregate.function.clone());
-        Source::AggregateState(at, readers.len() - 1)
+        ResultSource::AggregateState(at, readers.len() - 1)
     }
 
     /// Sees that groups keep an input's moments, up to at least this power.
-    fn keep_moments(&mut self, input: Argument, power: Power) -> Source {
+    fn keep_moments(&mut self, input: Argument, power: Power) -> ResultSource {
         if let Some(at) = self.moments.iter().position(|(held, _)| *held == input) {
             let (_, highest) = &mut self.moments[at];
             *highest = power.max(*highest);
-            return Source::Moments(at);
+            return ResultSource::Moments(at);
         }
         self.moments.push((input, power));
-        Source::Moments(self.moments.len() - 1)
+        ResultSource::Moments(self.moments.len() - 1)
     }
 
     /// Sees that groups keep this kind of state for an input, and returns its position.
@@ -256,18 +256,18 @@ impl AggregateLayout {
         let mut faults = Vec::new();
         for (at, (aggregate, source)) in self.spec.aggregates.iter().zip(&self.sources).enumerate() {
             let written = match *source {
-                Source::Rows => {
+                ResultSource::Rows => {
                     packer.push(Datum::Int(accumulators.rows()));
                     Ok(())
                 }
-                Source::Moments(at) => match aggregate.function.of_moments(&accumulators.moments[at]) {
+                ResultSource::Moments(at) => match aggregate.function.of_moments(&accumulators.moments[at]) {
                     Ok(value) => {
                         packer.push(value);
                         Ok(())
                     }
                     Err(fault) => Err(fault),
                 },
-                Source::AggregateState(at, reader) => {
+                ResultSource::AggregateState(at, reader) => {
                     self.write(aggregate, &self.states[at], reader, &mut states[at], packer)
                 }
             };

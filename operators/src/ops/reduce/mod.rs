@@ -69,7 +69,7 @@ impl Reduce {
 }
 
 /// One side of an edit, on its way into a group.
-struct Fold {
+struct PendingFold {
     key: Key,
     hash: u64,
     diff: i64,
@@ -103,7 +103,7 @@ impl Operator for Reduce {
                 for (present, row, diff, start) in sides {
                     if present {
                         let key = keys.encode(layout.spec.keys.iter().map(|at| row[*at]));
-                        folds.push(Fold { hash: cache.hash(key), key: Key::new(key), diff, start });
+                        folds.push(PendingFold { hash: cache.hash(key), key: Key::new(key), diff, start });
                     }
                 }
             }
@@ -111,7 +111,7 @@ impl Operator for Reduce {
             for fold in &folds {
                 cache.warm(fold.hash);
             }
-            for Fold { key, hash, diff, start } in &folds {
+            for PendingFold { key, hash, diff, start } in &folds {
                 let group = cache.touch(*hash, key, layout);
                 layout.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.states), packer);
             }

@@ -19,11 +19,11 @@ pub struct Moments {
     /// The sum of the ints, when squares are not kept. It cannot overflow before the count does.
     ints: i128,
     /// Sorted by kind, and none is empty.
-    parts: Vec<Part>,
+    parts: Vec<KindMoments>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Kind {
+enum NumberKind {
     Int,
     Decimal(u8),
     Float,
@@ -34,17 +34,17 @@ enum Kind {
 
 /// The moments of the values of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Part {
-    kind: Kind,
+struct KindMoments {
+    kind: NumberKind,
     count: i64,
     /// In units of the kind's scale.
     sum: Wide,
     squares: Wide,
 }
 
-impl Kind {
+impl NumberKind {
     fn scale(self) -> u32 {
-        if let Kind::Decimal(scale) = self { scale.into() } else { 0 }
+        if let NumberKind::Decimal(scale) = self { scale.into() } else { 0 }
     }
 }
 
@@ -90,13 +90,15 @@ impl Moments {
     }
 
     /// The position of the part of this kind, which is made if need be.
-    fn part(&mut self, kind: Kind) -> usize {
+    fn part(&mut self, kind: NumberKind) -> usize {
         match self.parts.binary_search_by_key(&kind, |part| part.kind) {
             Ok(at) => at,
             Err(at) => {
                 self.parts.reserve_exact(1);
-                self.parts
-                    .insert(at, Part { kind, count: 0, sum: Wide::default(), squares: Wide::default() });
+                self.parts.insert(
+                    at,
+                    KindMoments { kind, count: 0, sum: Wide::default(), squares: Wide::default() },
+                );
                 at
             }
         }
@@ -135,11 +137,11 @@ impl Moments {
         }
         let total = || self.small_total().or_else(|| self.large_total());
         match self.widest() {
-            Kind::Int => {
+            NumberKind::Int => {
                 let int = total().and_then(|total| total.try_into().ok());
                 int.map(Datum::Int).ok_or_else(|| Fault::overflow("a 64-bit int"))
             }
-            Kind::Decimal(scale) => {
+            NumberKind::Decimal(scale) => {
                 let decimal = total().and_then(|units| Decimal::new(units, scale));
                 decimal.map(Datum::Decimal).ok_or_else(|| Fault::overflow("a decimal of 38 digits"))
             }
@@ -173,12 +175,12 @@ impl Moments {
     /// The bytes held outside the value itself.
     pub fn heap_size(&self) -> usize {
         let limbs = self.parts.iter().map(|part| part.sum.heap_size() + part.squares.heap_size());
-        self.parts.capacity() * size_of::<Part>() + limbs.sum::<usize>()
+        self.parts.capacity() * size_of::<KindMoments>() + limbs.sum::<usize>()
     }
 
     #[inline]
-    fn widest(&self) -> Kind {
-        self.parts.last().map_or(Kind::Int, |part| part.kind)
+    fn widest(&self) -> NumberKind {
+        self.parts.last().map_or(NumberKind::Int, |part| part.kind)
     }
 
     #[inline]
@@ -195,7 +197,7 @@ impl Moments {
                 let unit = power_of_ten(self.scale()).expect("scales are small");
                 quotient(total.into(), I256::from(unit) * I256::from(divisor))
             }
-            ([only], _) if only.kind == Kind::Float && self.ints == 0 => only.sum.over(divisor),
+            ([only], _) if only.kind == NumberKind::Float && self.ints == 0 => only.sum.over(divisor),
             _ => {
                 self.non_finite().unwrap_or_else(|| self.scaled_sum().over(&(ten_to(self.scale()) * divisor)))
             }
@@ -207,7 +209,7 @@ impl Moments {
     fn small_total(&self) -> Option<i128> {
         match &self.parts[..] {
             [] => Some(self.ints),
-            [only] if only.kind < Kind::Float && self.ints == 0 => only.sum.small_integer(),
+            [only] if only.kind < NumberKind::Float && self.ints == 0 => only.sum.small_integer(),
             _ => None,
         }
     }
@@ -220,9 +222,9 @@ impl Moments {
     /// What NaN and the infinities make of the sum, if there are any.
     fn non_finite(&self) -> Option<f64> {
         let values = self.parts.iter().filter_map(|part| match part.kind {
-            Kind::NegativeInfinity => Some(f64::NEG_INFINITY),
-            Kind::Infinity => Some(f64::INFINITY),
-            Kind::NaN => Some(f64::NAN),
+            NumberKind::NegativeInfinity => Some(f64::NEG_INFINITY),
+            NumberKind::Infinity => Some(f64::INFINITY),
+            NumberKind::NaN => Some(f64::NAN),
             _ => None,
         });
         values.reduce(|sum, value| sum + value)
@@ -235,7 +237,7 @@ impl Moments {
     }
 
     /// Adds up one field of the parts, which holds `power`th powers, in units of the greatest scale.
-    fn scaled(&self, power: u32, field: impl Fn(&Part) -> &Wide) -> Dyadic {
+    fn scaled(&self, power: u32, field: impl Fn(&KindMoments) -> &Wide) -> Dyadic {
         let terms = self.parts.iter().map(|part| match self.scale() - part.kind.scale() {
             0 => field(part).exact(),
             places => &field(part).exact() * &BigInt::from(ten_to(power * places)).into(),
@@ -249,23 +251,23 @@ fn ten_to(exponent: u32) -> BigUint {
 }
 
 /// A number's kind, and its value as `mantissa × 2^exponent` in units of that kind's scale.
-fn split(number: Datum<'_>) -> (Kind, i128, i32) {
+fn split(number: Datum<'_>) -> (NumberKind, i128, i32) {
     const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
     match number {
-        Datum::Int(int) => (Kind::Int, int.into(), 0),
-        Datum::Decimal(decimal) => (Kind::Decimal(decimal.scale()), decimal.units(), 0),
-        Datum::Float(f64::INFINITY) => (Kind::Infinity, 0, 0),
-        Datum::Float(f64::NEG_INFINITY) => (Kind::NegativeInfinity, 0, 0),
+        Datum::Int(int) => (NumberKind::Int, int.into(), 0),
+        Datum::Decimal(decimal) => (NumberKind::Decimal(decimal.scale()), decimal.units(), 0),
+        Datum::Float(f64::INFINITY) => (NumberKind::Infinity, 0, 0),
+        Datum::Float(f64::NEG_INFINITY) => (NumberKind::NegativeInfinity, 0, 0),
         Datum::Float(float) if !float.is_nan() => {
             let bits = float.abs().to_bits();
             // A subnormal shares the least normal exponent, and lacks its leading bit.
             let above_least = (bits >> FRACTION_BITS).saturating_sub(1);
             let mantissa = i128::from(bits - (above_least << FRACTION_BITS));
             let signed = if float < 0.0 { -mantissa } else { mantissa };
-            (Kind::Float, signed, LEAST_EXPONENT + above_least as i32)
+            (NumberKind::Float, signed, LEAST_EXPONENT + above_least as i32)
         }
         // The plan lets only numbers reach a sum, so this is NaN itself.
-        _ => (Kind::NaN, 0, 0),
+        _ => (NumberKind::NaN, 0, 0),
     }
 }
 

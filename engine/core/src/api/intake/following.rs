@@ -28,30 +28,30 @@ pub struct Following {
 }
 
 /// How things stand with a source when its thread starts, or starts over.
-pub(super) enum Start {
+pub(super) enum SourceState {
     Open(OpenReader),
     Failed(Request, Arc<dyn Source>, Error),
 }
 
 impl Following {
-    pub(super) fn start(engine: &Engine, starts: Vec<Start>, cancel: Cancel) -> Result<Following> {
+    pub(super) fn start(engine: &Engine, starts: Vec<SourceState>, cancel: Cancel) -> Result<Following> {
         let mut following = Following { cancel, threads: Vec::new() };
         for start in starts {
-            let (Start::Open(OpenReader { request, source, .. }) | Start::Failed(request, source, _)) =
-                &start;
-            let follower = Follower {
+            let (SourceState::Open(OpenReader { request, source, .. })
+            | SourceState::Failed(request, source, _)) = &start;
+            let supervisor = Supervisor {
                 engine: engine.clone(),
                 request: request.clone(),
                 source: Arc::clone(source),
                 pause: FIRST_PAUSE,
                 last_failure: None,
             };
-            if let Start::Failed(.., error) = &start {
-                follower.set_stale(Some(follower.reason(error)))?;
+            if let SourceState::Failed(.., error) = &start {
+                supervisor.set_stale(Some(supervisor.reason(error)))?;
             }
             let thread = std::thread::Builder::new().name("tallyflow source".into());
             let thread = thread
-                .spawn(move || follower.run(start))
+                .spawn(move || supervisor.run(start))
                 .map_err(|cause| Error::new(Code::Stopped, format!("cannot start a source: {cause}")))?;
             following.threads.push(thread);
         }
@@ -73,7 +73,7 @@ impl Drop for Following {
     }
 }
 
-struct Follower {
+struct Supervisor {
     engine: Engine,
     request: Request,
     source: Arc<dyn Source>,
@@ -83,11 +83,11 @@ struct Follower {
     last_failure: Option<String>,
 }
 
-impl Follower {
-    fn run(mut self, start: Start) {
+impl Supervisor {
+    fn run(mut self, start: SourceState) {
         let mut next = match start {
-            Start::Open(open) => Some(open),
-            Start::Failed(.., error) => self.reopen(error),
+            SourceState::Open(open) => Some(open),
+            SourceState::Failed(.., error) => self.reopen(error),
         };
         while let Some(mut open) = next {
             let started = Instant::now();

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::api::intake::table::{Delegation, Reading};
+use crate::api::intake::table::{Delegation, TableReader};
 use crate::api::{Engine, Host};
 use crate::connector::{
     Binding, Context, Database, Feed, Mode, Notice, Opened, Provenance, Reader, Request, Source, Standing,
@@ -242,9 +242,9 @@ impl<'a, H: Host> Loading<'a, H> {
         let name = dataset.name().to_owned();
         let view = self.engine.host.run(move |engine| Ok(engine.sole_reader(&name)))?;
         let view = view.filter(|_| !self.is_given_data(dataset) && self.delegation != Delegation::Off);
-        let reading =
-            Reading { database, request, dataset, language: &self.language, delegation: self.delegation };
-        let delegated = request.guard(|| reading.read(view.as_deref(), &mut self.rows))?;
+        let reader =
+            TableReader { database, request, dataset, language: &self.language, delegation: self.delegation };
+        let delegated = request.guard(|| reader.read(view.as_deref(), &mut self.rows))?;
         self.delegated.extend(delegated);
         Ok(())
     }

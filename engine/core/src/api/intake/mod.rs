@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::following::Following;
-use self::following::Start;
+use self::following::SourceState;
 use self::loading::Loading;
 use self::table::Delegation;
 use crate::api::{Engine, Host, Threaded};
@@ -99,7 +99,11 @@ impl<'a, H: Host> Intake<'a, H> {
         Ok(requests)
     }
 
-    fn read(&mut self, data: Transaction, delegation: Delegation) -> Result<(Loading<'a, H>, Vec<Start>)> {
+    fn read(
+        &mut self,
+        data: Transaction,
+        delegation: Delegation,
+    ) -> Result<(Loading<'a, H>, Vec<SourceState>)> {
         self.context.is_durable = self.engine.host.run(|engine| Ok(engine.is_durable()))?;
         let language = self.engine.host_language()?;
         let requests = self.requests().map_err(|error| error.located_in(&self.pipeline.document))?;
@@ -110,13 +114,13 @@ impl<'a, H: Host> Intake<'a, H> {
         let mut starts = Vec::new();
         for (request, source) in requests {
             if !(self.starts_stale && request.follows() && loading.has_followed(&request)?) {
-                starts.extend(loading.add(request, source)?.map(Start::Open));
+                starts.extend(loading.add(request, source)?.map(SourceState::Open));
                 continue;
             }
             match loading.add_or_leave_out(request.clone(), Arc::clone(&source)) {
-                Ok(open) => starts.extend(open.map(Start::Open)),
+                Ok(open) => starts.extend(open.map(SourceState::Open)),
                 Err(error) if request.is_stopped() => return Err(error),
-                Err(error) => starts.push(Start::Failed(request, source, error)),
+                Err(error) => starts.push(SourceState::Failed(request, source, error)),
             }
         }
         Ok((loading, starts))

@@ -17,7 +17,7 @@ pub(crate) enum Delegation {
 }
 
 /// The reading of one dataset's table.
-pub(crate) struct Reading<'a> {
+pub(crate) struct TableReader<'a> {
     pub database: &'a mut dyn Database,
     pub request: &'a Request,
     pub dataset: &'a Binding,
@@ -25,7 +25,7 @@ pub(crate) struct Reading<'a> {
     pub delegation: Delegation,
 }
 
-impl Reading<'_> {
+impl TableReader<'_> {
     /// Loads the rows, having the database do what it can for the `view` that alone reads them.
     pub fn read(
         mut self,

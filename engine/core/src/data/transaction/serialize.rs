@@ -40,18 +40,19 @@ fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Resul
     // A change mostly has the columns of a recent one. While its names match that guess, none is copied.
     let guess = previous.into_iter().chain(recent.clone()).find(|at| alike(&draft.headers[*at]));
     let start = draft.cells.as_bytes().len();
-    let mut packer = Packer { draft, guess, names: Names::None, start, depth: 0, deepest: 0, reading: None };
+    let mut packer =
+        Packer { draft, guess, names: ColumnNames::None, start, depth: 0, deepest: 0, reading: None };
     row.serialize(&mut packer).map_err(|Unfit(error)| error)?;
 
     let depth = packer.deepest.saturating_sub(1);
-    let names = std::mem::replace(&mut packer.names, Names::None);
+    let names = std::mem::replace(&mut packer.names, ColumnNames::None);
     let columns = match (names, guess.zip(packer.guessed())) {
-        (Names::None, _) => None,
-        (Names::Own(names), _) => Some(names),
-        (Names::AsGuessed(count), Some((header, names))) if names.len() == count => {
+        (ColumnNames::None, _) => None,
+        (ColumnNames::Own(names), _) => Some(names),
+        (ColumnNames::AsGuessed(count), Some((header, names))) if names.len() == count => {
             return Ok((header, depth));
         }
-        (Names::AsGuessed(count), guessed) => {
+        (ColumnNames::AsGuessed(count), guessed) => {
             Some(guessed.map_or(Vec::new(), |(_, names)| names[..count].to_vec()))
         }
     };
@@ -65,7 +66,7 @@ fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Resul
 }
 
 /// The names of a change's columns so far.
-enum Names {
+enum ColumnNames {
     /// It is not a struct or a map.
     None,
     /// They are the first so many of the guessed header's, so nothing has been copied.
@@ -75,7 +76,7 @@ enum Names {
 
 /// What the next string really is.
 #[derive(Clone, Copy)]
-enum Reading {
+enum StringMeaning {
     JsonText,
     Decimal,
     Typed(Type),
@@ -86,13 +87,13 @@ struct Packer<'a> {
     draft: &'a mut Draft,
     /// The header that the change probably has.
     guess: Option<usize>,
-    names: Names,
+    names: ColumnNames,
     /// Where this change's cells start.
     start: usize,
     /// 0 outside the row, 1 in its cells, and more within lists and objects.
     depth: usize,
     deepest: usize,
-    reading: Option<Reading>,
+    reading: Option<StringMeaning>,
 }
 
 /// Why a value cannot be packed, as the error type that serde needs.
@@ -113,15 +114,15 @@ impl Packer<'_> {
     /// Notes the name of the row's next column.
     #[inline]
     fn column(&mut self, name: &str, owned: impl FnOnce() -> Cow<'static, str>) {
-        if let Names::AsGuessed(count) = self.names {
+        if let ColumnNames::AsGuessed(count) = self.names {
             let guessed = self.guessed().unwrap_or_default();
             if guessed.get(count).is_some_and(|guessed| std::ptr::eq(&**guessed, name) || guessed == name) {
-                self.names = Names::AsGuessed(count + 1);
+                self.names = ColumnNames::AsGuessed(count + 1);
                 return;
             }
-            self.names = Names::Own(guessed[..count].to_vec());
+            self.names = ColumnNames::Own(guessed[..count].to_vec());
         }
-        if let Names::Own(names) = &mut self.names {
+        if let ColumnNames::Own(names) = &mut self.names {
             names.push(owned());
         }
     }
@@ -154,7 +155,7 @@ impl Packer<'_> {
         if self.depth > 0 || !reader.eat("{") {
             return self.json_value(&mut reader, self.depth.max(1));
         }
-        self.names = Names::AsGuessed(0);
+        self.names = ColumnNames::AsGuessed(0);
         while !reader.eat("}") {
             let name = reader.string().map_err(unfit)?;
             self.column(&name, || name.to_string().into());
@@ -192,13 +193,13 @@ fn unfit(message: String) -> Unfit {
 struct Compound<'p, 'a> {
     packer: &'p mut Packer<'a>,
     start: usize,
-    form: Form,
+    form: CompoundForm,
     /// Where the object `{variant: …}` around it starts, if it is an enum's data.
     variant: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum CompoundForm {
     List,
     Object,
     JsonText,
@@ -206,10 +207,10 @@ enum Form {
 
 impl<'p, 'a> Compound<'p, 'a> {
     #[inline]
-    fn open(packer: &'p mut Packer<'a>, form: Form) -> Packing<Self> {
-        if form != Form::JsonText {
-            if packer.depth == 0 && form == Form::Object {
-                packer.names = Names::AsGuessed(0);
+    fn open(packer: &'p mut Packer<'a>, form: CompoundForm) -> Packing<Self> {
+        if form != CompoundForm::JsonText {
+            if packer.depth == 0 && form == CompoundForm::Object {
+                packer.names = ColumnNames::AsGuessed(0);
             }
             packer.depth += 1;
             packer.deepest = packer.deepest.max(packer.depth);
@@ -220,8 +221,8 @@ impl<'p, 'a> Compound<'p, 'a> {
         Ok(Compound { start: packer.len(), packer, form, variant: None })
     }
 
-    fn open_variant(packer: &'p mut Packer<'a>, variant: &'static str, form: Form) -> Packing<Self> {
-        let mut outer = Compound::open(packer, Form::Object)?;
+    fn open_variant(packer: &'p mut Packer<'a>, variant: &'static str, form: CompoundForm) -> Packing<Self> {
+        let mut outer = Compound::open(packer, CompoundForm::Object)?;
         outer.name(variant)?;
         let variant = Some(outer.start);
         Ok(Compound { variant, ..Compound::open(outer.packer, form)? })
@@ -230,8 +231,8 @@ impl<'p, 'a> Compound<'p, 'a> {
     #[inline]
     fn name(&mut self, name: &'static str) -> Packing {
         match self.form {
-            Form::JsonText => {
-                self.packer.reading.get_or_insert(Reading::JsonText);
+            CompoundForm::JsonText => {
+                self.packer.reading.get_or_insert(StringMeaning::JsonText);
             }
             _ if self.packer.depth == 1 => self.packer.column(name, || name.into()),
             _ => self.packer.push(Datum::Text(name))?,
@@ -242,22 +243,22 @@ impl<'p, 'a> Compound<'p, 'a> {
     #[inline]
     fn close(self) -> Packing {
         let Compound { packer, start, form, variant } = self;
-        if form != Form::JsonText {
+        if form != CompoundForm::JsonText {
             packer.depth -= 1;
         }
         // The row itself is not wrapped: its values stay as cells.
         if packer.depth > 0 {
             packer.admit(0)?;
             match form {
-                Form::List => packer.draft.cells.wrap_list(start),
-                Form::Object => {
+                CompoundForm::List => packer.draft.cells.wrap_list(start),
+                CompoundForm::Object => {
                     packer.draft.cells.wrap_object(start).map_err(|name| unfit(json::repeated_name(&name)))?
                 }
-                Form::JsonText => {}
+                CompoundForm::JsonText => {}
             }
         }
         match variant {
-            Some(start) => Compound { packer, start, form: Form::Object, variant: None }.close(),
+            Some(start) => Compound { packer, start, form: CompoundForm::Object, variant: None }.close(),
             None => Ok(()),
         }
     }
@@ -325,9 +326,9 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
         self.admit(text.len())?;
         let datum = match self.reading.take() {
             None => Some(Datum::Text(text)),
-            Some(Reading::JsonText) => return self.json_text(text),
-            Some(Reading::Decimal) => Decimal::parse(text).map(Datum::Decimal),
-            Some(Reading::Typed(ty)) => convert::parse(text, ty),
+            Some(StringMeaning::JsonText) => return self.json_text(text),
+            Some(StringMeaning::Decimal) => Decimal::parse(text).map(Datum::Decimal),
+            Some(StringMeaning::Typed(ty)) => convert::parse(text, ty),
         };
         let datum = datum.ok_or_else(|| unfit(format!("`{text}` does not spell a value of its type")))?;
         self.push(datum)
@@ -342,7 +343,7 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
 
     /// A decimal can spare its digits. Any other type must give the form that people know.
     fn is_human_readable(&self) -> bool {
-        !matches!(self.reading, Some(Reading::Decimal))
+        !matches!(self.reading, Some(StringMeaning::Decimal))
     }
 
     fn serialize_none(self) -> Packing {
@@ -367,10 +368,10 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Packing {
         self.reading = match name {
-            json::DECIMAL => Some(Reading::Decimal),
-            json::FLOAT => Some(Reading::Typed(Type::Float)),
-            json::DATE => Some(Reading::Typed(Type::Date)),
-            json::TIMESTAMP => Some(Reading::Typed(Type::Timestamp)),
+            json::DECIMAL => Some(StringMeaning::Decimal),
+            json::FLOAT => Some(StringMeaning::Typed(Type::Float)),
+            json::DATE => Some(StringMeaning::Typed(Type::Date)),
+            json::TIMESTAMP => Some(StringMeaning::Typed(Type::Timestamp)),
             _ => None,
         };
         value.serialize(self)
@@ -383,21 +384,21 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
         variant: &'static str,
         value: &T,
     ) -> Packing {
-        let mut object = Compound::open(self, Form::Object)?;
+        let mut object = Compound::open(self, CompoundForm::Object)?;
         ser::SerializeStruct::serialize_field(&mut object, variant, value)?;
         object.close()
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Packing<Compound<'p, 'a>> {
-        Compound::open(self, Form::List)
+        Compound::open(self, CompoundForm::List)
     }
 
     fn serialize_tuple(self, _: usize) -> Packing<Compound<'p, 'a>> {
-        Compound::open(self, Form::List)
+        Compound::open(self, CompoundForm::List)
     }
 
     fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Packing<Compound<'p, 'a>> {
-        Compound::open(self, Form::List)
+        Compound::open(self, CompoundForm::List)
     }
 
     fn serialize_tuple_variant(
@@ -407,16 +408,19 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
         variant: &'static str,
         _: usize,
     ) -> Packing<Compound<'p, 'a>> {
-        Compound::open_variant(self, variant, Form::List)
+        Compound::open_variant(self, variant, CompoundForm::List)
     }
 
     fn serialize_map(self, _: Option<usize>) -> Packing<Compound<'p, 'a>> {
-        Compound::open(self, Form::Object)
+        Compound::open(self, CompoundForm::Object)
     }
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Packing<Compound<'p, 'a>> {
-        Compound::open(self, if JSON_TEXT.contains(&name) { Form::JsonText } else { Form::Object })
+        Compound::open(
+            self,
+            if JSON_TEXT.contains(&name) { CompoundForm::JsonText } else { CompoundForm::Object },
+        )
     }
 
     fn serialize_struct_variant(
@@ -426,7 +430,7 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
         variant: &'static str,
         _: usize,
     ) -> Packing<Compound<'p, 'a>> {
-        Compound::open_variant(self, variant, Form::Object)
+        Compound::open_variant(self, variant, CompoundForm::Object)
     }
 }
 

@@ -109,10 +109,10 @@ impl Stage {
     }
 }
 
-type Reader = fn(&Fields<'_>) -> Result<Action>;
+type ReadStage = fn(&Fields<'_>) -> Result<Action>;
 
 /// Each op, with its keys and their reader.
-const OPS: [(&str, &[&str], Reader); 22] = [
+const OPS: [(&str, &[&str], ReadStage); 22] = [
     ("filter", &["where"], |stage| stage.required("where", Condition::read).map(Action::Filter)),
     ("project", &["select"], project),
     ("rename", &["map"], rename),

@@ -75,9 +75,9 @@ pub(super) fn parse(document: &str, limits: &Limits) -> Result<Node> {
             Ok((Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _))
         )
     });
-    let mut reader = Reader { document, limits, events, anchors: HashMap::new(), size: 0, deepest: 0 };
-    let root = reader.node(0)?.ok_or_else(|| Error::new(Code::Syntax, "the document is empty"))?;
-    match reader.node(0)? {
+    let mut builder = TreeBuilder { document, limits, events, anchors: HashMap::new(), size: 0, deepest: 0 };
+    let root = builder.node(0)?.ok_or_else(|| Error::new(Code::Syntax, "the document is empty"))?;
+    match builder.node(0)? {
         Some(second) => {
             Err(Error::new(Code::Syntax, "a file holds one document, and this is a second").at(&second.span))
         }
@@ -104,7 +104,7 @@ struct Anchored {
     height: usize,
 }
 
-struct Reader<'a, I> {
+struct TreeBuilder<'a, I> {
     document: &'a str,
     limits: &'a Limits,
     events: I,
@@ -114,7 +114,7 @@ struct Reader<'a, I> {
     deepest: usize,
 }
 
-impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> Reader<'a, I> {
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> TreeBuilder<'a, I> {
     /// The next node, or `None` at the end of the list, the map or the text.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         let Some((event, span)) = self.events.next().transpose()? else { return Ok(None) };

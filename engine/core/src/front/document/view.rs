@@ -19,12 +19,12 @@ pub(crate) struct Definition {
     pub is_final: bool,
     /// Its keys and their values, in a form that is the same however the document is laid out.
     pub text: String,
-    pub delegated: Delegation,
+    pub delegated: DelegatedStages,
 }
 
 /// What a database has done of a view, in a one-off run.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Delegation {
+pub(crate) struct DelegatedStages {
     /// How many stages the rows have been through.
     pub stages: usize,
     /// What was left to it and what was not, in words.
@@ -62,6 +62,6 @@ pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definitio
         skips_errors: mode("onError", ["fail", "skip"])?,
         is_final: mode("emit", ["changes", "final"])?,
         text: fields.canonical(VIEW_KEYS),
-        delegated: Delegation::default(),
+        delegated: DelegatedStages::default(),
     }))
 }

@@ -79,10 +79,10 @@ pub(super) const KEYS: &[&str] = &[
 /// The keys that every function takes come first.
 const COMMON: usize = 4;
 
-type Reader = fn(&Fields<'_>) -> Result<Calculation>;
+type ReadCalculation = fn(&Fields<'_>) -> Result<Calculation>;
 
 /// Each function, with its own keys and their reader.
-const FUNCTIONS: [(&str, &[&str], Reader); 20] = [
+const FUNCTIONS: [(&str, &[&str], ReadCalculation); 20] = [
     ("row_number", &[], |_| Ok(Calculation::Plain(WindowFn::RowNumber))),
     ("rank", &[], |_| Ok(Calculation::Plain(WindowFn::Rank))),
     ("dense_rank", &[], |_| Ok(Calculation::Plain(WindowFn::DenseRank))),

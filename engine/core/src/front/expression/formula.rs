@@ -7,7 +7,7 @@ use super::parsed::{AggregateCall, Parsed};
 use super::tokens::too_deep;
 use crate::data::{Code, Error, Result};
 use crate::front::document::Text;
-use crate::front::extension::{Compiled, Compiler, Part};
+use crate::front::extension::{Compiled, CompiledForm, Compiler};
 use crate::front::language::{Language, Sheets};
 
 impl Language {
@@ -40,14 +40,14 @@ impl Compiled {
         let text = |value| Text { value, span: formula.span.clone() };
         let inner = |part: Compiled| part.parsed(formula, language, depth + 1);
         let (function, input) = match self.0 {
-            Part::Name(name) => return Ok(Parsed::name(&text(name))),
-            Part::BuiltIn(source) => return Parsed::with_aggregates(&text(source), language),
-            Part::Call(function, inputs) => {
+            CompiledForm::Name(name) => return Ok(Parsed::name(&text(name))),
+            CompiledForm::BuiltIn(source) => return Parsed::with_aggregates(&text(source), language),
+            CompiledForm::Call(function, inputs) => {
                 let operands = inputs.into_iter().map(inner).collect::<Result<_>>()?;
                 return Ok(Parsed::applying(Op::Apply(function), operands));
             }
-            Part::Aggregate(function, input) => (function, input),
-            Part::NamedAggregate(name, input) => (language.aggregate(&text(name))?, input),
+            CompiledForm::Aggregate(function, input) => (function, input),
+            CompiledForm::NamedAggregate(name, input) => (language.aggregate(&text(name))?, input),
         };
         let argument = inner(*input)?.within_aggregate()?;
         let call = AggregateCall {

@@ -38,13 +38,13 @@ pub trait Accumulator: Clone + Send + Sync + 'static {
 #[derive(Clone)]
 #[must_use]
 pub struct Aggregate {
-    link: Arc<Link>,
+    link: Arc<Linker>,
     returns: Type,
     pub(crate) sql_name: Option<String>,
 }
 
 /// Makes the function, given its name and its type.
-type Link = dyn Fn(&str, Type) -> AggregateFn + Send + Sync;
+type Linker = dyn Fn(&str, Type) -> AggregateFn + Send + Sync;
 
 impl Aggregate {
     /// An aggregate that is updated a value at a time. Each group starts with a clone of `empty`.

@@ -34,10 +34,10 @@ pub trait Compiler: Send + Sync + 'static {
 
 /// A prepared formula, or a part of one.
 #[derive(Clone, Debug)]
-pub struct Compiled(pub(crate) Part);
+pub struct Compiled(pub(crate) CompiledForm);
 
 #[derive(Clone, Debug)]
-pub(crate) enum Part {
+pub(crate) enum CompiledForm {
     Name(String),
     BuiltIn(String),
     Call(Function, Vec<Compiled>),
@@ -48,12 +48,12 @@ pub(crate) enum Part {
 impl Compiled {
     /// The value of a column, or of another formula.
     pub fn name(name: &str) -> Self {
-        Compiled(Part::Name(name.into()))
+        Compiled(CompiledForm::Name(name.into()))
     }
 
     /// An expression in the built-in language.
     pub fn built_in(text: &str) -> Self {
-        Compiled(Part::BuiltIn(text.into()))
+        Compiled(CompiledForm::BuiltIn(text.into()))
     }
 
     /// A function of the values of `inputs`, nulls included. Errors call it `name`.
@@ -62,16 +62,16 @@ impl Compiled {
         inputs: impl IntoIterator<Item = Compiled>,
         function: impl Fn(&[Value]) -> Result<V, Failure> + Send + Sync + 'static,
     ) -> Self {
-        Compiled(Part::Call(Function::Hosted(scalar(name, function)), inputs.into_iter().collect()))
+        Compiled(CompiledForm::Call(Function::Hosted(scalar(name, function)), inputs.into_iter().collect()))
     }
 
     /// An aggregate that need not be registered, of `input` in every row. Errors call it `name`.
     pub fn aggregate(name: &str, aggregate: &Aggregate, input: Compiled) -> Self {
-        Compiled(Part::Aggregate(aggregate.link(name), input.into()))
+        Compiled(CompiledForm::Aggregate(aggregate.link(name), input.into()))
     }
 
     /// The built-in or registered aggregate with this name, of `input` in every row.
     pub fn named_aggregate(name: &str, input: Compiled) -> Self {
-        Compiled(Part::NamedAggregate(name.into(), input.into()))
+        Compiled(CompiledForm::NamedAggregate(name.into(), input.into()))
     }
 }

@@ -5,6 +5,6 @@ mod compiler;
 mod hosted;
 
 pub use aggregate::{Accumulator, Aggregate};
-pub(super) use compiler::Part;
+pub(super) use compiler::CompiledForm;
 pub use compiler::{Compiled, Compiler};
 pub(crate) use hosted::{framewise, scalar};

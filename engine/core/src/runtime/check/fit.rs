@@ -9,7 +9,7 @@ use tallyflow_operators::value::{Datum, Timestamp, convert, json};
 use crate::data::transaction::Cell;
 use crate::data::{Code, Decimal, Error, Inferred, Result, Spread, Type};
 use crate::front::document::ColumnType;
-use crate::runtime::dataset::Field;
+use crate::runtime::dataset::DatasetColumn;
 
 /// A number with more places than this is a measurement, and is not worth giving a whole column that scale.
 const MOST_PLACES: i32 = 6;
@@ -18,7 +18,7 @@ const MOST_PLACES: i32 = 6;
 pub(super) type Fitted<'a> = (Datum<'a>, Option<Inferred>);
 
 #[inline]
-pub(super) fn fit<'a>(cell: Cell<'a>, field: &Field) -> Result<Fitted<'a>> {
+pub(super) fn fit<'a>(cell: Cell<'a>, field: &DatasetColumn) -> Result<Fitted<'a>> {
     match (cell, field.inferred) {
         (Cell::Typed(datum), _) if datum.type_of() == field.usual_type() => Ok((datum, None)),
         _ if field.declared.ty != Type::Any => Ok((declared(cell, field.declared)?, None)),
@@ -29,7 +29,7 @@ pub(super) fn fit<'a>(cell: Cell<'a>, field: &Field) -> Result<Fitted<'a>> {
 
 /// As [`fit`], for a cell of the load that gave the column its type. One that is not of that type is meant to
 /// stay as it is.
-pub(super) fn keep<'a>(cell: Cell<'a>, field: &Field) -> Result<Fitted<'a>> {
+pub(super) fn keep<'a>(cell: Cell<'a>, field: &DatasetColumn) -> Result<Fitted<'a>> {
     match (cell, field.inferred) {
         (Cell::Typed(datum), Some(column)) if !datum.is_null() && datum.type_of() != column.ty => {
             Ok((datum, Some(spread_to(datum, column))))

@@ -1,14 +1,14 @@
 //! What a load says of its dataset's columns: their names, their types and their orders.
 
 use super::Checker;
-use super::survey::Survey;
+use super::survey::ColumnSurvey;
 use crate::data::transaction::Origin;
 use crate::data::{Inferred, Result, Spread, Type};
 use crate::front::document::ColumnType;
 
 impl Checker<'_> {
     /// Checks a load and its rows.
-    pub(super) fn load(&mut self, load: &Origin, surveys: &[Survey]) -> Result<()> {
+    pub(super) fn load(&mut self, load: &Origin, surveys: &[ColumnSurvey]) -> Result<()> {
         let target = self.target(&load.dataset).map_err(|error| error.about(&load.name))?;
         self.take_columns(target, load, surveys);
         self.resolved.clear();
@@ -24,7 +24,7 @@ impl Checker<'_> {
     }
 
     /// Adds the load's columns to its dataset, and gives an inferred type to those that have no type yet.
-    fn take_columns(&mut self, target: usize, load: &Origin, surveys: &[Survey]) {
+    fn take_columns(&mut self, target: usize, load: &Origin, surveys: &[ColumnSurvey]) {
         let target = &mut self.targets[target];
         let is_cleared = target.writes.iter().all(|writes| writes.clears);
         let has_written = target.writes.iter().any(|writes| !writes.list.is_empty());

@@ -18,11 +18,11 @@ use tallyflow_operators::state::table::{Addressing, Write, Writes};
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, json};
 
 use self::fit::time_of;
-pub(super) use self::survey::Survey;
+pub(super) use self::survey::ColumnSurvey;
 use self::time::Judge;
-pub(super) use self::time::{Cause, Verdict};
+pub(super) use self::time::{DropCause, TimeVerdict};
 use super::catalog::Catalog;
-use super::dataset::{Dataset, Field};
+use super::dataset::{Dataset, DatasetColumn};
 use super::progress::Progress;
 use crate::data::error::quoted_list;
 use crate::data::transaction::{Cell, Draft, Header, Op};
@@ -37,7 +37,7 @@ pub(super) struct Batch {
     pub changed: Option<Dataset>,
     pub progress: Progress,
     /// If the dataset has a clock.
-    pub time: Option<Box<Verdict>>,
+    pub time: Option<Box<TimeVerdict>>,
     /// For each worker, unless there are none.
     pub writes: Vec<Writes>,
 }
@@ -50,7 +50,7 @@ impl Batch {
 }
 
 /// A dataset that the transaction changes, and its [`Batch`] so far.
-struct Target<'a> {
+struct BatchBuilder<'a> {
     name: &'a Name,
     dataset: Cow<'a, Dataset>,
     progress: Progress,
@@ -58,9 +58,9 @@ struct Target<'a> {
     writes: Vec<Writes>,
 }
 
-impl Target<'_> {
+impl BatchBuilder<'_> {
     fn into_batch(self) -> Batch {
-        let Target { name, dataset, mut progress, judge, writes } = self;
+        let BatchBuilder { name, dataset, mut progress, judge, writes } = self;
         let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
         let time = match judge {
             Some(judge) => {
@@ -77,7 +77,7 @@ impl Target<'_> {
 struct Resolved {
     target: usize,
     /// `None` for a column that the dataset lacks, which a delete does not add.
-    fields: Vec<Option<Field>>,
+    fields: Vec<Option<DatasetColumn>>,
     /// The slot that names a row's producer, if the dataset has `time.by`.
     author: Option<Slot>,
     /// If it inserts values that lie in order in a dataset with no clock: the type that each needs, to be taken as it is.
@@ -90,7 +90,7 @@ struct Checker<'a> {
     catalog: &'a Catalog,
     limits: &'a Limits,
     workers: usize,
-    targets: Vec<Target<'a>>,
+    targets: Vec<BatchBuilder<'a>>,
     /// Each header that has been resolved, by its position. They are looked up again whenever a dataset's
     /// columns change.
     resolved: Vec<Option<Resolved>>,
@@ -111,7 +111,7 @@ struct Checker<'a> {
 /// `surveys` say what is stored in the columns that its loads would give their first types.
 pub(super) fn check(
     draft: &Draft,
-    surveys: &[(Name, Vec<Survey>)],
+    surveys: &[(Name, Vec<ColumnSurvey>)],
     catalog: &Catalog,
     limits: &Limits,
     workers: usize,
@@ -150,7 +150,7 @@ impl<'a> Checker<'a> {
         catalog: &'a Catalog,
         limits: &'a Limits,
         workers: usize,
-        targets: Vec<Target<'a>>,
+        targets: Vec<BatchBuilder<'a>>,
     ) -> Self {
         Checker {
             draft,
@@ -169,7 +169,7 @@ impl<'a> Checker<'a> {
     }
 
     fn finish(self) -> Vec<Batch> {
-        self.targets.into_iter().map(Target::into_batch).collect()
+        self.targets.into_iter().map(BatchBuilder::into_batch).collect()
     }
 
     fn changes(&mut self, changes: std::ops::Range<usize>, is_strict: bool) -> Result<()> {
@@ -352,7 +352,7 @@ impl<'a> Checker<'a> {
 
     fn advance(&mut self, at: usize, header: &Header, cells: Vec<Cell<'_>>) -> Result<()> {
         let target = self.target(&header.dataset)?;
-        let Target { name, dataset, progress, judge, .. } = &mut self.targets[target];
+        let BatchBuilder { name, dataset, progress, judge, .. } = &mut self.targets[target];
         let Some(judge) = judge else {
             return Err(Error::new(
                 Code::InvalidChange,
@@ -376,7 +376,7 @@ impl<'a> Checker<'a> {
     fn clear(&mut self, dataset: &str) -> Result<()> {
         let target = self.target(dataset)?;
         self.require_right_to_write(dataset)?;
-        let Target { name, dataset, writes, .. } = &mut self.targets[target];
+        let BatchBuilder { name, dataset, writes, .. } = &mut self.targets[target];
         dataset.require_changeable(name, "clear")?;
         // The writes that came before the clear go too.
         for of_worker in writes {
@@ -433,7 +433,7 @@ impl<'a> Checker<'a> {
         let judge = dataset.schema.clock.as_ref().map(|clock| {
             Box::new(Judge::new(clock, self.draft, &self.catalog.producers[name], dataset.progress.watermark))
         });
-        self.targets.push(Target {
+        self.targets.push(BatchBuilder {
             name,
             dataset: Cow::Borrowed(dataset),
             progress: dataset.progress,
@@ -448,7 +448,7 @@ impl<'a> Checker<'a> {
         let refuse = |message: String| Err(Error::new(Code::InvalidChange, message));
         let target = self.target(&header.dataset)?;
         self.require_right_to_write(&header.dataset)?;
-        let Target { name, dataset, .. } = &mut self.targets[target];
+        let BatchBuilder { name, dataset, .. } = &mut self.targets[target];
         let is_bag = dataset.schema.key.is_empty();
         if header.op != Op::Insert {
             let verb = if header.op == Op::Update { "update" } else { "delete from" };
@@ -482,7 +482,7 @@ impl<'a> Checker<'a> {
                     );
                     return Err(error.about(format_args!("`{name}` is closed")));
                 }
-                None if header.op == Op::Delete => dataset.key_slot(column).map(|slot| Field {
+                None if header.op == Op::Delete => dataset.key_slot(column).map(|slot| DatasetColumn {
                     slot,
                     declared: ColumnType::ANY,
                     inferred: None,
@@ -510,8 +510,8 @@ impl<'a> Checker<'a> {
         }
         // The fast path needs the fields in the order of their slots, which in a bag start after the arrival.
         let slots = fields.iter().zip(usize::from(is_bag)..);
-        let as_given =
-            slots.map(|(field, slot)| field.filter(|field| field.slot == slot).map(Field::usual_type));
+        let as_given = slots
+            .map(|(field, slot)| field.filter(|field| field.slot == slot).map(DatasetColumn::usual_type));
         let is_plain = header.op == Op::Insert
             && dataset.schema.clock.is_none()
             && fields.len() >= dataset.schema.key.len();

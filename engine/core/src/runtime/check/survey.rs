@@ -9,7 +9,7 @@ use crate::data::{Inferred, Spread, Type};
 use crate::logical::Slot;
 
 /// What the values of one column are, beside the type that is proposed for it.
-pub(crate) struct Survey {
+pub(crate) struct ColumnSurvey {
     pub slot: Slot,
     ty: Type,
     /// Whether any value is of that type.
@@ -22,19 +22,19 @@ pub(crate) struct Survey {
     has_other: bool,
 }
 
-impl Survey {
-    pub fn new(slot: Slot, ty: Type) -> Survey {
-        Survey { slot, ty, has_typed: false, has_convertible: false, has_text: false, has_other: false }
+impl ColumnSurvey {
+    pub fn new(slot: Slot, ty: Type) -> ColumnSurvey {
+        ColumnSurvey { slot, ty, has_typed: false, has_convertible: false, has_text: false, has_other: false }
     }
 
     /// The type under which every value stays reachable.
     pub fn outcome(&self) -> Inferred {
         match self {
-            Survey { has_convertible: true, has_typed: false, has_other: false, .. } => {
+            ColumnSurvey { has_convertible: true, has_typed: false, has_other: false, .. } => {
                 Inferred { ty: Type::Text, spread: Spread::None }
             }
-            Survey { has_convertible: true, .. } => Inferred { ty: Type::Any, spread: Spread::Mixed },
-            Survey { has_text: false, has_other: false, .. } => {
+            ColumnSurvey { has_convertible: true, .. } => Inferred { ty: Type::Any, spread: Spread::Mixed },
+            ColumnSurvey { has_text: false, has_other: false, .. } => {
                 Inferred { ty: self.ty, spread: Spread::None }
             }
             _ => Inferred { ty: self.ty, spread: Spread::Mixed },

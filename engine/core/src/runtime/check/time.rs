@@ -16,7 +16,7 @@ use crate::runtime::wall_clock;
 
 /// Why a row is dropped, with its time.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Cause {
+pub(crate) enum DropCause {
     Late(i64),
     Untimed,
     Ahead(i64),
@@ -24,15 +24,15 @@ pub(crate) enum Cause {
 
 /// What a transaction's rows say of one dataset's time.
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct TimeVerdict {
     /// The producers that have been heard from, as they now stand.
     pub heard: IndexMap<Name, Producer, RandomState>,
     pub dropped: Dropped,
     /// The first row to be dropped, and the watermark that it met.
-    pub first_drop: Option<(Cause, i64)>,
+    pub first_drop: Option<(DropCause, i64)>,
 }
 
-/// Decides which of a transaction's rows one dataset takes, by their times, and gathers the [`Verdict`].
+/// Decides which of a transaction's rows one dataset takes, by their times, and gathers the [`TimeVerdict`].
 pub(super) struct Judge<'a> {
     clock: &'a Clock,
     draft: &'a Draft,
@@ -44,7 +44,7 @@ pub(super) struct Judge<'a> {
     /// The producers that sent the changes before `senders_end`, as positions in `verdict.heard`.
     senders: SmallVec<[usize; 2]>,
     senders_end: usize,
-    verdict: Verdict,
+    verdict: TimeVerdict,
 }
 
 impl<'a> Judge<'a> {
@@ -57,7 +57,7 @@ impl<'a> Judge<'a> {
             now: LazyCell::new(wall_clock),
             senders: SmallVec::new(),
             senders_end: 0,
-            verdict: Verdict::default(),
+            verdict: TimeVerdict::default(),
         }
     }
 
@@ -78,12 +78,12 @@ impl<'a> Judge<'a> {
         let Some(time) = time else {
             let needs_time = matches!(self.clock.timing, Timing::Watermark { .. });
             if needs_time {
-                self.drop_row(Cause::Untimed, progress);
+                self.drop_row(DropCause::Untimed, progress);
             }
             return !needs_time;
         };
         if self.is_impossible(time, progress) {
-            self.drop_row(Cause::Ahead(time), progress);
+            self.drop_row(DropCause::Ahead(time), progress);
             return false;
         }
         self.find_senders(change);
@@ -102,7 +102,7 @@ impl<'a> Judge<'a> {
             }
         }
         if time < self.watermark {
-            self.drop_row(Cause::Late(time), progress);
+            self.drop_row(DropCause::Late(time), progress);
             return false;
         }
         true
@@ -112,7 +112,7 @@ impl<'a> Judge<'a> {
     pub fn admits_update(&mut self, change: usize, time: Option<i64>, progress: &mut Progress) -> bool {
         let Some(time) = time else { return true };
         if self.is_impossible(time, progress) {
-            self.drop_row(Cause::Ahead(time), progress);
+            self.drop_row(DropCause::Ahead(time), progress);
             return false;
         }
         // Only the worker that has the row knows whether an update writes anything, so it follows the ordinary times.
@@ -140,7 +140,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn finish(mut self, progress: &mut Progress) -> Verdict {
+    pub fn finish(mut self, progress: &mut Progress) -> TimeVerdict {
         // With no time so far there is nothing to doubt a lone row by.
         if progress.greatest == i64::MIN {
             let doubted = self.verdict.heard.values().filter_map(|producer| producer.doubted);
@@ -236,12 +236,12 @@ impl<'a> Judge<'a> {
 
     /// Counts a row as dropped.
     #[cold]
-    fn drop_row(&mut self, cause: Cause, progress: &mut Progress) {
+    fn drop_row(&mut self, cause: DropCause, progress: &mut Progress) {
         for dropped in [&mut self.verdict.dropped, &mut progress.dropped] {
             match cause {
-                Cause::Late(_) => dropped.late += 1,
-                Cause::Untimed => dropped.untimed += 1,
-                Cause::Ahead(_) => dropped.ahead += 1,
+                DropCause::Late(_) => dropped.late += 1,
+                DropCause::Untimed => dropped.untimed += 1,
+                DropCause::Ahead(_) => dropped.ahead += 1,
             }
         }
         self.verdict.first_drop.get_or_insert((cause, self.watermark));

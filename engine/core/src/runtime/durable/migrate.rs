@@ -6,7 +6,7 @@ use crate::connector::{Mode, Provenance};
 use crate::data::producer::is_source_producer;
 use crate::data::{Name, Result, Type, Value};
 use crate::runtime::Coordinator;
-use crate::runtime::check::Survey;
+use crate::runtime::check::ColumnSurvey;
 use crate::storage::record::Record;
 
 impl Coordinator {
@@ -20,7 +20,7 @@ impl Coordinator {
                     field.inferred = None;
                 }
                 if let Some(inferred) = field.inferred {
-                    surveys.push(Survey::new(field.slot, inferred.ty));
+                    surveys.push(ColumnSurvey::new(field.slot, inferred.ty));
                 }
             }
             self.survey(&name, &mut surveys)?;

@@ -20,7 +20,7 @@ use crate::front::document::{ColumnType, Declaration, Pipeline, map_key};
 use crate::front::language::Language;
 use crate::publish::{History, Sending};
 use crate::runtime::check::{Batch, owner_of};
-use crate::runtime::dataset::{Dataset, Field};
+use crate::runtime::dataset::{Dataset, DatasetColumn};
 use crate::runtime::idempotency::Use;
 use crate::runtime::install::Revision;
 use crate::runtime::progress::Progress;
@@ -157,7 +157,7 @@ impl Restorer<'_> {
                 dataset.forget_undeclared_columns();
                 for StoredColumn { name, slot, inferred, labels } in columns {
                     let declared = dataset.columns.get(name).map_or(ColumnType::ANY, |field| field.declared);
-                    dataset.put_column(name, Field { slot, declared, inferred });
+                    dataset.put_column(name, DatasetColumn { slot, declared, inferred });
                     dataset.labels.extend(labels.map(|labels| (name.to_owned(), labels)));
                 }
             }

@@ -14,10 +14,10 @@ use crate::runtime::progress::Progress;
 use crate::storage::journal::Journal;
 use crate::storage::record::{CHUNK, Record};
 
-pub(super) struct Retention(IndexMap<Name, Need, RandomState>);
+pub(super) struct Retention(IndexMap<Name, NeededRows, RandomState>);
 
 /// What the views need of one dataset.
-struct Need {
+struct NeededRows {
     /// The slot of a row's time, if it has one.
     time: Option<Slot>,
     width: usize,
@@ -29,13 +29,13 @@ struct Need {
 }
 
 /// Some rows of one dataset, and a watermark that no later one is behind.
-pub(super) struct Run {
+pub(super) struct RetainedRows {
     pub dataset: Name,
     pub rows: Vec<Row>,
     pub watermark: i64,
 }
 
-impl Run {
+impl RetainedRows {
     /// Where a dataset was after these rows, as far as its views can tell.
     pub fn progress(&self, now: Progress) -> Progress {
         Progress { watermark: self.watermark, ..now }
@@ -48,7 +48,7 @@ impl Retention {
         let needs = streams.map(|(name, dataset)| {
             (
                 name.clone(),
-                Need {
+                NeededRows {
                     time: dataset.time_slot(),
                     width: dataset.width,
                     born: dataset.born,
@@ -81,7 +81,7 @@ impl Retention {
         retention
     }
 
-    fn need(&mut self, input: &str, since: i64) -> Option<&mut Need> {
+    fn need(&mut self, input: &str, since: i64) -> Option<&mut NeededRows> {
         let need = self.0.get_mut(input)?;
         need.since = Some(need.since.unwrap_or(since).min(since));
         Some(need)
@@ -92,13 +92,13 @@ impl Retention {
         &self,
         journal: &Journal,
         limits: &Limits,
-        mut visit: impl FnMut(&mut [Run]) -> Result<()>,
+        mut visit: impl FnMut(&mut [RetainedRows]) -> Result<()>,
     ) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
         let latest = self.latest(journal, limits)?;
-        let mut runs = Vec::from_iter(self.0.keys().map(|name| Run {
+        let mut runs = Vec::from_iter(self.0.keys().map(|name| RetainedRows {
             dataset: name.clone(),
             rows: Vec::new(),
             watermark: i64::MIN,
@@ -128,7 +128,7 @@ impl Retention {
     fn read(
         &self,
         journal: &Journal,
-        mut visit: impl FnMut(usize, &Need, Record<'_>) -> Result<()>,
+        mut visit: impl FnMut(usize, &NeededRows, Record<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut now = 0;
         journal.read(|record, _| {

@@ -2,7 +2,7 @@
 //!
 //! Each snapshot has a new slot, `tallyflow_ID`, and a publication `tallyflow_ID_OID` for each table, so no follower
 //! depends on another's. One is needed while its follower holds the advisory lock `ID`, or its slot is permanent.
-//! `tidy.sql` drops the rest. It runs in the server, so it does that even after the follower is killed.
+//! `cleanup.sql` drops the rest. It runs in the server, so it does that even after the follower is killed.
 
 use std::time::Duration;
 
@@ -110,12 +110,12 @@ fn lock_key(slot: &str) -> String {
     format!("'x{}'::bit(64)::int8", slot.trim_start_matches("tallyflow_"))
 }
 
-/// Drops the followers' publications that are no longer needed, by running `tidy.sql` once.
+/// Drops the followers' publications that are no longer needed, by running `cleanup.sql` once.
 pub(super) fn drop_unused(client: &mut Client) -> Result<()> {
-    client.execute(&include_str!("tidy.sql").replace(":pid", "0"))
+    client.execute(&include_str!("cleanup.sql").replace(":pid", "0"))
 }
 
-/// A connection that runs `tidy.sql` for as long as the replication's connection lasts.
+/// A connection that runs `cleanup.sql` for as long as the replication's connection lasts.
 pub(super) struct Guard {
     client: Client,
     /// The server's process for the replication connection.
@@ -132,7 +132,7 @@ impl Guard {
             "set client_min_messages = error; set default_transaction_isolation = 'read committed'",
         )?;
         let pid = process_id(&mut client)?;
-        client.submit(&include_str!("tidy.sql").replace(":pid", &follower.to_string()), &[])?;
+        client.submit(&include_str!("cleanup.sql").replace(":pid", &follower.to_string()), &[])?;
         Ok(Guard { client, follower, pid })
     }
 
