@@ -257,7 +257,10 @@ impl RowEvaluator {
 impl Operator for Cells {
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         match &mut self.waiting {
-            Some(_) if port == 1 => self.next_scalars = edits.pop().map(|edit| edit.new.unwrap_or_default()),
+            Some(_) if port == 1 => {
+                let last = edits.pop();
+                self.next_scalars = last.map(|edit| edit.new.unwrap_or_default());
+            }
             Some(waiting) => move_edits(edits, waiting),
             None => {
                 for edit in edits.drain(..) {
@@ -316,6 +319,10 @@ impl Operator for Cells {
 
 impl Scan for Cells {
     fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.rows.iter().filter_map(|(row, stored)| self.evaluator.output(row, stored)).for_each(visit);
+        for (row, stored) in &self.rows {
+            if let Some(output) = self.evaluator.output(row, stored) {
+                visit(output);
+            }
+        }
     }
 }

@@ -32,6 +32,7 @@ pub struct Circuit<'scope> {
     board: Board,
 }
 
+/// A circuit's operators, in the order in which they run, and the buffer of each wire.
 #[derive(Default)]
 struct Board {
     parts: Vec<WiredOperator>,
@@ -46,6 +47,7 @@ struct WiredOperator {
     unsettled: bool,
 }
 
+/// The edits on one wire, which wait there until each of its readers has had them.
 #[derive(Default)]
 struct Buffer {
     edits: Vec<Edit>,
@@ -64,7 +66,9 @@ impl<'scope> Circuit<'scope> {
 
     /// Adds an operator, and returns its output.
     pub fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>) -> Wire {
-        inputs.iter().for_each(|wire| self.board.wires[*wire].readers += 1);
+        for wire in &inputs {
+            self.board.wires[*wire].readers += 1;
+        }
         let output = self.board.new_wire();
         self.board.parts.push(WiredOperator { operator, inputs, output, unsettled: true });
         output
@@ -73,7 +77,7 @@ impl<'scope> Circuit<'scope> {
     /// Places it in a dataflow, with a stream for each of `outputs`. New operators have a `first_tick`, which they
     /// settle even if it brings them nothing. Those that have run in another dataflow have none.
     ///
-    /// If there are none it ends the dataflow, and keeps `frontier` at the first tick that it has yet to finish.
+    /// A circuit with no `outputs` ends the dataflow, and keeps `frontier` at the first tick that it has yet to finish.
     pub fn build(
         self,
         scope: Scope<'scope, Tick>,
@@ -86,16 +90,24 @@ impl<'scope> Circuit<'scope> {
         for part in &mut board.parts {
             part.unsettled = first_tick.is_some();
         }
-        let mut inputs: Vec<_> = self
-            .inputs
-            .into_iter()
-            .map(|(stream, wire)| (builder.new_input(stream, Pipeline), wire))
-            .collect();
-        if !outputs.is_empty() {
-            (0..inputs.len()).for_each(|port| builder.set_notify_for(port, FrontierInterest::IfCapability));
+        let mut inputs = Vec::with_capacity(self.inputs.len());
+        for (stream, wire) in self.inputs {
+            inputs.push((builder.new_input(stream, Pipeline), wire));
         }
-        outputs.iter().for_each(|wire| board.wires[*wire].readers += 1);
-        let (mut handles, streams): (Vec<_>, _) = outputs.iter().map(|_| builder.new_output()).unzip();
+        // Unless it must keep `frontier`, it needs to hear of progress only while it has a tick open.
+        if !outputs.is_empty() {
+            for port in 0..inputs.len() {
+                builder.set_notify_for(port, FrontierInterest::IfCapability);
+            }
+        }
+        let mut handles = Vec::with_capacity(outputs.len());
+        let mut streams = Vec::with_capacity(outputs.len());
+        for wire in &outputs {
+            board.wires[*wire].readers += 1;
+            let (handle, stream) = builder.new_output();
+            handles.push(handle);
+            streams.push(stream);
+        }
 
         builder.build(move |initial| {
             // The tick that has yet to settle. There is only ever one, since ticks do not overlap.
@@ -109,17 +121,16 @@ impl<'scope> Circuit<'scope> {
                     input.for_each(|capability, edits| {
                         if open.is_none() {
                             open = capability.least().copied();
-                            capabilities
-                                .extend((0..outputs.len()).filter_map(|port| capability.retain_least(port)));
+                            for port in 0..outputs.len() {
+                                capabilities.extend(capability.retain_least(port));
+                            }
                         }
                         move_edits(edits, &mut board.wires[*wire].edits);
                     });
                 }
-                let first_open = frontiers
-                    .iter()
-                    .filter_map(|input| input.frontier().first().copied())
-                    .min()
-                    .unwrap_or(Tick::MAX);
+                // The open tick is complete once every input's frontier has passed it.
+                let input_ticks = frontiers.iter().filter_map(|input| input.frontier().first().copied());
+                let first_open = input_ticks.min().unwrap_or(Tick::MAX);
                 let complete = open.take_if(|tick| *tick < first_open);
                 let mut has_more = true;
                 while has_more {
@@ -159,7 +170,10 @@ impl Board {
                 part.unsettled |= !earlier[*wire].edits.is_empty();
                 earlier[*wire].serve(|edits| operator.absorb(port, edits, &mut output.edits));
             }
-            if let Some(tick) = complete.filter(|_| part.unsettled && !has_more) {
+            if let Some(tick) = complete
+                && part.unsettled
+                && !has_more
+            {
                 operator.settle(tick, &mut output.edits);
                 has_more = operator.has_more();
                 part.unsettled = has_more;
@@ -176,8 +190,10 @@ impl Buffer {
             return;
         }
         self.served = (self.served + 1) % self.readers;
-        if self.served > 0 {
-            return read(&mut self.edits.clone());
+        let is_last_reader = self.served == 0;
+        if !is_last_reader {
+            read(&mut self.edits.clone());
+            return;
         }
         read(&mut self.edits);
         self.edits.clear();

@@ -17,12 +17,17 @@ use crate::value::{Key, KeyBuf, Row, SortKey};
 /// About the most edits that are given out at once, so that a demand for everything takes no copy of the index.
 const BATCH: usize = 1024;
 
+/// The input of the index's edits.
+const ROWS_PORT: usize = 0;
+/// The input of the rows that ask for every key. Those that ask for one key come on port 1.
+const EVERYTHING_PORT: usize = 2;
+
 /// The plan of a [`Gate`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GateSpec {
     /// The key's columns in the rows.
     pub keys: Vec<SortKey>,
-    /// Its columns in the rows that ask for it.
+    /// The key's columns in the rows that ask for it.
     pub asked: Vec<SortKey>,
     /// Whether a key that has a null in it can be asked for.
     pub nulls_match: bool,
@@ -30,18 +35,25 @@ pub struct GateSpec {
     pub site: Site,
 }
 
-/// The operator. Its inputs are an index's edits, the rows that ask for a key, and any that ask for every key.
+/// Passes on the rows of the keys that are in demand.
+///
+/// Its inputs are an index's edits, the rows that ask for a key, and any that ask for every key.
 pub struct Gate {
     spec: GateSpec,
     index: SharedOperator,
+    /// How many ask for each key that is in demand.
     slots: HashMap<Key, i64, RandomState>,
+    /// How many ask for every key.
     everything: i64,
-    /// What the open tick has brought.
+    /// The index's edits in the open tick.
     waiting: Vec<Edit>,
+    /// The open tick's changes to `slots`.
     asked: HashMap<Key, i64, RandomState>,
+    /// The open tick's change to `everything`.
     asked_everything: i64,
-    /// The keys whose rows have yet to be let in (true) or taken back, and those of their rows that are new in this tick.
+    /// The keys whose rows have yet to be let in (true) or taken back (false).
     flips: Vec<(Key, bool)>,
+    /// The rows of those keys that are new in this tick. Their own edits have dealt with them.
     changed: HashSet<Row, RandomState>,
     keys: KeyBuf,
 }
@@ -49,44 +61,67 @@ pub struct Gate {
 impl Gate {
     /// The operator for one worker, given the operator that has the rows by key.
     pub fn new(spec: GateSpec, index: SharedOperator) -> Self {
-        let (slots, waiting, asked, flips, changed, keys) = Default::default();
-        Gate { spec, index, slots, everything: 0, waiting, asked, asked_everything: 0, flips, changed, keys }
+        Gate {
+            spec,
+            index,
+            slots: HashMap::default(),
+            everything: 0,
+            waiting: Vec::new(),
+            asked: HashMap::default(),
+            asked_everything: 0,
+            flips: Vec::new(),
+            changed: HashSet::default(),
+            keys: KeyBuf::default(),
+        }
     }
 
     /// Whether a key was in demand before the open tick, and whether it is after.
     fn demand(&self, key: &Key) -> (bool, bool) {
         let before = self.everything + self.slots.get(key).unwrap_or(&0);
-        (before > 0, before + self.asked_everything + self.asked.get(key).unwrap_or(&0) > 0)
+        let after = before + self.asked_everything + self.asked.get(key).unwrap_or(&0);
+        (before > 0, after > 0)
     }
 
     /// Notes the keys whose demand the tick has turned on or off.
     fn find_flips(&mut self) {
         let operator = self.index.borrow();
-        let flip =
-            |key: &Key| Some(self.demand(key)).filter(|(was, is)| was != is).map(|(_, is)| (key.clone(), is));
-        self.flips = if (self.everything > 0) == (self.everything + self.asked_everything > 0) {
+        let flip = |key: &Key| {
+            let (was_wanted, is_wanted) = self.demand(key);
+            if was_wanted == is_wanted { None } else { Some((key.clone(), is_wanted)) }
+        };
+        let wanted_everything = self.everything > 0;
+        let wants_everything = self.everything + self.asked_everything > 0;
+        self.flips = if wanted_everything == wants_everything {
             self.asked.keys().filter_map(flip).collect()
         } else {
-            operator.as_index().expect("a gate reads an index").keys().filter_map(flip).collect()
+            // Any key that has rows may have flipped.
+            let index = operator.as_index().expect("a gate reads an index");
+            index.keys().filter_map(flip).collect()
         };
     }
 
     /// Passes on the tick's edits as far as they are in demand, and takes in the new demand.
     fn pass(&mut self, out: &mut Vec<Edit>) {
-        let (edits, mut keys) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.keys));
-        for (key, Edit { old, new }) in
-            edits.into_iter().flat_map(|edit| edit.by_key(&self.spec.keys, &mut keys))
-        {
-            let (was, is) = self.demand(&key);
-            self.changed.extend(new.as_ref().filter(|_| was != is).cloned());
-            out.extend(Edit::between(old.filter(|_| was), new.filter(|_| is)));
+        for edit in std::mem::take(&mut self.waiting) {
+            for (key, Edit { old, new }) in edit.by_key(&self.spec.keys, &mut self.keys) {
+                let (was_wanted, is_wanted) = self.demand(&key);
+                if was_wanted != is_wanted
+                    && let Some(row) = &new
+                {
+                    self.changed.insert(row.clone());
+                }
+                let old = if was_wanted { old } else { None };
+                let new = if is_wanted { new } else { None };
+                out.extend(Edit::between(old, new));
+            }
         }
-        self.keys = keys;
 
         self.everything += std::mem::take(&mut self.asked_everything);
         for (key, diff) in std::mem::take(&mut self.asked) {
             let askers = self.slots.remove(&key).unwrap_or(0) + diff;
-            self.slots.extend((askers > 0).then_some((key, askers)));
+            if askers > 0 {
+                self.slots.insert(key, askers);
+            }
         }
         if is_sparse(self.slots.len(), self.slots.capacity()) {
             self.slots.shrink_to_fit();
@@ -96,11 +131,11 @@ impl Gate {
 
 impl Operator for Gate {
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
-        if port == 0 {
+        if port == ROWS_PORT {
             return move_edits(edits, &mut self.waiting);
         }
         for (row, diff) in edits.iter().flat_map(Edit::sides) {
-            if port == 2 {
+            if port == EVERYTHING_PORT {
                 self.asked_everything += diff;
             } else if self.spec.nulls_match || !row.has_null(&self.spec.asked) {
                 *self.asked.entry(self.keys.position(row, &self.spec.asked)).or_default() += diff;
@@ -109,6 +144,7 @@ impl Operator for Gate {
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        // A tick may settle in several batches, and only the first takes in its edits and its demand.
         if !self.has_more() {
             self.find_flips();
             self.pass(out);
@@ -122,7 +158,9 @@ impl Operator for Gate {
             out.extend(steady.map(if is_wanted { Edit::add } else { Edit::remove }));
         }
         if self.flips.is_empty() {
-            (self.flips, self.changed) = Default::default();
+            // Both are replaced, and not cleared, to free their memory.
+            self.flips = Vec::new();
+            self.changed = HashSet::default();
         }
     }
 

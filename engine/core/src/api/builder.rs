@@ -68,12 +68,14 @@ impl EngineBuilder {
         }
     }
 
-    /// How many threads share the rows and the work: 1 unless set, and at most 256. In a cluster, each process has as many.
+    /// How many threads share the rows and the work: 1 unless set, and at most 256. In a cluster, each process has
+    /// as many.
     pub fn workers(self, workers: usize) -> Self {
         EngineBuilder { workers, ..self }
     }
 
-    /// How many transactions and other calls may wait for the engine's threads: 1,024 unless set, and at most a million.
+    /// How many transactions and other calls may wait for the engine's threads: 1,024 unless set, and at most a
+    /// million.
     pub fn queue(self, queue: usize) -> Self {
         EngineBuilder { queue, ..self }
     }
@@ -127,7 +129,8 @@ impl EngineBuilder {
     /// Shards rows and state over a process at each of these addresses, such as `10.0.0.1:7172`. The engine that is
     /// [built](EngineBuilder::build) is process 0, and each of the others [works](EngineBuilder::work) for it.
     ///
-    /// All must be the same program, with the same code registered. Their connections are neither authenticated nor encrypted.
+    /// All must be the same program, with the same code registered. Their connections are neither authenticated nor
+    /// encrypted.
     pub fn cluster(mut self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.cluster.addresses = addresses.into_iter().map(Into::into).collect();
         self
@@ -145,8 +148,9 @@ impl EngineBuilder {
         EngineBuilder { on_stop: OnStop(Some(Arc::new(tell))), ..self }
     }
 
-    /// Has the engine call this with a warning when a view is installed in which something can never work, and when a dataset
-    /// drops a row for its time: at once, and then at most every five seconds for each dataset. It is called on the engine's thread, so it must not use the engine.
+    /// Has the engine call this with a warning when a view is installed in which something can never work, and when
+    /// a dataset drops a row for its time: at once, and then at most every five seconds for each dataset. It is
+    /// called on the engine's thread, so it must not use the engine.
     pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
         EngineBuilder { warnings: Warnings::to(warn), ..self }
     }
@@ -247,7 +251,8 @@ impl EngineBuilder {
         self
     }
 
-    /// A JSON Schema of the documents that it would take, with its own sources and functions, for editors to complete them by.
+    /// A JSON Schema of the documents that it would take, with its own sources and functions, for editors to
+    /// complete them by.
     pub fn schema(&self) -> String {
         let capabilities = self.language.capabilities(self.sources.names());
         format!("{:#}", document::schema(&capabilities, self.sources.keys()))
@@ -261,7 +266,8 @@ impl EngineBuilder {
         Ok(Engine::on(host, sources))
     }
 
-    /// Works as this process of a [cluster](EngineBuilder::cluster), from 1 up, until the engine in process 0 is dropped.
+    /// Works as this process of a [cluster](EngineBuilder::cluster), from 1 up, until the engine in process 0 is
+    /// dropped.
     /// It takes that engine's workers and limits. If any process is lost, it returns an error.
     pub fn work(self, process: usize) -> Result<()> {
         if process == 0 {
@@ -273,7 +279,10 @@ impl EngineBuilder {
         let crew = self.cluster.crew(process, self.workers, self.settings(256)?, &self.language)?;
         let halt = crew.halt.clone();
         crew.start(Workers::follow)?.join();
-        halt.cause().map_or(Ok(()), Err)
+        match halt.cause() {
+            Some(cause) => Err(cause),
+            None => Ok(()),
+        }
     }
 
     /// Makes an engine with one worker that runs on the calling thread, with no hand-off.
@@ -312,13 +321,17 @@ impl EngineBuilder {
             let events = view.subscribe()?;
             intake.once(data.end_streams())?;
             let mut snapshot = view.limit(0).snapshot()?;
-            events
-                .try_iter()
-                .for_each(|event| snapshot.rows.extend(event.changes().iter().map(Change::row).cloned()));
+            for event in events.try_iter() {
+                snapshot.rows.extend(event.changes().iter().map(Change::row).cloned());
+            }
             Ok(snapshot)
         };
         let result = run();
-        cancel.0.check().map_err(|_| Error::new(Code::Cancelled, "the run was cancelled")).and(result)
+        // A cancelled run says so, whatever else became of it.
+        if cancel.0.check().is_err() {
+            return Err(Error::new(Code::Cancelled, "the run was cancelled"));
+        }
+        result
     }
 
     fn inline(self, halt: Halt) -> Result<Engine<Inline>> {
@@ -333,7 +346,7 @@ impl EngineBuilder {
         Ok(Engine::on(host, sources))
     }
 
-    /// What makes the coordinator, on its own thread.
+    /// Returns a function that makes the coordinator, to be called on the thread that will run it.
     fn starter(self) -> impl FnOnce(Workers) -> Result<Coordinator> + Send + 'static {
         move |workers| {
             let mut coordinator = match self.dir {

@@ -38,8 +38,8 @@ impl<H: Host> Engine<H> {
     /// Installs a pipeline's datasets and views, all or none.
     ///
     /// A view replaces the one that has its name, whose subscribers and dependants carry on, unless it is
-    /// the same, which changes nothing. A dataset may be declared again, and differently while it has no rows. A name that is read but never
-    /// defined becomes an open bag.
+    /// the same, which changes nothing. A dataset may be declared again, and differently while it has no rows. A
+    /// name that is read but never defined becomes an open bag.
     pub fn install(&self, pipeline: &Pipeline) -> Result<()> {
         let pipeline = pipeline.clone();
         self.host.run(move |engine| engine.install(&pipeline))
@@ -79,19 +79,25 @@ impl<H: Host> Engine<H> {
         if transaction.draft().positions.is_empty() {
             return self.host.run(move |engine| Ok(engine.commit(transaction)?.version));
         }
-        let (refusals, ticket) = (self.refusals.clone(), self.refusals.ticket(&transaction));
+        let refusals = self.refusals.clone();
+        let ticket = refusals.ticket(&transaction);
         self.host.run(move |engine| {
-            // Its caller is waiting, and so is about to be told.
-            refusals.require_unblocked(&ticket).inspect_err(|_| refusals.tell(&ticket))?;
+            if let Err(refusal) = refusals.require_unblocked(&ticket) {
+                // Its caller is waiting, and so is about to be told.
+                refusals.tell(&ticket);
+                return Err(refusal);
+            }
             Ok(engine.commit(transaction)?.version)
         })
     }
 
-    /// Queues a transaction, and returns without waiting for it. While the [queue](crate::EngineBuilder::queue) is full, it blocks.
+    /// Queues a transaction, and returns without waiting for it. While the [queue](crate::EngineBuilder::queue) is
+    /// full, it blocks.
     ///
     /// A thread's transactions and other calls take effect in the order in which it made them. If one that has a
-    /// [position](Transaction::position) is refused, so is all that its producer sends until the host has been given that
-    /// refusal, by its receipt or by [`Engine::flush`]. So a position never passes a transaction that was lost.
+    /// [position](Transaction::position) is refused, so is all that its producer sends until the host has been
+    /// given that refusal, by its receipt or by [`Engine::flush`]. So a position never passes a transaction that
+    /// was lost.
     ///
     /// ```
     /// # use tallyflow::{Engine, Pipeline, Transaction};
@@ -112,14 +118,18 @@ impl<H: Host> Engine<H> {
     /// As [`Engine::send`], but it never blocks: if the queue is full, it gives the transaction back.
     pub fn try_send(&self, transaction: Transaction) -> Result<Receipt, Transaction> {
         let (promise, receipt) = Receipt::new(&self.refusals, &transaction);
-        self.host.send(transaction, promise, false).and(Ok(receipt))
+        self.host.send(transaction, promise, false)?;
+        Ok(receipt)
     }
 
     /// Waits for all that has been sent, and returns the version. If any was refused since the last flush and its
     /// receipt dropped unread, it returns the first such refusal instead.
     pub fn flush(&self) -> Result<u64> {
         let version = self.version()?;
-        self.refusals.take_unread().map_or(Ok(version), Err)
+        match self.refusals.take_unread() {
+            Some(refusal) => Err(refusal),
+            None => Ok(version),
+        }
     }
 
     /// Starts a read or a subscription.
@@ -147,7 +157,8 @@ impl<H: Host> Engine<H> {
 
     /// Stores a producer's position apart from any transaction, and so takes no version. A null removes it.
     pub fn set_position(&self, producer: &str, position: impl Into<Value>) -> Result<()> {
-        let (producer, position) = (producer.to_owned(), position.into());
+        let producer = producer.to_owned();
+        let position = position.into();
         self.host.run(move |engine| engine.note_position(producer, position))
     }
 
@@ -161,13 +172,15 @@ impl<H: Host> Engine<H> {
         self.host.run(|engine| Ok(engine.list()))
     }
 
-    /// One dataset's entry in [`Engine::list`], if there is such a dataset. Its cost does not grow with what else is installed.
+    /// One dataset's entry in [`Engine::list`], if there is such a dataset. Its cost does not grow with what else
+    /// is installed.
     pub fn dataset_info(&self, name: &str) -> Result<Option<DatasetInfo>> {
         let name = name.to_owned();
         self.host.run(move |engine| Ok(engine.dataset_info(&name)))
     }
 
-    /// One view's entry in [`Engine::list`], if there is such a view. Its cost does not grow with what else is installed.
+    /// One view's entry in [`Engine::list`], if there is such a view. Its cost does not grow with what else is
+    /// installed.
     pub fn view_info(&self, name: &str) -> Result<Option<ViewInfo>> {
         let name = name.to_owned();
         self.host.run(move |engine| Ok(engine.view_info(&name)))

@@ -73,15 +73,18 @@ impl fmt::Debug for OnStop {
 
 impl Drop for GroupCommit {
     fn drop(&mut self) {
-        if let Some(tell) = self.on_stop.0.take().filter(|_| std::thread::panicking()) {
+        if let Some(tell) = self.on_stop.0.take()
+            && std::thread::panicking()
+        {
             tell(&Halt::error());
         }
     }
 }
 
 impl GroupCommit {
-    /// The most answers that wait for one sync, which is well within a subscriber's buffer, and for how long.
+    /// The most answers that wait for one sync. It is well within a subscriber's buffer.
     const GROUP: usize = 256;
+    /// The longest that an answer waits for others to share its sync.
     const PATIENCE: Duration = Duration::from_millis(10);
 
     /// Does a job, and syncs unless others in the `inbox` may share that.
@@ -91,7 +94,8 @@ impl GroupCommit {
         self.report_failure();
     }
 
-    /// Stops waiting for the producers that have become idle, if any may have. The jobs that are queued may be theirs, so those go first.
+    /// Stops waiting for the producers that have become idle, if any may have. The jobs that are queued may be
+    /// theirs, so those go first.
     fn look_at_silences(&mut self, inbox: &Receiver<Job>) {
         if self.coordinator.next_look().is_none_or(|look| look > Instant::now()) {
             return;
@@ -139,15 +143,17 @@ impl GroupCommit {
 
     /// Syncs, and answers those who wait for that, unless more jobs `are_coming` that may still join them.
     fn settle(&mut self, are_coming: bool) {
-        if self.waiting.is_empty()
-            || (are_coming
-                && self.waiting.len() < GroupCommit::GROUP
-                && self.since.elapsed() < GroupCommit::PATIENCE)
-        {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let has_room = self.waiting.len() < GroupCommit::GROUP;
+        if are_coming && has_room && self.since.elapsed() < GroupCommit::PATIENCE {
             return;
         }
         let synced = self.coordinator.sync();
-        self.waiting.drain(..).for_each(|answer| answer(synced.clone()));
+        for answer in self.waiting.drain(..) {
+            answer(synced.clone());
+        }
         self.coordinator.compact();
     }
 
@@ -171,8 +177,11 @@ struct WorkerThreads(Mutex<Option<WorkerGuards<()>>>);
 
 impl Drop for WorkerThreads {
     fn drop(&mut self) {
-        // A worker's panic has been printed already, and callers have been told that the engine stopped.
-        drop(self.0.get_mut().unwrap_or_else(PoisonError::into_inner).take().map(WorkerGuards::join));
+        let guards = self.0.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(guards) = guards {
+            // A worker's panic has been printed already, and callers have been told that the engine stopped.
+            drop(guards.join());
+        }
     }
 }
 
@@ -185,7 +194,9 @@ impl Threaded {
     ) -> Result<Threaded> {
         let (jobs, inbox) = crossbeam_channel::bounded::<Job>(queue);
         let (started, has_started) = crossbeam_channel::bounded(1);
-        let (lead, halt) = (Mutex::new(Some((inbox, start, started, on_stop))), crew.halt.clone());
+        let halt = crew.halt.clone();
+        // Every worker runs the same closure. The leader takes these out of it, and becomes the coordinator.
+        let lead = Mutex::new(Some((inbox, start, started, on_stop)));
         let workers = crew.start(move |workers| {
             let lead = lead.lock().unwrap_or_else(PoisonError::into_inner).take_if(|_| workers.leads());
             let Some((inbox, start, started, on_stop)) = lead else { return workers.follow() };
@@ -211,10 +222,9 @@ impl sealed::Run for Threaded {
         job: impl FnOnce(&mut Coordinator) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (answer, answered) = crossbeam_channel::bounded(1);
-        self.0
-            .jobs
-            .send(Job::Call(Box::new(move |group| group.serve(job, move |outcome| _ = answer.send(outcome)))))
-            .map_err(|_| Halt::error())?;
+        let reply = move |outcome| _ = answer.send(outcome);
+        let call = Job::Call(Box::new(move |group| group.serve(job, reply)));
+        self.0.jobs.send(call).map_err(|_| Halt::error())?;
         linger(&answered).recv().map_err(|_| Halt::error())?
     }
 
@@ -231,7 +241,10 @@ impl sealed::Run for Threaded {
     }
 }
 
-/// Waits for a job. A halt, a subscriber that goes, or a producer that may be idle makes an empty one, so that even an idle engine sees to that.
+/// Waits for a job, and returns `None` once every handle has gone.
+///
+/// A halt, a subscriber that goes, or a producer that may be idle gives an empty job, so that even an engine with
+/// nothing to do deals with it.
 fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator, halt: &Halt) -> Option<Job> {
     while linger(jobs).is_empty() {
         let mut any = Select::new();
@@ -254,7 +267,7 @@ fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator, halt: &Halt) -> Opt
     jobs.recv().ok()
 }
 
-/// Looks for a message a little before its caller sleeps: waking a thread takes longer than a small commit.
+/// Spins briefly for a message before the caller blocks, since waking a thread takes longer than a small commit.
 fn linger<T>(channel: &Receiver<T>) -> &Receiver<T> {
     const PATIENCE: Duration = Duration::from_micros(50);
     let start = Instant::now();

@@ -55,7 +55,8 @@ impl<H: Host> Query<H> {
     /// Makes the match a boundary, for a reader who may see no other rows.
     ///
     /// A column that a view lacks is null in all its rows. So here a match of null on such a column is refused, and a
-    /// subscription ends if a new definition drops a column that it matches. Nor is the reader told why a dataset is stale.
+    /// subscription ends if a new definition drops a column that it matches. Nor is the reader told why a dataset
+    /// is stale.
     pub fn confined(mut self) -> Self {
         self.asked.window.is_confined = true;
         self
@@ -96,11 +97,13 @@ impl<H: Host> Query<H> {
     /// Gives a subscription's events [ids](crate::Event::id), and has it carry on after the `last` one that an earlier
     /// subscription to the same rows handled. It then has no snapshot, and misses and repeats nothing.
     ///
-    /// That needs the events in between. A final view keeps its own. Another's are kept while it has some such subscriber,
-    /// even a [parked](crate::EventStream::park) one, up to the limit [`history_rows`](crate::Limits::history_rows).
+    /// That needs the events in between. A final view keeps its own. Another's are kept while it has some such
+    /// subscriber, even a [parked](crate::EventStream::park) one, up to the limit
+    /// [`history_rows`](crate::Limits::history_rows).
     /// If any is gone, or the id is not one of these rows', the subscription starts with a snapshot as usual.
     pub fn resumable(mut self, last: Option<&str>) -> Self {
-        (self.asked.window.is_resumable, self.asked.last) = (true, last.and_then(Id::parse));
+        self.asked.window.is_resumable = true;
+        self.asked.last = last.and_then(Id::parse);
         self
     }
 
@@ -121,7 +124,8 @@ impl<H: Host> Query<H> {
         self.host.run(move |engine| engine.read(&view, &matching, window))
     }
 
-    /// Subscribes. The first event, which is the snapshot or the view's errors unless it resumes, is waiting when this returns.
+    /// Subscribes. The first event, which is the snapshot or the view's errors unless it resumes, is waiting when
+    /// this returns.
     pub fn subscribe(&self) -> Result<Subscription> {
         let Query { view, asked, .. } = self.clone();
         self.host.run(move |engine| engine.subscribe(&view, asked))

@@ -10,15 +10,18 @@ use crate::data::{Dropped, Result, Transaction};
 use crate::runtime::{Committed, Coordinator};
 use crate::worker::Halt;
 
-/// What becomes of a transaction that was [sent](crate::Engine::send): its version, or its refusal. Wait for it, or await it.
+/// What becomes of a transaction that was [sent](crate::Engine::send): its version, or its refusal. Wait for it, or
+/// await it.
 ///
-/// Dropping it takes nothing back. A refusal that nobody has seen is reported by [`Engine::flush`](crate::Engine::flush).
+/// Dropping it takes nothing back. A refusal that nobody has seen is reported by
+/// [`Engine::flush`](crate::Engine::flush).
 pub struct Receipt(Arc<Oneshot>);
 
 /// The engine's end of a receipt. If it is dropped unanswered, the engine has stopped.
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Promise(Arc<Oneshot>);
 
+/// What a receipt and its promise share.
 struct Oneshot {
     state: Mutex<ReceiptState>,
     answered: Condvar,
@@ -29,7 +32,7 @@ struct Oneshot {
 #[derive(Default)]
 struct ReceiptState {
     is_answered: bool,
-    /// Until it is taken.
+    /// The answer, from when it is given until the host takes it.
     answer: Option<Result<u64>>,
     dropped: Dropped,
     waker: Option<Waker>,
@@ -70,11 +73,13 @@ impl Promise {
         lock(&self.0.state).is_answered = true;
     }
 
+    /// Gives the answer and wakes whoever waits for it, unless one has been given.
     fn answer(&self, answer: impl FnOnce() -> Result<Committed>) {
         let mut state = lock(&self.0.state);
-        if std::mem::replace(&mut state.is_answered, true) {
+        if state.is_answered {
             return;
         }
+        state.is_answered = true;
         let answer = answer();
         state.dropped = answer.as_ref().map(|committed| committed.dropped).unwrap_or_default();
         state.answer = Some(answer.map(|committed| committed.version));
@@ -84,7 +89,9 @@ impl Promise {
         if Arc::strong_count(&self.0) > 1 {
             self.0.answered.notify_all();
         }
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 
@@ -113,7 +120,8 @@ impl Receipt {
         (Promise(Arc::clone(&oneshot)), Receipt(oneshot))
     }
 
-    /// Waits until the transaction is applied or refused, and returns what [`commit`](crate::Engine::commit) would have.
+    /// Waits until the transaction is applied or refused, and returns what [`commit`](crate::Engine::commit) would
+    /// have.
     pub fn wait(self) -> Result<u64> {
         self.0.take(&mut self.0.wait()).expect("a receipt is not waited for once it has been awaited")
     }

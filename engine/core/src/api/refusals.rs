@@ -61,20 +61,24 @@ impl Refusals {
         transaction: Transaction,
         ticket: &Ticket,
     ) -> Result<Committed> {
-        let outcome = self.require_unblocked(ticket).and_then(|()| engine.commit(transaction));
-        outcome.map_err(|mut refusal| {
-            for (producer, position) in ticket.positions.iter().rev() {
-                refusal = refusal.about(format_args!("producer `{producer}` at position {position:.100}"));
-            }
-            let mut state = self.state();
-            for (producer, _) in &ticket.positions {
-                let block = || Block { number: ticket.number, refusal: refusal.clone(), told_at: None };
-                state.blocked.entry(producer.clone()).or_insert_with(block);
-            }
-            refusal
-        })
+        let outcome = match self.require_unblocked(ticket) {
+            Ok(()) => engine.commit(transaction),
+            Err(refusal) => Err(refusal),
+        };
+        let Err(mut refusal) = outcome else { return outcome };
+        for (producer, position) in ticket.positions.iter().rev() {
+            refusal = refusal.about(format_args!("producer `{producer}` at position {position:.100}"));
+        }
+        let mut state = self.state();
+        for (producer, _) in &ticket.positions {
+            let block = || Block { number: ticket.number, refusal: refusal.clone(), told_at: None };
+            state.blocked.entry(producer.clone()).or_insert_with(block);
+        }
+        Err(refusal)
     }
 
+    /// Refuses a transaction if any of its producers is blocked. One that was sent after the host was told lifts
+    /// the block.
     pub fn require_unblocked(&self, ticket: &Ticket) -> Result<()> {
         let mut outcome = Ok(());
         for (producer, _) in &ticket.positions {
@@ -96,8 +100,8 @@ impl Refusals {
     /// Notes that the host has been given a transaction's refusal, and so that of any that blocked it.
     pub fn tell(&self, ticket: &Ticket) {
         for (producer, _) in &ticket.positions {
-            if let Some(block) =
-                self.state().blocked.get_mut(producer).filter(|block| block.number <= ticket.number)
+            if let Some(block) = self.state().blocked.get_mut(producer)
+                && block.number <= ticket.number
             {
                 block.told_at.get_or_insert(self.0.next_number.load(Ordering::Relaxed));
             }

@@ -17,7 +17,8 @@ use crate::data::{Code, Error, Limits, Result};
 /// Words that the parser would not take for a function's name.
 const KEYWORDS: [&str; 8] = ["cast", "try_cast", "case", "not", "null", "true", "false", "distinct"];
 
-/// A pattern that compiles to fewer bytes than this is not held to any limit, so that many views can each have their own.
+/// A pattern that compiles to fewer bytes than this is not held to any limit, so that many views can each have
+/// their own.
 const LARGE_PATTERN: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
@@ -66,8 +67,8 @@ impl Default for Language {
 }
 
 impl Language {
-    /// The language for the views of one document that is being installed. Only those are held to the limits on the size
-    /// of a plan, so that a view which is there already can always be planned again.
+    /// The language for the views of one document that is being installed. Only those are held to the limits on the
+    /// size of a plan, so that a view which is there already can always be planned again.
     pub fn installing(&self) -> Language {
         Language { pattern_bytes: Some(Arc::default()), ..self.clone() }
     }
@@ -78,15 +79,14 @@ impl Language {
 
     /// Notes that a pattern of so many bytes has been compiled, and refuses it if the document's have taken too many.
     pub fn count_pattern(&self, bytes: usize) -> Result<()> {
-        let Some(taken) = self.pattern_bytes.as_ref().filter(|_| bytes >= LARGE_PATTERN) else {
+        let Some(taken) = &self.pattern_bytes else { return Ok(()) };
+        if bytes < LARGE_PATTERN {
             return Ok(());
-        };
-        if taken.fetch_add(bytes, Ordering::Relaxed) + bytes > self.limits.pattern_bytes {
-            return Err(Error::limit(
-                "the size of the compiled patterns",
-                "pattern_bytes",
-                self.limits.pattern_bytes,
-            ));
+        }
+        let total = taken.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let most = self.limits.pattern_bytes;
+        if total > most {
+            return Err(Error::limit("the size of the compiled patterns", "pattern_bytes", most));
         }
         Ok(())
     }
@@ -94,7 +94,8 @@ impl Language {
     pub fn add_function(&mut self, arguments: usize, function: Hosted<Scalar>) {
         self.claim(function.name());
         self.claim_unless(function.name(), self.orders.iter().any(|known| known.name() == function.name()));
-        let (name, arity) = (function.name().into(), arguments..=arguments);
+        let name = function.name().into();
+        let arity = arguments..=arguments;
         self.functions.push(Signature { name, arity, op: Op::Apply(Function::Hosted(function)) });
     }
 
@@ -144,10 +145,14 @@ impl Language {
         functions.chain(aggregates).chain(windows).chain(orders).collect()
     }
 
-    /// Lets the plans that come to this thread from another process name that code.
+    /// Makes the host's code available on this thread, so that a plan from another process can refer to it by name.
     pub fn provide(&self) {
-        self.scalars().for_each(Hosted::provide);
-        self.windows.iter().for_each(Hosted::provide);
+        for code in self.scalars() {
+            code.provide();
+        }
+        for code in &self.windows {
+            code.provide();
+        }
         for (function, _) in &self.aggregates {
             match function {
                 AggregateFn::Accumulator(code, _) => code.provide(),
@@ -163,7 +168,7 @@ impl Language {
         self.aggregates.iter().find(|(known, _)| known.name() == function.name())?.1.as_deref()
     }
 
-    /// Functions of every kind share one set of names.
+    /// Claims a name for a function. Functions of every kind share one set of names.
     fn claim(&mut self, name: &str) {
         self.claim_unless(name, is_reserved(name) || self.has(name));
     }
@@ -193,14 +198,13 @@ impl Language {
             return Err(Error::unknown(Code::UnknownOp, "op", op, stage_ops()));
         }
         if let Some(name) = self.functions_off.iter().find(|name| !self.has(name)) {
-            return Err(Error::unknown(
-                Code::UnknownFunction,
-                "function",
-                name,
-                self.names().chain(self.window_names()),
-            ));
+            let known = self.names().chain(self.window_names());
+            return Err(Error::unknown(Code::UnknownFunction, "function", name, known));
         }
-        self.refusal.clone().map_or(Ok(()), Err)
+        match &self.refusal {
+            Some(refusal) => Err(refusal.clone()),
+            None => Ok(()),
+        }
     }
 
     fn aggregate_names(&self) -> impl Iterator<Item = &str> {
@@ -237,12 +241,12 @@ impl Language {
         self.window_names().any(|known| known.eq_ignore_ascii_case(name))
     }
 
-    /// One that the host has registered.
+    /// Finds a window function that the host has registered.
     pub fn window_function(&self, name: &str) -> Option<Hosted<Framewise>> {
         self.windows.iter().find(|known| known.name().eq_ignore_ascii_case(name)).cloned()
     }
 
-    /// As [`Language::aggregate`], where a window function would do too.
+    /// Finds the aggregate that a `window` stage names. Its refusal suggests window functions too.
     pub fn window_aggregate(&self, name: &Text) -> Result<AggregateFn> {
         self.find_aggregate(&name.value).ok_or_else(|| {
             let known = self.window_names().chain(self.aggregate_names());
@@ -272,11 +276,8 @@ impl Language {
     }
 
     pub fn find_aggregate(&self, name: &str) -> Option<AggregateFn> {
-        self.aggregates
-            .iter()
-            .map(|(function, _)| function)
-            .find(|known| known.name().eq_ignore_ascii_case(name))
-            .cloned()
+        let mut functions = self.aggregates.iter().map(|(function, _)| function);
+        functions.find(|known| known.name().eq_ignore_ascii_case(name)).cloned()
     }
 
     pub fn aggregate(&self, name: &Text) -> Result<AggregateFn> {
@@ -286,7 +287,7 @@ impl Language {
         self.find_aggregate(&name.value).ok_or_else(|| unknown().at(&name.span))
     }
 
-    /// What an engine has that has this language, and sources of these names.
+    /// The capabilities of an engine with this language, and with sources of these names.
     pub fn capabilities<'a>(&self, sources: impl Iterator<Item = &'a str>) -> Capabilities {
         let (unavailable, stages) = stage_ops().partition(|op| {
             self.stages_off.iter().any(|off| off == op)

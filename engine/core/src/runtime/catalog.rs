@@ -26,7 +26,7 @@ use crate::worker::Workers;
 pub(super) struct Catalog {
     pub datasets: IndexMap<Name, Dataset, RandomState>,
     pub views: IndexMap<Name, View, RandomState>,
-    /// Those of each dataset that has a clock.
+    /// The producers of each dataset that has a clock.
     pub producers: IndexMap<Name, Producers, RandomState>,
     /// Where the rows came from, for each dataset that has a source.
     pub provenances: BTreeMap<Name, Provenance>,
@@ -76,12 +76,13 @@ impl Catalog {
         }
     }
 
-    /// The dataset whose `time.late` names this one, if there is any.
+    /// The dataset whose `time.late` names this bag, if there is any.
     pub fn late_source(&self, bag: &str) -> Option<&Name> {
         self.producers.keys().find(|name| self.datasets[*name].schema.late() == Some(bag))
     }
 
-    /// Adds a view or replaces it, to be built in the next tick unless its dataflow is the same. Its inputs must be in place.
+    /// Adds a view or replaces it, to be built in the next tick unless its dataflow is the same. Its inputs must be
+    /// in place.
     pub fn put_view(
         &mut self,
         definition: Arc<Definition>,
@@ -96,12 +97,13 @@ impl Catalog {
             old.replan(definition, plan);
             return Ok(old.name.clone());
         }
-        let depths = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
-        let depth = depths.map(|input| input.depth + 1).max().unwrap_or(0);
+        let input_views = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
+        let depth = input_views.map(|input| input.depth + 1).max().unwrap_or(0);
         let mut view = View::new(lineage, definition, plan, depth);
         let name = view.name.clone();
         let inputs = view.inputs.clone();
         let dataflow = Arc::clone(&view.plan.dataflow);
+        // The views that read the one that it replaces need all its groups too.
         if self.readers.contains_key(&name) {
             view.ask(&Match::default(), 1);
         }
@@ -121,14 +123,15 @@ impl Catalog {
         Ok(name)
     }
 
-    /// A view that others read needs all its groups.
+    /// Notes that an input has gained its first reader (`diff` 1) or lost its last (-1). If the input is a lazy view,
+    /// it must have all its groups for as long as another reads it.
     fn ask_all_of(&mut self, input: &str, diff: i64) {
         if let Some(at) = self.views.get_index_of(input) {
             self.ask(at, |view| view.ask(&Match::default(), diff));
         }
     }
 
-    /// Does something that may change the demand for a view's groups.
+    /// Applies a `change` to a view, and has the next tick run that view if the demand for its groups has changed.
     pub fn ask<T>(&mut self, view: usize, change: impl FnOnce(&mut View) -> T) -> T {
         let view = &mut self.views[view];
         let outcome = change(view);
@@ -191,6 +194,7 @@ impl Catalog {
         Lineage { checksum: checksum.finalize(), is_final: false }
     }
 
+    /// Takes a view out of its inputs' lists of readers.
     fn unlink(&mut self, view: &View) {
         for input in &view.inputs {
             let readers = self.readers.get_mut(input).expect("a view is among its inputs' readers");
@@ -202,6 +206,7 @@ impl Catalog {
         }
     }
 
+    /// Removes the undeclared datasets that were never written and that nothing names, and returns their names.
     pub fn remove_unused_datasets(&mut self) -> Vec<Name> {
         let streams = self.producers.keys().map(|name| &self.datasets[name]);
         let late_bags = Vec::from_iter(streams.filter_map(|stream| stream.schema.late()).map(Name::from));
@@ -221,6 +226,7 @@ impl Catalog {
         let mut found: Vec<usize> =
             datasets.iter().flat_map(readers).chain(views).filter_map(position).collect();
         let mut seen = std::collections::HashSet::<usize, RandomState>::default();
+        // A breadth-first search, in which `found` is also the queue.
         let mut next = 0;
         while let Some(&at) = found.get(next) {
             let mut readers = readers(&self.views[at].name).peekable();
@@ -237,25 +243,28 @@ impl Catalog {
     /// What a view needs to know of what it reads, once that is up to date.
     pub fn upstream_of(&self, view: usize) -> Upstream {
         let view = &self.views[view];
-        let mut input = Upstream::default();
-        let has_data = |name: &Name| {
-            self.datasets.get(name).map_or_else(|| self.views[name].has_data, Dataset::has_data)
+        let has_data = |name: &Name| match self.datasets.get(name) {
+            Some(dataset) => dataset.has_data(),
+            None => self.views[name].has_data,
         };
-        input.has_data = view.inputs.iter().any(has_data);
-        input.has_all_data = view
-            .inputs
-            .iter()
-            .all(|name| self.views.get(name).map_or_else(|| has_data(name), |below| below.has_all_data));
+        let has_all_data = |name: &Name| match self.views.get(name) {
+            Some(below) => below.has_all_data,
+            None => has_data(name),
+        };
+        let mut upstream = Upstream::default();
+        upstream.has_data = view.inputs.iter().any(has_data);
+        upstream.has_all_data = view.inputs.iter().all(has_all_data);
+        // An unknown name is an error only once an input that could have had it has rows.
         let unresolved = view.plan.unresolved.iter().filter(|name| name.under.iter().any(has_data));
-        input.unresolved = unresolved.map(|name| name.error.clone()).collect();
+        upstream.unresolved = unresolved.map(|name| name.error.clone()).collect();
         for below in view.inputs.iter().filter_map(|name| self.views.get(name)) {
-            below.pass_on(&mut input);
+            below.pass_on(&mut upstream);
         }
         if !self.stale.is_empty() {
-            input.stale.extend(view.inputs.iter().filter_map(|name| self.stale.get(name)).cloned());
-            input.stale.sort_by(|one, other| one.dataset.cmp(&other.dataset));
-            input.stale.dedup();
+            upstream.stale.extend(view.inputs.iter().filter_map(|name| self.stale.get(name)).cloned());
+            upstream.stale.sort_by(|one, other| one.dataset.cmp(&other.dataset));
+            upstream.stale.dedup();
         }
-        input
+        upstream
     }
 }

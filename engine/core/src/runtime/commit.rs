@@ -19,11 +19,8 @@ impl Coordinator {
     /// The row that a transaction of one delete would remove.
     pub(crate) fn find(&mut self, delete: &Transaction) -> Result<Option<Row>> {
         let batches = check::check(delete.draft(), &[], &self.catalog, &self.language.limits, 1)?;
-        let Some((name, write)) =
-            batches.first().and_then(|batch| Some((&batch.name, batch.writes[0].list.first()?)))
-        else {
-            return Ok(None);
-        };
+        let Some(Batch { name, writes, .. }) = batches.first() else { return Ok(None) };
+        let Some(write) = writes[0].list.first() else { return Ok(None) };
         let shape = self.catalog.datasets[name].shape(name);
         let layout = Arc::new(layout(&shape.heading, &shape.columns, shape.width));
         let found = self.workers.find(vec![(name.clone(), write.row().clone())])?.remove(0);
@@ -33,9 +30,13 @@ impl Coordinator {
     pub(crate) fn commit(&mut self, transaction: Transaction) -> Result<Committed> {
         self.require_unsealed()?;
         let draft = transaction.draft();
+        // A transaction whose idempotency key has been seen gets the earlier answer, and is not applied again.
         let mut key = None;
-        if let Some(name) = draft.key.as_ref().filter(|_| draft.error.is_none()) {
-            let (checksum, time) = (draft.checksum(), wall_clock() as u64 / 1_000_000);
+        if let Some(name) = &draft.key
+            && draft.error.is_none()
+        {
+            let checksum = draft.checksum();
+            let time = wall_clock() as u64 / 1_000_000;
             if let Some(earlier) = self.keys.find(name, checksum, time, &self.language.limits)? {
                 return Ok(earlier);
             }
@@ -44,13 +45,18 @@ impl Coordinator {
         let surveys = self.survey_loads(draft)?;
         let mut batches =
             check::check(draft, &surveys, &self.catalog, &self.language.limits, self.workers.size())?;
-        let changed =
-            batches.iter_mut().filter_map(|batch| Some((batch.name.clone(), batch.changed.take()?)));
-        let revision = Revision::widening(changed.collect(), &self.catalog, &self.language)?;
+        let mut changed = Vec::new();
+        for batch in &mut batches {
+            if let Some(dataset) = batch.changed.take() {
+                changed.push((batch.name.clone(), dataset));
+            }
+        }
+        let revision = Revision::widening(changed, &self.catalog, &self.language)?;
 
         // Nothing is refused from here on.
         self.take_version();
-        let committed = Committed { version: self.version, dropped: self.report_drops(&batches) };
+        let dropped = self.report_drops(&batches);
+        let committed = Committed { version: self.version, dropped };
         if let Some((name, checksum, time)) = key {
             let used = Use { committed, time, checksum: Some(checksum) };
             self.record_key(name, used);
@@ -62,8 +68,11 @@ impl Coordinator {
         self.stopwatch.set_running(!draft.has_more_waiting);
         self.hear_producers(&mut batches);
         let positions = transaction.into_positions();
-        for (producer, _) in positions.iter().filter(|(_, position)| matches!(position, Value::Null)) {
-            self.add_ended_producer(producer, &mut batches);
+        for (producer, position) in &positions {
+            // A null position says that its producer has ended.
+            if matches!(position, Value::Null) {
+                self.add_ended_producer(producer, &mut batches);
+            }
         }
         self.move_positions(positions);
         if !self.has_timer && self.next_look.is_some_and(|look| look <= Instant::now()) {

@@ -33,8 +33,9 @@ pub struct Coordinator {
     pub(super) positions: BTreeMap<String, Value>,
     pub(super) keys: IdempotencyKeys,
     pub(crate) warnings: Warnings,
-    /// What producers' silences are measured on, and when one may next have lasted long enough.
+    /// The clock on which producers' silences are measured.
     pub(super) stopwatch: Stopwatch,
+    /// When a producer may next have been silent for long enough to count as idle.
     pub(super) next_look: Option<Instant>,
     /// Whether its host looks at silences when they are due. Otherwise each commit does.
     pub(crate) has_timer: bool,
@@ -103,10 +104,12 @@ impl Coordinator {
         self.storage_stats().is_some()
     }
 
+    /// Moves to the next version. The first one that this run of the engine takes begins a new epoch.
     #[inline]
     pub(super) fn take_version(&mut self) {
         self.version += 1;
-        if !std::mem::replace(&mut self.has_epoch, true) {
+        if !self.has_epoch {
+            self.has_epoch = true;
             let id = random();
             self.outbox.log.borrow_mut().begin_epoch(self.version, id);
             self.record_epoch(id);

@@ -21,7 +21,7 @@ pub(crate) struct Dataset {
     pub schema: Schema,
     /// Its declaration as one line, unless a pipeline only read it.
     pub declaration: Option<String>,
-    /// The declared ones, and then the others in the order first seen.
+    /// The declared columns, and then the others in the order first seen.
     pub columns: IndexMap<String, DatasetColumn, RandomState>,
     /// The slots that are declared with an intrinsic order.
     pub orders: Vec<(Slot, Function)>,
@@ -86,7 +86,7 @@ impl Dataset {
         Ok(dataset)
     }
 
-    /// One that is read but not declared.
+    /// A dataset that is read but not declared. It has no key, and takes any column.
     pub fn open_bag() -> Dataset {
         Dataset {
             schema: Schema::default(),
@@ -105,14 +105,16 @@ impl Dataset {
         }
     }
 
-    /// The same in a one-off run, where its rows only flow through the views.
+    /// Marks it as part of a one-off run, where its rows only flow through the views.
     pub fn read_once(self, has_rows: bool) -> Dataset {
         Dataset { read_once: Some(has_rows), ..self }
     }
 
     pub fn add_column(&mut self, name: &str, declared: ColumnType) -> DatasetColumn {
-        let kept_slot = self.key_slot(name).or(self.time_slot.filter(|_| self.is_time(name)));
-        let slot = kept_slot.unwrap_or_else(|| self.free_slot());
+        // The key's columns and the time have slots reserved for them.
+        let time_slot = if self.is_time(name) { self.time_slot } else { None };
+        let reserved_slot = self.key_slot(name).or(time_slot);
+        let slot = reserved_slot.unwrap_or_else(|| self.free_slot());
         let field = DatasetColumn { slot, declared, inferred: None };
         self.put_column(name, field);
         field
@@ -151,7 +153,8 @@ impl Dataset {
         self.width = slots.map(|slot| slot + 1).fold(self.schema.key.len().max(1), usize::max);
     }
 
-    /// An inferred type as it can keep one. A closed dataset's columns never change, so there a type only converts what fits it.
+    /// The form in which it can keep an inferred type. A closed dataset's columns never change, so there the type is
+    /// mixed from the start: it converts the values that fit it, and promises nothing about the others.
     pub fn lasting(&self, inferred: Inferred) -> Inferred {
         let never_changes = self.schema.closed && self.read_once.is_none();
         if never_changes { Inferred { spread: Spread::Mixed, ..inferred } } else { inferred }
@@ -196,10 +199,8 @@ impl Dataset {
             return Ok(());
         }
         let key = if self.schema.passes_rows { "keepRows: false" } else { "time" };
-        Err(Error::new(
-            Code::InvalidChange,
-            format!("cannot {verb} `{name}`, which has `{key}` and so takes inserts only"),
-        ))
+        let message = format!("cannot {verb} `{name}`, which has `{key}` and so takes inserts only");
+        Err(Error::new(Code::InvalidChange, message))
     }
 
     pub fn keeping(&self) -> Keeping {
@@ -239,7 +240,8 @@ impl Dataset {
     /// Which rows have expired, if any can.
     #[inline]
     pub fn cutoff(&self) -> Option<Cutoff> {
-        let (clock, greatest) = (self.schema.clock.as_ref()?, self.progress.greatest);
+        let clock = self.schema.clock.as_ref()?;
+        let greatest = self.progress.greatest;
         let Timing::Expiry { after } = clock.timing else { return None };
         let credible = clock.max_ahead.map_or(i64::MAX, |most| greatest.saturating_add(most));
         Some(Cutoff { column: self.time_slot()?, after, greatest, credible })
@@ -284,6 +286,7 @@ impl Dataset {
         for name in &self.schema.key {
             heading.identify_also_by(columns.add(name, Kind::ANY));
         }
+        // Each slot gets a column first, and then its name and its kinds.
         while columns.len() < self.width {
             columns.add("", Kind::ANY);
         }
@@ -300,7 +303,9 @@ impl Dataset {
         for (slot, order) in &self.orders {
             columns.traits[*slot].order = Some(order.clone());
         }
-        if let Some(slot) = self.schema.lateness().and(self.time_slot()) {
+        if self.schema.lateness().is_some()
+            && let Some(slot) = self.time_slot()
+        {
             columns.traits[slot].time = Some(Time { dataset: name.into(), buckets: Vec::new() });
         }
         shape

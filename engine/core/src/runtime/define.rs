@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::install::Revision;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Retired;
-use crate::data::{Name, Result};
+use crate::data::{Error, Name, Result};
 use crate::front::document::{Declaration, Pipeline};
 
 impl Coordinator {
@@ -39,14 +39,12 @@ impl Coordinator {
 
     fn revision(&self, pipeline: &Pipeline) -> Result<Revision> {
         self.require_unsealed()?;
-        let revision = self
-            .sources
-            .check(pipeline)
-            .and_then(|()| Revision::installing(pipeline, &self.catalog, &self.language));
-        revision.map_err(|error| error.located_in(&pipeline.document))
+        let locate = |error: Error| error.located_in(&pipeline.document);
+        self.sources.check(pipeline).map_err(locate)?;
+        Revision::installing(pipeline, &self.catalog, &self.language).map_err(locate)
     }
 
-    /// Returns the version that it takes, and any source that the dataset had, which is to be released.
+    /// Drops a dataset. Returns the version that this takes, and any source that it had, which is to be released.
     pub(crate) fn drop_dataset(&mut self, name: &str) -> Result<(u64, Option<Retired>)> {
         self.require_unsealed()?;
         let name = self.catalog.remove_dataset(name)?;

@@ -12,8 +12,9 @@ use crate::worker::Asks;
 pub(super) struct GroupDemand {
     /// What the dataflow has yet to be told.
     pub untold: Asks,
-    /// The groups that reads have left behind, with when each was last read, and the same the other way round.
+    /// The groups that reads have left behind, each with when it was last read.
     read: HashMap<Key, u64, RandomState>,
+    /// The same groups, with the least recently read first.
     by_age: BTreeMap<u64, Row>,
 }
 
@@ -32,13 +33,19 @@ impl GroupDemand {
     /// Keeps a group that a read has asked for, as the most recent.
     pub fn keep(&mut self, group: Row) {
         let now = self.by_age.last_key_value().map_or(0, |(last, _)| last + 1);
-        self.read.insert(key_of(&group), now).and_then(|then| self.by_age.remove(&then));
+        if let Some(then) = self.read.insert(key_of(&group), now) {
+            self.by_age.remove(&then);
+        }
         self.by_age.insert(now, group);
     }
 
     /// Makes a group the most recent if reads have kept it, and returns whether they have.
     pub fn refresh(&mut self, group: &Row) -> bool {
-        self.read.contains_key(&key_of(group)).then(|| self.keep(group.clone())).is_some()
+        let is_kept = self.read.contains_key(&key_of(group));
+        if is_kept {
+            self.keep(group.clone());
+        }
+        is_kept
     }
 
     /// Lets go of a group that reads have kept, if they have.
@@ -52,7 +59,7 @@ impl GroupDemand {
         }
     }
 
-    /// Lets go of the least recently read groups, past so many.
+    /// Lets go of the least recently read groups, until at most `most` are left.
     pub fn trim(&mut self, most: usize) {
         while self.read.len() > most
             && let Some((_, oldest)) = self.by_age.first_key_value()
@@ -62,7 +69,7 @@ impl GroupDemand {
     }
 }
 
-/// A row leaves out its trailing nulls, but then so do all that equal it.
+/// Encodes a group as a key. A row leaves out its trailing nulls, but so do all that equal it, so their keys agree.
 fn key_of(group: &Row) -> Key {
     Key::new(KeyBuf::default().encode(group.datums()))
 }

@@ -24,8 +24,12 @@ impl StageFailures {
         let is_lasting = plan.sites[failure.site].is_lasting;
         let position = plan.error_rows[failure.site].as_ref().map(|shown| shown.position(&failure.row));
         match self.kept.entry((position.unwrap_or_default(), failure)) {
-            Entry::Vacant(vacant) => _ = vacant.insert(diff),
-            Entry::Occupied(held) if held.get() + diff == 0 => _ = held.remove(),
+            Entry::Vacant(vacant) => {
+                vacant.insert(diff);
+            }
+            Entry::Occupied(held) if held.get() + diff == 0 => {
+                held.remove();
+            }
             Entry::Occupied(mut held) => *held.get_mut() += diff,
         }
         if is_lasting && self.kept.len() > ViewErrors::SHOWN {
@@ -34,7 +38,7 @@ impl StageFailures {
         }
     }
 
-    /// A failure has its row's identity in it, so none occurs twice.
+    /// How many rows fail. A failure has its row's identity in it, so none occurs twice.
     pub fn count(&self) -> u64 {
         self.kept.len() as u64 + self.unshown
     }
@@ -43,7 +47,9 @@ impl StageFailures {
         self.kept.keys().map(|(_, failure)| failure.site)
     }
 
-    /// The first so many, as errors. `scalars` has the row of each of the view's sets, for the deferred cells of their rows.
+    /// Returns the first `count` failures as errors.
+    ///
+    /// `scalars` has the row of each of the view's sets, for the deferred cells of their rows.
     fn errors(
         &self,
         count: usize,
@@ -52,11 +58,13 @@ impl StageFailures {
         workers: &mut Workers,
     ) -> Result<Vec<EvalError>> {
         let failures = || self.kept.keys().take(count).map(|(_, failure)| failure);
+        // The columns that only an error shows were left in their datasets, and are fetched all at once.
         let mut addresses = Vec::new();
         for Failure { site, row, .. } in failures() {
             let Some(shown) = &plan.error_rows[*site] else { continue };
-            addresses
-                .extend(shown.fetches.iter().map(|fetch| (fetch.dataset.clone(), shown.address(fetch, row))));
+            for fetch in &shown.fetches {
+                addresses.push((fetch.dataset.clone(), shown.address(fetch, row)));
+            }
         }
         let fetched = workers.find(addresses)?;
 

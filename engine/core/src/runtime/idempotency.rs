@@ -17,9 +17,9 @@ pub(super) struct IdempotencyKeys {
 #[derive(Clone, Copy)]
 pub(crate) struct Use {
     pub committed: Committed,
-    /// In seconds since 1970.
+    /// When it was committed, in seconds since 1970.
     pub time: u64,
-    /// Of its changes. Format 1 kept none.
+    /// The checksum of its changes. A journal of format 1 has none.
     pub checksum: Option<u32>,
 }
 
@@ -46,6 +46,7 @@ impl IdempotencyKeys {
         self.forget(used.time, limits);
     }
 
+    /// Forgets the oldest keys, while they are too old or too many.
     fn forget(&mut self, now: u64, limits: &Limits) {
         while let Some((key, version)) = self.by_age.front() {
             // A journal has a key twice if it was used again after it had been forgotten under a tighter limit.

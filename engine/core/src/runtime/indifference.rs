@@ -19,22 +19,22 @@ impl Catalog {
     }
 
     fn is_indifferent(&self, view: &View, added: &[&str], most_columns: usize) -> bool {
-        let Some(names) = view.plan.names_that_matter.as_ref().filter(|_| !view.has_failing_rows()) else {
+        let Some(names) = &view.plan.names_that_matter else { return false };
+        if view.has_failing_rows() {
             return false;
-        };
+        }
         // Its datasets may have gained other columns since it was planned, with which these could clash.
         let datasets = view.inputs.iter().filter_map(|input| self.datasets.get(input));
         let present = datasets.flat_map(|dataset| dataset.columns.keys()).map(|name| &**name);
         let known = Vec::from_iter(names.known.iter().map(|name| &**name).chain(present));
-        let may_clash = |one: &str, other: &str| match names.has_prefixes {
-            true => one.ends_with(other) || other.ends_with(one),
-            false => one == other,
+        let may_clash = |one: &str, other: &str| {
+            if names.has_prefixes { one.ends_with(other) || other.ends_with(one) } else { one == other }
         };
         known.len() + added.len() <= most_columns
             && !added.iter().any(|new| known.iter().any(|known| may_clash(new, known)))
     }
 
-    /// Has a view's errors show any columns that it has ignored.
+    /// Plans a view again if it has ignored new columns, so that the rows in its errors show them.
     pub fn catch_up(&mut self, at: usize, language: &Language) -> Result<()> {
         let view = &self.views[at];
         let Some(names) = &view.plan.names_that_matter else { return Ok(()) };

@@ -61,7 +61,8 @@ pub struct ViewInfo {
 
 /// What was written for a dataset or a view, without its comments and its layout.
 ///
-/// [`Pipeline::of_dataset`](crate::Pipeline::of_dataset) and [`Pipeline::of_view`](crate::Pipeline::of_view) read either form back.
+/// [`Pipeline::of_dataset`](crate::Pipeline::of_dataset) and [`Pipeline::of_view`](crate::Pipeline::of_view) read
+/// either form back.
 #[derive(Clone, Debug)]
 pub struct Definition(pub(crate) String);
 

@@ -13,93 +13,65 @@ use super::dataset::Dataset;
 use crate::data::Name;
 use crate::data::{Code, Error, Result};
 use crate::front::dependencies::dependency_order;
-use crate::front::document::Pipeline;
-use crate::front::document::{Definition, Schema, Text, Timing};
+use crate::front::document::{Declaration, Definition, Pipeline, Schema, Text, Timing};
 use crate::front::language::Language;
 use crate::physical::Plan;
 
+/// A change to the catalog that has been checked and planned, and has yet to be made.
 #[derive(Default)]
 pub(super) struct Revision {
     /// New datasets, and new forms of old ones.
     pub datasets: Vec<(Name, Dataset)>,
-    /// Each after its inputs.
+    /// The views that are new or planned again, each after its inputs.
     pub views: Vec<(Arc<Definition>, Plan)>,
 }
 
 impl Revision {
+    /// Plans the installing of a pipeline. What is installed already, in the same form, is left out.
     pub fn installing(pipeline: &Pipeline, catalog: &Catalog, language: &Language) -> Result<Revision> {
-        let taken = |name: &Text, by: &str| {
-            Err(Error::new(Code::NameClash, format!("`{}` is already the name of a {by}", name.value))
-                .at(&name.span))
-        };
-        let mut datasets = IndexMap::<Name, Dataset>::new();
-        for declaration in &pipeline.datasets {
-            let (name, schema) = (&declaration.name, &declaration.schema);
-            match catalog.datasets.get(&*name.value) {
-                _ if catalog.views.contains_key(&*name.value) => return taken(name, "view"),
-                Some(old) if old.schema == *schema && (old.declaration.is_some() || old.has_data()) => {}
-                // The coordinator takes up the rest of such a declaration in place.
-                Some(old) if old.schema.clock.is_some() && old.schema.has_form_of(schema) => {}
-                Some(old) if old.has_data() || old.progress.watermark > i64::MIN => {
-                    let has = if old.has_data() { "rows" } else { "been advanced" };
-                    let (name, key) = (&name.value, old.schema.difference(schema));
-                    let message = format!(
-                        "dataset `{name}` has {has}, so its `{key}` cannot be declared differently; use another name"
-                    );
-                    return Err(Error::new(Code::InUse, message).at(&declaration.name.span));
-                }
-                _ => {
-                    _ = datasets.insert(name.value.as_str().into(), Dataset::declared(declaration, language)?)
-                }
-            }
-        }
+        let mut datasets = declared_datasets(pipeline, catalog, language)?;
         let defined: HashSet<&str> = pipeline.views().collect();
-        for declaration in &pipeline.datasets {
-            let (name, schema) = (&declaration.name, &declaration.schema);
+        let is_view = |name: &str| defined.contains(name) || catalog.views.contains_key(name);
+
+        // A bag that `time.late` names is created if it is not there.
+        for Declaration { name, schema, .. } in &pipeline.datasets {
             if catalog.late_source(&name.value).is_some() {
                 require_plain_bag(name, schema)?;
             }
-            let Some(Timing::Watermark { late: Some(bag), .. }) =
-                schema.clock.as_ref().map(|clock| &clock.timing)
-            else {
-                continue;
-            };
-            if defined.contains(&*bag.value) || catalog.views.contains_key(&*bag.value) {
-                return taken(bag, "view");
+            let Some(clock) = &schema.clock else { continue };
+            let Timing::Watermark { late: Some(bag), .. } = &clock.timing else { continue };
+            if is_view(&bag.value) {
+                return Err(name_taken(bag, "view"));
             }
-            match datasets.get(&*bag.value).or(catalog.datasets.get(&*bag.value)) {
-                Some(existing) => require_plain_bag(bag, &existing.schema)?,
-                None => _ = datasets.insert(bag.value.as_str().into(), Dataset::open_bag()),
+            if let Some(existing) = datasets.get(&*bag.value).or(catalog.datasets.get(&*bag.value)) {
+                require_plain_bag(bag, &existing.schema)?;
+            } else {
+                datasets.insert(bag.value.as_str().into(), Dataset::open_bag());
             }
         }
+
+        // So is an open bag for each name that a view reads and nothing defines.
         for view in &pipeline.views {
             if catalog.datasets.contains_key(&*view.name.value) {
-                return taken(&view.name, "dataset");
+                return Err(name_taken(&view.name, "dataset"));
             }
             for input in view.inputs().into_iter().map(|input| &*input.value) {
-                if !(defined.contains(input)
-                    || catalog.views.contains_key(input)
-                    || catalog.datasets.contains_key(input))
-                {
+                if !is_view(input) && !catalog.datasets.contains_key(input) {
                     datasets.entry(input.into()).or_insert_with(Dataset::open_bag);
                 }
             }
         }
+
         let is_news = |view: &&Arc<Definition>| {
             catalog.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text)
         };
         let views = Vec::from_iter(pipeline.views.iter().filter(is_news).cloned());
         let blame = |view: &str| would_break(view, &views);
-        Revision::blaming(
-            datasets.into_iter().collect(),
-            &views,
-            blame,
-            catalog,
-            [&language.installing(), language],
-        )
+        let datasets = datasets.into_iter().collect();
+        Revision::blaming(datasets, &views, blame, catalog, [&language.installing(), language])
     }
 
-    /// For datasets that a transaction has changed in more than their rows.
+    /// Plans for datasets that a transaction has changed in more than their rows.
     pub fn widening(
         datasets: Vec<(Name, Dataset)>,
         catalog: &Catalog,
@@ -117,12 +89,12 @@ impl Revision {
         Revision::new(datasets, &[], catalog, language)
     }
 
-    /// For a view that must now store a column that it has deferred.
+    /// Plans a view again, because it must now store a column that it has deferred.
     pub fn replanning(view: &Arc<Definition>, catalog: &Catalog, language: &Language) -> Result<Revision> {
         Revision::new(Vec::new(), std::slice::from_ref(view), catalog, language)
     }
 
-    /// For all the views that a durable engine had.
+    /// Plans all the views that a durable engine had.
     #[cfg(feature = "durable")]
     pub fn restoring(views: &[Arc<Definition>], catalog: &Catalog, language: &Language) -> Result<Revision> {
         let blame = |view: &str| Some(format!("the stored view `{view}` cannot be restored"));
@@ -139,8 +111,10 @@ impl Revision {
         Revision::blaming(datasets, written, |view| would_break(view, written), catalog, [language; 2])
     }
 
-    /// `blame` says what a view's refusal is about, if its place is not in the document at hand. The first language is for the
-    /// views that are `written`, and the second for the others.
+    /// Does the work of [`Revision::new`].
+    ///
+    /// `blame` says what a view's refusal is about, if its place is not in the document at hand. The first language is
+    /// for the views that are `written`, and the second for the others.
     fn blaming(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
@@ -161,11 +135,13 @@ impl Revision {
         let reads = Vec::from_iter(
             views.values().map(|view| view.inputs().into_iter().filter_map(position).collect()),
         );
+        let [written_language, other_language] = languages;
         let mut planned = Vec::<(Arc<Definition>, Plan)>::new();
         let mut positions = HashMap::<&str, usize>::new();
         for at in dependency_order(&names, "views", &reads)? {
             let view = views[at];
-            let language = languages[usize::from(at >= written.len())];
+            let language = if at < written.len() { written_language } else { other_language };
+            // Each of these looks in the revision first, and then in the catalog.
             let dataset = |name: &str| {
                 let staged =
                     datasets.iter().find(|(staged, _)| **staged == *name).map(|(_, dataset)| dataset);
@@ -192,6 +168,43 @@ impl Revision {
     }
 }
 
+/// The datasets that a pipeline declares and that must be created afresh. It refuses to redeclare one that is in use.
+fn declared_datasets(
+    pipeline: &Pipeline,
+    catalog: &Catalog,
+    language: &Language,
+) -> Result<IndexMap<Name, Dataset>> {
+    let mut datasets = IndexMap::new();
+    for declaration in &pipeline.datasets {
+        let Declaration { name, schema, .. } = declaration;
+        if catalog.views.contains_key(&*name.value) {
+            return Err(name_taken(name, "view"));
+        }
+        match catalog.datasets.get(&*name.value) {
+            Some(old) if old.schema == *schema && (old.declaration.is_some() || old.has_data()) => {}
+            // The coordinator takes up the rest of such a declaration in place.
+            Some(old) if old.schema.clock.is_some() && old.schema.has_form_of(schema) => {}
+            Some(old) if old.has_data() || old.progress.watermark > i64::MIN => {
+                let has = if old.has_data() { "rows" } else { "been advanced" };
+                let key = old.schema.difference(schema);
+                let message = format!(
+                    "dataset `{}` has {has}, so its `{key}` cannot be declared differently; use another name",
+                    name.value
+                );
+                return Err(Error::new(Code::InUse, message).at(&name.span));
+            }
+            _ => {
+                datasets.insert(name.value.as_str().into(), Dataset::declared(declaration, language)?);
+            }
+        }
+    }
+    Ok(datasets)
+}
+
+fn name_taken(name: &Text, noun: &str) -> Error {
+    Error::new(Code::NameClash, format!("`{}` is already the name of a {noun}", name.value)).at(&name.span)
+}
+
 /// What the refusal of a view is about, unless it is one of those `written`, which have their places in a document.
 fn would_break(view: &str, written: &[Arc<Definition>]) -> Option<String> {
     written.iter().all(|written| written.name.value != view).then(|| format!("view `{view}` would break"))
@@ -215,9 +228,8 @@ fn require_buildable<'a>(
 ) -> Result<()> {
     let passes = |input: &&Text| dataset(&input.value).is_some_and(|dataset| dataset.schema.passes_rows);
     let streams = Vec::from_iter(view.inputs().into_iter().filter(passes));
-    if let Some(stream) =
-        streams.iter().find(|stream| dataset(&stream.value).is_some_and(Dataset::has_passed_rows))
-    {
+    let has_had_rows = |stream: &Text| dataset(&stream.value).is_some_and(Dataset::has_passed_rows);
+    if let Some(stream) = streams.iter().find(|stream| has_had_rows(stream)) {
         let message = format!(
             "`{}` has `keepRows: false` and has had rows, so a view that reads it can no longer be installed or replaced",
             stream.value
@@ -225,6 +237,7 @@ fn require_buildable<'a>(
         return Err(Error::new(Code::InUse, message).at(&stream.span));
     }
     let Some(stream) = streams.first() else { return Ok(()) };
+    // Walks down through the views under each input, to the datasets.
     for input in view.inputs() {
         let mut below = vec![&*input.value];
         let mut seen = HashSet::new();
@@ -237,10 +250,12 @@ fn require_buildable<'a>(
                     );
                     return Err(Error::new(Code::InvalidParameter, message).at(&input.span));
                 }
-                None if seen.insert(name) => {
-                    below.extend(definition(name).inputs().into_iter().map(|input| &*input.value))
+                Some(_) => {}
+                None => {
+                    if seen.insert(name) {
+                        below.extend(definition(name).inputs().into_iter().map(|input| &*input.value));
+                    }
                 }
-                _ => {}
             }
         }
     }

@@ -62,13 +62,15 @@ impl Coordinator {
             storage: self.storage_stats(),
         };
         for (name, dataset) in &self.catalog.datasets {
-            stats.datasets.push(dataset.stats(name, self.workers.measure(name)?[0].bytes));
+            let bytes = self.workers.measure(name)?[0].bytes;
+            stats.datasets.push(dataset.stats(name, bytes));
         }
         let mut indexes = IndexMap::new();
         for (name, view) in &self.catalog.views {
             stats.views.push(view.stats(&mut self.workers)?);
             for index in &view.plan.indexes {
-                indexes.entry(index.id).or_insert((index, Vec::new())).1.push(name.to_string());
+                let (_, readers) = indexes.entry(index.id).or_insert((index, Vec::new()));
+                readers.push(name.to_string());
             }
         }
         for (id, (index, mut views)) in indexes {

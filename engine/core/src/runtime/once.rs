@@ -22,13 +22,11 @@ pub(crate) struct Delegated {
 
 impl Coordinator {
     pub(super) fn require_unsealed(&self) -> Result<()> {
-        match self.is_sealed {
-            true => Err(Error::new(
-                Code::Unavailable,
-                "this engine has made a one-off run, and its views can now only be read",
-            )),
-            false => Ok(()),
+        if self.is_sealed {
+            let message = "this engine has made a one-off run, and its views can now only be read";
+            return Err(Error::new(Code::Unavailable, message));
         }
+        Ok(())
     }
 
     /// The view whose first stages a database could do, because nothing else reads the dataset.
@@ -36,8 +34,8 @@ impl Coordinator {
         let view = &self.catalog.sole_reader(dataset)?.definition;
         let reads_it_again =
             view.stages.iter().flat_map(|stage| stage.other_sources()).any(|input| input.value == dataset);
-        (!reads_it_again && self.catalog.datasets[dataset].progress == Progress::START)
-            .then(|| Arc::clone(view))
+        let is_untouched = self.catalog.datasets[dataset].progress == Progress::START;
+        if is_untouched && !reads_it_again { Some(Arc::clone(view)) } else { None }
     }
 
     pub(crate) fn run_once(&mut self, transaction: Transaction, delegated: Vec<Delegated>) -> Result<u64> {
@@ -52,31 +50,44 @@ impl Coordinator {
             }
             views.push(Arc::new(view));
         }
+        // Nor need any other dataset keep its rows, if one load is all that it ever gets.
         for (name, dataset) in &self.catalog.datasets {
             let is_plain = dataset.progress == Progress::START
                 && dataset.schema.clock.is_none()
                 && !dataset.schema.passes_rows;
-            if let Some(rows) = transaction.draft().loaded_alone(name).filter(|_| is_plain)
+            if is_plain
+                && let Some(rows) = transaction.draft().loaded_alone(name)
                 && datasets.iter().all(|(delegated, _)| delegated != name)
             {
                 datasets.push((name.clone(), dataset.clone().read_once(rows > 0)));
             }
         }
-        let outcome = Revision::new(datasets, &views, &self.catalog, &self.language)
-            .and_then(|revision| self.advance(Work::installing(revision)))
-            .and_then(|()| self.commit(transaction));
+        // The engine is sealed even if the run fails.
+        let outcome = self.install_and_commit(datasets, &views, transaction);
         self.is_sealed = true;
-        outcome.map(|committed| committed.version)
+        outcome
+    }
+
+    fn install_and_commit(
+        &mut self,
+        datasets: Vec<(Name, Dataset)>,
+        views: &[Arc<Definition>],
+        transaction: Transaction,
+    ) -> Result<u64> {
+        let revision = Revision::new(datasets, views, &self.catalog, &self.language)?;
+        self.advance(Work::installing(revision))?;
+        Ok(self.commit(transaction)?.version)
     }
 
     /// A bag of the rows that a view has after so many stages, over a table with these columns.
     fn after_stages(&self, view: &Definition, stages: usize, columns: Vec<String>) -> Result<Dataset> {
         let name = &*view.from.value;
-        let mut table = self.catalog.datasets[name].clone();
-        for column in
-            columns.iter().filter(|column| !self.catalog.datasets[name].columns.contains_key(*column))
-        {
-            table.add_column(column, ColumnType::ANY);
+        let installed = &self.catalog.datasets[name];
+        let mut table = installed.clone();
+        for column in &columns {
+            if !installed.columns.contains_key(column) {
+                table.add_column(column, ColumnType::ANY);
+            }
         }
         let mut first = Definition::clone(&self.catalog.views[&*view.name.value].definition);
         first.stages.truncate(stages);

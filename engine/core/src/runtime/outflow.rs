@@ -16,8 +16,9 @@ pub(super) struct Outflow {
     /// Every row whose time is before this has been sent, and no other.
     pub sent: i64,
     pub history: History,
-    /// Where each barrier started when the dataflow was built, and the last one's frontier in the open tick.
+    /// Where each barrier started when the dataflow was built.
     starts: Vec<i64>,
+    /// The last barrier's frontier in the open tick.
     due: i64,
 }
 
@@ -38,9 +39,13 @@ impl Outflow {
     }
 
     pub fn resume(&mut self, sent: i64, history: History) {
-        (self.sent, self.starts, self.history) = (sent, self.timeline.starts(sent), history);
+        self.sent = sent;
+        self.starts = self.timeline.starts(sent);
+        self.history = history;
     }
 
+    /// Returns each barrier's frontier for the next tick.
+    ///
     /// Rows fall due only in a tick that takes a version, so that a version names one event to resume after.
     pub fn frontiers(&mut self, takes_version: bool, watermark: impl Fn(&Name) -> i64) -> Vec<Frontier> {
         let mut frontiers = self.timeline.frontiers(&self.starts, watermark);

@@ -14,13 +14,15 @@ use crate::front::document::{Clock, Timing};
 /// Stands for all who write without naming a producer. It never holds a watermark back.
 pub(super) const ANONYMOUS: &str = "";
 
-/// Silences are measured on the engine's [stopwatch](super::stopwatch::Stopwatch).
+/// Tracks one dataset's producers. Their silences are measured on the engine's
+/// [stopwatch](super::stopwatch::Stopwatch).
 #[derive(Default)]
 pub(super) struct Producers {
-    /// Each with the moment at which it was last heard from.
+    /// Each producer, with the moment at which it was last heard from.
     known: HashMap<Name, (Producer, Duration), RandomState>,
-    /// Those that have a watermark, in order of that and in order of their moments.
+    /// The producers that have a watermark, with the slowest first.
     by_watermark: BTreeSet<(i64, Name)>,
+    /// The same producers, with the longest silent first.
     by_moment: BTreeSet<(Duration, Name)>,
     /// The greatest watermark that any has had.
     highest: Option<i64>,
@@ -44,6 +46,7 @@ impl Producers {
         self.known.iter().map(|(name, (producer, _))| (&**name, *producer))
     }
 
+    /// Replaces a producer's state, and starts its silence afresh.
     pub fn set(&mut self, name: &Name, producer: Producer, now: Duration) {
         if let Some((Producer { watermark: Some(watermark), .. }, moment)) = self.known.remove(name) {
             self.by_watermark.remove(&(watermark, name.clone()));
@@ -82,16 +85,20 @@ impl Producers {
 
     /// Notes that a row has come. The first one starts everybody's silence.
     pub fn begin(&mut self, now: Duration) {
-        if !std::mem::replace(&mut self.has_begun, true) {
+        if !self.has_begun {
+            self.has_begun = true;
             for (_, name) in self.by_moment.clone() {
                 self.expect(&name, now);
             }
         }
     }
 
+    /// Notes whether a source has input from a producer that it has yet to read.
     pub fn set_backlog(&mut self, name: &Name, has_unread: bool, now: Duration) {
+        let had_unread = self.backlogs.insert(name.clone(), has_unread);
         // One that is still known to have nothing goes on being silent.
-        if self.backlogs.insert(name.clone(), has_unread) != Some(false) || has_unread {
+        let is_still_silent = had_unread == Some(false) && !has_unread;
+        if !is_still_silent {
             self.expect(name, now);
         }
     }

@@ -16,10 +16,11 @@ type ViewNames = IndexSet<Name, RandomState>;
 
 #[derive(Default)]
 pub(super) struct Readers {
-    /// Those that every change concerns.
+    /// The views that every change concerns.
     plain: ViewNames,
-    /// The others, and the same by the slots and the keys of their routes. No map or set in that is empty.
+    /// The views that only a change to certain keys concerns.
     routed: ViewNames,
+    /// The routed views, by the slots and the keys of their routes. No map or set in it is empty.
     by_key: BTreeMap<Slot, HashMap<Key, ViewNames, RandomState>>,
 }
 
@@ -41,7 +42,8 @@ impl Readers {
         self.routed.insert(view.clone());
         for Route { slot, keys } in routes {
             for key in keys {
-                self.by_key.entry(*slot).or_default().entry(key.clone()).or_default().insert(view.clone());
+                let by_key = self.by_key.entry(*slot).or_default();
+                by_key.entry(key.clone()).or_default().insert(view.clone());
             }
         }
     }

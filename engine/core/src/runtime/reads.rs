@@ -10,22 +10,27 @@ impl Coordinator {
     pub(crate) fn read(&mut self, name: &str, matching: &Match, window: PageRequest) -> Result<Snapshot> {
         let at = self.prepare(name, matching, window)?;
         let plan = &self.catalog.views[at].plan;
-        let (group, most) = (matching.group(plan), plan.lazy.map_or(0, |lazy| lazy.max_groups));
-        if group.as_ref().is_some_and(|group| self.catalog.views[at].demand.refresh(group)) {
+        let group = matching.group(plan);
+        let max_groups = plan.lazy.map_or(0, |lazy| lazy.max_groups);
+        // A group that an earlier read left behind is still up to date.
+        if let Some(group) = &group
+            && self.catalog.views[at].demand.refresh(group)
+        {
             return self.catalog.views[at].read(matching, window, self.version, &mut self.workers);
         }
         // Subscribers hear nothing of this. If the read succeeds there is nothing to tell, and if not it is undone.
         self.catalog.ask(at, |view| view.ask(matching, 1));
         self.meet_demand(Occasion::Read)?;
         let snapshot = self.catalog.views[at].read(matching, window, self.version, &mut self.workers);
-        self.catalog.ask(at, |view| match group.filter(|_| snapshot.is_ok()) {
-            Some(group) => {
+        self.catalog.ask(at, |view| match group {
+            Some(group) if snapshot.is_ok() => {
                 view.demand.keep(group);
-                view.demand.trim(most);
+                view.demand.trim(max_groups);
             }
-            None => view.ask(matching, -1),
+            _ => view.ask(matching, -1),
         });
-        self.meet_demand(Occasion::Read).and(snapshot)
+        self.meet_demand(Occasion::Read)?;
+        snapshot
     }
 
     pub(crate) fn subscribe(&mut self, name: &str, subscribing: Subscribing) -> Result<Subscription> {
@@ -58,12 +63,11 @@ impl Coordinator {
         let at = self.catalog.find_view(name)?;
         if self.catalog.views[at].prepare_for(matching, window)? {
             self.require_unsealed()?;
+            let definition = &self.catalog.views[at].definition;
             let revision =
-                Revision::replanning(&self.catalog.views[at].definition, &self.catalog, &self.language)
-                    .map_err(|error| {
-                        error
-                            .about(format_args!("view `{name}` must be built again to match a deferred cell"))
-                    })?;
+                Revision::replanning(definition, &self.catalog, &self.language).map_err(|error| {
+                    error.about(format_args!("view `{name}` must be built again to match a deferred cell"))
+                })?;
             self.advance(Work { revision, ..Work::default() })?;
         }
         let possible = matching.require_possible(&self.catalog.views[at].plan.shape);

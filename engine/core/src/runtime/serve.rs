@@ -4,7 +4,7 @@ use super::{Coordinator, Occasion, Work};
 use crate::data::Result;
 
 impl Coordinator {
-    /// Runs a job for the host, having first seen off the subscribers who have gone.
+    /// Runs a job for the host, having first dropped the subscribers who have gone.
     ///
     /// While the coordinator [owes a sync](Coordinator::owes_sync), the outcome must be kept from the host.
     #[inline]
@@ -17,7 +17,9 @@ impl Coordinator {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        self.workers.halt().check().map_err(|error| self.fail(error))?;
+        if let Err(error) = self.workers.halt().check() {
+            return Err(self.fail(error));
+        }
         self.meet_demand(Occasion::Aside)?;
         job(self)
     }

@@ -32,16 +32,17 @@ impl Coordinator {
         }
     }
 
-    /// Commits a load, which takes no version if it brings nothing new. It returns the version, and the sources to release.
+    /// Commits a load, which takes no version if it brings nothing new. It returns the version, and the sources to
+    /// release.
     pub(crate) fn commit_load(&mut self, loaded: Loaded) -> Result<(u64, Vec<Retired>)> {
         let Loaded { transaction, mut provenances, current } = loaded;
-        // Those of dropped datasets have had their chance to be released quietly.
+        // A dropped dataset's source is still listed if releasing it failed at the time, so it is retired now.
         for (name, provenance) in &self.catalog.provenances {
             if provenance.mode == Mode::Dropped && provenances.iter().all(|(loaded, _)| loaded != name) {
                 provenances.push((name.clone(), None));
             }
         }
-        // The commit may move the positions that are being left.
+        // The old sources are noted first, since the commit may move their positions.
         let earlier = Vec::from_iter(provenances.iter().map(|(name, _)| self.retired(name)));
         if !transaction.draft().is_idle() || self.version == 0 {
             self.commit(transaction)?;
@@ -53,7 +54,8 @@ impl Coordinator {
                 let is_alike = |new: &Provenance| new.producer == old.producer && new.address == old.address;
                 old.mode != Mode::Dropped && provenance.as_ref().is_some_and(is_alike)
             };
-            if let Some(earlier) = earlier.filter(|earlier| !is_carried_on(&earlier.provenance))
+            if let Some(earlier) = earlier
+                && !is_carried_on(&earlier.provenance)
                 && retired.iter().all(|other| other.provenance != earlier.provenance)
             {
                 retired.push(earlier);
@@ -72,10 +74,8 @@ impl Coordinator {
     pub(super) fn retire_source(&mut self, name: &Name) -> Option<Retired> {
         self.catalog.stale.remove(name);
         let mut retired = self.retired(name)?;
-        self.set_provenance(
-            name.clone(),
-            Some(Provenance { mode: Mode::Dropped, ..retired.provenance.clone() }),
-        );
+        let dropped = Provenance { mode: Mode::Dropped, ..retired.provenance.clone() };
+        self.set_provenance(name.clone(), Some(dropped));
         retired.in_use = self.positions_in_use(&retired.provenance.kind);
         Some(retired)
     }
@@ -103,7 +103,9 @@ impl Coordinator {
     }
 
     fn forget_unused_positions(&mut self) {
-        let read = self.catalog.provenances.values().filter(|it| !matches!(it.mode, Mode::Table { .. }));
+        // A table is read whole, so it has no use for a position.
+        let provenances = self.catalog.provenances.values();
+        let read = provenances.filter(|provenance| !matches!(provenance.mode, Mode::Table { .. }));
         let used = BTreeSet::from_iter(read.map(|provenance| &provenance.producer));
         let unused = self.positions.keys().filter(|name| is_source_producer(name) && !used.contains(name));
         self.move_positions(unused.map(|producer| (producer.clone(), Value::Null)).collect());
@@ -120,7 +122,8 @@ impl Coordinator {
         };
     }
 
-    /// Notes that someone other than its source has written to a dataset, so that reading its table again would lose that.
+    /// Notes that someone other than its source has written to a dataset, so that reading its table again would
+    /// lose that.
     pub(super) fn note_edit(&mut self, name: &Name) {
         if let Some(provenance) = self.catalog.provenances.get(name)
             && let Mode::Table { identity, is_edited: false } = provenance.mode
@@ -130,7 +133,8 @@ impl Coordinator {
         }
     }
 
-    /// Makes datasets stale for a reason, or with none current, and tells the subscribers of the views over them.
+    /// Marks datasets as stale, or as current if there is no `reason`, and tells the subscribers of the views over
+    /// them.
     pub(crate) fn set_stale(&mut self, datasets: &[Name], reason: Option<&str>) -> Result<()> {
         let mut batches = Vec::new();
         for name in datasets {
@@ -142,9 +146,8 @@ impl Coordinator {
             if let Some(reason) = reason {
                 let now = Timestamp::from_micros(wall_clock()).expect("the clock is before the year 10000");
                 let since = earlier.map_or(now, |stale| stale.since);
-                self.catalog
-                    .stale
-                    .insert(name.clone(), Stale { dataset: name.to_string(), since, reason: reason.into() });
+                let stale = Stale { dataset: name.to_string(), since, reason: reason.into() };
+                self.catalog.stale.insert(name.clone(), stale);
             } else {
                 self.catalog.stale.remove(name);
             }

@@ -14,18 +14,22 @@ impl Coordinator {
             if dataset.rows == 0 || all.iter().any(|(surveyed, _)| surveyed == name) {
                 continue;
             }
-            let untyped = load.columns.iter().filter_map(|(column, ty)| {
-                let field = dataset.columns.get(column)?;
+            let mut surveys = Vec::new();
+            for (column, ty) in &load.columns {
+                let Some(field) = dataset.columns.get(column) else { continue };
                 let is_untyped = field.declared.ty == Type::Any && field.inferred.is_none();
-                (is_untyped && *ty != Type::Any).then(|| ColumnSurvey::new(field.slot, *ty))
-            });
-            let (name, mut surveys) = (name.clone(), Vec::from_iter(untyped));
+                if is_untyped && *ty != Type::Any {
+                    surveys.push(ColumnSurvey::new(field.slot, *ty));
+                }
+            }
+            let name = name.clone();
             self.survey(&name, &mut surveys)?;
             all.push((name, surveys));
         }
         Ok(all)
     }
 
+    /// Shows every stored row of a dataset to each of the surveys.
     pub(super) fn survey(&mut self, dataset: &Name, surveys: &mut [ColumnSurvey]) -> Result<()> {
         if surveys.is_empty() {
             return Ok(());

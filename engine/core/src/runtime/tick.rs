@@ -20,7 +20,7 @@ use crate::data::Name;
 use crate::data::Result;
 use crate::worker::{TableReport, TableWork, TickWork, ViewWork, Workers};
 
-/// What there is to do, besides telling lazy views how their demand has changed.
+/// What the workers are to do, besides telling lazy views how their demand has changed.
 #[derive(Default)]
 pub(super) struct Work {
     pub revision: Revision,
@@ -31,6 +31,7 @@ pub(super) struct Work {
     pub occasion: Occasion,
 }
 
+/// Why a tick is run, which decides what subscribers hear of it.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Occasion {
     /// A transaction.
@@ -51,14 +52,19 @@ impl Work {
 }
 
 impl Coordinator {
+    /// Records some work in the journal and carries it out. If that fails, the engine stops.
     pub(super) fn advance(&mut self, work: Work) -> Result<()> {
         self.record_work(&work);
-        self.run_ticks(work).map_err(|error| self.fail(error))
+        if let Err(error) = self.run_ticks(work) {
+            return Err(self.fail(error));
+        }
+        Ok(())
     }
 
     fn run_ticks(&mut self, work: Work) -> Result<()> {
         let Work { revision, creates, mut dropped, batches, occasion } = work;
         let is_plain_write = occasion == Occasion::Version && revision.views.is_empty() && dropped.is_empty();
+        // These views must run even if none of their inputs changes.
         let mut roots = self.revise(revision, creates)?;
         let Coordinator { workers, catalog, .. } = self;
         roots.append(&mut catalog.asked);
@@ -84,7 +90,8 @@ impl Coordinator {
         }
 
         self.tick += 1;
-        let concerned = if tables.iter().any(|table| !table.routed.is_empty()) {
+        let has_two_halves = tables.iter().any(|table| !table.routed.is_empty());
+        let concerned = if has_two_halves {
             let tables = std::mem::take(&mut tables);
             let everywhere = catalog.write_first(tables, std::mem::take(&mut writes), &mut roots, workers)?;
             catalog.downstream(&everywhere, &roots)
@@ -93,11 +100,15 @@ impl Coordinator {
         };
         let mut notification = Notification { version: self.version, is_first: true, is_last: false };
         loop {
+            let mut views = Vec::with_capacity(concerned.len());
+            for at in &concerned {
+                views.push(catalog.view_work(*at, occasion));
+            }
             let step = TickWork {
                 tick: self.tick,
                 dropped: std::mem::take(&mut dropped),
                 tables,
-                views: concerned.iter().map(|at| catalog.view_work(*at, occasion)).collect(),
+                views,
                 is_first_half: false,
             };
             let report = workers.step(step, std::mem::take(&mut writes))?;
@@ -109,13 +120,14 @@ impl Coordinator {
                 if !report.failures.is_empty() {
                     catalog.catch_up(*at, &self.language)?;
                 }
-                let input = catalog.upstream_of(*at);
+                let upstream = catalog.upstream_of(*at);
                 let notification = (occasion != Occasion::Read).then_some(notification);
-                catalog.views[*at].advance(report, input, notification, &self.language.limits, workers)?;
+                catalog.views[*at].advance(report, upstream, notification, &self.language.limits, workers)?;
             }
             if notification.is_last {
                 break;
             }
+            // Some expired rows are left, so another tick deletes more of them.
             notification.is_first = false;
             tables = written.iter().map(|name| catalog.table_work(name, false, occasion)).collect();
             self.tick += 1;
@@ -152,14 +164,16 @@ impl Catalog {
         let create = creates.then(|| dataset.keeping());
         let mut cutoff = dataset.cutoff();
         // Rows that are being restored must leave the time as it was stored.
-        if let Some(cutoff) = cutoff.as_mut().filter(|_| occasion != Occasion::Version) {
+        if occasion != Occasion::Version
+            && let Some(cutoff) = &mut cutoff
+        {
             cutoff.credible = i64::MIN;
         }
         TableWork { name: name.clone(), create, writes: Default::default(), cutoff, routed: Vec::new() }
     }
 
-    /// Runs the first half of a tick. Adds to `views` those that it finds by key, and returns the datasets whose changes
-    /// concern all their views.
+    /// Runs the first half of a tick. Adds to `views` those that it finds by key, and returns the datasets whose
+    /// changes concern all their views.
     fn write_first(
         &mut self,
         tables: Vec<TableWork>,

@@ -33,21 +33,24 @@ pub(super) struct View {
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: Vec<String>,
     pub demand: GroupDemand,
-    /// If it is final.
+    /// What it has sent, if it is final.
     pub outflow: Option<Outflow>,
-    /// Whether any dataset under it has rows, and whether all have.
+    /// Whether any dataset under it has rows.
     pub has_data: bool,
+    /// Whether every dataset under it has rows.
     pub has_all_data: bool,
     /// Whether the workers have built its dataflow.
     built: bool,
     ticks: u64,
-    /// By stage and phase: those that fail the view, and those that only leave a null.
+    /// The failures that fail the view, by stage and phase.
     failures: BTreeMap<(usize, usize), StageFailures>,
+    /// The failures that only leave a null or leave a row out, by stage and phase.
     blanks: BTreeMap<(usize, usize), StageFailures>,
     /// Whether its rows may have a null in place of an unknown column or a failed reduce.
     has_stand_ins: bool,
-    /// Each view, among those under it and itself, that has errors of its own. And those errors all together.
+    /// Each view, among those under it and itself, that has errors of its own.
     failed: Vec<(Name, ViewErrors)>,
+    /// Those errors all together. The view is failed while there are any.
     errors: Option<ViewErrors>,
     /// The stale datasets under it, in order of name.
     pub stale: Vec<Stale>,
@@ -73,14 +76,14 @@ pub(super) struct Upstream {
 #[derive(Clone, Copy)]
 pub(super) struct Notification {
     pub version: u64,
-    /// Whether it is the first tick of its version, and whether it is the last. Their changes go out as one event.
+    /// Whether it is the first tick of its version.
     pub is_first: bool,
+    /// Whether it is the last. The changes of all a version's ticks go out then, as one event.
     pub is_last: bool,
 }
 
 impl View {
     pub fn new(lineage: Lineage, definition: Arc<Definition>, plan: Plan, depth: usize) -> View {
-        let (matched, demand, failures, blanks, failed, publishers) = Default::default();
         let scalars = vec![Row::default(); plan.dataflow.scalars.len()];
         View {
             name: Name::from(&*definition.name.value),
@@ -91,27 +94,27 @@ impl View {
             lineage,
             plan,
             depth,
-            matched,
-            demand,
+            matched: Vec::new(),
+            demand: GroupDemand::default(),
             has_data: false,
             has_all_data: false,
             built: false,
             ticks: 0,
-            failures,
-            blanks,
+            failures: BTreeMap::new(),
+            blanks: BTreeMap::new(),
             has_stand_ins: false,
-            failed,
+            failed: Vec::new(),
             errors: None,
             stale: Vec::new(),
             scalars,
-            publishers,
+            publishers: Publishers::default(),
         }
     }
 
     /// Takes a plan with the same fingerprint as its own. The rows that its errors show may have gained a column.
     pub fn replan(&mut self, definition: Arc<Definition>, plan: Plan) {
         self.definition = definition;
-        // Its subscribers' rows are known to be alike by having the one layout.
+        // The old output stays, since rows are known to be alike by sharing one layout.
         self.plan = Plan { output: Arc::clone(&self.plan.output), ..plan };
     }
 
@@ -126,7 +129,8 @@ impl View {
         }
         let publishers = std::mem::take(&mut old.publishers);
         let old_shape = Arc::clone(&old.plan.shape);
-        let publishers = publishers.leave(&self.plan.shape, &old_shape, &mut old.moment(0, workers).1)?;
+        let (_, mut moment) = old.moment(0, workers);
+        let publishers = publishers.leave(&self.plan.shape, &old_shape, &mut moment)?;
         for matching in publishers.matches() {
             self.ask(matching, 1);
         }
@@ -153,16 +157,19 @@ impl View {
 
     /// The frontiers of a final view's next tick. It sends rows only in one that `takes_version`.
     pub fn frontiers(&mut self, takes_version: bool, watermark: impl Fn(&Name) -> i64) -> Vec<Frontier> {
-        self.outflow.as_mut().map_or_else(Vec::new, |outflow| outflow.frontiers(takes_version, watermark))
+        match &mut self.outflow {
+            Some(outflow) => outflow.frontiers(takes_version, watermark),
+            None => Vec::new(),
+        }
     }
 
-    /// Adds what a view that reads this one must know. One that is reached by two paths counts once.
-    pub fn pass_on(&self, input: &mut Upstream) {
-        input.has_stand_ins |= self.has_stand_ins;
-        input.stale.extend_from_slice(&self.stale);
-        for failed in &self.failed {
-            if input.failed.iter().all(|(name, _)| *name != failed.0) {
-                input.failed.push(failed.clone());
+    /// Adds what a view that reads this one must know. A failed view that is reached by two paths counts once.
+    pub fn pass_on(&self, upstream: &mut Upstream) {
+        upstream.has_stand_ins |= self.has_stand_ins;
+        upstream.stale.extend_from_slice(&self.stale);
+        for (name, errors) in &self.failed {
+            if upstream.failed.iter().all(|(known, _)| known != name) {
+                upstream.failed.push((name.clone(), errors.clone()));
             }
         }
     }
@@ -197,7 +204,7 @@ impl View {
     pub fn advance(
         &mut self,
         mut report: ViewReport,
-        input: Upstream,
+        upstream: Upstream,
         notification: Option<Notification>,
         limits: &Limits,
         workers: &mut Workers,
@@ -212,24 +219,32 @@ impl View {
             self.scalars[set] = row;
         }
         let scalars_moved = self.finisher.follow(&self.scalars);
-        let (own, has_stand_ins) = if input.has_stand_ins {
+        // Errors over a stand-in null might not be real, so then it reports none of its own.
+        let (own_errors, has_stand_ins) = if upstream.has_stand_ins {
             (None, true)
         } else {
-            self.own_errors(input.unresolved, &report.held, limits, workers)?
+            self.own_errors(upstream.unresolved, &report.held, limits, workers)?
         };
-        self.has_data = input.has_data;
+        self.has_data = upstream.has_data;
+        self.has_all_data = upstream.has_all_data;
         self.has_stand_ins = has_stand_ins;
-        self.failed = input.failed;
-        self.has_all_data = input.has_all_data;
-        self.failed.extend(own.map(|errors| (self.name.clone(), errors)));
+        self.failed = upstream.failed;
+        if let Some(errors) = own_errors {
+            self.failed.push((self.name.clone(), errors));
+        }
+        let mut errors = self.all_errors();
         // A final view loses the rows that fall due while it is failed, so only building it again can heal it.
-        let errors = self.all_errors().or_else(|| self.errors.clone().filter(|_| self.outflow.is_some()));
-        let errors_moved = std::mem::replace(&mut self.errors, errors) != self.errors;
+        if errors.is_none() && self.outflow.is_some() {
+            errors = self.errors.clone();
+        }
+        let errors_moved = self.errors != errors;
+        self.errors = errors;
 
-        let stale_moved = self.stale != input.stale;
-        self.stale = input.stale;
+        let stale_moved = self.stale != upstream.stale;
+        self.stale = upstream.stale;
 
-        let was_built = std::mem::replace(&mut self.built, true);
+        let was_built = self.built;
+        self.built = true;
         let Some(Notification { version, is_first, is_last }) = notification else { return Ok(()) };
         self.send_once(&mut report.edits, version, limits);
         let (publishers, mut moment) = self.moment(version, workers);
@@ -237,12 +252,9 @@ impl View {
             publishers.restart(&mut moment)?;
         }
         moment.is_interim = !is_last;
-        publishers.advance(
-            &report.edits,
-            scalars_moved && was_built,
-            errors_moved || stale_moved || !was_built || !is_first,
-            &mut moment,
-        )
+        // News reaches every publisher, and not only those that an edit concerns.
+        let has_news = errors_moved || stale_moved || !was_built || !is_first;
+        publishers.advance(&report.edits, scalars_moved && was_built, has_news, &mut moment)
     }
 
     /// Puts a final view's new rows in order and in its history, unless it is failed and sends none.
@@ -254,7 +266,10 @@ impl View {
         }
     }
 
-    /// Its own errors, and whether they end early at a stand-in null or at rows that are withheld, after which more might not be real.
+    /// Returns its own errors, and whether the list was cut short.
+    ///
+    /// The list stops at an unresolved name, at a stage that holds too many rows, or at a failure that leaves a
+    /// stand-in null. The errors of later stages might only follow from those.
     fn own_errors(
         &self,
         unresolved: Vec<EvalError>,
@@ -262,10 +277,9 @@ impl View {
         limits: &Limits,
         workers: &mut Workers,
     ) -> Result<(Option<ViewErrors>, bool)> {
-        let overfull = held
-            .iter()
-            .filter(|(_, rows)| *rows > limits.stage_rows)
-            .map(|(site, _)| &self.plan.sites[*site]);
+        let overfull = held.iter().filter(|(_, rows)| *rows > limits.stage_rows);
+        let overfull = overfull.map(|(site, _)| &self.plan.sites[*site]);
+        // These errors end the list.
         let mut last = unresolved;
         if let Some(site) = overfull.min_by_key(|site| site.stage) {
             let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
@@ -284,33 +298,31 @@ impl View {
         Ok((list.finish(), end.is_some()))
     }
 
+    /// Its own errors and those of the views under it, each of which says what view it is from.
     fn all_errors(&self) -> Option<ViewErrors> {
         let mut list = ErrorList::default();
         for (name, errors) in &self.failed {
             let view = (*name != self.name).then(|| name.to_string());
-            list.add(
-                errors.first.iter().map(|error| EvalError { view: view.clone(), ..error.clone() }),
-                errors.count,
-            );
+            let shown = errors.first.iter().map(|error| EvalError { view: view.clone(), ..error.clone() });
+            list.add(shown, errors.count);
         }
         list.finish()
     }
 
+    /// Borrows its publishers, and apart from them what they need to know of it at a version.
     fn moment<'a>(&'a mut self, version: u64, workers: &'a mut Workers) -> (&'a mut Publishers, Moment<'a>) {
         let View { name, lineage, errors, stale, finisher, publishers, .. } = self;
-        (
-            publishers,
-            Moment {
-                view: name,
-                lineage: *lineage,
-                version,
-                errors: errors.as_ref(),
-                stale,
-                is_interim: false,
-                finisher,
-                workers,
-            },
-        )
+        let moment = Moment {
+            view: name,
+            lineage: *lineage,
+            version,
+            errors: errors.as_ref(),
+            stale,
+            is_interim: false,
+            finisher,
+            workers,
+        };
+        (publishers, moment)
     }
 
     pub fn read(
@@ -322,7 +334,8 @@ impl View {
     ) -> Result<Snapshot> {
         if let Some(errors) = &self.errors {
             let errors = errors.clone();
-            let stale = self.moment(version, workers).1.stale_for(window);
+            let (_, moment) = self.moment(version, workers);
+            let stale = moment.stale_for(window);
             return Err(Error::view_failed(&self.name, errors, stale));
         }
         if self.outflow.is_some() && window.limit > 0 {
@@ -387,13 +400,21 @@ impl View {
         let (sender, subscription) =
             outbox.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
         let View { name, lineage, errors, stale, finisher, publishers, plan, outflow, .. } = self;
-        let (errors, lineage) = (errors.as_ref(), *lineage);
-        let mut moment =
-            Moment { view: name, lineage, version, errors, stale, is_interim: false, finisher, workers };
+        let mut moment = Moment {
+            view: name,
+            lineage: *lineage,
+            version,
+            errors: errors.as_ref(),
+            stale,
+            is_interim: false,
+            finisher,
+            workers,
+        };
         if let Some(outflow) = outflow {
             outflow.history.replay(&asked, &sender, &moment, &outbox.log.borrow(), &plan.shape);
         }
-        publishers.subscribe(asked, sender, &plan.shape, outbox, &mut moment).and(Ok(subscription))
+        publishers.subscribe(asked, sender, &plan.shape, outbox, &mut moment)?;
+        Ok(subscription)
     }
 
     /// Forgets the subscribers with this match who have gone.
@@ -406,11 +427,14 @@ impl View {
     pub fn stats(&self, workers: &mut Workers) -> Result<ViewStats> {
         let mut sites = workers.measure(&self.name)?;
         self.finisher.measure(&mut sites);
+        // Stages count from 1, and entry 0 has what belongs to the view as a whole.
         let mut totals = vec![Measure::default(); self.plan.stages.len() + 1];
         let mut regimes = vec![None; totals.len()];
         for (site, measure) in self.plan.sites.iter().zip(&sites) {
             totals[site.stage] += *measure;
-            regimes[site.stage] = site.regime.clone().or(regimes[site.stage].take());
+            if site.regime.is_some() {
+                regimes[site.stage] = site.regime.clone();
+            }
         }
 
         let mut stages = Vec::new();
@@ -441,10 +465,11 @@ impl View {
                 blanked: self.tolerated(stage..stage + 1, workers)?,
             });
         }
+        let history_bytes = self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes());
         Ok(ViewStats {
             name: self.name.to_string(),
             stages,
-            bytes: totals[0].bytes + self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes()),
+            bytes: totals[0].bytes + history_bytes,
             subscribers: self.publishers.subscribers(),
             ticks: self.ticks,
         })

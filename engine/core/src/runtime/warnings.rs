@@ -33,8 +33,10 @@ impl Warnings {
         }
     }
 
+    /// Warns of the rows that a transaction dropped. Within [`PACE`] of the last warning, it only counts them.
     pub(super) fn report(&mut self, dataset: &Name, about: &Dataset, verdict: &TimeVerdict) {
-        let (Some(warn), Some((cause, watermark))) = (&self.warn, verdict.first_drop) else { return };
+        let Some(warn) = &self.warn else { return };
+        let Some((cause, watermark)) = verdict.first_drop else { return };
         let mut untold = verdict.dropped.total();
         if let Some((last, since)) = self.last.get_mut(dataset) {
             *since += untold;

@@ -72,7 +72,8 @@ impl Coordinator {
         self.advance(Work { batches, occasion, ..Work::default() })
     }
 
-    /// Has some work also stop waiting for the producers that were idle at a moment, and works out when to look again.
+    /// Stops waiting for the producers that were idle at a moment, as part of the work in `batches`. It also works out
+    /// when to look again.
     pub(super) fn add_idle_producers(&mut self, moment: Duration, batches: &mut Vec<Batch>) {
         let mut soonest = None::<Duration>;
         for at in 0..self.catalog.producers.len() {
@@ -82,20 +83,24 @@ impl Coordinator {
             let Some(Timing::Watermark { idle, .. }) = clock.map(|clock| &clock.timing) else { continue };
             let idle = *idle;
             // While its source is cut off, anything may be waiting there.
-            let since = moment.checked_sub(idle).filter(|_| !self.catalog.stale.contains_key(&name));
-            let idlers = since.map_or_else(Vec::new, |since| producers.idle_since(since));
+            let is_cut_off = self.catalog.stale.contains_key(&name);
+            let idlers = match moment.checked_sub(idle) {
+                Some(since) if !is_cut_off => producers.idle_since(since),
+                _ => Vec::new(),
+            };
             self.stop_waiting_for(&name, idlers, batches);
 
             if let Some(since) = self.catalog.producers[at].silent_since() {
-                let wait =
-                    (since + idle).saturating_sub(moment).max(idle / LOOKS).max(Duration::from_millis(1));
+                let until_idle = (since + idle).saturating_sub(moment);
+                let least_wait = (idle / LOOKS).max(Duration::from_millis(1));
+                let wait = until_idle.max(least_wait);
                 soonest = Some(soonest.map_or(wait, |soonest| soonest.min(wait)));
             }
         }
         self.next_look = soonest.and_then(|wait| Instant::now().checked_add(wait));
     }
 
-    /// Has some work also stop waiting for a producer whose position has been forgotten.
+    /// Stops waiting for a producer whose position has been forgotten, as part of the work in `batches`.
     pub(super) fn add_ended_producer(&mut self, producer: &str, batches: &mut Vec<Batch>) {
         for name in Vec::from_iter(self.catalog.producers.keys().cloned()) {
             let (producer, state) = self.catalog.producers[&name].find(producer);
@@ -109,10 +114,13 @@ impl Coordinator {
         if idlers.is_empty() {
             return;
         }
-        let at = batches.iter().position(|batch| batch.name == *name).unwrap_or_else(|| {
-            batches.push(Batch::empty(name.clone(), self.catalog.datasets[name].progress));
-            batches.len() - 1
-        });
+        let at = match batches.iter().position(|batch| batch.name == *name) {
+            Some(at) => at,
+            None => {
+                batches.push(Batch::empty(name.clone(), self.catalog.datasets[name].progress));
+                batches.len() - 1
+            }
+        };
         let heard = &mut batches[at].time.get_or_insert_default().heard;
         for idler in idlers {
             let (_, state) = self.catalog.producers[name].find(&idler);

@@ -14,6 +14,7 @@ use timely::{Bincode, ExchangeData};
 use super::shard::Shard;
 use crate::data::Result;
 
+/// The most bytes of a message that go to another process in one part.
 const PART: usize = 1 << 18;
 
 #[derive(Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub(super) struct Channel<T> {
     receiver: Box<dyn Pull<Bincode<Parcel<T>>>>,
     /// This worker's index, if some of the others are in other processes.
     networked: Option<usize>,
-    /// By sender.
+    /// The parts that have come so far of each sender's large message.
     unfinished: HashMap<usize, Vec<u8>>,
 }
 
@@ -51,9 +52,11 @@ impl<T: ExchangeData> Channel<T> {
     }
 
     pub fn send(&mut self, worker: usize, message: T) {
-        let is_large = |_: &usize| bincode::serialized_size(&message).is_ok_and(|size| size > PART as u64);
+        let is_large = || bincode::serialized_size(&message).is_ok_and(|size| size > PART as u64);
         let to = &mut self.senders[worker];
-        if let Some(sender) = self.networked.filter(is_large) {
+        if let Some(sender) = self.networked
+            && is_large()
+        {
             let bytes = bincode::serialize(&message).expect("it has a size");
             drop(message);
             for part in bytes.chunks(PART) {
@@ -65,6 +68,7 @@ impl<T: ExchangeData> Channel<T> {
         to.done();
     }
 
+    /// Waits for the next whole message, from any worker.
     pub fn receive(&mut self, shard: &mut Shard) -> Result<T> {
         loop {
             let (sender, bytes, length) = match shard.wait(|_| self.receiver.recv())?.payload {

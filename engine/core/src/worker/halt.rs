@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use crate::data::{Code, Error, Result};
 
+/// A signal to stop, which all its clones share. Once raised, it stays raised.
 #[derive(Clone, Debug)]
 pub(crate) struct Halt(Arc<HaltState>);
 
@@ -15,26 +16,33 @@ pub(crate) struct Halt(Arc<HaltState>);
 struct HaltState {
     is_raised: AtomicBool,
     cause: OnceLock<Error>,
-    /// Workers sleep by parking, but an idle coordinator waits on channels.
+    /// The workers' threads, which sleep by parking and so must be unparked.
     sleepers: Mutex<Vec<Thread>>,
+    /// Wakes an idle coordinator, which waits on channels instead.
     bell: (Sender<()>, Receiver<()>),
 }
 
 impl Default for Halt {
     fn default() -> Self {
-        let (is_raised, cause, sleepers) = Default::default();
-        Halt(Arc::new(HaltState { is_raised, cause, sleepers, bell: crossbeam_channel::bounded(1) }))
+        Halt(Arc::new(HaltState {
+            is_raised: AtomicBool::new(false),
+            cause: OnceLock::new(),
+            sleepers: Mutex::default(),
+            bell: crossbeam_channel::bounded(1),
+        }))
     }
 }
 
 impl Halt {
     pub fn raise(&self) {
         self.0.is_raised.store(true, Ordering::SeqCst);
-        self.0.sleepers.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
+        for sleeper in self.0.sleepers.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            sleeper.unpark();
+        }
         _ = self.0.bell.0.try_send(());
     }
 
-    /// Says why it is about to be raised, unless that has been said.
+    /// Records why it is about to be raised. Only the first cause is kept.
     pub fn blame(&self, cause: Error) {
         _ = self.0.cause.set(cause);
     }
@@ -43,7 +51,7 @@ impl Halt {
         self.0.cause.get().cloned()
     }
 
-    /// Has a message once it is raised.
+    /// A channel that gets a message when the halt is raised.
     pub fn bell(&self) -> &Receiver<()> {
         &self.0.bell.1
     }
@@ -67,8 +75,8 @@ impl Halt {
         impl Drop for Raise<'_> {
             fn drop(&mut self) {
                 if thread::panicking() {
-                    self.0
-                        .blame(Error::new(Code::Stopped, "the engine has stopped, since a worker panicked"));
+                    let message = "the engine has stopped, since a worker panicked";
+                    self.0.blame(Error::new(Code::Stopped, message));
                 }
                 self.0.raise();
             }

@@ -59,7 +59,7 @@ impl Rights<'_> {
 
 impl AsOf {
     /// Gives out the changes for a key, which is `None` if it has a null.
-    pub(super) fn meet<'a>(
+    pub(super) fn join_key<'a>(
         &self,
         spec: &JoinSpec,
         key: Option<&Key>,
@@ -106,10 +106,11 @@ impl AsOf {
         edited.sort_unstable();
 
         // The other left rows change only if a changed right row reaches them.
-        let reached = changed
-            .iter()
-            .map(|(position, row)| self.reach(row, rights.next_steady(position), lefts, &mut buffers.keys));
-        for (_, left) in merged(reached.collect()).into_iter().flat_map(|ranks| lefts.range(ranks)) {
+        let mut reached = Vec::with_capacity(changed.len());
+        for (position, row) in &changed {
+            reached.push(self.reach(row, rights.next_steady(position), lefts, &mut buffers.keys));
+        }
+        for (_, left) in merged(reached).into_iter().flat_map(|ranks| lefts.range(ranks)) {
             if edited.binary_search(&left).is_err() {
                 give([Some(left); 2], buffers);
             }
@@ -137,7 +138,7 @@ impl AsOf {
         first..past_last
     }
 
-    /// What the position of a row starts with.
+    /// A row's moment as a key, which is what its position in the index starts with.
     fn moment(&self, side: usize, row: &Row, keys: &mut KeyBuf) -> Key {
         Key::new(keys.encode([row.get(self.columns[side])]))
     }

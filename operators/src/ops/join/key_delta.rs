@@ -21,10 +21,11 @@ pub(super) struct KeyRows<'a> {
     side: &'a Side,
     key: &'a Key,
     source: &'a dyn Keyed,
-    /// The changes to what is kept of them.
+    /// The tick's changes to those rows, cut down to the columns that are kept.
     parts: SmallVec<[Edit; 1]>,
-    /// The rows that those took away, and those that they brought, which are sorted.
+    /// The whole rows that those changes took away.
     old: SmallVec<[&'a Row; 2]>,
+    /// The whole rows that they brought, sorted.
     new: SmallVec<[&'a Row; 2]>,
 }
 
@@ -67,11 +68,14 @@ impl<'a> KeyRows<'a> {
         mut visit: impl FnMut(&'a Row, &mut Buffers) -> Option<T>,
     ) -> Option<T> {
         let rows = self.source.rows(self.key).backwards();
-        let mut steady = rows.filter(|row| self.new.binary_search(row).is_err());
-        steady.find_map(|row| {
+        let steady = rows.filter(|row| self.new.binary_search(row).is_err());
+        for row in steady {
             let is_admitted = self.side.admits(row, buffers).unwrap_or(false);
-            if is_admitted { visit(row, buffers) } else { None }
-        })
+            if is_admitted && let Some(found) = visit(row, buffers) {
+                return Some(found);
+            }
+        }
+        None
     }
 
     /// What is kept of every row, `after` the changes or before.
@@ -110,7 +114,7 @@ impl KeyDelta<'_, '_> {
         }
     }
 
-    /// No fewer than the pairs that the changes add, in O(1).
+    /// An upper bound on the number of pairs that the changes add. It takes O(1).
     pub fn most_new_pairs(&self) -> usize {
         let with = |ours: &KeyRows<'_>, theirs: &KeyRows<'_>| match ours.new.len() {
             0 => 0,

@@ -35,10 +35,11 @@ pub struct Join {
     waiting: Vec<(Key, usize, Edit)>,
     failures: Failures,
     buffers: Buffers,
-    /// How many rows it has given out, and the most that it may.
+    /// How many rows its output has.
     len: usize,
+    /// The most rows that its output may have.
     limit: usize,
-    /// The number of pairs of each key whose pairs it has not.
+    /// The keys whose pairs are only counted and not given out, each with that count.
     withheld: HashMap<Key, usize, RandomState>,
     rows_out: u64,
 }
@@ -61,27 +62,30 @@ impl Join {
 
     /// How many rows it would have after these edits, with the pairs that are withheld.
     fn rows_with(&self, edits: &[Edit]) -> usize {
-        self.withheld
-            .values()
-            .fold(self.len.strict_add_signed(growth(edits)), |rows, pairs| rows.saturating_add(*pairs))
+        let given_out = self.len.strict_add_signed(growth(edits));
+        self.withheld.values().fold(given_out, |rows, pairs| rows.saturating_add(*pairs))
     }
 
     /// The row, if its side's filter admits it. Each is checked as it comes and goes, whether or not it has a match.
     fn admitted(&mut self, side: usize, row: Option<Row>, diff: i64) -> Option<Row> {
-        row.filter(|row| {
-            self.spec.sides[side].admits(row, &mut self.buffers).unwrap_or_else(|fault| {
-                self.failures.record(self.spec.site, row.clone(), fault, diff);
-                false
-            })
-        })
+        let row = row?;
+        match self.spec.sides[side].admits(&row, &mut self.buffers) {
+            Ok(true) => Some(row),
+            Ok(false) => None,
+            Err(fault) => {
+                self.failures.record(self.spec.site, row, fault, diff);
+                None
+            }
+        }
     }
 }
 
 impl Operator for Join {
     fn absorb(&mut self, side: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
         for edit in edits.drain(..) {
-            let edit = Edit { old: self.admitted(side, edit.old, -1), new: self.admitted(side, edit.new, 1) };
-            let halves = edit.by_key(&self.spec.sides[side].keys, &mut self.buffers.keys);
+            let old = self.admitted(side, edit.old, -1);
+            let new = self.admitted(side, edit.new, 1);
+            let halves = Edit { old, new }.by_key(&self.spec.sides[side].keys, &mut self.buffers.keys);
             self.waiting.extend(halves.map(|(key, edit)| (key, side, edit)));
         }
     }
@@ -92,13 +96,15 @@ impl Operator for Join {
         let operators = self.sources.each_ref().map(|source| source.borrow());
         let sources =
             operators.each_ref().map(|source| source.keyed().expect("a join reads operators that are keyed"));
-        let (mut met, mut warmed) = (0, 0);
+        // How many of the changes have been joined, and how many have had their partners brought into the cache.
+        let mut joined = 0;
+        let mut warmed = 0;
         for changes in waiting.chunk_by(|left, right| left.0 == right.0) {
-            if met >= warmed {
-                warmed = waiting.len().min(met + STRIDE);
-                warm_partners(sources, &waiting[met..warmed]);
+            if joined >= warmed {
+                warmed = waiting.len().min(joined + STRIDE);
+                warm_partners(sources, &waiting[joined..warmed]);
             }
-            met += changes.len();
+            joined += changes.len();
             let (key, side, edit) = &changes[0];
             let is_null = edit.sides().any(|(row, _)| row.has_null(&self.spec.sides[*side].keys));
             let edits = |side| changes.iter().filter(move |change| change.1 == side).map(|(.., edit)| edit);
@@ -106,7 +112,7 @@ impl Operator for Join {
                 let indexes =
                     operators.each_ref().map(|source| source.as_index().expect("`asOf` reads indexes"));
                 let key = (!is_null).then_some(key);
-                as_of.meet(&self.spec, key, indexes, [LEFT, RIGHT].map(edits), &mut self.buffers, out);
+                as_of.join_key(&self.spec, key, indexes, [LEFT, RIGHT].map(edits), &mut self.buffers, out);
                 continue;
             }
             let inputs = [LEFT, RIGHT].map(|side| {
@@ -120,15 +126,21 @@ impl Operator for Join {
             }
             if let Some(pairs) = self.withheld.get_mut(key) {
                 *pairs = delta.count_pairs();
-            } else if let Some(pairs) =
-                (delta.most_new_pairs() > room).then(|| delta.count_pairs()).filter(|pairs| *pairs > room)
-            {
-                delta.all_pairs(false);
-                self.withheld.insert(key.clone(), pairs);
-            } else {
-                delta.pairs();
+                continue;
             }
+            // Counting takes a pass over the key's rows, so a cheap bound is tried first.
+            if delta.most_new_pairs() > room {
+                let pairs = delta.count_pairs();
+                if pairs > room {
+                    // The pairs that the key had are taken back, and from now on are only counted.
+                    delta.all_pairs(false);
+                    self.withheld.insert(key.clone(), pairs);
+                    continue;
+                }
+            }
+            delta.pairs();
         }
+        // The withheld pairs are given out once they all fit.
         if !self.withheld.is_empty() && self.rows_with(out) <= self.limit {
             for key in std::mem::take(&mut self.withheld).keys() {
                 let inputs = [LEFT, RIGHT].map(|side| {
@@ -160,6 +172,7 @@ fn warm_partners(sources: [&dyn Keyed; 2], changes: &[(Key, usize, Edit)]) {
     }
 }
 
+/// How many rows these edits add, less those that they remove.
 fn growth(edits: &[Edit]) -> isize {
     edits.iter().flat_map(Edit::sides).map(|(_, diff)| diff as isize).sum()
 }

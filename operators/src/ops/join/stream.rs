@@ -32,7 +32,7 @@ pub struct StreamAsOfJoin {
 impl StreamAsOfJoin {
     /// The operator for one worker, given the plan of a join that is [`Matched::AsOf`].
     pub fn new(spec: JoinSpec, context: &Context) -> Self {
-        let Matched::AsOf(as_of) = spec.matched.clone() else { unreachable!("only `asOf` is swept") };
+        let Matched::AsOf(as_of) = spec.matched.clone() else { unreachable!("a stream join has `asOf`") };
         StreamAsOfJoin {
             spec,
             as_of,

@@ -73,6 +73,7 @@ impl Drop for Following {
     }
 }
 
+/// Follows one source on its own thread, and tries it again whenever it fails.
 struct Supervisor {
     engine: Engine,
     request: Request,

@@ -89,35 +89,40 @@ impl<'a, H: Host> Loading<'a, H> {
         request: Request,
         source: Arc<dyn Source>,
     ) -> Result<Option<OpenReader>> {
-        let rows = std::mem::take(&mut self.rows);
-        let (opening, provenances, current) =
-            (self.opening.clone(), self.provenances.len(), self.current.len());
-        let outcome = self.add(request.clone(), source).and_then(|open| {
-            // A refusal at the commit would be one of all the sources.
-            let alone = self.opening.clone().then(self.rows.clone());
-            let sourced = self.provenances.iter().map(|(name, _)| name.clone()).collect();
-            let checked = self.engine.host.run(move |engine| engine.check(&alone.sent_by_source_of(sourced)));
-            request.guard(|| Ok(checked?))?;
-            Ok(open)
-        });
-        let added = std::mem::replace(&mut self.rows, rows);
+        // The rows so far are set aside, and the rest is noted, so that a failure can be undone.
+        let earlier_rows = std::mem::take(&mut self.rows);
+        let opening = self.opening.clone();
+        let provenance_count = self.provenances.len();
+        let current_count = self.current.len();
+
+        let outcome = self.add_and_check(&request, source);
+        let added_rows = std::mem::take(&mut self.rows);
         if outcome.is_ok() {
-            self.rows = std::mem::take(&mut self.rows).then(added);
+            self.rows = earlier_rows.then(added_rows);
         } else {
+            self.rows = earlier_rows;
             self.opening = opening;
-            self.provenances.truncate(provenances);
-            self.current.truncate(current);
+            self.provenances.truncate(provenance_count);
+            self.current.truncate(current_count);
         }
         outcome
+    }
+
+    /// Adds a source, and checks its rows at once, since a refusal at the commit would be one of all the sources.
+    fn add_and_check(&mut self, request: &Request, source: Arc<dyn Source>) -> Result<Option<OpenReader>> {
+        let open = self.add(request.clone(), source)?;
+        let alone = self.opening.clone().then(self.rows.clone());
+        let sourced = self.provenances.iter().map(|(name, _)| name.clone()).collect();
+        let checked = self.engine.host.run(move |engine| engine.check(&alone.sent_by_source_of(sourced)));
+        request.guard(|| Ok(checked?))?;
+        Ok(open)
     }
 
     /// Whether all of a request's datasets were last followed, from its kind of source.
     pub fn has_followed(&self, request: &Request) -> Result<bool> {
         let was_followed = |old: &Provenance| old.kind == request.kind && old.mode.is_followed();
-        Ok(self
-            .standings(request)?
-            .iter()
-            .all(|standing| standing.provenance.as_ref().is_some_and(was_followed)))
+        let standings = self.standings(request)?;
+        Ok(standings.iter().all(|standing| standing.provenance.as_ref().is_some_and(was_followed)))
     }
 
     fn standings(&self, request: &Request) -> Result<Vec<Standing>> {
@@ -126,7 +131,8 @@ impl<'a, H: Host> Loading<'a, H> {
     }
 
     fn add_reader(&mut self, open: &mut OpenReader, standings: &[Standing]) -> Result<()> {
-        let (request, producer) = (&open.request, open.request.producer());
+        let request = &open.request;
+        let producer = request.producer();
         let is_owner = open.reader.owns_datasets() && (request.follows() || request.is_durable());
         if is_owner && let Some(dataset) = request.datasets.iter().find(|it| self.is_given_data(it)) {
             return Err(Error::owned_by_source(dataset.name()));
@@ -136,6 +142,7 @@ impl<'a, H: Host> Loading<'a, H> {
         self.rows.end_producer();
         let has_remembered = self.rows.draft().positions.iter().any(|(name, _)| *name == producer);
 
+        // If the datasets are grouped differently now, the position passes to the new group's producer.
         let is_regrouped = |standing: &Standing| {
             standing.position.is_some()
                 && standing.provenance.as_ref().is_some_and(|it| it.producer != producer)
@@ -167,9 +174,11 @@ impl<'a, H: Host> Loading<'a, H> {
                 address: is_owner.then(|| without_passwords(request.written_target())),
             };
             self.provenances.push((dataset.name().into(), Some(provenance)));
-            let list =
-                if feed.has_marked_stale(dataset.name()) { &mut open.stale } else { &mut self.current };
-            list.push(dataset.name().into());
+            if feed.has_marked_stale(dataset.name()) {
+                open.stale.push(dataset.name().into());
+            } else {
+                self.current.push(dataset.name().into());
+            }
         }
         Ok(())
     }
@@ -182,20 +191,10 @@ impl<'a, H: Host> Loading<'a, H> {
         database: &mut dyn Database,
         standings: &[Standing],
     ) -> Result<()> {
-        let earlier = request.datasets.iter().zip(standings).map(|(dataset, standing)| {
-            let provenance =
-                standing.provenance.as_ref().filter(|provenance| provenance.kind == request.kind);
-            provenance.map(|provenance| provenance.mode).filter(|mode| match mode {
-                // Another address may be another spelling, which is no reason to lose what has been written.
-                Mode::Table { identity, is_edited } => identity.is_none_or(|old| {
-                    let new = identify(request, dataset);
-                    old.table == new.table && (old.database == new.database || *is_edited)
-                }),
-                Mode::Reader { .. } => true,
-                Mode::Dropped => false,
-            })
-        });
-        let earlier = Vec::from_iter(earlier);
+        let mut earlier = Vec::new();
+        for (dataset, standing) in request.datasets.iter().zip(standings) {
+            earlier.push(earlier_mode(request, dataset, standing));
+        }
         let has_new_table = earlier.contains(&None);
 
         for ((dataset, standing), mode) in request.datasets.iter().zip(standings).zip(earlier) {
@@ -290,7 +289,25 @@ impl<'a, H: Host> Loading<'a, H> {
     }
 }
 
-/// A new password does not make it another table.
+/// How a dataset was last read from the table that it now names, or `None` if that table is new to it.
+fn earlier_mode(request: &Request, dataset: &Binding, standing: &Standing) -> Option<Mode> {
+    let provenance = standing.provenance.as_ref()?;
+    if provenance.kind != request.kind {
+        return None;
+    }
+    let is_same_table = match provenance.mode {
+        Mode::Table { identity: Some(old), is_edited } => {
+            let new = identify(request, dataset);
+            // Another address may be another spelling, which is no reason to lose what has been written.
+            old.table == new.table && (old.database == new.database || is_edited)
+        }
+        Mode::Table { identity: None, .. } | Mode::Reader { .. } => true,
+        Mode::Dropped => false,
+    };
+    is_same_table.then_some(provenance.mode)
+}
+
+/// Checksums that tell one table from another. A new password does not make it another table.
 fn identify(request: &Request, dataset: &Binding) -> TableIdentity {
     let [table, most] = ["table", "maxRows"].map(|key| dataset.option(key).unwrap_or_default());
     TableIdentity {

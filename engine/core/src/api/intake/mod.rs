@@ -68,7 +68,8 @@ impl<'a, H: Host> Intake<'a, H> {
         self.seal(data, Delegation::On)
     }
 
-    /// As [`Intake::once`], but it only asks databases about their tables, so that [`Engine::explain`] says what they would do.
+    /// As [`Intake::once`], but it only asks databases about their tables, so that [`Engine::explain`] says what
+    /// they would do.
     pub fn plan(self) -> Result<()> {
         self.seal(Transaction::new(), Delegation::Planned).map(drop)
     }
@@ -81,6 +82,8 @@ impl<'a, H: Host> Intake<'a, H> {
         loading.seal()
     }
 
+    /// Makes a request for each dataset that has a source. Datasets with one target share a request, if the source
+    /// allows.
     fn requests(&self) -> Result<Vec<(Request, Arc<dyn Source>)>> {
         let mut requests = Vec::<(Request, Arc<dyn Source>)>::new();
         for dataset in &self.pipeline.datasets {
@@ -99,6 +102,7 @@ impl<'a, H: Host> Intake<'a, H> {
         Ok(requests)
     }
 
+    /// Reads every source. Returns what is to be committed, and the sources that could then be followed.
     fn read(
         &mut self,
         data: Transaction,
@@ -113,12 +117,16 @@ impl<'a, H: Host> Intake<'a, H> {
         }
         let mut starts = Vec::new();
         for (request, source) in requests {
-            if !(self.starts_stale && request.follows() && loading.has_followed(&request)?) {
-                starts.extend(loading.add(request, source)?.map(SourceState::Open));
+            let may_start_stale = self.starts_stale && request.follows() && loading.has_followed(&request)?;
+            if !may_start_stale {
+                if let Some(open) = loading.add(request, source)? {
+                    starts.push(SourceState::Open(open));
+                }
                 continue;
             }
             match loading.add_or_leave_out(request.clone(), Arc::clone(&source)) {
-                Ok(open) => starts.extend(open.map(SourceState::Open)),
+                Ok(Some(open)) => starts.push(SourceState::Open(open)),
+                Ok(None) => {}
                 Err(error) if request.is_stopped() => return Err(error),
                 Err(error) => starts.push(SourceState::Failed(request, source, error)),
             }

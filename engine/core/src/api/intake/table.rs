@@ -12,11 +12,11 @@ use crate::runtime::Delegated;
 pub(crate) enum Delegation {
     Off,
     On,
-    /// It is worked out, and nothing is read.
+    /// What they would do is worked out, but no rows are read.
     Planned,
 }
 
-/// The reading of one dataset's table.
+/// Reads one dataset's table from a database.
 pub(crate) struct TableReader<'a> {
     pub database: &'a mut dyn Database,
     pub request: &'a Request,
@@ -34,11 +34,10 @@ impl TableReader<'_> {
     ) -> Result<Option<Delegated>, Failure> {
         let name = self.dataset.required("table")?;
         let table = self.database.table(name)?;
-        let most = self
-            .dataset
-            .option("maxRows")
-            .map(|most| most.parse().map_err(|_| "`maxRows` must be a whole number"));
-        let most = most.transpose()?;
+        let most = match self.dataset.option("maxRows") {
+            Some(text) => Some(text.parse().map_err(|_| "`maxRows` must be a whole number")?),
+            None => None,
+        };
         let mut whole = Select::new(&table, self.database.dialect());
         let rows = self.count(&table, most.unwrap_or(0))?;
         if let Some(most) = most.filter(|most| rows > *most) {
@@ -49,7 +48,10 @@ impl TableReader<'_> {
         }
         let mut load = transaction.load(self.dataset.name(), &format!("table `{name}`"));
         load.count_rows();
-        let Some(view) = view else { return self.fetch(&table, &whole, &mut load).and(Ok(None)) };
+        let Some(view) = view else {
+            self.fetch(&table, &whole, &mut load)?;
+            return Ok(None);
+        };
 
         let mut delegator =
             Delegator::new(&table, self.dataset.declaration(), self.language, view, whole.clone());
@@ -58,6 +60,7 @@ impl TableReader<'_> {
             if delegator.view.delegated.stages == 0 || self.request.is_stopped() {
                 return Err(failure);
             }
+            // The database could not run the stages, so the whole table is read and the engine runs them.
             load.discard();
             self.fetch(&table, &whole, &mut load)?;
             delegator.fall_back(whole);

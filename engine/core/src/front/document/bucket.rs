@@ -31,7 +31,7 @@ const FIELD: Expr = Expr::Column(0);
 pub(crate) struct Bucket {
     pub field: Text,
     pub name: Text,
-    /// Its one column is the field.
+    /// The expression that gives a row's bucket. It reads the field as column 0.
     pub expr: Expr,
     /// The intrinsic order of the result.
     pub order: Option<Function>,
@@ -45,11 +45,14 @@ impl Bucket {
         let clock = Expr::apply(Function::Clock(zone(stage)?.unwrap_or_default(), "bucket".into()), [FIELD]);
         match (by, ranges, stage.optional("width", width)?) {
             (Some((part, names)), None, None) => {
-                let named =
-                    (1..).zip(names).flat_map(|(number, name)| [Datum::Int(number), Datum::Text(name)]);
-                let number = Expr::apply(Function::Extract(part), [clock]);
-                let operands = [number].into_iter().chain(named.map(Expr::literal)).chain([Expr::null()]);
-                Bucket::new(stage, Expr::Call(Op::Switch, operands.collect()), Some(label_order(names)))
+                // A switch on the day's or the month's number, with a name for each, and otherwise null.
+                let mut operands = vec![Expr::apply(Function::Extract(part), [clock])];
+                for (number, name) in (1..).zip(names) {
+                    operands.push(Expr::literal(Datum::Int(number)));
+                    operands.push(Expr::literal(Datum::Text(name)));
+                }
+                operands.push(Expr::null());
+                Bucket::new(stage, Expr::Call(Op::Switch, operands), Some(label_order(names)))
             }
             (None, Some(ranges), None) => {
                 let is_time = |end: &Edge| !end.value.get(0).is_number();
@@ -61,15 +64,15 @@ impl Bucket {
                         stage.refuse(Code::InvalidParameter, "has `ranges` of numbers or of times, not both")
                     );
                 }
-                let branches = ranges
-                    .iter()
-                    .flat_map(|range| [range.test(&clock), Expr::literal(Datum::Text(&range.label))]);
+                // A case with a test and a label for each range, and otherwise null.
+                let mut operands = Vec::new();
+                for range in &ranges {
+                    operands.push(range.test(&clock));
+                    operands.push(Expr::literal(Datum::Text(&range.label)));
+                }
+                operands.push(Expr::null());
                 let order = label_order(ranges.iter().map(|range| &range.label));
-                Bucket::new(
-                    stage,
-                    Expr::Call(Op::Case, branches.chain([Expr::null()]).collect()),
-                    Some(order),
-                )
+                Bucket::new(stage, Expr::Call(Op::Case, operands), Some(order))
             }
             (None, None, Some(width)) => {
                 stage.called("a `bucket` of numbers").forbid(["tz"])?;
@@ -111,7 +114,9 @@ pub(super) fn zone(stage: &Fields<'_>) -> Result<Option<Zone>> {
 }
 
 fn width(node: &Node) -> Result<Row> {
-    node.number("a number above 0", |width| width > 0.0).and_then(|_| node.value())
+    node.number("a number above 0", |width| width > 0.0)?;
+    // The width is kept as it was written, and not as a float.
+    node.value()
 }
 
 /// One of `ranges`.
@@ -130,7 +135,8 @@ struct Edge {
 impl Band {
     fn read(node: &Node) -> Result<Band> {
         let keys = node.fields("a range", &["label", "from", "to"])?;
-        let (from, to) = (keys.optional("from", Edge::read)?, keys.optional("to", Edge::read)?);
+        let from = keys.optional("from", Edge::read)?;
+        let to = keys.optional("to", Edge::read)?;
         if let (Some(from), Some(to)) = (&from, &to)
             && from.is_local == to.is_local
             && from.value.get(0) >= to.value.get(0)
@@ -140,7 +146,7 @@ impl Band {
         Ok(Band { label: keys.required("label", Node::text)?.value, from, to })
     }
 
-    /// Whether it holds the field.
+    /// An expression for whether the range holds the field. `clock` is the field on the zone's clock.
     fn test(&self, clock: &Expr) -> Expr {
         let edges = [(&self.from, Comparison::GreaterOrEqual), (&self.to, Comparison::Less)];
         let tests = edges.into_iter().filter_map(|(edge, comparison)| {
@@ -157,10 +163,12 @@ impl Edge {
     fn read(node: &Node) -> Result<Edge> {
         let value = node.value()?;
         let edge = match value.get(0) {
-            Datum::Text(text) => Timestamp::parse(text).map(|time| Edge {
-                value: Row::pack([Datum::Timestamp(time)]),
-                is_local: !text.get("2026-03-01".len()..).unwrap_or("").contains(['Z', 'z', '+', '-']),
-            }),
+            Datum::Text(text) => {
+                let after_date = text.get("2026-03-01".len()..).unwrap_or("");
+                let is_local = !after_date.contains(['Z', 'z', '+', '-']);
+                Timestamp::parse(text)
+                    .map(|time| Edge { value: Row::pack([Datum::Timestamp(time)]), is_local })
+            }
             other => other.is_number().then(|| Edge { value: value.clone(), is_local: false }),
         };
         edge.ok_or_else(|| node.expected("a number, a date or a timestamp"))

@@ -3,6 +3,7 @@
 use tallyflow_operators::expr::{Comparison, Function, Op, Syntax};
 use tallyflow_operators::value::Row;
 
+use super::fields::Fields;
 use super::tree::{Content, Node, Text};
 use crate::data::{Code, Result};
 
@@ -42,26 +43,30 @@ impl Condition {
             [(key, value)] if key.value == "or" => all(value).map(Condition::Or),
             [(key, value)] if key.value == "not" => Ok(Condition::Not(Condition::read(value)?.into())),
             entries if entries.iter().all(|(key, _)| matches!(&*key.value, "field" | "op" | "value")) => {
-                let field = fields.required("field", Node::text)?;
-                let (op, takes, negated) =
-                    fields.required("op", |op| op.choice(Code::UnknownOp, "op", &tests()))?;
-                let values = match (takes, fields.written("value")) {
-                    (Takes::Nothing, None) => Vec::new(),
-                    (Takes::Nothing, Some(value)) => return Err(value.expected("no value with this op")),
-                    (_, None) => return Err(fields.refuse(Code::MissingKey, "needs `value`")),
-                    (Takes::One, Some(value)) => vec![value.value()?],
-                    (Takes::List, Some(values)) => values.list(Node::value)?,
-                    (Takes::Two, Some(ends)) => match &ends.content {
-                        Content::List(items) if items.len() == 2 => ends.list(Node::value)?,
-                        _ => return Err(ends.expected("a list of the two ends")),
-                    },
-                };
-                let test = Condition::Test { field, op, values };
-                Ok(if negated { Condition::Not(test.into()) } else { test })
+                Condition::read_test(&fields)
             }
             _ => Err(fields
                 .refuse(Code::InvalidParameter, "has just one of `expr`, `and`, `or`, `not` and `field`")),
         }
+    }
+
+    /// Reads a `{field, op, value}`.
+    fn read_test(fields: &Fields<'_>) -> Result<Condition> {
+        let field = fields.required("field", Node::text)?;
+        let (op, takes, negated) = fields.required("op", |op| op.choice(Code::UnknownOp, "op", &tests()))?;
+        let values = match (takes, fields.written("value")) {
+            (Takes::Nothing, None) => Vec::new(),
+            (Takes::Nothing, Some(value)) => return Err(value.expected("no value with this op")),
+            (_, None) => return Err(fields.refuse(Code::MissingKey, "needs `value`")),
+            (Takes::One, Some(value)) => vec![value.value()?],
+            (Takes::List, Some(values)) => values.list(Node::value)?,
+            (Takes::Two, Some(ends)) => match &ends.content {
+                Content::List(items) if items.len() == 2 => ends.list(Node::value)?,
+                _ => return Err(ends.expected("a list of the two ends")),
+            },
+        };
+        let test = Condition::Test { field, op, values };
+        Ok(if negated { Condition::Not(test.into()) } else { test })
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) struct Schema {
     /// The columns that have an intrinsic order.
     pub orders: Vec<(String, Order)>,
     pub closed: bool,
-    /// `keepRows: false`.
+    /// Whether it has `keepRows: false`, so that rows only pass through it.
     pub passes_rows: bool,
     pub clock: Option<Clock>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct ColumnType {
 }
 
 impl Schema {
-    /// A key whose value is not the same in a schema that differs.
+    /// Names a key of the declaration in which two schemas differ. They must not be equal.
     pub fn difference(&self, other: &Schema) -> &'static str {
         let clock = if self.lateness().or(other.lateness()).is_some() { "time" } else { "expire" };
         let keys = [
@@ -72,11 +72,8 @@ impl Declaration {
 
     /// The type that a column is declared with, or [`Type::Any`].
     pub fn column_type(&self, column: &str) -> Type {
-        self.schema
-            .columns
-            .iter()
-            .find(|(name, _)| name == column)
-            .map_or(Type::Any, |(_, declared)| declared.ty)
+        let found = self.schema.columns.iter().find(|(name, _)| name == column);
+        found.map_or(Type::Any, |(_, declared)| declared.ty)
     }
 
     /// The columns of its key: none, if it is a bag.
@@ -120,18 +117,17 @@ impl Declaration {
             }
             let (ty, order) = column_type(ty)?;
             schema.columns.push((column.value.clone(), ty));
-            schema.orders.extend(order.map(|order| (column.value.clone(), order)));
+            if let Some(order) = order {
+                schema.orders.push((column.value.clone(), order));
+            }
         }
 
         let key = fields.optional("key", |key| key.some("key column", Node::text))?.unwrap_or_default();
         require_distinct(&key, "key columns")?;
-        let declared = || schema.columns.iter().map(|(name, _)| &**name);
-        if let Some(column) =
-            key.iter().find(|column| schema.closed && !declared().any(|name| name == column.value))
-        {
-            return Err(
-                Error::unknown(Code::UnknownColumn, "column", &column.value, declared()).at(&column.span)
-            );
+        if schema.closed {
+            for column in &key {
+                schema.require_declared(column)?;
+            }
         }
         schema.key = key.into_iter().map(|column| column.value).collect();
         schema.read_stream(&fields)?;
@@ -142,10 +138,8 @@ impl Declaration {
             fields.optional("source", |source| source.entries().map_err(|_| not_a_map().at(&source.span)))?;
         for (key, value) in source.unwrap_or_default() {
             if !value.is_null() {
-                declaration.source.push((
-                    key.clone(),
-                    value.text().map_err(|_| value.expected("text or a number").under(&key.value))?,
-                ));
+                let text = value.text().map_err(|_| value.expected("text or a number").under(&key.value))?;
+                declaration.source.push((key.clone(), text));
             }
         }
         Ok(declaration)

@@ -22,11 +22,10 @@ impl<'a> Fields<'a> {
 
     /// The value of a key that may be left out or null.
     pub fn optional<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<Option<T>> {
-        self.written(key)
-            .filter(|node| !node.is_null())
-            .map(read)
-            .transpose()
-            .map_err(|error| error.under(key))
+        match self.written(key) {
+            Some(node) if !node.is_null() => read(node).map(Some).map_err(|error| error.under(key)),
+            _ => Ok(None),
+        }
     }
 
     /// The same map, which messages call something else.
@@ -124,6 +123,7 @@ impl Node {
     pub fn fields<'a>(&'a self, what: &'a str, keys: &[&str]) -> Result<Fields<'a>> {
         let fields = self.any_fields(what)?;
         match fields.entries.iter().find(|(key, _)| !keys.contains(&&*key.value)) {
+            // In `{expr: f(a, b)}`, YAML takes `b)` for a key with no value.
             Some((key, value)) if value.is_null() && key.value.contains([')', '\'']) => {
                 let message = "a comma ends the value before this, so put the whole expression in quotes";
                 Err(Error::new(Code::UnknownKey, message).at(&key.span))
@@ -138,7 +138,9 @@ impl Node {
     /// A map whose keys are yet to be checked.
     pub fn any_fields<'a>(&'a self, what: &'a str) -> Result<Fields<'a>> {
         let entries = self.entries().map_err(|_| self.expected(&format!("{what}, written as a map")))?;
-        Ok(Fields { entries, what, span: entries.first().map_or(&self.span, |(key, _)| &key.span).clone() })
+        // A refusal of the whole map points at its first key.
+        let span = entries.first().map_or(&self.span, |(key, _)| &key.span);
+        Ok(Fields { entries, what, span: span.clone() })
     }
 
     /// Reads each item of a list. One item may be written without the brackets.
@@ -222,7 +224,9 @@ impl Node {
         let start = into.as_bytes().len();
         match &self.content {
             Content::List(items) => {
-                items.iter().try_for_each(|item| item.pack(into))?;
+                for item in items {
+                    item.pack(into)?;
+                }
                 into.wrap_list(start);
             }
             Content::Map(entries) => {
@@ -264,10 +268,11 @@ impl Node {
 /// Refuses the second of two equal names.
 pub(crate) fn require_distinct<'a>(names: impl IntoIterator<Item = &'a Text>, noun: &str) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
-    match names.into_iter().find(|name| !seen.insert(&name.value)) {
-        Some(name) => {
-            Err(Error::new(Code::NameClash, format!("two {noun} are called `{}`", name.value)).at(&name.span))
+    for name in names {
+        if !seen.insert(&name.value) {
+            let message = format!("two {noun} are called `{}`", name.value);
+            return Err(Error::new(Code::NameClash, message).at(&name.span));
         }
-        None => Ok(()),
     }
+    Ok(())
 }

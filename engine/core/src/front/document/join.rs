@@ -83,17 +83,19 @@ impl Link {
             let sides = node.fields("a pair of columns, `{left, right}`", &["left", "right"])?;
             Ok((sides.required("left", Node::text)?, sides.required("right", Node::text)?))
         };
-        let (left, right) = stage.required("on", |on| on.some("pair of columns", pair))?.into_iter().unzip();
+        let pairs = stage.required("on", |on| on.some("pair of columns", pair))?;
+        let (left, right) = pairs.into_iter().unzip();
         Ok(Link { left, right, filter: stage.optional("where", Condition::read)? })
     }
 }
 
 impl Join {
     pub(super) fn read(stage: &Fields<'_>, is_lookup: bool) -> Result<Join> {
-        let (modes, default) = if is_lookup { (&MODES[..2], Mode::Left) } else { (&MODES[..], Mode::Inner) };
-        let mode = stage
-            .optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", modes))?
-            .unwrap_or(default);
+        // A lookup can only be `inner` or `left`.
+        let modes = if is_lookup { &MODES[..2] } else { &MODES[..] };
+        let default = if is_lookup { Mode::Left } else { Mode::Inner };
+        let mode = stage.optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", modes))?;
+        let mode = mode.unwrap_or(default);
         if !mode.adds_columns() {
             stage.called("a `semi` or `anti` join adds no columns, and so").forbid(["select", "prefix"])?;
         }
@@ -113,7 +115,8 @@ impl AsOf {
                 size.expected("a number of 0 or more, or a fixed duration such as `90s` or `2d`")
             })
         })?;
-        let (left, right) = (keys.required("left", Node::text)?, keys.required("right", Node::text)?);
+        let left = keys.required("left", Node::text)?;
+        let right = keys.required("right", Node::text)?;
         Ok(AsOf { left, right, tolerance: tolerance.unwrap_or(End::Unbounded) })
     }
 }

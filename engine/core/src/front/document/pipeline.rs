@@ -48,12 +48,12 @@ impl Pipeline {
         })
     }
 
-    /// Likewise for its `datasets`, but a `source` is refused. So this text cannot make an engine open a file or a connection.
+    /// Reads what a document has under one name of its `datasets`. A `source` is refused, so this text cannot make
+    /// an engine open a file or a connection.
     pub fn of_dataset(name: &str, definition: &str, limits: &Limits) -> Result<Pipeline> {
         Pipeline::of_one(name, definition, limits, |name, root| {
-            if let Some((key, _)) =
-                root.entries().into_iter().flatten().find(|(key, _)| key.value == "source")
-            {
+            let entries = root.entries().unwrap_or_default();
+            if let Some((key, _)) = entries.iter().find(|(key, _)| key.value == "source") {
                 let message = "a dataset that is defined on its own cannot have a `source`, which names a file or a \
                                connection; declare it in the document, or send its rows";
                 return Err(Error::new(Code::Unavailable, message).at(&key.span));
@@ -94,37 +94,38 @@ impl Pipeline {
             let datasets = self.datasets.iter().map(Declaration::name).chain(late_bags);
             datasets.chain(self.views()).chain(supplied.iter().copied())
         };
-        let mut inputs =
-            self.views.iter().flat_map(|view| view.inputs().into_iter().map(move |input| (view, input)));
-        match inputs.find(|(_, input)| !known().any(|name| name == input.value)) {
-            Some((view, input)) => {
-                let others = known().filter(|name| *name != view.name.value);
-                let error = Error::unknown(Code::UnknownDataset, "dataset", &input.value, others);
-                Err(error.at(&input.span).located_in(&self.document))
+        for view in &self.views {
+            for input in view.inputs() {
+                if !known().any(|name| name == input.value) {
+                    let others = known().filter(|name| *name != view.name.value);
+                    let error = Error::unknown(Code::UnknownDataset, "dataset", &input.value, others);
+                    return Err(error.at(&input.span).located_in(&self.document));
+                }
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     fn read(document: &str, limits: &Limits) -> Result<Pipeline> {
         let root = tree::parse(document, limits)?;
         let fields = root.fields("a document", &[&["datasets", "views"], VIEW_KEYS].concat())?;
-        let declared = fields.optional("datasets", Node::entries)?.unwrap_or_default();
-        let datasets: Vec<_> = declared
-            .iter()
-            .map(|(name, node)| Declaration::read(name, node, limits))
-            .collect::<Result<_>>()?;
+        let mut datasets = Vec::new();
+        for (name, node) in fields.optional("datasets", Node::entries)?.unwrap_or_default() {
+            datasets.push(Declaration::read(name, node, limits)?);
+        }
 
         let has_main = fields.written("from").or(fields.written("pipe")).is_some();
         let views = match fields.optional("views", Node::entries)? {
             Some(_) if has_main => {
                 return Err(fields.refuse(Code::InvalidParameter, "has either `from` and `pipe`, or `views`"));
             }
-            Some(views) => {
+            Some(entries) => {
                 fields.called("a document with `views`").forbid(VIEW_KEYS.iter().copied())?;
-                (views.iter())
-                    .map(|(name, view)| read_view(name.clone(), &view.fields("a view", VIEW_KEYS)?))
-                    .collect::<Result<_>>()?
+                let mut views = Vec::new();
+                for (name, node) in entries {
+                    views.push(read_view(name.clone(), &node.fields("a view", VIEW_KEYS)?)?);
+                }
+                views
             }
             None if has_main || datasets.is_empty() => {
                 vec![read_view(Text { value: "main".into(), span: fields.span.clone() }, &fields)?]

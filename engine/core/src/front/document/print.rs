@@ -45,17 +45,18 @@ fn json(node: &Node) -> String {
 /// Text, with quotes only if it would not read the same without.
 fn text(text: &str, quote: fn(&str) -> String) -> String {
     let bare = Node { content: Content::Plain(text.into()), span: 0..0 };
-    let is_safe = text
-        .starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_' || first == '(')
-        && text.ends_with(|last: char| last.is_ascii_alphanumeric() || "_)'".contains(last))
-        && text
-            .chars()
-            .all(|character| character.is_ascii_alphanumeric() || " _()+-*/<>=.'".contains(character))
+    let starts_safely = text.starts_with(|first: char| first.is_ascii_alphanumeric() || "_(".contains(first));
+    let ends_safely = text.ends_with(|last: char| last.is_ascii_alphanumeric() || "_)'".contains(last));
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || " _()+-*/<>=.'".contains(character);
+    let is_safe = starts_safely
+        && ends_safely
+        && text.chars().all(is_plain)
         && text.len() <= 1_000
         && matches!(bare.scalar(), Some(Datum::Text(_)));
     if is_safe { text.into() } else { quote(text) }
 }
 
+/// Writes a node on one line, in YAML's flow style.
 fn flow(node: &Node) -> String {
     match &node.content {
         Content::Map(entries) if entries.is_empty() => "{}".into(),
@@ -76,27 +77,32 @@ fn spread(node: &Node) -> Option<Vec<String>> {
     block(node).filter(|_| has_maps || flow(node).len() > WIDTH)
 }
 
+/// Writes a map or a list in YAML's block style. It is `None` for a scalar, an empty node, or a map with a long key.
 fn block(node: &Node) -> Option<Vec<String>> {
     let mut lines = Vec::new();
     match &node.content {
         Content::Map(entries) if entries.iter().all(|(key, _)| key.value.len() <= WIDTH) => {
             for (key, value) in entries {
-                let (key, below) = (text(&key.value, map_key), spread(value));
-                lines.push(if below.is_some() {
-                    format!("{key}:")
-                } else {
-                    format!("{key}: {}", flow(value))
-                });
-                lines.extend(below.into_iter().flatten().map(|line| format!("  {line}")));
+                let key = text(&key.value, map_key);
+                match spread(value) {
+                    Some(below) => {
+                        lines.push(format!("{key}:"));
+                        lines.extend(below.iter().map(|line| format!("  {line}")));
+                    }
+                    None => lines.push(format!("{key}: {}", flow(value))),
+                }
             }
         }
         Content::List(items) => {
             for item in items {
-                let item = spread(item).unwrap_or_else(|| vec![flow(item)]).into_iter().enumerate();
-                lines.extend(item.map(|(at, line)| format!("{} {line}", if at == 0 { '-' } else { ' ' })));
+                let item_lines = spread(item).unwrap_or_else(|| vec![flow(item)]);
+                for (at, line) in item_lines.iter().enumerate() {
+                    let marker = if at == 0 { '-' } else { ' ' };
+                    lines.push(format!("{marker} {line}"));
+                }
             }
         }
         _ => {}
     }
-    Some(lines).filter(|lines| !lines.is_empty())
+    if lines.is_empty() { None } else { Some(lines) }
 }

@@ -1,4 +1,5 @@
-//! A JSON Schema of documents, for editors. It has the form of each key, and leaves the rules between keys to the reader.
+//! A JSON Schema of documents, for editors. It has the form of each key, and leaves the rules between keys to the
+//! reader.
 
 use serde_json::{Map, Value, json};
 
@@ -26,11 +27,16 @@ pub(crate) fn schema<'a>(
     });
     let mut aggregate = object("aggs", &["fn", "field", "expr", "as", "distinct", "where", "args"]);
     aggregate["properties"]["fn"] = suggested(&aggregates);
-    let sources = sources.map(|(name, keys)| {
+    let mut source_forms = Vec::new();
+    for (name, keys) in sources {
         let mut source = object("source", &[&[name, "onBadRecord"], keys].concat());
         source["required"] = json!([name]);
-        source
-    });
+        source_forms.push(source);
+    }
+    // An `anyOf` may not be empty.
+    if has.sources.is_empty() {
+        source_forms.push(json!({"type": "object"}));
+    }
     let mut test = object("where", &["expr", "and", "or", "not", "field", "op", "value"]);
     test["properties"]["op"] = json!({"enum": Vec::from_iter(condition::test_ops())});
 
@@ -39,7 +45,7 @@ pub(crate) fn schema<'a>(
     document["title"] = json!("A tallyflow pipeline");
     document["definitions"] = json!({
         "dataset": object("dataset", &[SCHEMA_KEYS, &["source"]].concat()),
-        "source": {"anyOf": Vec::from_iter(sources.chain(has.sources.is_empty().then(|| json!({"type": "object"}))))},
+        "source": {"anyOf": source_forms},
         "view": object("view", VIEW_KEYS),
         "stage": {"type": "object", "required": ["op"], "properties": {"op": {"enum": has.stages}}, "allOf": Vec::from_iter(stages)},
         "aggregate": aggregate,

@@ -9,7 +9,7 @@ use crate::data::{Code, Error, Result};
 #[derive(Clone, Debug)]
 pub(crate) struct Sheet {
     pub formulas: Vec<Formula>,
-    /// `onError: null`.
+    /// Whether it has `onError: null`.
     pub blank_failures: bool,
     pub column_budget: Option<usize>,
 }

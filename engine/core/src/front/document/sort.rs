@@ -3,6 +3,7 @@
 use super::tree::{Node, Text};
 use crate::data::{Code, Result};
 
+/// Reads a sort key as its column, and whether it descends.
 pub(super) fn sort_key(node: &Node) -> Result<(Text, bool)> {
     if !node.is_map() {
         return Ok((node.text()?, false));

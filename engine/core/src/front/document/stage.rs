@@ -181,8 +181,11 @@ pub(super) fn read_pipe(node: &Node) -> Result<Vec<Stage>> {
 
 fn read_stage(node: &Node) -> Result<Stage> {
     let written = node.any_fields("a stage")?.required("op", Ok)?;
-    let (op, keys, read) = written.choice(Code::UnknownOp, "op", &OPS.map(|op| (op.0, op)))?;
-    let action = read(&node.fields(&format!("`{op}`"), &[&["op"], keys].concat())?)?;
+    let ops_by_name = OPS.map(|entry| (entry.0, entry));
+    let (op, own_keys, read) = written.choice(Code::UnknownOp, "op", &ops_by_name)?;
+    let what = format!("`{op}`");
+    let keys = [&["op"], own_keys].concat();
+    let action = read(&node.fields(&what, &keys)?)?;
     Ok(Stage { op, span: written.span.clone(), action })
 }
 
@@ -205,7 +208,8 @@ fn project(stage: &Fields<'_>) -> Result<Action> {
         let fields = node.fields("a selected column", &["field", "expr", "as"])?;
         match input(&fields)?.ok_or_else(|| fields.refuse(Code::MissingKey, "needs `field` or `expr`"))? {
             Input::Field(field) => {
-                Ok((fields.optional("as", Node::text)?.unwrap_or(field.clone()), Input::Field(field)))
+                let name = fields.optional("as", Node::text)?.unwrap_or(field.clone());
+                Ok((name, Input::Field(field)))
             }
             expr => Ok((fields.required("as", Node::text)?, expr)),
         }

@@ -44,7 +44,9 @@ impl Schema {
 
     fn read_watermark(&self, keys: &Fields<'_>) -> Result<Timing> {
         let by = keys.optional("by", Node::text)?;
-        if let Some(by) = by.as_ref().filter(|_| self.closed) {
+        if self.closed
+            && let Some(by) = &by
+        {
             self.require_declared(by)?;
         }
         let producers =
@@ -59,7 +61,7 @@ impl Schema {
         })
     }
 
-    fn require_declared(&self, column: &Text) -> Result<()> {
+    pub(super) fn require_declared(&self, column: &Text) -> Result<()> {
         let declared = || self.columns.iter().map(|(name, _)| &**name);
         if declared().any(|name| name == column.value) {
             return Ok(());
@@ -82,10 +84,11 @@ impl Schema {
                 return Err(Error::new(Code::WrongType, message).at(&field.span));
             }
             None if self.closed => self.require_declared(&field)?,
-            None => self.columns.extend(needs_type.then(|| (field.value.clone(), timestamp))),
+            None if needs_type => self.columns.push((field.value.clone(), timestamp)),
+            None => {}
         }
-        self.clock =
-            Some(Clock { field: field.value, timing, max_ahead: keys.optional("maxAhead", duration)? });
+        let max_ahead = keys.optional("maxAhead", duration)?;
+        self.clock = Some(Clock { field: field.value, timing, max_ahead });
         Ok(())
     }
 
@@ -132,21 +135,30 @@ impl Schema {
 }
 
 fn clock_keys<'a>(node: &'a Node, what: &'a str, keys: &[&str]) -> Result<Fields<'a>> {
-    match node.is_map() {
-        true => node.fields(what, keys),
-        false => Err(node.expected(&format!("a map such as `{{field: ts, {}: 1m}}`", keys[1]))),
+    if !node.is_map() {
+        // The second key is the one that gives the duration: `lateness` or `after`.
+        return Err(node.expected(&format!("a map such as `{{field: ts, {}: 1m}}`", keys[1])));
     }
+    node.fields(what, keys)
 }
 
+/// Reads a fixed duration, in microseconds.
 fn duration(node: &Node) -> Result<i64> {
     let text = node.text().map(|text| text.value).unwrap_or_default();
-    match Interval::parse(&text).map(|interval| (interval == Interval::default(), interval.period())) {
-        Ok((_, Some(Period::Micros(micros)))) => Ok(micros),
-        Ok((true, _)) => Ok(0),
-        _ if text == "0" => Ok(0),
-        Ok(_) if !text.starts_with('-') => {
-            Err(node.expected("a fixed duration such as `90s`, `1h30m` or `2d`, and so no months or years"))
-        }
-        _ => Err(node.expected("a duration from zero up, with its unit, such as `90s`, `1h30m` or `2d`")),
+    if text == "0" {
+        return Ok(0);
     }
+    if let Ok(interval) = Interval::parse(&text) {
+        if let Some(Period::Micros(micros)) = interval.period() {
+            return Ok(micros);
+        }
+        if interval == Interval::default() {
+            return Ok(0);
+        }
+        if !text.starts_with('-') {
+            let wanted = "a fixed duration such as `90s`, `1h30m` or `2d`, and so no months or years";
+            return Err(node.expected(wanted));
+        }
+    }
+    Err(node.expected("a duration from zero up, with its unit, such as `90s`, `1h30m` or `2d`"))
 }

@@ -1,6 +1,6 @@
 //! A YAML or JSON document as a tree that remembers where everything was written.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
@@ -60,11 +60,8 @@ pub(super) fn parse(document: &str, limits: &Limits) -> Result<Node> {
         Ok((event, span)) if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) => {
             let message =
                 "YAML takes a leading `!` for a tag; put the value in quotes, and negate with `not`";
-            Err(Error::new(Code::Syntax, message).at(&span
-                .tag_span()
-                .unwrap_or(span)
-                .byte_range()
-                .unwrap_or(0..0)))
+            let tag_span = span.tag_span().unwrap_or(span);
+            Err(Error::new(Code::Syntax, message).at(&tag_span.byte_range().unwrap_or(0..0)))
         }
         Ok((event, span)) => Ok((event, span.byte_range().unwrap_or(0..0))),
         Err(error) => Err(syntax_error(&error, document, limits)),
@@ -98,12 +95,16 @@ fn too_deep(limits: &Limits) -> Error {
     Error::limit("the document's nesting", "json_depth", limits.json_depth)
 }
 
+/// A node that an alias may repeat.
 struct Anchored {
     node: Node,
+    /// What each repeat adds to the document's length.
     size: usize,
+    /// How many levels of nesting it has.
     height: usize,
 }
 
+/// Builds the tree from the parser's events, and holds it to the limits on length and nesting.
 struct TreeBuilder<'a, I> {
     document: &'a str,
     limits: &'a Limits,
@@ -111,6 +112,7 @@ struct TreeBuilder<'a, I> {
     anchors: HashMap<usize, Anchored>,
     /// The length of what has been read, with aliases written out, so that they cannot blow it up.
     size: usize,
+    /// The greatest depth that has been reached within the node that is being read.
     deepest: usize,
 }
 
@@ -118,7 +120,9 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> TreeBuilder<'a, I> {
     /// The next node, or `None` at the end of the list, the map or the text.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         let Some((event, span)) = self.events.next().transpose()? else { return Ok(None) };
-        let (size, deepest) = (self.size, std::mem::take(&mut self.deepest));
+        // The node's own size and height are measured from here, in case it has an anchor.
+        let size_before = self.size;
+        let deepest_before = std::mem::take(&mut self.deepest);
         let (node, anchor) = match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 self.grow(value.len().max(1), depth, &span)?;
@@ -134,7 +138,10 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> TreeBuilder<'a, I> {
             }
             Event::SequenceStart { anchor_id, .. } => {
                 self.grow(1, depth + 1, &span)?;
-                let items = std::iter::from_fn(|| self.node(depth + 1).transpose()).collect::<Result<_>>()?;
+                let mut items = Vec::new();
+                while let Some(item) = self.node(depth + 1)? {
+                    items.push(item);
+                }
                 (Node { content: Content::List(items), span }, anchor_id)
             }
             Event::MappingStart { anchor_id, .. } => {
@@ -149,22 +156,25 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> TreeBuilder<'a, I> {
                 (self.anchors[&anchor_id].node.clone(), 0)
             }
             _ => {
-                self.deepest = deepest;
+                self.deepest = deepest_before;
                 return Ok(None);
             }
         };
         if anchor != 0 {
             let anchored =
-                Anchored { node: node.clone(), size: self.size - size, height: self.deepest - depth };
+                Anchored { node: node.clone(), size: self.size - size_before, height: self.deepest - depth };
             self.anchors.insert(anchor, anchored);
         }
-        self.deepest = self.deepest.max(deepest);
+        self.deepest = self.deepest.max(deepest_before);
         Ok(Some(node))
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<(Text, Node)>> {
-        let (mut entries, mut seen) = (Vec::new(), std::collections::HashSet::new());
-        while let (Some(key), Some(value)) = self.pair(depth)? {
+        let mut entries = Vec::new();
+        let mut seen = HashSet::new();
+        while let Some(key) = self.node(depth)?
+            && let Some(value) = self.node(depth)?
+        {
             let (Content::Plain(name) | Content::Quoted(name)) = key.content else {
                 return Err(Error::new(Code::Syntax, "a key must be text").at(&key.span));
             };
@@ -176,22 +186,14 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span)>>> TreeBuilder<'a, I> {
         Ok(entries)
     }
 
-    fn pair(&mut self, depth: usize) -> Result<(Option<Node>, Option<Node>)> {
-        let key = self.node(depth)?;
-        let value = if key.is_some() { self.node(depth)? } else { None };
-        Ok((key, value))
-    }
-
+    /// Counts a node of this size at this depth, and refuses it if that passes a limit.
     fn grow(&mut self, size: usize, depth: usize, span: &Span) -> Result<()> {
         let Limits { document_bytes, json_depth, .. } = *self.limits;
-        (self.size, self.deepest) = (self.size + size, self.deepest.max(depth));
+        self.size += size;
+        self.deepest = self.deepest.max(depth);
         if self.size > document_bytes {
-            return Err(Error::limit(
-                "the document's length with its aliases",
-                "document_bytes",
-                document_bytes,
-            )
-            .at(span));
+            let what = "the document's length with its aliases";
+            return Err(Error::limit(what, "document_bytes", document_bytes).at(span));
         }
         if depth > json_depth {
             return Err(too_deep(self.limits).at(span));

@@ -13,9 +13,9 @@ pub(crate) struct Definition {
     pub name: Text,
     pub from: Text,
     pub stages: Vec<Stage>,
-    /// `onError: skip`.
+    /// Whether it has `onError: skip`.
     pub skips_errors: bool,
-    /// `emit: final`.
+    /// Whether it has `emit: final`.
     pub is_final: bool,
     /// Its keys and their values, in a form that is the same however the document is laid out.
     pub text: String,
@@ -47,20 +47,25 @@ impl Definition {
 }
 
 pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definition>> {
-    let from = fields.required("from", |from| match from.is_map() {
-        true => from.fields("`from`", &["dataset"])?.required("dataset", Node::text),
-        false => from.text(),
+    let from = fields.required("from", |from| {
+        if from.is_map() {
+            from.fields("`from`", &["dataset"])?.required("dataset", Node::text)
+        } else {
+            from.text()
+        }
     })?;
-    let mode = |key, modes: [&str; 2]| {
-        let modes = [(modes[0], false), (modes[1], true)];
-        Ok(fields.optional(key, |mode| mode.choice(Code::InvalidParameter, "mode", &modes))? == Some(true))
+    // Reads a key that has two modes, and is off unless it is given.
+    let is_on = |key, off: &str, on: &str| {
+        let modes = [(off, false), (on, true)];
+        let mode = fields.optional(key, |mode| mode.choice(Code::InvalidParameter, "mode", &modes))?;
+        Ok(mode.unwrap_or(false))
     };
     Ok(Arc::new(Definition {
         name,
         from,
         stages: fields.optional("pipe", stage::read_pipe)?.unwrap_or_default(),
-        skips_errors: mode("onError", ["fail", "skip"])?,
-        is_final: mode("emit", ["changes", "final"])?,
+        skips_errors: is_on("onError", "fail", "skip")?,
+        is_final: is_on("emit", "changes", "final")?,
         text: fields.canonical(VIEW_KEYS),
         delegated: DelegatedStages::default(),
     }))

@@ -10,6 +10,7 @@ use super::bucket::zone;
 use super::fields::Fields;
 use super::sort::sort_key;
 use super::tree::{Node, Text};
+use crate::data::error::did_you_mean;
 use crate::data::{Code, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ pub(crate) struct Window {
 /// What a window computes.
 #[derive(Clone, Debug)]
 pub(crate) enum Calculation {
-    /// Just what the operator has.
+    /// A function that the window operator has itself.
     Plain(WindowFn),
     PercentRank,
     CumeDist,
@@ -76,7 +77,7 @@ pub(super) const KEYS: &[&str] = &[
     "scale",
 ];
 
-/// The keys that every function takes come first.
+/// How many of [`KEYS`], from the first, every function takes.
 const COMMON: usize = 4;
 
 type ReadCalculation = fn(&Fields<'_>) -> Result<Calculation>;
@@ -120,13 +121,14 @@ impl Window {
         let function = stage.required("fn", Node::text)?;
         let what = format!("`{:.100}`", function.value);
         let keys = stage.called(&what);
-        let calculation = match FUNCTIONS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&function.value))
-        {
+        let built_in = FUNCTIONS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&function.value));
+        let calculation = match built_in {
             Some((_, own, read)) => {
                 keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key)))?;
-                own.iter()
-                    .filter(|key| **key == "field")
-                    .try_for_each(|key| keys.required(key, |_| Ok(())))?;
+                // A function that takes a `field` must be given one.
+                if own.contains(&"field") {
+                    keys.required("field", |_| Ok(()))?;
+                }
                 read(&keys)?
             }
             None => named(&keys)?,
@@ -193,14 +195,15 @@ impl Window {
 fn named(keys: &Fields<'_>) -> Result<Calculation> {
     let own = ["field", "frame", "args", "distinct"];
     let function = keys.required("fn", Node::text)?;
-    // A key that only a window function takes most likely means that the name of one is misspelt.
-    keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key))).map_err(|refusal| {
-        match crate::data::error::did_you_mean(&function.value, &Vec::from_iter(window_functions())) {
-            Some(_) => Error::unknown(Code::UnknownFunction, "function", &function.value, window_functions())
-                .at(&function.span),
-            None => refusal,
+    if let Err(refusal) = keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key))) {
+        // A key that only a window function takes most likely means that the name of one is misspelt.
+        if did_you_mean(&function.value, &Vec::from_iter(window_functions())).is_some() {
+            let error =
+                Error::unknown(Code::UnknownFunction, "function", &function.value, window_functions());
+            return Err(error.at(&function.span));
         }
-    })?;
+        return Err(refusal);
+    }
     Ok(Calculation::Named {
         frame: keys.optional("frame", frame)?,
         constants: constants(keys)?,
@@ -210,20 +213,18 @@ fn named(keys: &Fields<'_>) -> Result<Calculation> {
 
 fn offset(keys: &Fields<'_>, direction: isize) -> Result<Calculation> {
     let rows = keys.optional("offset", Node::count)?.unwrap_or(1).try_into().unwrap_or(isize::MAX);
-    Ok(Calculation::Plain(WindowFn::Offset(
-        direction * rows,
-        keys.optional("default", Node::value)?.unwrap_or_default(),
-    )))
+    let default = keys.optional("default", Node::value)?.unwrap_or_default();
+    Ok(Calculation::Plain(WindowFn::Offset(direction * rows, default)))
 }
 
 fn delta(keys: &Fields<'_>, relative: bool) -> Result<Calculation> {
     let back = |rows: usize| WindowFn::Offset(-rows.try_into().unwrap_or(isize::MAX), Row::default());
     let earlier = keys.optional("periods", |periods| {
-        let wanted = || periods.expected("a number of rows, 1 or more, or a duration such as `1d` or `1mo`");
-        periods
-            .positive_count()
-            .map(back)
-            .or_else(|_| period(periods).map(WindowFn::Earlier).ok_or_else(wanted))
+        if let Ok(rows) = periods.positive_count() {
+            return Ok(back(rows));
+        }
+        let wanted = "a number of rows, 1 or more, or a duration such as `1d` or `1mo`";
+        period(periods).map(WindowFn::Earlier).ok_or_else(|| periods.expected(wanted))
     })?;
     Ok(Calculation::Delta { earlier: earlier.unwrap_or(back(1)), relative })
 }
@@ -275,17 +276,8 @@ fn share(keys: &Fields<'_>, base: Option<Text>) -> Result<Calculation> {
 
 fn distributed_lag(keys: &Fields<'_>) -> Result<Calculation> {
     type Weight = fn(f64, f64, f64) -> f64;
-    let weibulls: [Weight; 2] = [
-        |lag, shape, scale| libm::exp(-libm::pow(lag / scale, shape)),
-        |lag, shape, scale| {
-            let z = (lag + 1.0) / scale;
-            // Far out, the second factor overflows and the third is zero.
-            let tail = libm::exp(-libm::pow(z, shape));
-            if tail == 0.0 { 0.0 } else { shape / scale * libm::pow(z, shape - 1.0) * tail }
-        },
-    ];
-    let kernels =
-        [("geometric", None), ("weibull_cdf", Some(weibulls[0])), ("weibull_pdf", Some(weibulls[1]))];
+    let kernels: [(&str, Option<Weight>); 3] =
+        [("geometric", None), ("weibull_cdf", Some(weibull_cdf)), ("weibull_pdf", Some(weibull_pdf))];
     let weibull =
         keys.required("kernel", |kernel| kernel.choice(Code::InvalidParameter, "kernel", &kernels))?;
     let most = keys.required("maxLag", |most| {
@@ -297,7 +289,8 @@ fn distributed_lag(keys: &Fields<'_>) -> Result<Calculation> {
         keys.called("a Weibull kernel").forbid(["decay"])?;
         let positive =
             |key| keys.required(key, |node| node.number("a number above 0", |number| number > 0.0));
-        let (shape, scale) = (positive("shape")?, positive("scale")?);
+        let shape = positive("shape")?;
+        let scale = positive("scale")?;
         lags.map(|lag| weight(lag, shape, scale)).collect()
     } else {
         keys.called("the geometric kernel").forbid(["shape", "scale"])?;
@@ -315,22 +308,25 @@ fn distributed_lag(keys: &Fields<'_>) -> Result<Calculation> {
     Ok(Calculation::Plain(WindowFn::Weighted(weights, divisor)))
 }
 
+/// The weight of a lag under the kernel `weibull_cdf`, which is one minus the distribution function.
+fn weibull_cdf(lag: f64, shape: f64, scale: f64) -> f64 {
+    libm::exp(-libm::pow(lag / scale, shape))
+}
+
+/// The weight of a lag under the kernel `weibull_pdf`, which is the density at `lag + 1`.
+fn weibull_pdf(lag: f64, shape: f64, scale: f64) -> f64 {
+    let z = (lag + 1.0) / scale;
+    // Far out, the second factor overflows and the third is zero.
+    let tail = libm::exp(-libm::pow(z, shape));
+    if tail == 0.0 { 0.0 } else { shape / scale * libm::pow(z, shape - 1.0) * tail }
+}
+
 fn frame(node: &Node) -> Result<Frame> {
     let keys = node.fields("a frame", &["mode", "preceding", "following"])?;
     let modes = [("rows", false), ("range", true)];
     let is_range =
         keys.optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", &modes))? == Some(true);
-    let end = |node: &Node| {
-        match node.text() {
-        Ok(text) if text.value == "unbounded" => Ok(End::Unbounded),
-        _ if is_range => distance(node).ok_or_else(|| {
-            node.expected("`unbounded`, a number of 0 or more, or a fixed duration such as `90s` or `2d`, and so no months or years")
-        }),
-        _ => node.count().map(End::Rows).map_err(|_| {
-            node.expected("`unbounded` or a number of rows, 0 or more (for other sizes, give `mode: range`)")
-        }),
-    }
-    };
+    let end = |node: &Node| frame_end(node, is_range);
     let preceding = keys.optional("preceding", end)?.unwrap_or(End::Unbounded);
     let following =
         keys.optional("following", end)?.unwrap_or(if is_range { End::Peers } else { End::Rows(0) });
@@ -340,6 +336,21 @@ fn frame(node: &Node) -> Result<Frame> {
     Ok(Frame { preceding, following })
 }
 
+/// Reads a frame's `preceding` or `following`.
+fn frame_end(node: &Node, is_range: bool) -> Result<End> {
+    if node.text().is_ok_and(|text| text.value == "unbounded") {
+        return Ok(End::Unbounded);
+    }
+    if is_range {
+        let wanted = "`unbounded`, a number of 0 or more, or a fixed duration such as `90s` or `2d`, \
+                      and so no months or years";
+        return distance(node).ok_or_else(|| node.expected(wanted));
+    }
+    let wanted = "`unbounded` or a number of rows, 0 or more (for other sizes, give `mode: range`)";
+    node.count().map(End::Rows).map_err(|_| node.expected(wanted))
+}
+
+/// Reads a distance along a sort key: a number of 0 or more, or a fixed duration. Zero reaches only a row's peers.
 pub(super) fn distance(node: &Node) -> Option<End> {
     match node.value().ok()?.get(0) {
         Datum::Text(text) if Interval::parse(text) == Ok(Interval::default()) => Some(End::Peers),

@@ -51,7 +51,7 @@ impl Aggregate {
     pub fn invertible(empty: impl Accumulator) -> Self {
         Aggregate::linked_by(move |name, returns| {
             let empty = empty.clone();
-            let start = move || Box::new(Guarded(empty.clone(), returns)) as Box<dyn Accumulate>;
+            let start = move || Box::new(Guarded { state: empty.clone(), returns }) as Box<dyn Accumulate>;
             AggregateFn::Accumulator(Hosted::new(name, Arc::new(start)), returns)
         })
     }
@@ -96,13 +96,8 @@ impl Aggregate {
         let kernel = Arc::new(kernel);
         Aggregate::linked_by(move |name, returns| {
             let kernel = Arc::clone(&kernel);
-            variant(
-                Hosted::new(
-                    name,
-                    Arc::new(move |column: &[T]| packed(kernel(column).map(Into::into), returns)),
-                ),
-                returns,
-            )
+            let code = move |column: &[T]| packed(kernel(column).map(Into::into), returns);
+            variant(Hosted::new(name, Arc::new(code)), returns)
         })
     }
 }
@@ -116,18 +111,23 @@ impl fmt::Debug for Aggregate {
     }
 }
 
-struct Guarded<A>(A, Type);
+/// A host's accumulator, which is updated on a clone so that a failure leaves it as it was.
+struct Guarded<A> {
+    state: A,
+    returns: Type,
+}
 
 impl<A: Accumulator> Accumulate for Guarded<A> {
     fn update(&mut self, value: Datum<'_>, diff: i64) -> Result<(), String> {
-        let (mut next, value) = (self.0.clone(), Value::owning(value));
-        if diff > 0 { next.add(&value) } else { next.remove(&value) }
-            .map_err(|failure| failure.to_string())?;
-        self.0 = next;
+        let mut next = self.state.clone();
+        let value = Value::owning(value);
+        let outcome = if diff > 0 { next.add(&value) } else { next.remove(&value) };
+        outcome.map_err(|failure| failure.to_string())?;
+        self.state = next;
         Ok(())
     }
 
     fn value(&self) -> Outcome {
-        packed(self.0.value(), self.1)
+        packed(self.state.value(), self.returns)
     }
 }

@@ -27,17 +27,18 @@ pub(crate) fn framewise<V: Into<Value>>(
 ) -> Hosted<Framewise> {
     let function = Arc::new(function);
     let code = move |run: &[Datum<'_>]| -> Box<dyn Fn(Range<usize>, usize) -> Outcome> {
-        let (function, run) = (Arc::clone(&function), Vec::from_iter(run.iter().copied().map(Value::owning)));
+        let function = Arc::clone(&function);
+        let run = Vec::from_iter(run.iter().copied().map(Value::owning));
         Box::new(move |frame, row| packed(function(&run[frame], row).map(Into::into), Type::Any))
     };
     Hosted::new(name, Arc::new(code))
 }
 
-/// What host code gave, as the type that it promised.
+/// Packs what a host's code gave, converted to the type that it promised.
 pub(super) fn packed(result: Result<Value, Failure>, promised: Type) -> Outcome {
     let value = result.map_err(|failure| failure.to_string())?;
-    let converted = convert::losslessly(value.datum(), promised);
-    converted
-        .map(|datum| Row::pack([datum]))
-        .ok_or_else(|| format!("it gave {}, not the type {promised}", value.datum().describe()))
+    match convert::losslessly(value.datum(), promised) {
+        Some(datum) => Ok(Row::pack([datum])),
+        None => Err(format!("it gave {}, not the type {promised}", value.datum().describe())),
+    }
 }

@@ -1,6 +1,7 @@
 //! The value that a column makes of a cell.
 //!
-//! A declared type converts a value or refuses it. An inferred type converts it likewise, and widens where a declared one would refuse.
+//! A declared type converts a value or refuses it. An inferred type converts it likewise, and widens where a
+//! declared one would refuse.
 
 use tallyflow_operators::expr::Kind;
 use tallyflow_operators::value::digits::{Digits, Rounding};

@@ -36,14 +36,14 @@ pub(super) struct Batch {
     /// The dataset's new form, if its columns or their inferred types may have changed.
     pub changed: Option<Dataset>,
     pub progress: Progress,
-    /// If the dataset has a clock.
+    /// What the rows say of the dataset's time, if it has a clock.
     pub time: Option<Box<TimeVerdict>>,
-    /// For each worker, unless there are none.
+    /// The writes for each worker. It may be empty if there are none at all.
     pub writes: Vec<Writes>,
 }
 
 impl Batch {
-    /// One that has no writes.
+    /// A batch that has no writes.
     pub fn empty(name: Name, progress: Progress) -> Batch {
         Batch { name, changed: None, progress, time: None, writes: Vec::new() }
     }
@@ -80,7 +80,8 @@ struct Resolved {
     fields: Vec<Option<DatasetColumn>>,
     /// The slot that names a row's producer, if the dataset has `time.by`.
     author: Option<Slot>,
-    /// If it inserts values that lie in order in a dataset with no clock: the type that each needs, to be taken as it is.
+    /// The type that each value needs for the fast path, which copies a row as it is. It is `None` unless the header
+    /// inserts into a dataset with no clock, and names the columns in the order of their slots.
     as_given: Option<Vec<Type>>,
 }
 
@@ -98,7 +99,7 @@ struct Checker<'a> {
     loaded: HashMap<Key, usize, RandomState>,
     /// The slots whose types are those that the current load gave, in order.
     typed_by_load: Vec<Slot>,
-    /// The slots of text to which it gives another type.
+    /// The slots that hold text, though the current load gives them another type.
     as_text: Vec<Slot>,
     /// The inserts that put dropped rows in the bags that `time.late` names.
     late: Option<Transaction>,
@@ -309,17 +310,16 @@ impl<'a> Checker<'a> {
                 Write::Insert(self.packer.pack(row[1..].iter().copied()))
             }
             (Op::Update, _) => {
-                let patch = fields
-                    .iter()
-                    .flatten()
-                    .flat_map(|field| [Datum::Int(field.slot as i64), row[field.slot]]);
+                // A patch is the key, and then a slot and a value for each column that is set.
+                let set = fields.iter().flatten();
+                let patch = set.flat_map(|field| [Datum::Int(field.slot as i64), row[field.slot]]);
                 Write::Patch(self.packer.pack(key.chain(patch)))
             }
             // No row of a bag equals one with a value in a column that it has never had.
             (Op::Delete, Addressing::Bag) if has_stray_value => return Ok(()),
             (Op::Delete, Addressing::Bag) => Write::Delete(self.packer.pack(row.iter().copied())),
             (Op::Delete, Addressing::Key(_)) => Write::Delete(self.packer.pack(key)),
-            (Op::Advance | Op::Clear, _) => unreachable!("it has been seen to"),
+            (Op::Advance | Op::Clear, _) => unreachable!("these returned early"),
         };
         if !widened.is_empty() && header.op != Op::Delete {
             target.dataset.to_mut().widen(&widened);
@@ -354,10 +354,8 @@ impl<'a> Checker<'a> {
         let target = self.target(&header.dataset)?;
         let BatchBuilder { name, dataset, progress, judge, .. } = &mut self.targets[target];
         let Some(judge) = judge else {
-            return Err(Error::new(
-                Code::InvalidChange,
-                format!("cannot advance `{name}`, which has no `time`"),
-            ));
+            let message = format!("cannot advance `{name}`, which has no `time`");
+            return Err(Error::new(Code::InvalidChange, message));
         };
         // Any time will do, even in a column of dates.
         let column = dataset.columns.get(judge.column()).map_or(ColumnType::ANY, |field| field.declared);
@@ -385,6 +383,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
+    /// Refuses a write to a dataset that its source owns, unless the write is from that source.
     fn require_right_to_write(&self, dataset: &str) -> Result<()> {
         let is_owned = self.catalog.provenances.get(dataset).is_some_and(|source| source.mode.is_owner());
         if is_owned && !self.draft.is_from_source_of(dataset) {
@@ -396,16 +395,13 @@ impl<'a> Checker<'a> {
 
     /// Refuses a producer's position that is too long.
     fn positions(&self) -> Result<()> {
-        let is_long =
-            |position: &Value| matches!(position, Value::Text(text) if text.len() > self.limits.row_bytes);
-        match self.draft.positions.iter().find(|(_, position)| is_long(position)) {
-            Some((producer, _)) => Err(Error::limit(
-                &format!("the position of `{producer}`"),
-                "row_bytes",
-                self.limits.row_bytes,
-            )),
-            None => Ok(()),
+        let most = self.limits.row_bytes;
+        for (producer, position) in &self.draft.positions {
+            if matches!(position, Value::Text(text) if text.len() > most) {
+                return Err(Error::limit(&format!("the position of `{producer}`"), "row_bytes", most));
+            }
         }
+        Ok(())
     }
 
     /// The position of a dataset in `targets`, to which it is added if need be.
@@ -415,17 +411,11 @@ impl<'a> Checker<'a> {
         }
         let Some((name, dataset)) = self.catalog.datasets.get_key_value(name) else {
             if self.catalog.views.contains_key(name) {
-                return Err(Error::new(
-                    Code::UnknownDataset,
-                    format!("`{name}` is a view, and only a dataset can be changed"),
-                ));
+                let message = format!("`{name}` is a view, and only a dataset can be changed");
+                return Err(Error::new(Code::UnknownDataset, message));
             }
-            return Err(Error::unknown(
-                Code::UnknownDataset,
-                "dataset",
-                name,
-                self.catalog.datasets.keys().map(|name| &**name),
-            ));
+            let known = self.catalog.datasets.keys().map(|name| &**name);
+            return Err(Error::unknown(Code::UnknownDataset, "dataset", name, known));
         };
         // Most transactions have one target, so only the first is given its room ahead.
         let room = if self.targets.is_empty() { self.draft.changes.len().div_ceil(self.workers) } else { 0 };
@@ -474,12 +464,8 @@ impl<'a> Checker<'a> {
             let field = match dataset.columns.get(&**column) {
                 Some(field) => Some(*field),
                 None if dataset.schema.closed => {
-                    let error = Error::unknown(
-                        Code::UnknownColumn,
-                        "column",
-                        column,
-                        dataset.columns.keys().map(String::as_str),
-                    );
+                    let known = dataset.columns.keys().map(String::as_str);
+                    let error = Error::unknown(Code::UnknownColumn, "column", column, known);
                     return Err(error.about(format_args!("`{name}` is closed")));
                 }
                 None if header.op == Op::Delete => dataset.key_slot(column).map(|slot| DatasetColumn {
@@ -488,11 +474,8 @@ impl<'a> Checker<'a> {
                     inferred: None,
                 }),
                 None if dataset.columns.len() >= self.limits.columns => {
-                    return Err(Error::limit(
-                        &format!("the number of columns in `{name}`"),
-                        "columns",
-                        self.limits.columns,
-                    ));
+                    let what = format!("the number of columns in `{name}`");
+                    return Err(Error::limit(&what, "columns", self.limits.columns));
                 }
                 None => {
                     self.resolved.clear();

@@ -1,7 +1,7 @@
 //! The type that a load may give a column which already has values of JSON's own.
 //!
-//! Later text takes an inferred type. If the column already held such text, as the key `"1001"`, no write or match could
-//! reach that row again. So the stored values are looked at, once, before a column is given its type.
+//! Later text takes an inferred type. If the column already held such text, as the key `"1001"`, no write or match
+//! could reach that row again. So the stored values are looked at, once, before a column is given its type.
 
 use tallyflow_operators::value::{Datum, convert};
 

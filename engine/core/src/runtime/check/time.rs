@@ -171,14 +171,15 @@ impl<'a> Judge<'a> {
         self.clock.max_ahead.is_some_and(|most| time > progress.greatest.saturating_add(most))
     }
 
-    /// Whether it is as far past the machine's clock too.
+    /// Whether a time is more than `maxAhead` past both the greatest so far and the machine's clock.
     #[inline]
     fn is_impossible(&self, time: i64, progress: &Progress) -> bool {
         self.is_leap(time, progress)
             && self.clock.max_ahead.is_some_and(|most| time > self.now.saturating_add(most))
     }
 
-    /// The time that a row shows its producer to have reached. A leap is doubted until the producer's next row leaps too.
+    /// The time that a row shows its producer to have reached. A leap is doubted until the producer's next row
+    /// leaps too.
     ///
     /// With `maxAhead` 10 and a greatest time of 100, a row at 500 shows nothing. If the next is at 105, the 500 is
     /// forgotten. If it is at 505, that is believed. If it is at 900, then 500 is believed and 900 is doubted.
@@ -209,6 +210,7 @@ impl<'a> Judge<'a> {
         Some(lesser)
     }
 
+    /// Makes `senders` the producers that sent a change. Changes come in order, so the last answer usually still holds.
     #[inline]
     fn find_senders(&mut self, change: usize) {
         if change >= self.senders_end {

@@ -1,6 +1,7 @@
 //! Brings a journal of format 1 up to format 2, by appending what the earlier format did not record.
 //!
-//! Every record of format 1 is one of format 2, and the header changes last. So after a crash on the way it is simply done again.
+//! Every record of format 1 is one of format 2, and the header changes last. So after a crash on the way it is
+//! simply done again.
 
 use crate::connector::{Mode, Provenance};
 use crate::data::producer::is_source_producer;
@@ -10,7 +11,8 @@ use crate::runtime::check::ColumnSurvey;
 use crate::storage::record::Record;
 
 impl Coordinator {
-    /// Holds each inferred type to the values that its column has, since format 1 did not. It comes before views are planned on them.
+    /// Checks each inferred type against its column's values, which format 1 did not do, and widens it to fit them.
+    /// This must be done before any view is planned on those types.
     pub(super) fn survey_inferred_types(&mut self) -> Result<()> {
         for name in Vec::from_iter(self.catalog.datasets.keys().cloned()) {
             let mut surveys = Vec::new();

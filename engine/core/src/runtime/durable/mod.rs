@@ -25,17 +25,20 @@ impl Coordinator {
             journal.append(&Record::Version(self.version));
         }
         for (name, dataset) in &revision.datasets {
-            journal.append(&match creates {
-                true => Record::Dataset { name, declaration: dataset.declaration.as_deref() },
-                false => Record::columns(name, dataset),
-            });
+            if *creates {
+                journal.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
+            } else {
+                journal.append(&Record::columns(name, dataset));
+            }
         }
         for (view, _) in &revision.views {
             if self.catalog.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text) {
                 journal.append_view(view);
             }
         }
-        dropped.iter().for_each(|name| journal.append(&Record::Drop { name }));
+        for name in dropped {
+            journal.append(&Record::Drop { name });
+        }
         if !dropped.is_empty() {
             // Of all that is dropped, only a dataset takes a version.
             *has_dropped_data |= *occasion == Occasion::Version;
@@ -43,7 +46,9 @@ impl Coordinator {
         }
         for batch in batches {
             let dataset = &*batch.name;
-            if let Some(verdict) = batch.time.as_ref().filter(|verdict| !verdict.heard.is_empty()) {
+            if let Some(verdict) = &batch.time
+                && !verdict.heard.is_empty()
+            {
                 let producers = verdict.heard.iter().map(|(name, producer)| (&**name, *producer)).collect();
                 journal.append(&Record::Producers { dataset, producers });
             }
@@ -51,13 +56,12 @@ impl Coordinator {
                 journal.append(&Record::Clear { dataset });
             }
             for writes in batch.writes.iter().flat_map(|writes| writes.list.chunks(CHUNK)) {
-                journal.append(&match self.catalog.datasets[dataset].schema.passes_rows {
-                    true => Record::Passed {
-                        dataset,
-                        rows: writes.iter().map(|write| Bytes::of(write.row())).collect(),
-                    },
-                    false => Record::Writes { dataset, writes: writes.iter().map(Op::of).collect() },
-                });
+                if self.catalog.datasets[dataset].schema.passes_rows {
+                    let rows = writes.iter().map(|write| Bytes::of(write.row())).collect();
+                    journal.append(&Record::Passed { dataset, rows });
+                } else {
+                    journal.append(&Record::Writes { dataset, writes: writes.iter().map(Op::of).collect() });
+                }
             }
         }
         if !journal.is_synced() {
@@ -65,15 +69,16 @@ impl Coordinator {
         }
     }
 
-    /// Notes where that has left these datasets and views.
+    /// Notes where the work has left these datasets and views.
     pub(super) fn record_outcome(&mut self, written: &[Name], views: &[usize], occasion: Occasion) {
-        let Some(Store { journal, .. }) = self.store.as_mut().filter(|store| !store.journal.is_synced())
-        else {
+        let Some(Store { journal, .. }) = &mut self.store else { return };
+        // Work that recorded nothing, such as a read, has no outcome to record.
+        if journal.is_synced() {
             return;
-        };
-        written
-            .iter()
-            .for_each(|name| journal.append(&Record::progress(name, self.catalog.datasets[name].progress)));
+        }
+        for name in written {
+            journal.append(&Record::progress(name, self.catalog.datasets[name].progress));
+        }
         for view in views.iter().map(|at| &self.catalog.views[*at]) {
             let Some(outflow) = &view.outflow else { continue };
             let sendings = &outflow.history.sendings;
@@ -88,14 +93,16 @@ impl Coordinator {
     }
 
     pub(super) fn record_position(&mut self, producer: &str, position: &Value) {
-        self.store.iter_mut().for_each(|store| store.journal.append_position(producer, position));
+        if let Some(store) = &mut self.store {
+            store.journal.append_position(producer, position);
+        }
     }
 
     /// Notes that the present version begins an epoch.
     pub(super) fn record_epoch(&mut self, id: u64) {
-        self.store
-            .iter_mut()
-            .for_each(|store| store.journal.append(&Record::Epoch { first: self.version, id }));
+        if let Some(store) = &mut self.store {
+            store.journal.append(&Record::Epoch { first: self.version, id });
+        }
     }
 
     pub(super) fn record_key(&mut self, key: &str, used: Use) {
@@ -126,12 +133,18 @@ impl Coordinator {
     pub(crate) fn sync(&mut self) -> Result<()> {
         let Some(store) = &mut self.store else { return Ok(()) };
         store.stats.syncs += 1;
-        let outcome = self.failure.clone().map_or_else(|| store.journal.sync(), Err);
+        let outcome = match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => store.journal.sync(),
+        };
         self.outbox.release(outcome.is_ok());
-        outcome.map_err(|error| self.stop(error))
+        if let Err(error) = outcome {
+            return Err(self.stop(error));
+        }
+        Ok(())
     }
 
-    /// Gives up the folder, and fails.
+    /// Releases the folder, and refuses all later work with this error.
     fn stop(&mut self, error: crate::data::Error) -> crate::data::Error {
         self.store = None;
         self.fail(error.about("the engine has stopped, and must be opened again"))

@@ -31,6 +31,7 @@ use crate::storage::record::{self, CHUNK, Record, StoredColumn, StoredLayout};
 use crate::storage::store::Store;
 use crate::worker::Workers;
 
+/// Replays a journal's records into a new coordinator.
 struct Restorer<'a> {
     engine: &'a mut Coordinator,
     journal: &'a Journal,
@@ -43,10 +44,11 @@ struct Restorer<'a> {
 
 /// The writes that a dataset has yet to be given.
 struct Filling {
-    /// Those of whole transactions, and where these left it.
+    /// The writes of the transactions that have been read to their end.
     ended: Writes,
+    /// How far those transactions took the dataset.
     progress: Progress,
-    /// Those of the transaction that is being read.
+    /// The writes of the transaction that is being read.
     open: Vec<Write>,
 }
 
@@ -95,18 +97,24 @@ impl Coordinator {
         if needs_migration {
             engine.finish_migration()?;
         }
+        // Nobody follows a source yet, so the datasets that were followed start out stale.
         let followed = engine.catalog.provenances.iter().filter(|(_, source)| source.mode.is_followed());
-        engine.set_stale(&Vec::from_iter(followed.map(|(name, _)| name.clone())), Some(NOT_FOLLOWED))?;
+        let followed = Vec::from_iter(followed.map(|(name, _)| name.clone()));
+        engine.set_stale(&followed, Some(NOT_FOLLOWED))?;
         if has_dropped_data {
             engine.compact();
         }
-        engine.failure.clone().map_or(Ok(engine), Err)
+        if let Some(failure) = &engine.failure {
+            return Err(failure.clone());
+        }
+        Ok(engine)
     }
 
     /// Gives each write to the worker that owns its row.
     fn batch(&self, name: &Name, progress: Progress, all: Writes) -> Batch {
-        let (addressing, workers, mut keys) =
-            (self.catalog.datasets[name].addressing(), self.workers.size(), KeyBuf::default());
+        let addressing = self.catalog.datasets[name].addressing();
+        let workers = self.workers.size();
+        let mut keys = KeyBuf::default();
         let mut writes = vec![Writes { clears: all.clears, list: Vec::new() }; workers];
         for write in all.list {
             let owner =
@@ -158,7 +166,9 @@ impl Restorer<'_> {
                 for StoredColumn { name, slot, inferred, labels } in columns {
                     let declared = dataset.columns.get(name).map_or(ColumnType::ANY, |field| field.declared);
                     dataset.put_column(name, DatasetColumn { slot, declared, inferred });
-                    dataset.labels.extend(labels.map(|labels| (name.to_owned(), labels)));
+                    if let Some(labels) = labels {
+                        dataset.labels.insert(name.to_owned(), labels);
+                    }
                 }
             }
             Record::ColumnNames { dataset, columns } => {
@@ -173,6 +183,7 @@ impl Restorer<'_> {
                 }
             }
             Record::Writes { dataset, writes } => {
+                // Only the rows that the last rewrite wrote count towards a dataset's size.
                 if offset <= self.journal.base() {
                     let (rows, bytes) = self.sizes.entry(dataset.into()).or_default();
                     *rows += writes.len();
@@ -182,16 +193,15 @@ impl Restorer<'_> {
                 filling.open.extend(writes.into_iter().map(|(op, row)| op.write(row)));
             }
             Record::Clear { dataset } => {
-                self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?.ended =
-                    Writes { clears: true, list: Vec::new() }
+                let filling = self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
+                filling.ended = Writes { clears: true, list: Vec::new() };
             }
+            // These rows are read in a second pass, once the views are built.
             Record::Passed { .. } => {}
             Record::Progress { dataset, arrivals, greatest, watermark, dropped } => {
                 let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0.clone();
-                self.end_transaction(
-                    &name,
-                    Progress { arrivals, greatest, watermark, dropped: record::dropped(dropped) },
-                )?;
+                let progress = Progress { arrivals, greatest, watermark, dropped: record::dropped(dropped) };
+                self.end_transaction(&name, progress)?;
             }
             Record::Drop { name } => {
                 self.views.shift_remove(name);
@@ -204,14 +214,17 @@ impl Restorer<'_> {
             }
             Record::View { name, definition, is_final } => {
                 let view = self.views.entry(name.into()).or_default();
+                // A final view carries on from what it has sent, whatever its new definition is.
                 let kept = if is_final { std::mem::take(view) } else { StoredView::default() };
                 *view = StoredView { definition: definition.into(), ..kept };
             }
             Record::Lineage { view, checksum } => {
-                self.views.get_mut(view).ok_or_else(|| unknown(view))?.lineage = Some(checksum)
+                let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;
+                view.lineage = Some(checksum);
             }
             Record::Layout { view, layout } => {
-                self.views.get_mut(view).ok_or_else(|| unknown(view))?.layout = Arc::new(layout.into())
+                let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;
+                view.layout = Arc::new(layout.into());
             }
             Record::Sent { view, version, rows } => {
                 let StoredView { layout, history, .. } =
@@ -233,24 +246,26 @@ impl Restorer<'_> {
     }
 
     fn declare(&mut self, name: Name, declaration: Option<&str>) -> Result<()> {
-        let declared = declaration
-            .map(|declaration| Dataset::declared(&read_dataset(&name, declaration)?, &self.engine.language));
-        let dataset = declared
-            .unwrap_or_else(|| Ok(Dataset::open_bag()))
-            .map_err(|error| self.unusable("dataset", &name, &error))?;
-        self.datasets.insert(
-            name.clone(),
-            Filling { ended: Writes::default(), progress: Progress::START, open: Vec::new() },
-        );
-        self.engine.advance(Work::installing(Revision { datasets: vec![(name, dataset)], views: Vec::new() }))
+        let dataset = match declaration {
+            Some(text) => read_dataset(&name, text)
+                .and_then(|declaration| Dataset::declared(&declaration, &self.engine.language))
+                .map_err(|error| self.unusable("dataset", &name, &error))?,
+            None => Dataset::open_bag(),
+        };
+        let filling = Filling { ended: Writes::default(), progress: Progress::START, open: Vec::new() };
+        self.datasets.insert(name.clone(), filling);
+        let revision = Revision { datasets: vec![(name, dataset)], views: Vec::new() };
+        self.engine.advance(Work::installing(revision))
     }
 
-    /// Many transactions go in one tick. But an update must not find a row that has expired before it.
+    /// Adds the open transaction to those that wait, so that many go in one tick.
+    ///
+    /// An update must not find a row that expired before it, so in that case those that wait are applied first.
     fn end_transaction(&mut self, name: &Name, progress: Progress) -> Result<()> {
         let expires = self.engine.catalog.datasets[name].cutoff().is_some();
         let Filling { ended, open, .. } = &self.datasets[name];
-        if ended.list.len() >= CHUNK || (expires && open.iter().any(|write| matches!(write, Write::Patch(_))))
-        {
+        let may_update_expired = expires && open.iter().any(|write| matches!(write, Write::Patch(_)));
+        if ended.list.len() >= CHUNK || may_update_expired {
             self.fill(name)?;
         }
         let filling = self.datasets.get_mut(name).expect("it was just found");
@@ -259,18 +274,21 @@ impl Restorer<'_> {
         Ok(())
     }
 
+    /// Applies the transactions that wait for a dataset, in one tick.
     fn fill(&mut self, name: &Name) -> Result<()> {
         let Filling { ended, progress, .. } = self.datasets.get_mut(name).expect("it has been declared");
         let batches = vec![self.engine.batch(name, *progress, std::mem::take(ended))];
         self.engine.advance(Work { batches, ..Work::default() })
     }
 
+    /// Fills the datasets, builds the views, and replays the rows that were not kept.
     fn finish(&mut self) -> Result<()> {
         let names = Vec::from_iter(self.engine.catalog.datasets.keys().cloned());
-        let kept = Vec::from_iter(
-            names.iter().filter(|name| !self.engine.catalog.datasets[*name].schema.passes_rows),
-        );
-        kept.into_iter().try_for_each(|name| self.fill(name))?;
+        for name in &names {
+            if !self.engine.catalog.datasets[name].schema.passes_rows {
+                self.fill(name)?;
+            }
+        }
         if self.journal.needs_migration() {
             self.engine.survey_inferred_types()?;
         }
@@ -278,16 +296,15 @@ impl Restorer<'_> {
 
         let limits = self.engine.language.limits;
         Retention::of(&self.engine.catalog).sift(self.journal, &limits, |runs| {
-            let batches = runs.iter_mut().map(|run| {
+            let mut batches = Vec::with_capacity(runs.len());
+            for run in runs {
                 let progress = run.progress(self.datasets[&run.dataset].progress);
-                self.engine.batch(
-                    &run.dataset,
-                    progress,
-                    Vec::from_iter(run.rows.drain(..).map(Write::Insert)).into(),
-                )
-            });
-            self.engine.advance(Work { batches: batches.collect(), ..Work::default() })
+                let inserts = Vec::from_iter(run.rows.drain(..).map(Write::Insert));
+                batches.push(self.engine.batch(&run.dataset, progress, inserts.into()));
+            }
+            self.engine.advance(Work { batches, ..Work::default() })
         })?;
+        // A last tick, with no writes, brings every dataset to where the journal left it.
         let batches = names.into_iter().map(|name| Batch::empty(name.clone(), self.datasets[&name].progress));
         self.engine.advance(Work { batches: batches.collect(), ..Work::default() })?;
         for dataset in self.engine.catalog.datasets.values_mut() {
@@ -297,13 +314,12 @@ impl Restorer<'_> {
     }
 
     fn build_views(&mut self) -> Result<()> {
-        let definitions = self.views.iter().map(|(name, view)| {
-            let pipeline = read(&format!("views: {{{}: {}}}", map_key(name), view.definition));
-            pipeline
-                .map(|pipeline| Arc::clone(&pipeline.views[0]))
-                .map_err(|error| self.unusable("view", name, &error))
-        });
-        let definitions = definitions.collect::<Result<Vec<_>>>()?;
+        let mut definitions = Vec::new();
+        for (name, view) in &self.views {
+            let document = format!("views: {{{}: {}}}", map_key(name), view.definition);
+            let pipeline = read(&document).map_err(|error| self.unusable("view", name, &error))?;
+            definitions.push(Arc::clone(&pipeline.views[0]));
+        }
         let revision = Revision::restoring(&definitions, &self.engine.catalog, &self.engine.language);
         let revision = revision.map_err(|error| error.about(self.journal.path().display()))?;
         self.engine.advance(Work { revision, ..Work::default() })?;
@@ -312,15 +328,18 @@ impl Restorer<'_> {
             let view = &mut self.engine.catalog.views[&name];
             view.lineage.checksum = lineage.unwrap_or(view.lineage.checksum);
             // A stored layout has no intrinsic orders, so the view's own takes its place if that is the same.
-            let (layout, stored) = (&view.plan.output.layout, StoredLayout::from(&*view.plan.output.layout));
-            let runs = history
-                .sendings
-                .make_contiguous()
-                .chunk_by_mut(|one, next| Arc::ptr_eq(&one.layout, &next.layout));
+            let layout = &view.plan.output.layout;
+            let stored = StoredLayout::from(&**layout);
+            let sendings = history.sendings.make_contiguous();
+            let runs = sendings.chunk_by_mut(|one, next| Arc::ptr_eq(&one.layout, &next.layout));
             for run in runs.filter(|run| StoredLayout::from(&*run[0].layout) == stored) {
-                run.iter_mut().for_each(|sending| sending.layout = Arc::clone(layout));
+                for sending in run {
+                    sending.layout = Arc::clone(layout);
+                }
             }
-            if let Some((outflow, sent)) = view.outflow.as_mut().zip(sent) {
+            if let Some(outflow) = &mut view.outflow
+                && let Some(sent) = sent
+            {
                 outflow.resume(sent, history);
             }
         }

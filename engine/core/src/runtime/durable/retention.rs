@@ -14,6 +14,7 @@ use crate::runtime::progress::Progress;
 use crate::storage::journal::Journal;
 use crate::storage::record::{CHUNK, Record};
 
+/// What the views need of each dataset that keeps no rows. A dataset that no view reads has no entry.
 pub(super) struct Retention(IndexMap<Name, NeededRows, RandomState>);
 
 /// What the views need of one dataset.
@@ -22,9 +23,9 @@ struct NeededRows {
     time: Option<Slot>,
     width: usize,
     born: u64,
-    /// Every row from this time on, if a view reads it at all.
+    /// Every row from this time on is needed. It is `None` if no view reads the dataset.
     since: Option<i64>,
-    /// And for each lookup, the latest row of each key before its start.
+    /// Each as-of lookup, with its start. It also needs the latest row of each key before that.
     lookups: Vec<(Candidates, i64)>,
 }
 
@@ -45,21 +46,20 @@ impl RetainedRows {
 impl Retention {
     pub fn of(catalog: &Catalog) -> Retention {
         let streams = catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows);
-        let needs = streams.map(|(name, dataset)| {
-            (
-                name.clone(),
-                NeededRows {
-                    time: dataset.time_slot(),
-                    width: dataset.width,
-                    born: dataset.born,
-                    since: None,
-                    lookups: Vec::new(),
-                },
-            )
-        });
-        let mut retention = Retention(needs.collect());
+        let mut retention = Retention(IndexMap::default());
+        for (name, dataset) in streams {
+            let need = NeededRows {
+                time: dataset.time_slot(),
+                width: dataset.width,
+                born: dataset.born,
+                since: None,
+                lookups: Vec::new(),
+            };
+            retention.0.insert(name.clone(), need);
+        }
         for view in catalog.views.values() {
             let Some(outflow) = &view.outflow else {
+                // A view that is not final needs every row.
                 for input in &view.inputs {
                     retention.need(input, i64::MIN);
                 }
@@ -72,8 +72,11 @@ impl Retention {
                 let Some(right) = &barrier.right else { continue };
                 // Behind the stages of an inline input, there is no telling which rows could be the latest match.
                 let since = if right.candidates.is_some() { start } else { i64::MIN };
-                if let Some(need) = retention.need(&right.input, since) {
-                    need.lookups.extend(right.candidates.clone().map(|candidates| (candidates, start)));
+                let need = retention.need(&right.input, since);
+                if let Some(need) = need
+                    && let Some(candidates) = &right.candidates
+                {
+                    need.lookups.push((candidates.clone(), start));
                 }
             }
         }
@@ -81,6 +84,7 @@ impl Retention {
         retention
     }
 
+    /// Notes that a view needs an input's rows from a time on. It returns `None` if the input keeps its own rows.
     fn need(&mut self, input: &str, since: i64) -> Option<&mut NeededRows> {
         let need = self.0.get_mut(input)?;
         need.since = Some(need.since.unwrap_or(since).min(since));
@@ -117,7 +121,9 @@ impl Retention {
             }
             if runs.iter().map(|run| run.rows.len()).sum::<usize>() >= CHUNK {
                 visit(&mut runs)?;
-                runs.iter_mut().for_each(|run| run.rows.clear());
+                for run in &mut runs {
+                    run.rows.clear();
+                }
             }
             Ok(())
         })?;
@@ -140,42 +146,44 @@ impl Retention {
                 Record::Passed { dataset, .. } | Record::Progress { dataset, .. } => self.0.get_full(dataset),
                 _ => None,
             };
-            found
-                .filter(|(.., need)| now >= need.born)
-                .map_or(Ok(()), |(at, _, need)| visit(at, need, record))
+            match found {
+                Some((at, _, need)) if now >= need.born => visit(at, need, record),
+                _ => Ok(()),
+            }
         })
     }
 
     /// The dataset and the arrival of each row that a lookup would start from.
     fn latest(&self, journal: &Journal, limits: &Limits) -> Result<HashSet<(usize, i64), RandomState>> {
+        if self.0.values().all(|need| need.lookups.is_empty()) {
+            return Ok(HashSet::default());
+        }
+        // From a dataset, one of its lookups and a key, to the time and the arrival of the latest row.
         let mut latest = HashMap::<(usize, usize, Key), (i64, i64), RandomState>::default();
-        let (mut keys, mut scratch) = (KeyBuf::default(), Scratch::new(limits.row_bytes));
-        if self.0.values().any(|need| !need.lookups.is_empty()) {
-            self.read(journal, |at, need, record| {
-                let Record::Passed { rows, .. } = record else { return Ok(()) };
-                for (lookup, (right, start)) in need.lookups.iter().enumerate() {
-                    for row in rows.iter().map(|row| row.row()) {
-                        let time = need.time.and_then(|slot| row.time(slot));
-                        let Some(time) =
-                            time.filter(|time| (back(*start, right.tolerance)..*start).contains(time))
-                        else {
-                            continue;
-                        };
-                        let mut columns = Datums::new();
-                        row.unpack_into(need.width, &mut columns);
-                        scratch.clear();
-                        let scope = Scope { columns: &columns, scalars: &[], scratch: &scratch };
-                        if right.filter.as_ref().is_none_or(|filter| filter.holds(&scope) == Ok(true)) {
-                            let held = latest
-                                .entry((at, lookup, keys.position(&row, &right.keys)))
-                                .or_insert((time, 0));
-                            *held = (time, arrival(&row)).max(*held);
-                        }
+        let mut keys = KeyBuf::default();
+        let mut scratch = Scratch::new(limits.row_bytes);
+        self.read(journal, |at, need, record| {
+            let Record::Passed { rows, .. } = record else { return Ok(()) };
+            for (lookup, (right, start)) in need.lookups.iter().enumerate() {
+                let within_tolerance = back(*start, right.tolerance)..*start;
+                for row in rows.iter().map(|row| row.row()) {
+                    let Some(time) = need.time.and_then(|slot| row.time(slot)) else { continue };
+                    if !within_tolerance.contains(&time) {
+                        continue;
+                    }
+                    let mut columns = Datums::new();
+                    row.unpack_into(need.width, &mut columns);
+                    scratch.clear();
+                    let scope = Scope { columns: &columns, scalars: &[], scratch: &scratch };
+                    if right.filter.as_ref().is_none_or(|filter| filter.holds(&scope) == Ok(true)) {
+                        let key = keys.position(&row, &right.keys);
+                        let held = latest.entry((at, lookup, key)).or_insert((time, 0));
+                        *held = (time, arrival(&row)).max(*held);
                     }
                 }
-                Ok(())
-            })?;
-        }
+            }
+            Ok(())
+        })?;
         Ok(latest.into_iter().map(|((at, ..), (_, arrival))| (at, arrival)).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! Writes the journal anew with only what is still needed, once that is less than about half of it, or a dataset has been dropped.
+//! Writes the journal anew with only what is still needed, once that is less than about half of it, or a dataset
+//! has been dropped.
 //!
 //! Commits wait meanwhile. Each rewrite follows at least as many bytes of commits as it writes, or the
 //! deletion of half the rows, so its cost for each change is constant.
@@ -10,18 +11,17 @@ use crate::data::{Code, Name, Result};
 use crate::runtime::Coordinator;
 use crate::storage::journal::Journal;
 use crate::storage::record::{Bytes, CHUNK, Op, Record};
+use crate::storage::store::Store;
+
+/// How many rows each dataset has in a journal, and how many bytes they take.
+type Sizes = HashMap<Name, (usize, u64)>;
 
 impl Coordinator {
     /// Writes the journal anew if it is due. Everything must be on disk.
     pub(crate) fn compact(&mut self) {
         let rows_of = |name: &Name| self.catalog.datasets.get(name).map_or(0, |dataset| dataset.rows);
         let Some(mut store) = self.store.take_if(|store| store.is_due(rows_of)) else { return };
-        let rewritten = store.folder.draft().and_then(|mut draft| {
-            let sizes = self.copy(&store.journal, &mut draft)?;
-            draft.complete()?;
-            Ok((draft, sizes))
-        });
-        let outcome = match rewritten {
+        let outcome = match self.write_draft(&store) {
             Ok((journal, sizes)) => store.adopt(journal, sizes),
             // The old journal is as good as ever, and there may be room to add to it.
             Err(error) if error.code() == Code::Storage && store.folder.has_journal() => {
@@ -39,8 +39,17 @@ impl Coordinator {
         }
     }
 
-    /// Appends all that the engine could be restored from, and returns the rows and bytes of each dataset that keeps rows.
-    fn copy(&mut self, old: &Journal, new: &mut Journal) -> Result<HashMap<Name, (usize, u64)>> {
+    /// Writes a whole new journal beside the old one, and returns it with the sizes that [`Self::copy`] gives.
+    fn write_draft(&mut self, store: &Store) -> Result<(Journal, Sizes)> {
+        let mut draft = store.folder.draft()?;
+        let sizes = self.copy(&store.journal, &mut draft)?;
+        draft.complete()?;
+        Ok((draft, sizes))
+    }
+
+    /// Appends all that the engine could be restored from, and returns the rows and bytes of each dataset that
+    /// keeps rows.
+    fn copy(&mut self, old: &Journal, new: &mut Journal) -> Result<Sizes> {
         let mut sizes = HashMap::new();
         new.append(&Record::Version(self.version));
         for (producer, position) in &self.positions {

@@ -59,7 +59,9 @@ impl Link {
     /// Has a lookup take the match whose `right` is the greatest that is at most `left`. It may be no further
     /// from that than `tolerance`: a duration such as `1h`, or a number.
     pub fn as_of(self, left: &str, right: &str, tolerance: Option<Value>) -> Self {
-        let (left, right, tolerance) = (quoted(left), quoted(right), literal(tolerance.into()));
+        let left = quoted(left);
+        let right = quoted(right);
+        let tolerance = literal(tolerance.into());
         self.with("asOf", &format!("{{left: {left}, right: {right}, tolerance: {tolerance}}}"))
     }
 

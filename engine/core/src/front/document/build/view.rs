@@ -99,7 +99,8 @@ impl View {
         aggs: impl IntoIterator<Item = Agg>,
         max_groups: usize,
     ) -> Self {
-        let (keys, aggs) = (names(keys), agg_list(aggs));
+        let keys = names(keys);
+        let aggs = agg_list(aggs);
         self.stage("aggregate", format!("keys: {keys}, aggs: {aggs}, regime: lazy, maxGroups: {max_groups}"))
     }
 

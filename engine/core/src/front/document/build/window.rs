@@ -55,7 +55,8 @@ impl Window {
     }
 
     fn frame(self, mode: &str, preceding: Value, following: Value) -> Self {
-        let (preceding, following) = (literal(preceding), literal(following));
+        let preceding = literal(preceding);
+        let following = literal(following);
         Window(format!("{}, frame: {{mode: {mode}, preceding: {preceding}, following: {following}}}", self.0))
     }
 }
