@@ -244,10 +244,14 @@ impl Random {
         let [one, other] = [0; 2].map(|_| self.pick(&rows.numbers));
         let name = self.fresh();
         match self.rng.u32(if may_link { 0..20 } else { 9..20 }) {
-            0..=8 => {
+            0..=5 => {
                 for _ in 0..self.rng.u32(1..3) {
                     self.link(rows);
                 }
+            }
+            6..=8 => {
+                self.link(rows);
+                self.join_that_thins(rows);
             }
             9 => {
                 let expr = self.pick(&[format!("{one} + 1"), format!("coalesce({one}, 0)")]);
@@ -299,6 +303,23 @@ impl Random {
             format!("not {cell}"),
         ];
         rows.pipe.push(json!({"op": "filter", "where": self.pick(&tests)}));
+    }
+
+    /// A join that only removes rows, and so may run ahead of the one before it, or within that one's right side.
+    fn join_that_thins(&mut self, rows: &mut Rows) {
+        let right = self.source(&["b"]);
+        let newest = &rows.numbers[rows.numbers.len().saturating_sub(4)..];
+        let left = if self.rng.bool() { self.pick(newest) } else { self.pick(&rows.numbers) };
+        let (op, mode) =
+            self.pick(&[("join", "semi"), ("join", "anti"), ("join", "inner"), ("lookup", "inner")]);
+        let on = json!({"left": left, "right": "id"});
+        let mut stage = json!({"op": op, "mode": mode, "dataset": "b", "on": on, "where": self.test(&right)});
+        if mode == "inner" {
+            let name = self.fresh();
+            stage["prefix"] = json!(format!("{name}_"));
+            rows.numbers.push(format!("{name}_x"));
+        }
+        rows.pipe.push(stage);
     }
 
     fn link(&mut self, rows: &mut Rows) {
