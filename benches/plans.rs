@@ -90,16 +90,20 @@ fn size(full: usize) -> usize {
     if is_quick() { full / 100 } else { full }
 }
 
-/// The median microseconds of each of two kinds of work, over interleaved rounds of so many. Each gets the same random numbers.
-fn time_both(count: u32, works: [&mut dyn FnMut(&mut Rng); 2]) -> [f64; 2] {
-    let mut works = works.map(|work| (work, Vec::new()));
-    for round in 0..rounds(ROUNDS) {
-        for (work, timings) in &mut works {
-            let mut rng = Rng::with_seed(100 + round as u64);
-            timings.push(time(|| (0..count).for_each(|_| work(&mut rng))) / count);
+/// A seed, and what to do with random numbers from it.
+type Work<'a> = (u64, &'a mut dyn FnMut(&mut Rng));
+
+/// The median microseconds of each of two kinds of work, over interleaved rounds of so many.
+///
+/// Two on one engine need different seeds, or the second would find its rows in the cache.
+fn time_both(count: u32, works: [Work<'_>; 2]) -> [f64; 2] {
+    let mut works = works.map(|(seed, work)| (Rng::with_seed(seed), work, Vec::new()));
+    for _ in 0..rounds(ROUNDS) {
+        for (rng, work, timings) in &mut works {
+            timings.push(time(|| (0..count).for_each(|_| work(rng))) / count);
         }
     }
-    works.map(|(_, timings)| median(timings).as_secs_f64() * 1e6)
+    works.map(|(.., timings)| median(timings).as_secs_f64() * 1e6)
 }
 
 fn report(work: &str, beside: &str, [cost, base]: [f64; 2], unit: &str) {
@@ -131,8 +135,10 @@ fn filter_after_two_joins() {
     let [last, first] = shops;
     let [last, first] = [(last, "last"), (first, "first")]
         .map(|(shop, place)| shop.with_views([filtered(place)]).subscribed());
-    let changes =
-        time_both(2_000, [&mut |rng| last.change_an_order(rng), &mut |rng| first.change_an_order(rng)]);
+    let changes = time_both(
+        2_000,
+        [(2, &mut |rng| last.change_an_order(rng)), (2, &mut |rng| first.change_an_order(rng))],
+    );
     assert_eq!(last.rows(), first.rows());
     report("a change", "", changes, "µs");
     report("the engine's memory", "", places.map(|place| measure(place)[0] / 1e6), "MB");
@@ -149,7 +155,7 @@ fn unread_columns() {
     report(
         "an update to a joined table's unread column",
         "an order's total",
-        time_both(2_000, [&mut unread, &mut plain]),
+        time_both(2_000, [(2, &mut unread), (3, &mut plain)]),
         "µs",
     );
 
@@ -161,7 +167,7 @@ fn unread_columns() {
     report(
         "a row with a new, unread column",
         "an order's total",
-        time_both(3, [&mut widen, &mut plain]),
+        time_both(3, [(4, &mut widen), (5, &mut plain)]),
         "µs",
     );
 }
@@ -171,8 +177,10 @@ fn moving_mean() {
                  {op: filter, where: x > mean}, {op: aggregate, aggs: {fn: count}}";
     let shop = |builder, orders| Shop::new(builder, size(orders)).with_views([above.to_owned()]).subscribed();
     let [large, small] = [1_000_000, 100_000].map(|orders| shop(Engine::builder(), orders));
-    let changes =
-        time_both(500, [&mut |rng| large.change_an_order(rng), &mut |rng| small.change_an_order(rng)]);
+    let changes = time_both(
+        500,
+        [(2, &mut |rng| large.change_an_order(rng)), (2, &mut |rng| small.change_an_order(rng))],
+    );
     report("an update under `x > mean`, at 1,000,000 rows", "at 100,000", changes, "µs");
 
     let [ordered, plain] = [Engine::builder(), Engine::builder().without_rewrite("threshold")]
@@ -195,7 +203,7 @@ fn filtered_views() {
         let id = rng.usize(..*views);
         shop.commit(Transaction::new().insert("orders", Order { customer: id, ..order(id, rng) }));
     };
-    let writes = time_both(2_000, [&mut |rng| write(&many, rng), &mut |rng| write(&few, rng)]);
+    let writes = time_both(2_000, [(2, &mut |rng| write(&many, rng)), (2, &mut |rng| write(&few, rng))]);
     report("a write to any one of 10,000 filtered views", "of 100", writes, "µs");
 }
 

@@ -176,12 +176,29 @@ fn looking_up_one_name_allocates_the_same_beside_many_views() {
 
 #[test]
 fn flatten_does_not_copy_its_list_into_each_row() {
-    let peak = |elements: i64| {
+    let peak = |later: &str, elements: i64| {
         let engine = Engine::builder().build_inline().unwrap();
-        let stages = "{op: flatten, field: items, as: item}, {op: aggregate, aggs: {fn: sum, field: item}}";
-        engine.install(&Pipeline::from_yaml(&format!("{{from: bag, pipe: [{stages}]}}")).unwrap()).unwrap();
+        let total = "{op: aggregate, aggs: {fn: sum, field: item}}";
+        let view = format!("{{from: bag, pipe: [{{op: flatten, field: items, as: item}}, {later}{total}]}}");
+        engine.install(&Pipeline::from_yaml(&view).unwrap()).unwrap();
         let transaction = Transaction::new().insert("bag", json!({"items": Vec::from_iter(0..elements)}));
         allocation_counter::measure(|| _ = engine.commit(transaction).unwrap()).bytes_max
     };
-    assert!(peak(20_000) < 25 * peak(2_000), "{} and {}", peak(20_000), peak(2_000));
+    let could_fail_after_state = "{op: skip, n: 1}, {op: compute, as: double, expr: item * 2}, ";
+    let always_fails = "{op: compute, as: never, expr: item / 0}, ";
+    for later in ["", could_fail_after_state, always_fails] {
+        let [few, many] = [1_000, 10_000].map(|elements| peak(later, elements));
+        assert!(many < 25 * few, "{later}: {few} and {many}");
+    }
+}
+
+#[test]
+fn a_long_plan_takes_a_few_bytes_for_each_column_of_each_stage() {
+    let stages = (0..300).map(|at| format!("{{op: compute, as: c{at}, expr: x + {at}}}"));
+    let view = format!("{{from: bag, pipe: [{}]}}", Vec::from_iter(stages).join(", "));
+    let pipeline = Pipeline::from_yaml(&view).unwrap();
+    let engine = Engine::builder().build_inline().unwrap();
+    let held = growth(|| engine.install(&pipeline).unwrap());
+    let columns_of_all_stages = 300 * 150;
+    assert!(held < 120 * columns_of_all_stages, "{held}");
 }

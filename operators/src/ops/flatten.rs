@@ -1,6 +1,7 @@
 //! Gives a row for each element of a list, and runs the row-by-row steps that follow.
 //!
-//! Those steps see the list where it lies, so it is copied into each row only if they keep it.
+//! Those steps see the list where it lies, so it is copied into each row only if they keep it. An error's row would
+//! need a copy too, so errors show the list *abridged*: as it is if it is short, and otherwise as an ellipsis.
 //!
 //! State: none.
 //! Cost: the length of the list, old and new. An element that keeps its index is one edit, or none.
@@ -10,7 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::ops::map::{Map, MapSpec, Outcome};
 use crate::ops::operator::{Context, Edit, Measure, Operator, Site};
 use crate::value::fault::Fault;
-use crate::value::{Datum, Packed, Row};
+use crate::value::{Datum, Packed, Row, RowBuf};
+
+/// The bytes of the longest list that an error shows.
+const LONGEST_SHOWN: usize = 1024;
 
 /// The plan of a [`Flatten`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +23,9 @@ pub struct FlattenSpec {
     pub column: usize,
     /// Whether a null or an empty list gives one row, with a null index.
     pub preserve_empty: bool,
-    /// What to do with each row, once the index and then the element have been appended to it.
+    /// Whether nothing after it reads the list.
+    pub is_last_reader: bool,
+    /// What to do with each row, once the index, the element and the abridged list have been appended to it.
     pub then: MapSpec,
     /// Where its errors and work are attributed. It reports a failing row as a [`Map`] does.
     pub site: Site,
@@ -29,6 +35,7 @@ pub struct FlattenSpec {
 pub struct Flatten {
     column: usize,
     preserve_empty: bool,
+    is_last_reader: bool,
     then: Map,
     site: Site,
     rows_out: u64,
@@ -37,14 +44,16 @@ pub struct Flatten {
 impl Flatten {
     /// The operator for one worker.
     pub fn new(spec: FlattenSpec, context: &Context) -> Self {
-        let FlattenSpec { column, preserve_empty, then, site } = spec;
-        Flatten { column, preserve_empty, then: Map::new(then, context), site, rows_out: 0 }
+        let FlattenSpec { column, preserve_empty, is_last_reader, then, site } = spec;
+        let then = Map::new(then, context);
+        Flatten { column, preserve_empty, is_last_reader, then, site, rows_out: 0 }
     }
 
     /// The row that stands for an empty list, if there is one, and the row of each element.
     fn expand(&mut self, row: Option<&Row>, diff: i64) -> (Option<Outcome>, Vec<Outcome>) {
         let Some(row) = row else { return (None, Vec::new()) };
-        let elements = match row.get(self.column) {
+        let list = row.get(self.column);
+        let elements = match list {
             Datum::List(elements) => elements,
             Datum::Null => Packed::new(&[]),
             other => {
@@ -52,12 +61,19 @@ impl Flatten {
                 return (None, Vec::new());
             }
         };
+        let is_long = elements.as_bytes().len() > LONGEST_SHOWN;
+        let abridged = if is_long { Datum::Text("…") } else { list };
+        // The steps report each element that fails with this row, so it sheds a long list if it can.
+        let shortened = (is_long && self.is_last_reader)
+            .then(|| RowBuf::default().replaced(row, self.column, Datum::Null));
+        let row = shortened.as_ref().unwrap_or(row);
+
         let mut outcomes = Vec::new();
         for (index, element) in (0..).zip(elements) {
-            outcomes.push(self.then.run(row, &[Datum::Int(index), element], diff));
+            outcomes.push(self.then.run(row, &[Datum::Int(index), element, abridged], diff));
         }
         if outcomes.is_empty() && self.preserve_empty {
-            return (Some(self.then.run(row, &[Datum::Null, Datum::Null], diff)), outcomes);
+            return (Some(self.then.run(row, &[Datum::Null, Datum::Null, abridged], diff)), outcomes);
         }
         (None, outcomes)
     }

@@ -51,7 +51,7 @@ impl Op {
         match self {
             Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) => Vec::new(),
             Op::Map(column, _) => vec![*column],
-            Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element],
+            Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element, flat_map.abridged],
             Op::Join(join) => join.presence.into_iter().flatten().collect(),
             Op::Reduce(reduce) => reduce.outputs.clone(),
             Op::Window(window) => window.columns.iter().map(|column| column.slot).collect(),

@@ -89,6 +89,8 @@ pub(crate) struct FlatMap {
     pub list: ColumnId,
     pub index: ColumnId,
     pub element: ColumnId,
+    /// What later errors show in place of the list, so that a long one is not carried in each row for their sake.
+    pub abridged: ColumnId,
     /// Whether a null or an empty list gives one row, with a null index.
     pub preserve_empty: bool,
 }

@@ -1,12 +1,12 @@
 //! How the row that an operator reports with a failure becomes the row that an error shows: its stage's input.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tallyflow_operators::expr::{Expr, Scope, Scratch};
 use tallyflow_operators::ops::map::failed_values;
 use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, RowBuf, SortKey};
 
-use super::frame::Frame;
+use super::frame::{Deferred, Frame};
 use super::output::layout;
 use crate::data::limits::LARGEST_ROW;
 use crate::data::row::Layout;
@@ -22,6 +22,7 @@ pub(super) enum Reporter {
     Other,
 }
 
+/// A plan has one for each stage that can fail, with an entry for each of that stage's columns, so it is kept small.
 #[derive(Debug)]
 pub(crate) struct ErrorRow {
     /// If a Map reports it, how many slots that one's input has.
@@ -29,17 +30,21 @@ pub(crate) struct ErrorRow {
     width: usize,
     /// The order in which failing rows are shown.
     order: Vec<SortKey>,
-    /// The value of each column of `layout`.
-    cells: Vec<Shown>,
+    heading: Arc<Heading>,
+    /// Where the value of each of the heading's names is. A window that shares a step with an earlier one may lack
+    /// the columns of those between.
+    cells: Vec<Option<Shown>>,
     pub fetches: Vec<Fetch>,
     pub scalar_set: Option<usize>,
-    layout: Arc<Layout>,
+    /// It is made when the first row is shown.
+    layout: OnceLock<Arc<Layout>>,
 }
 
 #[derive(Debug)]
 enum Shown {
+    Stored(Slot),
     /// From the slots and the scalars.
-    Computed(Expr),
+    Deferred(Box<Expr>),
     /// From a slot of the row that one of the fetches finds.
     Fetched(usize, Slot),
 }
@@ -53,23 +58,11 @@ pub(crate) struct Fetch {
 }
 
 impl ErrorRow {
-    pub(super) fn new(
-        heading: &Heading,
-        frame: &Frame,
-        reporter: Reporter,
-        columns: &Columns,
-        gets: &[&Get],
-    ) -> Self {
+    pub(super) fn new(heading: &Arc<Heading>, frame: &Frame, reporter: Reporter, gets: &[&Get]) -> Self {
         let mut fetches = Vec::new();
-        let mut cells = Vec::new();
-        let mut shown = Heading::default();
-        let mut shown_columns = Columns::default();
-        for (name, column) in &heading.named {
-            // A window that shares a step with an earlier one may lack the columns of those between.
-            let Some(cell) = find(*column, frame, gets, &mut fetches) else { continue };
-            shown.named.push((name.clone(), cells.len()));
-            shown_columns.import(columns, [*column]);
-            cells.push(cell);
+        let mut cells = Vec::with_capacity(heading.named.len());
+        for (_, column) in &heading.named {
+            cells.push(find(*column, frame, gets, &mut fetches));
         }
         // A key that is deferred, or has yet to be filled, is left to the later ones, which have the identity.
         let in_slot = |key: &SortKey| Some(SortKey { column: frame.find_slot(key.column)?, ..*key });
@@ -77,11 +70,24 @@ impl ErrorRow {
             map_width: (reporter == Reporter::Map).then_some(frame.node_width),
             width: frame.width(),
             order: heading.order.iter().filter_map(in_slot).collect(),
-            layout: Arc::new(layout(&shown, &shown_columns, cells.len())),
+            heading: Arc::clone(heading),
             cells,
             fetches,
             scalar_set: frame.scalar_set,
+            layout: OnceLock::new(),
         }
+    }
+
+    fn make_layout(&self, columns: &Columns) -> Arc<Layout> {
+        let mut shown = Heading::default();
+        let mut shown_columns = Columns::default();
+        for ((name, column), cell) in self.heading.named.iter().zip(&self.cells) {
+            if cell.is_some() {
+                shown.named.push((name.clone(), shown_columns.len()));
+                shown_columns.import(columns, [*column]);
+            }
+        }
+        Arc::new(layout(&shown, &shown_columns, shown_columns.len()))
     }
 
     /// The value in each slot of a row that failed.
@@ -105,10 +111,12 @@ impl ErrorRow {
         packed::Row::pack(fetch.key.iter().map(|slot| values[*slot]))
     }
 
-    /// The row to show, given the view's sets of scalars and the row that each fetch found. A padded side has none.
+    /// The row to show, given the view's columns, its sets of scalars, and the row that each fetch found. A padded
+    /// side has none.
     pub fn show(
         &self,
         failure: &packed::Row,
+        columns: &Columns,
         scalars: &[packed::Row],
         fetched: &[Option<packed::Row>],
     ) -> Row {
@@ -118,19 +126,24 @@ impl ErrorRow {
         );
         let scratch = Scratch::new(LARGEST_ROW);
         let scope = Scope { columns: &self.values(failure), scalars: &scalars, scratch: &scratch };
-        let values = self.cells.iter().map(|cell| match cell {
-            Shown::Computed(expr) => expr.eval(&scope).unwrap_or(Datum::Null),
+        let values = self.cells.iter().flatten().map(|cell| match cell {
+            Shown::Stored(slot) => scope.columns[*slot],
+            Shown::Deferred(expr) => expr.eval(&scope).unwrap_or(Datum::Null),
             Shown::Fetched(fetch, slot) => fetched[*fetch].get(*slot).copied().unwrap_or(Datum::Null),
         });
-        Row::new(&self.layout, RowBuf::default().pack(values))
+        Row::new(self.layout.get_or_init(|| self.make_layout(columns)), RowBuf::default().pack(values))
     }
 }
 
 /// Where a column can be had, adding to `fetches` if need be.
 fn find(column: ColumnId, frame: &Frame, gets: &[&Get], fetches: &mut Vec<Fetch>) -> Option<Shown> {
-    let value = frame.written_out(&Expr::Column(column));
-    if value.columns().all(|read| frame.find_slot(read).is_some()) {
-        return Some(Shown::Computed(frame.in_slots(&value)));
+    if let Some(Deferred { expr, .. }) = frame.deferred(column) {
+        let can_be_evaluated = expr.columns().all(|read| frame.find_slot(read).is_some());
+        if can_be_evaluated {
+            return Some(Shown::Deferred(Box::new(frame.in_slots(expr))));
+        }
+    } else if let Some(slot) = frame.find_slot(column) {
+        return Some(Shown::Stored(slot));
     }
     let get = gets
         .iter()

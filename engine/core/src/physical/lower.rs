@@ -78,6 +78,7 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         output: Arc::new(finish),
         sites: planner.sites,
         error_rows,
+        columns: planner.columns,
         stages: stages.map(|(stage, ends)| StagePlan { op: stage.op, ends: *ends }).collect(),
         indexes,
         unresolved,

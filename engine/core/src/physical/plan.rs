@@ -8,7 +8,7 @@ use super::dataflow::{Dataflow, SharedIndex};
 use super::error_row::ErrorRow;
 use super::node::Fingerprint;
 use super::output::Finish;
-use crate::logical::{Lazy, Names, Shape, SiteInfo, Timeline, Unresolved};
+use crate::logical::{Columns, Lazy, Names, Shape, SiteInfo, Timeline, Unresolved};
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -21,6 +21,8 @@ pub(crate) struct Plan {
     pub sites: Vec<SiteInfo>,
     /// By site, how to show a row that fails there.
     pub error_rows: Vec<Option<Arc<ErrorRow>>>,
+    /// Every column that those may show.
+    pub columns: Columns,
     pub stages: Vec<StagePlan>,
     pub indexes: Vec<SharedIndex>,
     pub unresolved: Vec<Unresolved>,

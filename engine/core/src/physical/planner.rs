@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
         });
         let shown = match self.error_rows.last() {
             Some((_, last)) if is_as_last => Arc::clone(last),
-            _ => Arc::new(ErrorRow::new(&heading, frame, reporter, &self.columns, &self.gets)),
+            _ => Arc::new(ErrorRow::new(&heading, frame, reporter, &self.gets)),
         };
         self.error_rows.push((site, shown));
         self.last_shown = Some((heading, frame.node, reporter));

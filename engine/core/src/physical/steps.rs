@@ -113,14 +113,18 @@ impl Planner<'_> {
             self.flush(frame);
         }
         self.prepare_step(frame, step);
+        let column = frame.slot(flat_map.list);
+        frame.drop_columns(&step.drops);
         frame.flatten = Some(FlattenSpec {
-            column: frame.slot(flat_map.list),
+            column,
+            is_last_reader: !frame.needed_slots().contains(&column),
             preserve_empty: flat_map.preserve_empty,
             then: MapSpec { width: 0, steps: Vec::new(), keep: Vec::new() },
             site: step.site,
         });
         frame.append(flat_map.index);
         frame.append(flat_map.element);
+        frame.append(flat_map.abridged);
         frame.identity.push(flat_map.index);
         frame.outlet = step.site;
     }

@@ -74,7 +74,7 @@ impl StageFailures {
             let mut error = plan.sites[*site].error(Code::of(fault.cause()), fault.message());
             if let Some(shown) = &plan.error_rows[*site] {
                 let own = unused.split_off(..shown.fetches.len()).expect("each address has an answer");
-                error.row = Some(shown.show(row, scalars, own));
+                error.row = Some(shown.show(row, &plan.columns, scalars, own));
             }
             errors.push(error);
         }

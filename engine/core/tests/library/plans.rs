@@ -190,3 +190,16 @@ fn views_do_not_share_host_code_that_only_has_the_same_name() {
     fixture.insert(r#"{"id": 0}"#);
     assert_eq!([fixture.shows("a"), fixture.shows("b")], ["0 1", "0 2"]);
 }
+
+#[test]
+fn an_error_after_flatten_shows_a_short_list_and_abridges_a_long_one() {
+    for between in ["", "{op: skip, n: 0}, ", "{op: filter, where: items is not null}, "] {
+        let flatten = "{op: flatten, field: items, as: item}";
+        let fixture = pipe(&format!("{flatten}, {between}{{op: compute, as: y, expr: 1 / item}}"));
+        fixture.insert(r#"{"id": 1, "items": [0, 1]}"#);
+        fixture.insert(&serde_json::json!({"id": 2, "items": Vec::from_iter(0..2_000)}).to_string());
+        let errors = fixture.errors();
+        let rows = Vec::from_iter(errors.first().iter().map(|error| error.row.as_ref().unwrap().to_string()));
+        assert_eq!(rows, [r#"{"id":1,"items":[0,1],"item":0}"#, r#"{"id":2,"items":"…","item":0}"#]);
+    }
+}

@@ -24,7 +24,8 @@ fn rewrites_change_no_row_event_or_error() {
     for seed in crate::seeds(0..84) {
         compare(seed, false, &mut coverage);
     }
-    for seen in REWRITES[..6].iter().chain(&["errors", "rows"]) {
+    // Sharing is all that leaves a plan as `explain` shows it.
+    for seen in REWRITES.iter().filter(|name| **name != "share").chain(&["errors", "rows"]) {
         assert!(coverage.get(seen).is_some_and(|count| *count >= 5), "{seen}: {coverage:?}");
     }
 }

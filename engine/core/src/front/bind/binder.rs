@@ -1,5 +1,6 @@
 //! A logical plan under construction, and the ways to resolve a name in it and add a step to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tallyflow_operators::expr::Expr;
@@ -39,6 +40,8 @@ pub(super) struct Binder<'a> {
     pub awaits: Option<Name>,
     /// The column of the time, until some step waits for it.
     pub unawaited: Option<ColumnId>,
+    /// For each list that has been flattened, the column that errors show in its place.
+    pub abridged: BTreeMap<ColumnId, ColumnId>,
 }
 
 /// A relation, and what its author may say of it.
@@ -96,6 +99,7 @@ impl<'a> Binder<'a> {
             skips_errors: view.skips_errors,
             awaits: None,
             unawaited: None,
+            abridged: BTreeMap::new(),
         };
         binder.start_rows();
         Ok(binder)
@@ -138,7 +142,17 @@ impl<'a> Binder<'a> {
 
     /// Has errors from here on show the rows as they are now.
     pub fn show_rows(&mut self) {
-        self.current.input = Some(Arc::clone(&self.rows.heading));
+        self.show(Arc::clone(&self.rows.heading));
+    }
+
+    /// Has errors from here on show rows with this heading.
+    pub fn show(&mut self, mut heading: Arc<Heading>) {
+        if !self.abridged.is_empty() {
+            for (_, column) in &mut Arc::make_mut(&mut heading).named {
+                *column = *self.abridged.get(column).unwrap_or(column);
+            }
+        }
+        self.current.input = Some(heading);
     }
 
     /// A new site in the current stage.

@@ -206,7 +206,7 @@ impl Binder<'_> {
         }
 
         // Only its `where` can fail, and that is about a right row.
-        self.current.input = Some(right.clone().into());
+        self.show(right.clone().into());
         self.push(Op::Join(join.into()), None);
         self.current.input = None;
         Ok(())

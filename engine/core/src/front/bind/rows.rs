@@ -37,10 +37,10 @@ impl Binder<'_> {
         let list = self.column(&flatten.field)?;
         let index = self.columns.add("index", Kind::INT);
         let element = self.columns.add(&flatten.name.value, Kind::ANY);
-        self.push(
-            Op::FlatMap(FlatMap { list, index, element, preserve_empty: flatten.preserve_empty }),
-            None,
-        );
+        let abridged = self.columns.add(&flatten.field.value, Kind::ANY);
+        let preserve_empty = flatten.preserve_empty;
+        self.push(Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty }), None);
+        self.abridged.insert(list, abridged);
 
         let heading = self.heading_mut();
         heading.identify_also_by(index);
