@@ -32,13 +32,14 @@ use crate::value::Val;
 fn views_equal_the_from_scratch_evaluator_inline() {
     let coverage = explore(1_000..1_500, Setup::default(), |builder| builder.build_inline().unwrap());
     assert!(coverage.linked > 500 && coverage.lazily_matched > 10, "{coverage:?}");
-    assert!(coverage.as_of > 200 && coverage.skipped > 20, "{coverage:?}");
+    assert!(coverage.as_of > 200 && coverage.skipped > 20 && coverage.deferring > 0, "{coverage:?}");
     assert!(WINDOW_FUNCTIONS.iter().all(|function| coverage.windows.contains(function)), "{coverage:?}");
 }
 
 #[test]
 fn views_equal_the_from_scratch_evaluator_on_three_workers() {
-    explore(300..420, Setup::default(), |builder| builder.workers(3).build().unwrap());
+    let coverage = explore(300..420, Setup::default(), |builder| builder.workers(3).build().unwrap());
+    assert!(coverage.deferring > 0, "{coverage:?}");
 }
 
 #[test]
@@ -151,10 +152,7 @@ fn explore<H: Host + 'static>(
     for seed in seeds(usual) {
         Run::new(seed, setup, &start).play(&mut coverage);
     }
-    assert!(
-        coverage.with_rows > coverage.failed && coverage.failed > 0 && coverage.deferring > 0,
-        "{coverage:?}"
-    );
+    assert!(coverage.with_rows > coverage.failed && coverage.failed > 0, "{coverage:?}");
     coverage
 }
 
@@ -502,11 +500,10 @@ fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, of
                 "{error}"
             );
             let found: Vec<_> = errors.iter().map(|error| (error.stage, error.code.as_str())).collect();
-            assert!(
-                expected.errors_are_open || found == expected.errors,
-                "{errors:?}\n{:?}",
-                expected.errors
-            );
+            let shown = &expected.errors[..expected.errors.len().min(100)];
+            let count = error.view_errors().unwrap().count() as usize;
+            let are_as_expected = found == shown && count == expected.errors.len();
+            assert!(expected.errors_are_open || are_as_expected, "{errors:?}\n{:?}", expected.errors);
             return;
         }
     };

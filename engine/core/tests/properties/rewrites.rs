@@ -21,7 +21,7 @@ const DATASETS: &str = "datasets:
 #[test]
 fn rewrites_change_no_row_event_or_error() {
     let mut coverage = BTreeMap::new();
-    for seed in crate::seeds(0..84) {
+    for seed in crate::seeds(0..12 * REWRITES.len() as u64) {
         compare(seed, false, &mut coverage);
     }
     // Sharing is all that leaves a plan as `explain` shows it.
@@ -81,7 +81,8 @@ impl Twin {
 fn compare(seed: u64, is_large: bool, coverage: &mut BTreeMap<&str, usize>) {
     let mut random = Random { rng: Rng::with_seed(seed), names: 0, beginnings: Vec::new(), is_large };
     let off = REWRITES[seed as usize % REWRITES.len()];
-    let workers = if seed.is_multiple_of(4) { 3 } else { 1 };
+    let round = seed as usize / REWRITES.len();
+    let workers = if round % 4 == 3 { 3 } else { 1 };
     let mut twins = [
         REWRITES.into_iter().fold(Engine::builder(), EngineBuilder::without_rewrite),
         Engine::builder(),
