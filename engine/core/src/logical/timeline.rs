@@ -81,6 +81,12 @@ pub(crate) fn back(time: i64, duration: i64) -> i64 {
 }
 
 impl Timeline {
+    /// Whether its rows wait for a dataset's watermark, in a lookup or otherwise.
+    pub fn waits_for(&self, dataset: &str) -> bool {
+        let mut looked_up = self.barriers.iter().filter_map(|barrier| barrier.right.as_ref());
+        *self.dataset == *dataset || looked_up.any(|right| *right.time.dataset == *dataset)
+    }
+
     /// The time before which rows count as sent, in a view that replaces one that had got to `sent`.
     /// A bucket of a new size that lies across that point has rows in it that nobody has heard of.
     pub fn taking_over(&self, old: &Timeline, sent: i64) -> i64 {

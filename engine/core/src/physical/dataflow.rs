@@ -44,8 +44,9 @@ pub(crate) struct Segment {
     pub sites: usize,
     /// Whether it only indexes a dataset or a view. Its bytes are then no view's own.
     pub is_index: bool,
-    /// Whether some of its rows come from a dataset that keeps none, so that no view can start to read it later.
-    pub reads_stream: bool,
+    /// The sites whose rows come from a dataset that keeps none. Once a row has failed at one, no other view can start
+    /// to read the segment, so those failures need not be kept.
+    pub lasting_sites: Vec<Site>,
 }
 
 /// An index of a dataset or a view, as the statistics name it.

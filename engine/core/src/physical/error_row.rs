@@ -145,14 +145,19 @@ fn find(column: ColumnId, frame: &Frame, gets: &[&Get], fetches: &mut Vec<Fetch>
     } else if let Some(slot) = frame.find_slot(column) {
         return Some(Shown::Stored(slot));
     }
-    let get = gets
-        .iter()
-        .find(|get| get.columns().contains(&column) && get.shape.holder == Holder::KeyedDataset)?;
-    let key = get.identity().map(|column| frame.find_slot(column)).collect::<Option<_>>()?;
-    let fetch = Fetch { dataset: get.source.clone(), key };
+    let get = gets.iter().find(|get| get.columns().contains(&column))?;
+    let fetch = Fetch { dataset: get.source.clone(), key: key_slots(get, frame)? };
     let at = fetches.iter().position(|known| *known == fetch).unwrap_or(fetches.len());
     if at == fetches.len() {
         fetches.push(fetch);
     }
     Some(Shown::Fetched(at, column - get.first))
+}
+
+/// The slots by which a source's row can be fetched again, if it is a keyed dataset and a frame's rows have its key.
+pub(super) fn key_slots(get: &Get, frame: &Frame) -> Option<Vec<Slot>> {
+    if get.shape.holder != Holder::KeyedDataset {
+        return None;
+    }
+    get.identity().map(|column| frame.find_slot(column)).collect()
 }

@@ -81,7 +81,7 @@ impl<'a> Planner<'a> {
             .into_iter()
             .enumerate()
             .map(|(at, op)| Node { inputs: Vec::from_iter(at.checked_sub(1)), op });
-        let segment = Segment { nodes: nodes.collect(), sites: 1, is_index: true, reads_stream: false };
+        let segment = Segment { nodes: nodes.collect(), sites: 1, is_index: true, lasting_sites: Vec::new() };
         let id = fingerprint(&segment);
 
         self.notes[frame.node] = format!("`{}` by {}, shared", get.source, columns.join(", "));

@@ -36,12 +36,11 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
     planner.end(&mut frame, &heading, options.matched);
     let (mut shape, finish) = output(&heading, &frame, &planner.columns);
 
-    let streams = planner.gets.iter().filter(|get| get.shape.holder == Holder::Stream);
     let graph = Graph {
         nodes: &planner.nodes,
         ends: [frame.node].into_iter().chain(planner.scalars.iter().copied()).collect(),
         is_private: planner.is_final || !options.shares,
-        streams: &Vec::from_iter(streams.map(|get| get.source.clone())),
+        sites: &planner.sites,
     };
     let (parts, tail, ends) = share::cut(&graph);
     let lines = explain::lines(&planner.nodes, &planner.notes);

@@ -9,11 +9,11 @@ use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::SortKey;
 
 use super::dataflow::{Part, SharedIndex};
-use super::error_row::{ErrorRow, Reporter};
+use super::error_row::{ErrorRow, Reporter, key_slots};
 use super::frame::Frame;
 use super::node::{Node, NodeId, NodeOp};
 use crate::data::error::quoted_list;
-use crate::logical::{Barrier, ColumnId, Columns, Get, Heading, Holder, SiteInfo, Slot, ids};
+use crate::logical::{Barrier, ColumnId, Columns, Get, Heading, SiteInfo, Slot, ids};
 
 pub(super) struct Planner<'a> {
     pub columns: Columns,
@@ -36,7 +36,9 @@ pub(super) struct Planner<'a> {
     pub barriers: Vec<Barrier>,
     /// How to show a row that fails at each site that can have one.
     pub error_rows: Vec<(Site, Arc<ErrorRow>)>,
-    /// Whether a new column of some input would have to be carried, for those rows to show it.
+    /// The sources so far that may gain columns.
+    pub open_gets: Vec<&'a Get>,
+    /// Whether a new column of one of those would have to be carried, or its key would, for a failing row to show it.
     pub carries_new_columns: bool,
     /// The last of those, with the heading, the node and the reporter that it was made for.
     last_shown: Option<(Arc<Heading>, NodeId, Reporter)>,
@@ -59,6 +61,7 @@ impl<'a> Planner<'a> {
             indexes: Vec::new(),
             barriers: Vec::new(),
             error_rows: Vec::new(),
+            open_gets: Vec::new(),
             carries_new_columns: false,
             last_shown: None,
             stage_ends: vec![None; stages + 1],
@@ -99,9 +102,7 @@ impl<'a> Planner<'a> {
     pub fn show_failures(&mut self, site: Site, frame: &Frame, reporter: Reporter) {
         let Some(heading) = self.sites[site].input.clone() else { return };
         if !heading.is_fixed && !frame.may_widen {
-            let cannot_be_fetched =
-                |get: &&Get| get.shape.holder != Holder::KeyedDataset && !get.shape.heading.is_fixed;
-            self.carries_new_columns |= self.gets.iter().any(cannot_be_fetched);
+            self.carries_new_columns |= self.open_gets.iter().any(|get| key_slots(get, frame).is_none());
         }
         let is_as_last = self.last_shown.as_ref().is_some_and(|(last, node, by)| {
             Arc::ptr_eq(last, &heading) && *node == frame.node && *by == reporter

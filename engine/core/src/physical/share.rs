@@ -17,7 +17,7 @@ use tallyflow_operators::ops::operator::Site;
 
 use super::dataflow::{Part, Segment, fingerprint};
 use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
-use crate::data::Name;
+use crate::logical::SiteInfo;
 
 /// The nodes of a whole view.
 pub(super) struct Graph<'a> {
@@ -26,8 +26,7 @@ pub(super) struct Graph<'a> {
     pub ends: Vec<NodeId>,
     /// Whether all its nodes must stay in its tail.
     pub is_private: bool,
-    /// The datasets that it reads which keep no rows.
-    pub streams: &'a [Name],
+    pub sites: &'a [SiteInfo],
 }
 
 /// A graph's parts, its tail, and where its ends are in that.
@@ -50,7 +49,7 @@ pub(super) fn cut(graph: &Graph<'_>) -> (Vec<Part>, Part, Vec<NodeId>) {
         let mut inner = members.iter().filter(|member| **member != at && !cutter.is_inlet(**member));
         if !inner.any(is_read_outside) {
             let (part, _) = cutter.part(&members, &[]);
-            cutter.cuts[at] = Some((part.id, part.segment.reads_stream));
+            cutter.cuts[at] = Some(part.id);
             parts.push(part);
         }
     }
@@ -75,8 +74,8 @@ fn readers(graph: &Graph<'_>) -> Vec<Vec<NodeId>> {
 
 struct Cutter<'a> {
     graph: &'a Graph<'a>,
-    /// For each node so far that ends a segment, that segment's fingerprint and whether it reads a stream.
-    cuts: Vec<Option<(Fingerprint, bool)>>,
+    /// For each node so far that ends a segment, that segment's fingerprint.
+    cuts: Vec<Option<Fingerprint>>,
     /// The inputs whose edits some segment counts already. Each segment that reads an input has a copy of it.
     counted: BTreeSet<NodeId>,
 }
@@ -104,30 +103,29 @@ impl Cutter<'_> {
         let members = Vec::from_iter(members.iter().copied());
         let renumbered = |at: &NodeId| members.binary_search(at).expect("it is a member");
         let mut sites = IndexSet::<Site>::new();
-        let mut segment = Segment { nodes: Vec::new(), sites: 0, is_index: false, reads_stream: false };
+        let mut nodes = Vec::new();
         for &at in &members {
             let mut node = match (self.cuts[at], &self.graph.nodes[at]) {
-                (Some((id, reads_stream)), _) => {
-                    segment.reads_stream |= reads_stream;
+                (Some(id), _) => {
                     Node { inputs: Vec::new(), op: NodeOp::Input(Inlet::Segment { id, filled: true }, None) }
                 }
                 (None, node) => {
                     Node { inputs: node.inputs.iter().map(renumbered).collect(), op: node.op.clone() }
                 }
             };
-            if let NodeOp::Input(inlet, site) = &mut node.op {
-                segment.reads_stream |=
-                    matches!(inlet, Inlet::Dataset(name, _) if self.graph.streams.contains(name));
-                if !self.counted.insert(at) {
+            if let NodeOp::Input(_, site) = &mut node.op {
+                let is_first_copy = self.counted.insert(at);
+                if !is_first_copy {
                     *site = None;
                 }
             }
             for site in node.op.sites_mut() {
                 *site = sites.insert_full(*site).0;
             }
-            segment.nodes.push(node);
+            nodes.push(node);
         }
-        segment.sites = sites.len();
+        let lasting_sites = (0..sites.len()).filter(|own| self.graph.sites[sites[*own]].is_lasting).collect();
+        let segment = Segment { nodes, sites: sites.len(), is_index: false, lasting_sites };
         let part = Part {
             id: fingerprint(&segment),
             segment: Arc::new(segment),

@@ -62,6 +62,9 @@ impl Planner<'_> {
         frame.identity = get.identity().collect();
         frame.only_grows = shape.heading.only_grows;
         frame.may_widen = !shape.heading.is_fixed;
+        if frame.may_widen {
+            self.open_gets.extend(self.gets.iter().find(|known| known.site == get.site));
+        }
         frame.drop_columns(&get.drops);
         frame
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::dataset::Dataset;
 use super::producers::Producers;
@@ -18,6 +18,7 @@ use crate::data::error::quoted_list;
 use crate::data::{Code, Error, Result, Stale};
 use crate::front::document::Declaration;
 use crate::front::document::Definition;
+use crate::logical::Timeline;
 use crate::physical::Plan;
 use crate::publish::{Lineage, Match};
 use crate::worker::Workers;
@@ -37,6 +38,8 @@ pub(super) struct Catalog {
     pub readers: HashMap<Name, Readers, RandomState>,
     /// The lazy views whose demand may have changed since the last tick.
     pub asked: Vec<Name>,
+    /// The names of the final views.
+    pub finals: IndexSet<Name, RandomState>,
     /// The final views that were built between two versions, and hold their rows for the next.
     pub held_back: Vec<Name>,
 }
@@ -81,6 +84,12 @@ impl Catalog {
         self.producers.keys().find(|name| self.datasets[*name].schema.late() == Some(bag))
     }
 
+    /// The final views that wait for a dataset's watermark.
+    pub fn finals_waiting_for<'c>(&'c self, dataset: &'c str) -> impl Iterator<Item = &'c Name> {
+        let waits = |timeline: &Timeline| timeline.waits_for(dataset);
+        self.finals.iter().filter(move |name| self.views[*name].plan.timeline.as_ref().is_some_and(waits))
+    }
+
     /// Adds a view or replaces it, to be built in the next tick unless its dataflow is the same. Its inputs must be
     /// in place.
     pub fn put_view(
@@ -92,8 +101,9 @@ impl Catalog {
         let lineage = self.lineage(&definition);
         if let Some(old) = self.views.get_mut(&*definition.name.value)
             && old.plan.fingerprint == plan.fingerprint
-            && old.lineage == lineage
         {
+            // The views that read it know it by that fingerprint, and would not be filled again if it were built anew.
+            old.lineage = lineage;
             old.replan(definition, plan);
             return Ok(old.name.clone());
         }
@@ -112,6 +122,9 @@ impl Catalog {
         }
         if let Some(old) = self.views.insert(name.clone(), view) {
             self.unlink(&old);
+        }
+        if lineage.is_final {
+            self.finals.insert(name.clone());
         }
         for input in inputs {
             let readers = self.readers.entry(input.clone()).or_default();
@@ -196,6 +209,7 @@ impl Catalog {
 
     /// Takes a view out of its inputs' lists of readers.
     fn unlink(&mut self, view: &View) {
+        self.finals.swap_remove(&view.name);
         for input in &view.inputs {
             let readers = self.readers.get_mut(input).expect("a view is among its inputs' readers");
             readers.remove(&view.name, view.plan.dataflow.routes(input));

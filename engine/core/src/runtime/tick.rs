@@ -190,6 +190,8 @@ impl Catalog {
             // When a dataset's last row goes, so do the errors of names that it lacks, in every view.
             if is_routed && self.datasets[&name].has_data() {
                 views.extend(self.readers[&name].concerned_by(&table.touched).cloned());
+                // The watermark may have moved, even for a final view over one that no row concerns.
+                views.extend(self.finals_waiting_for(&name).cloned());
             } else {
                 everywhere.push(name);
             }

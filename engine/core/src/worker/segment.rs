@@ -64,7 +64,7 @@ impl Running {
             operators,
             outbox: context.failures,
             news: RefCell::default(),
-            standing: (is_shareable && !part.segment.reads_stream).then(RefCell::default),
+            standing: is_shareable.then(RefCell::default),
         }
     }
 
@@ -108,6 +108,9 @@ impl Running {
         if let Some(standing) = &self.standing {
             let mut standing = standing.borrow_mut();
             for (failure, diff) in &news {
+                if self.plan.lasting_sites.contains(&failure.site) {
+                    continue;
+                }
                 let count = standing.remove(failure).unwrap_or(0) + diff;
                 if count != 0 {
                     standing.insert(failure.clone(), count);

@@ -247,3 +247,69 @@ fn a_replaced_view_keeps_the_state_of_what_is_the_same_with_its_errors() {
     update(&fixture, "orders", json!({"id": 13, "total": 14}));
     assert!(fixture.rows().starts_with("r0 "));
 }
+
+#[test]
+fn a_view_over_another_follows_it_when_the_dataset_is_declared_again_and_gains_a_column() {
+    let declared = |more: &str| {
+        format!(
+            "datasets: {{t: {{key: id, columns: {{x: int, ts: timestamp}}, expire: {{field: ts, after: 1h{more}}}}}}}"
+        )
+    };
+    let views = "views:
+      all: {from: t}
+      narrow: {from: t, pipe: {op: project, select: [id, x]}}
+      main: {from: narrow, pipe: {op: aggregate, aggs: {fn: sum, field: x}}}";
+    let fixture = document(&format!("{}\n{views}", declared("")));
+    fixture.insert(r#"{"id": 1, "x": 1}"#).install(&declared(", maxAhead: 1d")).unwrap();
+    assert_eq!(fixture.insert(r#"{"id": 2, "x": 10, "note": "new"}"#).rows(), "11");
+    assert_eq!(fixture.delete([2]).rows(), "1");
+}
+
+#[test]
+fn a_final_view_hears_the_watermark_through_a_view_that_is_found_by_key() {
+    let stream = "{columns: {k: int, ts: timestamp}, closed: true, time: {field: ts}}";
+    let filtered = (1..=4).map(|k| format!("v{k}: {{from: t, pipe: {{op: filter, where: k = {k}}}}}, "));
+    let lookup = "{op: lookup, dataset: v1, on: {left: k, right: k}, asOf: {left: ts, right: ts}, prefix: r}";
+    let finals = format!("main: {{from: v1, emit: final}}, joined: {{from: u, emit: final, pipe: {lookup}}}");
+    let views = String::from_iter(filtered) + &finals;
+    let fixture = document(&format!("{{datasets: {{t: {stream}, u: {stream}}}, views: {{{views}}}}}"));
+    let subscriptions = ["main", "joined"].map(|view| fixture.engine.subscribe(view).unwrap());
+    let sent = || {
+        subscriptions.each_ref().map(|events| events.try_iter().map(|it| it.changes().len()).sum::<usize>())
+    };
+    let write = |dataset, k: i64, second| {
+        fixture.engine.commit(Transaction::new().insert(dataset, json!({"k": k, "ts": at(second)}))).unwrap();
+    };
+    write("t", 1, 10);
+    write("u", 1, 10);
+    write("u", 1, 30);
+    assert_eq!(sent(), [0, 0]);
+    write("t", 2, 20);
+    assert_eq!(sent(), [1, 1]);
+}
+
+#[test]
+fn a_view_that_comes_to_share_a_part_over_a_stream_has_its_errors() {
+    let datasets = "datasets: {s: {columns: {x: int}, closed: true, keepRows: false}, t: {key: id, columns: {id: int, x: int}, closed: true}}";
+    let stages =
+        "{op: union, dataset: t}, {op: compute, as: y, expr: 1 / x}, {op: aggregate, aggs: {fn: count}}";
+    let view = format!("{{from: s, pipe: [{stages}]}}");
+    let fixture = document(&format!("{{{datasets}, views: {{first: {view}}}}}"));
+    fixture.insert(r#"{"id": 1, "x": 0}"#).install(&view).unwrap();
+    assert_eq!(fixture.errors().count(), 1);
+    assert_eq!(fixture.update(r#"{"id": 1, "x": 1}"#).rows(), "1");
+}
+
+#[test]
+fn an_error_shows_a_new_column_whose_row_could_not_have_been_fetched() {
+    let datasets = "datasets: {t: {key: id, columns: {id: int, x: int}}, u: {key: id, columns: {id: int}}}";
+    for link in ["{op: union, dataset: u}", "{op: lookup, dataset: u, on: {left: id, right: id}}"] {
+        let stages =
+            format!("{link}, {{op: compute, as: y, expr: '1 / coalesce(x, 0)'}}, {{op: project, select: y}}");
+        let fixture = document(&format!("{{{datasets}, from: t, pipe: [{stages}]}}"));
+        fixture.insert_into("u", r#"{"id": 1, "name": "ann"}"#).insert(r#"{"id": 1, "x": 0}"#);
+        let errors = fixture.errors();
+        let row = errors.first().last().unwrap().row.as_ref().unwrap();
+        assert_eq!(row.get("name"), Some("ann".into()), "{link}");
+    }
+}
