@@ -202,3 +202,27 @@ fn a_long_plan_takes_a_few_bytes_for_each_column_of_each_stage() {
     let columns_of_all_stages = 300 * 150;
     assert!(held < 120 * columns_of_all_stages, "{held}");
 }
+
+#[test]
+fn a_view_that_has_shared_a_part_or_been_replaced_costs_no_more_afterwards() {
+    let engine = Engine::builder().build_inline().unwrap();
+    let install = |name: &str, limit: usize| {
+        let stages = format!("{{op: aggregate, keys: g, aggs: {{fn: count}}}}, {{op: limit, n: {limit}}}");
+        let view = format!("views: {{{name}: {{from: bag, pipe: [{stages}]}}}}");
+        engine.install(&Pipeline::from_yaml(&view).unwrap()).unwrap();
+    };
+    let allocations = || {
+        let write =
+            || (0..100).for_each(|_| _ = engine.commit(Transaction::new().insert("bag", json!({"g": 1}))));
+        write();
+        allocation_counter::measure(write).count_total
+    };
+    install("main", 1);
+    let alone = allocations();
+    install("visitor", 2);
+    engine.drop_view("visitor").unwrap();
+    let after_sharing = allocations();
+    install("main", 3);
+    let after_replacing = allocations();
+    assert!(after_sharing.max(after_replacing) < alone + 50, "{alone}, {after_sharing}, {after_replacing}");
+}

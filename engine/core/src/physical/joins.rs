@@ -102,10 +102,13 @@ impl Planner<'_> {
             _ => &[],
         };
         let filter_can_fail = join.filter_can_fail(&self.columns);
+        // Otherwise the rows that are already there matter only as the left side finds them.
+        let filled = join.outer[1] || filter_can_fail;
         if !self.has_groups_by(right, join) {
-            // Otherwise the rows that are already there matter only as the left side finds them.
-            let filled = join.outer[1] || filter_can_fail;
             self.ready_side(right, join, Wanted { keys, order, filled, site });
+        }
+        if !filled {
+            self.read_only_by_key.insert(right.node);
         }
         if filter_can_fail {
             self.show_failures(site, right, Reporter::Other);

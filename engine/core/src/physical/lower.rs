@@ -40,6 +40,7 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         nodes: &planner.nodes,
         ends: [frame.node].into_iter().chain(planner.scalars.iter().copied()).collect(),
         is_private: planner.is_final || !options.shares,
+        read_only_by_key: &planner.read_only_by_key,
         sites: &planner.sites,
     };
     let (parts, tail, ends) = share::cut(&graph);

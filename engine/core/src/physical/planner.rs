@@ -1,5 +1,6 @@
 //! A physical plan under construction, and the ways to turn a frame's waiting work into nodes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tallyflow_operators::expr::Expr;
@@ -33,6 +34,8 @@ pub(super) struct Planner<'a> {
     pub scalars: Vec<NodeId>,
     /// The indexes of datasets and views, which are parts from the start.
     pub indexes: Vec<(Part, SharedIndex)>,
+    /// The nodes whose reader, when it is new, need not be fed the rows that they have already.
+    pub read_only_by_key: BTreeSet<NodeId>,
     pub barriers: Vec<Barrier>,
     /// How to show a row that fails at each site that can have one.
     pub error_rows: Vec<(Site, Arc<ErrorRow>)>,
@@ -59,6 +62,7 @@ impl<'a> Planner<'a> {
             notes: Vec::new(),
             scalars: Vec::new(),
             indexes: Vec::new(),
+            read_only_by_key: BTreeSet::new(),
             barriers: Vec::new(),
             error_rows: Vec::new(),
             open_gets: Vec::new(),

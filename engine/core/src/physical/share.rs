@@ -26,6 +26,8 @@ pub(super) struct Graph<'a> {
     pub ends: Vec<NodeId>,
     /// Whether all its nodes must stay in its tail.
     pub is_private: bool,
+    /// The nodes whose reader, when it is new, need not be fed the rows that they have already.
+    pub read_only_by_key: &'a BTreeSet<NodeId>,
     pub sites: &'a [SiteInfo],
 }
 
@@ -107,7 +109,8 @@ impl Cutter<'_> {
         for &at in &members {
             let mut node = match (self.cuts[at], &self.graph.nodes[at]) {
                 (Some(id), _) => {
-                    Node { inputs: Vec::new(), op: NodeOp::Input(Inlet::Segment { id, filled: true }, None) }
+                    let filled = !self.graph.read_only_by_key.contains(&at);
+                    Node { inputs: Vec::new(), op: NodeOp::Input(Inlet::Segment { id, filled }, None) }
                 }
                 (None, node) => {
                     Node { inputs: node.inputs.iter().map(renumbered).collect(), op: node.op.clone() }

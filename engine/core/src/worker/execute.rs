@@ -46,9 +46,8 @@ impl Shard {
     }
 
     fn step(&mut self, step: TickWork) -> Result<Report> {
-        if !step.dropped.is_empty() || step.views.iter().any(|work| work.build.is_some()) {
-            self.install(&step)?;
-        }
+        let installs = !step.dropped.is_empty() || step.views.iter().any(|work| work.build.is_some());
+        let changed_segments = if installs { Some(self.install(&step)?) } else { None };
         let mut report = Report::default();
         for work in step.tables {
             if let Some(keeping) = work.create {
@@ -77,6 +76,9 @@ impl Shard {
             }
         }
         self.end_tick();
+        if let Some(segments) = changed_segments {
+            self.gather(segments)?;
+        }
         Ok(report)
     }
 

@@ -2,8 +2,10 @@
 //!
 //! A view's segments run in its own dataflow, since each dataflow that a tick wakes has a cost. One that a second view
 //! reads, or that a new definition finds already filled, moves to a dataflow of its own, with its operators as they are.
+//! It moves back when it has only one reader again, and that has been filled.
 //! Every worker does the same things in the same order, since each dataflow is one across them all.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -21,22 +23,29 @@ use crate::physical::{Dataflow, Fingerprint, Part};
 
 impl Shard {
     /// Forgets what a step drops or replaces, and wires up what it builds. No row moves until that is fed.
-    pub(super) fn install(&mut self, step: &TickWork) -> Result<()> {
+    ///
+    /// Returns the segments that have gained or lost a reader, for [`Shard::gather`] at the end of the tick.
+    pub(super) fn install(&mut self, step: &TickWork) -> Result<Vec<Fingerprint>> {
         let built =
             Vec::from_iter(step.views.iter().filter_map(|work| Some((&work.name, work.build.as_ref()?))));
         let mut released = Vec::new();
         for name in step.dropped.iter().chain(built.iter().map(|(name, _)| *name)) {
             self.tables.remove(name);
             if let Some(view) = self.views.remove(name) {
-                released.extend(view.plan.parts.iter().map(|part| part.id));
+                released.extend(view.plan.parts.iter().map(|part| (part.id, name)));
                 self.close(view.flow)?;
             }
         }
-        for part in built.iter().flat_map(|(_, plan)| &plan.parts) {
-            self.acquire(part);
+        let mut changed = Vec::new();
+        for (name, plan) in &built {
+            for part in &plan.parts {
+                self.acquire(part, name);
+                changed.push(part.id);
+            }
         }
-        for id in released {
-            self.release(id)?;
+        for (id, name) in released {
+            self.release(id, name)?;
+            changed.push(id);
         }
 
         let mut deprived = IndexSet::new();
@@ -46,14 +55,29 @@ impl Shard {
             }
         }
         for name in deprived {
-            if let Some(view) = self.views.get_mut(&name) {
-                let old = view.flow.take();
-                self.close(old)?;
-                self.wire(&name, None);
-            }
+            self.rewire(&name)?;
         }
         for (name, plan) in built {
             self.build(name, plan, step.tick);
+        }
+        Ok(changed)
+    }
+
+    /// Moves each of these segments that has one reader, and a dataflow of its own, into that reader's dataflow.
+    pub(super) fn gather(&mut self, segments: Vec<Fingerprint>) -> Result<()> {
+        let mut readers = IndexSet::new();
+        for id in segments {
+            if let Some(segment) = self.segments.get_mut(&id)
+                && matches!(segment.home, Home::Own(_))
+                && let Some(reader) = segment.sole_reader().cloned()
+            {
+                let old = std::mem::replace(&mut segment.home, Home::View(reader.clone()));
+                self.vacate(old)?;
+                readers.insert(reader);
+            }
+        }
+        for reader in readers {
+            self.rewire(&reader)?;
         }
         Ok(())
     }
@@ -63,22 +87,33 @@ impl Shard {
         Rc::new(Running::new(part, is_shareable, is_first, &self.settings, |id| &self.segments[&id].running))
     }
 
-    fn acquire(&mut self, part: &Part) {
+    fn acquire(&mut self, part: &Part, view: &Name) {
         if !self.segments.contains_key(&part.id) {
             let running = self.start(part, true);
-            self.segments.insert(part.id, Registered { running, uses: 0, home: Home::New });
+            self.segments.insert(part.id, Registered { running, uses: HashMap::default(), home: Home::New });
         }
-        self.segment(part.id).uses += 1;
+        *self.segment(part.id).uses.entry(view.clone()).or_default() += 1;
     }
 
-    fn release(&mut self, id: Fingerprint) -> Result<()> {
-        self.segment(id).uses -= 1;
-        if self.segment(id).uses > 0 {
-            return Ok(());
+    fn release(&mut self, id: Fingerprint, view: &Name) -> Result<()> {
+        let uses = &mut self.segment(id).uses;
+        let count = uses.get_mut(view).expect("it acquired the segment");
+        *count -= 1;
+        if *count == 0 {
+            uses.remove(view);
         }
-        match self.segments.remove(&id).map(|segment| segment.home) {
-            Some(Home::Own(flow)) => self.close(Some(flow)),
-            _ => Ok(()),
+        if uses.is_empty() {
+            let segment = self.segments.remove(&id).expect("it was there just now");
+            self.vacate(segment.home)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the dataflow that a segment has had to itself, if it has had one.
+    fn vacate(&mut self, home: Home) -> Result<()> {
+        match home {
+            Home::Own(flow) => self.close(Some(flow)),
+            Home::New | Home::View(_) => Ok(()),
         }
     }
 
@@ -87,8 +122,7 @@ impl Shard {
         let segment = self.segment(part.id);
         let (first_tick, deprived) = match &segment.home {
             Home::Own(_) => return None,
-            // An index is apart from the start, since a join need not be fed all its rows.
-            Home::New if segment.uses == 1 && !part.segment.is_index => {
+            Home::New if segment.sole_reader().is_some() => {
                 segment.home = Home::View(view.clone());
                 return None;
             }
@@ -111,6 +145,16 @@ impl Shard {
         let view = ViewShard { plan: Arc::clone(plan), parts, flow: None, apart: Vec::new(), store, scalars };
         self.views.insert(name.clone(), view);
         self.wire(name, Some(tick));
+    }
+
+    /// Gives a view another dataflow, after some of its parts have moved, unless it is itself being replaced.
+    fn rewire(&mut self, name: &Name) -> Result<()> {
+        if let Some(view) = self.views.get_mut(name) {
+            let old = view.flow.take();
+            self.close(old)?;
+            self.wire(name, None);
+        }
+        Ok(())
     }
 
     /// Gives a view a dataflow for its tail, and for its parts that have none of their own.

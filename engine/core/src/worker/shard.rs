@@ -45,7 +45,7 @@ pub(super) struct ViewShard {
     pub plan: Arc<Dataflow>,
     /// One for each of the plan's parts, and then for its tail.
     pub parts: Vec<Rc<Running>>,
-    /// It runs the tail, and the parts that no other view has read. It is taken out while it is being driven.
+    /// It runs the tail, and the parts that no other view reads. It is taken out while it is being driven.
     pub flow: Option<Flow>,
     /// The other parts, in order.
     pub apart: Vec<Fingerprint>,
@@ -57,16 +57,27 @@ pub(super) struct ViewShard {
 /// A segment that views can share.
 pub(super) struct Registered {
     pub running: Rc<Running>,
-    /// How many parts of views it is.
-    pub uses: usize,
+    /// The views that have it, and how many of its parts it is in each.
+    pub uses: HashMap<Name, usize, RandomState>,
     pub home: Home,
+}
+
+impl Registered {
+    /// The view in whose dataflow it can run, if it is a single part of a single view.
+    pub fn sole_reader(&self) -> Option<&Name> {
+        // An index is always apart, since a join need not be fed all its rows.
+        if self.uses.len() > 1 || self.running.plan.is_index {
+            return None;
+        }
+        self.uses.iter().find(|(_, count)| **count == 1).map(|(view, _)| view)
+    }
 }
 
 /// Which dataflow runs a segment.
 pub(super) enum Home {
     /// None yet.
     New,
-    /// That of the one view that has ever read it.
+    /// That of the one view that reads it.
     View(Name),
     Own(Flow),
 }
