@@ -8,7 +8,8 @@ use serde_json::{Value as Json, json};
 use tallyflow::{Cancel, Engine, Event, Pipeline, Row, Subscription, Timestamp, Transaction, Value};
 use tempfile::TempDir;
 
-use crate::{padded, seeds};
+use crate::run::padded;
+use crate::seeds;
 
 /// Times are counted in ten minutes from this, six hours before New York's clocks go back.
 const ORIGIN: &str = "2026-11-01T00:00:00Z";
