@@ -1,5 +1,6 @@
 //! Prints rows, events and errors.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use comfy_table::{Cell, CellAlignment, Table, presets};
@@ -131,14 +132,21 @@ pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<
             Change::Edit { old, .. } => ("~", Some(old)),
             Change::Remove { .. } => ("-", None),
         };
+        let [mut values, mut old_values] = [Some(change.row()), old].map(by_name);
         let cells = columns.iter().map(|column| {
-            let value = change.row().get(&column.name).unwrap_or_default();
-            let old_value = old.and_then(|old| old.get(&column.name));
+            let value = values.remove(&*column.name).unwrap_or_default();
+            let old_value = old_values.remove(&*column.name);
             cell(old_value.filter(|old_value| *old_value != value), &value)
         });
         table.add_row([Cell::new(sign)].into_iter().chain(cells).collect::<Vec<_>>());
     }
     writeln!(out, "{title}\n{table}\n")
+}
+
+/// The values of a row, if there is one, by their columns. An old row may have others than the view has now.
+fn by_name(row: Option<&Row>) -> HashMap<&str, Value> {
+    let Some(row) = row else { return HashMap::new() };
+    row.columns().iter().map(|column| &*column.name).zip(row.values()).collect()
 }
 
 /// Lists the first few errors, one to a line, and counts the rest.

@@ -8,16 +8,20 @@ use crate::front::document::Definition;
 use crate::front::language::Language;
 use crate::logical::Shape;
 use crate::optimize::{optimize, rewrite_names};
-use crate::physical::{self, Options, Plan};
+use crate::physical::{self, Options, Plan, Watched};
 
-/// The rewrite that works on the physical plan.
+/// The rewrites that work on the physical plan.
 const SHARE: &str = "share";
+const DELTA_JOIN: &str = "delta_join";
+const DEFER_RANKS: &str = "defer_ranks";
 
 /// How one engine plans its views.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Planning {
     /// Whether there is more than one worker.
     pub is_parallel: bool,
+    /// Whether they are in more than one process.
+    pub is_networked: bool,
     /// The rewrites that are switched off, for tests and benchmarks to compare with.
     pub rewrites_off: Vec<String>,
 }
@@ -25,31 +29,39 @@ pub(crate) struct Planning {
 impl Planning {
     /// Refuses a name that is no rewrite's.
     pub fn validate(&self) -> Result<()> {
-        let known = || rewrite_names().chain([SHARE]);
+        let known = || rewrite_names().chain([SHARE, DELTA_JOIN, DEFER_RANKS]);
         match self.rewrites_off.iter().find(|off| !known().any(|name| name == *off)) {
             Some(unknown) => Err(Error::unknown(Code::InvalidParameter, "rewrite", unknown, known())),
             None => Ok(()),
         }
     }
 
-    /// Plans a view, given the shape of whatever it reads. The columns that reads have `matched` are not deferred.
+    /// Plans a view, given the shape of whatever it reads. The columns that reads have `matched` are not deferred, and
+    /// nor are ranks if much of it is `watched`.
     pub fn plan(
         &self,
         view: &Definition,
         matched: &[String],
+        watched: Watched,
         shape_of: &dyn Fn(&str) -> Arc<Shape>,
         language: &Language,
     ) -> Result<Plan> {
         let mut logical = bind(view, shape_of, language)?;
         optimize(&mut logical, &self.rewrites_off);
+        let is_on = |rewrite: &str| !self.rewrites_off.iter().any(|off| off == rewrite);
         // Without it, every column is carried.
-        if self.rewrites_off.iter().any(|off| off == "prune") {
+        if !is_on("prune") {
             logical.names = None;
         }
-        let shares = !self.rewrites_off.iter().any(|off| off == SHARE);
-        Ok(physical::plan(
-            logical,
-            Options { is_parallel: self.is_parallel, shares, matched, text: &view.text },
-        ))
+        let options = Options {
+            is_parallel: self.is_parallel,
+            is_networked: self.is_networked,
+            shares: is_on(SHARE),
+            has_delta_joins: is_on(DELTA_JOIN),
+            matched,
+            watched: if is_on(DEFER_RANKS) { watched } else { Watched::ALL },
+            text: &view.text,
+        };
+        Ok(physical::plan(logical, options))
     }
 }

@@ -92,13 +92,19 @@ fn stays_in_floats(operators: &[Arithmetic], operands: &[Expr], kinds: &[Kind]) 
     let mut result = kinds[0];
     for (at, operator) in (1..).zip(operators) {
         result = result.combine(*operator, kinds[at]);
-        let constant = operands[at].as_literal().and_then(|constant| constant.as_float());
-        let may_be_zero = constant.is_none_or(|divisor| divisor == 0.0);
-        if result != Kind::FLOAT || (operator.divides() && may_be_zero) {
+        if result != Kind::FLOAT || (operator.divides() && may_be_zero(&operands[at])) {
             return false;
         }
     }
     true
+}
+
+fn may_be_zero(divisor: &Expr) -> bool {
+    let constant = |expr: &Expr| expr.as_literal().and_then(|constant| constant.as_float());
+    match divisor {
+        Expr::Call(Op::Apply(Function::NullIf), operands) => constant(&operands[1]) != Some(0.0),
+        _ => constant(divisor).is_none_or(|divisor| divisor == 0.0),
+    }
 }
 
 /// Whether an operation's complaints about types hold for every value of those types.

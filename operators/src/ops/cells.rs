@@ -7,14 +7,16 @@
 //! A *deferred* formula is evaluated wherever its cell is seen, not here. But its errors must still be
 //! found in rows that nobody sees, so it is evaluated here for as long as its hazard holds.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::expr::{Expr, Scope, Scratch};
-use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick, is_sparse};
+use crate::ops::operator::{
+    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+};
 use crate::state::edit::move_edits;
+use crate::state::hash::KeyHash;
+use crate::state::partitioned::Partitioned;
 use crate::value::fault::Fault;
 use crate::value::{Datum, Datums, Row, RowBuf};
 
@@ -49,7 +51,7 @@ pub struct Formula {
 /// Evaluates a layer's formulas in each row, and gives out the rows that changed. Its first input is the rows,
 /// and its second, if it has one, the row of scalars.
 pub struct Cells {
-    rows: IndexMap<Row, StoredCells, RandomState>,
+    rows: Partitioned<(Row, StoredCells)>,
     /// Edits that wait for the tick's scalars; `None` if there are no scalars to wait for.
     waiting: Option<Vec<Edit>>,
     next_scalars: Option<Row>,
@@ -63,6 +65,12 @@ struct StoredCells {
     cells: Row,
     /// The formulas that fail, in order.
     faults: Box<[(usize, Fault)]>,
+}
+
+impl HeapSize for StoredCells {
+    fn heap_size(&self) -> usize {
+        self.cells.heap_size() + self.faults.heap_size()
+    }
 }
 
 /// Evaluates the formulas of one row at a time.
@@ -107,15 +115,13 @@ impl Cells {
         };
         evaluator.move_scalars(Row::default());
         let waiting = reads_scalars.then(Vec::new);
-        Cells { rows: IndexMap::default(), waiting, next_scalars: None, evaluator, rows_out: 0 }
+        Cells { rows: Partitioned::default(), waiting, next_scalars: None, evaluator, rows_out: 0 }
     }
 
     /// Applies an edit, and returns its new row for the caller to keep.
     fn apply(&mut self, edit: Edit, out: &mut Vec<Edit>) -> Option<(Row, StoredCells)> {
-        let removed = match edit.old {
-            Some(row) => self.rows.swap_remove_entry(&row),
-            None => None,
-        };
+        let spot = edit.old.and_then(|row| self.rows.find(KeyHash::of_row(&row), |(held, _)| *held == row));
+        let removed = spot.map(|spot| self.rows.remove(spot));
         let old = removed.as_ref().map(|(row, stored)| (row, stored));
         let Some(row) = edit.new else {
             self.rows_out += self.evaluator.emit(old, None, out);
@@ -127,18 +133,18 @@ impl Cells {
     }
 
     fn recalculate_all(&mut self, out: &mut Vec<Edit>) {
-        for (row, stored) in &mut self.rows {
+        self.rows.update_each(|(row, stored)| {
             let fresh = self.evaluator.calculate(row, Some((row, stored)));
             if fresh.cells != stored.cells || fresh.faults != stored.faults {
                 self.rows_out += self.evaluator.emit(Some((row, stored)), Some((row, &fresh)), out);
                 *stored = fresh;
             }
-        }
+        });
     }
 
-    fn compact(&mut self) {
-        if is_sparse(self.rows.len(), self.rows.capacity()) {
-            self.rows.shrink_to_fit();
+    fn keep(&mut self, rows: impl IntoIterator<Item = (Row, StoredCells)>) {
+        for (row, stored) in rows {
+            self.rows.insert(KeyHash::of_row(&row), (row, stored));
         }
     }
 }
@@ -266,10 +272,9 @@ impl Operator for Cells {
                 for edit in edits.drain(..) {
                     let new = self.apply(edit, out);
                     if !self.evaluator.spec.only_grows {
-                        self.rows.extend(new);
+                        self.keep(new);
                     }
                 }
-                self.compact();
             }
         }
     }
@@ -289,8 +294,7 @@ impl Operator for Cells {
         if stale {
             self.recalculate_all(out);
         }
-        self.rows.extend(edited);
-        self.compact();
+        self.keep(edited);
         for state in &mut self.evaluator.states {
             state.moved = false;
         }
@@ -301,10 +305,7 @@ impl Operator for Cells {
         for (formula, state) in spec.formulas.iter().zip(states) {
             sites[formula.site].cells += state.evaluations;
         }
-        let slots = self.rows.capacity() * (size_of::<(u64, Row, StoredCells)>() + size_of::<usize>());
-        let heap: usize =
-            self.rows.iter().map(|(row, stored)| row.heap_size() + stored.cells.heap_size()).sum();
-        sites[spec.site].bytes += (slots + heap) as u64;
+        sites[spec.site].bytes += self.rows.heap_size() as u64;
         sites[spec.site].rows_out += self.rows_out;
     }
 
@@ -318,11 +319,18 @@ impl Operator for Cells {
 }
 
 impl Scan for Cells {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        for (row, stored) in &self.rows {
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.rows.scan_entries(cursor, limit, |(row, stored)| {
             if let Some(output) = self.evaluator.output(row, stored) {
                 visit(output);
             }
-        }
+        });
+    }
+
+    /// A row starts with its input. That of a sheet's totals does not, but it is alone, and so any place will do.
+    fn place(&mut self, row: &Row) -> Place {
+        let RowEvaluator { packer, spec, .. } = &mut self.evaluator;
+        packer.push_row(row, spec.width);
+        Place::of_hash(KeyHash::of_row(&packer.finish()))
     }
 }

@@ -10,8 +10,9 @@ use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
 use crate::ops::circuit::SharedOperator;
-use crate::ops::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
+use crate::ops::operator::{Edit, HeapSize, Measure, Operator, Site, Tick};
 use crate::state::edit::move_edits;
+use crate::state::partitioned::KeyMap;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
 /// About the most edits that are given out at once, so that a demand for everything takes no copy of the index.
@@ -42,7 +43,7 @@ pub struct Gate {
     spec: GateSpec,
     index: SharedOperator,
     /// How many ask for each key that is in demand.
-    slots: HashMap<Key, i64, RandomState>,
+    slots: KeyMap<i64>,
     /// How many ask for every key.
     everything: i64,
     /// The index's edits in the open tick.
@@ -64,7 +65,7 @@ impl Gate {
         Gate {
             spec,
             index,
-            slots: HashMap::default(),
+            slots: KeyMap::default(),
             everything: 0,
             waiting: Vec::new(),
             asked: HashMap::default(),
@@ -77,7 +78,7 @@ impl Gate {
 
     /// Whether a key was in demand before the open tick, and whether it is after.
     fn demand(&self, key: &Key) -> (bool, bool) {
-        let before = self.everything + self.slots.get(key).unwrap_or(&0);
+        let before = self.everything + self.slots.value(key).unwrap_or(&0);
         let after = before + self.asked_everything + self.asked.get(key).unwrap_or(&0);
         (before > 0, after > 0)
     }
@@ -96,7 +97,9 @@ impl Gate {
         } else {
             // Any key that has rows may have flipped.
             let index = operator.as_index().expect("a gate reads an index");
-            index.keys().filter_map(flip).collect()
+            let mut flips = Vec::new();
+            index.for_each_key(|key| flips.extend(flip(key)));
+            flips
         };
     }
 
@@ -118,13 +121,10 @@ impl Gate {
 
         self.everything += std::mem::take(&mut self.asked_everything);
         for (key, diff) in std::mem::take(&mut self.asked) {
-            let askers = self.slots.remove(&key).unwrap_or(0) + diff;
+            let askers = self.slots.remove_key(&key).unwrap_or(0) + diff;
             if askers > 0 {
-                self.slots.insert(key, askers);
+                self.slots.set(key, askers);
             }
-        }
-        if is_sparse(self.slots.len(), self.slots.capacity()) {
-            self.slots.shrink_to_fit();
         }
     }
 }
@@ -154,8 +154,11 @@ impl Operator for Gate {
         while out.len() < BATCH
             && let Some((key, is_wanted)) = self.flips.pop()
         {
-            let steady = index.rows(&key).backwards().filter(|row| !self.changed.contains(*row)).cloned();
-            out.extend(steady.map(if is_wanted { Edit::add } else { Edit::remove }));
+            index.rows(&key).for_each(|row| {
+                if !self.changed.contains(row) {
+                    out.push(if is_wanted { Edit::add(row.clone()) } else { Edit::remove(row.clone()) });
+                }
+            });
         }
         if self.flips.is_empty() {
             // Both are replaced, and not cleared, to free their memory.
@@ -169,9 +172,7 @@ impl Operator for Gate {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let bytes = self.slots.capacity() * size_of::<(Key, i64)>()
-            + self.slots.keys().map(Key::heap_size).sum::<usize>();
         sites[self.spec.site].slots += self.slots.len() as u64;
-        sites[self.spec.site].bytes += bytes as u64;
+        sites[self.spec.site].bytes += self.slots.heap_size() as u64;
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Every row of a key must come to the same worker.
 
-use crate::ops::operator::{Edit, Keyed, Measure, Operator, Scan, Site};
+use crate::ops::operator::{Edit, HeapSize, Keyed, Measure, Operator, Scan, Site};
 use crate::state::edit::move_edits;
 use crate::state::index::Index;
 
@@ -13,7 +13,7 @@ impl Operator for Index {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.site()].bytes += self.bytes() as u64;
+        sites[self.site()].bytes += self.heap_size() as u64;
     }
 
     fn held(&self) -> Option<(Site, usize)> {

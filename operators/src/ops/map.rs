@@ -143,6 +143,29 @@ impl Map {
     }
 }
 
+/// Runs a Map's steps again, over rows that are only [recalled](crate::ops::join::Fetch). The Map has reported their errors.
+pub struct Remap(Map);
+
+impl Remap {
+    /// The operator for one worker.
+    pub fn new(spec: MapSpec, context: &Context) -> Self {
+        Remap(Map { failures: Failures::default(), ..Map::new(spec, context) })
+    }
+}
+
+impl Operator for Remap {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
+        self.0.absorb(port, edits, out);
+        self.0.failures.take();
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        for (step, measure) in self.0.spec.steps.iter().zip(&self.0.measures) {
+            sites[step.site].cells += measure.cells;
+        }
+    }
+}
+
 #[cold]
 fn pack_failure(input: &Row, appended: &[Datum<'_>], packer: &mut RowBuf) -> Row {
     packer.push(Datum::Int(appended.len() as i64));

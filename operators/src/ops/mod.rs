@@ -1,8 +1,10 @@
 //! The dataflow operators, a module each.
 
+pub mod borrowed;
 pub mod cells;
 pub mod circuit;
 pub mod exchange;
+pub mod failing;
 pub mod flatten;
 pub mod gate;
 mod index;
@@ -11,6 +13,7 @@ pub mod map;
 pub mod operator;
 pub mod pair;
 pub mod reduce;
+pub mod table;
 pub mod take;
 pub mod threshold;
 pub mod union;

@@ -5,6 +5,7 @@
 //! - a tick has at most one edit for an identity;
 //! - all the edits of an identity leave from the same worker.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,8 +18,9 @@ pub use crate::state::failure::{Failure, Failures};
 use crate::state::index::Index;
 pub use crate::state::measure::{Measure, Site};
 pub(crate) use crate::state::memory::STRIDE;
-pub use crate::state::memory::is_sparse;
-pub use crate::state::read::{Keyed, Rows, Scan};
+pub use crate::state::memory::{HeapSize, is_sparse};
+pub use crate::state::read::{Keyed, Rows};
+pub use crate::state::scan::{Cursor, Place, Scan};
 use crate::state::spill::{Budget, SpillPool};
 
 /// The dataflow's time. The runtime finishes one tick before it starts the next.
@@ -31,7 +33,9 @@ pub struct Settings {
     pub row_bytes: usize,
     /// The most rows that a stage may hold.
     pub stage_rows: usize,
-    /// How many groups each Reduce keeps unpacked in front of its arrangement.
+    /// The most bytes of groups that each Reduce keeps unpacked in front of its arrangement.
+    pub cache_bytes: usize,
+    /// The most groups, likewise.
     pub cached_groups: usize,
     /// Where typed columns spill, if not in the system's temporary folder. Each process has its own.
     #[serde(skip)]
@@ -67,7 +71,7 @@ impl Context {
 }
 
 /// The logic of a dataflow operator on one worker. A [`Circuit`](crate::ops::circuit::Circuit) gives it its place in a graph.
-pub trait Operator: 'static {
+pub trait Operator: Any {
     /// Takes some of a tick's edits from the input numbered `port`, and may give edits out at once.
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>);
 

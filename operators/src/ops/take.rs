@@ -10,8 +10,9 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::ops::operator::{Edit, Measure, Operator, STRIDE, Scan, Site, Tick, is_sparse};
-use crate::state::index::warm_groups;
+use crate::ops::operator::{Cursor, Edit, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick};
+use crate::state::hash::KeyHash;
+use crate::state::partitioned::KeyMap;
 use crate::state::tree::{Tree, follow};
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -51,9 +52,9 @@ pub enum Role {
 pub struct Take {
     spec: TakeSpec,
     role: Role,
-    partitions: IndexMap<Key, RankedRows, RandomState>,
+    partitions: KeyMap<RankedRows>,
     /// The partitions whose runs may have the wrong edges until the tick settles.
-    unsettled: Vec<usize>,
+    unsettled: Vec<(KeyHash, Key)>,
     net: RunEdits,
     keys: KeyBuf,
     len: usize,
@@ -66,6 +67,19 @@ struct RankedRows {
     /// The ranks of the rows that have been given out.
     run: Range<usize>,
     is_unsettled: bool,
+}
+
+impl HeapSize for RankedRows {
+    fn heap_size(&self) -> usize {
+        self.rows.heap_size()
+    }
+}
+
+/// Where one side of an edit goes.
+struct Target {
+    hash: KeyHash,
+    partition: Key,
+    position: Key,
 }
 
 /// This tick's changes to the runs, by identity.
@@ -110,7 +124,7 @@ impl Take {
         Take {
             spec,
             role,
-            partitions: IndexMap::default(),
+            partitions: KeyMap::default(),
             unsettled: Vec::new(),
             net,
             keys: KeyBuf::default(),
@@ -120,40 +134,54 @@ impl Take {
     }
 
     /// Adds (`diff` 1) or removes (-1) a row. The run stays on the same other rows until the tick settles.
-    fn update(&mut self, partition: Key, row: &Row, diff: i64) {
-        let entry = self.partitions.entry(partition);
-        let at = entry.index();
-        let position = self.keys.position(row, &self.spec.order);
-        let RankedRows { rows, run, is_unsettled } = entry.or_default();
-        let rank = if diff > 0 {
-            rows.insert((position, row.clone()))
-        } else {
-            let (rank, _) = rows.remove(&position).expect("a row that leaves was there");
-            rank
-        };
-        if run.contains(&rank) {
-            if diff > 0 { self.net.enter(row) } else { self.net.leave(row) }
-        }
-        follow(run, rank, diff as isize);
+    fn update(&mut self, Target { hash, partition, position }: Target, row: &Row, diff: i64) {
+        let spot = self.partitions.find_or_insert(hash, &partition, RankedRows::default);
         self.len = self.len.strict_add_signed(diff as isize);
-        if !*is_unsettled {
-            *is_unsettled = true;
-            self.unsettled.push(at);
-        }
+        self.partitions.update(spot, |(_, RankedRows { rows, run, is_unsettled })| {
+            let rank = if diff > 0 {
+                rows.insert((position, row.clone()))
+            } else {
+                let (rank, _) = rows.remove(&position).expect("a row that leaves was there");
+                rank
+            };
+            if run.contains(&rank) {
+                if diff > 0 { self.net.enter(row) } else { self.net.leave(row) }
+            }
+            follow(run, rank, diff as isize);
+            // Most changes are well past the run, and then there is nothing more to do.
+            let is_past_run = rank > run.end && !self.spec.only_grows;
+            if !*is_unsettled && !is_past_run {
+                *is_unsettled = true;
+                self.unsettled.push((hash, partition));
+            }
+        });
     }
 
-    /// Moves the edges of a partition's run to where they belong.
+    /// Brings the rows around some targets into the processor's cache.
+    fn warm(&self, targets: &[Target]) {
+        let found = self.partitions.likely(targets.iter().map(|target| target.hash));
+        std::hint::black_box(found.iter().map(|(_, partition)| partition.rows.len()).sum::<usize>());
+        let trees = targets.iter().filter_map(|target| {
+            let (_, partition) = self.partitions.get(target.hash, |_| true)?;
+            Some((&partition.rows, &target.position))
+        });
+        Tree::warm_paths(trees);
+    }
+}
+
+impl RankedRows {
+    /// Moves the edges of its run to where they belong.
     ///
     /// With a limit of 2 over `b c d`, adding `a` stretches the run to `a b c`. Here `c` leaves it.
-    fn realign(&mut self, at: usize) {
-        let TakeSpec { order, ties, skip, limit, only_grows, .. } = &self.spec;
-        let RankedRows { rows, run, is_unsettled } = &mut self.partitions[at];
+    fn realign(&mut self, spec: &TakeSpec, net: &mut RunEdits, keys: &mut KeyBuf) {
+        let TakeSpec { order, ties, skip, limit, only_grows, .. } = spec;
+        let RankedRows { rows, run, is_unsettled } = self;
         let mut wanted = rows.len().min(*skip)..rows.len().min(skip.saturating_add(*limit));
         if let Some(ties) = ties
             && !wanted.is_empty()
         {
             let (_, last) = rows.get(wanted.end - 1).expect("the run is in range");
-            let tie = self.keys.position(last, &order[..*ties]);
+            let tie = keys.position(last, &order[..*ties]);
             wanted.end = rows.rank(|position| position.is_up_to(&tie));
         }
         // The rows that are in one run and not in the other.
@@ -162,41 +190,45 @@ impl Take {
             let after = one.start.max(other.end)..one.end;
             rows.range(before).chain(rows.range(after))
         };
-        outside(run, &wanted).for_each(|(_, row)| self.net.leave(row));
-        outside(&wanted, run).for_each(|(_, row)| self.net.enter(row));
+        outside(run, &wanted).for_each(|(_, row)| net.leave(row));
+        outside(&wanted, run).for_each(|(_, row)| net.enter(row));
         *run = wanted;
         *is_unsettled = false;
         // If no row ever goes, those past the run can never enter it.
         while *only_grows && let Some((beyond, _)) = rows.get(run.end).cloned() {
             rows.remove(&beyond);
-            self.len -= 1;
         }
     }
 }
 
 impl Operator for Take {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
-        let mut keys = Vec::new();
+        let mut targets = Vec::new();
         for edits in edits.chunks(STRIDE) {
             let sides = || edits.iter().flat_map(Edit::sides);
-            keys.extend(sides().map(|(row, _)| self.keys.position(row, &self.spec.partition)));
-            warm_groups(&self.partitions, keys.iter(), |partition| &partition.rows);
-            keys.drain(..).zip(sides()).for_each(|(key, (row, diff))| self.update(key, row, diff));
+            for (row, _) in sides() {
+                let partition = self.keys.position(row, &self.spec.partition);
+                let position = self.keys.position(row, &self.spec.order);
+                targets.push(Target { hash: KeyHash::of(&partition), partition, position });
+            }
+            self.warm(&targets);
+            for (target, (row, diff)) in targets.drain(..).zip(sides()) {
+                self.update(target, row, diff);
+            }
         }
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
-        // From the back, so that no removal moves a partition that has yet to be seen to.
-        self.unsettled.sort_unstable();
-        while let Some(at) = self.unsettled.pop() {
-            self.realign(at);
-            if self.partitions[at].rows.is_empty() {
-                self.partitions.swap_remove_index(at);
+        for (hash, key) in std::mem::take(&mut self.unsettled) {
+            let spot = self.partitions.find_key(hash, &key).expect("a partition stays until it settles");
+            self.partitions.update(spot, |(_, partition)| {
+                self.len -= partition.rows.len();
+                partition.realign(&self.spec, &mut self.net, &mut self.keys);
+                self.len += partition.rows.len();
+            });
+            if self.partitions[spot].1.rows.is_empty() {
+                self.partitions.remove(spot);
             }
-        }
-        if is_sparse(self.partitions.len(), self.partitions.capacity()) {
-            self.partitions.shrink_to_fit();
-            self.unsettled.shrink_to_fit();
         }
         let edits = std::mem::take(&mut self.net.edits);
         out.extend(edits.into_values().filter(|edit| edit.old != edit.new));
@@ -204,11 +236,8 @@ impl Operator for Take {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let partitions =
-            self.partitions.iter().map(|(key, partition)| key.heap_size() + partition.rows.deep_size());
-        let slots = self.partitions.capacity() * size_of::<(u64, usize, Key, RankedRows)>();
         let site = &mut sites[self.spec.site];
-        site.bytes += (slots + partitions.sum::<usize>()) as u64;
+        site.bytes += self.partitions.heap_size() as u64;
         if self.role != Role::Shortlist {
             site.rows_out += self.rows_out;
         }
@@ -224,8 +253,14 @@ impl Operator for Take {
 }
 
 impl Scan for Take {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        let runs = self.partitions.values().flat_map(|RankedRows { rows, run, .. }| rows.range(run.clone()));
-        runs.for_each(|(_, row)| visit(row.clone()));
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.partitions.scan_keys(cursor, limit, |RankedRows { rows, run, .. }, start, limit| {
+            rows.scan_from(start, run.clone(), limit, |row| visit(row.clone()))
+        });
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        let partition = self.keys.position(row, &self.spec.partition);
+        Place::within(partition, self.keys.position(row, &self.spec.order))
     }
 }

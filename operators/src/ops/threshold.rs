@@ -10,7 +10,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::{Expr, Scope, Scratch};
-use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick};
+use crate::ops::operator::{
+    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+};
 use crate::state::edit::move_edits;
 use crate::state::tree::Tree;
 use crate::value::fault::Fault;
@@ -169,7 +171,7 @@ impl Operator for Threshold {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.spec.site] += Measure { bytes: self.rows.deep_size() as u64, ..self.measure };
+        sites[self.spec.site] += Measure { bytes: self.rows.heap_size() as u64, ..self.measure };
     }
 
     fn held(&self) -> Option<(Site, usize)> {
@@ -182,13 +184,22 @@ impl Operator for Threshold {
 }
 
 impl Scan for Threshold {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        let Some(next) = &cursor.next else { return };
         let scalars: Datums<'_> = self.scalars.datums().collect();
-        for (_, row) in self.rows.iter() {
+        let mut rows = Vec::new();
+        let stop =
+            self.rows.scan_from(&next.position, 0..self.rows.len(), limit, |row| rows.push(row.clone()));
+        cursor.next = stop.next.map(Place::at);
+        for row in rows {
             self.scratch.clear();
-            if self.test(row, &scalars) == Ok(true) {
-                visit(row.clone());
+            if self.test(&row, &scalars) == Ok(true) {
+                visit(row);
             }
         }
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        Place::at(self.keys.position(row, &self.spec.order))
     }
 }

@@ -6,12 +6,12 @@
 //! Every operator of a final view that waits is like this one: its rows only ever come, its last input
 //! is its [`Frontier`], and what it gives out never changes.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ops::operator::{Edit, Measure, Operator, Site, Tick, is_sparse};
+use crate::ops::operator::{Edit, HeapSize, Measure, Operator, Site, Tick, is_sparse};
+use crate::state::tree::Tree;
 use crate::value::{Datum, Key, Row};
 
 /// The times, in microseconds, of the rows that an operator is to give out.
@@ -50,58 +50,59 @@ pub(crate) fn timed(edits: &mut Vec<Edit>, column: usize) -> impl Iterator<Item 
 
 /// Rows that wait for their time.
 #[derive(Default)]
-pub(crate) struct Pending(BinaryHeap<Reverse<(i64, Row)>>);
+pub(crate) struct Pending(Tree<((i64, Row), ())>);
 
 impl Pending {
     pub fn extend(&mut self, rows: impl IntoIterator<Item = (i64, Row)>) {
-        self.0.extend(rows.into_iter().map(Reverse));
+        for timed in rows {
+            self.0.insert((timed, ()));
+        }
     }
 
     /// Takes out the earliest, if it is before `until`.
     pub fn pop_before(&mut self, until: i64) -> Option<(i64, Row)> {
-        if let Some(Reverse((time, _))) = self.0.peek()
-            && *time < until
-        {
-            return self.0.pop().map(|Reverse(earliest)| earliest);
-        }
-        // All that were due have gone, so this is the time to give back memory.
-        if is_sparse(self.0.len(), self.0.capacity()) {
-            self.0.shrink_to(2 * self.0.len());
-        }
-        None
+        self.0.pop_first_if(|((time, _), ())| *time < until).map(|(earliest, ())| earliest)
     }
 
     pub fn len(&self) -> usize {
         self.0.len()
     }
+}
 
-    pub fn bytes(&self) -> usize {
-        self.0.capacity() * size_of::<(i64, Row)>()
-            + self.0.iter().map(|Reverse((_, row))| row.heap_size()).sum::<usize>()
+impl HeapSize for Pending {
+    fn heap_size(&self) -> usize {
+        self.0.heap_size()
     }
 }
 
-/// Keys whose state may be let go after some time. They come in order of that, so they need no heap.
+/// Keys whose state may be let go after some time. They come in order of that, so they need no tree.
 #[derive(Default)]
-pub(crate) struct Lapsing(VecDeque<(i64, Key)>);
+pub(crate) struct Lapsing {
+    keys: VecDeque<(i64, Key)>,
+    /// The bytes that the keys hold outside themselves.
+    key_bytes: usize,
+}
 
 impl Lapsing {
     pub fn push(&mut self, last: i64, key: Key) {
+        self.key_bytes += key.heap_size();
         // The last instant is left for the end of the stream to pass.
-        self.0.push_back((last.min(i64::MAX - 1), key));
+        self.keys.push_back((last.min(i64::MAX - 1), key));
     }
 
     pub fn pop_before(&mut self, until: i64) -> Option<(i64, Key)> {
-        let next = self.0.pop_front_if(|(last, _)| *last < until);
-        if next.is_none() && is_sparse(self.0.len(), self.0.capacity()) {
-            self.0.shrink_to(2 * self.0.len());
+        let next = self.keys.pop_front_if(|(last, _)| *last < until);
+        self.key_bytes -= next.heap_size();
+        if next.is_none() && (self.keys.is_empty() || is_sparse(self.keys.len(), self.keys.capacity())) {
+            self.keys.shrink_to(2 * self.keys.len());
         }
         next
     }
+}
 
-    pub fn bytes(&self) -> usize {
-        self.0.capacity() * size_of::<(i64, Key)>()
-            + self.0.iter().map(|(_, key)| key.heap_size()).sum::<usize>()
+impl HeapSize for Lapsing {
+    fn heap_size(&self) -> usize {
+        self.keys.capacity() * size_of::<(i64, Key)>() + self.key_bytes
     }
 }
 
@@ -137,7 +138,7 @@ impl Operator for WatermarkBuffer {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.site].bytes += self.pending.bytes() as u64;
+        sites[self.site].bytes += self.pending.heap_size() as u64;
     }
 
     fn held(&self) -> Option<(Site, usize)> {

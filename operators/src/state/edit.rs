@@ -67,3 +67,13 @@ impl Edit {
 pub fn move_edits(from: &mut Vec<Edit>, to: &mut Vec<Edit>) {
     if to.is_empty() { std::mem::swap(from, to) } else { to.append(from) }
 }
+
+/// How many rows these edits add, less those that they remove.
+pub fn growth(edits: &[Edit]) -> isize {
+    edits.iter().flat_map(Edit::sides).map(|(_, diff)| diff as isize).sum()
+}
+
+/// How many more bytes the rows hold outside themselves after these edits.
+pub fn growth_in_bytes(edits: &[Edit]) -> isize {
+    edits.iter().flat_map(Edit::sides).map(|(row, diff)| row.heap_size() as isize * diff as isize).sum()
+}

@@ -4,13 +4,15 @@
 //! Cost: O(log rows) for a change. One call deletes at most a batch of rows, so that however many
 //! expire at once, the edits take bounded memory.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
 use crate::state::edit::Edit;
+use crate::state::memory::HeapSize;
 use crate::state::table::{Table, Write, Writes};
+use crate::state::tree::{Item, Tree};
 use crate::value::Row;
 
 const BATCH: usize = 16_384;
@@ -30,7 +32,26 @@ pub struct Cutoff {
 
 /// One worker's rows of one table, by time.
 #[derive(Default)]
-pub struct Expiry(BTreeSet<(i64, Row)>);
+pub struct Expiry(Tree<Timed>);
+
+/// A row and its time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Timed(i64, Row);
+
+impl Item for Timed {
+    type Key = Timed;
+
+    fn key(&self) -> &Timed {
+        self
+    }
+}
+
+impl HeapSize for Timed {
+    /// The table has the same row, and counts it.
+    fn heap_size(&self) -> usize {
+        0
+    }
+}
 
 impl Expiry {
     /// Applies writes to the table, deletes a batch of its expired rows, and returns the net effect.
@@ -44,8 +65,8 @@ impl Expiry {
         self.follow(&edits, column);
 
         let before = greatest.saturating_sub(after);
-        let expired = self.0.iter().take_while(|(time, _)| *time < before).take(BATCH);
-        let deletes = Vec::from_iter(expired.map(|(_, row)| Write::Delete(row.clone())));
+        let expired = self.0.iter().take_while(|Timed(time, _)| *time < before).take(BATCH);
+        let deletes = Vec::from_iter(expired.map(|Timed(_, row)| Write::Delete(row.clone())));
         let removals = table.apply(deletes);
         self.follow(&removals, column);
 
@@ -72,7 +93,7 @@ impl Expiry {
     fn follow(&mut self, edits: &[Edit], column: usize) {
         for (row, diff) in edits.iter().flat_map(Edit::sides) {
             let Some(time) = row.time(column) else { continue };
-            let entry = (time, row.clone());
+            let entry = Timed(time, row.clone());
             if diff > 0 {
                 self.0.insert(entry);
             } else {
@@ -83,11 +104,12 @@ impl Expiry {
 
     /// The earliest time that a row has.
     pub fn earliest(&self) -> Option<i64> {
-        self.0.first().map(|(time, _)| *time)
+        self.0.get(0).map(|Timed(time, _)| *time)
     }
+}
 
-    /// The bytes that it holds besides the table's. Its nodes are about two-thirds full.
-    pub fn bytes(&self) -> usize {
-        self.0.len() * size_of::<(i64, Row)>() * 3 / 2
+impl HeapSize for Expiry {
+    fn heap_size(&self) -> usize {
+        self.0.heap_size()
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::state::measure::Site;
+use crate::state::memory::HeapSize;
 use crate::value::Row;
 use crate::value::fault::Fault;
 
@@ -20,6 +21,12 @@ pub struct Failure {
     pub fault: Fault,
 }
 
+impl HeapSize for Failure {
+    fn heap_size(&self) -> usize {
+        self.row.heap_size() + self.fault.heap_size()
+    }
+}
+
 /// The failures that came (1) and went (-1) in one dataflow on one worker, since they were last taken.
 #[derive(Clone, Debug, Default)]
 pub struct Failures(Rc<RefCell<Vec<(Failure, i64)>>>);
@@ -29,6 +36,22 @@ impl Failures {
     #[cold]
     pub fn record(&self, site: Site, row: Row, fault: Fault, diff: i64) {
         self.0.borrow_mut().push((Failure { site, row, fault }, diff));
+    }
+
+    /// Takes the net effect of what has been noted, with each failure at most once, and those that went first.
+    pub fn take_net(&self) -> Vec<(Failure, i64)> {
+        let mut changes = self.take();
+        changes.sort_unstable();
+        changes.dedup_by(|(failure, diff), (first, sum)| {
+            let is_same = failure == first;
+            if is_same {
+                *sum += *diff;
+            }
+            is_same
+        });
+        changes.retain(|(_, diff)| *diff != 0);
+        changes.sort_by_key(|(_, diff)| *diff);
+        changes
     }
 
     /// Takes what has been noted.

@@ -1,21 +1,19 @@
-//! Rows by key, and in order within each key: what joins, lazy folds and keyed reads look rows up in.
+//! Rows by key: what joins, lazy folds and keyed reads look rows up in.
 //!
 //! State: every row. Ticks do not overlap, so it needs no history: whatever reads it as a tick settles
 //! has that tick's edits too, and so knows what it held before.
-//! Cost: O(1) to find a key, and O(log rows of that key) for a change, which it passes on.
+//! Cost: O(1) to find a key, and O(1) for a change, or O(log rows of its key) if those have an order.
 
-use std::hash::BuildHasher;
-
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-use indexmap::map::RawEntryApiV1;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::state::edit::Edit;
+use crate::state::hash::KeyHash;
 use crate::state::measure::Site;
-use crate::state::memory::{STRIDE, is_sparse};
-use crate::state::read::{Keyed, Rows, Scan};
+use crate::state::memory::{HeapSize, STRIDE};
+use crate::state::partitioned::KeyMap;
+use crate::state::read::{Keyed, Rows};
+use crate::state::row_set::RowSet;
+use crate::state::scan::{Cursor, Place, Scan};
 use crate::state::tree::Tree;
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -24,42 +22,93 @@ use crate::value::{Key, KeyBuf, Row, SortKey};
 pub struct IndexSpec {
     /// The columns of the key, each ascending. Null is a value like any other.
     pub keys: Vec<SortKey>,
-    /// A total order of the rows.
+    /// A total order of each key's rows, or none if no reader needs one.
     pub order: Vec<SortKey>,
     /// The site that its state is attributed to.
     pub site: Site,
 }
 
-/// Holds rows by key, and in order within each key. Every row of a key must come to the same worker.
+/// Holds rows by key. Every row of a key must come to the same worker.
 pub struct Index {
     spec: IndexSpec,
-    /// A hash table doubles once keys have come and gone for long enough. In this one, only the small part does.
-    groups: IndexMap<Key, Tree<(Key, Row)>, RandomState>,
+    groups: Groups,
     len: usize,
     keys: KeyBuf,
+}
+
+/// No group is empty.
+enum Groups {
+    Unordered(KeyMap<RowSet>),
+    Ordered(KeyMap<Tree<(Key, Row)>>),
 }
 
 impl Index {
     /// An index of no rows.
     pub fn new(spec: IndexSpec) -> Self {
-        Index { spec, groups: IndexMap::default(), len: 0, keys: KeyBuf::default() }
-    }
-
-    /// Adds (`diff` 1) or removes (-1) a row.
-    pub fn update(&mut self, row: &Row, diff: i64) {
-        let key = self.keys.position(row, &self.spec.keys);
-        self.update_group(key, row, diff);
+        let groups = match spec.order[..] {
+            [] => Groups::Unordered(KeyMap::default()),
+            _ => Groups::Ordered(KeyMap::default()),
+        };
+        Index { spec, groups, len: 0, keys: KeyBuf::default() }
     }
 
     /// Applies edits, a stride at a time.
-    pub(crate) fn apply(&mut self, edits: &[Edit]) {
+    pub fn apply(&mut self, edits: &[Edit]) {
         let mut keys = Vec::new();
         for stride in edits.chunks(STRIDE) {
             let sides = || stride.iter().flat_map(Edit::sides);
-            keys.extend(sides().map(|(row, _)| self.keys.position(row, &self.spec.keys)));
-            self.warm(&mut keys.iter());
-            for (key, (row, diff)) in keys.drain(..).zip(sides()) {
-                self.update_group(key, row, diff);
+            for (row, _) in sides() {
+                let key = self.keys.position(row, &self.spec.keys);
+                keys.push((KeyHash::of(&key), key));
+            }
+            self.groups.warm(keys.iter().map(|(hash, _)| *hash));
+            for ((hash, key), (row, diff)) in keys.drain(..).zip(sides()) {
+                if diff > 0 { self.insert(hash, &key, row) } else { self.remove(hash, &key, row) }
+            }
+        }
+    }
+
+    /// Adds rows.
+    pub fn extend(&mut self, rows: Vec<Row>) {
+        for row in rows {
+            let key = self.keys.position(&row, &self.spec.keys);
+            self.insert(KeyHash::of(&key), &key, &row);
+        }
+    }
+
+    fn insert(&mut self, hash: KeyHash, key: &Key, row: &Row) {
+        self.len += 1;
+        match &mut self.groups {
+            Groups::Unordered(groups) => {
+                let spot = groups.find_or_insert(hash, key, RowSet::default);
+                groups.update(spot, |(_, rows)| rows.insert(row.clone()));
+            }
+            Groups::Ordered(groups) => {
+                let position = self.keys.position(row, &self.spec.order);
+                let spot = groups.find_or_insert(hash, key, Tree::default);
+                groups.update(spot, |(_, rows)| rows.insert((position, row.clone())));
+            }
+        }
+    }
+
+    fn remove(&mut self, hash: KeyHash, key: &Key, row: &Row) {
+        const ABSENT: &str = "a row that leaves was there";
+        self.len -= 1;
+        match &mut self.groups {
+            Groups::Unordered(groups) => {
+                let spot = groups.find_key(hash, key).expect(ABSENT);
+                groups.update(spot, |(_, rows)| rows.remove(row));
+                if groups[spot].1.is_empty() {
+                    groups.remove(spot);
+                }
+            }
+            Groups::Ordered(groups) => {
+                let position = self.keys.position(row, &self.spec.order);
+                let spot = groups.find_key(hash, key).expect(ABSENT);
+                groups.update(spot, |(_, rows)| rows.remove(&position));
+                if groups[spot].1.is_empty() {
+                    groups.remove(spot);
+                }
             }
         }
     }
@@ -74,79 +123,72 @@ impl Index {
         self.len
     }
 
-    fn update_group(&mut self, key: Key, row: &Row, diff: i64) {
-        let position = self.keys.position(row, &self.spec.order);
-        self.len = self.len.strict_add_signed(diff as isize);
-        if diff > 0 {
-            self.groups.entry(key).or_default().insert((position, row.clone()));
-            return;
-        }
-        let Some(group) = self.groups.get_mut(&key) else { return };
-        let removed = group.remove(&position);
-        if removed.is_some() && group.is_empty() {
-            self.groups.swap_remove(&key);
-            if is_sparse(self.groups.len(), self.groups.capacity()) {
-                self.groups.shrink_to_fit();
-            }
-        }
-    }
-
     /// A row's position among those of its key.
     pub(crate) fn position(&self, row: &Row, keys: &mut KeyBuf) -> Key {
         keys.position(row, &self.spec.order)
     }
 
-    /// The rows that have a key, by their positions.
-    pub fn group(&self, key: &Key) -> Option<&Tree<(Key, Row)>> {
-        self.groups.get(key)
-    }
-
-    /// Every key that has rows.
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.groups.keys()
-    }
-
-    /// Every row, in no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = &Row> {
-        self.groups.values().flat_map(Tree::iter).map(|(_, row)| row)
-    }
-
-    /// The bytes that it holds.
-    pub fn bytes(&self) -> usize {
-        let groups = self.groups.iter().map(|(key, rows)| key.heap_size() + rows.deep_size());
-        self.groups.capacity() * size_of::<(u64, usize, Key, Tree<(Key, Row)>)>() + groups.sum::<usize>()
+    /// Visits every key that has rows.
+    pub(crate) fn for_each_key(&self, visit: impl FnMut(&Key)) {
+        match &self.groups {
+            Groups::Unordered(groups) => groups.iter().map(|(key, _)| key).for_each(visit),
+            Groups::Ordered(groups) => groups.iter().map(|(key, _)| key).for_each(visit),
+        }
     }
 }
 
-/// Brings the groups of some keys into the processor's cache. Finding one waits for memory three times, so each
-/// of those steps is taken for all the keys in a loop of its own, in which the waits overlap.
-pub(crate) fn warm_groups<'a, G>(
-    groups: &IndexMap<Key, G, RandomState>,
-    keys: impl Iterator<Item = &'a Key>,
-    rows: impl Fn(&G) -> &Tree<(Key, Row)>,
-) {
-    let hashes = SmallVec::<[_; 2 * STRIDE]>::from_iter(keys.map(|key| groups.hasher().hash_one(key)));
-    // First the table's slots. Any entry with the hash will do, since comparing keys would wait for the entry.
-    let found = hashes.iter().filter_map(|hash| groups.raw_entry_v1().from_hash(*hash, |_| true));
-    let found = SmallVec::<[_; 2 * STRIDE]>::from_iter(found);
-    // Then the entries, and last the root of each entry's tree.
-    std::hint::black_box(found.iter().map(|(key, group)| key.heap_size() + rows(group).len()).sum::<usize>());
-    for (_, group) in &found {
-        rows(group).warm(Key::heap_size);
+impl Groups {
+    /// Brings the groups of some keys into the processor's cache, and then the first of each one's rows.
+    fn warm(&self, hashes: impl Iterator<Item = KeyHash>) {
+        match self {
+            Groups::Unordered(groups) => {
+                let found = groups.likely(hashes);
+                std::hint::black_box(
+                    found.iter().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>(),
+                );
+                let listed = found.iter().flat_map(|(_, rows)| rows.listed());
+                std::hint::black_box(listed.map(Row::heap_size).sum::<usize>());
+            }
+            Groups::Ordered(groups) => {
+                let found = groups.likely(hashes);
+                std::hint::black_box(
+                    found.iter().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>(),
+                );
+                for (_, rows) in &found {
+                    rows.warm();
+                }
+            }
+        }
     }
 }
 
-impl Tree<(Key, Row)> {
-    /// The bytes of its nodes and of the rows in them.
-    pub(crate) fn deep_size(&self) -> usize {
-        self.heap_size()
-            + self.iter().map(|(position, row)| position.heap_size() + row.heap_size()).sum::<usize>()
+impl HeapSize for Index {
+    fn heap_size(&self) -> usize {
+        match &self.groups {
+            Groups::Unordered(groups) => groups.heap_size(),
+            Groups::Ordered(groups) => groups.heap_size(),
+        }
     }
 }
 
 impl Scan for Index {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.iter().cloned().for_each(visit);
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        match &self.groups {
+            Groups::Unordered(groups) => {
+                groups.scan_keys(cursor, limit, |rows, start, limit| rows.scan_from(start, limit, visit));
+            }
+            Groups::Ordered(groups) => groups.scan_keys(cursor, limit, |rows, start, limit| {
+                rows.scan_from(start, 0..rows.len(), limit, |row| visit(row.clone()))
+            }),
+        }
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        let position = match self.groups {
+            Groups::Unordered(_) => RowSet::position(row),
+            Groups::Ordered(_) => self.keys.position(row, &self.spec.order),
+        };
+        Place::within(self.keys.position(row, &self.spec.keys), position)
     }
 }
 
@@ -156,10 +198,14 @@ impl Keyed for Index {
     }
 
     fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
-        warm_groups(&self.groups, keys, |rows| rows);
+        self.groups.warm(keys.map(KeyHash::of));
     }
 
     fn rows(&self, key: &Key) -> Rows<'_> {
-        self.group(key).map_or(Rows::AtMostOne(None), Rows::Ordered)
+        let rows = match &self.groups {
+            Groups::Unordered(groups) => groups.value(key).map(Rows::Unordered),
+            Groups::Ordered(groups) => groups.value(key).map(Rows::Ordered),
+        };
+        rows.unwrap_or(Rows::AtMostOne(None))
     }
 }

@@ -1,12 +1,21 @@
-//! The tables, indexes and trees that hold rows, the edits that change them, and the ways to read and measure them.
+//! The one home of all state, and the edits that change it.
+//!
+//! Whatever keeps rows or groups is made of two things: a [table in partitions](partitioned), for keys, and a
+//! [tree](tree), for orders. Both grow a small part at a time, [know their bytes](memory::HeapSize), and can be
+//! [scanned in slices](scan) between changes.
 
+pub mod addresses;
 pub mod edit;
 pub mod expiry;
 pub mod failure;
+pub mod hash;
 pub mod index;
 pub mod measure;
 pub mod memory;
+pub mod partitioned;
 pub mod read;
+pub mod row_set;
+pub mod scan;
 pub mod spill;
 pub mod table;
 pub mod tree;

@@ -1,5 +1,6 @@
-//! The two ways to read state: by key, and by a scan.
+//! Reading state by key.
 
+use crate::state::row_set::RowSet;
 use crate::state::tree::Tree;
 use crate::value::{Key, Row, SortKey};
 
@@ -16,37 +17,46 @@ pub trait Keyed {
 }
 
 /// The rows of one key.
-#[derive(Clone, Copy)]
 pub enum Rows<'a> {
     /// None, or one.
-    AtMostOne(Option<&'a Row>),
+    AtMostOne(Option<Row>),
+    /// Any number, in no order.
+    Unordered(&'a RowSet),
     /// Any number, by their positions.
     Ordered(&'a Tree<(Key, Row)>),
+    /// Any number, which have been gathered from elsewhere.
+    Gathered(Vec<Row>),
 }
 
-impl<'a> Rows<'a> {
+impl Rows<'_> {
     /// How many there are, in O(1).
     #[inline]
-    pub fn count(self) -> usize {
+    pub fn count(&self) -> usize {
         match self {
             Rows::AtMostOne(row) => usize::from(row.is_some()),
+            Rows::Unordered(rows) => rows.len(),
             Rows::Ordered(rows) => rows.len(),
+            Rows::Gathered(rows) => rows.len(),
         }
     }
 
-    /// Each, from the last to the first.
+    /// Visits each, from the last if they have an order, until `visit` gives something.
     #[inline]
-    pub fn backwards(self) -> impl Iterator<Item = &'a Row> {
-        let (one, many) = match self {
-            Rows::AtMostOne(row) => (row, None),
-            Rows::Ordered(rows) => (None, Some(rows)),
-        };
-        one.into_iter().chain(many.into_iter().flat_map(|rows| rows.before(rows.len())).map(|(_, row)| row))
+    pub fn find_map<T>(&self, mut visit: impl FnMut(&Row) -> Option<T>) -> Option<T> {
+        match self {
+            Rows::AtMostOne(row) => row.as_ref().and_then(visit),
+            Rows::Unordered(rows) => rows.iter().find_map(visit),
+            Rows::Ordered(rows) => rows.before(rows.len()).find_map(|(_, row)| visit(row)),
+            Rows::Gathered(rows) => rows.iter().find_map(visit),
+        }
     }
-}
 
-/// Rows that can be read between ticks.
-pub trait Scan {
-    /// Visits every row, in no particular order.
-    fn scan(&mut self, visit: &mut dyn FnMut(Row));
+    /// Visits them all.
+    #[inline]
+    pub fn for_each(&self, mut visit: impl FnMut(&Row)) {
+        self.find_map::<()>(|row| {
+            visit(row);
+            None
+        });
+    }
 }

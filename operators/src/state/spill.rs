@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::failure::Failures;
 use crate::state::measure::{Measure, Site};
+use crate::state::memory::HeapSize;
 use crate::state::tree::Tree;
 use crate::value::Row;
 use crate::value::fault::{Cause, Fault};
@@ -110,10 +111,6 @@ impl SpillPool {
 
     /// Spills the least recently used columns until the rest fit.
     fn keep_to_budget(&mut self) -> io::Result<()> {
-        // An empty column is never spilled, so it gives back its memory here.
-        for tree in self.columns.iter_mut().flat_map(|entry| &mut entry.tree).filter(|tree| tree.is_empty()) {
-            *tree = Tree::default();
-        }
         while self.resident() > self.budget.bytes {
             let held = self
                 .columns

@@ -1,20 +1,21 @@
 //! One worker's share of a dataset: turns writes into the edits that they cause.
 //!
-//! State: every row, in a hash table. A keyed row starts with its key, and a bag's with its arrival.
+//! State: every row, by its address. A keyed row starts with its key, and a bag's with its arrival.
 //! Cost: O(1) for a write, and at most one edit for each identity that a transaction touches.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 
-use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use serde::{Deserialize, Serialize};
 
 use crate::state::edit::Edit;
-use crate::state::memory::{STRIDE, is_sparse};
-use crate::state::read::Scan;
-use crate::value::{Datum, Datums, KeyBuf, Packed, Row, RowBuf};
+use crate::state::hash::KeyHash;
+use crate::state::memory::{HeapSize, STRIDE, is_sparse};
+use crate::state::partitioned::Partitioned;
+use crate::state::scan::{Cursor, Place, Scan, Stop};
+use crate::value::{Datum, Datums, Key, KeyBuf, Packed, Row, RowBuf};
 
 /// A checked change to a dataset.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,27 +78,74 @@ impl Addressing {
     }
 }
 
-/// Hashes rows by their address, so that `1` and `1.0` meet.
-struct Hasher {
+/// Encodes and hashes rows' addresses, so that `1` and `1.0` meet.
+struct Addresses {
     addressing: Addressing,
-    state: RandomState,
-    keys: std::cell::RefCell<KeyBuf>,
+    keys: RefCell<KeyBuf>,
 }
 
-impl Hasher {
+impl Addresses {
+    fn new(addressing: Addressing) -> Self {
+        Addresses { addressing, keys: RefCell::default() }
+    }
+
     #[inline]
-    fn hash(&self, row: &Row) -> u64 {
-        self.state.hash_one(self.keys.borrow_mut().encode(self.addressing.address(row)))
+    fn hash(&self, row: &Row) -> KeyHash {
+        KeyHash::of_bytes(self.keys.borrow_mut().encode(self.addressing.address(row)))
+    }
+
+    fn key(&self, row: &Row) -> Key {
+        Key::new(self.keys.borrow_mut().encode(self.addressing.address(row)))
+    }
+
+    #[inline]
+    fn has_key(&self, row: &Row, key: &Key) -> bool {
+        self.keys.borrow_mut().encode(self.addressing.address(row)) == key.as_bytes()
+    }
+
+    /// The key of a bag's row's arrival, which orders it among its equals.
+    fn arrival(&self, row: &Row) -> Key {
+        Key::new(self.keys.borrow_mut().encode([row.get(0)]))
+    }
+}
+
+/// The younger equals of one of a bag's rows, oldest first.
+#[derive(Default)]
+struct Duplicates {
+    rows: VecDeque<Row>,
+    /// The bytes that the rows hold outside themselves.
+    row_bytes: usize,
+}
+
+impl Duplicates {
+    fn push(&mut self, row: Row) {
+        self.row_bytes += row.heap_size();
+        self.rows.push_back(row);
+    }
+
+    fn pop(&mut self) -> Row {
+        let row = self.rows.pop_front().expect("no list of duplicates is empty");
+        self.row_bytes -= row.heap_size();
+        if is_sparse(self.rows.len(), self.rows.capacity()) {
+            self.rows.shrink_to_fit();
+        }
+        row
+    }
+}
+
+impl HeapSize for Duplicates {
+    fn heap_size(&self) -> usize {
+        self.rows.capacity() * size_of::<Row>() + self.row_bytes
     }
 }
 
 /// Holds one worker's rows of a dataset, and finds each by its address.
 pub struct Table {
-    hasher: Hasher,
+    addresses: Addresses,
     /// A row for each address: in a bag, the oldest of those that are equal.
-    rows: HashTable<Row>,
-    /// The younger equals of a bag's rows, oldest first. None is empty.
-    duplicates: HashTable<VecDeque<Row>>,
+    rows: Partitioned<Row>,
+    /// None is empty.
+    duplicates: Partitioned<Duplicates>,
     len: usize,
     packer: RowBuf,
 }
@@ -105,11 +153,10 @@ pub struct Table {
 impl Table {
     /// An empty table.
     pub fn new(addressing: Addressing) -> Self {
-        let hasher = Hasher { addressing, state: RandomState::default(), keys: Default::default() };
         Table {
-            hasher,
-            rows: HashTable::new(),
-            duplicates: HashTable::new(),
+            addresses: Addresses::new(addressing),
+            rows: Partitioned::default(),
+            duplicates: Partitioned::default(),
             len: 0,
             packer: RowBuf::default(),
         }
@@ -138,36 +185,30 @@ impl Table {
         mut see: impl FnMut(&Row),
     ) -> Vec<Edit> {
         // Each row that a bag gains is a new one, so only a delete could meet an earlier write.
-        let are_distinct = self.hasher.addressing == Addressing::Bag
+        let are_distinct = self.addresses.addressing == Addressing::Bag
             && writes.iter().all(|write| matches!(write, Write::Insert(_)));
         let mut net = NetEdits::for_writes(writes.len(), are_distinct);
         if clears {
             self.clear(&mut net);
         }
-        // A first load would otherwise hash every row again each time that the table doubled.
-        if self.rows.is_empty() {
-            self.rows.reserve(writes.len(), |_| unreachable!("there is no row to hash"));
-        }
+        let is_first_load = self.rows.is_empty();
+        self.rows.prepare_for(writes.len());
         let mut writes = writes.into_iter();
-        let mut hashes = [0; STRIDE];
+        let mut hashes = [KeyHash::default(); STRIDE];
         while writes.len() > 0 {
             let hashes = &mut hashes[..writes.len().min(STRIDE)];
             for (hash, write) in hashes.iter_mut().zip(writes.as_slice()) {
-                *hash = self.hasher.hash(write.row());
+                *hash = self.addresses.hash(write.row());
             }
-            // Touches the rows of the whole stride before changing any, so that the cache misses overlap.
-            for hash in &*hashes {
-                let held = self.rows.find(*hash, |_| true).map(|row| row.datums().as_bytes());
-                std::hint::black_box(held.map(|bytes| (bytes.first().copied(), bytes.last().copied())));
-            }
+            self.warm(hashes.iter().copied());
             for (hash, write) in hashes.iter().zip(&mut writes) {
-                let (identity, len, edit) = match self.hasher.addressing {
+                let (identity, len, edit) = match self.addresses.addressing {
                     Addressing::Key(len) => (*hash, len, self.write_keyed(*hash, len, write)),
                     Addressing::Bag => {
                         // A bag's row is found by its values, but its identity is its first column, the arrival.
                         let edit = self.write_bag(*hash, write);
-                        let arrival = edit.sides().next().map(|(row, _)| self.hasher.state.hash_one(row));
-                        (arrival.unwrap_or(0), 1, edit)
+                        let row = edit.sides().next().filter(|_| !are_distinct);
+                        (row.map(|(row, _)| KeyHash::of_row(row)).unwrap_or_default(), 1, edit)
                     }
                 };
                 if let Some(row) = &edit.new {
@@ -183,14 +224,25 @@ impl Table {
         let edits = net.finish();
         self.len += edits.iter().filter(|edit| edit.new.is_some()).count();
         self.len -= edits.iter().filter(|edit| edit.old.is_some()).count();
-        self.compact();
+        if is_first_load {
+            self.rows.compact();
+        }
         edits
     }
 
+    /// Brings the rows with some hashes into the processor's cache, in a loop whose misses overlap.
+    #[inline]
+    pub(crate) fn warm(&self, hashes: impl Iterator<Item = KeyHash>) {
+        for row in self.rows.likely(hashes) {
+            let bytes = row.datums().as_bytes();
+            std::hint::black_box((bytes.first().copied(), bytes.last().copied()));
+        }
+    }
+
     fn clear(&mut self, net: &mut NetEdits) {
-        for row in self.rows.drain().chain(self.duplicates.drain().flatten()) {
-            match self.hasher.addressing {
-                Addressing::Key(len) => net.record(self.hasher.hash(&row), len, Edit::remove(row)),
+        for row in self.rows.drain().chain(self.duplicates.drain().flat_map(|duplicates| duplicates.rows)) {
+            match self.addresses.addressing {
+                Addressing::Key(len) => net.record(self.addresses.hash(&row), len, Edit::remove(row)),
                 Addressing::Bag => net.edits.push(Edit::remove(row)),
             }
         }
@@ -198,91 +250,130 @@ impl Table {
 
     /// The row that a delete would remove.
     pub fn find(&self, address: &Row) -> Option<&Row> {
-        self.rows.find(self.hasher.hash(address), |held| self.hasher.addressing.same(held, address))
+        self.rows.get(self.addresses.hash(address), |held| self.addresses.addressing.same(held, address))
+    }
+
+    /// What makes two of its rows the same.
+    pub fn addressing(&self) -> Addressing {
+        self.addresses.addressing
+    }
+
+    /// The row whose address has this key.
+    #[inline]
+    pub(crate) fn by_key(&self, key: &Key) -> Option<&Row> {
+        self.rows.get(KeyHash::of(key), |held| self.addresses.has_key(held, key))
+    }
+
+    /// The hash of a row's address.
+    #[inline]
+    pub(crate) fn hash_of(&self, row: &Row) -> KeyHash {
+        self.addresses.hash(row)
+    }
+
+    /// Every row whose address has this hash.
+    pub(crate) fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &Row> {
+        let younger = self.duplicates.with_hash(hash).flat_map(|duplicates| &duplicates.rows);
+        self.rows.with_hash(hash).chain(younger)
     }
 
     #[inline]
-    fn write_keyed(&mut self, hash: u64, key_len: usize, write: Write) -> Edit {
+    fn write_keyed(&mut self, hash: KeyHash, key_len: usize, write: Write) -> Edit {
         let same = |held: &Row| Addressing::Key(key_len).same(held, write.row());
-        match (self.rows.find_entry(hash, same), write) {
-            (Ok(mut held), Write::Insert(row)) => replace(held.get_mut(), row),
-            (Ok(mut held), Write::Patch(patch)) => {
-                let patched = patched(held.get(), &patch, key_len, &mut self.packer);
-                replace(held.get_mut(), patched)
+        match (self.rows.find(hash, same), write) {
+            (Some(spot), Write::Insert(row)) => self.rows.update(spot, |held| replace(held, row)),
+            (Some(spot), Write::Patch(patch)) => {
+                let patched = patched(&self.rows[spot], &patch, key_len, &mut self.packer);
+                self.rows.update(spot, |held| replace(held, patched))
             }
-            (Ok(held), Write::Delete(_)) => Edit::remove(held.remove().0),
-            (Err(_), Write::Insert(row)) => {
-                self.rows.insert_unique(hash, row.clone(), |row| self.hasher.hash(row));
+            (Some(spot), Write::Delete(_)) => Edit::remove(self.rows.remove(spot)),
+            (None, Write::Insert(row)) => {
+                self.rows.insert(hash, row.clone());
                 Edit::add(row)
             }
-            (Err(_), _) => Edit { old: None, new: None },
+            (None, _) => Edit { old: None, new: None },
         }
     }
 
-    fn write_bag(&mut self, hash: u64, write: Write) -> Edit {
+    fn write_bag(&mut self, hash: KeyHash, write: Write) -> Edit {
         let same = |held: &Row| Addressing::Bag.same(held, write.row());
-        let oldest = self.rows.find_entry(hash, same);
-        let duplicates = self.duplicates.entry(
-            hash,
-            |duplicates| same(&duplicates[0]),
-            |duplicates| self.hasher.hash(&duplicates[0]),
-        );
+        let oldest = self.rows.find(hash, same);
+        let younger = oldest.and_then(|_| self.duplicates.find(hash, |duplicates| same(&duplicates.rows[0])));
         match (oldest, write) {
-            (Ok(_), Write::Insert(row)) => {
-                duplicates.or_insert_with(VecDeque::new).into_mut().push_back(row.clone());
+            (Some(_), Write::Insert(row)) => {
+                let younger = younger.unwrap_or_else(|| self.duplicates.insert(hash, Duplicates::default()));
+                self.duplicates.update(younger, |duplicates| duplicates.push(row.clone()));
                 Edit::add(row)
             }
-            (Err(_), Write::Insert(row)) => {
-                self.rows.insert_unique(hash, row.clone(), |row| self.hasher.hash(row));
+            (None, Write::Insert(row)) => {
+                self.rows.insert(hash, row.clone());
                 Edit::add(row)
             }
             // The oldest goes, and the next oldest, if there is one, takes its place.
-            (Ok(mut oldest), _) => Edit::remove(match duplicates {
-                Entry::Vacant(_) => oldest.remove().0,
-                Entry::Occupied(mut duplicates) => {
-                    let next = duplicates.get_mut().pop_front().expect("no list of duplicates is empty");
-                    if duplicates.get().is_empty() {
-                        duplicates.remove();
+            (Some(oldest), _) => Edit::remove(match younger {
+                None => self.rows.remove(oldest),
+                Some(younger) => {
+                    let next = self.duplicates.update(younger, Duplicates::pop);
+                    if self.duplicates[younger].rows.is_empty() {
+                        self.duplicates.remove(younger);
                     }
-                    std::mem::replace(oldest.get_mut(), next)
+                    self.rows.update(oldest, |held| std::mem::replace(held, next))
                 }
             }),
-            (Err(_), _) => Edit { old: None, new: None },
+            (None, _) => Edit { old: None, new: None },
         }
     }
 
-    fn compact(&mut self) {
-        if is_sparse(self.rows.len(), self.rows.num_buckets()) {
-            self.rows.shrink_to_fit(|row| self.hasher.hash(row));
-        }
-        if is_sparse(self.duplicates.len(), self.duplicates.num_buckets()) {
-            self.duplicates.shrink_to_fit(|duplicates| self.hasher.hash(&duplicates[0]));
-        }
-    }
+    /// Visits at most `limit` of a bag's rows that equal the `oldest`, from an arrival on.
+    fn scan_equals(&self, oldest: &Row, start: &Key, limit: usize, visit: &mut dyn FnMut(Row)) -> Stop {
+        let is_equal = |duplicates: &Duplicates| Addressing::Bag.same(&duplicates.rows[0], oldest);
+        let none = VecDeque::new();
+        let younger = self.duplicates.get(self.addresses.hash(oldest), is_equal);
+        let younger = younger.map_or(&none, |duplicates| &duplicates.rows);
 
-    /// The bytes that it holds.
-    pub fn bytes(&self) -> usize {
-        let duplicates: usize =
-            self.duplicates.iter().map(|duplicates| duplicates.capacity() * size_of::<Row>()).sum();
-        self.rows.allocation_size()
-            + self.duplicates.allocation_size()
-            + duplicates
-            + self.iter().map(Row::heap_size).sum::<usize>()
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().chain(self.duplicates.iter().flatten())
+        let is_passed = |row: &Row| self.addresses.arrival(row) < *start;
+        let first = Some(oldest).filter(|oldest| !is_passed(oldest));
+        let mut ahead = first.into_iter().chain(younger.range(younger.partition_point(is_passed)..));
+        let mut visited = 0;
+        for row in ahead.by_ref().take(limit) {
+            visit(row.clone());
+            visited += 1;
+        }
+        Stop { visited, next: ahead.next().map(|row| self.addresses.arrival(row)) }
     }
 }
 
+impl HeapSize for Table {
+    fn heap_size(&self) -> usize {
+        self.rows.heap_size() + self.duplicates.heap_size()
+    }
+}
+
+/// A bag's equal rows come oldest first.
 impl Scan for Table {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.iter().cloned().for_each(visit);
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        match self.addresses.addressing {
+            Addressing::Key(_) => self.rows.scan_entries(cursor, limit, |row| visit(row.clone())),
+            Addressing::Bag => self.rows.scan_groups(
+                cursor,
+                limit,
+                |oldest| self.addresses.key(oldest),
+                |oldest, start, limit| self.scan_equals(oldest, start, limit, visit),
+            ),
+        }
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        match self.addresses.addressing {
+            Addressing::Key(_) => Place::of_hash(self.addresses.hash(row)),
+            Addressing::Bag => Place::within(self.addresses.key(row), self.addresses.arrival(row)),
+        }
     }
 }
 
 #[inline]
 fn replace(held: &mut Row, row: Row) -> Edit {
+    // An equal row gives no edit, so the held one stays, and goes on sharing its bytes with whatever else has it.
+    let row = if row == *held { held.clone() } else { row };
     Edit { old: Some(std::mem::replace(held, row.clone())), new: Some(row) }
 }
 
@@ -301,7 +392,7 @@ fn patched(row: &Row, patch: &Row, key_len: usize, packer: &mut RowBuf) -> Row {
 struct NetEdits {
     edits: Vec<Edit>,
     /// The hash and the position of each edit that has a row.
-    index: HashTable<(u64, usize)>,
+    index: HashTable<(KeyHash, usize)>,
 }
 
 impl NetEdits {
@@ -314,14 +405,14 @@ impl NetEdits {
 
     /// Merges in an edit whose identity is its first `len` columns.
     #[inline]
-    fn record(&mut self, hash: u64, len: usize, edit: Edit) {
+    fn record(&mut self, hash: KeyHash, len: usize, edit: Edit) {
         let Some(row) = edit.old.as_ref().or(edit.new.as_ref()) else { return };
         // An identity that came and went has no row to be known by, and rightly starts afresh.
         let is_same_row = |(held, _): (&Row, i64)| Addressing::Key(len).same(held, row);
-        let same = |(other, at): &(u64, usize)| {
+        let same = |(other, at): &(KeyHash, usize)| {
             *other == hash && self.edits[*at].sides().next().is_some_and(is_same_row)
         };
-        match self.index.entry(hash, same, |(hash, _)| *hash) {
+        match self.index.entry(hash.spread(), same, |(hash, _)| hash.spread()) {
             Entry::Occupied(earlier) => self.edits[earlier.get().1].new = edit.new,
             Entry::Vacant(vacant) => {
                 vacant.insert((hash, self.edits.len()));

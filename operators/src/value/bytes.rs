@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Up to `INLINE` bytes are held in place. Comparing them needs that to be from 16 to 32.
@@ -34,10 +35,11 @@ impl<const INLINE: usize> Bytes<INLINE> {
     }
 
     /// The bytes held outside the value itself, counted in full even if they are shared.
+    #[inline]
     pub fn heap_size(&self) -> usize {
         match self {
             Bytes::Inline { .. } => 0,
-            Bytes::Shared(bytes) => 2 * size_of::<usize>() + bytes.len(),
+            Bytes::Shared(bytes) => 2 * size_of::<usize>() + bytes.len().next_multiple_of(8),
         }
     }
 }
@@ -104,13 +106,28 @@ impl<const INLINE: usize> fmt::Debug for Bytes<INLINE> {
 
 impl<const INLINE: usize> Serialize for Bytes<INLINE> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.as_slice().serialize(serializer)
+        serializer.serialize_bytes(self.as_slice())
     }
 }
 
 impl<'de, const INLINE: usize> Deserialize<'de> for Bytes<INLINE> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Vec::deserialize(deserializer).map(|bytes| Bytes::new(&bytes))
+        deserializer.deserialize_bytes(BytesVisitor)
+    }
+}
+
+/// Takes the bytes all at once, where serde would read a slice a byte at a time.
+struct BytesVisitor<const INLINE: usize>;
+
+impl<const INLINE: usize> Visitor<'_> for BytesVisitor<INLINE> {
+    type Value = Bytes<INLINE>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("bytes")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+        Ok(Bytes::new(bytes))
     }
 }
 

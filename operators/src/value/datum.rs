@@ -263,7 +263,6 @@ impl<'a> Packed<'a> {
 
     #[inline(always)]
     fn value(&mut self, tag: u8) -> Datum<'a> {
-        let text = |bytes| Datum::Text(str::from_utf8(bytes).expect("packed text is UTF-8"));
         match tag {
             NULL => Datum::Null,
             FALSE => Datum::Bool(false),
@@ -278,10 +277,13 @@ impl<'a> Packed<'a> {
             DECIMAL128 => self.decimal(i128::from_le_bytes),
             DATE => Datum::Date(Date(i32::from_le_bytes(self.fixed()))),
             TIMESTAMP => Datum::Timestamp(Timestamp(i64::from_le_bytes(self.fixed()))),
-            TEXT => text(self.sized()),
+            TEXT => {
+                let len = u32::from_le_bytes(self.fixed());
+                Datum::Text(self.text(len as usize))
+            }
             LIST => Datum::List(Packed(self.sized())),
             OBJECT => Datum::Object(Packed(self.sized())),
-            tag => text(self.slice(usize::from(tag - SHORT_TEXT))),
+            tag => Datum::Text(self.text(usize::from(tag - SHORT_TEXT))),
         }
     }
 }

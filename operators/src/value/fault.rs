@@ -90,6 +90,11 @@ impl Fault {
         self.0.0
     }
 
+    /// The bytes held outside the value itself.
+    pub fn heap_size(&self) -> usize {
+        size_of::<(Cause, String)>() + self.0.1.capacity()
+    }
+
     /// What went wrong, for a person.
     pub fn message(&self) -> &str {
         &self.0.1

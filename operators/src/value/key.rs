@@ -54,6 +54,12 @@ impl Key {
         Key(Bytes::new(bytes))
     }
 
+    /// Its bytes.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_slice()
+    }
+
     /// The least key above this one.
     pub fn successor(&self) -> Key {
         Key::new(&[self.0.as_slice(), &[0]].concat())
@@ -72,6 +78,7 @@ impl Key {
     }
 
     /// The bytes held outside the value itself.
+    #[inline]
     pub fn heap_size(&self) -> usize {
         self.0.heap_size()
     }
@@ -108,7 +115,8 @@ impl KeyBuf {
 
     /// A row's place in an order.
     pub fn position(&mut self, row: &Row, order: &[SortKey]) -> Key {
-        self.ordered(order, |column| row.get(column))
+        let mut reader = row.reader();
+        self.ordered(order, |column| reader.get(column))
     }
 
     /// An unpacked row's place in an order.
@@ -117,7 +125,7 @@ impl KeyBuf {
     }
 
     #[inline]
-    fn ordered<'a>(&mut self, order: &[SortKey], value: impl Fn(usize) -> Datum<'a>) -> Key {
+    fn ordered<'a>(&mut self, order: &[SortKey], mut value: impl FnMut(usize) -> Datum<'a>) -> Key {
         self.0.clear();
         for key in order {
             let start = self.0.len();

@@ -26,15 +26,47 @@ pub(super) const OBJECT: u8 = 15;
 /// This tag and those above it are text, with the length in the low seven bits.
 pub(super) const SHORT_TEXT: u8 = 128;
 
+/// The length of the payload of each tag below `TEXT`.
+const LENGTHS: [u8; TEXT as usize] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17, 4, 8];
+
 /// A run of packed values, and an iterator over them.
+///
+/// The values are whole, and their text is UTF-8, which is relied on as they are read. Bytes from outside the process
+/// are [checked](Packed::checked) once, as they come in.
 #[derive(Clone, Copy)]
 pub struct Packed<'a>(pub(super) &'a [u8]);
 
 impl<'a> Packed<'a> {
-    /// Views bytes that a `RowBuf` wrote. Iterating over any others may panic.
+    /// Views a copy of another's bytes.
     #[inline]
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Packed(bytes)
+    }
+
+    /// Views any bytes, if they are whole values whose text is UTF-8.
+    pub fn checked(bytes: &'a [u8]) -> Option<Self> {
+        // Each list that is being looked into has the rest of the values around it here.
+        let mut outer = Vec::new();
+        let mut rest = bytes;
+        loop {
+            let Some(&tag) = rest.split_off_first() else {
+                let Some(around) = outer.pop() else { return Some(Packed(bytes)) };
+                rest = around;
+                continue;
+            };
+            let len = match tag {
+                ..TEXT => LENGTHS[usize::from(tag)].into(),
+                TEXT | LIST | OBJECT => u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?) as usize,
+                SHORT_TEXT.. => usize::from(tag - SHORT_TEXT),
+                _ => return None,
+            };
+            let payload = rest.split_off(..len)?;
+            match tag {
+                TEXT | SHORT_TEXT.. => _ = str::from_utf8(payload).ok()?,
+                LIST | OBJECT => outer.push(std::mem::replace(&mut rest, payload)),
+                _ => {}
+            }
+        }
     }
 
     /// The bytes of the values not yet read.
@@ -85,8 +117,6 @@ impl<'a> Packed<'a> {
 
     #[inline(always)]
     pub(super) fn skip_value(&mut self) {
-        /// The length of the payload of each tag below `TEXT`.
-        const LENGTHS: [u8; TEXT as usize] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17, 4, 8];
         match self.0.split_off_first().copied() {
             Some(tag @ ..TEXT) => self.slice(LENGTHS[usize::from(tag)].into()),
             Some(tag @ SHORT_TEXT..) => self.slice(usize::from(tag - SHORT_TEXT)),
@@ -108,9 +138,40 @@ impl<'a> Packed<'a> {
         self.0.split_off(..len).expect("a packed value is whole")
     }
 
+    /// Takes so many bytes of text. Checking them again would be GAIN.
+    #[inline(always)]
+    #[expect(unsafe_code, reason = "the gain is measured")]
+    pub(super) fn text(&mut self, len: usize) -> &'a str {
+        let bytes = self.slice(len);
+        debug_assert!(str::from_utf8(bytes).is_ok());
+        // SAFETY: these bytes follow the tag of a text. So `RowBuf::push` copied them from a `str`, or else
+        // `Packed::checked` has found them to be UTF-8. Packed bytes are cut only between values, and never changed.
+        unsafe { str::from_utf8_unchecked(bytes) }
+    }
+
     /// Takes a 32-bit length, and then that many bytes.
     pub(super) fn sized(&mut self) -> &'a [u8] {
         let len = u32::from_le_bytes(self.fixed());
         self.slice(len as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::json;
+
+    #[test]
+    fn bytes_from_outside_are_refused_unless_their_values_are_whole_and_their_text_is_utf8() {
+        let row = json(&format!(r#"[1.5, {{"é": ["{}", null]}}, 70000]"#, "ü".repeat(100)));
+        let bytes = row.datums().as_bytes();
+        assert!(Packed::checked(bytes).is_some());
+        assert!((1..bytes.len()).all(|len| Packed::checked(&bytes[..len]).is_none()));
+        for lead in (0..bytes.len() - 1).filter(|at| matches!(bytes[*at..], [0xc3, 0xa9 | 0xbc, ..])) {
+            let mut damaged = bytes.to_vec();
+            damaged[lead + 1] = b'x';
+            assert!(Packed::checked(&damaged).is_none(), "{lead}");
+        }
+        assert!(Packed::checked(&[OBJECT + 1]).is_none());
     }
 }

@@ -4,8 +4,9 @@
 //! and a row need not be rewritten when its dataset gains a column.
 
 use std::fmt;
+use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
 use super::bytes::Bytes;
@@ -13,13 +14,13 @@ use super::packed::{
     DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, LIST, NULL, OBJECT,
     Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
 };
-use super::{Datum, Decimal, SortKey, Timestamp};
+use super::{Datum, Decimal, RowReader, SortKey, Timestamp};
 
 /// A row's values, unpacked so that expressions can reach them by position.
 pub type Datums<'a> = SmallVec<[Datum<'a>; 16]>;
 
 /// An immutable row. Equality and order are those of its bytes, not of the comparator.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Row(Bytes<30>);
 
 impl Row {
@@ -28,9 +29,10 @@ impl Row {
         RowBuf::default().pack(datums)
     }
 
-    /// A row from the bytes of another's [values](Row::datums). Reading one made of any others may panic.
-    pub fn from_bytes(bytes: &[u8]) -> Self {
-        Row(Bytes::new(bytes))
+    /// A row of values of which the last is not null, as they are.
+    #[inline]
+    pub fn of(values: Packed<'_>) -> Self {
+        Row(Bytes::new(values.0))
     }
 
     /// The values, up to the last that is not null.
@@ -45,6 +47,12 @@ impl Row {
         self.datums().split_at(position).1.next_or_null()
     }
 
+    /// For reading more than one value.
+    #[inline]
+    pub fn reader(&self) -> RowReader<'_> {
+        RowReader::new(self.datums())
+    }
+
     /// The time at a position, in microseconds, if there is one.
     #[inline]
     pub fn time(&self, position: usize) -> Option<i64> {
@@ -53,7 +61,8 @@ impl Row {
 
     /// Whether any of these columns is null.
     pub fn has_null(&self, columns: &[SortKey]) -> bool {
-        columns.iter().any(|key| self.get(key.column).is_null())
+        let mut reader = self.reader();
+        columns.iter().any(|key| reader.get(key.column).is_null())
     }
 
     /// Appends the first `width` values to `datums`.
@@ -88,8 +97,19 @@ impl Row {
     }
 
     /// The bytes held outside the value itself.
+    #[inline]
     pub fn heap_size(&self) -> usize {
         self.0.heap_size()
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = Bytes::deserialize(deserializer)?;
+        match Packed::checked(bytes.as_slice()) {
+            Some(_) => Ok(Row(bytes)),
+            None => Err(serde::de::Error::custom("a row is not as it was packed")),
+        }
     }
 }
 
@@ -107,6 +127,9 @@ pub struct RowBuf {
     end: usize,
 }
 
+/// Where the items of a list that is being packed start.
+pub(crate) struct ListStart(usize);
+
 impl RowBuf {
     /// Packs the values as a row.
     #[inline]
@@ -117,13 +140,24 @@ impl RowBuf {
         self.finish()
     }
 
-    /// Appends the first `width` values of a row.
+    /// Appends the first `width` values of a row, without decoding them.
     #[inline]
     pub fn push_row(&mut self, row: &Row, width: usize) {
-        let mut packed = row.datums();
+        let mut rest = row.datums();
+        let start = self.bytes.len();
+        let mut nulls_past_end = 0;
         for _ in 0..width {
-            self.push(packed.next_or_null());
+            let tag = rest.0.first().copied();
+            rest.skip_value();
+            match tag {
+                None => nulls_past_end += 1,
+                Some(NULL) => {}
+                Some(_) => self.end = start + row.datums().0.len() - rest.0.len(),
+            }
         }
+        let all = row.datums().0;
+        self.bytes.extend_from_slice(&all[..all.len() - rest.0.len()]);
+        self.bytes.resize(self.bytes.len() + nulls_past_end, NULL);
     }
 
     /// A row with the value at one position replaced.
@@ -158,6 +192,18 @@ impl RowBuf {
         &self.bytes
     }
 
+    /// The same, as values.
+    #[inline]
+    pub fn values(&self) -> Packed<'_> {
+        Packed(&self.bytes)
+    }
+
+    /// The values that were pushed between two lengths that it has had.
+    #[inline]
+    pub fn values_in(&self, lengths: Range<usize>) -> Packed<'_> {
+        Packed(&self.bytes[lengths])
+    }
+
     /// Forgets the values pushed since the buffer had this length.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
@@ -186,6 +232,21 @@ impl RowBuf {
             Datum::List(items) => self.push_sized(LIST, items.0),
             Datum::Object(entries) => self.push_sized(OBJECT, entries.0),
         }
+        self.end = self.bytes.len();
+    }
+
+    /// Starts a list of the values that are pushed from now on.
+    #[inline]
+    pub(crate) fn start_list(&mut self) -> ListStart {
+        self.tagged(LIST, &length_of(&[]));
+        ListStart(self.bytes.len())
+    }
+
+    /// Ends that list.
+    #[inline]
+    pub(crate) fn end_list(&mut self, ListStart(start): ListStart) {
+        let length = length_of(&self.bytes[start..]);
+        self.bytes[start - length.len()..start].copy_from_slice(&length);
         self.end = self.bytes.len();
     }
 

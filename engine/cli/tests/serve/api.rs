@@ -184,11 +184,24 @@ fn plan_metrics_and_log_say_what_was_done() {
     for line in [
         "tallyflow_version 1",
         "tallyflow_subscribers 1",
+        "tallyflow_queue_depth 0",
         r#"tallyflow_dataset_rows{dataset="sales"} 1"#,
+        r#"tallyflow_view_rows{view="totals"} 1"#,
+        r#"tallyflow_view_subscribers{view="totals"} 1"#,
+        r#"tallyflow_view_lag_versions{view="totals"} 0"#,
         r#"tallyflow_dataset_rows{dataset="a\"b"} 0"#,
         r#"tallyflow_http_requests_total{method="PUT",route="/v1/datasets/{name}",status="201"} 2"#,
     ] {
         assert!(metrics.lines().any(|written| written == line), "{line} in {metrics}");
+    }
+    for series in [
+        "state_bytes",
+        r#"dataset_bytes{dataset="sales"}"#,
+        r#"view_bytes{view="totals"}"#,
+        r#"view_seconds_total{view="totals"}"#,
+    ] {
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&format!("tallyflow_{series} ")));
+        assert!(value.is_some_and(|value| value.parse::<f64>().unwrap() > 0.0), "{series} in {metrics}");
     }
     server.get("/v1/views/totals/rows?token=hush").refused(401, "token");
     server.process.terminate();

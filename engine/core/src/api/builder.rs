@@ -36,6 +36,7 @@ pub struct EngineBuilder {
     language: Language,
     planning: Planning,
     sources: Registry,
+    cache_bytes: usize,
     cached_groups: usize,
     spill_dir: Option<PathBuf>,
     dir: Option<PathBuf>,
@@ -59,7 +60,8 @@ impl EngineBuilder {
             language: Language::default(),
             planning: Planning::default(),
             sources: Registry::default(),
-            cached_groups: 100_000,
+            cache_bytes: 64 << 20,
+            cached_groups: usize::MAX,
             spill_dir: None,
             dir: None,
             cluster: Cluster { addresses: Vec::new(), timeout: Duration::from_secs(60) },
@@ -86,8 +88,13 @@ impl EngineBuilder {
         self
     }
 
-    /// How many groups each aggregate keeps unpacked on each worker: 100,000 unless set. The others
-    /// stay packed in its arrangement, where they take less memory and are slower to change.
+    /// How many bytes of groups each aggregate keeps unpacked on each worker: 64 MiB unless set. The others
+    /// stay packed in its arrangement, where they take a fifth of the memory and are a little slower to change.
+    pub fn cache_bytes(self, cache_bytes: usize) -> Self {
+        EngineBuilder { cache_bytes, ..self }
+    }
+
+    /// The most groups that each aggregate keeps unpacked, however few [bytes](Self::cache_bytes) they take.
     pub fn cached_groups(self, cached_groups: usize) -> Self {
         EngineBuilder { cached_groups, ..self }
     }
@@ -383,6 +390,7 @@ impl EngineBuilder {
         Ok(Settings {
             row_bytes: self.language.limits.row_bytes,
             stage_rows: self.language.limits.stage_rows,
+            cache_bytes: self.cache_bytes,
             cached_groups: self.cached_groups,
             spill_dir: self.spill_dir.clone(),
         })

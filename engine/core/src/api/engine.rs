@@ -7,7 +7,7 @@ use crate::api::host::{Host, Threaded};
 use crate::api::refusals::Refusals;
 use crate::api::{Query, Receipt};
 use crate::connector::{Context, Registry};
-use crate::data::{Result, Stats, Transaction, Value};
+use crate::data::{Counters, Result, Stats, Transaction, Value};
 use crate::front::capabilities::Capabilities;
 use crate::front::document::Pipeline;
 use crate::front::language::Language;
@@ -192,9 +192,15 @@ impl<H: Host> Engine<H> {
         self.host.run(move |engine| engine.explain(&view))
     }
 
-    /// What every dataset and stage holds and has done. Counting bytes takes a pass over the state.
+    /// What every dataset and stage holds and has done.
     pub fn stats(&self) -> Result<Stats> {
         self.host.run(|engine| engine.stats())
+    }
+
+    /// How much it holds, and how far behind anything is. It costs the same however many rows there are.
+    pub fn counters(&self) -> Result<Counters> {
+        let queue_depth = self.host.queue_depth();
+        self.host.run(move |engine| engine.counters(queue_depth))
     }
 }
 

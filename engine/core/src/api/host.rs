@@ -31,6 +31,9 @@ pub(crate) mod sealed {
 
         /// Queues a commit. If there is no room and it may not `wait` for any, it gives the transaction back.
         fn send(&self, transaction: Transaction, promise: Promise, wait: bool) -> Result<(), Transaction>;
+
+        /// How many jobs wait for the coordinator.
+        fn queue_depth(&self) -> usize;
     }
 }
 
@@ -239,6 +242,10 @@ impl sealed::Run for Threaded {
         }
         Ok(())
     }
+
+    fn queue_depth(&self) -> usize {
+        self.0.jobs.len()
+    }
 }
 
 /// Waits for a job, and returns `None` once every handle has gone.
@@ -312,5 +319,9 @@ impl sealed::Run for Inline {
         let outcome = self.serve(|engine| promise.commit(engine, transaction));
         promise.keep(outcome);
         Ok(())
+    }
+
+    fn queue_depth(&self) -> usize {
+        0
     }
 }

@@ -1,6 +1,7 @@
 //! What passes between a host and its engine: values, rows, transactions, errors, limits and statistics.
 
 pub(crate) mod comparator;
+mod counters;
 pub(crate) mod deserialize;
 pub(crate) mod dropped;
 pub(crate) mod error;
@@ -16,6 +17,7 @@ pub(crate) mod transaction;
 pub(crate) mod value;
 
 pub use comparator::Comparator;
+pub use counters::{Counters, DatasetCounters, ViewCounters};
 pub use dropped::Dropped;
 pub use error::{Code, Error, EvalError, Failure, Result, ViewErrors};
 pub(crate) use inferred::{Inferred, Spread};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 use tallyflow_operators::expr::Function;
-use tallyflow_operators::value::{self as packed, Datum, Key, KeyBuf, Packed, SortKey};
+use tallyflow_operators::value::{self as packed, Datum, Key, KeyBuf, RowReader, SortKey};
 
 use crate::data::{Type, Value};
 
@@ -113,12 +113,7 @@ impl Row {
     /// Each column's name and value.
     #[inline]
     pub(crate) fn cells(&self) -> impl Iterator<Item = (&str, Datum<'_>)> {
-        CellIter {
-            columns: self.layout.columns.iter().zip(&self.layout.slots),
-            row: &self.packed,
-            rest: self.packed.datums(),
-            next: 0,
-        }
+        CellIter { columns: self.layout.columns.iter().zip(&self.layout.slots), values: self.packed.reader() }
     }
 
     /// The unit of each column, if it is a timestamp that has one.
@@ -137,13 +132,10 @@ impl Row {
     }
 }
 
-/// Walks a row's columns. Their slots mostly come in order, so each is sought from the one before.
+/// Walks a row's columns.
 struct CellIter<'a> {
     columns: Zip<Iter<'a, Column>, Iter<'a, usize>>,
-    row: &'a packed::Row,
-    /// The values from slot `next` on.
-    rest: Packed<'a>,
-    next: usize,
+    values: RowReader<'a>,
 }
 
 impl<'a> Iterator for CellIter<'a> {
@@ -152,13 +144,7 @@ impl<'a> Iterator for CellIter<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let (column, &slot) = self.columns.next()?;
-        if slot != self.next {
-            let (from, skipped) =
-                if slot < self.next { (self.row.datums(), slot) } else { (self.rest, slot - self.next) };
-            self.rest = from.split_at(skipped).1;
-        }
-        self.next = slot + 1;
-        Some((&column.name, self.rest.next_or_null()))
+        Some((&column.name, self.values.get(slot)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -182,10 +168,12 @@ impl PartialEq for Row {
             }
             return true;
         }
-        let within = |one: &Row, other: &Row| {
-            one.cells().all(|(name, datum)| datum == other.datum(name).unwrap_or(Datum::Null))
-        };
-        within(self, other) && within(other, self)
+        let [ours, theirs] = [self, other].map(|row| {
+            let mut cells = Vec::from_iter(row.cells().filter(|(_, datum)| !datum.is_null()));
+            cells.sort_unstable_by_key(|(name, _)| *name);
+            cells
+        });
+        ours == theirs
     }
 }
 

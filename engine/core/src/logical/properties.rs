@@ -3,11 +3,13 @@
 //! Rewrites ask these, and keep no notes of their own, so that none can go stale.
 
 use tallyflow_operators::ops::join::Matched;
+use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::reduce::Phase;
 use tallyflow_operators::ops::window::{Source, WindowColumn, WindowFn};
 
 use super::columns::{ColumnId, Columns};
 use super::heading::ids;
-use super::rel::{Demand, Join, Op, Rel, Window};
+use super::rel::{Demand, Join, Op, Rel, Step, Window};
 
 impl Op {
     /// The columns that it reads, of either input or its own, with repeats.
@@ -29,7 +31,10 @@ impl Op {
             }
             Op::Reduce(reduce) => {
                 reads.extend(&reduce.keys);
-                reads.extend(reduce.aggregates.iter().filter_map(|aggregate| aggregate.column));
+                match reduce.phase {
+                    Phase::Second(partial) => reads.push(partial),
+                    _ => reads.extend(reduce.aggregates.iter().filter_map(|aggregate| aggregate.column)),
+                }
                 reads.extend(ids(&reduce.order));
             }
             Op::Window(window) => reads.extend(reads_of_window(window)),
@@ -86,6 +91,7 @@ impl Op {
             Op::FlatMap(_) | Op::Sheet(_) => true,
             // Its right side fails or not whatever the left has, unless the left asks for its groups.
             Op::Join(join) => join.is_lazy() && join.right.can_fail(columns),
+            Op::Reduce(reduce) if reduce.phase == Phase::First => false,
             Op::Reduce(reduce) => reduce.aggregates.iter().any(|aggregate| aggregate.function.can_fail()),
             Op::Window(window) => window.columns.iter().any(|column| columns.can_fail_in_window(column)),
             Op::TopK(_) | Op::Union(_) | Op::Buffer(_) => false,
@@ -127,10 +133,31 @@ impl Rel {
         self.steps.iter().any(|step| step.op.leaves_rows_out())
     }
 
+    /// If it has a lazy Reduce: the step before which that one's gate goes, its keys, and its site.
+    ///
+    /// The gate goes ahead of all the row-by-row steps that do not make the key, so that it can share its input's index.
+    pub fn gate(&self) -> Option<(usize, &[ColumnId], Site)> {
+        let (at, reduce) = self.steps.iter().enumerate().find_map(|(at, step)| match &step.op {
+            Op::Reduce(reduce) if reduce.demand != Demand::All => Some((at, reduce)),
+            _ => None,
+        })?;
+        let can_follow = |step: &&Step| match &step.op {
+            Op::Map(column, _) => !reduce.keys.contains(column),
+            op => matches!(op, Op::Filter(_)),
+        };
+        let following = self.steps[..at].iter().rev().take_while(can_follow).count();
+        Some((at - following, &reduce.keys, self.steps[at].site))
+    }
+
     /// Columns in which no two of its rows agree.
     pub fn identity(&self) -> Vec<ColumnId> {
+        self.identity_after(self.steps.len())
+    }
+
+    /// The same after so many of its steps.
+    pub fn identity_after(&self, steps: usize) -> Vec<ColumnId> {
         let mut identity: Vec<ColumnId> = self.get.identity().collect();
-        for step in &self.steps {
+        for step in &self.steps[..steps] {
             match &step.op {
                 Op::FlatMap(flat_map) => identity.push(flat_map.index),
                 Op::Join(join) if join.matched == Matched::Pairs => {

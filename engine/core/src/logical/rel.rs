@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use tallyflow_operators::expr::Expr;
 use tallyflow_operators::ops::join::Matched;
 use tallyflow_operators::ops::operator::Site;
-use tallyflow_operators::ops::reduce::{Aggregate, OnFault};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
 use tallyflow_operators::ops::window::WindowColumn;
 use tallyflow_operators::value::{Key, SortKey};
 
 use super::columns::ColumnId;
-use super::shape::{Shape, Slot};
+use super::shape::{Holder, Shape, Slot};
 use super::sheet::Sheet;
 use super::timeline::RightSide;
 use crate::data::Name;
@@ -122,6 +122,8 @@ pub(crate) struct Reduce {
     /// The order of the rows, if an aggregate follows it.
     pub order: Vec<SortKey>,
     pub on_fault: OnFault,
+    /// A first phase has its keys, with the ids that they had, and then its partial.
+    pub phase: Phase,
     pub demand: Demand,
     /// In a final view, which of the keys is the bucket of time that closes a group.
     pub bucket: Option<usize>,
@@ -174,6 +176,11 @@ pub(crate) struct Union {
 impl Get {
     pub fn columns(&self) -> Range<ColumnId> {
         self.first..self.first + self.shape.columns.len()
+    }
+
+    /// Whether it is a dataset whose key is these slots, in this order, so that its table has its rows by them.
+    pub fn is_table_by(&self, slots: &[Slot]) -> bool {
+        self.shape.holder == Holder::KeyedDataset && self.shape.heading.identity == slots
     }
 
     pub fn identity(&self) -> impl Iterator<Item = ColumnId> {

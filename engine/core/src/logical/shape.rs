@@ -20,6 +20,8 @@ pub(crate) struct Shape {
     pub scalars: Vec<Kind>,
     pub scalar_set: Option<usize>,
     pub holder: Holder,
+    /// Whether that keeps the very rows that it gives out, and so counts their bytes.
+    pub lends_rows: bool,
 }
 
 /// What has the rows.

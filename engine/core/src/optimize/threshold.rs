@@ -20,7 +20,9 @@ pub(super) fn rewrite(view: &mut Logical) {
     view.rel.rewrite_each(&mut |rel| {
         // The cells that are still what their formulas give.
         let mut cells = HashMap::<ColumnId, Expr>::new();
-        for step in &mut rel.steps {
+        // A filter behind a gate sees only the rows in demand. As a threshold it would see them all, and fail in more.
+        let ungated = rel.gate().map_or(rel.steps.len(), |(gate, ..)| gate);
+        for step in &mut rel.steps[..ungated] {
             match &step.op {
                 Op::Sheet(sheet) => {
                     for cell in sheet.levels.iter().flat_map(|level| &level.cells) {

@@ -4,12 +4,13 @@ use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tallyflow_operators::ops::failing::FailingSpec;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::SortKey;
 
 use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
 use crate::data::Name;
-use crate::logical::Route;
+use crate::logical::{Route, Slot};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Dataflow {
@@ -22,6 +23,11 @@ pub(crate) struct Dataflow {
     pub scalars: Vec<NodeId>,
     /// The total order of the rows.
     pub order: Vec<SortKey>,
+    pub identity: Vec<Slot>,
+    /// Whether the bytes of the rows are counted by something that the view's store shares them with.
+    pub borrows_rows: bool,
+    /// The windows whose deferred cells its rows show, by their [rankings](super::Ranking).
+    pub rankings: Vec<Site>,
     /// How many sites the view has.
     pub sites: usize,
     /// Whether each row is given out once, and not kept.
@@ -44,9 +50,8 @@ pub(crate) struct Segment {
     pub sites: usize,
     /// Whether it only indexes a dataset or a view. Its bytes are then no view's own.
     pub is_index: bool,
-    /// The sites whose rows come from a dataset that keeps none. Once a row has failed at one, no other view can start
-    /// to read the segment, so those failures need not be kept.
-    pub lasting_sites: Vec<Site>,
+    /// For each site, how to keep the rows that fail there.
+    pub failing: Vec<FailingSpec>,
 }
 
 /// An index of a dataset or a view, as the statistics name it.
@@ -66,10 +71,12 @@ impl Dataflow {
     pub fn routes(&self, dataset: &str) -> Option<Vec<&Route>> {
         let mut routes = Vec::new();
         for node in self.all_parts().flat_map(|part| &part.segment.nodes) {
-            if let NodeOp::Input(Inlet::Dataset(name, route), _) = &node.op
-                && **name == *dataset
-            {
-                routes.push(route.as_ref()?);
+            match &node.op {
+                NodeOp::Input(Inlet::Dataset(name, route), _) if **name == *dataset => {
+                    routes.push(route.as_ref()?)
+                }
+                NodeOp::Input(Inlet::Table { name, .. }, _) if **name == *dataset => return None,
+                _ => {}
             }
         }
         (!routes.is_empty()).then_some(routes)

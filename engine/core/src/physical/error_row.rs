@@ -3,15 +3,17 @@
 use std::sync::{Arc, OnceLock};
 
 use tallyflow_operators::expr::{Expr, Scope, Scratch};
+use tallyflow_operators::ops::failing::FailingSpec;
 use tallyflow_operators::ops::map::failed_values;
-use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, RowBuf, SortKey};
+use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf, SortKey};
 
 use super::frame::{Deferred, Frame};
 use super::output::layout;
+use super::ranks::Ranking;
 use crate::data::limits::LARGEST_ROW;
 use crate::data::row::Layout;
 use crate::data::{Name, Row};
-use crate::logical::{ColumnId, Columns, Get, Heading, Holder, Slot};
+use crate::logical::{ColumnId, Columns, Get, Heading, Holder, Slot, ids};
 
 /// The kind of operator that reports a row.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +37,7 @@ pub(crate) struct ErrorRow {
     /// the columns of those between.
     cells: Vec<Option<Shown>>,
     pub fetches: Vec<Fetch>,
+    pub rankings: Vec<Ranking>,
     pub scalar_set: Option<usize>,
     /// It is made when the first row is shown.
     layout: OnceLock<Arc<Layout>>,
@@ -73,6 +76,7 @@ impl ErrorRow {
             heading: Arc::clone(heading),
             cells,
             fetches,
+            rankings: frame.rankings_for(heading),
             scalar_set: frame.scalar_set,
             layout: OnceLock::new(),
         }
@@ -90,32 +94,39 @@ impl ErrorRow {
         Arc::new(layout(&shown, &shown_columns, shown_columns.len()))
     }
 
-    /// The value in each slot of a row that failed.
-    fn values<'r>(&self, failure: &'r packed::Row) -> Datums<'r> {
-        let mut values = match self.map_width {
-            Some(width) => failed_values(failure, width),
-            None => failure.datums().collect(),
-        };
-        values.resize(self.width.max(values.len()), Datum::Null);
-        values
+    /// A row that failed, with each value in its slot.
+    pub fn in_slots(&self, failure: &packed::Row) -> packed::Row {
+        match self.map_width {
+            Some(width) => packed::Row::pack(failed_values(failure, width)),
+            None => failure.clone(),
+        }
     }
 
-    /// Where a failing row comes among the others.
-    pub fn position(&self, failure: &packed::Row) -> Key {
-        KeyBuf::default().position_of(&self.values(failure), &self.order)
+    /// How to keep the failing rows in order. It names no more of a Map's input than that takes, so that it stays the
+    /// same when the input gains a column.
+    pub(super) fn ordering(&self) -> FailingSpec {
+        let mut spec = FailingSpec { order: self.order.clone(), ..FailingSpec::default() };
+        if let Some(width) = self.map_width {
+            let read = ids(&spec.order).filter(|slot| *slot < width).max().map_or(0, |last| last + 1);
+            for key in spec.order.iter_mut().filter(|key| key.column >= width) {
+                key.column -= width - read;
+            }
+            spec.map_width = Some(read);
+        }
+        spec
     }
 
-    /// The key of the row that a fetch must find.
-    pub fn address(&self, fetch: &Fetch, failure: &packed::Row) -> packed::Row {
-        let values = self.values(failure);
-        packed::Row::pack(fetch.key.iter().map(|slot| values[*slot]))
+    /// The key of the row that a fetch must find, for a row that is [in its slots](ErrorRow::in_slots).
+    pub fn address(&self, fetch: &Fetch, row: &packed::Row) -> packed::Row {
+        let mut values = row.reader();
+        packed::Row::pack(fetch.key.iter().map(|slot| values.get(*slot)))
     }
 
-    /// The row to show, given the view's columns, its sets of scalars, and the row that each fetch found. A padded
+    /// What to show of such a row, given the view's columns, its sets of scalars, and the row that each fetch found. A padded
     /// side has none.
     pub fn show(
         &self,
-        failure: &packed::Row,
+        row: &packed::Row,
         columns: &Columns,
         scalars: &[packed::Row],
         fetched: &[Option<packed::Row>],
@@ -125,7 +136,9 @@ impl ErrorRow {
             fetched.iter().map(|row| Datums::from_iter(row.iter().flat_map(|row| row.datums()))),
         );
         let scratch = Scratch::new(LARGEST_ROW);
-        let scope = Scope { columns: &self.values(failure), scalars: &scalars, scratch: &scratch };
+        let mut slots = Datums::new();
+        row.unpack_into(self.width, &mut slots);
+        let scope = Scope { columns: &slots, scalars: &scalars, scratch: &scratch };
         let values = self.cells.iter().flatten().map(|cell| match cell {
             Shown::Stored(slot) => scope.columns[*slot],
             Shown::Deferred(expr) => expr.eval(&scope).unwrap_or(Datum::Null),

@@ -21,15 +21,20 @@ pub(super) fn lines(nodes: &[Node], notes: &[String]) -> String {
 fn kind(op: &NodeOp) -> &'static str {
     match op {
         NodeOp::Input(Inlet::Dataset(..) | Inlet::View(..), _) => "rows",
+        NodeOp::Input(Inlet::Table { .. }, _) => "table",
         NodeOp::Input(Inlet::Scalars(..), _) => "scalars",
         NodeOp::Input(Inlet::Keys | Inlet::Everything, _) => "demand",
-        NodeOp::Input(Inlet::Segment { .. }, _) | NodeOp::Index(_) => "index",
+        NodeOp::Input(Inlet::Segment { .. }, _) | NodeOp::Index(_) | NodeOp::TableIndex(_) => "index",
         NodeOp::Input(Inlet::Frontier(_), _) => "frontier",
-        NodeOp::Exchange(_) => "exchange",
+        NodeOp::Exchange(_) | NodeOp::Combine(_) => "exchange",
         NodeOp::Broadcast => "broadcast",
         NodeOp::Pair(_) => "pair",
         NodeOp::WatermarkBuffer(..) => "buffer",
-        NodeOp::Join(_) | NodeOp::StreamAsOfJoin(_) => "join",
+        NodeOp::ChangedPartners(_) => "changed",
+        NodeOp::Fetch { .. } => "fetch",
+        NodeOp::Remap(_) => "remap",
+        NodeOp::Rejoin(_) => "rejoin",
+        NodeOp::Join(_) | NodeOp::LookupJoin(_) | NodeOp::StreamAsOfJoin(_) => "join",
         NodeOp::Gate(_) => "gate",
         NodeOp::Flatten(_) => "flatten",
         NodeOp::Union(_) => "union",
@@ -53,7 +58,7 @@ impl fmt::Display for Plan {
             "  columns:  {columns}{}",
             if shape.heading.is_fixed { "" } else { "; data may add more" }
         )?;
-        let deferred = Vec::from_iter(shape.heading.names().filter(|name| shape.defers(name)));
+        let deferred = Vec::from_iter(shape.heading.names().filter(|name| self.defers(name)));
         if !deferred.is_empty() {
             writeln!(f, "  deferred: {}", quoted_list(&deferred, "and"))?;
         }

@@ -10,7 +10,8 @@ use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::SortKey;
 
 use super::node::NodeId;
-use crate::logical::{ColumnId, Slot};
+use super::ranks::Ranking;
+use crate::logical::{ColumnId, Heading, Slot, ids};
 
 #[derive(Default)]
 pub(super) struct Frame {
@@ -25,6 +26,8 @@ pub(super) struct Frame {
     /// The other way round. Two columns with the same values may have one slot.
     slots: HashMap<ColumnId, Slot, RandomState>,
     deferred: HashMap<ColumnId, Deferred, RandomState>,
+    /// The windows that leave some of the columns null, by ids in place of this frame's slots.
+    pub rankings: Vec<Ranking>,
     /// The columns that something later reads.
     pub live: BTreeSet<ColumnId>,
     pub identity: Vec<ColumnId>,
@@ -154,10 +157,36 @@ impl Frame {
                 None => _ = slots.insert(self.slot(*column)),
             }
         }
+        for ranking in &self.rankings {
+            if ranking.cells.iter().any(|(_, column)| self.live.contains(column)) {
+                slots.extend(ids(&ranking.partition).chain(ids(&ranking.order)).map(|key| self.slot(key)));
+            }
+        }
         slots
     }
 
-    /// Those, and the slots of the identity.
+    /// How to fill in the window columns that are deferred, of those that a heading shows.
+    pub fn rankings_for(&self, heading: &Heading) -> Vec<Ranking> {
+        let mut rankings = Vec::new();
+        for Ranking { window, partition, order, cells } in &self.rankings {
+            let is_shown = |column: &ColumnId| heading.named.iter().any(|(_, named)| named == column);
+            let shown = cells.iter().filter(|(_, column)| is_shown(column));
+            let cells = Vec::from_iter(
+                shown.filter_map(|(theirs, column)| Some((*theirs, self.find_slot(*column)?))),
+            );
+            if !cells.is_empty() {
+                rankings.push(Ranking {
+                    window: *window,
+                    partition: self.order(partition),
+                    order: self.order(order),
+                    cells,
+                });
+            }
+        }
+        rankings
+    }
+
+    /// The slots of the live columns and of the identity.
     pub fn needed_slots(&self) -> Vec<Slot> {
         let mut slots = self.live_slots();
         slots.extend(self.slots_of(&self.identity));

@@ -18,9 +18,10 @@ use super::frame::Frame;
 use super::keyed::{Parents, Wanted};
 use super::node::{NodeId, NodeOp};
 use super::planner::Planner;
+use super::recall::Recall;
 use crate::logical::{ColumnId, Join, Step, Union};
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     pub(super) fn join(&mut self, left: &mut Frame, join: &Join, step: &Step) {
         let site = step.site;
         // A deferred cell would have a value even in a row that has no left side.
@@ -31,7 +32,8 @@ impl Planner<'_> {
             Matched::AsOf(as_of) => vec![SortKey::ascending(as_of.columns[0])],
             _ => Vec::new(),
         };
-        self.ready_side(left, join, Wanted { keys: &join.keys[0], order: &moment, filled: true, site });
+        let recall =
+            self.ready_left(left, join, Wanted { keys: &join.keys[0], order: &moment, filled: true, site });
         let parents = join.is_lazy().then(|| Parents { node: left.node, keys: left.keys(&join.keys[0]) });
         let mut right = self.rel(&join.right, parents);
         self.ready_right(&mut right, join, site);
@@ -74,11 +76,46 @@ impl Planner<'_> {
         let note = format!("{}: {}; takes {kept}", self.sites[site], describe(join));
         let spec = JoinSpec { sides, matched, identity: left.keys(&left.identity), site };
         if join.stream.is_some() {
-            left.moved_to(self.node(NodeOp::StreamAsOfJoin(spec), inputs, note));
-        } else {
-            left.moved_to(self.node(NodeOp::Join(spec), inputs, note));
-            self.pair(left);
+            return left.moved_to(self.node(NodeOp::StreamAsOfJoin(spec), inputs, note));
         }
+        if let Some(way) = recall {
+            let recalled = self.recall(way, inputs[1], &spec.sides[1], site);
+            inputs.push(self.exchanged(recalled, &spec.sides[0].keys));
+        }
+        let op = if self.needs_only_partner(join) { NodeOp::LookupJoin(spec) } else { NodeOp::Join(spec) };
+        let node = self.node(op, inputs, note);
+        let only_chooses = matches!(join.matched, Matched::Alone | Matched::Nothing);
+        if !only_chooses && !join.is_lazy() && (join.outer[0] || !join.is_filtered()) {
+            self.repeatable_joins.insert(node);
+        }
+        left.moved_to(node);
+        self.pair(left);
+    }
+
+    /// Whether all that a join does follows from each left row and its one partner.
+    fn needs_only_partner(&self, join: &Join) -> bool {
+        let is_plain = !matches!(join.matched, Matched::AsOf(_)) && !join.outer[1];
+        is_plain && join.has_unique_right() && !join.filter_can_fail(&self.columns)
+    }
+
+    /// Readies the left side. If its rows need not be kept by key, it returns the way to recall them.
+    fn ready_left(&mut self, left: &mut Frame, join: &Join, wanted: Wanted<'_>) -> Option<Recall<'a>> {
+        self.store(left, wanted.keys.iter().copied(), wanted.site);
+        if self.has_groups_by(left, join, 0) || self.read_table(left, wanted) {
+            return None;
+        }
+        // A lazy right side is asked for its groups by the left side's index.
+        if self.has_delta_joins && !join.is_lazy() && self.needs_only_partner(join) {
+            if left.has_waiting_work() {
+                self.flush(left);
+            }
+            if let Some(way) = self.find_recall(left.node, &left.slots_of(wanted.keys)) {
+                left.node = self.exchanged(left.node, &left.keys(wanted.keys));
+                return Some(way);
+            }
+        }
+        self.ready_side(left, join, wanted);
+        None
     }
 
     /// Puts one side's rows where the join reads them: in an index, or in a final view just on the right worker.
@@ -98,14 +135,16 @@ impl Planner<'_> {
         self.store_all(right, site);
         let keys = &join.keys[1];
         let order = match &join.matched {
-            Matched::Last(order) | Matched::AsOf(AsOf { order, .. }) => &order[..],
+            Matched::Last(order) if !join.has_unique_right() => &order[..],
+            Matched::AsOf(AsOf { order, .. }) => &order[..],
             _ => &[],
         };
         let filter_can_fail = join.filter_can_fail(&self.columns);
         // Otherwise the rows that are already there matter only as the left side finds them.
         let filled = join.outer[1] || filter_can_fail;
-        if !self.has_groups_by(right, join) {
-            self.ready_side(right, join, Wanted { keys, order, filled, site });
+        let wanted = Wanted { keys, order, filled, site };
+        if !self.has_groups_by(right, join, 1) && !self.read_table(right, wanted) {
+            self.ready_side(right, join, wanted);
         }
         if !filled {
             self.read_only_by_key.insert(right.node);
@@ -115,11 +154,11 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether a right side's node is a Reduce by the join's key, which can be read by key as it is.
-    fn has_groups_by(&self, right: &Frame, join: &Join) -> bool {
-        let NodeOp::Reduce(spec) = &self.nodes[right.node].op else { return false };
-        let is_by_key = right.slots_of(&join.keys[1]).into_iter().eq(0..spec.keys.len());
-        is_by_key && !right.has_waiting_work() && !matches!(join.matched, Matched::AsOf(_))
+    /// Whether a side's node is a Reduce by the join's key, which can be read by key as it is.
+    fn has_groups_by(&self, frame: &Frame, join: &Join, side: usize) -> bool {
+        let NodeOp::Reduce(spec) = &self.nodes[frame.node].op else { return false };
+        let is_by_key = frame.slots_of(&join.keys[side]).into_iter().eq(0..spec.keys.len());
+        is_by_key && !frame.has_waiting_work() && !matches!(join.matched, Matched::AsOf(_))
     }
 
     pub(super) fn union(&mut self, left: &mut Frame, union: &Union, site: Site) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tallyflow_operators::ops::failing::FailingSpec;
 use tallyflow_operators::ops::gate::GateSpec;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::state::index::IndexSpec;
@@ -9,7 +10,7 @@ use tallyflow_operators::value::SortKey;
 
 use super::dataflow::{Part, Segment, SharedIndex, fingerprint};
 use super::frame::Frame;
-use super::node::{Inlet, Node, NodeId, NodeOp};
+use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
 use super::planner::Planner;
 use crate::logical::{ColumnId, Get, Holder, ascending, ids, total_order};
 
@@ -24,7 +25,7 @@ pub(super) struct Parents {
 #[derive(Clone, Copy)]
 pub(super) struct Wanted<'a> {
     pub keys: &'a [ColumnId],
-    /// What the order of a key's rows must start with.
+    /// What the order of a key's rows must start with. With none, they have no order.
     pub order: &'a [SortKey],
     /// Whether a new reader must be fed the rows that are there already, and not only find them by key.
     pub filled: bool,
@@ -41,12 +42,24 @@ impl<'a> Planner<'a> {
         }
         self.flush(frame);
         let keys = frame.keys(wanted.keys);
-        let order = frame.order(&total_order(wanted.order, &ascending(&frame.identity)));
+        let order = frame.order(&order_within_key(wanted.order, &ascending(&frame.identity)));
         let by = self.describe_slots(frame, &frame.slots_of(wanted.keys));
         let note = format!("{}: by {by}", self.sites[wanted.site]);
         let rows = self.exchanged(frame.node, &keys);
         let site = self.site_beside(wanted.site);
         frame.node = self.node(NodeOp::Index(IndexSpec { keys, order, site }), [rows], note);
+    }
+
+    /// Has a frame read its rows from their table, and returns true, if that has them just as they are wanted.
+    pub(super) fn read_table(&mut self, frame: &Frame, wanted: Wanted<'_>) -> bool {
+        let Some(get) = self.plain_source(frame) else { return false };
+        if !wanted.order.is_empty() || !get.is_table_by(&frame.slots_of(wanted.keys)) {
+            return false;
+        }
+        self.notes[frame.node] = format!("`{}` by its key", get.source);
+        let inlet = Inlet::Table { name: get.source.clone(), filled: wanted.filled };
+        self.nodes[frame.node].op = NodeOp::Input(inlet, Some(get.site));
+        true
     }
 
     /// The source of a frame's rows, if they are still just as that has them and nothing else reads its node.
@@ -62,33 +75,44 @@ impl<'a> Planner<'a> {
     /// Has a frame read its source from the index that all views share for these keys.
     fn index_source(&mut self, frame: &mut Frame, get: &Get, wanted: Wanted<'_>) {
         let keys = frame.keys(wanted.keys);
-        let order = total_order(&frame.order(wanted.order), &get.shape.heading.order);
+        let order = order_within_key(&frame.order(wanted.order), &get.shape.heading.order);
+        self.notes[frame.node] =
+            format!("`{}` by {}, shared", get.source, named(get, &keys, &order).join(", "));
+        let id = self.share_index(get, keys, order);
+        self.nodes[frame.node].op =
+            NodeOp::Input(Inlet::Segment { id, filled: wanted.filled }, Some(get.site));
+    }
+
+    /// Makes an index of a source one of the view's parts.
+    pub(super) fn share_index(&mut self, get: &Get, keys: Vec<SortKey>, order: Vec<SortKey>) -> Fingerprint {
         let source = match get.shape.holder {
             Holder::View(plan) => Inlet::View(get.source.clone(), plan),
             _ => Inlet::Dataset(get.source.clone(), None),
         };
-        // An order of its own is part of what people would call the index by.
-        let first = order.first().filter(|_| order != get.shape.heading.order);
-        let columns = keys.iter().chain(first).map(|key| get.shape.describe(key.column));
-        let columns = Vec::from_iter(columns);
-
-        let mut ops = vec![NodeOp::Input(source, None)];
+        let columns = named(get, &keys, &order);
+        let mut nodes = vec![Node::new(NodeOp::Input(source, None), [])];
         if self.is_parallel {
-            ops.push(NodeOp::Exchange(ids(&keys).collect()));
+            nodes.push(Node::new(NodeOp::Exchange(ids(&keys).collect()), [0]));
         }
-        ops.push(NodeOp::Index(IndexSpec { keys, order, site: 0 }));
-        let nodes = ops
-            .into_iter()
-            .enumerate()
-            .map(|(at, op)| Node { inputs: Vec::from_iter(at.checked_sub(1)), op });
-        let segment = Segment { nodes: nodes.collect(), sites: 1, is_index: true, lasting_sites: Vec::new() };
-        let id = fingerprint(&segment);
+        let index = Node::new(NodeOp::Index(IndexSpec { keys, order, site: 0 }), [nodes.len() - 1]);
+        nodes.push(Node { borrows_at: (get.shape.lends_rows && !self.is_networked).then_some(0), ..index });
+        self.add_shared(get, nodes, columns)
+    }
 
-        self.notes[frame.node] = format!("`{}` by {}, shared", get.source, columns.join(", "));
-        self.nodes[frame.node].op =
-            NodeOp::Input(Inlet::Segment { id, filled: wanted.filled }, Some(get.site));
+    /// Likewise for an index of a dataset that has only the addresses of its rows.
+    pub(super) fn share_table_index(&mut self, get: &Get, keys: Vec<SortKey>) -> Fingerprint {
+        let columns = named(get, &keys, &[]);
+        let table = NodeOp::Input(Inlet::Table { name: get.source.clone(), filled: true }, None);
+        let index = NodeOp::TableIndex(IndexSpec { keys, order: Vec::new(), site: 0 });
+        self.add_shared(get, vec![Node::new(table, []), Node::new(index, [0])], columns)
+    }
+
+    fn add_shared(&mut self, get: &Get, nodes: Vec<Node>, columns: Vec<String>) -> Fingerprint {
+        let segment = Segment { nodes, sites: 1, is_index: true, failing: vec![FailingSpec::default()] };
+        let id = fingerprint(&segment);
         let part = Part { id, segment: Arc::new(segment), sites: vec![get.site] };
         self.indexes.push((part, SharedIndex { id, source: get.source.clone(), columns }));
+        id
     }
 
     /// Lets through only the rows whose key is asked for: by `parents`, or else by the view's readers.
@@ -120,4 +144,15 @@ impl<'a> Planner<'a> {
         let spec = GateSpec { keys: frame.keys(keys), asked, nulls_match, site: self.site_beside(site) };
         frame.node = self.node(NodeOp::Gate(spec), [frame.node].into_iter().chain(askers), note);
     }
+}
+
+/// The order of a key's rows in an index: none, unless one is `wanted`, whose ties then fall to a total order.
+fn order_within_key(wanted: &[SortKey], total: &[SortKey]) -> Vec<SortKey> {
+    if wanted.is_empty() { Vec::new() } else { total_order(wanted, total) }
+}
+
+/// The columns that people would call an index of a source by. An order of its own is part of that.
+fn named(get: &Get, keys: &[SortKey], order: &[SortKey]) -> Vec<String> {
+    let first = order.first().filter(|_| order != get.shape.heading.order);
+    keys.iter().chain(first).map(|key| get.shape.describe(key.column)).collect()
 }

@@ -2,25 +2,34 @@
 
 use std::sync::Arc;
 
+use tallyflow_operators::ops::failing::FailingSpec;
+
 use super::dataflow::{Dataflow, fingerprint};
+use super::error_row::ErrorRow;
 use super::explain;
 use super::frame::Frame;
 use super::node::NodeOp;
 use super::output::output;
 use super::plan::{Plan, StagePlan};
 use super::planner::Planner;
+use super::ranks::{self, Watched};
 use super::share::{self, Graph};
-use crate::logical::{Heading, Holder, INPUT, Logical, Timeline, ids};
+use crate::data::ViewErrors;
+use crate::logical::{Heading, Holder, INPUT, Logical, SiteInfo, Timeline, ids};
 
 /// What a plan depends on, besides its view.
 #[derive(Clone, Copy)]
 pub(crate) struct Options<'a> {
     /// Whether there is more than one worker.
     pub is_parallel: bool,
+    /// Whether they are in more than one process.
+    pub is_networked: bool,
     /// Whether other views may share its parts.
     pub shares: bool,
+    pub has_delta_joins: bool,
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: &'a [String],
+    pub watched: Watched,
     /// The view's definition. A plan takes the place of another only under the same one.
     pub text: &'a str,
 }
@@ -30,18 +39,32 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         view;
     let mut planner = Planner::new(columns, sites, rel.gets(), stages.len());
     planner.is_parallel = options.is_parallel;
+    planner.is_networked = options.is_networked;
+    planner.has_delta_joins = options.has_delta_joins;
     planner.is_final = awaits.is_some();
     planner.is_fixed = heading.is_fixed;
+    let most_rows = ranks::most_rows(&rel);
+    if options.watched.is_little(most_rows) && !planner.is_final {
+        planner.deferred_ranks = ranks::deferrable(&rel, &heading, options.matched, &planner.columns);
+    }
     let mut frame = planner.rel(&rel, None);
     planner.end(&mut frame, &heading, options.matched);
     let (mut shape, finish) = output(&heading, &frame, &planner.columns);
+
+    let borrows_rows = planner.lends_rows(frame.node);
+    // Otherwise the view's store keeps the rows that it is given.
+    shape.lends_rows = borrows_rows || !planner.nodes[frame.node].op.keeps_rows();
+    let mut error_rows = vec![None; planner.sites.len()];
+    for (site, shown) in planner.error_rows {
+        error_rows[site] = Some(shown);
+    }
 
     let graph = Graph {
         nodes: &planner.nodes,
         ends: [frame.node].into_iter().chain(planner.scalars.iter().copied()).collect(),
         is_private: planner.is_final || !options.shares,
         read_only_by_key: &planner.read_only_by_key,
-        sites: &planner.sites,
+        failing: &Vec::from_iter(planner.sites.iter().zip(&error_rows).map(failing_at)),
     };
     let (parts, tail, ends) = share::cut(&graph);
     let lines = explain::lines(&planner.nodes, &planner.notes);
@@ -52,6 +75,9 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         rows: ends[0],
         scalars: ends[1..].to_vec(),
         order: finish.order.clone(),
+        identity: shape.heading.identity.clone(),
+        borrows_rows,
+        rankings: finish.rankings.iter().map(|ranking| ranking.window).collect(),
         sites: planner.sites.len(),
         is_final: planner.is_final,
     };
@@ -62,10 +88,6 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
     let fingerprint = fingerprint(&(options.text, parts, &ends, dataflow.sites, &finish, usual));
     shape.holder = if planner.is_final { Holder::FinalView } else { Holder::View(fingerprint) };
 
-    let mut error_rows = vec![None; planner.sites.len()];
-    for (site, shown) in planner.error_rows {
-        error_rows[site] = Some(shown);
-    }
     for site in &mut planner.sites {
         site.input = None;
     }
@@ -85,9 +107,18 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         warnings,
         names_that_matter: names.filter(|_| is_settled),
         lazy,
+        watched: options.watched,
+        most_rows,
+        defers_ranks: !planner.deferred_ranks.is_empty(),
         timeline: awaits.map(|dataset| Timeline { dataset, barriers: planner.barriers }),
         lines,
     }
+}
+
+/// How the workers keep the rows that fail at a site, given how they are shown.
+fn failing_at((site, shown): (&SiteInfo, &Option<Arc<ErrorRow>>)) -> FailingSpec {
+    let ordering = shown.as_deref().map(ErrorRow::ordering).unwrap_or_default();
+    FailingSpec { most_kept: site.is_lasting.then_some(ViewErrors::SHOWN), ..ordering }
 }
 
 impl Planner<'_> {

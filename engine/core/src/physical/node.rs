@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::cells::CellsSpec;
 use tallyflow_operators::ops::flatten::FlattenSpec;
 use tallyflow_operators::ops::gate::GateSpec;
-use tallyflow_operators::ops::join::JoinSpec;
+use tallyflow_operators::ops::join::{JoinSpec, Side};
 use tallyflow_operators::ops::map::MapSpec;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::reduce::{OnFault, ReduceSpec};
@@ -28,6 +28,19 @@ pub(crate) struct Node {
     /// Each comes before it.
     pub inputs: Vec<NodeId>,
     pub op: NodeOp,
+    /// If it keeps the very rows of its first input, and what gave those out counts their bytes, the site of its state.
+    pub borrows_at: Option<Site>,
+}
+
+impl Node {
+    pub fn new(op: NodeOp, inputs: impl IntoIterator<Item = NodeId>) -> Node {
+        Node { inputs: inputs.into_iter().collect(), op, borrows_at: None }
+    }
+
+    /// Every site in it, to renumber.
+    pub fn sites_mut(&mut self) -> impl Iterator<Item = &mut Site> {
+        self.op.sites_mut().into_iter().chain(&mut self.borrows_at)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,13 +49,29 @@ pub(crate) enum NodeOp {
     Input(Inlet, Option<Site>),
     /// Moves each row to the worker that owns its values in these slots, or to the first if there are none.
     Exchange(Vec<Slot>),
+    /// An exchange ahead of this Reduce, which also gives that a second input: the partials of its hot groups.
+    Combine(ReduceSpec),
     /// Gives every worker a copy of each row.
     Broadcast,
     /// Makes one edit of the halves that have this identity.
     Pair(Vec<SortKey>),
     Index(IndexSpec),
+    /// Indexes the table that it reads, by the addresses of its rows.
+    TableIndex(IndexSpec),
     /// Reads two nodes that have their rows by key.
     Join(JoinSpec),
+    /// Reads the left rows, and a node that has the right ones by key. Unless the first has its rows by key too, a third
+    /// gives those that the next four kinds of node recall.
+    LookupJoin(JoinSpec),
+    ChangedPartners(Side),
+    /// Reads rows that have keys in the slots `asked`. Its source is only read by key, and is not fed.
+    Fetch {
+        source: Inlet,
+        asked: Vec<SortKey>,
+        site: Site,
+    },
+    Remap(MapSpec),
+    Rejoin(JoinSpec),
     /// Reads an index, the rows that ask for keys, and perhaps those that ask for all.
     Gate(GateSpec),
     Flatten(FlattenSpec),
@@ -68,6 +97,8 @@ pub(crate) enum NodeOp {
 pub(crate) enum Inlet {
     /// The rows of a dataset, of which only those on a route matter if there is one.
     Dataset(Name, Option<Route>),
+    /// The rows of a dataset, whose table is also read by key. It is `filled` as a segment is.
+    Table { name: Name, filled: bool },
     /// The rows of a view, for as long as its plan has this fingerprint.
     View(Name, Fingerprint),
     /// One set of a view's scalars, likewise.
@@ -96,6 +127,18 @@ impl NodeOp {
         }
     }
 
+    /// The site of its state, if that has every row of its first input as it came.
+    pub fn holds_input_at(&self) -> Option<Site> {
+        match self {
+            NodeOp::Index(spec) => Some(spec.site),
+            NodeOp::Threshold(spec) => Some(spec.site),
+            NodeOp::Window(spec) if spec.columns.is_empty() => Some(spec.site),
+            NodeOp::Take(spec, _) if !spec.only_grows => Some(spec.site),
+            NodeOp::Cells(spec) if !spec.only_grows => Some(spec.site),
+            _ => None,
+        }
+    }
+
     /// Whether its rows or its state belong to one view: to its readers, to what it has sent, or to its budget.
     pub fn is_private(&self) -> bool {
         match self {
@@ -105,28 +148,35 @@ impl NodeOp {
         }
     }
 
-    /// Every site in it, to renumber.
-    pub fn sites_mut(&mut self) -> Vec<&mut Site> {
+    fn sites_mut(&mut self) -> Vec<&mut Site> {
         match self {
-            NodeOp::Exchange(_) | NodeOp::Broadcast | NodeOp::Pair(_) => Vec::new(),
+            NodeOp::Exchange(_) | NodeOp::Broadcast | NodeOp::Pair(_) | NodeOp::ChangedPartners(_) => {
+                Vec::new()
+            }
             NodeOp::Input(_, site) => site.iter_mut().collect(),
-            NodeOp::Union(site) | NodeOp::WatermarkBuffer(_, site) => vec![site],
-            NodeOp::Index(spec) => vec![&mut spec.site],
-            NodeOp::Join(spec) | NodeOp::StreamAsOfJoin(spec) => vec![&mut spec.site],
+            NodeOp::Union(site) | NodeOp::Fetch { site, .. } | NodeOp::WatermarkBuffer(_, site) => vec![site],
+            NodeOp::Index(spec) | NodeOp::TableIndex(spec) => vec![&mut spec.site],
+            NodeOp::Join(spec)
+            | NodeOp::LookupJoin(spec)
+            | NodeOp::Rejoin(spec)
+            | NodeOp::StreamAsOfJoin(spec) => vec![&mut spec.site],
             NodeOp::Gate(spec) => vec![&mut spec.site],
             NodeOp::Take(spec, _) => vec![&mut spec.site],
             NodeOp::Threshold(spec) => vec![&mut spec.site],
-            NodeOp::Map(spec) => spec.steps.iter_mut().map(|step| &mut step.site).collect(),
+            NodeOp::Map(spec) | NodeOp::Remap(spec) => {
+                spec.steps.iter_mut().map(|step| &mut step.site).collect()
+            }
             NodeOp::Flatten(spec) => {
                 spec.then.steps.iter_mut().map(|step| &mut step.site).chain([&mut spec.site]).collect()
             }
             NodeOp::Window(spec) | NodeOp::StreamWindow(spec) => {
-                spec.columns.iter_mut().map(|column| &mut column.site).chain([&mut spec.site]).collect()
+                let columns = spec.columns.iter_mut().chain(&mut spec.deferred);
+                columns.map(|column| &mut column.site).chain([&mut spec.site]).collect()
             }
             NodeOp::Cells(spec) => {
                 spec.formulas.iter_mut().map(|formula| &mut formula.site).chain([&mut spec.site]).collect()
             }
-            NodeOp::Reduce(spec) | NodeOp::TumblingAggregate(spec, _) => {
+            NodeOp::Reduce(spec) | NodeOp::Combine(spec) | NodeOp::TumblingAggregate(spec, _) => {
                 let mut sites = vec![&mut spec.site];
                 sites.extend(spec.budget.iter_mut().map(|budget| &mut budget.site));
                 if let OnFault::Report(of_aggregates) | OnFault::Blank(of_aggregates) = &mut spec.on_fault {

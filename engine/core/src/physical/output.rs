@@ -8,6 +8,7 @@ use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::SortKey;
 
 use super::frame::Frame;
+use super::ranks::Ranking;
 use crate::data::Column;
 use crate::data::row::Layout;
 use crate::logical::{ColumnId, Columns, Heading, Shape, Slot, ascending};
@@ -18,6 +19,8 @@ pub(crate) struct Finish {
     /// The order of the stored rows, and how many slots they have.
     pub order: Vec<SortKey>,
     pub width: usize,
+    /// The windows that fill in some of those, before anything else is done.
+    pub rankings: Vec<Ranking>,
     /// The cells that take the slots after those, and the scalars that they read.
     pub deferred: Vec<(Expr, Site)>,
     pub scalar_set: Option<usize>,
@@ -26,6 +29,13 @@ pub(crate) struct Finish {
     pub keep: Vec<Slot>,
     /// The finished rows.
     pub layout: Arc<Layout>,
+}
+
+impl Finish {
+    /// Whether a slot is one that a window leaves null.
+    pub fn is_ranked(&self, slot: Slot) -> bool {
+        self.rankings.iter().flat_map(|ranking| &ranking.cells).any(|(_, ours)| *ours == slot)
+    }
 }
 
 /// The shape of a frame's rows under a heading, and how to finish them. The heading's order must be stored.
@@ -62,6 +72,7 @@ pub(super) fn output(heading: &Heading, frame: &Frame, columns: &Columns) -> (Sh
     let finish = Finish {
         order: shape.heading.order.clone(),
         width: shape.width,
+        rankings: frame.rankings_for(heading),
         deferred: cells,
         scalar_set: shape.scalar_set,
         scalar_count: shape.scalars.len(),

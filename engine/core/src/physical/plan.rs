@@ -8,6 +8,7 @@ use super::dataflow::{Dataflow, SharedIndex};
 use super::error_row::ErrorRow;
 use super::node::Fingerprint;
 use super::output::Finish;
+use super::ranks::Watched;
 use crate::logical::{Columns, Lazy, Names, Shape, SiteInfo, Timeline, Unresolved};
 
 #[derive(Debug)]
@@ -30,6 +31,11 @@ pub(crate) struct Plan {
     /// If a new column of its datasets would change nothing, so long as it could not be taken for one of these.
     pub names_that_matter: Option<Names>,
     pub lazy: Option<Lazy>,
+    /// How much of the view was watched when it was planned, and the most rows that it can have.
+    pub watched: Watched,
+    pub most_rows: usize,
+    /// Whether it defers any window column, if only for an error to show.
+    pub defers_ranks: bool,
     /// If it is final.
     pub timeline: Option<Timeline>,
     /// A line for each node, as `explain` shows it.
@@ -41,4 +47,11 @@ pub(crate) struct StagePlan {
     pub op: &'static str,
     /// The sites that count the edits which come to it and leave it, unless it has no work to do.
     pub ends: Option<[Site; 2]>,
+}
+
+impl Plan {
+    /// Whether a column is evaluated only where it is seen, as a sheet's cell or as a window's.
+    pub fn defers(&self, name: &str) -> bool {
+        self.shape.defers(name) || self.shape.slot_of(name).is_some_and(|slot| self.output.is_ranked(slot))
+    }
 }

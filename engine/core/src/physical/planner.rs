@@ -23,9 +23,15 @@ pub(super) struct Planner<'a> {
     pub gets: Vec<&'a Get>,
     /// Whether there is more than one worker.
     pub is_parallel: bool,
+    /// Whether they are in more than one process.
+    pub is_networked: bool,
+    pub has_delta_joins: bool,
     pub is_final: bool,
     /// Whether the view shows only the columns that it has now, whatever its inputs gain.
     pub is_fixed: bool,
+
+    /// The window columns that are filled only where they are seen.
+    pub deferred_ranks: BTreeSet<ColumnId>,
 
     pub nodes: Vec<Node>,
     /// For each node, what it does, in words.
@@ -36,6 +42,8 @@ pub(super) struct Planner<'a> {
     pub indexes: Vec<(Part, SharedIndex)>,
     /// The nodes whose reader, when it is new, need not be fed the rows that they have already.
     pub read_only_by_key: BTreeSet<NodeId>,
+    /// The joins that are likely to keep most of their left rows, and so are worth running again to recall those.
+    pub repeatable_joins: BTreeSet<NodeId>,
     pub barriers: Vec<Barrier>,
     /// How to show a row that fails at each site that can have one.
     pub error_rows: Vec<(Site, Arc<ErrorRow>)>,
@@ -56,13 +64,17 @@ impl<'a> Planner<'a> {
             sites,
             gets,
             is_parallel: false,
+            is_networked: false,
+            has_delta_joins: false,
             is_final: false,
             is_fixed: false,
+            deferred_ranks: BTreeSet::new(),
             nodes: Vec::new(),
             notes: Vec::new(),
             scalars: Vec::new(),
             indexes: Vec::new(),
             read_only_by_key: BTreeSet::new(),
+            repeatable_joins: BTreeSet::new(),
             barriers: Vec::new(),
             error_rows: Vec::new(),
             open_gets: Vec::new(),
@@ -73,9 +85,26 @@ impl<'a> Planner<'a> {
     }
 
     pub fn node(&mut self, op: NodeOp, inputs: impl IntoIterator<Item = NodeId>, note: String) -> NodeId {
-        self.nodes.push(Node { inputs: inputs.into_iter().collect(), op });
+        let mut node = Node::new(op, inputs);
+        node.borrows_at = node.op.holds_input_at().filter(|_| self.lends_rows(node.inputs[0]));
+        self.nodes.push(node);
         self.notes.push(note);
         self.nodes.len() - 1
+    }
+
+    /// Whether the very rows that a node gives out are kept, and so counted, by it or by something before it.
+    pub fn lends_rows(&self, at: NodeId) -> bool {
+        let node = &self.nodes[at];
+        match &node.op {
+            NodeOp::Input(_, site) => {
+                self.gets.iter().any(|get| Some(get.site) == *site && get.shape.lends_rows)
+            }
+            // A row that goes to another process is copied.
+            NodeOp::Exchange(_) => !self.is_networked && self.lends_rows(node.inputs[0]),
+            NodeOp::Pair(_) | NodeOp::Gate(_) => self.lends_rows(node.inputs[0]),
+            NodeOp::Cells(_) => false,
+            op => op.keeps_rows(),
+        }
     }
 
     /// A new site in the same stage as another, for a node whose counts must not be added to that one's.

@@ -13,11 +13,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use tallyflow_operators::ops::failing::FailingSpec;
 use tallyflow_operators::ops::operator::Site;
 
 use super::dataflow::{Part, Segment, fingerprint};
 use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
-use crate::logical::SiteInfo;
 
 /// The nodes of a whole view.
 pub(super) struct Graph<'a> {
@@ -28,7 +28,8 @@ pub(super) struct Graph<'a> {
     pub is_private: bool,
     /// The nodes whose reader, when it is new, need not be fed the rows that they have already.
     pub read_only_by_key: &'a BTreeSet<NodeId>,
-    pub sites: &'a [SiteInfo],
+    /// For each site, how to keep the rows that fail there.
+    pub failing: &'a [FailingSpec],
 }
 
 /// A graph's parts, its tail, and where its ends are in that.
@@ -110,11 +111,9 @@ impl Cutter<'_> {
             let mut node = match (self.cuts[at], &self.graph.nodes[at]) {
                 (Some(id), _) => {
                     let filled = !self.graph.read_only_by_key.contains(&at);
-                    Node { inputs: Vec::new(), op: NodeOp::Input(Inlet::Segment { id, filled }, None) }
+                    Node::new(NodeOp::Input(Inlet::Segment { id, filled }, None), [])
                 }
-                (None, node) => {
-                    Node { inputs: node.inputs.iter().map(renumbered).collect(), op: node.op.clone() }
-                }
+                (None, node) => Node { inputs: node.inputs.iter().map(renumbered).collect(), ..node.clone() },
             };
             if let NodeOp::Input(_, site) = &mut node.op {
                 let is_first_copy = self.counted.insert(at);
@@ -122,13 +121,13 @@ impl Cutter<'_> {
                     *site = None;
                 }
             }
-            for site in node.op.sites_mut() {
+            for site in node.sites_mut() {
                 *site = sites.insert_full(*site).0;
             }
             nodes.push(node);
         }
-        let lasting_sites = (0..sites.len()).filter(|own| self.graph.sites[sites[*own]].is_lasting).collect();
-        let segment = Segment { nodes, sites: sites.len(), is_index: false, lasting_sites };
+        let failing = sites.iter().map(|site| self.graph.failing[*site].clone()).collect();
+        let segment = Segment { nodes, sites: sites.len(), is_index: false, failing };
         let part = Part {
             id: fingerprint(&segment),
             segment: Arc::new(segment),

@@ -13,7 +13,7 @@
 use tallyflow_operators::expr::{self, Expr, Kinds};
 use tallyflow_operators::ops::cells::{CellsSpec, Formula};
 use tallyflow_operators::ops::operator::Site;
-use tallyflow_operators::ops::reduce::{Aggregate, OnFault, ReduceSpec};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase, ReduceSpec};
 use tallyflow_operators::state::index::IndexSpec;
 
 use super::error_row::Reporter;
@@ -169,12 +169,12 @@ impl Planner<'_> {
             aggregates: aggregates_in(frame, aggregates),
             order: frame.order(&totals.order),
             only_grows: false,
+            phase: Phase::Only,
             budget: sheet.budget,
             on_fault: OnFault::Append,
             site: totals.site,
         };
-        let rows = self.exchanged(frame.node, &[]);
-        let reduced = self.node(NodeOp::Reduce(spec), [rows], format!("{}: global", self.sites[totals.site]));
+        let reduced = self.reduce_rows(frame.node, spec, format!("{}: global", self.sites[totals.site]));
 
         let row = Frame::of(reduced, totals.results.iter().chain(&totals.faults).copied(), totals.site);
         let width = row.width();

@@ -2,7 +2,7 @@
 
 use tallyflow_operators::expr::Expr;
 use tallyflow_operators::ops::operator::Site;
-use tallyflow_operators::ops::reduce::{Aggregate, OnFault, ReduceSpec};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase, ReduceSpec};
 use tallyflow_operators::ops::take::{Role, TakeSpec};
 use tallyflow_operators::ops::threshold::ThresholdSpec;
 use tallyflow_operators::ops::window::{Source, WindowColumn, WindowSpec};
@@ -11,7 +11,9 @@ use tallyflow_operators::value::SortKey;
 use super::error_row::Reporter;
 use super::frame::Frame;
 use super::node::{Inlet, NodeId, NodeOp};
+use super::phases::of_partials;
 use super::planner::Planner;
+use super::ranks::Ranking;
 use crate::data::error::quoted_list;
 use crate::logical::{
     Barrier, ColumnId, Reduce, RightSide, Step, Threshold, TopK, Window, ascending, total_order,
@@ -29,31 +31,39 @@ impl Planner<'_> {
             keep.dedup();
             self.narrow(frame, &keep);
         }
+        let (phase, aggregates) = match reduce.phase {
+            Phase::Second(partial) => (Phase::Second(frame.slot(partial)), of_partials(&reduce.aggregates)),
+            phase => (phase, aggregates_in(frame, &reduce.aggregates)),
+        };
         let spec = ReduceSpec {
             keys: frame.slots_of(&reduce.keys),
             keys_have_one_form: reduce.keys.iter().all(|key| self.columns.kinds[*key].has_one_form()),
-            aggregates: aggregates_in(frame, &reduce.aggregates),
+            aggregates,
             order: frame.order(&reduce.order),
             only_grows: frame.only_grows,
+            phase,
             budget: None,
             on_fault: reduce.on_fault.clone(),
             site,
         };
         let keys = &reduce.outputs[..reduce.keys.len()];
-        let mut note =
-            format!("{}: {}", self.sites[site], self.sites[site].regime.as_deref().unwrap_or("eager"));
+        let regime = match phase {
+            Phase::First => "partials",
+            _ => self.sites[site].regime.as_deref().unwrap_or("eager"),
+        };
+        let mut note = format!("{}: {regime}", self.sites[site]);
         if !keys.is_empty() {
             let kept = if reduce.bucket.is_some() { "grouped" } else { "arranged" };
             let labels = Vec::from_iter(keys.iter().map(|key| &self.columns.labels[*key]));
             note += &format!(", {kept} by {}", quoted_list(&labels, "and"));
         }
-        let rows = self.exchanged(frame.node, &ascending(&spec.keys));
         let node = match reduce.bucket {
             Some(bucket) => {
+                let rows = self.exchanged(frame.node, &ascending(&spec.keys));
                 let frontier = self.barrier(keys[bucket], 0, None);
                 self.node(NodeOp::TumblingAggregate(spec, bucket), [rows, frontier], note)
             }
-            None => self.node(NodeOp::Reduce(spec), [rows], note),
+            None => self.reduce_rows(frame.node, spec, note),
         };
 
         *frame = Frame::of(node, reduce.outputs.iter().copied(), site);
@@ -110,6 +120,8 @@ impl Planner<'_> {
         self.flush(frame);
 
         let mut columns = Vec::new();
+        let mut deferred = Vec::new();
+        let mut cells = Vec::new();
         for WindowColumn { slot: column, source, site } in &window.columns {
             let source = match source {
                 Source::Row(expr) => Source::Row(frame.in_slots(expr)),
@@ -117,8 +129,23 @@ impl Planner<'_> {
                     Source::Partition(function.clone(), input.map(|input| frame.slot(input)))
                 }
             };
-            columns.push(WindowColumn { slot: frame.append(*column), source, site: *site });
+            let slot = frame.append(*column);
+            if self.deferred_ranks.contains(column) {
+                deferred.push(WindowColumn { slot, source, site: *site });
+                cells.push((slot, *column));
+            } else {
+                columns.push(WindowColumn { slot, source, site: *site });
+            }
             frame.outlet = *site;
+        }
+        if let Some(first) = deferred.first() {
+            let partition = ascending(&window.partition);
+            frame.rankings.push(Ranking {
+                window: first.site,
+                partition,
+                order: window.order.clone(),
+                cells,
+            });
         }
         let spec = WindowSpec {
             partition: frame.keys(&window.partition),
@@ -126,12 +153,21 @@ impl Planner<'_> {
             peers: window.peers,
             identity: frame.keys(&frame.identity),
             columns,
+            deferred,
             site: step.site,
         };
         let mut parts =
             Vec::from_iter(window.columns.iter().map(|column| self.sites[column.site].to_string()));
         parts.dedup();
-        let note = format!("{}: {}", parts.join("; "), self.describe_order(&window.partition, &window.order));
+        let mut note =
+            format!("{}: {}", parts.join("; "), self.describe_order(&window.partition, &window.order));
+        let mut labels = Vec::from_iter(
+            spec.deferred.iter().map(|column| &self.columns.labels[frame.stored[column.slot]]),
+        );
+        labels.dedup();
+        if !labels.is_empty() {
+            note += &format!("; evaluates {} only where it is seen", quoted_list(&labels, "and"));
+        }
         let rows = self.exchanged(frame.node, &spec.partition);
         if self.is_final {
             let frontier = self.barrier(window.order[0].column, lookback(window), None);

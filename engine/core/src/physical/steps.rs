@@ -10,13 +10,13 @@ use super::frame::Frame;
 use super::keyed::Parents;
 use super::node::{Inlet, NodeOp};
 use super::planner::Planner;
-use crate::logical::{ColumnId, Demand, FlatMap, Get, Holder, INPUT, Op, Rel, Step, ids};
+use crate::logical::{FlatMap, Get, Holder, INPUT, Op, Rel, Step, ids};
 
 impl Planner<'_> {
     /// The frame of a relation's rows. If it ends with a Reduce that `parents` ask for groups, they gate that.
     pub(super) fn rel(&mut self, rel: &Rel, parents: Option<Parents>) -> Frame {
         let mut frame = self.get(&rel.get);
-        let gate = gate_of(&rel.steps);
+        let gate = rel.gate();
         for (at, step) in rel.steps.iter().enumerate() {
             if let Some((_, keys, site)) = gate.filter(|(before, ..)| *before == at) {
                 self.gate(&mut frame, keys, parents.clone(), site);
@@ -131,20 +131,4 @@ impl Planner<'_> {
         frame.identity.push(flat_map.index);
         frame.outlet = step.site;
     }
-}
-
-/// If there is a lazy Reduce: the step before which its gate goes, its keys, and its site.
-///
-/// The gate goes ahead of all the row-by-row steps that do not make the key, so that it can share its input's index.
-fn gate_of(steps: &[Step]) -> Option<(usize, &[ColumnId], Site)> {
-    let (at, reduce) = steps.iter().enumerate().find_map(|(at, step)| match &step.op {
-        Op::Reduce(reduce) if reduce.demand != Demand::All => Some((at, reduce)),
-        _ => None,
-    })?;
-    let can_follow = |step: &&Step| match &step.op {
-        Op::Map(column, _) => !reduce.keys.contains(column),
-        op => matches!(op, Op::Filter(_)),
-    };
-    let following = steps[..at].iter().rev().take_while(can_follow).count();
-    Some((at - following, &reduce.keys, steps[at].site))
 }

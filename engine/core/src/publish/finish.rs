@@ -34,7 +34,7 @@ impl Finisher {
 
     /// Whether a finished row can change while the stored one does not.
     pub fn defers(&self) -> bool {
-        !self.plan.deferred.is_empty()
+        !(self.plan.deferred.is_empty() && self.plan.rankings.is_empty())
     }
 
     /// Takes the present scalars, and returns whether those that it reads have moved.
@@ -47,9 +47,10 @@ impl Finisher {
         moved
     }
 
+    /// Its windows must have filled it in.
     #[inline]
     pub fn finish(&mut self, stored: &packed::Row) -> Row {
-        let finished = if self.defers() { self.evaluate(stored) } else { stored.clone() };
+        let finished = if self.plan.deferred.is_empty() { stored.clone() } else { self.evaluate(stored) };
         Row::new(&self.plan.layout, finished)
     }
 

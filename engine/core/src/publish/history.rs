@@ -21,6 +21,8 @@ pub(crate) struct History {
     /// The version of the last one that has been forgotten.
     pub forgotten: u64,
     rows: usize,
+    /// The bytes that those hold outside themselves.
+    row_bytes: usize,
 }
 
 /// The rows of one version, in order.
@@ -30,12 +32,20 @@ pub(crate) struct Sending {
     pub rows: Box<[packed::Row]>,
 }
 
+impl Sending {
+    fn row_bytes(&self) -> usize {
+        self.rows.iter().map(packed::Row::heap_size).sum()
+    }
+}
+
 impl History {
     /// Adds the latest, and forgets the oldest for as long as that leaves `kept` rows.
     pub fn push(&mut self, sending: Sending, kept: usize) {
         self.rows += sending.rows.len();
+        self.row_bytes += sending.row_bytes();
         while let Some(oldest) = self.sendings.pop_front_if(|oldest| self.rows - oldest.rows.len() >= kept) {
             self.rows -= oldest.rows.len();
+            self.row_bytes -= oldest.row_bytes();
             self.forgotten = oldest.version;
         }
         self.sendings.push_back(sending);
@@ -47,6 +57,7 @@ impl History {
         self.forgotten = self.forgotten.max(version);
         while let Some(oldest) = self.sendings.pop_front_if(|oldest| oldest.version <= version) {
             self.rows -= oldest.rows.len();
+            self.row_bytes -= oldest.row_bytes();
         }
     }
 
@@ -116,8 +127,7 @@ impl History {
     }
 
     pub fn bytes(&self) -> u64 {
-        let heap = self.sendings.iter().flat_map(|sending| &sending.rows).map(packed::Row::heap_size);
         let slots = self.sendings.capacity() * size_of::<Sending>() + self.rows * size_of::<packed::Row>();
-        (slots + heap.sum::<usize>()) as u64
+        (slots + self.row_bytes) as u64
     }
 }

@@ -28,6 +28,12 @@ impl Match {
         Selection { slots, key: Key::new(KeyBuf::default().encode(values)) }
     }
 
+    /// The most rows that a page of those that match can have, given its limit.
+    pub fn most_rows(&self, limit: usize, shape: &Shape) -> usize {
+        let is_matched = |slot: &Slot| self.0.keys().any(|name| shape.slot_of(name) == Some(*slot));
+        if shape.heading.identity.iter().all(is_matched) { 1 } else { limit }
+    }
+
     /// Refuses a value that no row could have, since its column's type is known to be another.
     pub fn require_possible(&self, shape: &Shape) -> Result<()> {
         for (name, value) in &self.0 {

@@ -11,6 +11,7 @@ mod outbox;
 mod page;
 mod publisher;
 mod publishers;
+mod ranked;
 mod request;
 mod resume;
 mod subscription;

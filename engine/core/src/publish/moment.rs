@@ -1,5 +1,6 @@
 //! A view between two ticks, from which its rows are read and its events are made.
 
+use tallyflow_operators::ops::window::Shifts;
 use tallyflow_operators::value::{self as packed, Key};
 
 use super::event::Body;
@@ -16,6 +17,8 @@ pub(crate) struct Moment<'a> {
     pub stale: &'a [Stale],
     /// Whether its version has more to come, so that nothing may be sent yet.
     pub is_interim: bool,
+    /// Where the tick that has just ended changed deferred window cells, by the number of their ranking.
+    pub shifts: &'a [(usize, Shifts)],
     pub finisher: &'a mut Finisher,
     pub workers: &'a mut Workers,
 }
@@ -38,6 +41,11 @@ impl Moment<'_> {
         self.workers.read(self.view, selection, range)
     }
 
+    /// Has the windows fill in the cells that they have deferred.
+    pub(super) fn fill(&mut self, rows: &mut [packed::Row]) -> Result<()> {
+        self.workers.fill(self.view, &self.finisher.plan.rankings, rows)
+    }
+
     /// The finished rows of a window, in order.
     pub fn read(&mut self, selection: &Selection, window: PageRequest) -> Result<Vec<Row>> {
         let range = match window.limit {
@@ -46,7 +54,8 @@ impl Moment<'_> {
             limit => Range::From(Key::default(), window.offset.saturating_add(limit)),
         };
         let rows = self.fetch(selection, range)?;
-        let in_window = rows.iter().skip(window.offset);
-        Ok(in_window.map(|(_, row)| self.finisher.finish(row)).collect())
+        let mut rows = Vec::from_iter(rows.into_iter().skip(window.offset).map(|(_, row)| row));
+        self.fill(&mut rows)?;
+        Ok(rows.iter().map(|row| self.finisher.finish(row)).collect())
     }
 }

@@ -86,6 +86,11 @@ impl EventSender {
         self.mailbox.upgrade().is_some_and(|mailbox| mailbox.is_open())
     }
 
+    /// The version of the first event that its subscriber has yet to take, if any.
+    pub fn first_waiting(&self) -> Option<u64> {
+        self.mailbox.upgrade()?.first_waiting()
+    }
+
     /// Whether it has been sent a snapshot, or needs none.
     pub fn has_begun(&self) -> bool {
         self.has_begun.get()

@@ -3,6 +3,7 @@
 //! State: the page's rows, and a count of those before it.
 //! Cost: O(log page) for each edit of the view. Rows that slide into the page are fetched from the
 //! workers, by position. When the scalars move, the page's deferred cells are evaluated, and no others.
+//! Likewise when a window's deferred cells shift, for those of its rows that the shift reaches.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +11,10 @@ use tallyflow_operators::ops::operator::Edit;
 use tallyflow_operators::value::{self as packed, Key, KeyBuf};
 
 use super::net::NetChanges;
+use super::ranked::RankedRows;
 use super::{Finisher, Moment, PageRequest};
 use crate::data::{Result, Row};
+use crate::physical::Finish;
 use crate::publish::Change;
 use crate::worker::{Range, Selection};
 
@@ -28,6 +31,7 @@ pub(super) struct Page {
     start: Key,
     end: Option<Key>,
     rows: BTreeMap<Key, packed::Row>,
+    ranked: RankedRows,
     /// The rows as they were last given out, and the positions at which that is out of date.
     shown: BTreeMap<Key, Row>,
     stale: Vec<Key>,
@@ -36,7 +40,7 @@ pub(super) struct Page {
 
 impl Page {
     /// A page that is empty until its first update.
-    pub fn new(selection: Selection, window: PageRequest) -> Page {
+    pub fn new(selection: Selection, window: PageRequest, plan: &Finish) -> Page {
         Page {
             selection,
             window,
@@ -44,6 +48,7 @@ impl Page {
             start: Key::default(),
             end: Some(Key::default()),
             rows: BTreeMap::new(),
+            ranked: RankedRows::new(&plan.rankings),
             shown: BTreeMap::new(),
             stale: Vec::new(),
             keys: KeyBuf::default(),
@@ -71,14 +76,30 @@ impl Page {
         }
         self.extend(moment)?;
         self.trim();
+        self.stale.extend(self.ranked.reached_by(moment.shifts));
+        self.stale.sort();
+        self.stale.dedup();
+        if !moment.finisher.plan.rankings.is_empty() {
+            self.fill(moment)?;
+        }
         Ok(self.show(scalars_moved, moment.finisher))
     }
 
-    /// Brings `shown` up to date.
+    /// Has the windows fill in the deferred cells of the rows that are out of date.
+    fn fill(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        let held = self
+            .stale
+            .iter()
+            .filter_map(|position| Some((position.clone(), self.rows.get(position)?.clone())));
+        let (positions, mut rows): (Vec<_>, Vec<_>) = held.unzip();
+        moment.fill(&mut rows)?;
+        self.rows.extend(positions.into_iter().zip(rows));
+        Ok(())
+    }
+
+    /// Brings `shown` up to date. The stale positions must be in order, and each there once.
     fn show(&mut self, scalars_moved: bool, finisher: &mut Finisher) -> Vec<Change> {
-        let mut stale = std::mem::take(&mut self.stale);
-        stale.sort();
-        stale.dedup();
+        let stale = std::mem::take(&mut self.stale);
         // All removals go first, since a row may have moved to an earlier position.
         let mut net = NetChanges::default();
         for position in &stale {
@@ -110,11 +131,14 @@ impl Page {
     }
 
     fn set(&mut self, position: Key, row: Option<packed::Row>) {
-        self.stale.push(position.clone());
-        match row {
-            Some(row) => self.rows.insert(position, row),
-            None => self.rows.remove(&position),
-        };
+        if let Some(old) = self.rows.remove(&position) {
+            self.ranked.remove(&position, &old);
+        }
+        if let Some(row) = row {
+            self.ranked.insert(&position, &row);
+            self.rows.insert(position.clone(), row);
+        }
+        self.stale.push(position);
     }
 
     /// Fetches the rows that the page now needs at either end.
@@ -148,17 +172,17 @@ impl Page {
     /// Lets go of the rows that have slid out at either end.
     fn trim(&mut self) {
         while self.before < self.window.offset
-            && let Some((position, _)) = self.rows.pop_first()
+            && let Some(position) = self.rows.keys().next().cloned()
         {
             self.before += 1;
             self.start = position.successor();
-            self.stale.push(position);
+            self.set(position, None);
         }
         while self.rows.len() > self.window.limit
-            && let Some((position, _)) = self.rows.pop_last()
+            && let Some(position) = self.rows.keys().next_back().cloned()
         {
             self.end = Some(position.clone());
-            self.stale.push(position);
+            self.set(position, None);
         }
     }
 }

@@ -114,6 +114,11 @@ impl Publisher {
         self.subscribers.iter().chain(&self.newcomers).filter(|sender| sender.is_open()).count()
     }
 
+    /// The version of the earliest event that any of its subscribers has yet to take.
+    pub fn first_waiting(&self) -> Option<u64> {
+        self.subscribers.iter().chain(&self.newcomers).filter_map(EventSender::first_waiting).min()
+    }
+
     /// Follows a tick of the view, given its edits to the rows that match.
     pub fn advance(&mut self, edits: &[Edit], scalars_moved: bool, moment: &mut Moment<'_>) -> Result<()> {
         let changes = match &mut self.page {
@@ -159,7 +164,7 @@ impl Publisher {
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         let needs_page = !self.window.is_whole() || moment.finisher.defers();
-        self.page = needs_page.then(|| Page::new(self.selection.clone(), self.window));
+        self.page = needs_page.then(|| Page::new(self.selection.clone(), self.window, &moment.finisher.plan));
         if let Some(page) = &mut self.page {
             // The first update fetches its rows.
             page.update(&[], false, moment)?;

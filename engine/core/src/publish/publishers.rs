@@ -11,6 +11,7 @@ use super::publisher::Publisher;
 use super::{Match, Moment, Outbox, PageRequest, Subscribing};
 use crate::data::{Result, Value};
 use crate::logical::Shape;
+use crate::physical::Watched;
 use crate::worker::Selection;
 
 #[derive(Default)]
@@ -42,6 +43,17 @@ impl Publishers {
 
     pub fn subscribers(&self) -> usize {
         self.iter().map(Publisher::subscribers).sum()
+    }
+
+    /// The version of the earliest event that any subscriber has yet to take.
+    pub fn first_waiting(&self) -> Option<u64> {
+        self.iter().filter_map(Publisher::first_waiting).min()
+    }
+
+    /// How much of the view they watch.
+    pub fn watched(&self, shape: &Shape) -> Watched {
+        let rows = self.iter().map(|publisher| publisher.matching.most_rows(publisher.window.limit, shape));
+        rows.fold(Watched::default(), Watched::and_page)
     }
 
     /// The match of each publisher.

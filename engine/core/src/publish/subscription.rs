@@ -96,6 +96,8 @@ struct Queue {
 /// The net effect of the events that came while the queue was full.
 #[derive(Default)]
 struct Backlog {
+    /// The version of the first.
+    since: u64,
     net: NetChanges,
     layout: Option<Arc<Layout>>,
     /// The latest event without errors, emptied, and any failure that came after it.
@@ -131,7 +133,8 @@ impl Queue {
                 self.closed = true;
             }
             Message::Event(event) if is_full && !self.is_final => {
-                self.backlog.get_or_insert_default().merge(&event)
+                let new = || Backlog { since: event.version(), ..Backlog::default() };
+                self.backlog.get_or_insert_with(new).merge(&event)
             }
             Message::Event(event) => self.push(event),
         }
@@ -203,6 +206,13 @@ impl Mailbox {
 
     pub fn is_open(&self) -> bool {
         !self.lock().closed
+    }
+
+    /// The version of the first event that has yet to be taken, if any has.
+    pub fn first_waiting(&self) -> Option<u64> {
+        let queue = self.lock();
+        let first = queue.replayed.as_slice().first().or(queue.events.front());
+        first.map(Event::version).or(queue.backlog.as_ref().map(|backlog| backlog.since))
     }
 
     pub fn deliver(&self, message: Message) {

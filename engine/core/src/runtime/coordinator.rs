@@ -51,7 +51,8 @@ pub struct Coordinator {
 
 impl Coordinator {
     pub(crate) fn new(workers: Workers, language: Language, planning: Planning) -> Self {
-        let planning = Planning { is_parallel: workers.size() > 1, ..planning };
+        let planning =
+            Planning { is_parallel: workers.size() > 1, is_networked: workers.is_networked(), ..planning };
         Coordinator {
             outbox: Outbox::new(language.limits.history_rows),
             workers,

@@ -276,6 +276,7 @@ impl Dataset {
     /// The rows, as the views see them that read it by this name.
     pub fn shape(&self, name: &str) -> Shape {
         let mut shape = Shape { width: self.width, holder: self.holder(), ..Shape::default() };
+        shape.lends_rows = shape.holder != Holder::Stream;
         let Shape { columns, heading, .. } = &mut shape;
         heading.is_fixed = self.schema.closed;
         heading.is_always_identified = true;

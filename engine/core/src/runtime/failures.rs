@@ -1,79 +1,65 @@
-//! The rows that fail in one view now, in the order in which they are shown.
+//! How many rows fail in one view now, and the errors that show the first of them. The workers keep the rows.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use tallyflow_operators::ops::operator::{Failure, Site};
-use tallyflow_operators::value::{Key, Row};
+use tallyflow_operators::value::Row;
 
-use crate::data::{Code, EvalError, Result, ViewErrors};
+use crate::data::{Code, EvalError, Name, Result, ViewErrors};
 use crate::physical::Plan;
 use crate::worker::Workers;
 
-/// The failures of one phase of a stage, by the position of the failing row.
+/// How many rows fail at each site of one phase of a stage.
 #[derive(Default)]
-pub(super) struct StageFailures {
-    kept: BTreeMap<(Key, Failure), i64>,
-    /// How many more there are. Those that never go are only counted once enough are there to show.
-    unshown: u64,
-}
+pub(super) struct StageFailures(BTreeMap<Site, u64>);
 
 impl StageFailures {
-    /// Notes that a failure came (`diff` 1) or went (-1). Within a tick they may do so in any order.
-    pub fn update(&mut self, failure: Failure, diff: i64, plan: &Plan) {
-        let is_lasting = plan.sites[failure.site].is_lasting;
-        let position = plan.error_rows[failure.site].as_ref().map(|shown| shown.position(&failure.row));
-        match self.kept.entry((position.unwrap_or_default(), failure)) {
-            Entry::Vacant(vacant) => {
-                vacant.insert(diff);
-            }
-            Entry::Occupied(held) if held.get() + diff == 0 => {
-                held.remove();
-            }
-            Entry::Occupied(mut held) => *held.get_mut() += diff,
-        }
-        if is_lasting && self.kept.len() > ViewErrors::SHOWN {
-            self.kept.pop_last();
-            self.unshown += 1;
-        }
+    pub fn add(&mut self, site: Site, growth: i64) {
+        let count = self.0.entry(site).or_default();
+        *count = count.strict_add_signed(growth);
     }
 
-    /// How many rows fail. A failure has its row's identity in it, so none occurs twice.
     pub fn count(&self) -> u64 {
-        self.kept.len() as u64 + self.unshown
+        self.0.values().sum()
     }
+}
 
-    pub fn sites(&self) -> impl Iterator<Item = Site> {
-        self.kept.keys().map(|(_, failure)| failure.site)
-    }
+/// What it takes to show a view's errors.
+pub(super) struct ErrorSource<'a> {
+    pub view: &'a Name,
+    pub plan: &'a Plan,
+    /// The row of each of the view's sets, for the deferred cells of the rows that are shown.
+    pub scalars: &'a [Row],
+    pub workers: &'a mut Workers,
+}
 
-    /// Returns the first `count` failures as errors.
-    ///
-    /// `scalars` has the row of each of the view's sets, for the deferred cells of their rows.
-    fn errors(
-        &self,
-        count: usize,
-        plan: &Plan,
-        scalars: &[Row],
-        workers: &mut Workers,
-    ) -> Result<Vec<EvalError>> {
-        let failures = || self.kept.keys().take(count).map(|(_, failure)| failure);
+impl ErrorSource<'_> {
+    fn errors(&mut self, failures: &[Failure]) -> Result<Vec<EvalError>> {
+        let ErrorSource { view, plan, scalars, workers } = self;
         // The columns that only an error shows were left in their datasets, and are fetched all at once.
+        let mut rows = Vec::new();
         let mut addresses = Vec::new();
-        for Failure { site, row, .. } in failures() {
-            let Some(shown) = &plan.error_rows[*site] else { continue };
-            for fetch in &shown.fetches {
-                addresses.push((fetch.dataset.clone(), shown.address(fetch, row)));
+        for at_site in failures.chunk_by(|left, right| left.site == right.site) {
+            let Some(shown) = &plan.error_rows[at_site[0].site] else { continue };
+            let mut in_slots = Vec::from_iter(at_site.iter().map(|failure| shown.in_slots(&failure.row)));
+            workers.fill(view, &shown.rankings, &mut in_slots)?;
+            for row in &in_slots {
+                addresses.extend(
+                    shown.fetches.iter().map(|fetch| (fetch.dataset.clone(), shown.address(fetch, row))),
+                );
             }
+            rows.extend(in_slots);
         }
         let fetched = workers.find(addresses)?;
 
         let mut unused = &fetched[..];
+        let mut rows = rows.iter();
         let mut errors = Vec::new();
-        for Failure { site, row, fault } in failures() {
+        for Failure { site, fault, .. } in failures {
             let mut error = plan.sites[*site].error(Code::of(fault.cause()), fault.message());
             if let Some(shown) = &plan.error_rows[*site] {
                 let own = unused.split_off(..shown.fetches.len()).expect("each address has an answer");
+                let row = rows.next().expect("each failure that is shown has a row");
                 error.row = Some(shown.show(row, &plan.columns, scalars, own));
             }
             errors.push(error);
@@ -95,16 +81,20 @@ impl ErrorList {
         self.count += count;
     }
 
+    /// Adds the failures of a phase, and returns the site of the first, if there are any.
     pub fn add_failures(
         &mut self,
-        failures: &StageFailures,
-        plan: &Plan,
-        scalars: &[Row],
-        workers: &mut Workers,
-    ) -> Result<()> {
-        let errors = failures.errors(ViewErrors::SHOWN - self.first.len(), plan, scalars, workers)?;
-        self.add(errors, failures.count());
-        Ok(())
+        stage: &StageFailures,
+        source: &mut ErrorSource<'_>,
+    ) -> Result<Option<Site>> {
+        if stage.count() == 0 {
+            return Ok(None);
+        }
+        let room = ViewErrors::SHOWN - self.first.len();
+        let failures =
+            source.workers.failures(source.view, stage.0.keys().copied().collect(), room.max(1))?;
+        self.add(source.errors(&failures)?, stage.count());
+        Ok(failures.first().map(|failure| failure.site))
     }
 
     pub fn finish(self) -> Option<ViewErrors> {

@@ -46,7 +46,8 @@ impl Catalog {
             Some(dataset) => Arc::new(dataset.shape(input)),
             None => Arc::clone(&self.views[input].plan.shape),
         };
-        let plan = self.planning.plan(&view.definition, &view.matched, &shape_of, language)?;
+        let plan =
+            self.planning.plan(&view.definition, &view.matched, view.plan.watched, &shape_of, language)?;
         debug_assert_eq!(
             plan.fingerprint, view.plan.fingerprint,
             "the new columns were thought to change nothing"

@@ -15,7 +15,7 @@ use crate::data::{Code, Error, Result};
 use crate::front::dependencies::dependency_order;
 use crate::front::document::{Declaration, Definition, Pipeline, Schema, Text, Timing};
 use crate::front::language::Language;
-use crate::physical::Plan;
+use crate::physical::{Plan, Watched};
 
 /// A change to the catalog that has been checked and planned, and has yet to be made.
 #[derive(Default)]
@@ -130,6 +130,16 @@ impl Revision {
             views.entry(&catalog.views[at].name).or_insert(&catalog.views[at].definition);
         }
 
+        // A view that another reads must store its ranks.
+        let inputs = HashSet::<&str>::from_iter(
+            views.values().flat_map(|view| view.inputs()).map(|input| &*input.value),
+        );
+        for input in written.iter().flat_map(|view| view.inputs()) {
+            if let Some(read) = catalog.views.get(&*input.value).filter(|read| read.plan.defers_ranks) {
+                views.entry(&read.name).or_insert(&read.definition);
+            }
+        }
+
         let names: Vec<&Text> = views.values().map(|view| &view.name).collect();
         let position = |input: &Text| views.get_index_of(&*input.value);
         let reads = Vec::from_iter(
@@ -154,9 +164,15 @@ impl Revision {
                 (None, Some(at)) => planned[*at].1.shape.clone(),
                 (None, None) => catalog.views[input].plan.shape.clone(),
             };
-            let matched = catalog.views.get(&*view.name.value).map_or(&[][..], |old| &old.matched);
+            let old = catalog.views.get(&*view.name.value);
+            let matched = old.map_or(&[][..], |old| &old.matched);
+            let watched = match old {
+                _ if inputs.contains(&*view.name.value) => Watched::ALL,
+                Some(old) => old.watched(),
+                None => Watched::default(),
+            };
             let plan = require_buildable(view, dataset, definition)
-                .and_then(|()| catalog.planning.plan(view, matched, &shape_of, language))
+                .and_then(|()| catalog.planning.plan(view, matched, watched, &shape_of, language))
                 .map_err(|error| match blame(&view.name.value) {
                     Some(subject) => Error::new(error.code(), error.message()).about(subject),
                     None => error,

@@ -3,11 +3,13 @@
 use indexmap::IndexMap;
 
 use super::Coordinator;
+use super::catalog::Catalog;
 use super::dataset::Dataset;
 use super::view::View;
-use crate::data::{IndexStats, Result, Stats, ViewStats};
+use crate::data::{Counters, DatasetCounters, IndexStats, Name, Result, Stats, ViewStats};
 use crate::optimize::delegate::places;
 use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};
+use crate::worker::Holding;
 
 impl Coordinator {
     pub(crate) fn list(&self) -> Listing {
@@ -51,6 +53,29 @@ impl Coordinator {
         let view = &self.catalog.views[self.catalog.find_view(name)?];
         let places = places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
         Ok(format!("view {name}\n{}{}", view.plan, String::from_iter(places)))
+    }
+
+    pub(crate) fn counters(&mut self, queue_depth: usize) -> Result<Counters> {
+        let Catalog { datasets, views, .. } = &self.catalog;
+        let held = self.workers.count(datasets.keys().chain(views.keys()).cloned().collect())?;
+        let (in_datasets, in_views) = held.each.split_at(datasets.len());
+        let of_dataset = |(name, held): (&Name, &Holding)| DatasetCounters {
+            name: name.to_string(),
+            rows: held.rows,
+            bytes: held.bytes,
+        };
+        Ok(Counters {
+            version: self.version,
+            rows: in_datasets.iter().map(|held| held.rows).sum(),
+            bytes: held.bytes + views.values().map(View::history_bytes).sum::<u64>(),
+            queue_depth,
+            datasets: datasets.keys().zip(in_datasets).map(of_dataset).collect(),
+            views: views
+                .values()
+                .zip(in_views)
+                .map(|(view, held)| view.counters(*held, self.version))
+                .collect(),
+        })
     }
 
     pub(crate) fn stats(&mut self) -> Result<Stats> {

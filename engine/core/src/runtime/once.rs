@@ -10,6 +10,7 @@ use super::{Coordinator, Work};
 use crate::data::Name;
 use crate::data::{Code, Error, Result, Transaction};
 use crate::front::document::{ColumnType, Definition};
+use crate::physical::Watched;
 
 /// What a database has done for the one view that reads a dataset.
 pub(crate) struct Delegated {
@@ -91,8 +92,13 @@ impl Coordinator {
         }
         let mut first = Definition::clone(&self.catalog.views[&*view.name.value].definition);
         first.stages.truncate(stages);
-        let plan =
-            self.catalog.planning.plan(&first, &[], &|_| Arc::new(table.shape(name)), &self.language)?;
+        let plan = self.catalog.planning.plan(
+            &first,
+            &[],
+            Watched::ALL,
+            &|_| Arc::new(table.shape(name)),
+            &self.language,
+        )?;
         let mut bag = Dataset::open_bag();
         bag.schema.closed = plan.shape.heading.is_fixed;
         for column in &plan.output.layout.columns {

@@ -36,6 +36,16 @@ impl Coordinator {
     pub(crate) fn subscribe(&mut self, name: &str, subscribing: Subscribing) -> Result<Subscription> {
         let at = self.prepare(name, &subscribing.matching, subscribing.window)?;
         self.catalog.views[at].require_subscribable(&subscribing, self.version)?;
+        let view = &mut self.catalog.views[at];
+        view.coming_page = view.too_much_to_defer(&subscribing.matching, subscribing.window);
+        if view.coming_page.is_some() {
+            let outcome = self.replan(at, "to store its ranks");
+            // An engine that has stopped has no views.
+            if let Some((_, view)) = self.catalog.views.get_index_mut(at) {
+                view.coming_page = None;
+            }
+            outcome?;
+        }
         self.catalog.ask(at, |view| view.expect(&subscribing.matching, subscribing.window));
         self.meet_demand(Occasion::Aside)?;
         self.catalog.views[at].subscribe(subscribing, &self.outbox, self.version, &mut self.workers)
@@ -62,16 +72,24 @@ impl Coordinator {
     fn prepare(&mut self, name: &str, matching: &Match, window: PageRequest) -> Result<usize> {
         let at = self.catalog.find_view(name)?;
         if self.catalog.views[at].prepare_for(matching, window)? {
-            self.require_unsealed()?;
-            let definition = &self.catalog.views[at].definition;
-            let revision =
-                Revision::replanning(definition, &self.catalog, &self.language).map_err(|error| {
-                    error.about(format_args!("view `{name}` must be built again to match a deferred cell"))
-                })?;
-            self.advance(Work { revision, ..Work::default() })?;
+            // A view that defers ranks reads no stream, so even a one-off run has kept its rows.
+            if !self.catalog.views[at].plan.defers_ranks {
+                self.require_unsealed()?;
+            }
+            self.replan(at, "to match a deferred cell")?;
         }
         let possible = matching.require_possible(&self.catalog.views[at].plan.shape);
         possible.map_err(|error| error.about(format_args!("view `{name}`")))?;
         Ok(at)
+    }
+
+    /// Builds a view again, for a `purpose` that takes storing something which it has deferred.
+    fn replan(&mut self, at: usize, purpose: &str) -> Result<()> {
+        let view = &self.catalog.views[at];
+        let revision =
+            Revision::replanning(&view.definition, &self.catalog, &self.language).map_err(|error| {
+                error.about(format_args!("view `{}` must be built again {purpose}", view.name))
+            })?;
+        self.advance(Work { revision, ..Work::default() })
     }
 }

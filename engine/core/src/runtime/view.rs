@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tallyflow_operators::ops::operator::{Edit, Measure, Site};
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
 use super::demand::GroupDemand;
-use super::failures::{ErrorList, StageFailures};
+use super::failures::{ErrorList, ErrorSource, StageFailures};
 use super::outflow::Outflow;
 use crate::data::Name;
 use crate::data::stats::{StageStats, ViewStats};
-use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewErrors};
+use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewCounters, ViewErrors};
 use crate::front::document::Definition;
 use crate::logical::INPUT;
-use crate::physical::Plan;
+use crate::physical::{Plan, Watched};
 use crate::publish::{
     Finisher, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
 };
-use crate::worker::{ViewReport, Workers};
+use crate::worker::{Holding, ViewReport, Workers};
 
 pub(super) struct View {
     pub name: Name,
@@ -32,6 +33,8 @@ pub(super) struct View {
     pub depth: usize,
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: Vec<String>,
+    /// The most rows on the page of a subscriber for whom it is being planned again.
+    pub coming_page: Option<usize>,
     pub demand: GroupDemand,
     /// What it has sent, if it is final.
     pub outflow: Option<Outflow>,
@@ -42,6 +45,8 @@ pub(super) struct View {
     /// Whether the workers have built its dataflow.
     built: bool,
     ticks: u64,
+    /// The time that those have taken.
+    pub time: Duration,
     /// The failures that fail the view, by stage and phase.
     failures: BTreeMap<(usize, usize), StageFailures>,
     /// The failures that only leave a null or leave a row out, by stage and phase.
@@ -95,11 +100,13 @@ impl View {
             plan,
             depth,
             matched: Vec::new(),
+            coming_page: None,
             demand: GroupDemand::default(),
             has_data: false,
             has_all_data: false,
             built: false,
             ticks: 0,
+            time: Duration::ZERO,
             failures: BTreeMap::new(),
             blanks: BTreeMap::new(),
             has_stand_ins: false,
@@ -194,10 +201,24 @@ impl View {
             let error = Error::unknown(Code::UnknownColumn, "column", name, shape.heading.names());
             return Err(error.about(format_args!("view `{}`", self.name)));
         }
-        let defers = matching.0.keys().any(|name| shape.defers(name));
+        let defers = matching.0.keys().any(|name| self.plan.defers(name));
         let new = Vec::from_iter(matching.0.keys().filter(|name| !self.matched.contains(name)).cloned());
         self.matched.extend(new);
         Ok(defers)
+    }
+
+    /// How much of it its subscribers watch.
+    pub fn watched(&self) -> Watched {
+        self.coming_page.into_iter().fold(self.publishers.watched(&self.plan.shape), Watched::and_page)
+    }
+
+    /// The rows on a new subscriber's page, if with those it would be watched too much to go on deferring its ranks.
+    pub fn too_much_to_defer(&self, matching: &Match, window: PageRequest) -> Option<usize> {
+        if !self.plan.defers_ranks || self.publishers.has(matching, window, &self.plan.shape) {
+            return None;
+        }
+        let rows = matching.most_rows(window.limit, &self.plan.shape);
+        (!self.watched().and_page(rows).is_little(self.plan.most_rows)).then_some(rows)
     }
 
     /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `notification`.
@@ -210,10 +231,11 @@ impl View {
         workers: &mut Workers,
     ) -> Result<()> {
         self.ticks += 1;
-        for (failure, diff) in report.failures {
-            let site = &self.plan.sites[failure.site];
+        self.time += report.time;
+        for (at, growth) in report.failures {
+            let site = &self.plan.sites[at];
             let kind = if site.tolerated { &mut self.blanks } else { &mut self.failures };
-            kind.entry((site.stage, site.phase)).or_default().update(failure, diff, &self.plan);
+            kind.entry((site.stage, site.phase)).or_default().add(at, growth);
         }
         for (set, row) in report.scalars {
             self.scalars[set] = row;
@@ -252,8 +274,9 @@ impl View {
             publishers.restart(&mut moment)?;
         }
         moment.is_interim = !is_last;
+        moment.shifts = &report.shifts;
         // News reaches every publisher, and not only those that an edit concerns.
-        let has_news = errors_moved || stale_moved || !was_built || !is_first;
+        let has_news = errors_moved || stale_moved || !was_built || !is_first || !report.shifts.is_empty();
         publishers.advance(&report.edits, scalars_moved && was_built, has_news, &mut moment)
     }
 
@@ -288,14 +311,18 @@ impl View {
         let mut list = ErrorList::default();
         let end = last.iter().map(|error| error.stage).min();
         for (_, failures) in self.failures.range(..(end.unwrap_or(usize::MAX), 0)) {
-            list.add_failures(failures, &self.plan, &self.scalars, workers)?;
-            if failures.sites().next().is_some_and(|site| self.plan.sites[site].stands_in) {
+            let first = list.add_failures(failures, &mut self.error_source(workers))?;
+            if first.is_some_and(|site| self.plan.sites[site].stands_in) {
                 return Ok((list.finish(), true));
             }
         }
         let count = last.len() as u64;
         list.add(last, count);
         Ok((list.finish(), end.is_some()))
+    }
+
+    fn error_source<'a>(&'a self, workers: &'a mut Workers) -> ErrorSource<'a> {
+        ErrorSource { view: &self.name, plan: &self.plan, scalars: &self.scalars, workers }
     }
 
     /// Its own errors and those of the views under it, each of which says what view it is from.
@@ -319,6 +346,7 @@ impl View {
             errors: errors.as_ref(),
             stale,
             is_interim: false,
+            shifts: &[],
             finisher,
             workers,
         };
@@ -358,7 +386,7 @@ impl View {
     fn tolerated(&self, stages: Range<usize>, workers: &mut Workers) -> Result<ViewErrors> {
         let mut list = ErrorList::default();
         for (_, blanks) in self.blanks.range((stages.start, 0)..(stages.end, 0)) {
-            list.add_failures(blanks, &self.plan, &self.scalars, workers)?;
+            list.add_failures(blanks, &mut self.error_source(workers))?;
         }
         Ok(list.finish().unwrap_or_default())
     }
@@ -407,6 +435,7 @@ impl View {
             errors: errors.as_ref(),
             stale,
             is_interim: false,
+            shifts: &[],
             finisher,
             workers,
         };
@@ -421,6 +450,23 @@ impl View {
     pub fn drop_subscribers(&mut self, matching: &Match) {
         for ended in self.publishers.prune(matching, &self.plan.shape) {
             self.ask(&ended, -1);
+        }
+    }
+
+    /// The bytes of the rows that a final view keeps for subscribers who resume.
+    pub fn history_bytes(&self) -> u64 {
+        self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes())
+    }
+
+    /// Its counters at a version, given what the workers hold for it.
+    pub fn counters(&self, held: Holding, version: u64) -> ViewCounters {
+        ViewCounters {
+            name: self.name.to_string(),
+            rows: held.rows,
+            bytes: held.bytes + self.history_bytes(),
+            subscribers: self.publishers.subscribers(),
+            lag: self.publishers.first_waiting().map_or(0, |first| version + 1 - first),
+            time: self.time,
         }
     }
 
@@ -465,11 +511,10 @@ impl View {
                 blanked: self.tolerated(stage..stage + 1, workers)?,
             });
         }
-        let history_bytes = self.outflow.as_ref().map_or(0, |outflow| outflow.history.bytes());
         Ok(ViewStats {
             name: self.name.to_string(),
             stages,
-            bytes: totals[0].bytes + history_bytes,
+            bytes: totals[0].bytes + self.history_bytes(),
             subscribers: self.publishers.subscribers(),
             ticks: self.ticks,
         })

@@ -2,9 +2,9 @@
 //!
 //! Postcard writes a variant as its position and fields in their order, so neither may ever change.
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tallyflow_operators::state::table::Write;
-use tallyflow_operators::value::{Row, SortKey};
+use tallyflow_operators::value::{Packed, Row, SortKey};
 
 use crate::connector::Provenance;
 use crate::data::row::Layout;
@@ -147,23 +147,30 @@ pub(crate) enum Op {
 }
 
 /// A packed row.
-#[derive(Clone, Copy, Deserialize)]
-pub(crate) struct Bytes<'a>(pub &'a [u8]);
+#[derive(Clone, Copy)]
+pub(crate) struct Bytes<'a>(pub Packed<'a>);
 
 /// serde would write a slice a byte at a time.
 impl Serialize for Bytes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
+        serializer.serialize_bytes(self.0.as_bytes())
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Bytes<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = Packed::checked(<&[u8]>::deserialize(deserializer)?);
+        values.map(Bytes).ok_or_else(|| serde::de::Error::custom("a row is not as it was packed"))
     }
 }
 
 impl<'a> Bytes<'a> {
     pub fn of(row: &'a Row) -> Self {
-        Bytes(row.datums().as_bytes())
+        Bytes(row.datums())
     }
 
     pub fn row(self) -> Row {
-        Row::from_bytes(self.0)
+        Row::of(self.0)
     }
 }
 

@@ -1,12 +1,15 @@
 //! One worker's share of a dataset.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
-use tallyflow_operators::ops::operator::{Edit, Scan};
+use tallyflow_operators::ops::operator::{Cursor, Edit, HeapSize, Scan};
+use tallyflow_operators::ops::table::SharedTable;
 use tallyflow_operators::state::expiry::{Cutoff, Expiry};
-use tallyflow_operators::state::table::{Table, Write, Writes};
+use tallyflow_operators::state::table::{Addressing, Table, Write, Writes};
 use tallyflow_operators::value::{Key, KeyBuf, Row};
 
 use super::{Keeping, TableReport};
@@ -16,8 +19,9 @@ use crate::logical::{Route, Slot};
 type Grouped = HashMap<Key, SmallVec<[usize; 2]>, RandomState>;
 
 pub(super) struct DatasetShard {
-    /// `None` if its rows only pass through.
-    table: Option<Table>,
+    /// It stays empty if the rows only pass through.
+    pub table: SharedTable,
+    keeps_rows: bool,
     expiry: Expiry,
     /// The rows that are passing through in this tick. They become edits a few at a time, since a load may have millions.
     pub passing: Vec<Write>,
@@ -29,9 +33,15 @@ pub(super) struct DatasetShard {
 }
 
 impl DatasetShard {
-    pub fn new(keeping: Keeping) -> Self {
+    /// A dataset with no rows. One that takes the place of an `old` one keeps its table, which running joins may read.
+    pub fn new(keeping: Keeping, old: Option<DatasetShard>) -> Self {
+        let empty =
+            || Table::new(if let Keeping::By(addressing) = keeping { addressing } else { Addressing::Bag });
+        let table = old.map_or_else(|| Rc::new(RefCell::new(empty())), |old| old.table);
+        table.replace(empty());
         DatasetShard {
-            table: if let Keeping::By(addressing) = keeping { Some(Table::new(addressing)) } else { None },
+            table,
+            keeps_rows: matches!(keeping, Keeping::By(_)),
             expiry: Expiry::default(),
             passing: Vec::new(),
             is_all_new: false,
@@ -47,17 +57,17 @@ impl DatasetShard {
         mut cutoff: Option<Cutoff>,
         routed: &[Slot],
     ) -> (Vec<Edit>, TableReport) {
-        self.is_all_new = self.table.as_ref().is_none_or(Table::is_empty);
-        let edits = match (&mut self.table, &mut cutoff) {
-            (Some(table), Some(cutoff)) => self.expiry.apply(table, writes, cutoff),
-            (Some(table), None) => table.apply(writes),
-            (None, _) => {
+        self.is_all_new = self.table.borrow().is_empty();
+        let edits = match &mut cutoff {
+            _ if !self.keeps_rows => {
                 self.passing = writes.list;
                 Vec::new()
             }
+            Some(cutoff) => self.expiry.apply(&mut self.table.borrow_mut(), writes, cutoff),
+            None => self.table.borrow_mut().apply(writes),
         };
         let mut report = TableReport {
-            rows: self.table.as_ref().map_or(0, Table::len),
+            rows: self.table.borrow().len(),
             greatest: cutoff.map_or(i64::MIN, |cutoff| cutoff.greatest),
             earliest: self.expiry.earliest().unwrap_or(i64::MAX),
             touched: Vec::new(),
@@ -87,19 +97,15 @@ impl DatasetShard {
             Vec::from_iter(route.keys.iter().filter_map(|key| grouped.get(key)).flatten().copied());
         positions.sort_unstable();
         positions.dedup();
-        let edit = |at: usize| match self.table {
-            Some(_) => edits[at].clone(),
-            None => Edit::add(self.passing[at].row().clone()),
+        let edit = |at: usize| {
+            if self.keeps_rows { edits[at].clone() } else { Edit::add(self.passing[at].row().clone()) }
         };
         Some(positions.into_iter().map(edit).collect())
     }
 
-    /// Every row, as whatever `make` makes of it.
-    pub fn rows<T>(&mut self, make: impl Fn(Row) -> T) -> Vec<T> {
-        let Some(table) = &mut self.table else { return Vec::new() };
-        let mut rows = Vec::with_capacity(table.len());
-        table.scan(&mut |row| rows.push(make(row)));
-        rows
+    /// Visits a slice of the rows.
+    pub fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.table.borrow_mut().scan(cursor, limit, visit);
     }
 
     pub fn end_tick(&mut self) {
@@ -109,10 +115,10 @@ impl DatasetShard {
     }
 
     pub fn find(&self, address: &Row) -> Option<Row> {
-        self.table.as_ref()?.find(address).cloned()
+        self.table.borrow().find(address).cloned()
     }
 
     pub fn bytes(&self) -> usize {
-        self.table.as_ref().map_or(0, Table::bytes) + self.expiry.bytes()
+        self.table.borrow().heap_size() + self.expiry.heap_size()
     }
 }

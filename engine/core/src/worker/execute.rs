@@ -4,17 +4,18 @@
 //! that it concerns, however many others there are. A segment that views share runs before the first of them.
 
 use std::rc::Rc;
+use std::time::Instant;
 
-use tallyflow_operators::ops::operator::{Measure, Tick};
-use tallyflow_operators::value::Row;
+use smallvec::SmallVec;
+use tallyflow_operators::ops::operator::{Cursor, Failure, Site, Tick};
+use tallyflow_operators::value::{Key, Row};
 
 use super::dataset::DatasetShard;
-use super::feed::CHUNK;
+use super::feed::{CHUNK, SLICE};
 use super::protocol::{Command, Reply, Report, TickWork, ViewReport, ViewWork};
 use super::render::{Changes, Flow};
 use super::shard::{Home, Shard};
 use crate::data::{Name, Result};
-use crate::logical::INPUT;
 use crate::physical::Fingerprint;
 
 impl Shard {
@@ -27,32 +28,48 @@ impl Shard {
             Command::Find(addresses) => {
                 Reply::Found(addresses.iter().map(|(name, address)| self.table(name).find(address)).collect())
             }
+            Command::Fill(name, window, places) => {
+                Reply::Found(self.view(&name).window(window).fill(&places))
+            }
             Command::Dump(name) => Reply::Rows(self.dump(name)),
+            Command::Failures(name, sites, count) => Reply::Failures(self.failures(&name, &sites, count)),
             Command::Measure(name) => Reply::Measure(self.measure(&name)),
+            Command::Count(names) => Reply::Count(self.holdings(&names)),
             Command::MeasureSegment(id) => Reply::Measure(self.segment(id).running.measure()),
         })
     }
 
+    /// The next slice of a dataset's rows, which is empty only once they have all been given.
     fn dump(&mut self, dataset: Option<Name>) -> Vec<Row> {
-        let mut rest = std::mem::take(&mut self.undumped);
         if let Some(name) = dataset {
-            rest = self.table(&name).rows(|row| row).into_iter();
+            self.dump = Some((name, Cursor::default()));
         }
-        let rows = rest.by_ref().take(16 * CHUNK).collect();
-        if rest.len() > 0 {
-            self.undumped = rest;
+        let mut rows = Vec::new();
+        if let Some((name, cursor)) = &mut self.dump {
+            while rows.is_empty() && !cursor.is_done() {
+                self.tables[name].scan(cursor, SLICE, &mut |row| rows.push(row));
+            }
         }
         rows
     }
 
+    fn failures(&mut self, name: &str, sites: &[Site], count: usize) -> Vec<(Key, Failure)> {
+        let view = self.view(name);
+        let parts = view.plan.all_parts().zip(&view.parts);
+        parts.flat_map(|(part, running)| running.failures.borrow().first(&part.sites, sites, count)).collect()
+    }
+
     fn step(&mut self, step: TickWork) -> Result<Report> {
+        for work in &step.tables {
+            if let Some(keeping) = work.create {
+                let old = self.tables.remove(&work.name);
+                self.tables.insert(work.name.clone(), DatasetShard::new(keeping, old));
+            }
+        }
         let installs = !step.dropped.is_empty() || step.views.iter().any(|work| work.build.is_some());
         let changed_segments = if installs { Some(self.install(&step)?) } else { None };
         let mut report = Report::default();
         for work in step.tables {
-            if let Some(keeping) = work.create {
-                self.tables.insert(work.name.clone(), DatasetShard::new(keeping));
-            }
             let (edits, table) = self.table(&work.name).apply(work.writes, work.cutoff, &work.routed);
             report.tables.push(table);
             self.tick.changes.insert(work.name, Changes { edits, scalars: Vec::new() });
@@ -61,13 +78,20 @@ impl Shard {
             return Ok(report);
         }
 
-        let mut are_woken = Vec::new();
+        let mut clock = Instant::now();
+        let mut lap = || {
+            let start = std::mem::replace(&mut clock, Instant::now());
+            clock - start
+        };
+        let mut started = SmallVec::<[_; 4]>::new();
         for wave in step.views.chunk_by(|left, right| left.depth == right.depth) {
             for work in wave {
-                are_woken.push(self.start_view(work, step.tick)?);
+                let is_woken = self.start_view(work, step.tick)?;
+                started.push((is_woken, lap()));
             }
-            for (work, is_woken) in wave.iter().zip(are_woken.drain(..)) {
-                report.views.push(self.finish_view(work, is_woken, step.tick)?);
+            for (work, (is_woken, feeding)) in wave.iter().zip(started.drain(..)) {
+                let finished = self.finish_view(work, is_woken, step.tick)?;
+                report.views.push(ViewReport { time: feeding + lap(), ..finished });
             }
         }
         for (work, report) in step.views.iter().zip(&mut report.views) {
@@ -90,7 +114,7 @@ impl Shard {
         }
         self.tick.segments.clear();
         for segment in self.tick.failing.drain(..) {
-            segment.end_tick();
+            segment.failures.borrow_mut().end_tick();
         }
         // A map that one large tick has grown would take as long to clear after every small one.
         self.tick.changes.shrink_to(CHUNK / 16);
@@ -162,31 +186,17 @@ impl Shard {
         let mut report = ViewReport { scalars: changes.scalars.clone(), ..ViewReport::default() };
         for (part, running) in view.plan.all_parts().zip(&view.parts) {
             if !part.segment.is_index {
-                running.report_failures(&part.sites, is_new, &mut report.failures);
+                running.failures.borrow().report(&part.sites, is_new, &mut report.failures);
                 running.report_held(&part.sites, &mut report.held);
             }
+        }
+        for (ranking, window) in view.plan.rankings.iter().enumerate().filter(|_| work.watched) {
+            report.shifts.extend(view.window(*window).shifts(tick).map(|shifts| (ranking, shifts.clone())));
         }
         // Whatever reads a view that was just built is being built too, from its store.
         if is_woken && (!is_new || !view.store.keeps_rows()) {
             self.tick.changes.insert(work.name.clone(), changes);
         }
         Ok(report)
-    }
-
-    fn measure(&mut self, name: &str) -> Vec<Measure> {
-        if let Some(table) = self.tables.get(name) {
-            return vec![Measure { bytes: table.bytes() as u64, ..Measure::default() }];
-        }
-        let view = self.view(name);
-        let mut sites = vec![Measure::default(); view.plan.sites];
-        for (part, running) in
-            view.plan.all_parts().zip(&view.parts).filter(|(part, _)| !part.segment.is_index)
-        {
-            for (site, measure) in part.sites.iter().zip(running.measure()) {
-                sites[*site] += measure;
-            }
-        }
-        sites[INPUT].bytes += view.store.bytes();
-        sites
     }
 }

@@ -2,17 +2,23 @@
 
 use std::borrow::Cow;
 
-use tallyflow_operators::ops::operator::{Edit, Tick};
+use tallyflow_operators::ops::operator::{Cursor, Edit, Tick};
 use tallyflow_operators::state::table::Write;
+use tallyflow_operators::value::Row;
+use timely::worker::Worker;
 
+use super::halt::Halt;
 use super::protocol::ViewWork;
-use super::render::Flow;
+use super::render::{Flow, InletHandle};
 use super::shard::{OpenTick, Shard, Tables};
 use crate::data::Result;
 use crate::physical::Inlet;
 
 /// Edits go in so many at a time, so that they are still in the cache when the last operator has them.
 pub(super) const CHUNK: usize = 1024;
+
+/// A table or a store is scanned for so many rows at a time, which is enough to take a whole partition.
+pub(super) const SLICE: usize = 16 * CHUNK;
 
 impl Shard {
     /// Whether a dataflow has anything to do in this tick. Every worker must come to the same answer.
@@ -22,7 +28,9 @@ impl Shard {
         let is_news = |edits: &Vec<Edit>| !edits.is_empty() || self.worker.peers() > 1;
         flow.is_new
             || flow.inputs.iter().any(|input| match &input.inlet {
-                Inlet::Dataset(name, _) | Inlet::Scalars(name, ..) => changes.contains_key(name),
+                Inlet::Dataset(name, _) | Inlet::Table { name, .. } | Inlet::Scalars(name, ..) => {
+                    changes.contains_key(name)
+                }
                 Inlet::View(name, _) => changes.get(name).is_some_and(|changes| is_news(&changes.edits)),
                 Inlet::Segment { id, .. } => segments.get(id).is_some_and(is_news),
                 Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) => true,
@@ -32,45 +40,81 @@ impl Shard {
     /// Gives each of a dataflow's inputs its edits, on behalf of the view with this `work`.
     pub(super) fn feed(&mut self, flow: &mut Flow, work: &ViewWork, tick: Tick) -> Result<()> {
         for input in &mut flow.inputs {
-            let everything = if flow.is_new { self.everything_for(&input.inlet) } else { None };
-            let (edits, passing) = match everything {
-                Some(everything) => (Cow::Owned(everything), &[][..]),
-                None => {
-                    let is_first_worker = self.worker.index() == 0;
-                    news_for(&input.inlet, work, is_first_worker, &self.tick, &self.tables)
-                }
-            };
-            flow.segments[input.segment].count_in(input.node, edits.len() + passing.len());
-
-            let as_edits =
-                |writes: &[Write]| writes.iter().map(|write| Edit::add(write.row().clone())).collect();
-            let chunks = edits.chunks(CHUNK).map(<[Edit]>::to_vec).chain(passing.chunks(CHUNK).map(as_edits));
             input.handle.advance_to(tick);
-            for (at, mut chunk) in chunks.enumerate() {
-                if at > 0 {
-                    self.halt.check()?;
-                    self.worker.step();
-                }
-                input.handle.send_batch(&mut chunk);
-            }
+            let count = if flow.is_new && !self.is_filled_by_tick(&input.inlet) {
+                self.fill(input)?
+            } else {
+                let is_first_worker = self.worker.index() == 0;
+                let (edits, passing) =
+                    news_for(&input.inlet, work, is_first_worker, &self.tick, &self.tables);
+                let as_edits =
+                    |writes: &[Write]| writes.iter().map(|write| Edit::add(write.row().clone())).collect();
+                let chunks =
+                    edits.chunks(CHUNK).map(<[Edit]>::to_vec).chain(passing.chunks(CHUNK).map(as_edits));
+                input.send(chunks, &mut self.worker, &self.halt)?;
+                edits.len() + passing.len()
+            };
+            flow.segments[input.segment].count_in(input.node, count);
             input.handle.advance_to(tick + 1);
         }
         Ok(())
     }
 
-    /// What fills an inlet of a new dataflow, unless the tick's own edits do.
-    fn everything_for(&mut self, inlet: &Inlet) -> Option<Vec<Edit>> {
+    /// Whether the open tick's own edits are all that an inlet of a new dataflow needs.
+    fn is_filled_by_tick(&self, inlet: &Inlet) -> bool {
         match inlet {
-            Inlet::Dataset(name, _) => {
-                let table = self.table(name);
-                (!table.is_all_new).then(|| table.rows(Edit::add))
-            }
-            Inlet::View(name, _) => Some(self.views[name].store.rows().into_iter().map(Edit::add).collect()),
-            Inlet::Scalars(name, _, set) => Some(vec![Edit::add(self.views[name].scalars[*set].clone())]),
-            Inlet::Segment { id, filled: true } => Some(self.segments[id].running.everything()),
-            Inlet::Segment { filled: false, .. } => Some(Vec::new()),
-            Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) => None,
+            Inlet::Dataset(name, _) | Inlet::Table { name, filled: true } => self.tables[name].is_all_new,
+            Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) => true,
+            Inlet::Table { .. } | Inlet::View(..) | Inlet::Scalars(..) | Inlet::Segment { .. } => false,
         }
+    }
+
+    /// Gives an inlet of a new dataflow the rows that there are, a slice at a time, and returns how many they were.
+    fn fill(&mut self, input: &mut InletHandle) -> Result<usize> {
+        let mut count = 0;
+        let mut cursor = Cursor::default();
+        while !cursor.is_done() {
+            let mut edits = Vec::new();
+            self.scan(&input.inlet, &mut cursor, &mut |row| edits.push(Edit::add(row)));
+            count += edits.len();
+            input.send(edits.chunks(CHUNK).map(<[Edit]>::to_vec), &mut self.worker, &self.halt)?;
+        }
+        Ok(count)
+    }
+
+    fn scan(&mut self, inlet: &Inlet, cursor: &mut Cursor, visit: &mut dyn FnMut(Row)) {
+        match inlet {
+            Inlet::Dataset(name, _) | Inlet::Table { name, filled: true } => {
+                self.tables[name].scan(cursor, SLICE, visit)
+            }
+            Inlet::View(name, _) => self.view(name).store.scan(cursor, SLICE, visit),
+            Inlet::Segment { id, filled: true } => self.segments[id].running.scan(cursor, SLICE, visit),
+            Inlet::Scalars(name, _, set) => {
+                visit(self.views[name].scalars[*set].clone());
+                cursor.finish();
+            }
+            // Its reader finds the rows by key.
+            _ => cursor.finish(),
+        }
+    }
+}
+
+impl InletHandle {
+    /// Sends some edits, and lets the dataflow work on each chunk before the next.
+    fn send(
+        &mut self,
+        chunks: impl Iterator<Item = Vec<Edit>>,
+        worker: &mut Worker,
+        halt: &Halt,
+    ) -> Result<()> {
+        for (at, mut chunk) in chunks.enumerate() {
+            if at > 0 {
+                halt.check()?;
+                worker.step();
+            }
+            self.handle.send_batch(&mut chunk);
+        }
+        Ok(())
     }
 }
 
@@ -91,7 +135,7 @@ fn news_for<'t>(
                 None => return (edits_of(name).into(), &table.passing),
             }
         }
-        Inlet::View(name, _) => edits_of(name).into(),
+        Inlet::View(name, _) | Inlet::Table { name, .. } => edits_of(name).into(),
         Inlet::Segment { id, .. } => tick.segments.get(id).map_or(&[][..], |edits| edits).into(),
         Inlet::Scalars(name, _, set) => {
             let moved = tick.changes.get(name).into_iter().flat_map(|changes| &changes.scalars);

@@ -13,6 +13,7 @@ use indexmap::IndexSet;
 use tallyflow_operators::ops::operator::Tick;
 use tallyflow_operators::value::Row;
 
+use super::operators::Sources;
 use super::protocol::TickWork;
 use super::render::{Flow, render};
 use super::segment::Running;
@@ -82,14 +83,17 @@ impl Shard {
         Ok(())
     }
 
-    fn start(&self, part: &Part, is_shareable: bool) -> Rc<Running> {
-        let is_first = self.worker.index() == 0;
-        Rc::new(Running::new(part, is_shareable, is_first, &self.settings, |id| &self.segments[&id].running))
+    fn start(&self, part: &Part) -> Rc<Running> {
+        let sources = Sources {
+            segment: &|id| Rc::clone(self.segments[&id].running.last()),
+            table: &|name| Rc::clone(&self.tables[name].table),
+        };
+        Rc::new(Running::new(part, self.worker.index() == 0, &self.settings, &sources))
     }
 
     fn acquire(&mut self, part: &Part, view: &Name) {
         if !self.segments.contains_key(&part.id) {
-            let running = self.start(part, true);
+            let running = self.start(part);
             self.segments.insert(part.id, Registered { running, uses: HashMap::default(), home: Home::New });
         }
         *self.segment(part.id).uses.entry(view.clone()).or_default() += 1;
@@ -138,7 +142,7 @@ impl Shard {
     fn build(&mut self, name: &Name, plan: &Arc<Dataflow>, tick: Tick) {
         let mut parts =
             Vec::from_iter(plan.parts.iter().map(|part| Rc::clone(&self.segments[&part.id].running)));
-        let tail = self.start(&plan.tail, false);
+        let tail = self.start(&plan.tail);
         let store = ViewRows::new(tail.operator(plan.rows).cloned(), plan);
         parts.push(tail);
         let scalars = vec![Row::default(); plan.scalars.len()];

@@ -1,11 +1,14 @@
 //! The workers: each holds a share of every dataset and runs a share of every view's dataflow.
 
 mod channel;
+mod count;
 mod dataset;
 mod execute;
+mod failures;
 mod feed;
 mod halt;
 mod install;
+mod operators;
 mod protocol;
 mod render;
 mod segment;
@@ -15,6 +18,6 @@ mod workers;
 
 pub(crate) use halt::Halt;
 pub(crate) use protocol::{
-    Asks, Keeping, Range, Selection, TableReport, TableWork, TickWork, ViewReport, ViewWork,
+    Asks, Holding, Keeping, Range, Selection, TableReport, TableWork, TickWork, ViewReport, ViewWork,
 };
 pub(crate) use workers::Workers;

@@ -1,10 +1,12 @@
 //! What the coordinator and the workers say to each other. It is all plain data, so that it can cross processes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::operator::{Edit, Failure, Measure, Site, Tick};
 use tallyflow_operators::ops::watermark_buffer::Frontier;
+use tallyflow_operators::ops::window::{Shifts, WindowPlace};
 use tallyflow_operators::state::expiry::Cutoff;
 use tallyflow_operators::state::table::{Addressing, Writes};
 use tallyflow_operators::value::{Key, Row, SortKey};
@@ -19,10 +21,16 @@ pub(crate) enum Command {
     Read(Name, Selection, Range),
     /// The row that each of these datasets has at an address.
     Find(Vec<(Name, Row)>),
+    /// The rows at some places in one of a view's windows, with their deferred cells.
+    Fill(Name, Site, Vec<WindowPlace>),
     /// The first of a dataset's rows, or with no name the next of them.
     Dump(Option<Name>),
+    /// The first so many failures at some of a view's sites.
+    Failures(Name, Vec<Site>, usize),
     Measure(Name),
     MeasureSegment(Fingerprint),
+    /// What these datasets and views hold.
+    Count(Vec<Name>),
 }
 
 /// One tick. Every worker gets the same one but for its writes, and does these things in this order.
@@ -103,10 +111,27 @@ pub(crate) enum Reply {
     /// In order.
     Read(Vec<(Key, Row)>),
     Rows(Vec<Row>),
-    /// One for each address.
+    /// One for each address or place.
     Found(Vec<Option<Row>>),
+    /// With their positions, in no particular order, and perhaps more than were asked for.
+    Failures(Vec<(Key, Failure)>),
     /// For each site. The input's has the bytes of the dataset or of the view's own store.
     Measure(Vec<Measure>),
+    Count(Holdings),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Holdings {
+    /// Those of all the datasets and views, with what they share counted once.
+    pub bytes: u64,
+    /// For each that was named.
+    pub each: Vec<Holding>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub rows: u64,
+    pub bytes: u64,
 }
 
 /// What came of a step, in the order of its tables and its views.
@@ -131,9 +156,14 @@ pub(crate) struct ViewReport {
     pub edits: Vec<Edit>,
     /// The new row of each set of scalars that moved.
     pub scalars: Vec<(usize, Row)>,
-    pub failures: Vec<(Failure, i64)>,
+    /// Where deferred window cells have changed, by the number of their ranking, if the view is watched.
+    pub shifts: Vec<(usize, Shifts)>,
+    /// How many more rows fail, at each site where any has come, gone or changed.
+    pub failures: Vec<(Site, i64)>,
     /// The rows held at each site that holds any.
     pub held: Vec<(Site, usize)>,
+    /// How long the first worker took over it, which includes waiting for the others.
+    pub time: Duration,
 }
 
 impl Reply {
@@ -154,6 +184,7 @@ impl Reply {
                 ours.sort_by(|left, right| left.0.cmp(&right.0));
             }
             (Reply::Rows(ours), Reply::Rows(theirs)) => ours.extend(theirs),
+            (Reply::Failures(ours), Reply::Failures(theirs)) => ours.extend(theirs),
             (Reply::Found(ours), Reply::Found(theirs)) => {
                 for (ours, theirs) in ours.iter_mut().zip(theirs) {
                     *ours = ours.take().or(theirs);
@@ -162,6 +193,13 @@ impl Reply {
             (Reply::Measure(ours), Reply::Measure(theirs)) => {
                 for (ours, theirs) in ours.iter_mut().zip(theirs) {
                     *ours += theirs;
+                }
+            }
+            (Reply::Count(ours), Reply::Count(theirs)) => {
+                ours.bytes += theirs.bytes;
+                for (ours, theirs) in ours.each.iter_mut().zip(theirs.each) {
+                    ours.rows += theirs.rows;
+                    ours.bytes += theirs.bytes;
                 }
             }
             _ => unreachable!("workers answer a command alike"),
@@ -182,6 +220,7 @@ impl ViewReport {
     /// Every worker has the same scalars, so those need no merging.
     fn merge(&mut self, other: ViewReport) {
         self.edits.extend(other.edits);
+        self.shifts.extend(other.shifts);
         self.failures.extend(other.failures);
         for (site, rows) in other.held {
             match self.held.iter_mut().find(|(ours, _)| *ours == site) {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use tallyflow_operators::ops::circuit::{Circuit, Wire, move_edits};
-use tallyflow_operators::ops::exchange::{Edits, broadcast, shuffle};
+use tallyflow_operators::ops::exchange::{Edits, broadcast, combine_and_shuffle, shuffle};
 use tallyflow_operators::ops::operator::{Edit, Measure, Operator, Tick};
 use tallyflow_operators::value::Row;
 use timely::dataflow::operators::Input as _;
@@ -142,9 +142,12 @@ struct Renderer<'s> {
 }
 
 /// Where a node's output can be had: between circuits, in the open one, or both.
+#[derive(Default)]
 struct NodeOutput<'s> {
     stream: Option<Edits<'s>>,
     wire: Option<Wire>,
+    /// If the node combines rows, the second input of the Reduce that reads it.
+    partials: Option<Edits<'s>>,
 }
 
 impl<'s> Renderer<'s> {
@@ -162,19 +165,30 @@ impl<'s> Renderer<'s> {
                 stream
             }
             NodeOp::Exchange(slots) => shuffle(self.stream(inputs[0]), slots.clone()),
+            NodeOp::Combine(spec) => {
+                let [rows, partials] = combine_and_shuffle(self.stream(inputs[0]), spec, &running.context);
+                return NodeOutput { stream: Some(rows), wire: None, partials: Some(partials) };
+            }
             NodeOp::Broadcast => broadcast(self.stream(inputs[0])),
             _ => {
                 let operator = running.operator(*node).expect("every other node has an operator");
-                let wires = inputs.iter().map(|input| self.wire(*input)).collect();
-                return NodeOutput { stream: None, wire: Some(self.circuit.add(Rc::clone(operator), wires)) };
+                let mut wires = Vec::from_iter(inputs.iter().map(|input| self.wire(*input)));
+                if let Some(partials) = self.places[inputs[0]].partials.take() {
+                    wires.push(self.circuit.input(partials));
+                }
+                if let Some(meter) = &running.meters[*node] {
+                    wires[0] = self.circuit.add(Rc::clone(meter), vec![wires[0]]);
+                }
+                let wire = self.circuit.add(Rc::clone(operator), wires);
+                return NodeOutput { wire: Some(wire), ..NodeOutput::default() };
             }
         };
-        NodeOutput { stream: Some(stream), wire: None }
+        NodeOutput { stream: Some(stream), ..NodeOutput::default() }
     }
 
     /// A node's output in the open circuit.
     fn wire(&mut self, at: usize) -> Wire {
-        let NodeOutput { stream, wire } = &mut self.places[at];
+        let NodeOutput { stream, wire, .. } = &mut self.places[at];
         *wire.get_or_insert_with(|| {
             self.circuit.input(stream.clone().expect("a node that is still read has a place"))
         })

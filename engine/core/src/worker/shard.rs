@@ -1,11 +1,13 @@
 //! All that one worker holds: its share of each dataset, and of each view and segment.
 
+use std::cell::RefMut;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
-use tallyflow_operators::ops::operator::{Edit, Settings};
+use tallyflow_operators::ops::operator::{Cursor, Edit, Settings, Site};
+use tallyflow_operators::ops::window::Window;
 use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
@@ -27,8 +29,8 @@ pub(super) struct Shard {
     pub views: HashMap<Name, ViewShard, RandomState>,
     pub segments: HashMap<Fingerprint, Registered, RandomState>,
     pub tick: OpenTick,
-    /// The rows that a dump has yet to give.
-    pub undumped: std::vec::IntoIter<Row>,
+    /// The dataset that is being dumped, and how far that has got.
+    pub dump: Option<(Name, Cursor)>,
 }
 
 /// What has happened so far in the open tick. Which datasets, views and segments are here is the same on every worker.
@@ -52,6 +54,14 @@ pub(super) struct ViewShard {
     pub store: ViewRows,
     /// By set.
     pub scalars: Vec<Row>,
+}
+
+impl ViewShard {
+    /// The window whose first deferred column has this site.
+    pub fn window(&self, site: Site) -> RefMut<'_, Window> {
+        let mut parts = self.plan.all_parts().zip(&self.parts);
+        parts.find_map(|(part, running)| running.window(&part.sites, site)).expect("its plan has the window")
+    }
 }
 
 /// A segment that views can share.
@@ -92,7 +102,7 @@ impl Shard {
             views: HashMap::default(),
             segments: HashMap::default(),
             tick: OpenTick::default(),
-            undumped: Default::default(),
+            dump: None,
         }
     }
 

@@ -2,20 +2,20 @@
 
 use std::time::Instant;
 
-use tallyflow_operators::ops::operator::{Measure, Settings};
+use tallyflow_operators::ops::operator::{Failure, Measure, Settings, Site};
 use tallyflow_operators::state::table::Writes;
-use tallyflow_operators::value::{Key, Row};
+use tallyflow_operators::value::{Key, KeyBuf, Row, RowBuf};
 use timely::WorkerConfig;
 use timely::communication::Allocator;
 use timely::dataflow::InputHandleVec;
 use timely::worker::Worker;
 
 use super::channel::Channel;
-use super::protocol::{Command, Reply, Report};
+use super::protocol::{Command, Holdings, Reply, Report};
 use super::shard::Shard;
 use super::{Halt, Range, Selection, TickWork};
 use crate::data::{Name, Result};
-use crate::physical::Fingerprint;
+use crate::physical::{Fingerprint, Ranking};
 
 /// One worker's end of the channels for commands and replies.
 pub(crate) struct Workers {
@@ -51,6 +51,11 @@ impl Workers {
 
     pub fn size(&self) -> usize {
         self.commands.workers()
+    }
+
+    /// Whether they are in more than one process.
+    pub fn is_networked(&self) -> bool {
+        self.commands.is_networked()
     }
 
     /// Whether this is the first worker.
@@ -97,6 +102,34 @@ impl Workers {
         Ok(rows)
     }
 
+    /// Fills in the cells that a view's windows have deferred in some rows.
+    pub fn fill(&mut self, view: &Name, rankings: &[Ranking], rows: &mut [Row]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut keys = KeyBuf::default();
+        let mut packer = RowBuf::default();
+        for ranking in rankings {
+            let places = Vec::from_iter(rows.iter().map(|row| ranking.place(row, &mut keys)));
+            let reply = self.ask(|_| Command::Fill(view.clone(), ranking.window, places.clone()))?;
+            let Reply::Found(filled) = reply else {
+                unreachable!("it is answered by the rows that were found")
+            };
+            for (row, filled) in rows.iter_mut().zip(filled) {
+                *row = ranking.fill(row, &filled.expect("one worker has the row's partition"), &mut packer);
+            }
+        }
+        Ok(())
+    }
+
+    /// The first `count` failures at some of a view's sites, in the order in which they are shown.
+    pub fn failures(&mut self, view: &Name, sites: Vec<Site>, count: usize) -> Result<Vec<Failure>> {
+        let reply = self.ask(|_| Command::Failures(view.clone(), sites.clone(), count))?;
+        let Reply::Failures(mut failures) = reply else { unreachable!("it is answered by failures") };
+        failures.sort_unstable();
+        Ok(failures.into_iter().take(count).map(|(_, failure)| failure).collect())
+    }
+
     /// Visits all a dataset's rows in no particular order, a few at a time, since they may not fit in one process.
     pub fn dump(&mut self, dataset: &Name, mut visit: impl FnMut(&[Row])) -> Result<()> {
         let mut rows = self.rows(Command::Dump(Some(dataset.clone())))?;
@@ -121,6 +154,14 @@ impl Workers {
 
     pub fn measure_segment(&mut self, id: Fingerprint) -> Result<Vec<Measure>> {
         self.measures(Command::MeasureSegment(id))
+    }
+
+    /// What each of some datasets and views holds.
+    pub fn count(&mut self, names: Vec<Name>) -> Result<Holdings> {
+        let Reply::Count(holdings) = self.ask(|_| Command::Count(names.clone()))? else {
+            unreachable!("it is answered by what is held")
+        };
+        Ok(holdings)
     }
 
     fn measures(&mut self, command: Command) -> Result<Vec<Measure>> {

@@ -73,7 +73,7 @@ fn pairs_past_the_limit_fail_the_view_without_being_made_and_come_once_they_fit(
     limits.stage_rows = 20_000;
     let stages = "{op: join, dataset: u, on: {left: k, right: k}}, {op: aggregate, aggs: {fn: count}}, {op: assert, expr: count > 0}";
     let fixture = built(
-        Engine::builder().limits(limits),
+        Engine::builder().limits(limits).without_rewrite("aggregate_early"),
         &format!("{{datasets: {{t: {{key: id}}}}, from: t, pipe: [{stages}]}}"),
     );
     fixture.fill(2, |id| json!({"id": id, "k": 0})).fill_in("u", 10_000, |_| json!({"k": 0}));

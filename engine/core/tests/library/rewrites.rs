@@ -76,6 +76,10 @@ fn plans() {
         "find_by_key",
         before_and_after("find_by_key", &["{op: filter, where: customer = 7}"])
     );
+    insta::assert_snapshot!("aggregate_early", before_and_after("aggregate_early", &[CUSTOMERS, BY_REGION]));
+    insta::assert_snapshot!("delta_join", before_and_after("delta_join", &[CUSTOMERS, PRODUCTS]));
+    let running = "{op: window, fn: running_sum, field: total, orderBy: id, as: so_far}";
+    insta::assert_snapshot!("defer_ranks", before_and_after("defer_ranks", &[running]));
     insta::assert_snapshot!("prune", before_and_after("prune", &[CUSTOMERS, PRODUCTS, BY_REGION]));
 }
 
@@ -127,6 +131,54 @@ fn an_update_to_an_unread_column_of_a_joined_table_gets_no_further() {
     };
     assert_eq!(joined(json!({"id": 3, "email": "new"})), 0);
     assert_eq!(joined(json!({"id": 3, "region": "new"})), 100);
+}
+
+#[test]
+fn a_chain_of_joins_keeps_no_rows_and_reads_the_tables_that_have_its_keys() {
+    let by_both = "{op: aggregate, keys: [region, kind], aggs: {fn: count, field: total, distinct: true}}";
+    let fixture = shop(&[CUSTOMERS, PRODUCTS, by_both]);
+    let stats = fixture.engine.stats().unwrap();
+    let indexes =
+        Vec::from_iter(stats.indexes.iter().map(|index| format!("{} {:?}", index.source, index.columns)));
+    assert_eq!(indexes, [r#"orders ["customer"]"#, r#"orders ["product"]"#]);
+    assert!(stats.indexes.iter().all(|index| index.bytes < 1_000 * 8), "{:?}", stats.indexes);
+    assert_eq!([1, 2].map(|join| fixture.stage(join).bytes), [0, 0]);
+
+    let recalled = |patch| {
+        let before = fixture.stage(2).rows_touched;
+        update(&fixture, "products", patch);
+        fixture.stage(2).rows_touched - before
+    };
+    assert_eq!(recalled(json!({"id": 3, "unread": 1})), 0);
+    assert_eq!(recalled(json!({"id": 3, "kind": "k4"})), 100);
+    assert!(fixture.rows().starts_with("r0 k0 50; r0 k1 50; r0 k2 50; r0 k4 100;"), "{}", fixture.rows());
+}
+
+#[test]
+fn a_join_by_a_column_of_an_earlier_ones_right_side_keeps_no_rows_either() {
+    let managers = "{op: lookup, dataset: products, on: {left: manager, right: id}}";
+    let fixture = shop(&[
+        CUSTOMERS,
+        managers,
+        "{op: filter, where: id / 1 < 3 or kind is null}",
+        "{op: project, select: [id, kind]}",
+    ]);
+    for id in 0..10 {
+        update(&fixture, "customers", json!({"id": id, "manager": id / 2}));
+    }
+    let changed = fixture.counted(
+        2,
+        |stage| stage.rows_out,
+        |fixture| fixture.insert_into("products", r#"{"id": 0, "kind": "new"}"#),
+    );
+    assert_eq!((changed, fixture.stage(2).bytes, fixture.rows()), (200, 0, "0 new; 1 new; 2 k1".into()));
+}
+
+#[test]
+fn a_join_on_two_columns_reads_the_table_in_whichever_order_they_are_written() {
+    let fixture =
+        shop(&["{op: join, dataset: lines, on: [{left: product, right: n}, {left: id, right: order}]}"]);
+    assert!(fixture.engine.explain("main").unwrap().contains("`lines` by its key"));
 }
 
 #[test]
@@ -194,6 +246,19 @@ fn a_moving_mean_tests_only_the_rows_that_it_passes() {
 }
 
 #[test]
+fn a_comparison_with_a_total_behind_a_lazy_gate_fails_only_in_the_groups_that_are_asked_for() {
+    let children = "{from: u, pipe: [{op: sheet, formulas: {as: mean, reduce: avg(uid)}}, {op: filter, where: x > mean}]}";
+    let fixture = linked(&format!(
+        "{{op: related, dataset: {children}, on: {{left: id, right: k}}, aggs: {{fn: count}}, regime: lazy}}"
+    ));
+    fixture
+        .insert(r#"{"id": 1}"#)
+        .insert_into("u", r#"[{"uid": 1, "k": 1, "x": 9}, {"uid": 2, "k": 2, "x": "text"}]"#);
+    assert_eq!(fixture.rows(), "1 1");
+    assert_eq!(fixture.insert(r#"{"id": 2}"#).rows(), "error wrong_type");
+}
+
+#[test]
 fn a_write_reaches_only_the_filtered_views_that_it_concerns() {
     for dataset in ["{key: id}", "{keepRows: false, closed: true, columns: {id: int, g: int}}"] {
         let view = |g| format!("v{g}: {{from: t, pipe: {{op: filter, where: g = {g}}}}}");
@@ -217,10 +282,10 @@ fn views_with_an_equal_part_share_it_for_as_long_as_either_lasts() {
     );
     fixture.install(&other).unwrap();
     // A Reduce of its own would not have seen that update.
-    assert_eq!(stages_of(&fixture, "other")[1].accumulator_updates, 1_002);
+    assert_eq!(stages_of(&fixture, "other")[0].accumulator_updates, 1_002);
 
     update(&fixture, "orders", json!({"id": 0, "total": 4}));
-    assert_eq!((fixture.rows(), fixture.stage(2).accumulator_updates), ("r0 249504".into(), 1_004));
+    assert_eq!((fixture.rows(), fixture.stage(1).accumulator_updates), ("r0 249504".into(), 1_004));
     fixture.engine.drop_view("main").unwrap();
     update(&fixture, "orders", json!({"id": 0, "total": 6}));
     assert_eq!(fixture.shows("other"), "r0 249506; r1 250000");

@@ -1,6 +1,7 @@
 //! A window touches only the rows that a change reaches, by counters, and gives its state back.
 
 use serde_json::json;
+use tallyflow::Engine;
 
 use crate::support::*;
 
@@ -13,8 +14,11 @@ fn window(keys: &str) -> Fixture {
     filled(&format!("{{op: window, as: w, orderBy: id, {keys}}}"))
 }
 
+/// Every column is stored. `ranks.rs` has those that are deferred.
 fn filled(stages: &str) -> Fixture {
-    let fixture = typed("id: int, g: int, x: int, note: text", stages);
+    let dataset = "{key: id, columns: {id: int, g: int, x: int, note: text}}";
+    let document = format!("{{datasets: {{t: {dataset}}}, from: t, pipe: [{stages}]}}");
+    let fixture = built(Engine::builder().without_rewrite("defer_ranks"), &document);
     fixture.fill(ROWS, |at| json!({"id": at * 10, "g": at % 4, "x": at * 7_919 % 1_000 + 1}));
     fixture
 }

@@ -30,6 +30,29 @@ fn groups_past_the_cache_are_read_from_the_arrangement() {
 }
 
 #[test]
+fn the_cache_keeps_to_its_bytes_and_keeps_the_groups_that_go_on_changing() {
+    let dataset = "{key: id, columns: {id: int, x: int}}";
+    let text = format!(
+        "{{datasets: {{t: {dataset}}}, from: t, pipe: {{op: aggregate, keys: id, aggs: {{fn: sum, field: x}}}}}}"
+    );
+    let [roomy, tight] =
+        [usize::MAX, 200_000].map(|bytes| built(Engine::builder().cache_bytes(bytes), &text));
+    let write = |fixture: &Fixture, ids: &mut dyn Iterator<Item = i64>, x: i64| {
+        let rows = Vec::from_iter(ids.map(|id| json!({"id": id, "x": x})));
+        fixture.insert(&json!(rows).to_string());
+    };
+    for fixture in [&roomy, &tight] {
+        for round in 0..200 {
+            write(fixture, &mut (round * 100..(round + 1) * 100).chain(-20..0), round);
+        }
+    }
+    // Only the twenty groups are ever changed again, and they seldom leave.
+    let [roomy, tight] = [roomy, tight].map(|fixture| (fixture.stage(1), fixture.rows()));
+    assert!(tight.1 == roomy.1 && tight.0.arrangement_reads < 100, "{}", tight.0.arrangement_reads);
+    assert!(tight.0.bytes * 3 < roomy.0.bytes, "{} and {}", tight.0.bytes, roomy.0.bytes);
+}
+
+#[test]
 fn a_limit_gives_out_only_the_rows_that_cross_its_edges() {
     let fixture = pipe("{op: skip, n: 100}, {op: limit, n: 100}");
     fixture.fill(1_000, |id| json!({"id": id}));

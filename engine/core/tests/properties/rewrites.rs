@@ -9,8 +9,18 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tallyflow::{Engine, EngineBuilder, Pipeline, Subscription, Transaction};
 
-pub const REWRITES: [&str; 7] =
-    ["push_down", "join_order", "push_limits", "threshold", "find_by_key", "prune", "share"];
+pub const REWRITES: [&str; 10] = [
+    "push_down",
+    "join_order",
+    "push_limits",
+    "aggregate_early",
+    "threshold",
+    "find_by_key",
+    "prune",
+    "share",
+    "delta_join",
+    "defer_ranks",
+];
 
 /// `x` is declared, so a test of it cannot fail. `n` is not, and is now and then text.
 const DATASETS: &str = "datasets:
@@ -32,7 +42,7 @@ fn rewrites_change_no_row_event_or_error() {
 
 #[test]
 fn rewrites_change_nothing_in_transactions_larger_than_a_chunk() {
-    for seed in crate::seeds(1_000..1_007) {
+    for seed in crate::seeds(1_000..1_010) {
         compare(seed, true, &mut BTreeMap::new());
     }
 }
@@ -52,7 +62,9 @@ impl Twin {
     fn install(&mut self, name: &str, view: &Value) -> Result<(), String> {
         let document = json!({"views": {name: view}}).to_string();
         self.engine.install(&Pipeline::from_yaml(&document).unwrap()).map_err(|error| error.to_string())?;
-        let subscribe = || self.engine.view(name).unwrap().positions().subscribe().unwrap();
+        // Ranks are deferred only while a view is watched by pages, if at all.
+        let query = self.engine.view(name).unwrap().positions();
+        let subscribe = || if name < "v2" { query } else { query.offset(1).limit(12) }.subscribe().unwrap();
         self.subscriptions.entry(name.into()).or_insert_with(subscribe);
         Ok(())
     }
@@ -207,6 +219,8 @@ impl Random {
         let mut rows = self.source(&["a", "a", "a", "bag"]);
         if !self.beginnings.is_empty() && self.one_in(2) {
             rows = self.pick(&self.beginnings.clone());
+        } else if self.one_in(3) {
+            self.chain_of_joins(&mut rows);
         } else if self.one_in(2) {
             let [one, other] = [0; 2].map(|_| self.rng.u32(..6));
             let tests =
@@ -216,6 +230,11 @@ impl Random {
         for _ in 0..self.rng.u32(1..4) {
             self.stages(&mut rows, true);
             self.beginnings.push(rows.clone());
+        }
+        if self.one_in(4) {
+            for _ in 0..self.rng.u32(1..4) {
+                self.ranks(&mut rows);
+            }
         }
         if self.one_in(2) {
             let select = Vec::from_iter(
@@ -250,6 +269,9 @@ impl Random {
                 for _ in 0..self.rng.u32(1..3) {
                     self.link(rows);
                 }
+                if self.one_in(5) {
+                    self.totals(rows);
+                }
             }
             6..=8 => {
                 self.link(rows);
@@ -283,6 +305,88 @@ impl Random {
                 .extend([json!({"op": "sort", "by": rows.numbers[0]}), json!({"op": "limit", "n": 4})]),
             _ => {}
         }
+    }
+
+    /// Joins to rows by their keys, with nothing between that leaves rows out, and perhaps an aggregate.
+    fn chain_of_joins(&mut self, rows: &mut Rows) {
+        for _ in 0..self.rng.u32(1..4) {
+            let name = self.fresh();
+            let left = if self.rng.bool() {
+                self.pick(&rows.numbers)
+            } else {
+                rows.numbers[rows.numbers.len() - 1].clone()
+            };
+            let (op, mode) =
+                self.pick(&[("join", "inner"), ("join", "left"), ("lookup", "left"), ("lookup", "inner")]);
+            let on = json!({"left": left, "right": "id"});
+            rows.pipe.push(
+                json!({"op": op, "mode": mode, "dataset": "b", "on": on, "prefix": format!("{name}_")}),
+            );
+            rows.numbers.extend([format!("{name}_x"), format!("{name}_k")]);
+            if self.one_in(4) {
+                let expr = format!("{} {}", self.pick(&rows.numbers), self.pick(&["* 1.5e0", "+ 1"]));
+                rows.pipe.push(json!({"op": "compute", "as": name, "expr": expr}));
+                rows.numbers.insert(0, name);
+            }
+        }
+        if self.rng.bool() {
+            self.totals(rows);
+        }
+    }
+
+    /// An aggregate by one of the newest columns, or by none, of columns that mostly come from one side of a join.
+    fn totals(&mut self, rows: &mut Rows) {
+        let keys = Vec::from_iter(rows.numbers.last().cloned().filter(|_| !self.one_in(4)));
+        let field = if self.one_in(3) { self.pick(&rows.numbers) } else { rows.numbers[0].clone() };
+        let mut aggs = Vec::new();
+        rows.numbers.clone_from(&keys);
+        for _ in 0..self.rng.u32(1..4) {
+            let (function, name) =
+                (self.pick(&["count", "sum", "avg", "variance", "min", "max"]), self.fresh());
+            aggs.push(json!({"fn": function, "field": field, "as": name}));
+            rows.numbers.push(name);
+        }
+        rows.pipe.push(json!({"op": "aggregate", "keys": keys, "aggs": aggs}));
+    }
+
+    /// A window that can be deferred, of a column that is now and then large enough to overflow.
+    fn ranks(&mut self, rows: &mut Rows) {
+        let [mut field, order, partition] = [0; 3].map(|_| self.pick(&rows.numbers));
+        if self.one_in(4) {
+            let large = self.fresh();
+            rows.pipe.push(json!({"op": "compute", "as": large, "expr": format!("({field} % 4 - 1) * 2000000000000000000")}));
+            field = large;
+        }
+        let name = self.fresh();
+        let mut stage = json!({"op": "window", "as": name, "orderBy": order, "partitionBy": self.one_in(3).then_some(partition)});
+        let function = self.pick(&[
+            "rank",
+            "row_number",
+            "percent_rank",
+            "cume_dist",
+            "running_sum",
+            "running_sum",
+            "running_avg",
+            "share",
+        ]);
+        stage["fn"] = json!(function);
+        if function.starts_with("running") || function == "share" {
+            stage["field"] = json!(field);
+        }
+        if function == "share" {
+            stage["cumulative"] = json!(self.rng.bool());
+        }
+        rows.pipe.push(stage);
+        match self.rng.u32(..8) {
+            0 => rows.pipe.push(json!({"op": "sort", "by": name})),
+            1 => rows
+                .pipe
+                .push(json!({"op": "compute", "as": self.fresh(), "expr": format!("1 / ({field} - 5)")})),
+            2 => rows.pipe.push(json!({"op": "filter", "where": self.test(rows)})),
+            3 => self.link(rows),
+            _ => {}
+        }
+        rows.numbers.push(name);
     }
 
     fn comparison_with_total(&mut self, rows: &mut Rows, column: &str) {

@@ -1,6 +1,7 @@
 //! The server's and the engine's metrics, for Prometheus.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
 use axum::response::Response;
@@ -8,7 +9,7 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use tallyflow::Listing;
+use tallyflow::{Counters, Listing};
 
 use crate::app::App;
 use crate::metrics::{Labels, Metrics};
@@ -20,6 +21,8 @@ pub async fn scrape(State(app): State<Arc<App>>) -> Result<Response, Problem> {
         // A new registry for each scrape, so that a dropped dataset or view leaves no series behind.
         let mut registry = Registry::with_prefix("tallyflow");
         register_server(&mut registry, app);
+        // This goes first, so that it sees the queue as the scrape found it.
+        register_counters(&mut registry, &app.engine.counters()?);
         register_engine(&mut registry, &app.engine.list()?);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes any text");
@@ -92,6 +95,35 @@ fn register_engine(registry: &mut Registry, listing: &Listing) {
             ConstGauge::new(is_failing),
         );
     }
+}
+
+fn register_counters(registry: &mut Registry, counters: &Counters) {
+    let [dataset_bytes, rows, bytes, subscribers, lag] =
+        [(); 5].map(|()| Family::<Labels<1>, Gauge>::default());
+    let seconds = Family::<Labels<1>, Counter<f64, AtomicU64>>::default();
+    for dataset in &counters.datasets {
+        dataset_bytes.get_or_create(&label("dataset", &dataset.name)).set(dataset.bytes as i64);
+    }
+    for view in &counters.views {
+        let labels = label("view", &view.name);
+        rows.get_or_create(&labels).set(view.rows as i64);
+        bytes.get_or_create(&labels).set(view.bytes as i64);
+        subscribers.get_or_create(&labels).set(view.subscribers as i64);
+        lag.get_or_create(&labels).set(view.lag as i64);
+        seconds.get_or_create(&labels).inc_by(view.time.as_secs_f64());
+    }
+    registry.register("state_bytes", "The memory of all datasets and views", ConstGauge::new(counters.bytes));
+    registry.register(
+        "queue_depth",
+        "Calls that wait for the engine",
+        ConstGauge::new(counters.queue_depth as u64),
+    );
+    registry.register("dataset_bytes", "The memory of a dataset's rows", dataset_bytes);
+    registry.register("view_rows", "The rows that a view has", rows);
+    registry.register("view_bytes", "The memory of a view's state, with what it shares", bytes);
+    registry.register("view_subscribers", "The subscriptions to a view", subscribers);
+    registry.register("view_lag_versions", "How far behind a view's slowest subscriber is", lag);
+    registry.register("view_seconds", "The time spent on a view", seconds);
 }
 
 /// One label, with its value escaped, which the encoder does not do.

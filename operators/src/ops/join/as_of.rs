@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use super::buffers::Buffers;
 use super::spec::{AsOf, JoinSpec, LEFT, RIGHT};
-use crate::ops::operator::Edit;
+use crate::ops::operator::{Edit, Keyed, Rows};
 use crate::ops::window::End;
 use crate::state::index::Index;
 use crate::state::tree::Tree;
@@ -69,7 +69,10 @@ impl AsOf {
         out: &mut Vec<Edit>,
     ) {
         let none = Tree::default();
-        let [lefts, now] = indexes.map(|index| key.and_then(|key| index.group(key)).unwrap_or(&none));
+        let [lefts, now] = indexes.map(|index| match key.map(|key| index.rows(key)) {
+            Some(Rows::Ordered(rows)) => rows,
+            _ => &none,
+        });
         let mut rights = Rights { now, new: Vec::new(), old: Vec::new() };
         let mut changed = Vec::new();
         // A right row with a null in its key is nobody's partner.
@@ -170,8 +173,9 @@ impl AsOf {
             return None;
         }
         for (side, row) in spec.sides.iter().zip([left].into_iter().chain(partner)) {
+            let mut reader = row.reader();
             for at in &side.keep {
-                buffers.packer.push(row.get(*at));
+                buffers.packer.push(reader.get(*at));
             }
         }
         Some(buffers.packer.finish())

@@ -65,17 +65,20 @@ impl<'a> KeyRows<'a> {
     fn find_steady<T>(
         &self,
         buffers: &mut Buffers,
-        mut visit: impl FnMut(&'a Row, &mut Buffers) -> Option<T>,
+        mut visit: impl FnMut(&Row, &mut Buffers) -> Option<T>,
     ) -> Option<T> {
-        let rows = self.source.rows(self.key).backwards();
-        let steady = rows.filter(|row| self.new.binary_search(row).is_err());
-        for row in steady {
-            let is_admitted = self.side.admits(row, buffers).unwrap_or(false);
-            if is_admitted && let Some(found) = visit(row, buffers) {
-                return Some(found);
-            }
+        let rows = self.source.rows(self.key);
+        if rows.count() == self.new.len() {
+            return None;
         }
-        None
+        rows.find_map(|row| {
+            let is_steady = self.new.binary_search(&row).is_err();
+            if is_steady && self.side.admits(row, buffers).unwrap_or(false) {
+                visit(row, buffers)
+            } else {
+                None
+            }
+        })
     }
 
     /// What is kept of every row, `after` the changes or before.
@@ -168,9 +171,9 @@ impl KeyDelta<'_, '_> {
         let other = &self.inputs[1 - side];
         let buffers = &mut *self.buffers;
         // A key with a null matches nothing. Of the steady rows, only the last can matter.
-        let steady = if is_null { None } else { other.find_steady(buffers, |row, _| Some(row)) };
+        let steady = if is_null { None } else { other.find_steady(buffers, |row, _| Some(row.clone())) };
         [&other.old, &other.new].map(|changed| {
-            let mut matches = changed.iter().copied().filter(|_| !is_null).chain(steady).peekable();
+            let mut matches = changed.iter().copied().filter(|_| !is_null).chain(&steady).peekable();
             if matches.peek().is_none() {
                 return self.spec.sides[side].outer.then(Row::default);
             }
@@ -218,7 +221,8 @@ impl JoinSpec {
         let mut joined = |left: Option<&Row>, right: Option<&Row>| {
             let (left, right) = left.zip(right)?;
             buffers.packer.push_row(left, self.sides[LEFT].width());
-            Some(buffers.packer.pack(right.datums()))
+            buffers.packer.extend(right.datums());
+            Some(buffers.packer.finish())
         };
         let old = joined(left[0], right[0]);
         let new = joined(left[1], right[1]);

@@ -1,4 +1,5 @@
-//! Matches the rows of two inputs that have equal keys: every mode of `join`, and `lookup`.
+//! Matches the rows of two inputs that have equal keys: every mode of `join`, and `lookup`. Where a key has at most one
+//! right row, a [`LookupJoin`] does the same for less.
 //!
 //! State: none. It reads each side from an operator that has those rows by key, and that other views may share.
 //! Cost: O(1) for a change, plus the rows that it gives out, plus those of its key that the filter passes over.
@@ -9,6 +10,8 @@
 mod as_of;
 mod buffers;
 mod key_delta;
+mod lookup;
+mod recall;
 mod spec;
 mod stream;
 
@@ -16,6 +19,8 @@ use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 
+pub use lookup::LookupJoin;
+pub use recall::{ChangedPartners, Fetch, Rejoin};
 pub use spec::{AsOf, JoinSpec, Matched, Side};
 pub use stream::StreamAsOfJoin;
 
@@ -25,6 +30,7 @@ use self::spec::{LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Site, Tick};
 use crate::ops::pair::pair_up;
+use crate::state::edit::growth;
 use crate::value::{Key, Row};
 
 /// Joins two keyed inputs, and gives out the rows that changed. Every row of a key must come to the same worker.
@@ -170,9 +176,4 @@ fn warm_partners(sources: [&dyn Keyed; 2], changes: &[(Key, usize, Edit)]) {
     for (side, source) in sources.iter().enumerate() {
         source.warm(&mut changes.iter().filter(|change| change.1 != side).map(|(key, ..)| key));
     }
-}
-
-/// How many rows these edits add, less those that they remove.
-fn growth(edits: &[Edit]) -> isize {
-    edits.iter().flat_map(Edit::sides).map(|(_, diff)| diff as isize).sum()
 }

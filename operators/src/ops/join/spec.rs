@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::buffers::Buffers;
 use crate::expr::{Expr, Scope};
-use crate::ops::operator::Site;
+use crate::ops::operator::{Keyed, Site};
 use crate::ops::window::End;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Row, SortKey};
+use crate::value::{Datum, Datums, Key, Row, SortKey};
 
 pub(super) const LEFT: usize = 0;
 pub(super) const RIGHT: usize = 1;
@@ -67,7 +67,8 @@ pub struct AsOf {
 }
 
 impl Side {
-    pub(super) fn width(&self) -> usize {
+    /// How many columns it gives the output.
+    pub fn width(&self) -> usize {
         self.keep.len() + usize::from(self.tagged)
     }
 
@@ -81,16 +82,50 @@ impl Side {
 
     /// What is kept of a row.
     pub(super) fn part(&self, row: &Row, buffers: &mut Buffers) -> Row {
-        let mut values = row.datums();
-        let mut next = 0;
-        for &position in &self.keep {
-            values = values.split_at(position - next).1;
-            buffers.packer.push(values.next_or_null());
-            next = position + 1;
+        self.push_part(row, buffers);
+        buffers.packer.finish()
+    }
+
+    /// What is kept of a row, if it can be anything's partner.
+    pub(super) fn partner(&self, row: &Row, buffers: &mut Buffers) -> Option<Row> {
+        let can_match = !row.has_null(&self.keys) && self.admits(row, buffers).unwrap_or(false);
+        can_match.then(|| self.part(row, buffers))
+    }
+
+    fn push_part(&self, row: &Row, buffers: &mut Buffers) {
+        let mut reader = row.reader();
+        for position in &self.keep {
+            buffers.packer.push(reader.get(*position));
         }
         if self.tagged {
             buffers.packer.push(Datum::Bool(true));
         }
-        buffers.packer.finish()
+    }
+}
+
+/// For a join whose right side has at most one row for a key.
+impl JoinSpec {
+    /// What is kept of a key's partner, if it has one.
+    pub(super) fn find_partner(&self, right: &dyn Keyed, key: &Key, buffers: &mut Buffers) -> Option<Row> {
+        right.rows(key).find_map(|row| self.sides[RIGHT].partner(row, buffers))
+    }
+
+    /// The row that a left row gives, if any, with this partner or with none.
+    pub(super) fn with_partner(
+        &self,
+        left: &Row,
+        partner: Option<&Row>,
+        buffers: &mut Buffers,
+    ) -> Option<Row> {
+        let is_given =
+            if partner.is_some() { self.matched != Matched::Nothing } else { self.sides[LEFT].outer };
+        if !is_given {
+            return None;
+        }
+        self.sides[LEFT].push_part(left, buffers);
+        if let Some(partner) = partner {
+            buffers.packer.extend(partner.datums());
+        }
+        Some(buffers.packer.finish())
     }
 }

@@ -4,14 +4,12 @@
 //! for as long as that is within the tolerance.
 //! Cost: O(log of the waiting rows) for a row.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
 use super::buffers::Buffers;
 use super::spec::{AsOf, JoinSpec, LEFT, Matched, RIGHT};
-use crate::ops::operator::{Context, Edit, Measure, Operator, Site, Tick, is_sparse};
+use crate::ops::operator::{Context, Edit, HeapSize, Measure, Operator, Site, Tick};
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::ops::window::End;
+use crate::state::partitioned::KeyMap;
 use crate::value::{Key, Row};
 
 /// Gives each left row the latest right row of its key as of its time. Every row of a key must come to the
@@ -21,7 +19,7 @@ pub struct StreamAsOfJoin {
     as_of: AsOf,
     waiting: [Pending; 2],
     /// The latest right row of each key, with its position in the right side's order.
-    latest: IndexMap<Key, (Key, Row), RandomState>,
+    latest: KeyMap<(Key, Row)>,
     /// With a tolerance, each key that has had a row, by the last time that can take that row.
     lapsing: Lapsing,
     frontier: Frontier,
@@ -37,7 +35,7 @@ impl StreamAsOfJoin {
             spec,
             as_of,
             waiting: Default::default(),
-            latest: IndexMap::default(),
+            latest: KeyMap::default(),
             lapsing: Lapsing::default(),
             frontier: Frontier::default(),
             buffers: Buffers::new(context),
@@ -60,11 +58,11 @@ impl StreamAsOfJoin {
             let columns = &self.spec.sides[RIGHT].keys;
             let key = self.buffers.keys.position(&row, columns);
             let position = self.buffers.keys.position(&row, &self.as_of.order);
-            if !row.has_null(columns) && self.latest.get(&key).is_none_or(|(held, _)| *held < position) {
+            if !row.has_null(columns) && self.latest.value(&key).is_none_or(|(held, _)| *held < position) {
                 if let Some(last) = self.lapses(time) {
                     self.lapsing.push(last, key.clone());
                 }
-                self.latest.insert(key, (position, row));
+                self.latest.set(key, (position, row));
             }
         }
     }
@@ -85,7 +83,7 @@ impl Operator for StreamAsOfJoin {
             self.catch_up(time + 1);
             if time >= since {
                 let key = self.buffers.keys.position(&left, &self.spec.sides[LEFT].keys);
-                let latest = self.latest.get(&key).map(|(_, row)| row);
+                let latest = self.latest.value(&key).map(|(_, row)| row);
                 let row = self.as_of.output(&self.spec, &left, latest, &mut self.buffers);
                 out.extend(row.map(Edit::add));
             }
@@ -93,25 +91,17 @@ impl Operator for StreamAsOfJoin {
         self.catch_up(until);
         while let Some((last, key)) = self.lapsing.pop_before(until) {
             // The key stays if it has had a later row since.
-            let time = self.latest.get(&key).and_then(|(_, row)| row.time(self.as_of.columns[RIGHT]));
+            let time = self.latest.value(&key).and_then(|(_, row)| row.time(self.as_of.columns[RIGHT]));
             if time.and_then(|time| self.lapses(time)) == Some(last) {
-                self.latest.swap_remove(&key);
+                self.latest.remove_key(&key);
             }
-        }
-        if is_sparse(self.latest.len(), self.latest.capacity()) {
-            self.latest.shrink_to_fit();
         }
         self.rows_out += out.len() as u64;
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let waiting = self.waiting.iter().map(Pending::bytes);
-        let latest = self
-            .latest
-            .iter()
-            .map(|(key, (position, row))| key.heap_size() + position.heap_size() + row.heap_size());
-        let slots = self.latest.capacity() * size_of::<(u64, usize, Key, Key, Row)>() + self.lapsing.bytes();
-        let bytes = (slots + waiting.chain(latest).sum::<usize>()) as u64;
+        let waiting: usize = self.waiting.iter().map(Pending::heap_size).sum();
+        let bytes = (waiting + self.latest.heap_size() + self.lapsing.heap_size()) as u64;
         let groups = self.latest.len() as u64;
         sites[self.spec.site] += Measure { rows_out: self.rows_out, groups, bytes, ..Measure::default() };
     }

@@ -48,6 +48,18 @@ pub struct Aggregate {
     pub distinct: bool,
 }
 
+impl Aggregate {
+    pub(super) fn is_from_moments(&self) -> bool {
+        self.function.power().is_some() && !self.distinct
+    }
+
+    /// Whether its result over some rows follows from a [partial](super::Phase) of each part of them.
+    pub fn has_partials(&self) -> bool {
+        use AggregateFn::*;
+        self.is_from_moments() || matches!(self.function, Min | Max | BoolAnd | BoolOr)
+    }
+}
+
 impl AggregateFn {
     /// The built-in functions. Those that take a constant have a stand-in for it.
     pub fn built_in() -> [AggregateFn; 17] {

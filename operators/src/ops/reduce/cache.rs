@@ -1,149 +1,166 @@
 //! The write-back cache of unpacked groups that stands in front of a Reduce's arrangement.
 //!
-//! A miss seeks the arrangement. Changed groups are written back all together: before a scan, and
-//! when a tick leaves more groups here than the capacity, after which the colder half is let go.
+//! A miss unpacks the group from the arrangement. When a tick leaves the cache too full, a *hand* goes on round the
+//! hashes, as in the clock algorithm. It packs and lets go each group that has not been used again since it was cached,
+//! or since the hand last passed. So a change costs O(1) however many groups there are, and only a little more on a miss.
 
-use std::hash::BuildHasher;
-
-use bincode::Options;
-use foldhash::fast::RandomState;
-use hashbrown::HashMap;
-use indexmap::IndexMap;
-use indexmap::map::RawEntryApiV1;
-
-use super::arrangement::{Arrangement, Record, Update};
-use super::group::{Accumulators, AggregateState, AggregateStates};
+use super::arrangement::{Arrangement, rest_of_trace};
+use super::batch::{Batch, Record};
+use super::group::{Accumulators, Unpackable};
 use super::layout::AggregateLayout;
-use crate::ops::operator::{Failure, Measure, Scan, Tick, is_sparse};
-use crate::value::{Key, Row};
+use crate::ops::operator::{Cursor, HeapSize, Measure, Place, STRIDE, Settings};
+use crate::state::hash::KeyHash;
+use crate::state::partitioned::{KeyMap, Spot};
+use crate::value::{Datum, Key, Packed, Row, RowBuf};
+
+/// The list of touched groups keeps room for this many from tick to tick.
+const KEPT_TOUCHES: usize = 1_024;
 
 /// An unpacked group.
 pub(super) struct Group {
     pub accumulators: Accumulators,
-    pub states: AggregateStates,
-    /// What it last gave out: a row, a failure or both, or neither if it had no rows.
+    /// The row that it last gave out, unless it failed instead, or had no rows.
     pub row: Option<Row>,
-    pub failure: Option<Box<Failure>>,
-    /// The last tick that changed it, or `TOUCHED` while that tick is still open.
-    changed: Tick,
-    /// Whether the arrangement has a record of it, which may be out of date.
-    arranged: bool,
+    pub rest: Unpackable,
+    /// What its accumulators and its row held outside themselves when it last settled.
+    bytes: usize,
+    /// Whether the open tick has changed it.
+    is_touched: bool,
+    is_used_again: bool,
+    /// Whether the arrangement has a record of it, which is out of date.
+    is_arranged: bool,
 }
-
-const TOUCHED: Tick = Tick::MAX;
 
 impl Group {
     fn exists(&self) -> bool {
-        self.row.is_some() || self.failure.is_some()
+        self.row.is_some() || self.rest.failure.is_some()
     }
 
-    fn record(&self) -> Option<Record> {
-        if !self.exists() {
-            return None;
+    /// Appends the values of its record: none, if it has gone.
+    fn pack(&self, packer: &mut RowBuf) {
+        if self.exists() {
+            packer.push(self.row.as_ref().map_or(Datum::Null, |row| Datum::List(row.datums())));
+            self.accumulators.pack(packer);
         }
-        let packed = bincode::options().serialize(&(&self.accumulators, &self.failure));
-        Some(Record { row: self.row.clone(), accumulators: packed.expect("accumulators serialise").into() })
     }
+}
 
-    /// Adds the updates that retract its old record and assert its new one, if those differ.
-    fn write_back(&mut self, key: &Key, tick: Tick, arrangement: &Arrangement, updates: &mut Vec<Update>) {
-        let old = if self.arranged { arrangement.get(key) } else { None };
-        let new = self.record();
-        self.arranged = true;
-        if old == new.as_ref() {
-            return;
-        }
-        if let Some(old) = old {
-            updates.push(((key.clone(), old.clone()), tick, -1));
-        }
-        if let Some(new) = new {
-            updates.push(((key.clone(), new), tick, 1));
-        }
+/// Takes a group's row from the front of its record.
+fn unpack_row(values: &mut Packed<'_>) -> Option<Row> {
+    let Datum::List(row) = values.next_or_null() else { return None };
+    Some(Row::of(row))
+}
+
+/// What cannot be packed stays in memory even when its group is let go, so it is no part of the cache's bytes.
+impl HeapSize for Group {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        self.bytes
     }
 }
 
 /// Holds all of a Reduce's groups: those that changed lately unpacked, and the rest in the arrangement.
 pub(super) struct Cache {
-    capacity: usize,
-    groups: IndexMap<Key, Group, RandomState>,
-    /// The positions of the groups that the open tick has changed.
-    touched: Vec<usize>,
+    most_bytes: usize,
+    most_groups: usize,
+    groups: KeyMap<Group>,
+    /// The hashes of the groups that the open tick has changed.
+    touched: Vec<KeyHash>,
+    /// Where the next sweep starts.
+    hand: KeyHash,
     arrangement: Arrangement,
-    /// The states of the groups that are not cached, which cannot be packed or are too large to.
-    parked: HashMap<Key, AggregateStates, RandomState>,
-    /// The last tick that settled.
-    now: Tick,
-    /// The first tick that has not been written back.
-    unwritten: Tick,
+    /// What could not be packed of the groups that are not cached.
+    parked: KeyMap<Unpackable>,
+    /// The bytes of the same in those that are, and of the typed columns in both.
+    unpackable_bytes: usize,
+    column_bytes: usize,
     /// Groups that exist, here or in the arrangement.
     live: usize,
-    /// How often an arranged group has ceased to exist since the last write.
+    /// Groups that have gone, and stay cached until the arrangement has been told.
     deleted: usize,
     loads: u64,
 }
 
 impl Cache {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Cache {
-            capacity,
-            groups: IndexMap::default(),
+            most_bytes: settings.cache_bytes,
+            most_groups: settings.cached_groups,
+            groups: KeyMap::default(),
             touched: Vec::new(),
-            arrangement: Arrangement::new(),
-            parked: HashMap::default(),
-            now: 0,
-            unwritten: 0,
+            hand: KeyHash::default(),
+            arrangement: Arrangement::default(),
+            parked: KeyMap::default(),
+            unpackable_bytes: 0,
+            column_bytes: 0,
             live: 0,
             deleted: 0,
             loads: 0,
         }
     }
 
+    /// Brings the groups that probably have these hashes into the processor's cache, in loops whose misses overlap.
     #[inline]
-    pub fn hash(&self, key: &[u8]) -> u64 {
-        self.groups.hasher().hash_one(key)
-    }
-
-    /// Brings the group that probably has this hash into the processor's cache.
-    #[inline]
-    pub fn warm(&self, hash: u64) {
-        if let Some((key, group)) = self.groups.raw_entry_v1().from_hash(hash, |_| true) {
+    pub fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) {
+        for (key, group) in self.groups.likely(hashes.clone()) {
             std::hint::black_box((
                 key.heap_size(),
                 group.accumulators.warm(),
                 group.row.is_some(),
-                group.changed,
+                group.bytes,
             ));
         }
-    }
-
-    /// The group with this key, to be changed in the open tick.
-    #[inline]
-    pub fn touch(&mut self, hash: u64, key: &Key, layout: &AggregateLayout) -> &mut Group {
-        let cached = self.groups.raw_entry_v1().index_from_hash(hash, |held| held == key);
-        let at = cached.unwrap_or_else(|| self.load(key.clone(), layout));
-        let group = &mut self.groups[at];
-        if group.changed != TOUCHED {
-            group.changed = TOUCHED;
-            self.touched.push(at);
-        }
-        group
-    }
-
-    /// Caches a group, from the arrangement if it is there and otherwise empty, and returns its position.
-    #[cold]
-    fn load(&mut self, key: Key, layout: &AggregateLayout) -> usize {
-        let record = self.arrangement.get(&key);
-        let (accumulators, failure) = match record {
-            Some(record) => {
-                bincode::options().deserialize(&record.accumulators).expect("a record is as written")
+        if !self.arrangement.is_empty() {
+            for hash in hashes.filter(|hash| self.groups.find(*hash, |_| true).is_none()) {
+                self.arrangement.warm(hash);
             }
-            None => (layout.no_accumulators(), None),
-        };
-        self.loads += u64::from(record.is_some());
-        let states = self.parked.remove(&key).unwrap_or_else(|| layout.no_states());
-        let row = record.and_then(|record| record.row.clone());
-        let group = Group { accumulators, states, row, failure, changed: 0, arranged: record.is_some() };
-        self.groups.insert_full(key, group).0
+        }
+    }
+
+    /// Has `change` alter the group with this key in the open tick.
+    #[inline]
+    pub fn update(
+        &mut self,
+        hash: KeyHash,
+        key: &Key,
+        layout: &AggregateLayout,
+        change: impl FnOnce(&mut Group),
+    ) {
+        let cached = self.groups.find_key(hash, key);
+        let spot = cached.unwrap_or_else(|| self.load(hash, key, layout));
+        self.groups.update(spot, |(_, group)| {
+            if !group.is_touched {
+                group.is_touched = true;
+                group.is_used_again = cached.is_some();
+                self.touched.push(hash);
+                // It is counted out here, and in again as it settles.
+                self.live -= usize::from(group.exists());
+                self.deleted -= usize::from(group.is_arranged && !group.exists());
+                self.unpackable_bytes -= group.rest.heap_size();
+                self.column_bytes -= group.rest.column_bytes();
+            }
+            change(group);
+        });
+    }
+
+    /// Caches a group, from the arrangement if it is there and otherwise empty.
+    #[inline(never)]
+    fn load(&mut self, hash: KeyHash, key: &Key, layout: &AggregateLayout) -> Spot {
+        let record = self.arrangement.get(hash, key.as_bytes());
+        let mut accumulators = layout.no_accumulators();
+        let mut row = None;
+        if let Some(mut values) = record {
+            self.loads += 1;
+            row = unpack_row(&mut values);
+            accumulators.unpack(values);
+        }
+        let parked = self.parked.find_key(hash, key).map(|spot| self.parked.remove(spot).1);
+        let rest = parked.unwrap_or_else(|| Unpackable { states: layout.no_states(), failure: None });
+        self.unpackable_bytes += rest.heap_size();
+        let is_arranged = record.is_some();
+        let group =
+            Group { accumulators, row, rest, bytes: 0, is_touched: false, is_used_again: false, is_arranged };
+        self.groups.insert(hash, (key.clone(), group))
     }
 
     /// How many groups the open tick has changed.
@@ -153,85 +170,118 @@ impl Cache {
 
     /// Ends a tick, having `finish` set the row or the failure of each group that it changed.
     #[inline]
-    pub fn settle(&mut self, tick: Tick, mut finish: impl FnMut(&mut Group)) {
-        self.now = tick;
-        // The groups that are gone and were never arranged are gathered at the front of `touched`.
-        let mut traceless = 0;
-        for next in 0..self.touched.len() {
-            let at = self.touched[next];
-            let group = &mut self.groups[at];
-            self.live -= usize::from(group.exists());
+    pub fn settle(&mut self, mut finish: impl FnMut(&mut Group)) {
+        let mut touched = std::mem::take(&mut self.touched);
+        for stride in touched.chunks(STRIDE) {
+            // A large tick has pushed the groups that it changed first out of the processor's cache.
+            if touched.len() > KEPT_TOUCHES {
+                self.warm(stride.iter().copied());
+            }
+            for hash in stride {
+                self.settle_group(*hash, &mut finish);
+            }
+        }
+        touched.clear();
+        self.touched = touched;
+        self.touched.shrink_to(self.live.min(KEPT_TOUCHES));
+        while self.is_too_full() {
+            self.sweep();
+        }
+    }
+
+    #[inline]
+    fn settle_group(&mut self, hash: KeyHash, finish: impl FnOnce(&mut Group)) {
+        let spot = self.groups.find_hash(hash, |(_, group)| group.is_touched);
+        let spot = spot.expect("a group stays cached until it settles");
+        let is_traceless = self.groups.update(spot, |(_, group)| {
             finish(group);
-            group.changed = tick;
-            if group.exists() {
-                self.live += 1;
-            } else if group.arranged {
-                // It stays cached until its record has been retracted.
-                self.deleted += 1;
-            } else {
-                self.touched[traceless] = at;
-                traceless += 1;
+            group.is_touched = false;
+            group.bytes = group.accumulators.heap_size() + group.row.heap_size();
+            if !group.exists() && !group.is_arranged {
+                return true;
             }
-        }
-        self.touched.truncate(traceless);
-        // They are removed from the back, so that no removal moves another of them.
-        self.touched.sort_unstable();
-        while let Some(at) = self.touched.pop() {
-            self.groups.swap_remove_index(at);
-        }
-        if self.groups.len() > self.capacity {
-            self.write_back();
-            self.evict();
-        } else if self.deleted > self.live {
-            self.write_back();
-        }
-        self.compact();
-    }
-
-    /// Writes the changed groups to the arrangement, and forgets those that no longer exist.
-    fn write_back(&mut self) {
-        let tick = self.now;
-        let mut updates = Vec::new();
-        // One pass does both, since the groups may be far more than the processor's cache holds.
-        self.groups.retain(|key, group| {
-            if group.changed >= self.unwritten {
-                group.write_back(key, tick, &self.arrangement, &mut updates);
-            }
-            group.exists()
+            self.live += usize::from(group.exists());
+            self.deleted += usize::from(!group.exists());
+            self.unpackable_bytes += group.rest.heap_size();
+            self.column_bytes += group.rest.column_bytes();
+            false
         });
-        self.arrangement.write(tick, updates);
-        self.unwritten = tick + 1;
-        self.deleted = 0;
+        if is_traceless {
+            self.groups.remove(spot);
+        }
     }
 
-    /// Keeps only the groups that changed most recently. All must have been written back.
-    fn evict(&mut self) {
-        self.groups.sort_unstable_by_key(|_, group| std::cmp::Reverse(group.changed));
-        let kept = self.capacity.div_ceil(2).min(self.groups.len());
-        for (key, group) in self.groups.drain(kept..) {
-            if !group.states.is_empty() {
-                self.parked.insert(key, group.states);
+    fn is_too_full(&self) -> bool {
+        self.groups.used_bytes() > self.most_bytes
+            || self.groups.len() > self.most_groups
+            || self.deleted > self.live
+    }
+
+    /// Moves the hand past the hashes of one trace, and writes the groups that it lets go to that.
+    #[cold]
+    fn sweep(&mut self) {
+        let range = rest_of_trace(self.hand);
+        self.hand = range.end.unwrap_or_default();
+        let mut leaving = self.groups.extract(range, |(_, group)| {
+            let is_used_again = std::mem::take(&mut group.is_used_again);
+            !is_used_again || !group.exists()
+        });
+        let mut order = Vec::from_iter(0..leaving.len());
+        order.sort_unstable_by_key(|at| {
+            let (hash, (key, _)) = &leaving[*at];
+            (*hash, key)
+        });
+
+        let mut batch = Batch::default();
+        let mut packer = RowBuf::default();
+        let mut growth = 0;
+        for at in order {
+            let (hash, (key, group)) = &mut leaving[at];
+            group.pack(&mut packer);
+            batch.push(Record { hash: *hash, key: key.as_bytes(), values: packer.values() });
+            packer.truncate(0);
+            growth += isize::from(group.exists()) - isize::from(group.is_arranged);
+
+            self.unpackable_bytes -= group.rest.heap_size();
+            if !group.exists() {
+                self.deleted -= 1;
+                self.column_bytes -= group.rest.column_bytes();
+            } else if !group.rest.is_empty() {
+                self.parked.insert(*hash, (key.clone(), std::mem::take(&mut group.rest)));
             }
         }
-    }
-
-    fn compact(&mut self) {
-        if is_sparse(self.groups.len(), self.groups.capacity()) {
-            self.groups.shrink_to(2 * self.groups.len());
-        }
-        if is_sparse(self.groups.len(), self.touched.capacity()) {
-            self.touched = Vec::new();
-        }
-        if is_sparse(self.parked.len(), self.parked.capacity()) {
-            self.parked.shrink_to_fit();
+        if let Some(batch) = batch.finish() {
+            self.arrangement.write(range.start, batch, growth);
         }
     }
 
     /// A group's row, as of the last tick that settled.
-    pub fn row(&self, key: &Key) -> Option<&Row> {
-        match self.groups.get(key) {
-            Some(group) => group.row.as_ref(),
-            None => self.arrangement.get(key)?.row.as_ref(),
+    pub fn row(&self, key: &Key) -> Option<Row> {
+        let hash = KeyHash::of(key);
+        match self.groups.find_key(hash, key) {
+            Some(spot) => self.groups[spot].1.row.clone(),
+            None => unpack_row(&mut self.arrangement.get(hash, key.as_bytes())?),
+        }
+    }
+
+    /// Visits a slice of the groups' rows, whose places are those of their hashes. It leaves each where it is.
+    pub fn scan(&self, cursor: &mut Cursor, mut limit: usize, visit: &mut dyn FnMut(Row)) {
+        while limit > 0
+            && let Some(next) = &cursor.next
+        {
+            let slice = self.arrangement.shorten(self.groups.slice_from(next.hash, limit), limit);
+            let cached = self.groups.entries_in(slice).map(|(_, (_, group))| group.row.clone());
+            let is_cached = |record: &Record<'_>| {
+                self.groups.find(record.hash, |(key, _)| key.as_bytes() == record.key).is_some()
+            };
+            let arranged = self.arrangement.groups_in(slice).into_iter().filter(|record| !is_cached(record));
+            for row in cached.chain(arranged.map(|mut record| unpack_row(&mut record.values))) {
+                limit = limit.saturating_sub(1);
+                if let Some(row) = row {
+                    visit(row);
+                }
+            }
+            cursor.next = slice.end.map(Place::of_hash);
         }
     }
 
@@ -241,31 +291,14 @@ impl Cache {
     }
 
     pub fn measure(&self) -> Measure {
-        let states = || self.groups.values().map(|group| &group.states).chain(self.parked.values()).flatten();
-        let cached = self.groups.iter().map(|(key, group)| {
-            key.heap_size() + group.row.as_ref().map_or(0, Row::heap_size) + group.accumulators.heap_size()
-        });
-        let held = states().map(|state| size_of::<AggregateState>() + state.heap_size());
-        let slots =
-            self.groups.capacity() * size_of::<(u64, usize, Key, Group)>() + self.parked.allocation_size();
-        let columns = states().filter(|state| matches!(state, AggregateState::Column(_)));
+        let cached = self.groups.heap_size() + self.touched.capacity() * size_of::<KeyHash>();
+        let unpackable = self.unpackable_bytes + self.parked.heap_size();
         Measure {
             loads: self.loads,
             groups: self.live as u64,
-            bytes: (slots + cached.chain(held).sum::<usize>() + self.arrangement.bytes()) as u64,
-            column_bytes: columns.map(AggregateState::heap_size).sum::<usize>() as u64,
+            bytes: (cached + unpackable + self.arrangement.heap_size()) as u64,
+            column_bytes: self.column_bytes as u64,
             ..Measure::default()
         }
-    }
-}
-
-impl Scan for Cache {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.write_back();
-        self.arrangement.for_each(|record| {
-            if let Some(row) = &record.row {
-                visit(row.clone());
-            }
-        });
     }
 }

@@ -4,6 +4,7 @@
 //! one that did not change is not read at all.
 
 use super::AggregateFn;
+use crate::state::memory::HeapSize;
 use crate::state::spill::Lease;
 use crate::state::tree::Tree;
 use crate::value::fault::Fault;
@@ -103,6 +104,12 @@ impl Column {
 
     /// The bytes that it holds, not counting those in a pool.
     pub fn heap_size(&self) -> usize {
+        let pending = self.pending.capacity() * size_of::<(u64, i64)>();
+        self.value_bytes() + pending + self.results.capacity() * size_of::<Result<Row, Fault>>()
+    }
+
+    /// Those of them that are its values.
+    pub fn value_bytes(&self) -> usize {
         if let ColumnStorage::Own(tree) = &self.body { tree.heap_size() } else { 0 }
     }
 }

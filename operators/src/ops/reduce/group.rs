@@ -1,25 +1,34 @@
 //! What is kept for one group.
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::AggregateFn;
 use super::accumulator::Accumulator;
 use super::best::Best;
 use super::column::Column;
 use super::multiset::Multiset;
 use super::sequence::Sequence;
-use crate::value::Row;
+use crate::ops::operator::{Failure, HeapSize};
 use crate::value::exact::Moments;
+use crate::value::{Datum, Packed, Row, RowBuf};
 
 /// The part of a group that is small and can be packed. This is what is arranged.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(super) struct Accumulators {
     /// The forms in which the key occurs, such as `1` and `1.0`, each with its number of rows.
     pub forms: SmallVec<[(Row, i64); 1]>,
     pub moments: SmallVec<[Moments; 1]>,
 }
 
-/// The rest of a group: what grows with its rows, or belongs to the host.
+/// The rest of a group.
+#[derive(Default)]
+pub(super) struct Unpackable {
+    pub states: AggregateStates,
+    /// What it last gave out beside its row, or in place of one.
+    pub failure: Option<Box<Failure>>,
+}
+
+/// What grows with a group's rows, or belongs to the host.
 pub(super) type AggregateStates = Box<[AggregateState]>;
 
 pub(super) enum AggregateState {
@@ -44,9 +53,9 @@ impl Accumulators {
         self.forms.iter().map(|(form, _)| form).min()
     }
 
-    /// Counts a row in or out. Its key's form need only be given if the key may have several.
+    /// Counts rows in or out. Their key's form need only be given if the key may have several.
     #[inline]
-    pub fn count_row(&mut self, has_one_form: bool, form: impl FnOnce() -> Row, diff: i64) {
+    pub fn count_rows(&mut self, has_one_form: bool, form: impl FnOnce() -> Row, diff: i64) {
         let at = if has_one_form && !self.forms.is_empty() {
             0
         } else {
@@ -65,21 +74,86 @@ impl Accumulators {
         }
     }
 
+    /// Appends the moments, and then each form and its count.
+    pub fn pack(&self, packer: &mut RowBuf) {
+        for moments in &self.moments {
+            moments.pack(packer);
+        }
+        for (form, rows) in &self.forms {
+            packer.push(Datum::List(form.datums()));
+            packer.push(Datum::Int(*rows));
+        }
+    }
+
+    /// Takes up what was packed. It must have no rows, and as many moments as those.
+    pub fn unpack(&mut self, mut values: Packed<'_>) {
+        for moments in &mut self.moments {
+            moments.merge_packed(&mut values, 1);
+        }
+        while let Some(Datum::List(form)) = values.next() {
+            self.forms.push((Row::of(form), values.next_int()));
+        }
+    }
+
     /// Reads a word from each of its cache lines.
     #[inline]
     pub fn warm(&self) -> i64 {
         self.forms.first().map_or(0, |(_, rows)| *rows) + self.moments.first().map_or(0, Moments::count)
     }
+}
 
-    pub fn heap_size(&self) -> usize {
-        let spilled = if self.moments.spilled() { self.moments.capacity() * size_of::<Moments>() } else { 0 };
+impl HeapSize for Accumulators {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        let mut bytes = 0;
+        if self.forms.spilled() {
+            bytes += self.forms.capacity() * size_of::<(Row, i64)>();
+        }
+        if self.moments.spilled() {
+            bytes += self.moments.capacity() * size_of::<Moments>();
+        }
         let forms = self.forms.iter().map(|(form, _)| form.heap_size());
-        spilled + forms.chain(self.moments.iter().map(Moments::heap_size)).sum::<usize>()
+        bytes + forms.chain(self.moments.iter().map(Moments::heap_size)).sum::<usize>()
+    }
+}
+
+impl Unpackable {
+    pub fn is_empty(&self) -> bool {
+        self.states.is_empty() && self.failure.is_none()
+    }
+
+    /// The bytes of its typed columns' values.
+    #[inline]
+    pub fn column_bytes(&self) -> usize {
+        let columns = self.states.iter().map(|state| match state {
+            AggregateState::Column(column) => column.value_bytes(),
+            _ => 0,
+        });
+        columns.sum()
+    }
+}
+
+impl HeapSize for Unpackable {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        self.states.heap_size() + self.failure.heap_size()
     }
 }
 
 impl AggregateState {
-    pub fn heap_size(&self) -> usize {
+    /// The result of a function that picks one value, from the state that it reads.
+    pub fn extreme(&self, function: &AggregateFn) -> Datum<'_> {
+        match (self, function) {
+            (AggregateState::Best(best), _) => best.value(),
+            (AggregateState::Multiset(values), AggregateFn::Min | AggregateFn::BoolAnd) => values.min(),
+            (AggregateState::Multiset(values), _) => values.max(),
+            _ => unreachable!("no other state has an extreme"),
+        }
+    }
+}
+
+impl HeapSize for AggregateState {
+    fn heap_size(&self) -> usize {
         match self {
             AggregateState::Best(best) => best.heap_size(),
             AggregateState::Multiset(values) => values.heap_size(),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::column::{Column, Element};
 use super::group::{Accumulators, AggregateState, AggregateStates};
-use super::{Aggregate, AggregateFn, OnFault, ReduceSpec};
+use super::{Aggregate, AggregateFn, OnFault, Phase, ReduceSpec};
 use crate::expr::hosted::{Hosted, Start};
 use crate::ops::operator::{Context, Failure};
 use crate::state::spill::{Lease, SpillPool};
@@ -43,7 +43,7 @@ struct StateSpec {
 }
 
 /// Where an aggregate's result comes from.
-enum ResultSource {
+pub(super) enum ResultSource {
     Rows,
     Moments(usize),
     /// The position of a state, and that of the aggregate among its readers.
@@ -62,15 +62,17 @@ pub(super) struct AggregateLayout {
     moments: Vec<(Argument, Power)>,
     states: Vec<StateSpec>,
     /// One for each aggregate.
-    sources: Vec<ResultSource>,
+    pub sources: Vec<ResultSource>,
     row_bytes: usize,
 }
 
 impl AggregateLayout {
     pub fn new(spec: ReduceSpec, context: &Context) -> Self {
-        let inputs = spec.aggregates.iter().filter_map(|aggregate| aggregate.column);
-        let mut columns: Vec<usize> =
-            inputs.chain(spec.keys.clone()).chain(spec.order.iter().map(|key| key.column)).collect();
+        let mut columns = match spec.phase {
+            Phase::Second(partials) => vec![partials],
+            _ => Vec::from_iter(spec.aggregates.iter().filter_map(|aggregate| aggregate.column)),
+        };
+        columns.extend(spec.keys.iter().copied().chain(spec.order.iter().map(|key| key.column)));
         columns.sort_unstable();
         columns.dedup();
         let mut layout = AggregateLayout {
@@ -167,12 +169,16 @@ impl AggregateLayout {
         &self,
         row: &[Datum<'_>],
         diff: i64,
-        group: (&mut Accumulators, &mut AggregateStates),
+        group: (&mut Accumulators, &mut [AggregateState]),
         packer: &mut RowBuf,
     ) {
+        if let Phase::Second(partials) = self.spec.phase {
+            self.merge(self.spec.keys.iter().map(|at| row[*at]), row[partials], diff, group, packer);
+            return;
+        }
         let (accumulators, states) = group;
         let form = || packer.pack(self.spec.keys.iter().map(|at| row[*at]));
-        accumulators.count_row(self.spec.keys_have_one_form, form, diff);
+        accumulators.count_rows(self.spec.keys_have_one_form, form, diff);
         for ((input, power), moments) in self.moments.iter().zip(&mut accumulators.moments) {
             if !input.distinct && !row[input.column].is_null() {
                 moments.take(*power, row[input.column], diff);
@@ -227,7 +233,7 @@ impl AggregateLayout {
         value: &Row,
         diff: i64,
         accumulators: &mut Accumulators,
-        states: &mut AggregateStates,
+        states: &mut [AggregateState],
     ) {
         for ((held, power), moments) in self.moments.iter().zip(&mut accumulators.moments) {
             if *held == input {
@@ -250,6 +256,9 @@ impl AggregateLayout {
         states: &mut AggregateStates,
         packer: &mut RowBuf,
     ) -> (Option<Row>, Option<Box<Failure>>) {
+        if self.spec.phase == Phase::First {
+            return (Some(self.partial(accumulators, states, packer)), None);
+        }
         if let Some(key) = accumulators.key() {
             packer.push_row(key, self.spec.keys.len());
         }
@@ -305,11 +314,9 @@ impl AggregateLayout {
         out: &mut RowBuf,
     ) -> Result<(), Fault> {
         match (state, &aggregate.function) {
-            (AggregateState::Best(best), _) => out.push(best.value()),
-            (AggregateState::Multiset(values), AggregateFn::Min | AggregateFn::BoolAnd) => {
-                out.push(values.min())
+            (state @ (AggregateState::Best(_) | AggregateState::Multiset(_)), function) => {
+                out.push(state.extreme(function))
             }
-            (AggregateState::Multiset(values), _) => out.push(values.max()),
             (AggregateState::Sequence(values), _) => values.write(aggregate, self.row_bytes, out)?,
             (AggregateState::Column(column), _) => {
                 column.refresh(&spec.readers);

@@ -1,42 +1,51 @@
 //! Aggregates rows by group.
 //!
 //! State: for each group, its output row and its accumulators, in a differential arrangement behind
-//! a bounded write-back cache. Aggregates that need the values themselves also keep those, in order,
+//! a write-back cache of bounded bytes. Aggregates that need the values themselves also keep those, in order,
 //! except that `min`, `max`, `first` and `last` keep one if the input only grows.
 //! Cost: a change updates the accumulators of the groups that it leaves and enters, and reads no
-//! other row: O(1), or O(log values) with ordered values, or O(log groups) on a cache miss. `list`,
+//! other row: O(1), or O(log values) with ordered values. `list`,
 //! `string_agg` and a host's kernel then go over the group's values, once in a tick.
 
 mod accumulator;
 mod aggregate;
 mod arrangement;
+mod batch;
 mod best;
 mod cache;
 mod column;
+mod combine;
 mod group;
 mod layout;
 mod multiset;
+mod partial;
 mod sequence;
 mod spec;
 mod tally;
 mod tumbling;
 
+use smallvec::SmallVec;
+
 pub use aggregate::{Aggregate, AggregateFn};
+pub use combine::Combiner;
 pub(crate) use multiset::form_order;
-pub use spec::{OnFault, ReduceSpec};
+pub use spec::{OnFault, Phase, ReduceSpec};
 pub(crate) use tally::{Tallier, Tally};
 pub use tumbling::TumblingAggregate;
 
 use self::cache::Cache;
 use self::layout::AggregateLayout;
 use crate::ops::operator::{
-    Context, Edit, Failures, Keyed, Measure, Operator, Rows, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Edit, Failures, Keyed, Measure, Operator, Place, Rows, STRIDE, Scan, Site, Tick,
 };
+use crate::state::hash::KeyHash;
 pub use crate::state::spill::Budget;
-use crate::value::{Datum, Key, KeyBuf, RowBuf, SortKey};
+use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, SortKey};
 
 /// Folds rows into groups, and gives out the groups whose results changed. Every row of a group must come to
-/// the same worker.
+/// the same worker, unless it is a first [`Phase`].
+///
+/// Its second input, if it has one, is the partials that a [`Combiner`] has made of some of its rows.
 pub struct Reduce {
     layout: AggregateLayout,
     /// How many of the input's columns must be unpacked.
@@ -52,9 +61,9 @@ impl Reduce {
     /// The operator for one worker. The `first` worker has the group of a Reduce with no keys.
     pub fn new(spec: ReduceSpec, first: bool, context: &Context) -> Self {
         let layout = AggregateLayout::new(spec, context);
-        let mut cache = Cache::new(context.settings.cached_groups);
-        if first && layout.spec.keys.is_empty() {
-            cache.touch(cache.hash(&[]), &Key::default(), &layout);
+        let mut cache = Cache::new(&context.settings);
+        if first && layout.spec.has_lasting_group() {
+            cache.update(KeyHash::of(&Key::default()), &Key::default(), &layout, |_| {});
         }
         Reduce {
             width: layout.width(),
@@ -66,19 +75,35 @@ impl Reduce {
             measure: Measure::default(),
         }
     }
+
+    fn absorb_partials(&mut self, edits: &[Edit]) {
+        let Reduce { layout, cache, keys, packer, measure, .. } = self;
+        for (row, diff) in edits.iter().flat_map(Edit::sides) {
+            let mut values = Datums::from_iter(row.datums());
+            let partial = values.pop().expect("a partial follows its key");
+            let key = Key::new(keys.encode(values.iter().copied()));
+            cache.update(KeyHash::of(&key), &key, layout, |group| {
+                let group = (&mut group.accumulators, &mut *group.rest.states);
+                measure.folds += layout.merge(values.into_iter(), partial, diff, group, packer) as u64;
+            });
+        }
+    }
 }
 
 /// One side of an edit, on its way into a group.
 struct PendingFold {
     key: Key,
-    hash: u64,
+    hash: KeyHash,
     diff: i64,
     /// Where its unpacked values start.
     start: usize,
 }
 
 impl Operator for Reduce {
-    fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        if port > 0 {
+            return self.absorb_partials(edits);
+        }
         let Reduce { layout, width, cache, keys, packer, .. } = self;
         // Each edit of a stride has `width` values for its old row, and then as many for its new one.
         let mut values = vec![Datum::Null; 2 * *width * edits.len().min(STRIDE)];
@@ -103,35 +128,39 @@ impl Operator for Reduce {
                 for (present, row, diff, start) in sides {
                     if present {
                         let key = keys.encode(layout.spec.keys.iter().map(|at| row[*at]));
-                        folds.push(PendingFold { hash: cache.hash(key), key: Key::new(key), diff, start });
+                        folds.push(PendingFold {
+                            hash: KeyHash::of_bytes(key),
+                            key: Key::new(key),
+                            diff,
+                            start,
+                        });
                     }
                 }
             }
-            // Touches the groups of the whole stride before changing any, so that the cache misses overlap.
-            for fold in &folds {
-                cache.warm(fold.hash);
-            }
+            cache.warm(folds.iter().map(|fold| fold.hash));
             for PendingFold { key, hash, diff, start } in &folds {
-                let group = cache.touch(*hash, key, layout);
-                layout.fold(&values[*start..], *diff, (&mut group.accumulators, &mut group.states), packer);
+                cache.update(*hash, key, layout, |group| {
+                    let group = (&mut group.accumulators, &mut *group.rest.states);
+                    layout.fold(&values[*start..], *diff, group, packer);
+                });
             }
             self.measure.folds += folds.len() as u64;
             folds.clear();
         }
     }
 
-    fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>) {
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let Reduce { layout, failures, packer, .. } = self;
         out.reserve(self.cache.touched());
-        self.cache.settle(tick, |group| {
-            let exists = !group.accumulators.is_empty() || layout.spec.keys.is_empty();
+        self.cache.settle(|group| {
+            let exists = !group.accumulators.is_empty() || layout.spec.has_lasting_group();
             let (row, failure) = if exists {
-                layout.finish(&group.accumulators, &mut group.states, packer)
+                layout.finish(&group.accumulators, &mut group.rest.states, packer)
             } else {
                 (None, None)
             };
-            if group.failure != failure {
-                if let Some(old) = std::mem::replace(&mut group.failure, failure.clone()) {
+            if group.rest.failure != failure {
+                if let Some(old) = std::mem::replace(&mut group.rest.failure, failure.clone()) {
                     failures.record(old.site, old.row, old.fault, -1);
                 }
                 if let Some(new) = failure {
@@ -146,7 +175,12 @@ impl Operator for Reduce {
 
     fn measure(&self, sites: &mut [Measure]) {
         sites[self.layout.spec.site] += self.measure;
-        sites[self.layout.spec.site] += self.cache.measure();
+        let mut state = self.cache.measure();
+        // Its groups are not those of any stage.
+        if self.layout.spec.phase == Phase::First {
+            state.groups = 0;
+        }
+        sites[self.layout.spec.site] += state;
         if let Some(pool) = &self.layout.pool {
             pool.borrow().measure(sites);
         }
@@ -157,7 +191,7 @@ impl Operator for Reduce {
     }
 
     fn output(&mut self) -> Option<&mut dyn Scan> {
-        Some(&mut self.cache)
+        Some(self)
     }
 
     fn keyed(&self) -> Option<&dyn Keyed> {
@@ -165,9 +199,26 @@ impl Operator for Reduce {
     }
 }
 
+impl Scan for Reduce {
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.cache.scan(cursor, limit, visit);
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        let mut values = row.datums();
+        let key = self.layout.spec.keys.iter().map(|_| values.next_or_null());
+        Place::of_hash(KeyHash::of_bytes(self.keys.encode(key)))
+    }
+}
+
 impl Keyed for Reduce {
     fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
         columns.iter().map(|key| key.column).eq(0..self.layout.spec.keys.len())
+    }
+
+    fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
+        let hashes = SmallVec::<[_; STRIDE]>::from_iter(keys.map(KeyHash::of));
+        self.cache.warm(hashes.iter().copied());
     }
 
     fn rows(&self, key: &Key) -> Rows<'_> {

@@ -1,9 +1,9 @@
 //! The values of one column in one group, in order: what `min`, `max`, the bool aggregates and `distinct` need.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
+use crate::state::memory::HeapSize;
+use crate::state::tree::Tree;
 use crate::value::{Datum, Row};
 
 /// Orders rows of one value by the comparator and then by form, so that `1` and `1.0` are neighbours.
@@ -28,27 +28,20 @@ impl PartialOrd for Form {
     }
 }
 
+impl HeapSize for Form {
+    fn heap_size(&self) -> usize {
+        self.0.heap_size()
+    }
+}
+
 /// Values and how often each occurs. Every operation is O(log values).
 #[derive(Debug, Default)]
-pub(super) struct Multiset(BTreeMap<Form, i64>);
+pub(super) struct Multiset(Tree<(Form, i64)>);
 
 impl Multiset {
     /// Adds (`diff` 1) or removes (-1) the one value of a row. Returns whether its form came or went.
     pub fn update(&mut self, value: Row, diff: i64) -> bool {
-        match self.0.entry(Form(value)) {
-            Entry::Vacant(vacant) => {
-                vacant.insert(diff);
-                true
-            }
-            Entry::Occupied(held) if held.get() + diff == 0 => {
-                held.remove();
-                true
-            }
-            Entry::Occupied(mut held) => {
-                *held.get_mut() += diff;
-                false
-            }
-        }
+        self.0.add_to_count(Form(value), diff)
     }
 
     /// What it means for the distinct values that the form `value` just came or went. The first of
@@ -62,26 +55,25 @@ impl Multiset {
     /// 1           1.0     None              1 stands for both either way
     /// ```
     pub fn displaced_by(&self, value: &Row) -> Option<Option<Row>> {
-        use std::ops::Bound::{Excluded, Unbounded};
-        let form = Form(value.clone());
-        let equal = |(held, _): &(&Form, &i64)| held.0.get(0) == value.get(0);
-        let earlier = self.0.range(..&form).next_back().filter(equal);
+        let rank = self.0.rank(|held| form_order(&held.0, value).is_lt());
+        let equal = |(held, _): &&(Form, i64)| held.0.get(0) == value.get(0);
+        let earlier = self.0.before(rank).next().filter(equal);
         if earlier.is_some() {
             return None;
         }
-        let later = self.0.range((Excluded(&form), Unbounded)).next().filter(equal);
+        let later = self.0.range(rank..self.0.len()).find(|(held, _)| held.0 != *value).filter(equal);
         Some(later.map(|(held, _)| held.0.clone()))
     }
 
     pub fn min(&self) -> Datum<'_> {
-        self.0.first_key_value().map_or(Datum::Null, |(form, _)| form.0.get(0))
+        self.0.get(0).map_or(Datum::Null, |(form, _)| form.0.get(0))
     }
 
     pub fn max(&self) -> Datum<'_> {
-        self.0.last_key_value().map_or(Datum::Null, |(form, _)| form.0.get(0))
+        self.0.last().map_or(Datum::Null, |(form, _)| form.0.get(0))
     }
 
     pub fn heap_size(&self) -> usize {
-        self.0.keys().map(|form| size_of::<(Form, i64)>() * 3 / 2 + form.0.heap_size()).sum()
+        self.0.heap_size()
     }
 }

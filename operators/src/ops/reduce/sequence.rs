@@ -1,19 +1,21 @@
 //! The values of one column in one group, in row order: what `first`, `last`, `list` and `string_agg` need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{Aggregate, AggregateFn};
+use crate::state::memory::HeapSize;
+use crate::state::tree::Tree;
 use crate::value::fault::Fault;
 use crate::value::{Datum, Key, Packed, Row, RowBuf};
 
 /// Values by the positions of their rows. A change is O(log values), and so are `first` and `last`.
 #[derive(Debug, Default)]
-pub(super) struct Sequence(BTreeMap<Key, Row>);
+pub(super) struct Sequence(Tree<(Key, Row)>);
 
 impl Sequence {
     pub fn update(&mut self, position: Key, value: Row, diff: i64) {
         if diff > 0 {
-            self.0.insert(position, value);
+            self.0.insert((position, value));
         } else {
             self.0.remove(&position);
         }
@@ -26,13 +28,13 @@ impl Sequence {
         row_bytes: usize,
         out: &mut RowBuf,
     ) -> Result<(), Fault> {
-        let mut values = self.0.values().map(|value| value.get(0));
+        let mut values = self.0.iter().map(|(_, value)| value.get(0));
         let mut seen = BTreeSet::new();
         let mut is_repeat = |value: Datum<'a>| aggregate.distinct && !seen.insert(value);
         match &aggregate.function {
             _ if self.0.is_empty() => out.push(Datum::Null),
             AggregateFn::First => out.push(values.next().unwrap_or(Datum::Null)),
-            AggregateFn::Last => out.push(values.next_back().unwrap_or(Datum::Null)),
+            AggregateFn::Last => out.push(self.0.last().map_or(Datum::Null, |(_, value)| value.get(0))),
             AggregateFn::StringAgg(separator) => {
                 let mut joined = String::new();
                 for (at, value) in values.enumerate() {
@@ -65,10 +67,6 @@ impl Sequence {
     }
 
     pub fn heap_size(&self) -> usize {
-        // The nodes of a `BTreeMap` are about two-thirds full.
-        self.0
-            .iter()
-            .map(|(key, row)| size_of::<(Key, Row)>() * 3 / 2 + key.heap_size() + row.heap_size())
-            .sum()
+        self.0.heap_size()
     }
 }

@@ -1,9 +1,9 @@
 //! One aggregate of one group, outside any Reduce: what a window's frame is, as rows enter and leave it.
 
-use super::group::{Accumulators, AggregateState, AggregateStates};
+use super::group::{Accumulators, AggregateStates};
 use super::layout::AggregateLayout;
-use super::{Aggregate, OnFault, ReduceSpec};
-use crate::ops::operator::Context;
+use super::{Aggregate, OnFault, Phase, ReduceSpec};
+use crate::ops::operator::{Context, HeapSize};
 use crate::value::fault::Fault;
 use crate::value::{Datums, Row, RowBuf, SortKey};
 
@@ -25,6 +25,7 @@ impl Tallier {
             order: if aggregate.function.follows_row_order() { order.to_vec() } else { Vec::new() },
             aggregates: vec![aggregate],
             only_grows: false,
+            phase: Phase::Only,
             budget: None,
             on_fault: OnFault::Report(vec![0]),
             site: 0,
@@ -55,10 +56,9 @@ impl Tallier {
     }
 }
 
-impl Tally {
-    pub fn heap_size(&self) -> usize {
+impl HeapSize for Tally {
+    fn heap_size(&self) -> usize {
         let Tally(accumulators, states) = self;
-        let states = states.iter().map(|state| size_of::<AggregateState>() + state.heap_size());
-        accumulators.heap_size() + states.sum::<usize>()
+        accumulators.heap_size() + states.heap_size()
     }
 }

@@ -3,16 +3,18 @@
 //! State: the accumulators of the open buckets. Nothing reads them, and they go together, so they are not arranged.
 //! Cost: O(1) for a row. A group's results are worked out only once.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
-
-use foldhash::fast::RandomState;
+use std::collections::BTreeMap;
 
 use super::layout::AggregateLayout;
 use super::{ReduceSpec, Tally};
-use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Site, Tick};
+use crate::ops::operator::{Context, Edit, Failures, HeapSize, Measure, Operator, Site, Tick};
 use crate::ops::watermark_buffer::{Frontier, timed};
+use crate::state::hash::KeyHash;
+use crate::state::partitioned::KeyMap;
 use crate::value::{Datums, Key, KeyBuf, RowBuf};
+
+/// What an open bucket takes in the map of them, whose nodes are about half full.
+const BUCKET_BYTES: u64 = 2 * size_of::<(i64, KeyMap<Tally>)>() as u64;
 
 /// Folds rows into the groups of open buckets, and gives out a bucket's groups when the frontier passes it.
 /// Every row of a group must come to the same worker.
@@ -20,7 +22,7 @@ pub struct TumblingAggregate {
     layout: AggregateLayout,
     /// The position of the bucket's start in the input.
     column: usize,
-    buckets: BTreeMap<i64, HashMap<Key, Tally, RandomState>>,
+    buckets: BTreeMap<i64, KeyMap<Tally>>,
     frontier: Frontier,
     failures: Failures,
     keys: KeyBuf,
@@ -55,15 +57,19 @@ impl Operator for TumblingAggregate {
             let mut values = Datums::new();
             row.unpack_into(layout.width(), &mut values);
             let key = Key::new(self.keys.encode(layout.spec.keys.iter().map(|at| values[*at])));
-            let groups = self.buckets.entry(start).or_default();
-            let Tally(accumulators, states) = match groups.entry(key) {
-                Entry::Occupied(group) => group.into_mut(),
-                Entry::Vacant(vacant) => {
-                    self.measure.groups += 1;
-                    vacant.insert(Tally(layout.no_accumulators(), layout.no_states()))
-                }
-            };
-            layout.fold(&values, 1, (accumulators, states), &mut self.packer);
+            let groups = self.buckets.entry(start).or_insert_with(|| {
+                self.measure.bytes += BUCKET_BYTES;
+                KeyMap::default()
+            });
+            self.measure.bytes -= groups.heap_size() as u64;
+            let spot = groups.find_or_insert(KeyHash::of(&key), &key, || {
+                self.measure.groups += 1;
+                Tally(layout.no_accumulators(), layout.no_states())
+            });
+            groups.update(spot, |(_, Tally(accumulators, states))| {
+                layout.fold(&values, 1, (accumulators, states), &mut self.packer);
+            });
+            self.measure.bytes += groups.heap_size() as u64;
             self.measure.folds += 1;
         }
     }
@@ -72,13 +78,14 @@ impl Operator for TumblingAggregate {
         while let Some(bucket) = self.buckets.first_entry()
             && *bucket.key() < self.frontier.until
         {
-            let (start, groups) = bucket.remove_entry();
+            let (start, mut groups) = bucket.remove_entry();
             self.measure.groups -= groups.len() as u64;
+            self.measure.bytes -= BUCKET_BYTES + groups.heap_size() as u64;
             // Such a bucket was given out before the dataflow was built.
             if start < self.frontier.since {
                 continue;
             }
-            for Tally(accumulators, mut states) in groups.into_values() {
+            for (_, Tally(accumulators, mut states)) in groups.drain() {
                 let (row, failure) = self.layout.finish(&accumulators, &mut states, &mut self.packer);
                 if let Some(failure) = failure {
                     self.failures.record(failure.site, failure.row, failure.fault, 1);
@@ -90,10 +97,7 @@ impl Operator for TumblingAggregate {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        let slots = self.buckets.values().map(|groups| groups.capacity() * size_of::<(Key, Tally)>());
-        let heap = self.buckets.values().flatten().map(|(key, tally)| key.heap_size() + tally.heap_size());
-        sites[self.layout.spec.site] +=
-            Measure { bytes: slots.chain(heap).sum::<usize>() as u64, ..self.measure };
+        sites[self.layout.spec.site] += self.measure;
     }
 
     fn held(&self) -> Option<(Site, usize)> {

@@ -6,10 +6,11 @@
 //!
 //! A tick's changes to a partition are applied first. Then each column in turn is given *marks*, the
 //! places where a row came or went or one of its inputs changed, and brings itself up to date around
-//! those. So a column may read the ones before it.
+//! those. So a column may read the ones before it. Ranks and running totals can instead be [deferred].
 
 mod bounds;
 mod calculator;
+mod deferred;
 mod frame;
 mod framed;
 mod function;
@@ -24,28 +25,34 @@ mod stream;
 mod summary;
 mod summing;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
+pub use deferred::{Shifts, WindowPlace};
 pub use frame::{End, Frame};
 pub use function::{Lookback, WindowFn};
 pub use spec::{Source, WindowColumn, WindowSpec};
 pub use stream::StreamWindow;
 
 use self::calculator::Calculator;
+use self::deferred::DeferredColumns;
 use self::partition::{Change, Partition};
-use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Scan, Site, Tick, is_sparse};
+use crate::ops::operator::{
+    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+};
 use crate::ops::pair::pair_up;
+use crate::state::hash::KeyHash;
+use crate::state::partitioned::KeyMap;
 use crate::value::{Key, KeyBuf, Row, RowBuf};
 
 /// Fills in window columns, and gives out the rows that changed. Every row of a partition must come to the
 /// same worker.
 pub struct Window {
     spec: WindowSpec,
-    partitions: IndexMap<Key, Partition, RandomState>,
+    partitions: KeyMap<Partition>,
     /// The open tick's changes, each with its partition.
-    waiting: Vec<(usize, Change)>,
+    waiting: Vec<(Key, Change)>,
     calculators: Vec<Calculator>,
+    deferred: DeferredColumns,
+    /// The last tick that it settled, and what that did to the deferred cells.
+    shifts: (Tick, Shifts),
     failures: Failures,
     keys: KeyBuf,
     packer: RowBuf,
@@ -56,12 +63,15 @@ pub struct Window {
 impl Window {
     /// The operator for one worker.
     pub fn new(spec: WindowSpec, context: &Context) -> Self {
-        let calculators = spec.columns.iter().map(|column| Calculator::new(column, &spec, context)).collect();
+        let [calculators, deferred] = [&spec.columns, &spec.deferred]
+            .map(|columns| columns.iter().map(|column| Calculator::new(column, &spec, context)).collect());
         Window {
             spec,
-            partitions: IndexMap::default(),
+            partitions: KeyMap::default(),
             waiting: Vec::new(),
             calculators,
+            deferred: DeferredColumns { calculators: deferred, packer: RowBuf::default() },
+            shifts: Default::default(),
             failures: context.failures.clone(),
             keys: KeyBuf::default(),
             packer: RowBuf::default(),
@@ -70,33 +80,53 @@ impl Window {
         }
     }
 
-    /// The index of a row's partition, which is made if need be, and the row's position in it.
-    fn locate(&mut self, row: &Row) -> (usize, Key) {
-        let entry = self.partitions.entry(self.keys.position(row, &self.spec.partition));
-        let at = entry.index();
-        entry.or_default();
-        (at, self.keys.position(row, &self.spec.order))
+    /// Where a tick has changed its deferred cells, if it has.
+    pub fn shifts(&self, tick: Tick) -> Option<&Shifts> {
+        let (settled, shifts) = &self.shifts;
+        (*settled == tick && !shifts.is_empty()).then_some(shifts)
+    }
+
+    /// The row at each of some places with its deferred cells filled in, if this worker has it.
+    pub fn fill(&mut self, places: &[WindowPlace]) -> Vec<Option<Row>> {
+        let mut filled = vec![None; places.len()];
+        // In order, each sum follows from the one before it.
+        let mut order = Vec::from_iter(0..places.len());
+        order.sort_unstable_by_key(|at| &places[*at]);
+        for asked in order.chunk_by(|left, right| places[*left].0 == places[*right].0) {
+            let Some(partition) = self.partitions.value(&places[asked[0]].0) else { continue };
+            let rank_of = |at: &usize| partition.rows.rank(|position| *position < places[*at].1);
+            let ranks = Vec::from_iter(asked.iter().map(rank_of));
+            for (at, row) in asked.iter().zip(self.deferred.fill(partition, &ranks, &self.spec)) {
+                filled[*at] = Some(row);
+            }
+        }
+        filled
+    }
+
+    /// A row's partition, and its position in that.
+    fn locate(&mut self, row: &Row) -> WindowPlace {
+        let partition = self.keys.position(row, &self.spec.partition);
+        (partition, self.keys.position(row, &self.spec.order))
     }
 
     /// Applies the changes to one partition, which come in order.
-    fn update(&mut self, at: usize, changes: impl Iterator<Item = Change>, out: &mut Vec<Edit>) {
-        let partition = &mut self.partitions[at];
-        self.len -= partition.rows.len();
-        let mut touched = partition.apply(changes, &self.spec.columns, &mut self.packer);
-        self.len += partition.rows.len();
-        for calculator in &mut self.calculators {
-            let cells = calculator.refresh(partition, &touched, &self.spec);
-            partition.write(&calculator.column, cells, &mut touched, &mut self.packer);
-        }
-        partition.emit(touched, &self.failures, out);
-        if partition.rows.is_empty() {
-            self.partitions.swap_remove_index(at);
-        }
-    }
-
-    fn compact(&mut self) {
-        if is_sparse(self.partitions.len(), self.partitions.capacity()) {
-            self.partitions.shrink_to_fit();
+    fn update(&mut self, key: &Key, changes: impl Iterator<Item = Change>, out: &mut Vec<Edit>) {
+        let spot = self.partitions.find_or_insert(KeyHash::of(key), key, Partition::default);
+        self.partitions.update(spot, |(_, partition)| {
+            self.len -= partition.rows.len();
+            let mut touched = partition.apply(changes, &self.spec.columns, &mut self.packer);
+            self.len += partition.rows.len();
+            for calculator in &mut self.calculators {
+                let cells = calculator.refresh(partition, &touched, &self.spec);
+                partition.write(&calculator.column, cells, &mut touched, &mut self.packer);
+            }
+            if let Some(first) = self.deferred.follow(partition, &mut touched, &self.spec) {
+                self.shifts.1.push((key.clone(), first));
+            }
+            partition.emit(touched, &self.failures, out);
+        });
+        if self.partitions[spot].1.rows.is_empty() {
+            self.partitions.remove(spot);
         }
     }
 }
@@ -107,41 +137,41 @@ impl Operator for Window {
             let from = edit.old.as_ref().map(|row| self.locate(row));
             let to = edit.new.as_ref().map(|row| self.locate(row));
             let stays = from == to;
-            if !stays && let Some((at, position)) = from {
-                self.waiting.push((at, Change::Remove(position)));
+            if !stays && let Some((partition, position)) = from {
+                self.waiting.push((partition, Change::Remove(position)));
             }
-            if let Some(((at, position), row)) = to.zip(edit.new) {
+            if let Some(((partition, position), row)) = to.zip(edit.new) {
                 let change =
                     if stays { Change::Replace(position, row) } else { Change::Insert(position, row) };
-                self.waiting.push((at, change));
+                self.waiting.push((partition, change));
             }
         }
     }
 
-    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+    fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>) {
+        self.shifts = (tick, Shifts::default());
         let mut waiting = std::mem::take(&mut self.waiting);
-        // The last partition goes first, so that no removal moves one that has yet to be seen to.
-        waiting.sort_unstable_by(|(left_at, left), (right_at, right)| {
-            right_at.cmp(left_at).then_with(|| left.position().cmp(right.position()))
+        waiting.sort_unstable_by(|(our_partition, ours), (their_partition, theirs)| {
+            our_partition.cmp(their_partition).then_with(|| ours.position().cmp(theirs.position()))
         });
         let mut waiting = waiting.into_iter().peekable();
-        while let Some(&(at, _)) = waiting.peek() {
-            let changes = std::iter::from_fn(|| waiting.next_if(|(next, _)| *next == at));
-            self.update(at, changes.map(|(_, change)| change), out);
+        while let Some((partition, _)) = waiting.peek() {
+            let partition = partition.clone();
+            let changes = std::iter::from_fn(|| waiting.next_if(|(next, _)| *next == partition));
+            self.update(&partition, changes.map(|(_, change)| change), out);
         }
-        self.compact();
         // A row that moved was given out as a remove and an add.
         pair_up(out, &self.spec.identity, &mut self.keys);
         self.rows_out += out.len() as u64;
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        for calculator in &self.calculators {
+        let calculators = || self.calculators.iter().chain(&self.deferred.calculators);
+        for calculator in calculators() {
             sites[calculator.column.site] += Measure { rows_out: self.rows_out, ..calculator.measure };
         }
-        let slots = self.partitions.capacity() * size_of::<(u64, usize, Key, Partition)>();
-        let heap = self.partitions.iter().map(|(key, partition)| key.heap_size() + partition.heap_size());
-        sites[self.spec.site].bytes += (slots + heap.sum::<usize>()) as u64;
+        let remembered: usize = calculators().map(Calculator::remembered_bytes).sum();
+        sites[self.spec.site].bytes += (self.partitions.heap_size() + remembered) as u64;
         sites[self.spec.site].groups += self.partitions.len() as u64;
     }
 
@@ -155,8 +185,14 @@ impl Operator for Window {
 }
 
 impl Scan for Window {
-    fn scan(&mut self, visit: &mut dyn FnMut(Row)) {
-        let entries = self.partitions.values().flat_map(|partition| partition.rows.iter());
-        entries.for_each(|(_, stored)| visit(stored.row.clone()));
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.partitions.scan_keys(cursor, limit, |Partition { rows, .. }, start, limit| {
+            rows.scan_from(start, 0..rows.len(), limit, |stored| visit(stored.row.clone()))
+        });
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        let (partition, position) = self.locate(row);
+        Place::within(partition, position)
     }
 }

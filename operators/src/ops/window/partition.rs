@@ -4,14 +4,14 @@ use std::cell::RefCell;
 
 use super::WindowColumn;
 use super::slider::Slider;
-use super::summary::Summary;
-use crate::ops::operator::{Edit, Failures, Site};
+use super::summary::Memo;
+use crate::ops::operator::{Edit, Failures, HeapSize, Site};
 use crate::state::tree::Tree;
 use crate::value::fault::Fault;
 use crate::value::{Datum, Datums, Key, Row, RowBuf};
 
-/// Rows by position. A subtree's memo has the summary of its rows for each column, by slot, that has asked.
-pub(super) type Rows = Tree<(Key, Stored), RefCell<Vec<(usize, Summary)>>>;
+/// Rows by position. A subtree's memo has the summary of its rows for each column that has asked.
+pub(super) type Rows = Tree<(Key, Stored), RefCell<Vec<Memo>>>;
 
 /// A column's value in one row, packed as a row of one value, or why it has none.
 pub(super) type Cell = Result<Row, Fault>;
@@ -20,6 +20,8 @@ pub(super) type Cell = Result<Row, Fault>;
 pub(super) struct Partition {
     pub rows: Rows,
     pub sliders: Vec<Slider>,
+    /// That of all the values which deferred sums take.
+    pub magnitude: u128,
 }
 
 /// A row with the window's columns filled in.
@@ -106,12 +108,23 @@ impl Stored {
 
     /// A new form of the input row, with the cells of this one.
     fn carried_to(&self, input: &Row, columns: &[WindowColumn], packer: &mut RowBuf) -> Stored {
+        if columns.is_empty() {
+            return Stored { row: input.clone(), faults: self.faults.clone() };
+        }
         let mut values: Datums<'_> = input.datums().collect();
+        let mut cells = self.row.reader();
         for WindowColumn { slot, .. } in columns {
             values.resize(values.len().max(slot + 1), Datum::Null);
-            values[*slot] = self.row.get(*slot);
+            values[*slot] = cells.get(*slot);
         }
         Stored { row: packer.pack(values), faults: self.faults.clone() }
+    }
+}
+
+impl HeapSize for Stored {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        self.row.heap_size() + self.faults.heap_size()
     }
 }
 
@@ -136,9 +149,13 @@ impl Partition {
                 }
                 Change::Replace(position, row) => {
                     let rank = self.rows.rank(|other| *other < position);
-                    let (_, stored) = &mut self.rows.run_mut(rank)[0];
-                    let new = stored.carried_to(&row, columns, packer);
-                    Touch { rank, is_there: true, old: Some(std::mem::replace(stored, new)) }
+                    let old = self.rows.update_leaf(rank, |leaf, at| {
+                        leaf.update(at, |(_, stored)| {
+                            let new = stored.carried_to(&row, columns, packer);
+                            std::mem::replace(stored, new)
+                        })
+                    });
+                    Touch { rank, is_there: true, old: Some(old) }
                 }
                 Change::Remove(position) => {
                     let (rank, (_, old)) = self.rows.remove(&position).expect("a row that leaves was there");
@@ -164,18 +181,21 @@ impl Partition {
         let mut cells = cells.into_iter().peekable();
         while let Some(&(first, _)) = cells.peek() {
             // One descent of the tree serves all the cells in a leaf.
-            let run = self.rows.run_mut(first);
-            while let Some((rank, cell)) = cells.next_if(|(rank, _)| *rank < first + run.len()) {
-                let (_, stored) = &mut run[rank - first];
-                let old = std::mem::replace(stored, stored.with(column, cell, packer));
-                let place = (rank, true);
-                next += touched[next..known].iter().take_while(|touch| touch.place() < place).count();
-                // A row that has been touched already has its form from before the tick.
-                let is_touched = touched[next..known].first().is_some_and(|touch| touch.place() == place);
-                if !is_touched {
-                    touched.push(Touch { rank, is_there: true, old: Some(old) });
+            self.rows.update_leaf(first, |leaf, at| {
+                let start = first - at;
+                while let Some((rank, cell)) = cells.next_if(|(rank, _)| *rank < start + leaf.items().len()) {
+                    let old = leaf.update(rank - start, |(_, stored)| {
+                        std::mem::replace(stored, stored.with(column, cell, packer))
+                    });
+                    let place = (rank, true);
+                    next += touched[next..known].iter().take_while(|touch| touch.place() < place).count();
+                    // A row that has been touched already has its form from before the tick.
+                    let is_touched = touched[next..known].first().is_some_and(|touch| touch.place() == place);
+                    if !is_touched {
+                        touched.push(Touch { rank, is_there: true, old: Some(old) });
+                    }
                 }
-            }
+            });
         }
         if touched.len() > known {
             // The stable sort finds the two runs and only merges them.
@@ -200,10 +220,11 @@ impl Partition {
             out.extend(Edit::between(old_row, new_row));
         }
     }
+}
 
-    pub fn heap_size(&self) -> usize {
-        let rows = self.rows.iter().map(|(position, stored)| position.heap_size() + stored.row.heap_size());
-        self.rows.heap_size() + rows.chain(self.sliders.iter().map(Slider::heap_size)).sum::<usize>()
+impl HeapSize for Partition {
+    fn heap_size(&self) -> usize {
+        self.rows.heap_size() + self.sliders.iter().map(Slider::heap_size).sum::<usize>()
     }
 }
 

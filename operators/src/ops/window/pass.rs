@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::WindowColumn;
 use super::partition::{Cell, Reader, Rows};
+use super::summary::MemoBytes;
 use crate::expr::Scratch;
 use crate::ops::operator::Measure;
 use crate::value::fault::Fault;
@@ -49,6 +50,7 @@ pub(super) struct Pass<'a> {
     pub order: &'a [SortKey],
     pub column: &'a WindowColumn,
     pub measure: &'a mut Measure,
+    pub memo_bytes: &'a MemoBytes,
     pub keys: &'a mut KeyBuf,
     /// It stays near the rows being evaluated.
     pub reader: Reader<'a>,

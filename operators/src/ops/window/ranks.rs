@@ -10,6 +10,14 @@ pub(super) fn row_number(pass: &mut Pass<'_>) {
     });
 }
 
+/// The rank of one row, from the tree alone.
+pub(super) fn rank_at(pass: &mut Pass<'_>, rank: usize) -> usize {
+    let row = pass.reader.row(rank);
+    let peers = pass.peers_of(row);
+    let follows_a_peer = rank > 0 && pass.reader.entry(rank - 1).0.starts_with(&peers);
+    1 + if follows_a_peer { pass.rows.rank(|position| *position < peers) } else { rank }
+}
+
 /// Each row's rank follows from that of the row before it.
 pub(super) fn rank(pass: &mut Pass<'_>, dense: bool) {
     // The row that was evaluated last and its value, which is not stored until the pass ends.

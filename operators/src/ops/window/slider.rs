@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::ops::operator::HeapSize;
 use crate::ops::reduce::{Tallier, Tally};
 use crate::state::tree::follow;
 use crate::value::Row;

@@ -20,6 +20,9 @@ pub struct WindowSpec {
     pub identity: Vec<SortKey>,
     /// Each reads only the input and the columns before it.
     pub columns: Vec<WindowColumn>,
+    /// The columns that it leaves null, and [fills](super::Window::fill) only where they are seen. Each is a function
+    /// that [can be deferred](WindowFn::can_be_deferred), or an expression that cannot fail. Only the latter read these.
+    pub deferred: Vec<WindowColumn>,
     /// The site that its state is attributed to.
     pub site: Site,
 }

@@ -8,8 +8,9 @@
 //! with its peers, and changes none of their cells.
 
 use super::{Lookback, Source, Window, WindowSpec};
-use crate::ops::operator::{Context, Edit, Failure, Failures, Measure, Operator, Site, Tick};
+use crate::ops::operator::{Context, Edit, Failure, Failures, HeapSize, Measure, Operator, Site, Tick};
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
+use crate::state::hash::KeyHash;
 use crate::value::{Key, Row};
 
 /// Fills in the window columns of each row once its time is final. Every row of a partition must come to the
@@ -57,20 +58,20 @@ impl StreamWindow {
         let column = self.column();
         let oldest = self.frontier.until.saturating_sub(self.lookback.micros);
         let Window { partitions, calculators, len, .. } = &mut self.window;
-        let Some((at, _, partition)) = partitions.get_full_mut(partition) else { return };
-        while partition.rows.len() > self.lookback.rows {
-            let Some((position, first)) = partition.rows.get(0) else { break };
-            if first.row.time(column) >= Some(oldest) {
-                break;
+        let Some(spot) = partitions.find_key(KeyHash::of(partition), partition) else { return };
+        partitions.update(spot, |(_, partition)| {
+            while partition.rows.len() > self.lookback.rows
+                && let Some((_, first)) =
+                    partition.rows.pop_first_if(|(_, first)| first.row.time(column) < Some(oldest))
+            {
+                for calculator in calculators.iter_mut() {
+                    calculator.shed(partition, &first.row);
+                }
+                *len -= 1;
             }
-            let Some((_, (_, first))) = partition.rows.remove(&position.clone()) else { break };
-            for calculator in calculators.iter_mut() {
-                calculator.shed(partition, &first.row);
-            }
-            *len -= 1;
-        }
-        if partition.rows.is_empty() {
-            partitions.swap_remove_index(at);
+        });
+        if partitions[spot].1.rows.is_empty() {
+            partitions.remove(spot);
         }
     }
 }
@@ -106,12 +107,11 @@ impl Operator for StreamWindow {
         while let Some((_, partition)) = self.leaving.pop_before(until) {
             self.shed(&partition);
         }
-        self.window.compact();
     }
 
     fn measure(&self, sites: &mut [Measure]) {
         self.window.measure(sites);
-        sites[self.window.spec.site].bytes += (self.waiting.bytes() + self.leaving.bytes()) as u64;
+        sites[self.window.spec.site].bytes += (self.waiting.heap_size() + self.leaving.heap_size()) as u64;
     }
 
     fn held(&self) -> Option<(Site, usize)> {

@@ -1,6 +1,8 @@
 //! What a subtree remembers of its rows, for an aggregate whose state over two runs follows from that over each.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
+use std::rc::Rc;
 
 use crate::ops::reduce::{AggregateFn, form_order};
 use crate::value::Row;
@@ -23,6 +25,35 @@ pub(super) struct Summary {
     /// The value that wins, and at least how many times it occurs: 0 if there are no values.
     pub best: Row,
     pub ties: usize,
+}
+
+/// The bytes of one column's memos. A tree drops its memos as it changes, so each counts itself in and out.
+pub(super) type MemoBytes = Rc<Cell<usize>>;
+
+/// The summary of a subtree's rows for the column at a slot.
+#[derive(Debug)]
+pub(super) struct Memo {
+    pub slot: usize,
+    pub summary: Summary,
+    total: MemoBytes,
+}
+
+impl Memo {
+    pub fn new(slot: usize, summary: Summary, total: &MemoBytes) -> Memo {
+        let memo = Memo { slot, summary, total: Rc::clone(total) };
+        total.set(total.get() + memo.bytes());
+        memo
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Memo>() + self.summary.moments.heap_size() + self.summary.best.heap_size()
+    }
+}
+
+impl Drop for Memo {
+    fn drop(&mut self) {
+        self.total.set(self.total.get() - self.bytes());
+    }
 }
 
 impl Fold {

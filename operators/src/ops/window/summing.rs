@@ -9,7 +9,7 @@ use super::Frame;
 use super::framed::Reading;
 use super::partition::{Cell, Reader, Rows};
 use super::pass::Pass;
-use super::summary::{Fold, Summary};
+use super::summary::{Fold, Memo, Summary};
 use crate::ops::reduce::{AggregateFn, form_order};
 use crate::state::tree::Piece;
 use crate::value::{Datum, Row};
@@ -55,15 +55,16 @@ impl Fold {
             Piece::Subtree(subtree) => {
                 let slot = pass.column.slot;
                 let mut memo = subtree.memo().borrow_mut();
-                let at = match memo.iter().position(|(known, _)| *known == slot) {
+                let at = match memo.iter().position(|known| known.slot == slot) {
                     Some(at) => at,
                     None => {
                         memo.reserve_exact(1);
-                        memo.push((slot, self.over(pass, subtree, 0..subtree.len())));
+                        let whole = self.over(pass, subtree, 0..subtree.len());
+                        memo.push(Memo::new(slot, whole, pass.memo_bytes));
                         memo.len() - 1
                     }
                 };
-                let (_, theirs) = &memo[at];
+                let theirs = &memo[at].summary;
                 pass.measure.folds += 1;
                 summary.moments.merge(&theirs.moments);
                 self.compete(&mut summary, &theirs.best, theirs.ties);

@@ -4,6 +4,7 @@
 //! leaves no trace, and the order of the changes does not matter.
 
 mod moments;
+mod packing;
 mod wide;
 
 pub use moments::{Moments, Power};

@@ -2,18 +2,17 @@
 
 use ethnum::{I256, U256};
 use num_bigint::{BigInt, BigUint};
-use serde::{Deserialize, Serialize};
 
 use super::wide::Wide;
 use crate::value::digits::power_of_ten;
 use crate::value::fault::Fault;
 use crate::value::round::{Dyadic, LEAST_EXPONENT, quotient};
-use crate::value::{Datum, Decimal};
+use crate::value::{Datum, Decimal, Packed, RowBuf};
 
 /// An invertible accumulator over numbers of any mix of types. Its size does not depend on how many.
 ///
 /// Each kind of number is kept apart, so that the type of a sum depends only on the values still in it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Moments {
     count: i64,
     /// The sum of the ints, when squares are not kept. It cannot overflow before the count does.
@@ -22,7 +21,7 @@ pub struct Moments {
     parts: Vec<KindMoments>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum NumberKind {
     Int,
     Decimal(u8),
@@ -33,7 +32,7 @@ enum NumberKind {
 }
 
 /// The moments of the values of one kind.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 struct KindMoments {
     kind: NumberKind,
     count: i64,
@@ -43,6 +42,27 @@ struct KindMoments {
 }
 
 impl NumberKind {
+    /// The kinds that have no scale. Each is packed as its position here, and a decimal as its scale past them all.
+    const PLAIN: [NumberKind; 5] = [
+        NumberKind::Int,
+        NumberKind::Float,
+        NumberKind::NegativeInfinity,
+        NumberKind::Infinity,
+        NumberKind::NaN,
+    ];
+
+    fn code(self) -> usize {
+        let plain = NumberKind::PLAIN.iter().position(|kind| *kind == self);
+        plain.unwrap_or(NumberKind::PLAIN.len() + self.scale() as usize)
+    }
+
+    fn from_code(code: usize) -> NumberKind {
+        match code.checked_sub(NumberKind::PLAIN.len()) {
+            Some(scale) => NumberKind::Decimal(scale as u8),
+            None => NumberKind::PLAIN[code],
+        }
+    }
+
     fn scale(self) -> u32 {
         if let NumberKind::Decimal(scale) = self { scale.into() } else { 0 }
     }
@@ -77,6 +97,37 @@ impl Moments {
             ours.count += theirs.count;
             ours.sum.merge(&theirs.sum);
             ours.squares.merge(&theirs.squares);
+        }
+    }
+
+    /// Appends values from which [`Moments::merge_packed`] can have it again.
+    #[inline]
+    pub fn pack(&self, packer: &mut RowBuf) {
+        packer.push(Datum::Int(self.count));
+        packer.push_wide(self.ints);
+        packer.push(Datum::Int(self.parts.len() as i64));
+        for part in &self.parts {
+            packer.push(Datum::Int(part.kind.code() as i64));
+            packer.push(Datum::Int(part.count));
+            part.sum.pack(packer);
+            part.squares.pack(packer);
+        }
+    }
+
+    /// Adds (`diff` 1) or removes (-1) all the values of one that was packed.
+    #[inline]
+    pub fn merge_packed(&mut self, values: &mut Packed<'_>, diff: i64) {
+        self.count += values.next_int() * diff;
+        self.ints += values.next_wide() * i128::from(diff);
+        for _ in 0..values.next_int() {
+            let at = self.part(NumberKind::from_code(values.next_int() as usize));
+            let part = &mut self.parts[at];
+            part.count += values.next_int() * diff;
+            part.sum.merge_packed(values, diff);
+            part.squares.merge_packed(values, diff);
+            if part.count == 0 {
+                self.parts.remove(at);
+            }
         }
     }
 
@@ -340,6 +391,21 @@ mod tests {
                 |next| (rational(Datum::Float(root)) + rational(Datum::Float(next))) / BigInt::from(2);
             assert!(halfway(root.next_down().max(0.0)).pow(2) <= variance, "{numbers:?}");
             assert!(variance <= halfway(root.next_up()).pow(2), "{numbers:?}");
+        }
+    }
+
+    #[test]
+    fn packed_moments_merge_and_unmerge_as_their_values_do() {
+        let ours = [Datum::Int(-7), Datum::Float(1e300), decimal("2.50")];
+        let theirs = [Datum::Int(i64::MIN), Datum::Int(i64::MIN), Datum::Float(f64::NAN), decimal("-0.125")];
+        for squares in [false, true] {
+            let mut packer = RowBuf::default();
+            moments(&theirs, squares).pack(&mut packer);
+            let mut sum = moments(&ours, squares);
+            sum.merge_packed(&mut packer.values(), 1);
+            assert_eq!(sum, moments(&[&ours[..], &theirs].concat(), squares));
+            sum.merge_packed(&mut packer.values(), -1);
+            assert_eq!(sum, moments(&ours, squares));
         }
     }
 

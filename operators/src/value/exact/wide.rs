@@ -14,14 +14,14 @@
 //! ```
 
 use num_bigint::BigInt;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::value::round::{Dyadic, nearest};
+use crate::value::{Datum, Packed, RowBuf};
 
 const DIGIT: i32 = 64;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Wide {
     /// The first limb counts units of `2^(64 × low)`.
     low: i32,
@@ -50,6 +50,24 @@ impl Wide {
         self.trim();
     }
 
+    /// Appends its place, the number of its limbs, and those.
+    pub fn pack(&self, packer: &mut RowBuf) {
+        packer.push(Datum::Int(self.low.into()));
+        packer.push(Datum::Int(self.limbs.len() as i64));
+        for limb in &self.limbs {
+            packer.push_wide(*limb);
+        }
+    }
+
+    /// Adds (`diff` 1) or removes (-1) all the terms of one that was packed.
+    pub fn merge_packed(&mut self, values: &mut Packed<'_>, diff: i64) {
+        let low = values.next_int() as i32;
+        for place in low..low + values.next_int() as i32 {
+            *self.limb(place) += values.next_wide() * i128::from(diff);
+        }
+        self.trim();
+    }
+
     /// Drops the zero limbs at both ends.
     fn trim(&mut self) {
         while self.limbs.last() == Some(&0) {
@@ -58,6 +76,10 @@ impl Wide {
         while self.limbs.first() == Some(&0) {
             self.limbs.remove(0);
             self.low += 1;
+        }
+        // Equal totals are then packed alike.
+        if self.limbs.is_empty() {
+            self.low = 0;
         }
     }
 

@@ -141,7 +141,7 @@ impl Draft {
         for change in &later.changes {
             self.changes.push(Entry { header: headers + change.header, end: bytes + change.end, ..*change });
         }
-        self.cells.extend(Packed::new(later.cells.as_bytes()));
+        self.cells.extend(later.cells.values());
         self.spelt.extend(later.spelt.iter().map(|offset| bytes + offset));
         self.loads.extend(later.loads.drain(..).map(|load| Origin { first: changes + load.first, ..load }));
     }
@@ -162,7 +162,7 @@ impl Draft {
         if !self.spelt.is_empty() {
             return None;
         }
-        Some(Packed::new(&self.cells.as_bytes()[self.start_of(change)..self.changes[change].end]))
+        Some(self.cells.values_in(self.start_of(change)..self.changes[change].end))
     }
 
     /// Where the cells of a change start.
@@ -177,7 +177,7 @@ impl Draft {
         let start = self.start_of(change);
         let end = self.changes[change].end;
         let mut spelt = &self.spelt[self.spelt.partition_point(|offset| *offset < start)..];
-        let mut packed = Packed::new(&self.cells.as_bytes()[start..end]);
+        let mut packed = self.cells.values_in(start..end);
         let cells = std::iter::from_fn(move || {
             let offset = end - packed.as_bytes().len();
             Some(match packed.next()? {

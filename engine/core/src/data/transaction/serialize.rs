@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::ser::{self, Serialize, Serializer};
 use tallyflow_operators::value::json::{self, Reader};
-use tallyflow_operators::value::{Datum, Packed, convert};
+use tallyflow_operators::value::{Datum, convert};
 
 use super::draft::{Draft, Entry, Header, Op};
 use crate::data::limits::LARGEST_ROW;
@@ -472,7 +472,7 @@ impl ser::SerializeMap for Compound<'_, '_> {
         let start = self.packer.len();
         key.serialize(&mut *self.packer)?;
         let mut cells = std::mem::take(&mut self.packer.draft.cells);
-        let name = match Packed::new(&cells.as_bytes()[start..]).next() {
+        let name = match cells.values_in(start..cells.as_bytes().len()).next() {
             Some(Datum::Text(name)) => Cow::Borrowed(name),
             Some(Datum::Null | Datum::List(_) | Datum::Object(_)) | None => {
                 return Err(unfit("a map's keys must be text or numbers".into()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tallyflow_operators::expr::{self, Expr, Function, Kind};
-use tallyflow_operators::ops::reduce::{Aggregate, OnFault};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
 use tallyflow_operators::value::{Datum, SortKey};
 
 use super::binder::Binder;
@@ -88,7 +88,9 @@ impl Binder<'_> {
 
         let sites = aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect();
         let on_fault = if self.skips_errors { OnFault::Blank(sites) } else { OnFault::Report(sites) };
-        self.push(Op::Reduce(Reduce { keys, aggregates, outputs, order, on_fault, demand, bucket }), None);
+        let reduce =
+            Reduce { keys, aggregates, outputs, order, on_fault, phase: Phase::Only, demand, bucket };
+        self.push(Op::Reduce(reduce), None);
         self.unawaited = None;
         Ok(())
     }

@@ -174,6 +174,12 @@ impl Binder<'_> {
         for at in 0..link.left.len() {
             self.require_comparable([&link.left[at], &link.right[at]], [join.keys[0][at], join.keys[1][at]])?;
         }
+        // In the order of the right side's columns, the keys can be those of its table, or of another join's index.
+        let mut pairs = Vec::from_iter(std::iter::zip(&join.keys[0], &join.keys[1]));
+        pairs.sort_by_key(|(_, right)| **right);
+        let (left_keys, right_keys) = pairs.into_iter().map(|(left, right)| (*left, *right)).unzip();
+        join.keys = [left_keys, right_keys];
+
         let gives_pairs = join.matched == Matched::Pairs;
         // Nulls come last, so a padded row already sorts where it should, if no real row can look like it.
         if join.outer[1] && !self.heading().is_always_identified {

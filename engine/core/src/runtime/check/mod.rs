@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use foldhash::fast::RandomState;
 use smallvec::{SmallVec, smallvec};
 use tallyflow_operators::expr::Scratch;
-use tallyflow_operators::ops::exchange::shard_of;
+use tallyflow_operators::state::hash::shard_of;
 use tallyflow_operators::state::table::{Addressing, Write, Writes};
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, json};
 

@@ -187,7 +187,7 @@ impl Restorer<'_> {
                 if offset <= self.journal.base() {
                     let (rows, bytes) = self.sizes.entry(dataset.into()).or_default();
                     *rows += writes.len();
-                    *bytes += writes.iter().map(|(_, row)| 2 + row.0.len() as u64).sum::<u64>();
+                    *bytes += writes.iter().map(|(_, row)| 2 + row.0.as_bytes().len() as u64).sum::<u64>();
                 }
                 let filling = self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
                 filling.open.extend(writes.into_iter().map(|(op, row)| op.write(row)));

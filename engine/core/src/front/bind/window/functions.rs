@@ -34,7 +34,7 @@ pub(super) fn need(binder: &Binder<'_>, window: &document::Window) -> Result<Opt
 impl Functions<'_, '_> {
     /// Adds the window's columns, and returns the last.
     pub fn bind(mut self, inputs: &[ColumnId]) -> Result<ColumnId> {
-        use Arithmetic::{Divide, Subtract};
+        use Arithmetic::Subtract;
         self.binder.language.require_function(&self.written.function)?;
         if self.written.measures_numbers() {
             let key = self.window.order[0].column;
@@ -60,12 +60,12 @@ impl Functions<'_, '_> {
             }
             Calculation::PercentRank => {
                 let [before, others] = [self.function(WindowFn::Rank, None), self.count(Frame::WHOLE)]
-                    .map(|count| combine(count, Subtract, Expr::literal(Datum::Int(1))));
+                    .map(|count| combine(count, Subtract, Expr::literal(Datum::Float(1.0))));
                 Expr::call(Op::Coalesce, [ratio(before, others), Expr::literal(Datum::Float(0.0))])
             }
             Calculation::CumeDist => {
                 let so_far = self.count(Frame { preceding: End::Unbounded, following: End::Peers });
-                combine(so_far, Divide, self.count(Frame::WHOLE))
+                ratio(so_far, self.count(Frame::WHOLE))
             }
             Calculation::Delta { earlier, relative } => {
                 let now = self.input(inputs[0], Some(Need::Numbers));

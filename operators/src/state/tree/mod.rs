@@ -6,13 +6,19 @@
 //! A subtree also has a *memo*, in which its owner may note anything about its items, such as their
 //! sum. A change wipes the memos above it, and any run of items is covered by O(log items) subtrees.
 
+mod leaf;
+mod positions;
+
 use std::ops::Range;
+
+pub use self::leaf::Leaf;
+use crate::state::memory::HeapSize;
 
 /// The most children of a branch.
 const BRANCH: usize = 32;
 
 /// What a tree can hold.
-pub trait Item {
+pub trait Item: HeapSize {
     /// What puts it in order.
     type Key: Ord + Clone + std::fmt::Debug;
 
@@ -32,7 +38,16 @@ impl Item for u64 {
     }
 }
 
-impl<K: Ord + Clone + std::fmt::Debug, V> Item for (K, V) {
+impl Item for u32 {
+    type Key = u32;
+    const LEAF: usize = 256;
+
+    fn key(&self) -> &u32 {
+        self
+    }
+}
+
+impl<K: HeapSize + Ord + Clone + std::fmt::Debug, V: HeapSize> Item for (K, V) {
     type Key = K;
 
     fn key(&self) -> &K {
@@ -44,6 +59,7 @@ impl<K: Ord + Clone + std::fmt::Debug, V> Item for (K, V) {
 #[derive(Debug)]
 pub struct Tree<T: Item, M = ()> {
     len: usize,
+    /// Those of its nodes and of their items.
     bytes: usize,
     node: Node<T, M>,
     memo: M,
@@ -64,6 +80,13 @@ pub enum Piece<'a, T: Item, M> {
     Items(&'a [T]),
 }
 
+impl<T: Item, M> HeapSize for Tree<T, M> {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        self.bytes
+    }
+}
+
 impl<T: Item, M: Default> Default for Tree<T, M> {
     fn default() -> Self {
         Tree::of(Node::Leaf(Vec::new()))
@@ -81,11 +104,6 @@ impl<T: Item, M> Tree<T, M> {
         self.len == 0
     }
 
-    /// The bytes of its nodes.
-    pub fn heap_size(&self) -> usize {
-        self.bytes
-    }
-
     /// What has been noted about its items since they last changed.
     pub fn memo(&self) -> &M {
         &self.memo
@@ -95,6 +113,14 @@ impl<T: Item, M> Tree<T, M> {
     pub fn get(&self, rank: usize) -> Option<&T> {
         let (first, leaf) = self.leaf_at(rank);
         leaf.get(rank - first)
+    }
+
+    /// The item that has none after it.
+    pub fn last(&self) -> Option<&T> {
+        match &self.node {
+            Node::Leaf(items) => items.last(),
+            Node::Branch(children) => children.last()?.1.last(),
+        }
     }
 
     /// The leaf that has an item, and the rank of its first one. Past the end, the leaf is empty.
@@ -179,20 +205,32 @@ impl<T: Item, M> Tree<T, M> {
         }
     }
 
-    /// Brings its root into the processor's cache, given a cheap way to read a key.
-    #[inline]
-    pub fn warm(&self, read: impl Fn(&T::Key) -> usize) {
-        std::hint::black_box(match &self.node {
-            Node::Leaf(items) => items.iter().map(|item| read(item.key())).sum::<usize>(),
-            Node::Branch(children) => children.iter().map(|(last, _)| read(last)).sum(),
-        });
-    }
-
     fn last_key(&self) -> &T::Key {
         match &self.node {
             Node::Leaf(items) => items[items.len() - 1].key(),
             Node::Branch(children) => &children[children.len() - 1].0,
         }
+    }
+}
+
+impl<K: HeapSize + Ord + Clone + std::fmt::Debug> Tree<(K, i64)> {
+    /// Adds to the count of a key, which goes when that is zero. Returns whether the key came or went.
+    pub(crate) fn add_to_count(&mut self, key: K, diff: i64) -> bool {
+        let (_, came_or_went) = self.change(&key, |leaf, at| match leaf.items().get(at) {
+            Some((held, count)) if *held == key && count + diff == 0 => {
+                leaf.remove(at);
+                true
+            }
+            Some((held, _)) if *held == key => {
+                leaf.update(at, |(_, count)| *count += diff);
+                false
+            }
+            _ => {
+                leaf.insert(at, (key.clone(), diff), <(K, i64)>::LEAF / 8);
+                true
+            }
+        });
+        came_or_went
     }
 }
 
@@ -213,33 +251,40 @@ impl<T: Item, M: Default> Tree<T, M> {
 
     /// Adds an item, and returns its rank.
     pub fn insert(&mut self, item: T) -> usize {
-        let (rank, ()) = self.change(&item.key().clone(), |items, at| {
-            // A leaf grows in small steps, where doubling would leave much of it unused.
-            if items.len() == items.capacity() {
-                items.reserve_exact((items.len() / 2).clamp(1, T::LEAF / 8));
-            }
-            items.insert(at, item);
-        });
+        let (rank, ()) = self.change(&item.key().clone(), |leaf, at| leaf.insert(at, item, T::LEAF / 8));
         rank
     }
 
     /// Takes out an item that has this key, and returns the rank that it had.
     pub fn remove(&mut self, key: &T::Key) -> Option<(usize, T)> {
-        let (rank, item) = self.change(key, |items, at| {
-            let is_there = items.get(at).is_some_and(|item| item.key() == key);
-            if is_there { Some(items.remove(at)) } else { None }
+        let (rank, item) = self.change(key, |leaf, at| {
+            let is_there = leaf.items().get(at).is_some_and(|item| item.key() == key);
+            if is_there { Some(leaf.remove(at)) } else { None }
         });
         Some((rank, item?))
     }
 
-    /// The items from this rank, which must be in range, to the end of its leaf.
-    pub fn run_mut(&mut self, rank: usize) -> &mut [T] {
+    /// Takes out the first item, if it `is_wanted`.
+    pub fn pop_first_if(&mut self, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        if !is_wanted(self.get(0)?) {
+            return None;
+        }
+        let (_, first) = self.change_where(&|_| false, |leaf, at| leaf.remove(at));
+        Some(first)
+    }
+
+    /// Has `change` alter items in the leaf that has this rank, given that one's position in the leaf.
+    pub fn update_leaf<R>(&mut self, rank: usize, change: impl FnOnce(&mut Leaf<'_, T>, usize) -> R) -> R {
         self.memo = M::default();
         match &mut self.node {
-            Node::Leaf(items) => &mut items[rank..],
+            Node::Leaf(items) => change(&mut Leaf::new(items, &mut self.bytes), rank),
             Node::Branch(children) => {
                 let (at, before) = child_at(children, rank);
-                children[at].1.run_mut(rank - before)
+                let (_, child) = &mut children[at];
+                self.bytes -= child.bytes;
+                let outcome = child.update_leaf(rank - before, change);
+                self.bytes += child.bytes;
+                outcome
             }
         }
     }
@@ -247,7 +292,10 @@ impl<T: Item, M: Default> Tree<T, M> {
     /// The tree of a node, with its sizes counted afresh and an empty memo.
     fn of(node: Node<T, M>) -> Self {
         let (len, bytes) = match &node {
-            Node::Leaf(items) => (items.len(), items.capacity() * size_of::<T>()),
+            Node::Leaf(items) => {
+                let within: usize = items.iter().map(T::heap_size).sum();
+                (items.len(), items.capacity() * size_of::<T>() + within)
+            }
             Node::Branch(children) => {
                 let below: usize = children.iter().map(|(_, child)| child.bytes).sum();
                 (len_of(children), children.capacity() * size_of::<(T::Key, Self)>() + below)
@@ -262,8 +310,17 @@ impl<T: Item, M: Default> Tree<T, M> {
     }
 
     /// Has `change` add or remove one item at the place of `key` in its leaf, and returns that place's rank.
-    fn change<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Vec<T>, usize) -> R) -> (usize, R) {
-        let outcome = self.change_below(key, change);
+    fn change<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Leaf<'_, T>, usize) -> R) -> (usize, R) {
+        self.change_where(&|other| other < key, change)
+    }
+
+    /// As [`Tree::change`], at the first key that `precedes` is not true of.
+    fn change_where<R>(
+        &mut self,
+        precedes: &impl Fn(&T::Key) -> bool,
+        change: impl FnOnce(&mut Leaf<'_, T>, usize) -> R,
+    ) -> (usize, R) {
+        let outcome = self.change_below(precedes, change);
         // A root that is too wide splits, and the tree gains a level.
         if self.node.width() > self.node.max_width() {
             let mut left = std::mem::take(self).node;
@@ -279,26 +336,29 @@ impl<T: Item, M: Default> Tree<T, M> {
         outcome
     }
 
-    /// As [`Tree::change`], but it leaves this node too wide or too narrow for its parent to rebalance.
-    fn change_below<R>(&mut self, key: &T::Key, change: impl FnOnce(&mut Vec<T>, usize) -> R) -> (usize, R) {
+    /// As [`Tree::change_where`], but it leaves this node too wide or too narrow for its parent to rebalance.
+    fn change_below<R>(
+        &mut self,
+        precedes: &impl Fn(&T::Key) -> bool,
+        change: impl FnOnce(&mut Leaf<'_, T>, usize) -> R,
+    ) -> (usize, R) {
         self.memo = M::default();
         let children = match &mut self.node {
             Node::Branch(children) => children,
             Node::Leaf(items) => {
-                let at = search(items, |item| item.key() < key);
-                let outcome = change(items, at);
+                let at = search(items, |item| precedes(item.key()));
+                let outcome = change(&mut Leaf::new(items, &mut self.bytes), at);
                 self.len = items.len();
-                self.bytes = items.capacity() * size_of::<T>();
                 return (at, outcome);
             }
         };
         // A key past all the others belongs in the last child.
-        let at = search(children, |(last, _)| last < key).min(children.len() - 1);
+        let at = search(children, |(last, _)| precedes(last)).min(children.len() - 1);
         let before = len_of(&children[..at]);
         let (last, child) = &mut children[at];
         self.len -= child.len;
         self.bytes -= child.bytes;
-        let (rank, outcome) = child.change_below(key, change);
+        let (rank, outcome) = child.change_below(precedes, change);
         self.len += child.len;
         self.bytes += child.bytes;
 
@@ -445,7 +505,7 @@ mod tests {
                     break;
                 }
             }
-            assert!(tree.is_empty() && tree.heap_size() <= 2 * u64::LEAF * size_of::<u64>());
+            assert!(tree.is_empty() && tree.heap_size() == 0);
         }
     }
 
@@ -453,6 +513,12 @@ mod tests {
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     struct Counted(u32);
+
+    impl HeapSize for Counted {
+        fn heap_size(&self) -> usize {
+            0
+        }
+    }
 
     impl Ord for Counted {
         fn cmp(&self, other: &Self) -> Ordering {

@@ -1,0 +1,97 @@
+//! Makes the operator of each kind of node.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tallyflow_operators::ops::cells::Cells;
+use tallyflow_operators::ops::circuit::SharedOperator;
+use tallyflow_operators::ops::flatten::Flatten;
+use tallyflow_operators::ops::gate::Gate;
+use tallyflow_operators::ops::join::{ChangedPartners, Fetch, Join, LookupJoin, Rejoin, StreamAsOfJoin};
+use tallyflow_operators::ops::map::{Map, Remap};
+use tallyflow_operators::ops::operator::{Context, Operator};
+use tallyflow_operators::ops::pair::Pair;
+use tallyflow_operators::ops::reduce::{Reduce, TumblingAggregate};
+use tallyflow_operators::ops::table::{SharedTable, TableIndex, TableReader};
+use tallyflow_operators::ops::take::Take;
+use tallyflow_operators::ops::threshold::Threshold;
+use tallyflow_operators::ops::union::Union;
+use tallyflow_operators::ops::watermark_buffer::WatermarkBuffer;
+use tallyflow_operators::ops::window::{StreamWindow, Window};
+use tallyflow_operators::state::index::Index;
+
+use crate::physical::{Fingerprint, Inlet, Node, NodeOp};
+
+/// The state outside a segment that its operators can read.
+pub(super) struct Sources<'s> {
+    /// The last operator of another segment.
+    pub segment: &'s dyn Fn(Fingerprint) -> SharedOperator,
+    pub table: &'s dyn Fn(&str) -> SharedTable,
+}
+
+impl Sources<'_> {
+    /// What has an inlet's rows, if an operator can read them there.
+    fn keeper_of(&self, inlet: &Inlet) -> Option<SharedOperator> {
+        match inlet {
+            Inlet::Segment { id, .. } => Some((self.segment)(*id)),
+            Inlet::Table { name, .. } => Some(shared(TableReader((self.table)(name)))),
+            _ => None,
+        }
+    }
+}
+
+/// The operator of the next of some nodes, given those of the `earlier` ones. An exchange has none, and an input has
+/// whatever keeps its rows. The first worker has the group of a Reduce with no keys.
+pub(super) fn operator_for(
+    nodes: &[Node],
+    earlier: &[Option<SharedOperator>],
+    sources: &Sources<'_>,
+    is_first_worker: bool,
+    context: &Context,
+) -> Option<SharedOperator> {
+    let node = &nodes[earlier.len()];
+    let keyed =
+        |port: usize| earlier[node.inputs[port]].clone().expect("a node that is read by key has an operator");
+    Some(match node.op.clone() {
+        NodeOp::Input(inlet, _) => return sources.keeper_of(&inlet),
+        NodeOp::Exchange(_) | NodeOp::Combine(_) | NodeOp::Broadcast => return None,
+        NodeOp::Pair(identity) => shared(Pair::new(identity)),
+        NodeOp::Index(spec) => shared(Index::new(spec)),
+        NodeOp::Join(spec) => shared(Join::new(spec, [keyed(0), keyed(1)], context)),
+        NodeOp::TableIndex(spec) => {
+            let NodeOp::Input(Inlet::Table { name, .. }, _) = &nodes[node.inputs[0]].op else {
+                unreachable!("it reads its table")
+            };
+            shared(TableIndex::new(spec, (sources.table)(name)))
+        }
+        NodeOp::LookupJoin(spec) => {
+            let left = (node.inputs.len() == 2).then(|| keyed(0));
+            shared(LookupJoin::new(spec, left, keyed(1), context))
+        }
+        NodeOp::ChangedPartners(side) => shared(ChangedPartners::new(side, context)),
+        NodeOp::Fetch { source, asked, site } => shared(Fetch::new(
+            asked,
+            site,
+            sources.keeper_of(&source).expect("it fetches from a table or an index"),
+        )),
+        NodeOp::Remap(spec) => shared(Remap::new(spec, context)),
+        NodeOp::Rejoin(spec) => shared(Rejoin::new(spec, keyed(1), context)),
+        NodeOp::Gate(spec) => shared(Gate::new(spec, keyed(0))),
+        NodeOp::Flatten(spec) => shared(Flatten::new(spec, context)),
+        NodeOp::Union(site) => shared(Union::new(site)),
+        NodeOp::Map(spec) => shared(Map::new(spec, context)),
+        NodeOp::Reduce(spec) => shared(Reduce::new(spec, is_first_worker, context)),
+        NodeOp::Take(spec, role) => shared(Take::new(spec, role)),
+        NodeOp::Window(spec) => shared(Window::new(spec, context)),
+        NodeOp::Cells(spec) => shared(Cells::new(spec, node.inputs.len() > 1, context)),
+        NodeOp::Threshold(spec) => shared(Threshold::new(spec, context)),
+        NodeOp::WatermarkBuffer(slot, site) => shared(WatermarkBuffer::new(slot, site)),
+        NodeOp::TumblingAggregate(spec, bucket) => shared(TumblingAggregate::new(spec, bucket, context)),
+        NodeOp::StreamWindow(spec) => shared(StreamWindow::new(spec, context)),
+        NodeOp::StreamAsOfJoin(spec) => shared(StreamAsOfJoin::new(spec, context)),
+    })
+}
+
+pub(super) fn shared(operator: impl Operator) -> SharedOperator {
+    Rc::new(RefCell::new(operator))
+}

@@ -1,0 +1,85 @@
+//! Lets operators read a dataset's table: by its own key, or by other columns through an [`AddressIndex`].
+//!
+//! A worker writes its tables before it runs any dataflow, so they have a tick's edits before their readers do.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use crate::ops::operator::{Edit, HeapSize, Keyed, Measure, Operator, Rows, Site};
+use crate::state::addresses::AddressIndex;
+use crate::state::edit::move_edits;
+use crate::state::hash::KeyHash;
+use crate::state::index::IndexSpec;
+use crate::state::table::{Addressing, Table};
+use crate::value::{Key, SortKey};
+
+/// A table that its worker writes, and that operators read as a tick settles.
+pub type SharedTable = Rc<RefCell<Table>>;
+
+/// Stands for a table wherever an index by its key would be read. It has no state, and no dataflow runs it.
+pub struct TableReader(pub SharedTable);
+
+impl Operator for TableReader {
+    fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
+        move_edits(edits, out);
+    }
+
+    fn measure(&self, _sites: &mut [Measure]) {}
+
+    fn keyed(&self) -> Option<&dyn Keyed> {
+        Some(self)
+    }
+}
+
+impl Keyed for TableReader {
+    fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
+        let Addressing::Key(len) = self.0.borrow().addressing() else { return false };
+        columns.iter().map(|key| key.column).eq(0..len)
+    }
+
+    fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
+        self.0.borrow().warm(keys.map(KeyHash::of));
+    }
+
+    fn rows(&self, key: &Key) -> Rows<'_> {
+        Rows::AtMostOne(self.0.borrow().by_key(key).cloned())
+    }
+}
+
+/// Keeps an [`AddressIndex`] of a table, whose edits are its input. It gives out none.
+pub struct TableIndex {
+    index: AddressIndex,
+    table: SharedTable,
+    site: Site,
+}
+
+impl TableIndex {
+    /// The operator for one worker. The rows of a key have no order.
+    pub fn new(spec: IndexSpec, table: SharedTable) -> Self {
+        TableIndex { index: AddressIndex::new(spec.keys), table, site: spec.site }
+    }
+}
+
+impl Operator for TableIndex {
+    fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
+        self.index.apply(edits, &self.table.borrow());
+    }
+
+    fn measure(&self, sites: &mut [Measure]) {
+        sites[self.site].bytes += self.index.heap_size() as u64;
+    }
+
+    fn keyed(&self) -> Option<&dyn Keyed> {
+        Some(self)
+    }
+}
+
+impl Keyed for TableIndex {
+    fn is_keyed_by(&self, columns: &[SortKey]) -> bool {
+        self.index.columns() == columns
+    }
+
+    fn rows(&self, key: &Key) -> Rows<'_> {
+        Rows::Gathered(self.index.rows(key, &self.table.borrow()))
+    }
+}

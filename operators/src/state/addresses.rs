@@ -1,0 +1,168 @@
+//! An index of a dataset's rows that keeps none of them: for each key, only the hashes by which the table finds them.
+//!
+//! State: four bytes for a row, where an [`Index`](crate::state::index::Index) has the row again. It lies beside its table,
+//! so each worker has some of every key's rows.
+//! Cost: O(1) for a change, or O(log rows of its key) if those are many, and nothing unless the key changes.
+
+use smallvec::SmallVec;
+
+use crate::state::edit::Edit;
+use crate::state::hash::KeyHash;
+use crate::state::memory::{HeapSize, STRIDE, is_sparse};
+use crate::state::partitioned::Partitioned;
+use crate::state::table::Table;
+use crate::state::tree::Tree;
+use crate::value::{Key, KeyBuf, Row, SortKey};
+
+/// The most addresses that are kept in one list.
+const FEW: usize = 256;
+
+/// Finds the rows of a table by some of their columns.
+///
+/// It compares only hashes, and so leads to a few rows of other keys. Those are left out as they are read.
+pub struct AddressIndex {
+    columns: Vec<SortKey>,
+    /// By the hash of their key. None is empty.
+    groups: Partitioned<AddressList>,
+    keys: KeyBuf,
+}
+
+/// The hashes of some rows' addresses, in order and with repeats.
+enum AddressList {
+    Few(SmallVec<[u32; 4]>),
+    /// A tree of such small items takes a third of the memory of a hash table.
+    Many(Box<Tree<u32>>),
+}
+
+impl AddressList {
+    fn len(&self) -> usize {
+        match self {
+            AddressList::Few(list) => list.len(),
+            AddressList::Many(tree) => tree.len(),
+        }
+    }
+
+    fn insert(&mut self, address: u32) {
+        match self {
+            AddressList::Few(list) => {
+                if list.len() == list.capacity() {
+                    list.reserve_exact((list.len() / 4).max(2));
+                }
+                list.insert(list.partition_point(|held| *held < address), address);
+                if list.len() > FEW {
+                    *self = AddressList::Many(Box::new(Tree::from_sorted(list.drain(..))));
+                }
+            }
+            AddressList::Many(tree) => _ = tree.insert(address),
+        }
+    }
+
+    fn remove(&mut self, address: u32) {
+        match self {
+            AddressList::Few(list) => {
+                list.remove(list.binary_search(&address).expect("a row that leaves was there"));
+                if is_sparse(list.len(), list.capacity()) {
+                    list.shrink_to_fit();
+                }
+            }
+            AddressList::Many(tree) => _ = tree.remove(&address),
+        }
+    }
+
+    /// Each once.
+    fn distinct(&self) -> Vec<u32> {
+        let mut addresses = match self {
+            AddressList::Few(list) => list.to_vec(),
+            AddressList::Many(tree) => tree.iter().copied().collect(),
+        };
+        addresses.dedup();
+        addresses
+    }
+}
+
+impl HeapSize for AddressList {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        match self {
+            AddressList::Few(list) if list.spilled() => list.capacity() * size_of::<u32>(),
+            AddressList::Few(_) => 0,
+            AddressList::Many(tree) => tree.heap_size(),
+        }
+    }
+}
+
+/// What is kept of one row.
+#[derive(Clone, Copy, PartialEq)]
+struct Entry {
+    key: KeyHash,
+    address: KeyHash,
+}
+
+impl AddressIndex {
+    /// An index of no rows, by these columns.
+    pub fn new(columns: Vec<SortKey>) -> Self {
+        AddressIndex { columns, groups: Partitioned::default(), keys: KeyBuf::default() }
+    }
+
+    /// The columns of its key.
+    pub fn columns(&self) -> &[SortKey] {
+        &self.columns
+    }
+
+    /// Follows the edits that a table has given out.
+    pub fn apply(&mut self, edits: &[Edit], table: &Table) {
+        let mut changes = SmallVec::<[(Entry, i64); 2 * STRIDE]>::new();
+        for stride in edits.chunks(STRIDE) {
+            for edit in stride {
+                let [old, new] = [&edit.old, &edit.new].map(|row| {
+                    let row = row.as_ref()?;
+                    let key = KeyHash::of(&self.keys.position(row, &self.columns));
+                    Some(Entry { key, address: table.hash_of(row) })
+                });
+                if old != new {
+                    changes.extend(old.map(|entry| (entry, -1)));
+                    changes.extend(new.map(|entry| (entry, 1)));
+                }
+            }
+            let found = self.groups.likely(changes.iter().map(|(entry, _)| entry.key));
+            std::hint::black_box(found.into_iter().map(AddressList::len).sum::<usize>());
+            for (entry, diff) in changes.drain(..) {
+                if diff > 0 { self.insert(entry) } else { self.remove(entry) }
+            }
+        }
+    }
+
+    fn insert(&mut self, Entry { key, address }: Entry) {
+        let held = self.groups.find_hash(key, |_| true);
+        let spot = held.unwrap_or_else(|| self.groups.insert(key, AddressList::Few(SmallVec::new())));
+        self.groups.update(spot, |list| list.insert(address.0));
+    }
+
+    fn remove(&mut self, Entry { key, address }: Entry) {
+        let spot = self.groups.find_hash(key, |_| true).expect("a row that leaves was there");
+        self.groups.update(spot, |list| list.remove(address.0));
+        if self.groups[spot].len() == 0 {
+            self.groups.remove(spot);
+        }
+    }
+
+    /// The table's rows that have a key.
+    pub fn rows(&self, key: &Key, table: &Table) -> Vec<Row> {
+        let Some(list) = self.groups.with_hash(KeyHash::of(key)).next() else { return Vec::new() };
+        let mut keys = KeyBuf::default();
+        let mut rows = Vec::with_capacity(list.len());
+        for stride in list.distinct().chunks(STRIDE) {
+            let addresses = || stride.iter().copied().map(KeyHash);
+            table.warm(addresses());
+            let candidates = addresses().flat_map(|address| table.with_hash(address));
+            rows.extend(candidates.filter(|row| keys.position(row, &self.columns) == *key).cloned());
+        }
+        rows
+    }
+}
+
+impl HeapSize for AddressIndex {
+    fn heap_size(&self) -> usize {
+        self.groups.heap_size()
+    }
+}

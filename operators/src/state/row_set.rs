@@ -1,0 +1,153 @@
+//! Distinct rows in no order: those of one key in an index, or all those of a view.
+
+use crate::state::hash::KeyHash;
+use crate::state::memory::{HeapSize, reserve_one};
+use crate::state::partitioned::Partitioned;
+use crate::state::scan::{Cursor, Place, Scan, Stop};
+use crate::value::{Key, Row};
+
+/// The most rows that are searched one by one.
+const FEW: usize = 16;
+
+/// Adds and removes a row in O(1). A single row takes no allocation.
+pub struct RowSet(Form);
+
+enum Form {
+    One(Row),
+    Few(Vec<Row>),
+    Many(Box<Partitioned<Row>>),
+}
+
+impl Default for RowSet {
+    fn default() -> Self {
+        RowSet(Form::Few(Vec::new()))
+    }
+}
+
+impl RowSet {
+    /// How many rows it has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Form::One(_) => 1,
+            Form::Few(rows) => rows.len(),
+            Form::Many(rows) => rows.len(),
+        }
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every row.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Row> {
+        let many = if let Form::Many(rows) = &self.0 { Some(rows) } else { None };
+        self.listed().iter().chain(many.into_iter().flat_map(|rows| rows.iter()))
+    }
+
+    /// Its rows, if there are only a few.
+    #[inline]
+    pub(crate) fn listed(&self) -> &[Row] {
+        match &self.0 {
+            Form::One(row) => std::slice::from_ref(row),
+            Form::Few(rows) => rows,
+            Form::Many(_) => &[],
+        }
+    }
+
+    /// Adds a row that it does not have.
+    #[inline]
+    pub fn insert(&mut self, row: Row) {
+        match &mut self.0 {
+            Form::One(only) => self.0 = Form::Few(vec![std::mem::take(only), row]),
+            Form::Few(rows) if rows.is_empty() => self.0 = Form::One(row),
+            Form::Few(rows) if rows.len() < FEW => {
+                reserve_one(rows);
+                rows.push(row);
+            }
+            Form::Few(rows) => {
+                let mut many = Partitioned::default();
+                for row in rows.drain(..).chain([row]) {
+                    many.insert(KeyHash::of_row(&row), row);
+                }
+                self.0 = Form::Many(Box::new(many));
+            }
+            Form::Many(rows) => _ = rows.insert(KeyHash::of_row(&row), row),
+        }
+    }
+
+    /// Takes out a row that it has.
+    #[inline]
+    pub fn remove(&mut self, row: &Row) {
+        const ABSENT: &str = "a row that leaves was there";
+        match &mut self.0 {
+            Form::One(_) => *self = RowSet::default(),
+            Form::Few(rows) => {
+                rows.swap_remove(rows.iter().position(|held| held == row).expect(ABSENT));
+                if rows.len() == 1 {
+                    self.0 = Form::One(rows.swap_remove(0));
+                }
+            }
+            Form::Many(rows) => {
+                rows.remove(rows.find(KeyHash::of_row(row), |held| held == row).expect(ABSENT));
+                if rows.len() <= FEW / 2 {
+                    self.0 = Form::Few(rows.drain().collect());
+                }
+            }
+        }
+    }
+
+    /// A row's position, for a scan of one key's rows.
+    pub(crate) fn position(row: &Row) -> Key {
+        KeyHash::of_row(row).to_key()
+    }
+
+    /// Visits about `limit` rows, from a position on.
+    pub(crate) fn scan_from(&self, start: &Key, limit: usize, visit: &mut dyn FnMut(Row)) -> Stop {
+        let mut cursor = Cursor { next: Some(Place::of_hash(KeyHash::from_key(start))) };
+        let visited = self.slice(&mut cursor, limit, visit);
+        Stop { visited, next: cursor.next.map(|next| next.hash.to_key()) }
+    }
+
+    /// Scans a slice, and returns how many rows that had. A few rows go all at once.
+    fn slice(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> usize {
+        let mut visited = 0;
+        let mut visit = |row: &Row| {
+            visited += 1;
+            visit(row.clone());
+        };
+        if let Form::Many(rows) = &self.0 {
+            rows.scan_entries(cursor, limit, visit);
+        } else if let Some(Place { hash: start, .. }) = cursor.next.take() {
+            // There may have been many when the scan began.
+            let is_ahead = |row: &&Row| start == KeyHash::default() || KeyHash::of_row(row) >= start;
+            self.listed().iter().filter(is_ahead).for_each(&mut visit);
+        }
+        visited
+    }
+}
+
+impl HeapSize for RowSet {
+    #[inline]
+    fn heap_size(&self) -> usize {
+        match &self.0 {
+            Form::One(row) => row.heap_size(),
+            Form::Few(rows) => {
+                rows.capacity() * size_of::<Row>() + rows.iter().map(Row::heap_size).sum::<usize>()
+            }
+            Form::Many(rows) => rows.heap_size(),
+        }
+    }
+}
+
+impl Scan for RowSet {
+    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.slice(cursor, limit, visit);
+    }
+
+    fn place(&mut self, row: &Row) -> Place {
+        Place::of_hash(KeyHash::of_row(row))
+    }
+}

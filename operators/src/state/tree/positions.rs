@@ -1,0 +1,57 @@
+//! What only a tree of rows by their positions can do: be scanned in slices, and be prefetched.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{Node, Tree, search};
+use crate::state::memory::{HeapSize, STRIDE};
+use crate::state::scan::Stop;
+use crate::value::Key;
+
+impl<V: HeapSize, M> Tree<(Key, V), M> {
+    /// Visits at most `limit` of the values that have these ranks, from a position on.
+    pub(crate) fn scan_from(
+        &self,
+        start: &Key,
+        ranks: Range<usize>,
+        limit: usize,
+        mut visit: impl FnMut(&V),
+    ) -> Stop {
+        let first = self.rank(|position| position < start).clamp(ranks.start, ranks.end);
+        let end = first.saturating_add(limit).min(ranks.end);
+        self.range(first..end).for_each(|(_, value)| visit(value));
+        let next = self.get(end).filter(|_| end < ranks.end).map(|(position, _)| position.clone());
+        Stop { visited: end - first, next }
+    }
+
+    /// Brings its root into the processor's cache.
+    #[inline]
+    pub(crate) fn warm(&self) {
+        std::hint::black_box(match &self.node {
+            Node::Leaf(items) => items.iter().map(|(key, _)| key.heap_size()).sum::<usize>(),
+            Node::Branch(children) => children.iter().map(|(last, _)| last.heap_size()).sum(),
+        });
+    }
+
+    /// Brings into the processor's cache all that it takes to find a position in each of some trees.
+    ///
+    /// One search waits for memory at every level. These go down together, a level at a time, so their waits overlap.
+    pub(crate) fn warm_paths<'a>(searches: impl Iterator<Item = (&'a Self, &'a Key)>)
+    where
+        Self: 'a,
+    {
+        let mut searches = SmallVec::<[_; 2 * STRIDE]>::from_iter(searches);
+        while !searches.is_empty() {
+            for (tree, _) in &searches {
+                tree.warm();
+            }
+            let below = searches.iter().filter_map(|(tree, position)| {
+                let Node::Branch(children) = &tree.node else { return None };
+                let (_, child) = children.get(search(children, |(last, _)| last < position))?;
+                Some((child, *position))
+            });
+            searches = below.collect();
+        }
+    }
+}
