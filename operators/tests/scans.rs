@@ -73,9 +73,7 @@ impl State for Dataset {
 
 impl State for RowSet {
     fn change(&mut self, edits: Vec<Edit>) -> Vec<Edit> {
-        for (row, diff) in edits.iter().flat_map(Edit::sides) {
-            if diff > 0 { self.insert(row.clone()) } else { self.remove(row) }
-        }
+        self.apply(&edits);
         edits
     }
 

@@ -37,8 +37,8 @@ impl Keyed for TableReader {
         columns.iter().map(|key| key.column).eq(0..len)
     }
 
-    fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
-        self.0.borrow().warm(keys.map(KeyHash::of));
+    fn warm(&self, hashes: &[KeyHash]) {
+        self.0.borrow().warm(hashes.iter().copied());
     }
 
     fn rows(&self, key: &Key) -> Rows<'_> {

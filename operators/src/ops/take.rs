@@ -159,13 +159,13 @@ impl Take {
 
     /// Brings the rows around some targets into the processor's cache.
     fn warm(&self, targets: &[Target]) {
-        let found = self.partitions.likely(targets.iter().map(|target| target.hash));
-        std::hint::black_box(found.iter().map(|(_, partition)| partition.rows.len()).sum::<usize>());
-        let trees = targets.iter().filter_map(|target| {
-            let (_, partition) = self.partitions.get(target.hash, |_| true)?;
+        let guesses = self.partitions.guess(targets.iter().map(|target| target.hash));
+        let searches = guesses.iter().zip(targets).filter_map(|(guess, target)| {
+            let (_, partition) = self.partitions.peek(*guess)?;
             Some((&partition.rows, &target.position))
         });
-        Tree::warm_paths(trees);
+        std::hint::black_box(searches.clone().map(|(rows, _)| rows.len()).sum::<usize>());
+        Tree::warm_paths(searches);
     }
 }
 

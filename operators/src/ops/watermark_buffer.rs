@@ -59,9 +59,9 @@ impl Pending {
         }
     }
 
-    /// Takes out the earliest, if it is before `until`.
-    pub fn pop_before(&mut self, until: i64) -> Option<(i64, Row)> {
-        self.0.pop_first_if(|((time, _), ())| *time < until).map(|(earliest, ())| earliest)
+    /// Takes out those that are before `until`, in order.
+    pub fn take_before(&mut self, until: i64) -> impl Iterator<Item = (i64, Row)> + use<> {
+        self.0.take_while(|((time, _), ())| *time < until).into_iter().map(|(timed, ())| timed)
     }
 
     pub fn len(&self) -> usize {
@@ -130,7 +130,7 @@ impl Operator for WatermarkBuffer {
     }
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
-        while let Some((time, row)) = self.pending.pop_before(self.frontier.until) {
+        for (time, row) in self.pending.take_before(self.frontier.until) {
             if time >= self.frontier.since {
                 out.push(Edit::add(row));
             }

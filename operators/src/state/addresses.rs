@@ -124,8 +124,9 @@ impl AddressIndex {
                     changes.extend(new.map(|entry| (entry, 1)));
                 }
             }
-            let found = self.groups.likely(changes.iter().map(|(entry, _)| entry.key));
-            std::hint::black_box(found.into_iter().map(AddressList::len).sum::<usize>());
+            let guesses = self.groups.guess(changes.iter().map(|(entry, _)| entry.key));
+            let found = guesses.iter().filter_map(|guess| self.groups.peek(*guess));
+            std::hint::black_box(found.map(AddressList::len).sum::<usize>());
             for (entry, diff) in changes.drain(..) {
                 if diff > 0 { self.insert(entry) } else { self.remove(entry) }
             }

@@ -11,8 +11,9 @@ use twox_hash::XxHash3_64;
 
 use crate::value::{Key, Row};
 
-/// How many of a [`KeyHash`]'s bits, from the top, are the same in every process.
-pub(super) const STABLE_BITS: u32 = 16;
+/// How many of a [`KeyHash`]'s bits, from the top, are the same in every process. They tell apart the partitions of
+/// hundreds of millions of keys, and past that the other bits do.
+const STABLE_BITS: u32 = 16;
 
 static SEEDED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 

@@ -4,6 +4,8 @@
 //! has that tick's edits too, and so knows what it held before.
 //! Cost: O(1) to find a key, and O(1) for a change, or O(log rows of its key) if those have an order.
 
+use std::hint::black_box;
+
 use serde::{Deserialize, Serialize};
 
 use crate::state::edit::Edit;
@@ -139,24 +141,19 @@ impl Index {
 
 impl Groups {
     /// Brings the groups of some keys into the processor's cache, and then the first of each one's rows.
-    fn warm(&self, hashes: impl Iterator<Item = KeyHash>) {
+    fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) {
         match self {
             Groups::Unordered(groups) => {
-                let found = groups.likely(hashes);
-                std::hint::black_box(
-                    found.iter().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>(),
-                );
-                let listed = found.iter().flat_map(|(_, rows)| rows.listed());
-                std::hint::black_box(listed.map(Row::heap_size).sum::<usize>());
+                let guesses = groups.guess(hashes);
+                let found = || guesses.iter().filter_map(|guess| groups.peek(*guess));
+                black_box(found().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>());
+                black_box(found().flat_map(|(_, rows)| rows.listed()).map(Row::heap_size).sum::<usize>());
             }
             Groups::Ordered(groups) => {
-                let found = groups.likely(hashes);
-                std::hint::black_box(
-                    found.iter().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>(),
-                );
-                for (_, rows) in &found {
-                    rows.warm();
-                }
+                let guesses = groups.guess(hashes);
+                let found = || guesses.iter().filter_map(|guess| groups.peek(*guess));
+                black_box(found().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>());
+                found().for_each(|(_, rows)| rows.warm());
             }
         }
     }
@@ -197,8 +194,8 @@ impl Keyed for Index {
         self.spec.keys == columns
     }
 
-    fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
-        self.groups.warm(keys.map(KeyHash::of));
+    fn warm(&self, hashes: &[KeyHash]) {
+        self.groups.warm(hashes.iter().copied());
     }
 
     fn rows(&self, key: &Key) -> Rows<'_> {

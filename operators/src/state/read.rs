@@ -1,5 +1,9 @@
 //! Reading state by key.
 
+use smallvec::SmallVec;
+
+use crate::state::hash::KeyHash;
+use crate::state::memory::STRIDE;
 use crate::state::row_set::RowSet;
 use crate::state::tree::Tree;
 use crate::value::{Key, Row, SortKey};
@@ -9,11 +13,18 @@ pub trait Keyed {
     /// Whether these are the columns, in this order.
     fn is_keyed_by(&self, columns: &[SortKey]) -> bool;
 
-    /// Brings the rows of a few keys into the processor's cache, since they are about to be read.
-    fn warm(&self, _keys: &mut dyn Iterator<Item = &Key>) {}
+    /// Brings the rows of a few keys into the processor's cache, given their hashes, since they are about to be read.
+    fn warm(&self, _hashes: &[KeyHash]) {}
 
     /// The rows that have this key.
     fn rows(&self, key: &Key) -> Rows<'_>;
+}
+
+impl dyn Keyed + '_ {
+    /// As [`Keyed::warm`], given the keys.
+    pub(crate) fn warm_keys<'k>(&self, keys: impl Iterator<Item = &'k Key>) {
+        self.warm(&SmallVec::<[_; 2 * STRIDE]>::from_iter(keys.map(KeyHash::of)));
+    }
 }
 
 /// The rows of one key.

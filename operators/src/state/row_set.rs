@@ -1,7 +1,10 @@
 //! Distinct rows in no order: those of one key in an index, or all those of a view.
 
+use smallvec::SmallVec;
+
+use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
-use crate::state::memory::{HeapSize, reserve_one};
+use crate::state::memory::{HeapSize, STRIDE, reserve_one};
 use crate::state::partitioned::Partitioned;
 use crate::state::scan::{Cursor, Place, Scan, Stop};
 use crate::value::{Key, Row};
@@ -57,9 +60,24 @@ impl RowSet {
         }
     }
 
+    /// Applies edits, a stride at a time.
+    pub fn apply(&mut self, edits: &[Edit]) {
+        for stride in edits.chunks(STRIDE) {
+            let sides = || stride.iter().flat_map(Edit::sides);
+            if let Form::Many(rows) = &self.0 {
+                let hashes =
+                    SmallVec::<[_; 2 * STRIDE]>::from_iter(sides().map(|(row, _)| KeyHash::of_row(row)));
+                rows.warm_for_removal(&rows.guess(hashes.iter().copied()));
+            }
+            for (row, diff) in sides() {
+                if diff > 0 { self.insert(row.clone()) } else { self.remove(row) }
+            }
+        }
+    }
+
     /// Adds a row that it does not have.
     #[inline]
-    pub fn insert(&mut self, row: Row) {
+    pub(crate) fn insert(&mut self, row: Row) {
         match &mut self.0 {
             Form::One(only) => self.0 = Form::Few(vec![std::mem::take(only), row]),
             Form::Few(rows) if rows.is_empty() => self.0 = Form::One(row),
@@ -80,7 +98,7 @@ impl RowSet {
 
     /// Takes out a row that it has.
     #[inline]
-    pub fn remove(&mut self, row: &Row) {
+    pub(crate) fn remove(&mut self, row: &Row) {
         const ABSENT: &str = "a row that leaves was there";
         match &mut self.0 {
             Form::One(_) => *self = RowSet::default(),

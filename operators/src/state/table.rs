@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE, is_sparse};
-use crate::state::partitioned::Partitioned;
+use crate::state::partitioned::{Guess, Guesses, Partitioned};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
 use crate::value::{Datum, Datums, Key, KeyBuf, Packed, Row, RowBuf};
 
@@ -73,8 +73,16 @@ impl Addressing {
 
     #[inline]
     fn same(self, left: &Row, right: &Row) -> bool {
-        let (left, right) = (self.address(left), self.address(right));
-        left.as_bytes() == right.as_bytes() || left.eq(right)
+        match self {
+            Addressing::Key(len) => {
+                let (mut left, mut right) = (left.datums(), right.datums());
+                (0..len).all(|_| left.next_or_null() == right.next_or_null())
+            }
+            Addressing::Bag => {
+                let (left, right) = (self.address(left), self.address(right));
+                left.as_bytes() == right.as_bytes() || left.eq(right)
+            }
+        }
     }
 }
 
@@ -185,8 +193,9 @@ impl Table {
         mut see: impl FnMut(&Row),
     ) -> Vec<Edit> {
         // Each row that a bag gains is a new one, so only a delete could meet an earlier write.
-        let are_distinct = self.addresses.addressing == Addressing::Bag
+        let only_adds = self.addresses.addressing == Addressing::Bag
             && writes.iter().all(|write| matches!(write, Write::Insert(_)));
+        let are_distinct = only_adds || (writes.len() == 1 && !clears);
         let mut net = NetEdits::for_writes(writes.len(), are_distinct);
         if clears {
             self.clear(&mut net);
@@ -200,10 +209,10 @@ impl Table {
             for (hash, write) in hashes.iter_mut().zip(writes.as_slice()) {
                 *hash = self.addresses.hash(write.row());
             }
-            self.warm(hashes.iter().copied());
-            for (hash, write) in hashes.iter().zip(&mut writes) {
+            let guesses = self.warm(hashes.iter().copied());
+            for ((hash, guess), write) in hashes.iter().zip(&guesses).zip(&mut writes) {
                 let (identity, len, edit) = match self.addresses.addressing {
-                    Addressing::Key(len) => (*hash, len, self.write_keyed(*hash, len, write)),
+                    Addressing::Key(len) => (*hash, len, self.write_keyed(*hash, *guess, len, write)),
                     Addressing::Bag => {
                         // A bag's row is found by its values, but its identity is its first column, the arrival.
                         let edit = self.write_bag(*hash, write);
@@ -232,11 +241,13 @@ impl Table {
 
     /// Brings the rows with some hashes into the processor's cache, in a loop whose misses overlap.
     #[inline]
-    pub(crate) fn warm(&self, hashes: impl Iterator<Item = KeyHash>) {
-        for row in self.rows.likely(hashes) {
+    pub(crate) fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) -> Guesses {
+        let guesses = self.rows.guess(hashes);
+        for row in guesses.iter().filter_map(|guess| self.rows.peek(*guess)) {
             let bytes = row.datums().as_bytes();
             std::hint::black_box((bytes.first().copied(), bytes.last().copied()));
         }
+        guesses
     }
 
     fn clear(&mut self, net: &mut NetEdits) {
@@ -277,9 +288,10 @@ impl Table {
     }
 
     #[inline]
-    fn write_keyed(&mut self, hash: KeyHash, key_len: usize, write: Write) -> Edit {
+    fn write_keyed(&mut self, hash: KeyHash, guess: Guess, key_len: usize, write: Write) -> Edit {
         let same = |held: &Row| Addressing::Key(key_len).same(held, write.row());
-        match (self.rows.find(hash, same), write) {
+        let spot = self.rows.confirm(guess, same).or_else(|| self.rows.find(hash, same));
+        match (spot, write) {
             (Some(spot), Write::Insert(row)) => self.rows.update(spot, |held| replace(held, row)),
             (Some(spot), Write::Patch(patch)) => {
                 let patched = patched(&self.rows[spot], &patch, key_len, &mut self.packer);
@@ -372,8 +384,8 @@ impl Scan for Table {
 
 #[inline]
 fn replace(held: &mut Row, row: Row) -> Edit {
-    // An equal row gives no edit, so the held one stays, and goes on sharing its bytes with whatever else has it.
-    let row = if row == *held { held.clone() } else { row };
+    // An equal row gives no edit, so a long one stays, and goes on sharing its bytes with whatever else has it.
+    let row = if row.heap_size() > 0 && row == *held { held.clone() } else { row };
     Edit { old: Some(std::mem::replace(held, row.clone())), new: Some(row) }
 }
 

@@ -26,6 +26,22 @@ impl<const INLINE: usize> Bytes<INLINE> {
         Bytes::Inline { len: bytes.len() as u8, data }
     }
 
+    /// The bytes of a buffer, which is then fit only to be cleared. It is padded with zeros, since a copy of fixed length
+    /// needs no call.
+    #[inline]
+    pub fn from_buffer(buffer: &mut Vec<u8>) -> Self {
+        let len = buffer.len();
+        if len > INLINE {
+            return Bytes::Shared(buffer[..].into());
+        }
+        if buffer.capacity() < len + INLINE {
+            // A new buffer costs less than growing this one, and will do for every later string that is short.
+            return Bytes::new(&std::mem::replace(buffer, Vec::with_capacity(2 * INLINE)));
+        }
+        buffer.extend_from_slice(&[0; INLINE]);
+        Bytes::Inline { len: len as u8, data: *buffer.first_chunk().expect("it has just been padded") }
+    }
+
     #[inline]
     pub fn as_slice(&self) -> &[u8] {
         match self {

@@ -136,7 +136,7 @@ impl KeyBuf {
                 self.invert_from(start);
             }
         }
-        Key::new(&self.0)
+        Key(Bytes::from_buffer(&mut self.0))
     }
 
     /// The place of a number, which need not fit any type, in the order of one column.

@@ -62,7 +62,7 @@ impl<'a> Packed<'a> {
             };
             let payload = rest.split_off(..len)?;
             match tag {
-                TEXT | SHORT_TEXT.. => _ = str::from_utf8(payload).ok()?,
+                TEXT | SHORT_TEXT.. if !payload.is_ascii() => _ = str::from_utf8(payload).ok()?,
                 LIST | OBJECT => outer.push(std::mem::replace(&mut rest, payload)),
                 _ => {}
             }
@@ -138,7 +138,7 @@ impl<'a> Packed<'a> {
         self.0.split_off(..len).expect("a packed value is whole")
     }
 
-    /// Takes so many bytes of text. Checking them again would be GAIN.
+    /// Takes so many bytes of text. Checking them again made a filter and a count over 170 bytes of Russian take a third longer.
     #[inline(always)]
     #[expect(unsafe_code, reason = "the gain is measured")]
     pub(super) fn text(&mut self, len: usize) -> &'a str {

@@ -181,7 +181,8 @@ impl RowBuf {
     /// Takes the values pushed so far as a row.
     #[inline]
     pub fn finish(&mut self) -> Row {
-        let row = Row(Bytes::new(&self.bytes[..self.end]));
+        self.bytes.truncate(self.end);
+        let row = Row(Bytes::from_buffer(&mut self.bytes));
         self.truncate(0);
         row
     }

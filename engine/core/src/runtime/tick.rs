@@ -7,7 +7,6 @@
 //! rows had, so they first write the tables and say, and then run the views that have those keys.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use tallyflow_operators::state::table::Writes;
 
@@ -124,10 +123,8 @@ impl Coordinator {
                 let upstream = catalog.upstream_of(*at);
                 let notification = (occasion != Occasion::Read).then_some(notification);
                 let view = &mut catalog.views[*at];
-                // Without subscribers or errors there is too little to do here to be worth reading the clock.
-                let start = (view.is_watched() || view.has_failing_rows()).then(Instant::now);
                 view.advance(report, upstream, notification, &self.language.limits, workers)?;
-                view.time += start.map(|start| start.elapsed()).unwrap_or_default();
+                view.time += workers.lap();
             }
             if notification.is_last {
                 break;

@@ -4,7 +4,7 @@
 //! that it concerns, however many others there are. A segment that views share runs before the first of them.
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tallyflow_operators::ops::operator::{Cursor, Failure, Site, Tick};
@@ -12,6 +12,7 @@ use tallyflow_operators::value::{Key, Row};
 
 use super::dataset::DatasetShard;
 use super::feed::{CHUNK, SLICE};
+use super::laps::Laps;
 use super::protocol::{Command, Reply, Report, TickWork, ViewReport, ViewWork};
 use super::render::{Changes, Flow};
 use super::shard::{Home, Shard};
@@ -78,20 +79,18 @@ impl Shard {
             return Ok(report);
         }
 
-        let mut clock = Instant::now();
-        let mut lap = || {
-            let start = std::mem::replace(&mut clock, Instant::now());
-            clock - start
-        };
+        self.laps = Laps::start();
         let mut started = SmallVec::<[_; 4]>::new();
         for wave in step.views.chunk_by(|left, right| left.depth == right.depth) {
             for work in wave {
                 let is_woken = self.start_view(work, step.tick)?;
-                started.push((is_woken, lap()));
+                // A view that is alone in its wave needs only the one lap.
+                let feeding = if wave.len() > 1 { self.laps.lap() } else { Duration::ZERO };
+                started.push((is_woken, feeding));
             }
             for (work, (is_woken, feeding)) in wave.iter().zip(started.drain(..)) {
                 let finished = self.finish_view(work, is_woken, step.tick)?;
-                report.views.push(ViewReport { time: feeding + lap(), ..finished });
+                report.views.push(ViewReport { time: feeding + self.laps.lap(), ..finished });
             }
         }
         for (work, report) in step.views.iter().zip(&mut report.views) {

@@ -8,6 +8,7 @@ mod failures;
 mod feed;
 mod halt;
 mod install;
+mod laps;
 mod operators;
 mod protocol;
 mod render;

@@ -13,6 +13,7 @@ use timely::worker::Worker;
 
 use super::dataset::DatasetShard;
 use super::halt::Halt;
+use super::laps::Laps;
 use super::render::{Changes, Flow};
 use super::segment::Running;
 use super::store::ViewRows;
@@ -29,6 +30,7 @@ pub(super) struct Shard {
     pub views: HashMap<Name, ViewShard, RandomState>,
     pub segments: HashMap<Fingerprint, Registered, RandomState>,
     pub tick: OpenTick,
+    pub laps: Laps,
     /// The dataset that is being dumped, and how far that has got.
     pub dump: Option<(Name, Cursor)>,
 }
@@ -102,6 +104,7 @@ impl Shard {
             views: HashMap::default(),
             segments: HashMap::default(),
             tick: OpenTick::default(),
+            laps: Laps::start(),
             dump: None,
         }
     }

@@ -84,13 +84,7 @@ impl ViewRows {
             index.apply(edits);
         }
         if let RowHolder::Unordered(rows) = &mut self.holder {
-            for (row, diff) in edits.iter().flat_map(Edit::sides) {
-                if diff > 0 {
-                    rows.insert(row.clone());
-                } else {
-                    rows.remove(row);
-                }
-            }
+            rows.apply(edits);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The workers as the coordinator sees them: one on its own thread, and the rest behind timely's channels.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tallyflow_operators::ops::operator::{Failure, Measure, Settings, Site};
 use tallyflow_operators::state::table::Writes;
@@ -65,6 +65,11 @@ impl Workers {
 
     pub fn halt(&self) -> &Halt {
         &self.shard.halt
+    }
+
+    /// The time since the first worker finished its last view, or since the last call.
+    pub fn lap(&mut self) -> Duration {
+        self.shard.laps.lap()
     }
 
     /// Runs a tick. `writes` has, for each of the step's tables, the writes of each worker.

@@ -85,7 +85,7 @@ impl LookupJoin {
         for stride in edits.chunks(STRIDE) {
             let sides = stride.iter().flat_map(Edit::sides);
             keys.extend(sides.map(|(row, _)| self.buffers.keys.position(row, &self.spec.sides[LEFT].keys)));
-            right.warm(&mut keys.iter());
+            right.warm_keys(keys.iter());
             let mut next_keys = keys.iter();
             for Edit { old, new } in stride {
                 let old = old.as_ref().and_then(|row| Some((row, next_keys.next()?)));
@@ -190,7 +190,7 @@ impl Operator for LookupJoin {
         }
         if let Some(left) = left {
             for stride in Vec::from_iter(&changes).chunks(STRIDE) {
-                left.warm(&mut stride.iter().map(|(key, _)| *key));
+                left.warm_keys(stride.iter().map(|(key, _)| *key));
                 for (key, change) in stride {
                     left.rows(key).for_each(|row| {
                         if !edited.contains(row) {

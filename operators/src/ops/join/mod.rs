@@ -174,6 +174,6 @@ impl Operator for Join {
 /// Brings the rows that some changes are about to meet into the processor's cache.
 fn warm_partners(sources: [&dyn Keyed; 2], changes: &[(Key, usize, Edit)]) {
     for (side, source) in sources.iter().enumerate() {
-        source.warm(&mut changes.iter().filter(|change| change.1 != side).map(|(key, ..)| key));
+        source.warm_keys(changes.iter().filter(|change| change.1 != side).map(|(key, ..)| key));
     }
 }

@@ -134,7 +134,7 @@ impl Operator for Rejoin {
         for stride in std::mem::take(&mut self.waiting).chunks(STRIDE) {
             let rows = || stride.iter().flat_map(|edit| &edit.new);
             keys.extend(rows().map(|row| self.buffers.keys.position(row, &self.spec.sides[LEFT].keys)));
-            right.warm(&mut keys.iter());
+            right.warm_keys(keys.iter());
             for (row, key) in rows().zip(keys.drain(..)) {
                 let partner = self.spec.find_partner(right, &key, &mut self.buffers);
                 out.extend(self.spec.with_partner(row, partner.as_ref(), &mut self.buffers).map(Edit::add));

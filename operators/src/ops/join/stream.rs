@@ -54,7 +54,7 @@ impl StreamAsOfJoin {
 
     /// Takes in the right rows before a time.
     fn catch_up(&mut self, until: i64) {
-        while let Some((time, row)) = self.waiting[RIGHT].pop_before(until) {
+        for (time, row) in self.waiting[RIGHT].take_before(until) {
             let columns = &self.spec.sides[RIGHT].keys;
             let key = self.buffers.keys.position(&row, columns);
             let position = self.buffers.keys.position(&row, &self.as_of.order);
@@ -78,7 +78,7 @@ impl Operator for StreamAsOfJoin {
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let Frontier { since, until } = self.frontier;
-        while let Some((time, left)) = self.waiting[LEFT].pop_before(until) {
+        for (time, left) in self.waiting[LEFT].take_before(until) {
             // A right row of the very same time counts too.
             self.catch_up(time + 1);
             if time >= since {

@@ -66,13 +66,9 @@ impl Arrangement {
         (!record.is_gone()).then_some(record.values)
     }
 
-    /// Brings the records that have a hash into the processor's cache.
-    #[inline]
-    pub fn warm(&self, hash: KeyHash) {
-        for batch in self.batches(hash) {
-            let record = batch.with_hash(hash).next();
-            std::hint::black_box(record.and_then(|record| record.values.as_bytes().last().copied()));
-        }
+    /// Brings the records that have some hashes into the processor's cache.
+    pub fn warm(&self, hashes: impl Iterator<Item = KeyHash>) {
+        Batch::warm(hashes.flat_map(|hash| self.batches(hash).iter().map(move |batch| (&**batch, hash))));
     }
 
     /// The first part of a range that lies in one trace, and in which no batch has more than about `limit` records.

@@ -5,11 +5,13 @@
 
 use std::cell::Cell;
 use std::cmp::Ordering;
+use std::hint::black_box;
 
 use differential_dataflow::trace::implementations::spine_fueled::{Merger, SpineBatch};
+use smallvec::SmallVec;
 use timely::progress::frontier::AntichainRef;
 
-use crate::ops::operator::HeapSize;
+use crate::ops::operator::{HeapSize, STRIDE};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::HashRange;
 use crate::value::Packed;
@@ -110,6 +112,23 @@ impl Batch {
     #[inline]
     pub fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = Record<'_>> {
         self.within(HashRange { start: hash, end: hash.successor() })
+    }
+
+    /// Brings into the processor's cache all that it takes to find a hash in each of some batches.
+    ///
+    /// A search waits for memory three times, so each step is taken for them all in a loop of its own.
+    pub fn warm<'a>(searches: impl Iterator<Item = (&'a Batch, KeyHash)>) {
+        let searches = SmallVec::<[_; 4 * STRIDE]>::from_iter(searches);
+        let first_in_bucket =
+            |(batch, hash): &(&Batch, KeyHash)| batch.directory.get(batch.bucket_of(*hash)).copied();
+        black_box(searches.iter().filter_map(first_in_bucket).sum::<usize>());
+        let ends =
+            searches.iter().filter_map(|search| Some(search.0.extents.get(first_in_bucket(search)?)?.end));
+        black_box(ends.sum::<usize>());
+        let found = searches.iter().filter_map(|(batch, hash)| batch.with_hash(*hash).next());
+        let found = SmallVec::<[_; 2 * STRIDE]>::from_iter(found);
+        let last_bytes = found.iter().filter_map(|record| record.values.as_bytes().last());
+        black_box(last_bytes.map(|byte| usize::from(*byte)).sum::<usize>());
     }
 
     /// The records whose hashes are in a range.

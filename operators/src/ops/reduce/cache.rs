@@ -10,7 +10,7 @@ use super::group::{Accumulators, Unpackable};
 use super::layout::AggregateLayout;
 use crate::ops::operator::{Cursor, HeapSize, Measure, Place, STRIDE, Settings};
 use crate::state::hash::KeyHash;
-use crate::state::partitioned::{KeyMap, Spot};
+use crate::state::partitioned::{Guess, Guesses, KeyMap, Spot};
 use crate::value::{Datum, Key, Packed, Row, RowBuf};
 
 /// The list of touched groups keeps room for this many from tick to tick.
@@ -24,8 +24,8 @@ pub(super) struct Group {
     pub rest: Unpackable,
     /// What its accumulators and its row held outside themselves when it last settled.
     bytes: usize,
-    /// Whether the open tick has changed it.
-    is_touched: bool,
+    /// Its hash, if the open tick has changed it.
+    touched_as: Option<KeyHash>,
     is_used_again: bool,
     /// Whether the arrangement has a record of it, which is out of date.
     is_arranged: bool,
@@ -64,8 +64,8 @@ pub(super) struct Cache {
     most_bytes: usize,
     most_groups: usize,
     groups: KeyMap<Group>,
-    /// The hashes of the groups that the open tick has changed.
-    touched: Vec<KeyHash>,
+    /// The groups that the open tick has changed. Each is where it was then, unless others have come or gone since.
+    touched: Vec<(KeyHash, Guess)>,
     /// Where the next sweep starts.
     hand: KeyHash,
     arrangement: Arrangement,
@@ -101,19 +101,25 @@ impl Cache {
 
     /// Brings the groups that probably have these hashes into the processor's cache, in loops whose misses overlap.
     #[inline]
-    pub fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) {
-        for (key, group) in self.groups.likely(hashes.clone()) {
+    pub fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) -> Guesses {
+        let guesses = self.groups.guess(hashes.clone());
+        self.warm_cached(guesses.iter().copied());
+        if !self.arrangement.is_empty() {
+            let missing = hashes.zip(&guesses).filter(|(_, guess)| self.groups.peek(**guess).is_none());
+            self.arrangement.warm(missing.map(|(hash, _)| hash));
+        }
+        guesses
+    }
+
+    #[inline]
+    fn warm_cached(&self, guesses: impl Iterator<Item = Guess>) {
+        for (key, group) in guesses.filter_map(|guess| self.groups.peek(guess)) {
             std::hint::black_box((
                 key.heap_size(),
                 group.accumulators.warm(),
                 group.row.is_some(),
                 group.bytes,
             ));
-        }
-        if !self.arrangement.is_empty() {
-            for hash in hashes.filter(|hash| self.groups.find(*hash, |_| true).is_none()) {
-                self.arrangement.warm(hash);
-            }
         }
     }
 
@@ -123,16 +129,18 @@ impl Cache {
         &mut self,
         hash: KeyHash,
         key: &Key,
+        guess: Guess,
         layout: &AggregateLayout,
         change: impl FnOnce(&mut Group),
     ) {
-        let cached = self.groups.find_key(hash, key);
+        let guessed = self.groups.confirm(guess, |(held, _)| held == key);
+        let cached = guessed.or_else(|| self.groups.find_key(hash, key));
         let spot = cached.unwrap_or_else(|| self.load(hash, key, layout));
         self.groups.update(spot, |(_, group)| {
-            if !group.is_touched {
-                group.is_touched = true;
+            if group.touched_as.is_none() {
+                group.touched_as = Some(hash);
                 group.is_used_again = cached.is_some();
-                self.touched.push(hash);
+                self.touched.push((hash, spot.into()));
                 // It is counted out here, and in again as it settles.
                 self.live -= usize::from(group.exists());
                 self.deleted -= usize::from(group.is_arranged && !group.exists());
@@ -159,7 +167,7 @@ impl Cache {
         self.unpackable_bytes += rest.heap_size();
         let is_arranged = record.is_some();
         let group =
-            Group { accumulators, row, rest, bytes: 0, is_touched: false, is_used_again: false, is_arranged };
+            Group { accumulators, row, rest, bytes: 0, touched_as: None, is_used_again: false, is_arranged };
         self.groups.insert(hash, (key.clone(), group))
     }
 
@@ -175,10 +183,10 @@ impl Cache {
         for stride in touched.chunks(STRIDE) {
             // A large tick has pushed the groups that it changed first out of the processor's cache.
             if touched.len() > KEPT_TOUCHES {
-                self.warm(stride.iter().copied());
+                self.warm_cached(stride.iter().map(|(_, guess)| *guess));
             }
-            for hash in stride {
-                self.settle_group(*hash, &mut finish);
+            for (hash, guess) in stride {
+                self.settle_group(*hash, *guess, &mut finish);
             }
         }
         touched.clear();
@@ -190,12 +198,13 @@ impl Cache {
     }
 
     #[inline]
-    fn settle_group(&mut self, hash: KeyHash, finish: impl FnOnce(&mut Group)) {
-        let spot = self.groups.find_hash(hash, |(_, group)| group.is_touched);
+    fn settle_group(&mut self, hash: KeyHash, guess: Guess, finish: impl FnOnce(&mut Group)) {
+        let is_unsettled = |(_, group): &(Key, Group)| group.touched_as == Some(hash);
+        let spot = self.groups.confirm(guess, is_unsettled).or_else(|| self.groups.find(hash, is_unsettled));
         let spot = spot.expect("a group stays cached until it settles");
         let is_traceless = self.groups.update(spot, |(_, group)| {
             finish(group);
-            group.is_touched = false;
+            group.touched_as = None;
             group.bytes = group.accumulators.heap_size() + group.row.heap_size();
             if !group.exists() && !group.is_arranged {
                 return true;
@@ -291,7 +300,7 @@ impl Cache {
     }
 
     pub fn measure(&self) -> Measure {
-        let cached = self.groups.heap_size() + self.touched.capacity() * size_of::<KeyHash>();
+        let cached = self.groups.heap_size() + self.touched.capacity() * size_of::<(KeyHash, Guess)>();
         let unpackable = self.unpackable_bytes + self.parked.heap_size();
         Measure {
             loads: self.loads,

@@ -39,6 +39,7 @@ use crate::ops::operator::{
     Context, Cursor, Edit, Failures, Keyed, Measure, Operator, Place, Rows, STRIDE, Scan, Site, Tick,
 };
 use crate::state::hash::KeyHash;
+use crate::state::partitioned::Guess;
 pub use crate::state::spill::Budget;
 use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, SortKey};
 
@@ -63,7 +64,7 @@ impl Reduce {
         let layout = AggregateLayout::new(spec, context);
         let mut cache = Cache::new(&context.settings);
         if first && layout.spec.has_lasting_group() {
-            cache.update(KeyHash::of(&Key::default()), &Key::default(), &layout, |_| {});
+            cache.update(KeyHash::of(&Key::default()), &Key::default(), Guess::default(), &layout, |_| {});
         }
         Reduce {
             width: layout.width(),
@@ -82,7 +83,7 @@ impl Reduce {
             let mut values = Datums::from_iter(row.datums());
             let partial = values.pop().expect("a partial follows its key");
             let key = Key::new(keys.encode(values.iter().copied()));
-            cache.update(KeyHash::of(&key), &key, layout, |group| {
+            cache.update(KeyHash::of(&key), &key, Guess::default(), layout, |group| {
                 let group = (&mut group.accumulators, &mut *group.rest.states);
                 measure.folds += layout.merge(values.into_iter(), partial, diff, group, packer) as u64;
             });
@@ -106,8 +107,9 @@ impl Operator for Reduce {
         }
         let Reduce { layout, width, cache, keys, packer, .. } = self;
         // Each edit of a stride has `width` values for its old row, and then as many for its new one.
-        let mut values = vec![Datum::Null; 2 * *width * edits.len().min(STRIDE)];
-        let mut folds = Vec::with_capacity(2 * edits.len().min(STRIDE));
+        let mut values = Datums::from_elem(Datum::Null, 2 * *width * edits.len().min(STRIDE));
+        let values = &mut values[..];
+        let mut folds = SmallVec::<[_; 2 * STRIDE]>::new();
         for edits in edits.chunks(STRIDE) {
             for (at, edit) in edits.iter().enumerate() {
                 let start = 2 * *width * at;
@@ -137,9 +139,9 @@ impl Operator for Reduce {
                     }
                 }
             }
-            cache.warm(folds.iter().map(|fold| fold.hash));
-            for PendingFold { key, hash, diff, start } in &folds {
-                cache.update(*hash, key, layout, |group| {
+            let guesses = cache.warm(folds.iter().map(|fold| fold.hash));
+            for (PendingFold { key, hash, diff, start }, guess) in folds.iter().zip(&guesses) {
+                cache.update(*hash, key, *guess, layout, |group| {
                     let group = (&mut group.accumulators, &mut *group.rest.states);
                     layout.fold(&values[*start..], *diff, group, packer);
                 });
@@ -216,8 +218,7 @@ impl Keyed for Reduce {
         columns.iter().map(|key| key.column).eq(0..self.layout.spec.keys.len())
     }
 
-    fn warm(&self, keys: &mut dyn Iterator<Item = &Key>) {
-        let hashes = SmallVec::<[_; STRIDE]>::from_iter(keys.map(KeyHash::of));
+    fn warm(&self, hashes: &[KeyHash]) {
         self.cache.warm(hashes.iter().copied());
     }
 

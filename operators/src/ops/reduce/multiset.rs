@@ -9,7 +9,7 @@ use crate::value::{Datum, Row};
 /// Orders rows of one value by the comparator and then by form, so that `1` and `1.0` are neighbours.
 #[inline]
 pub(crate) fn form_order(left: &Row, right: &Row) -> Ordering {
-    left.get(0).cmp(&right.get(0)).then_with(|| left.cmp(right))
+    left.datums().next_or_null().cmp(&right.datums().next_or_null()).then_with(|| left.cmp(right))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -25,6 +25,10 @@ mod stream;
 mod summary;
 mod summing;
 
+use std::vec::Drain;
+
+use smallvec::SmallVec;
+
 pub use deferred::{Shifts, WindowPlace};
 pub use frame::{End, Frame};
 pub use function::{Lookback, WindowFn};
@@ -35,7 +39,7 @@ use self::calculator::Calculator;
 use self::deferred::DeferredColumns;
 use self::partition::{Change, Partition};
 use crate::ops::operator::{
-    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick,
 };
 use crate::ops::pair::pair_up;
 use crate::state::hash::KeyHash;
@@ -109,8 +113,24 @@ impl Window {
         (partition, self.keys.position(row, &self.spec.order))
     }
 
+    /// Brings some partitions into the processor's cache, with the roots of their trees.
+    #[inline]
+    fn warm<'k>(&self, keys: impl Iterator<Item = &'k Key>) {
+        // So few are in the cache already.
+        if self.partitions.len() <= STRIDE {
+            return;
+        }
+        let hashes = SmallVec::<[_; STRIDE]>::from_iter(keys.map(KeyHash::of));
+        let guesses = self.partitions.guess(hashes.iter().copied());
+        let found = || guesses.iter().filter_map(|guess| self.partitions.peek(*guess));
+        std::hint::black_box(
+            found().map(|(key, partition)| key.heap_size() + partition.heap_size()).sum::<usize>(),
+        );
+        found().for_each(|(_, partition)| partition.rows.warm());
+    }
+
     /// Applies the changes to one partition, which come in order.
-    fn update(&mut self, key: &Key, changes: impl Iterator<Item = Change>, out: &mut Vec<Edit>) {
+    fn update(&mut self, key: &Key, changes: Drain<'_, Change>, out: &mut Vec<Edit>) {
         let spot = self.partitions.find_or_insert(KeyHash::of(key), key, Partition::default);
         self.partitions.update(spot, |(_, partition)| {
             self.len -= partition.rows.len();
@@ -154,11 +174,17 @@ impl Operator for Window {
         waiting.sort_unstable_by(|(our_partition, ours), (their_partition, theirs)| {
             our_partition.cmp(their_partition).then_with(|| ours.position().cmp(theirs.position()))
         });
-        let mut waiting = waiting.into_iter().peekable();
-        while let Some((partition, _)) = waiting.peek() {
-            let partition = partition.clone();
-            let changes = std::iter::from_fn(|| waiting.next_if(|(next, _)| *next == partition));
-            self.update(&partition, changes.map(|(_, change)| change), out);
+        let mut waiting = waiting.into_iter();
+        let mut changes = Vec::new();
+        for at in 0..waiting.len() {
+            if at % STRIDE == 0 {
+                self.warm(waiting.as_slice().iter().take(STRIDE).map(|(partition, _)| partition));
+            }
+            let Some((partition, change)) = waiting.next() else { break };
+            changes.push(change);
+            if waiting.as_slice().first().is_none_or(|(next, _)| *next != partition) {
+                self.update(&partition, changes.drain(..), out);
+            }
         }
         // A row that moved was given out as a remove and an add.
         pair_up(out, &self.spec.identity, &mut self.keys);

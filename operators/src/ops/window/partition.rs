@@ -1,11 +1,12 @@
 //! One partition's rows, and the record of those that a tick touches.
 
 use std::cell::RefCell;
+use std::vec::Drain;
 
 use super::WindowColumn;
 use super::slider::Slider;
 use super::summary::Memo;
-use crate::ops::operator::{Edit, Failures, HeapSize, Site};
+use crate::ops::operator::{Edit, Failures, HeapSize, STRIDE, Site};
 use crate::state::tree::Tree;
 use crate::value::fault::Fault;
 use crate::value::{Datum, Datums, Key, Row, RowBuf};
@@ -136,12 +137,17 @@ impl Partition {
     /// Applies changes that come in order, so that none moves the rank of an earlier one.
     pub fn apply(
         &mut self,
-        changes: impl Iterator<Item = Change>,
+        mut changes: Drain<'_, Change>,
         columns: &[WindowColumn],
         packer: &mut RowBuf,
     ) -> Vec<Touch> {
-        let mut touched = Vec::new();
-        for change in changes {
+        let mut touched = Vec::with_capacity(changes.len());
+        loop {
+            if touched.len() % STRIDE == 0 && changes.len() > 1 {
+                let stride = changes.as_slice().iter().take(STRIDE);
+                Rows::warm_paths(stride.map(|change| (&self.rows, change.position())));
+            }
+            let Some(change) = changes.next() else { return touched };
             let touch = match change {
                 Change::Insert(position, row) => {
                     let rank = self.rows.insert((position, Stored { row, faults: Box::default() }));
@@ -164,7 +170,6 @@ impl Partition {
             };
             touched.push(touch);
         }
-        touched
     }
 
     /// Writes a column's new cells, which come in order of rank, and adds their rows to those touched.

@@ -8,7 +8,9 @@
 //! with its peers, and changes none of their cells.
 
 use super::{Lookback, Source, Window, WindowSpec};
-use crate::ops::operator::{Context, Edit, Failure, Failures, HeapSize, Measure, Operator, Site, Tick};
+use crate::ops::operator::{
+    Context, Edit, Failure, Failures, HeapSize, Measure, Operator, STRIDE, Site, Tick,
+};
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::state::hash::KeyHash;
 use crate::value::{Key, Row};
@@ -88,7 +90,7 @@ impl Operator for StreamWindow {
         let Frontier { since, until } = self.frontier;
         let column = self.column();
         let mut ready = Vec::new();
-        while let Some((time, row)) = self.waiting.pop_before(until) {
+        for (time, row) in self.waiting.take_before(until) {
             let partition = self.window.keys.position(&row, &self.window.spec.partition);
             self.leaving.push(time.saturating_add(self.lookback.micros), partition);
             ready.push(Edit::add(row));
@@ -104,8 +106,12 @@ impl Operator for StreamWindow {
                 self.failures.record(site, row, fault, diff);
             }
         }
-        while let Some((_, partition)) = self.leaving.pop_before(until) {
-            self.shed(&partition);
+        let lapsed = Vec::from_iter(std::iter::from_fn(|| self.leaving.pop_before(until)));
+        for stride in lapsed.chunks(STRIDE) {
+            self.window.warm(stride.iter().map(|(_, partition)| partition));
+            for (_, partition) in stride {
+                self.shed(partition);
+            }
         }
     }
 

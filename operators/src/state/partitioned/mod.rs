@@ -7,23 +7,19 @@
 //! directory    00   01   10   11          00   01   10   11
 //! partitions   [---a---] [b]  [c]    =>   [a]  [d]  [b]  [c]      after `a` has split
 //! ```
-//!
-//! A partition's entries lie close together in a vector, and only the small table of their positions has gaps.
 
+mod partition;
 mod slices;
 
 use std::ops::Index;
 
-use hashbrown::HashTable;
 use smallvec::{SmallVec, smallvec};
 
+use self::partition::{FULL, Partition};
 pub(crate) use self::slices::HashRange;
-use crate::state::hash::{KeyHash, STABLE_BITS};
-use crate::state::memory::{HeapSize, STRIDE, is_sparse, reserve_one};
+use crate::state::hash::KeyHash;
+use crate::state::memory::{HeapSize, STRIDE};
 use crate::value::Key;
-
-/// A partition splits when it has this many entries, which just fill a table of 8,192 slots.
-const FULL: usize = 7_168;
 
 /// Holds entries by their hashes. It finds, adds and removes one in O(1), and knows its bytes.
 ///
@@ -31,7 +27,7 @@ const FULL: usize = 7_168;
 pub struct Partitioned<E> {
     partitions: SmallVec<[Partition<E>; 1]>,
     /// The partition of each prefix of `depth` bits. It is empty while there is only one.
-    directory: Vec<u16>,
+    directory: Vec<u32>,
     depth: u32,
     len: usize,
     /// The bytes of the partitions, and those that the entries hold outside themselves.
@@ -45,76 +41,41 @@ pub type KeyMap<V> = Partitioned<(Key, V)>;
 /// Where an entry is, until the next time that any is added or removed.
 #[derive(Clone, Copy, Debug)]
 pub struct Spot {
-    partition: usize,
-    at: usize,
+    partition: u32,
+    at: u16,
 }
 
-struct Partition<E> {
-    /// How many bits its hashes have in common.
-    depth: u32,
-    entries: Vec<E>,
-    hashes: Vec<KeyHash>,
-    /// The position of each entry in those two.
-    positions: HashTable<u32>,
+impl Spot {
+    /// A partition's number fits the directory, and no partition has as many entries as a `u16` counts.
+    #[inline]
+    fn new(partition: usize, at: usize) -> Spot {
+        Spot { partition: partition as u32, at: at as u16 }
+    }
+
+    #[inline]
+    fn partition(self) -> usize {
+        self.partition as usize
+    }
+
+    #[inline]
+    fn at(self) -> usize {
+        self.at.into()
+    }
 }
 
-impl<E> Partition<E> {
-    fn with_capacity(depth: u32, capacity: usize) -> Self {
-        Partition {
-            depth,
-            entries: Vec::with_capacity(capacity),
-            hashes: Vec::with_capacity(capacity),
-            positions: HashTable::with_capacity(capacity),
-        }
-    }
+/// Where an entry probably is, if anywhere. It stays safe to use whatever changes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Guess(Option<Spot>);
 
-    /// The bytes of its own allocations, without those of the entries.
+impl From<Spot> for Guess {
     #[inline]
-    fn allocated(&self) -> usize {
-        size_of::<E>() * self.entries.capacity()
-            + size_of::<KeyHash>() * self.hashes.capacity()
-            + self.positions.allocation_size()
-    }
-
-    #[inline]
-    fn push(&mut self, hash: KeyHash, entry: E) {
-        let at = u32::try_from(self.entries.len()).expect("a partition has fewer than 2^32 entries");
-        reserve_one(&mut self.entries);
-        reserve_one(&mut self.hashes);
-        self.entries.push(entry);
-        self.hashes.push(hash);
-        self.positions.insert_unique(hash.spread(), at, |at| self.hashes[*at as usize].spread());
-    }
-
-    /// Takes out an entry, and moves the last one into its position.
-    #[inline]
-    fn swap_remove(&mut self, at: usize) -> E {
-        let last = self.entries.len() - 1;
-        let position = self.positions.find_entry(self.hashes[at].spread(), |held| *held as usize == at);
-        position.expect("each entry has a position").remove();
-        if at != last {
-            let moved = self.positions.find_mut(self.hashes[last].spread(), |held| *held as usize == last);
-            *moved.expect("each entry has a position") = at as u32;
-        }
-        self.hashes.swap_remove(at);
-        self.entries.swap_remove(at)
-    }
-
-    /// Gives back its spare room, if it has much.
-    #[inline]
-    fn compact(&mut self) {
-        if is_sparse(self.entries.len(), self.entries.capacity()) {
-            self.shrink_to(self.entries.len());
-        }
-    }
-
-    #[cold]
-    fn shrink_to(&mut self, capacity: usize) {
-        self.entries.shrink_to(capacity);
-        self.hashes.shrink_to(capacity);
-        self.positions.shrink_to(capacity, |at| self.hashes[*at as usize].spread());
+    fn from(spot: Spot) -> Guess {
+        Guess(Some(spot))
     }
 }
+
+/// One for each key of a stride of changes.
+pub(crate) type Guesses = SmallVec<[Guess; 2 * STRIDE]>;
 
 impl<E> Default for Partitioned<E> {
     fn default() -> Self {
@@ -142,26 +103,26 @@ impl<E> Partitioned<E> {
 
     #[inline]
     fn partition_of(&self, hash: KeyHash) -> usize {
-        self.directory.get(hash.prefix(self.depth)).map_or(0, |partition| usize::from(*partition))
+        self.directory.get(hash.prefix(self.depth)).map_or(0, |partition| *partition as usize)
     }
 
     /// Where the entry with this hash is that `is_wanted`.
     #[inline]
     pub fn find(&self, hash: KeyHash, mut is_wanted: impl FnMut(&E) -> bool) -> Option<Spot> {
         let partition = self.partition_of(hash);
-        let Partition { entries, positions, .. } = &self.partitions[partition];
-        let at = positions.find(hash.spread(), |at| is_wanted(&entries[*at as usize]))?;
-        Some(Spot { partition, at: *at as usize })
+        let held = &self.partitions[partition];
+        let at = held.candidates(hash).find(|at| is_wanted(&held.entries[*at]))?;
+        Some(Spot::new(partition, at))
     }
 
     /// As [`Partitioned::find`], for an entry that `is_wanted` by something other than its key.
     #[inline]
     pub fn find_hash(&self, hash: KeyHash, mut is_wanted: impl FnMut(&E) -> bool) -> Option<Spot> {
         let partition = self.partition_of(hash);
-        let Partition { entries, hashes, positions, .. } = &self.partitions[partition];
-        let at = positions
-            .find(hash.spread(), |at| hashes[*at as usize] == hash && is_wanted(&entries[*at as usize]))?;
-        Some(Spot { partition, at: *at as usize })
+        let held = &self.partitions[partition];
+        let at =
+            held.candidates(hash).find(|at| held.hashes[*at] == hash && is_wanted(&held.entries[*at]))?;
+        Some(Spot::new(partition, at))
     }
 
     /// The entry with this hash that `is_wanted`.
@@ -172,9 +133,8 @@ impl<E> Partitioned<E> {
 
     /// Every entry that has just this hash.
     pub fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &E> {
-        let Partition { entries, hashes, positions, .. } = &self.partitions[self.partition_of(hash)];
-        let candidates = positions.iter_hash(hash.spread()).map(|at| *at as usize);
-        candidates.filter(move |at| hashes[*at] == hash).map(|at| &entries[at])
+        let held = &self.partitions[self.partition_of(hash)];
+        held.candidates(hash).filter(move |at| held.hashes[*at] == hash).map(|at| &held.entries[at])
     }
 
     /// Every entry, in no particular order.
@@ -182,12 +142,31 @@ impl<E> Partitioned<E> {
         self.partitions.iter().flat_map(|partition| &partition.entries)
     }
 
-    /// The entries that probably have these hashes, for the caller to bring into the processor's cache.
+    /// Where the entries with some hashes probably are.
     ///
-    /// Comparing a key would wait for its entry, so none is compared, and the waits for all the positions overlap.
+    /// The slots are read in a loop of their own, and no key is compared, so that all the waits for memory overlap.
     #[inline]
-    pub(crate) fn likely(&self, hashes: impl IntoIterator<Item = KeyHash>) -> SmallVec<[&E; 2 * STRIDE]> {
-        hashes.into_iter().filter_map(|hash| self.get(hash, |_| true)).collect()
+    pub(crate) fn guess(&self, hashes: impl Iterator<Item = KeyHash> + Clone) -> Guesses {
+        let slots = hashes.clone().map(|hash| self.partitions[self.partition_of(hash)].first_slot(hash));
+        std::hint::black_box(slots.max());
+        let mut guesses = Guesses::new();
+        for hash in hashes {
+            guesses.push(Guess(self.find(hash, |_| true)));
+        }
+        guesses
+    }
+
+    /// Whatever entry is where one was guessed to be, for the caller to bring into the processor's cache.
+    #[inline]
+    pub(crate) fn peek(&self, guess: Guess) -> Option<&E> {
+        let spot = guess.0?;
+        self.partitions.get(spot.partition())?.entries.get(spot.at())
+    }
+
+    /// Where a guess points, if the entry there `is_wanted`. That spares a search.
+    #[inline]
+    pub(crate) fn confirm(&self, guess: Guess, is_wanted: impl FnOnce(&E) -> bool) -> Option<Spot> {
+        guess.0.filter(|_| self.peek(guess).is_some_and(is_wanted))
     }
 
     /// Takes out every entry.
@@ -200,12 +179,12 @@ impl<E> Partitioned<E> {
         if !self.is_empty() || entries <= FULL {
             return;
         }
-        let depth = entries.div_ceil(FULL).next_power_of_two().ilog2().min(STABLE_BITS);
+        let depth = entries.div_ceil(FULL).next_power_of_two().ilog2();
         let count = 1 << depth;
         // Most partitions get within a sixteenth of their share.
         let capacity = (entries / count * 17 / 16).min(FULL);
         self.partitions = (0..count).map(|_| Partition::with_capacity(depth, capacity)).collect();
-        self.directory = (0..count).map(|partition| partition as u16).collect();
+        self.directory = (0..count).map(|partition| partition as u32).collect();
         self.depth = depth;
         self.allocated = self.partitions.iter().map(Partition::allocated).sum();
     }
@@ -227,6 +206,7 @@ impl<E> Partitioned<E> {
     fn split(&mut self, hash: KeyHash) {
         let lower = self.partition_of(hash);
         let depth = self.partitions[lower].depth + 1;
+        assert!(depth <= u32::BITS, "thousands of keys have one hash, though part of it is secret");
         if depth > self.depth {
             let coarse = if self.directory.is_empty() { &[0][..] } else { &self.directory };
             self.directory = coarse.iter().flat_map(|partition| [*partition; 2]).collect();
@@ -235,14 +215,14 @@ impl<E> Partitioned<E> {
         let upper = self.partitions.len();
         let upper_prefix = hash.prefix(depth) | 1;
         let span = 1 << (self.depth - depth);
-        self.directory[upper_prefix * span..][..span].fill(upper as u16);
+        self.directory[upper_prefix * span..][..span].fill(upper as u32);
 
         let old = std::mem::replace(&mut self.partitions[lower], Partition::with_capacity(depth, 0));
         self.allocated -= old.allocated();
         let half = |hash: &KeyHash| hash.prefix(depth) & 1;
         let in_upper: usize = old.hashes.iter().map(half).sum();
-        let mut halves =
-            [old.hashes.len() - in_upper, in_upper].map(|len| Partition::with_capacity(depth, len));
+        let mut halves = [old.hashes.len() - in_upper, in_upper]
+            .map(|len| Partition::with_capacity(depth, (len + len / 8).min(FULL)));
         for (hash, entry) in old.hashes.into_iter().zip(old.entries) {
             halves[half(&hash)].push(hash, entry);
         }
@@ -257,13 +237,13 @@ impl<E: HeapSize> Partitioned<E> {
     /// Adds an entry, whose key must not be there already.
     #[inline]
     pub fn insert(&mut self, hash: KeyHash, entry: E) -> Spot {
-        let held = &self.partitions[self.partition_of(hash)];
-        if held.entries.len() >= FULL && held.depth < STABLE_BITS {
+        let mut index = self.partition_of(hash);
+        while self.partitions[index].entries.len() == FULL {
             self.split(hash);
+            index = self.partition_of(hash);
         }
-        let index = self.partition_of(hash);
         let partition = &mut self.partitions[index];
-        let spot = Spot { partition: index, at: partition.entries.len() };
+        let spot = Spot::new(index, partition.entries.len());
         self.len += 1;
         self.entry_bytes += entry.heap_size();
         self.allocated -= partition.allocated();
@@ -275,9 +255,9 @@ impl<E: HeapSize> Partitioned<E> {
     /// Takes out an entry.
     #[inline]
     pub fn remove(&mut self, spot: Spot) -> E {
-        let partition = &mut self.partitions[spot.partition];
+        let partition = &mut self.partitions[spot.partition()];
         self.allocated -= partition.allocated();
-        let entry = partition.swap_remove(spot.at);
+        let entry = partition.swap_remove(spot.at());
         partition.compact();
         self.allocated += partition.allocated();
         self.entry_bytes -= entry.heap_size();
@@ -288,10 +268,20 @@ impl<E: HeapSize> Partitioned<E> {
         entry
     }
 
+    /// Brings into the processor's cache what it takes to remove the entries that have been guessed.
+    #[inline]
+    pub(crate) fn warm_for_removal(&self, guesses: &[Guess]) {
+        let spots = guesses.iter().filter_map(|guess| guess.0);
+        let reads = spots.map(|spot| {
+            self[spot].heap_size() + self.partitions[spot.partition()].hashes[spot.at()].0 as usize
+        });
+        std::hint::black_box(reads.max());
+    }
+
     /// Has `change` alter an entry, but not its key.
     #[inline]
     pub fn update<R>(&mut self, spot: Spot, change: impl FnOnce(&mut E) -> R) -> R {
-        let entry = &mut self.partitions[spot.partition].entries[spot.at];
+        let entry = &mut self.partitions[spot.partition()].entries[spot.at()];
         self.entry_bytes -= entry.heap_size();
         let outcome = change(entry);
         self.entry_bytes += entry.heap_size();
@@ -351,7 +341,7 @@ impl<E> Index<Spot> for Partitioned<E> {
 
     #[inline]
     fn index(&self, spot: Spot) -> &E {
-        &self.partitions[spot.partition].entries[spot.at]
+        &self.partitions[spot.partition()].entries[spot.at()]
     }
 }
 
@@ -362,7 +352,7 @@ impl<E> HeapSize for Partitioned<E> {
         self.allocated
             + self.entry_bytes
             + listed * size_of::<Partition<E>>()
-            + self.directory.capacity() * size_of::<u16>()
+            + self.directory.capacity() * size_of::<u32>()
     }
 }
 
@@ -384,7 +374,7 @@ mod tests {
         for number in (0..100_000).map(|_| rng.u64(..80_000)) {
             match table.find(hash(number), |held| *held == number) {
                 Some(spot) => assert!(table.remove(spot) == number && set.remove(&number)),
-                None => assert!(set.insert(number) && { table.insert(hash(number), number) }.at < FULL),
+                None => assert!(set.insert(number) && { table.insert(hash(number), number) }.at() < FULL),
             }
         }
         assert!(table.partitions.len() > 4 && table.iter().copied().collect::<HashSet<_>>() == set);

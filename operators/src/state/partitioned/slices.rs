@@ -1,6 +1,7 @@
 //! Goes through a table in order of hash, a slice at a time. A slice costs its own entries, plus one partition's hashes.
 
-use super::{KeyMap, Partition, Partitioned};
+use super::partition::Partition;
+use super::{KeyMap, Partitioned};
 use crate::state::hash::KeyHash;
 use crate::state::memory::HeapSize;
 use crate::state::scan::{Cursor, Place, Stop};
@@ -128,7 +129,7 @@ impl<E: HeapSize> Partitioned<E> {
             }
             let len = partition.entries.len();
             if partition.entries.capacity() > len + len / 2 {
-                partition.shrink_to(len + len / 4);
+                partition.set_capacity(len + len / 4);
             }
             self.allocated += partition.allocated();
         }

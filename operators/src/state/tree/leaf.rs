@@ -44,12 +44,24 @@ impl<'a, T: HeapSize> Leaf<'a, T> {
     pub(super) fn remove(&mut self, at: usize) -> T {
         let item = self.items.remove(at);
         *self.bytes -= item.heap_size();
+        self.compact();
+        item
+    }
+
+    /// Moves its first so many items to the end of a list.
+    pub(super) fn take_first(&mut self, count: usize, taken: &mut Vec<T>) {
+        *self.bytes -= self.items[..count].iter().map(T::heap_size).sum::<usize>();
+        taken.extend(self.items.drain(..count));
+        self.compact();
+    }
+
+    #[inline]
+    fn compact(&mut self) {
         let len = self.items.len();
         if self.items.capacity() > 3 * len {
             *self.bytes -= self.items.capacity() * size_of::<T>();
             self.items.shrink_to(len + len / 2);
             *self.bytes += self.items.capacity() * size_of::<T>();
         }
-        item
     }
 }

@@ -273,6 +273,17 @@ impl<T: Item, M: Default> Tree<T, M> {
         Some(first)
     }
 
+    /// Takes out the items from the first on, for as long as each `is_wanted`. It goes down the tree once for each leaf.
+    pub fn take_while(&mut self, is_wanted: impl Fn(&T) -> bool) -> Vec<T> {
+        let mut taken = Vec::new();
+        while self.get(0).is_some_and(&is_wanted) {
+            self.change_where(&|_| false, |leaf, _| {
+                leaf.take_first(leaf.items().partition_point(&is_wanted), &mut taken)
+            });
+        }
+        taken
+    }
+
     /// Has `change` alter items in the leaf that has this rank, given that one's position in the leaf.
     pub fn update_leaf<R>(&mut self, rank: usize, change: impl FnOnce(&mut Leaf<'_, T>, usize) -> R) -> R {
         self.memo = M::default();
@@ -507,6 +518,17 @@ mod tests {
             }
             assert!(tree.is_empty() && tree.heap_size() == 0);
         }
+    }
+
+    #[test]
+    fn taking_runs_from_its_front_leaves_the_rest_in_order() {
+        let mut tree = Tree::<u64>::default();
+        (0..20_000).for_each(|item| _ = tree.insert(item * 7 % 20_000));
+        for (start, end) in [(0, 0), (0, 1), (1, 130), (130, 19_000), (19_000, 20_000)] {
+            assert!(tree.take_while(|item| *item < end).into_iter().eq(start..end));
+            assert!(tree.iter().copied().eq(end..20_000));
+        }
+        assert_eq!(tree.heap_size(), 0);
     }
 
     thread_local!(static COMPARISONS: Cell<u32> = const { Cell::new(0) });

@@ -117,7 +117,8 @@ pub(super) fn check(
     limits: &Limits,
     workers: usize,
 ) -> Result<Vec<Batch>> {
-    let mut checker = Checker::new(draft, catalog, limits, workers, Vec::new());
+    // Most write to one dataset, and the room for four that a first push would make is slow to allocate.
+    let mut checker = Checker::new(draft, catalog, limits, workers, Vec::with_capacity(1));
     let mut next = 0;
     for load in &draft.loads {
         checker.changes(next..load.first, false)?;
