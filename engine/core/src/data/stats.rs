@@ -120,7 +120,8 @@ pub struct StageStats {
     pub rows_out: u64,
     /// Formulas and computed values evaluated, deferred ones included.
     pub cells_evaluated: u64,
-    /// How often a window function was evaluated for a row, whether or not its value changed.
+    /// How often a window function was evaluated for a row, whether or not its value changed, or a join fetched one
+    /// again to find what a right row's change does.
     pub rows_touched: u64,
     /// How often a row was added to a group or a frame, or taken from one.
     pub accumulator_updates: u64,
