@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::ops::operator::{Edit, HeapSize, Keyed, Measure, Operator, Rows, Site};
-use crate::state::addresses::AddressIndex;
+use crate::state::address_index::AddressIndex;
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
 use crate::state::index::IndexSpec;

@@ -1,10 +1,10 @@
 //! The one home of all state, and the edits that change it.
 //!
 //! Whatever keeps rows or groups is made of two things: a [table in partitions](partitioned), for keys, and a
-//! [tree](tree), for orders. Both grow a small part at a time, [know their bytes](memory::HeapSize), and can be
+//! [tree], for orders. Both grow a small part at a time, [know their bytes](memory::HeapSize), and can be
 //! [scanned in slices](scan) between changes.
 
-pub mod addresses;
+pub mod address_index;
 pub mod edit;
 pub mod expiry;
 pub mod failure;

@@ -6,7 +6,7 @@
 //!
 //! A tick's changes to a partition are applied first. Then each column in turn is given *marks*, the
 //! places where a row came or went or one of its inputs changed, and brings itself up to date around
-//! those. So a column may read the ones before it. Ranks and running totals can instead be [deferred].
+//! those. So a column may read the ones before it. Ranks and running totals can instead be deferred.
 
 mod bounds;
 mod calculator;

@@ -3,149 +3,24 @@
 //! State: every row, by its address. A keyed row starts with its key, and a bag's with its arrival.
 //! Cost: O(1) for a write, and at most one edit for each identity that a transaction touches.
 
-use std::cell::RefCell;
+mod addressing;
+mod duplicates;
+mod net_edits;
+mod write;
+
 use std::collections::VecDeque;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-use serde::{Deserialize, Serialize};
-
+use self::addressing::Addresses;
+pub use self::addressing::Addressing;
+use self::duplicates::Duplicates;
+use self::net_edits::NetEdits;
+pub use self::write::{Write, Writes};
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
-use crate::state::memory::{HeapSize, STRIDE, is_sparse};
+use crate::state::memory::{HeapSize, STRIDE};
 use crate::state::partitioned::{Guess, Guesses, Partitioned};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
-use crate::value::{Datum, Datums, Key, KeyBuf, Packed, Row, RowBuf};
-
-/// A checked change to a dataset.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Write {
-    /// Adds this row, or replaces the one with its key.
-    Insert(Row),
-    /// The key, and then positions and their new values in turn.
-    Patch(Row),
-    /// Removes the row with this key. In a bag, the oldest row that equals this one after its arrival.
-    Delete(Row),
-}
-
-impl Write {
-    /// The row that it carries.
-    #[inline]
-    pub fn row(&self) -> &Row {
-        let (Write::Insert(row) | Write::Patch(row) | Write::Delete(row)) = self;
-        row
-    }
-}
-
-/// What a transaction does to one worker's share of a dataset.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Writes {
-    /// Whether every row goes first.
-    pub clears: bool,
-    /// In order.
-    pub list: Vec<Write>,
-}
-
-impl From<Vec<Write>> for Writes {
-    fn from(list: Vec<Write>) -> Self {
-        Writes { clears: false, list }
-    }
-}
-
-/// What makes two rows of a dataset the same row, to a write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Addressing {
-    /// Their first so many columns are equal.
-    Key(usize),
-    /// All their columns after the arrival are equal.
-    Bag,
-}
-
-impl Addressing {
-    /// The values by which a row is found.
-    #[inline]
-    pub fn address(self, row: &Row) -> Packed<'_> {
-        match self {
-            Addressing::Key(len) => row.datums().split_at(len).0,
-            Addressing::Bag => row.datums().split_at(1).1,
-        }
-    }
-
-    #[inline]
-    fn same(self, left: &Row, right: &Row) -> bool {
-        match self {
-            Addressing::Key(len) => {
-                let (mut left, mut right) = (left.datums(), right.datums());
-                (0..len).all(|_| left.next_or_null() == right.next_or_null())
-            }
-            Addressing::Bag => {
-                let (left, right) = (self.address(left), self.address(right));
-                left.as_bytes() == right.as_bytes() || left.eq(right)
-            }
-        }
-    }
-}
-
-/// Encodes and hashes rows' addresses, so that `1` and `1.0` meet.
-struct Addresses {
-    addressing: Addressing,
-    keys: RefCell<KeyBuf>,
-}
-
-impl Addresses {
-    fn new(addressing: Addressing) -> Self {
-        Addresses { addressing, keys: RefCell::default() }
-    }
-
-    #[inline]
-    fn hash(&self, row: &Row) -> KeyHash {
-        KeyHash::of_bytes(self.keys.borrow_mut().encode(self.addressing.address(row)))
-    }
-
-    fn key(&self, row: &Row) -> Key {
-        Key::new(self.keys.borrow_mut().encode(self.addressing.address(row)))
-    }
-
-    #[inline]
-    fn has_key(&self, row: &Row, key: &Key) -> bool {
-        self.keys.borrow_mut().encode(self.addressing.address(row)) == key.as_bytes()
-    }
-
-    /// The key of a bag's row's arrival, which orders it among its equals.
-    fn arrival(&self, row: &Row) -> Key {
-        Key::new(self.keys.borrow_mut().encode([row.get(0)]))
-    }
-}
-
-/// The younger equals of one of a bag's rows, oldest first.
-#[derive(Default)]
-struct Duplicates {
-    rows: VecDeque<Row>,
-    /// The bytes that the rows hold outside themselves.
-    row_bytes: usize,
-}
-
-impl Duplicates {
-    fn push(&mut self, row: Row) {
-        self.row_bytes += row.heap_size();
-        self.rows.push_back(row);
-    }
-
-    fn pop(&mut self) -> Row {
-        let row = self.rows.pop_front().expect("no list of duplicates is empty");
-        self.row_bytes -= row.heap_size();
-        if is_sparse(self.rows.len(), self.rows.capacity()) {
-            self.rows.shrink_to_fit();
-        }
-        row
-    }
-}
-
-impl HeapSize for Duplicates {
-    fn heap_size(&self) -> usize {
-        self.rows.capacity() * size_of::<Row>() + self.row_bytes
-    }
-}
+use crate::value::{Datum, Datums, Key, Row, RowBuf};
 
 /// Holds one worker's rows of a dataset, and finds each by its address.
 pub struct Table {
@@ -398,43 +273,4 @@ fn patched(row: &Row, patch: &Row, key_len: usize, packer: &mut RowBuf) -> Row {
         columns[position as usize] = changes.next().unwrap_or(Datum::Null);
     }
     packer.pack(columns)
-}
-
-/// A transaction's edits, merged by identity.
-struct NetEdits {
-    edits: Vec<Edit>,
-    /// The hash and the position of each edit that has a row.
-    index: HashTable<(KeyHash, usize)>,
-}
-
-impl NetEdits {
-    fn for_writes(count: usize, are_distinct: bool) -> Self {
-        NetEdits {
-            edits: Vec::with_capacity(count),
-            index: HashTable::with_capacity(if are_distinct { 0 } else { count }),
-        }
-    }
-
-    /// Merges in an edit whose identity is its first `len` columns.
-    #[inline]
-    fn record(&mut self, hash: KeyHash, len: usize, edit: Edit) {
-        let Some(row) = edit.old.as_ref().or(edit.new.as_ref()) else { return };
-        // An identity that came and went has no row to be known by, and rightly starts afresh.
-        let is_same_row = |(held, _): (&Row, i64)| Addressing::Key(len).same(held, row);
-        let same = |(other, at): &(KeyHash, usize)| {
-            *other == hash && self.edits[*at].sides().next().is_some_and(is_same_row)
-        };
-        match self.index.entry(hash.spread(), same, |(hash, _)| hash.spread()) {
-            Entry::Occupied(earlier) => self.edits[earlier.get().1].new = edit.new,
-            Entry::Vacant(vacant) => {
-                vacant.insert((hash, self.edits.len()));
-                self.edits.push(edit);
-            }
-        }
-    }
-
-    fn finish(mut self) -> Vec<Edit> {
-        self.edits.retain(|edit| edit.old != edit.new);
-        self.edits
-    }
 }

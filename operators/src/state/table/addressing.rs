@@ -1,0 +1,73 @@
+//! The values by which a table finds a row.
+
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
+
+use crate::state::hash::KeyHash;
+use crate::value::{Key, KeyBuf, Packed, Row};
+
+/// What makes two rows of a dataset the same row, to a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Addressing {
+    /// Their first so many columns are equal.
+    Key(usize),
+    /// All their columns after the arrival are equal.
+    Bag,
+}
+
+impl Addressing {
+    /// The values by which a row is found.
+    #[inline]
+    pub fn address(self, row: &Row) -> Packed<'_> {
+        match self {
+            Addressing::Key(len) => row.datums().split_at(len).0,
+            Addressing::Bag => row.datums().split_at(1).1,
+        }
+    }
+
+    #[inline]
+    pub(super) fn same(self, left: &Row, right: &Row) -> bool {
+        match self {
+            Addressing::Key(len) => {
+                let (mut left, mut right) = (left.datums(), right.datums());
+                (0..len).all(|_| left.next_or_null() == right.next_or_null())
+            }
+            Addressing::Bag => {
+                let (left, right) = (self.address(left), self.address(right));
+                left.as_bytes() == right.as_bytes() || left.eq(right)
+            }
+        }
+    }
+}
+
+/// Encodes and hashes rows' addresses, so that `1` and `1.0` meet.
+pub(super) struct Addresses {
+    pub addressing: Addressing,
+    keys: RefCell<KeyBuf>,
+}
+
+impl Addresses {
+    pub(super) fn new(addressing: Addressing) -> Self {
+        Addresses { addressing, keys: RefCell::default() }
+    }
+
+    #[inline]
+    pub(super) fn hash(&self, row: &Row) -> KeyHash {
+        KeyHash::of_bytes(self.keys.borrow_mut().encode(self.addressing.address(row)))
+    }
+
+    pub(super) fn key(&self, row: &Row) -> Key {
+        Key::new(self.keys.borrow_mut().encode(self.addressing.address(row)))
+    }
+
+    #[inline]
+    pub(super) fn has_key(&self, row: &Row, key: &Key) -> bool {
+        self.keys.borrow_mut().encode(self.addressing.address(row)) == key.as_bytes()
+    }
+
+    /// The key of a bag's row's arrival, which orders it among its equals.
+    pub(super) fn arrival(&self, row: &Row) -> Key {
+        Key::new(self.keys.borrow_mut().encode([row.get(0)]))
+    }
+}
