@@ -26,6 +26,17 @@ pub(crate) struct Planning {
     pub rewrites_off: Vec<String>,
 }
 
+/// What a view's use has shown that it must store.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage<'a> {
+    /// The columns that reads have matched on, which are not deferred.
+    pub matched: &'a [String],
+    /// Ranks are not deferred if this is much.
+    pub watched: Watched,
+    /// Whether its joins keep their left rows, since recalling those has been wasteful.
+    pub stores_joins: bool,
+}
+
 impl Planning {
     /// Refuses a name that is no rewrite's.
     pub fn validate(&self) -> Result<()> {
@@ -36,13 +47,11 @@ impl Planning {
         }
     }
 
-    /// Plans a view, given the shape of whatever it reads. The columns that reads have `matched` are not deferred, and
-    /// nor are ranks if much of it is `watched`.
+    /// Plans a view, given the shape of whatever it reads.
     pub fn plan(
         &self,
         view: &Definition,
-        matched: &[String],
-        watched: Watched,
+        Usage { matched, watched, stores_joins }: Usage<'_>,
         shape_of: &dyn Fn(&str) -> Arc<Shape>,
         language: &Language,
     ) -> Result<Plan> {
@@ -57,7 +66,7 @@ impl Planning {
             is_parallel: self.is_parallel,
             is_networked: self.is_networked,
             shares: is_on(SHARE),
-            has_delta_joins: is_on(DELTA_JOIN),
+            has_delta_joins: is_on(DELTA_JOIN) && !stores_joins,
             matched,
             watched: if is_on(DEFER_RANKS) { watched } else { Watched::ALL },
             text: &view.text,

@@ -91,6 +91,11 @@ pub trait Operator: Any {
         None
     }
 
+    /// Its part in a delta join's waste so far: the rows that were fetched, less a fair price for those that reached the join.
+    fn waste(&self) -> i64 {
+        0
+    }
+
     /// Its present output, if it keeps that anyway, so that a view need not keep a copy.
     fn output(&mut self) -> Option<&mut dyn Scan> {
         None

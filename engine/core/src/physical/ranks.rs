@@ -119,6 +119,7 @@ pub(super) fn deferrable(
 /// Those of a window's columns that can be deferred, given what later steps `read`. It adds what the window must be given.
 fn deferrable_in(window: &Window, read: &mut BTreeSet<ColumnId>, columns: &Columns) -> Vec<ColumnId> {
     read.extend(window.partition.iter().copied().chain(ids(&window.order)));
+    // Last to first, since a column is read only by those after it.
     let mut unread = Vec::new();
     for column in window.columns.iter().rev() {
         let is_deferrable = match &column.source {
@@ -137,6 +138,7 @@ fn deferrable_in(window: &Window, read: &mut BTreeSet<ColumnId>, columns: &Colum
         }
     }
 
+    // First to last, since an expression is worth deferring only if one of its inputs is deferred.
     let mut deferred = Vec::new();
     for column in unread.into_iter().rev() {
         let is_worth_it = match &column.source {

@@ -2,6 +2,7 @@
 //!
 //! The rows of a key are fetched from an index of the source that has the key, and taken through the same steps again.
 //! That costs about as much as the join gives out, so long as no step on the way leaves rows out or multiplies them.
+//! A join may yet find few partners. The runtime sees that, and plans the view again without this.
 
 use tallyflow_operators::ops::join::Side;
 use tallyflow_operators::ops::map::Action;

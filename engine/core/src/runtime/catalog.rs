@@ -38,6 +38,8 @@ pub(super) struct Catalog {
     pub readers: HashMap<Name, Readers, RandomState>,
     /// The lazy views whose demand may have changed since the last tick.
     pub asked: Vec<Name>,
+    /// The views that are to store their joins' rows once the present transaction is done.
+    pub wasteful: IndexSet<Name, RandomState>,
     /// The names of the final views.
     pub finals: IndexSet<Name, RandomState>,
     /// The final views that were built between two versions, and hold their rows for the next.

@@ -79,6 +79,7 @@ impl Coordinator {
             self.add_idle_producers(self.moment(), &mut batches);
         }
         self.advance(Work { revision, batches, occasion: Occasion::Version, ..Work::default() })?;
+        self.store_wasteful_joins()?;
         Ok(committed)
     }
 

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use super::catalog::Catalog;
 use super::dataset::Dataset;
 use super::view::View;
+use super::waste::Recalls;
+use crate::compile::Usage;
 use crate::data::{Name, Result};
 use crate::front::language::Language;
 
@@ -46,8 +48,9 @@ impl Catalog {
             Some(dataset) => Arc::new(dataset.shape(input)),
             None => Arc::clone(&self.views[input].plan.shape),
         };
-        let plan =
-            self.planning.plan(&view.definition, &view.matched, view.plan.watched, &shape_of, language)?;
+        let stores_joins = view.recalls == Recalls::GivenUp;
+        let usage = Usage { matched: &view.matched, watched: view.plan.watched, stores_joins };
+        let plan = self.planning.plan(&view.definition, usage, &shape_of, language)?;
         debug_assert_eq!(
             plan.fingerprint, view.plan.fingerprint,
             "the new columns were thought to change nothing"

@@ -10,6 +10,8 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
+use super::waste::Recalls;
+use crate::compile::Usage;
 use crate::data::Name;
 use crate::data::{Code, Error, Result};
 use crate::front::dependencies::dependency_order;
@@ -89,7 +91,7 @@ impl Revision {
         Revision::new(datasets, &[], catalog, language)
     }
 
-    /// Plans a view again, because it must now store a column that it has deferred.
+    /// Plans a view again, because it must now store something that it has done without.
     pub fn replanning(view: &Arc<Definition>, catalog: &Catalog, language: &Language) -> Result<Revision> {
         Revision::new(Vec::new(), std::slice::from_ref(view), catalog, language)
     }
@@ -171,8 +173,11 @@ impl Revision {
                 Some(old) => old.watched(),
                 None => Watched::default(),
             };
+            let stores_joins =
+                old.is_some_and(|old| old.recalls == Recalls::GivenUp && old.definition.text == view.text);
+            let usage = Usage { matched, watched, stores_joins };
             let plan = require_buildable(view, dataset, definition)
-                .and_then(|()| catalog.planning.plan(view, matched, watched, &shape_of, language))
+                .and_then(|()| catalog.planning.plan(view, usage, &shape_of, language))
                 .map_err(|error| match blame(&view.name.value) {
                     Some(subject) => Error::new(error.code(), error.message()).about(subject),
                     None => error,

@@ -35,6 +35,7 @@ mod view;
 #[cfg(not(feature = "durable"))]
 mod volatile;
 mod warnings;
+mod waste;
 mod watermarks;
 
 pub(crate) use self::committed::Committed;

@@ -7,6 +7,7 @@ use super::dataset::Dataset;
 use super::install::Revision;
 use super::progress::Progress;
 use super::{Coordinator, Work};
+use crate::compile::Usage;
 use crate::data::Name;
 use crate::data::{Code, Error, Result, Transaction};
 use crate::front::document::{ColumnType, Definition};
@@ -94,8 +95,7 @@ impl Coordinator {
         first.stages.truncate(stages);
         let plan = self.catalog.planning.plan(
             &first,
-            &[],
-            Watched::ALL,
+            Usage { matched: &[], watched: Watched::ALL, stores_joins: false },
             &|_| Arc::new(table.shape(name)),
             &self.language,
         )?;

@@ -120,6 +120,7 @@ impl Coordinator {
                 if !report.failures.is_empty() {
                     catalog.catch_up(*at, &self.language)?;
                 }
+                catalog.note_waste(*at, report.waste);
                 let upstream = catalog.upstream_of(*at);
                 let notification = (occasion != Occasion::Read).then_some(notification);
                 let view = &mut catalog.views[*at];

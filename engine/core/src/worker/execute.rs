@@ -187,6 +187,7 @@ impl Shard {
             if !part.segment.is_index {
                 running.failures.borrow().report(&part.sites, is_new, &mut report.failures);
                 running.report_held(&part.sites, &mut report.held);
+                report.waste += running.waste();
             }
         }
         for (ranking, window) in view.plan.rankings.iter().enumerate().filter(|_| work.watched) {

@@ -162,6 +162,8 @@ pub(crate) struct ViewReport {
     pub failures: Vec<(Site, i64)>,
     /// The rows held at each site that holds any.
     pub held: Vec<(Site, usize)>,
+    /// How many more rows its delta joins have fetched than they had use for, since they were built.
+    pub waste: i64,
     /// How long the first worker took over it, which includes waiting for the others.
     pub time: Duration,
 }
@@ -222,6 +224,7 @@ impl ViewReport {
         self.edits.extend(other.edits);
         self.shifts.extend(other.shifts);
         self.failures.extend(other.failures);
+        self.waste += other.waste;
         for (site, rows) in other.held {
             match self.held.iter_mut().find(|(ours, _)| *ours == site) {
                 Some((_, ours)) => *ours = ours.saturating_add(rows),

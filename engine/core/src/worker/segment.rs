@@ -103,6 +103,11 @@ impl Running {
         report.extend(held.map(|(site, rows)| (sites[site], rows)));
     }
 
+    /// How many more rows its delta joins have fetched than they had use for.
+    pub fn waste(&self) -> i64 {
+        self.own_operators().map(|operator| operator.borrow().waste()).sum()
+    }
+
     /// By its own sites.
     pub fn measure(&self) -> Vec<Measure> {
         let mut sites = vec![Measure::default(); self.plan.sites];

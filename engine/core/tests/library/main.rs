@@ -26,6 +26,7 @@ mod pitfalls;
 mod plans;
 mod producers;
 mod ranks;
+mod recalls;
 mod resuming;
 mod rewrites;
 mod sending;

@@ -166,3 +166,12 @@ fn an_error_in_a_later_stage_shows_its_rows_rank_as_that_moves() {
     assert!(touched(&fixture, FRONT) < 10);
     assert_eq!(shown(), 62.into());
 }
+
+#[test]
+fn a_sum_that_could_overflow_is_evaluated_only_as_far_as_a_change_reaches() {
+    let fixture = typed("id: int, at: int, x: int", RUNNING);
+    fixture.fill(3_000, |id| json!({"id": id, "at": id * 2, "x": (1_i64 << 53) * (1 - id % 2 * 2)}));
+    assert!(is_deferred(&fixture));
+    assert_eq!(touched(&fixture, r#"{"id": 1000000, "at": -1, "x": null}"#), 1);
+    assert_eq!(touched(&fixture, &json!({"id": 0, "at": 3, "x": 1_i64 << 53}).to_string()), 2);
+}

@@ -20,6 +20,9 @@ use crate::value::{Key, Row};
 
 const KEYED: &str = "a join reads operators that are keyed";
 
+/// How many fetched rows are a fair price for one that is recalled and used.
+const RECALLS_FOR_A_ROW: i64 = 4;
+
 /// What is kept of the right row of each key that a tick has changed, before it and after.
 type PartnerChanges = HashMap<Key, Edit, RandomState>;
 
@@ -35,6 +38,7 @@ pub struct LookupJoin {
     /// How many rows its output has.
     len: usize,
     rows_out: u64,
+    rows_recalled: u64,
 }
 
 impl LookupJoin {
@@ -53,6 +57,7 @@ impl LookupJoin {
             buffers: Buffers::new(context),
             len: 0,
             rows_out: 0,
+            rows_recalled: 0,
         }
     }
 
@@ -202,10 +207,15 @@ impl Operator for LookupJoin {
         }
         self.len = self.len.strict_add_signed(growth(out));
         self.rows_out += out.len() as u64;
+        self.rows_recalled += recalled.len() as u64;
     }
 
     fn measure(&self, sites: &mut [Measure]) {
         sites[self.spec.site].rows_out += self.rows_out;
+    }
+
+    fn waste(&self) -> i64 {
+        -RECALLS_FOR_A_ROW * self.rows_recalled as i64
     }
 
     /// It stores none of its output, but whatever comes after it may.

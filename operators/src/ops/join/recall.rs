@@ -102,6 +102,10 @@ impl Operator for Fetch {
     fn measure(&self, sites: &mut [Measure]) {
         sites[self.site].touched += self.rows_fetched;
     }
+
+    fn waste(&self) -> i64 {
+        self.rows_fetched as i64
+    }
 }
 
 /// Gives each row that comes in what an earlier join now gives it. Its second input is that join's right side, whose

@@ -112,13 +112,12 @@ impl DeferredColumns {
         let first = reached.min()?;
 
         if could_fail || partition.magnitude > SAFE_MAGNITUDE {
-            let ranks = Vec::from_iter(first..partition.rows.len());
             for calculator in self.calculators.iter_mut().filter(|column| summed_by(column).is_some()) {
-                let cells = calculator.evaluate(partition, &ranks, spec);
                 // Only the faults are kept.
-                let mut faults = Vec::from_iter(
-                    ranks.iter().copied().zip(cells.into_iter().map(|cell| cell.and(Ok(Row::default())))),
-                );
+                let mut faults = calculator.refresh(partition, touched, spec);
+                for value in faults.iter_mut().filter_map(|(_, cell)| cell.as_mut().ok()) {
+                    *value = Row::default();
+                }
                 let mut reader = Reader::new(&partition.rows);
                 faults.retain(|(rank, cell)| !reader.entry(*rank).1.has(&calculator.column, cell));
                 partition.write(&calculator.column, faults, touched, &mut self.packer);

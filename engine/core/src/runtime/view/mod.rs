@@ -14,6 +14,7 @@ use tallyflow_operators::value::Row;
 use super::demand::GroupDemand;
 use super::failures::{ErrorList, ErrorSource, StageFailures};
 use super::outflow::Outflow;
+use super::waste::Recalls;
 use crate::data::Name;
 use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewErrors};
 use crate::front::document::Definition;
@@ -35,6 +36,7 @@ pub(super) struct View {
     pub matched: Vec<String>,
     /// The most rows on the page of a subscriber for whom it is being planned again.
     pub coming_page: Option<usize>,
+    pub recalls: Recalls,
     pub demand: GroupDemand,
     /// What it has sent, if it is final.
     pub outflow: Option<Outflow>,
@@ -101,6 +103,7 @@ impl View {
             depth,
             matched: Vec::new(),
             coming_page: None,
+            recalls: Recalls::OnTrial,
             demand: GroupDemand::default(),
             has_data: false,
             has_all_data: false,
@@ -120,6 +123,9 @@ impl View {
 
     /// Takes a plan with the same fingerprint as its own. The rows that its errors show may have gained a column.
     pub fn replan(&mut self, definition: Arc<Definition>, plan: Plan) {
+        if self.definition.text != definition.text {
+            self.recalls = Recalls::OnTrial;
+        }
         self.definition = definition;
         // The old output stays, since rows are known to be alike by sharing one layout.
         self.plan = Plan { output: Arc::clone(&self.plan.output), ..plan };
@@ -128,6 +134,9 @@ impl View {
     /// Takes over the subscribers of the view that it replaces, while that one's rows can still be read.
     pub fn succeed(&mut self, old: &mut View, workers: &mut Workers) -> Result<()> {
         self.matched = std::mem::take(&mut old.matched);
+        if self.definition.text == old.definition.text {
+            self.recalls = old.recalls;
+        }
         match (&mut self.outflow, old.outflow.take()) {
             (Some(outflow), Some(old)) => outflow.succeed(old),
             (None, None) => {}

@@ -1,0 +1,75 @@
+//! Gives up a view's delta joins if they fetch many rows only to leave them out.
+//!
+//! That happens when few rows find a partner in an earlier join, which no plan can foresee. Storing the rows costs a
+//! pass over the view's datasets. So it is done once about as much has been wasted, and at worst doubles the cost.
+
+use std::collections::HashSet;
+
+use super::catalog::Catalog;
+use super::install::Revision;
+use super::{Coordinator, Work};
+use crate::data::Result;
+
+/// So few wasted rows are not worth planning a view again.
+const LEAST_WASTE: i64 = 4_096;
+
+/// About how many rows can be recalled in the time that it takes to build a view over one.
+const RECALLS_IN_A_BUILD: i64 = 4;
+
+/// What has come of a view's delta joins.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Recalls {
+    /// They have not been wasteful, or it has none.
+    OnTrial,
+    /// They were, and it is planned without them.
+    GivenUp,
+    /// They were, but it cannot be built again.
+    Kept,
+}
+
+impl Catalog {
+    /// Takes in how many rows a view's delta joins have wasted so far.
+    pub fn note_waste(&mut self, at: usize, waste: i64) {
+        let view = &self.views[at];
+        if waste > LEAST_WASTE
+            && view.recalls == Recalls::OnTrial
+            && waste > RECALLS_IN_A_BUILD * self.rows_under(&view.name)
+        {
+            self.wasteful.insert(view.name.clone());
+        }
+    }
+
+    /// The rows of all the datasets that a view reads, itself or through other views.
+    fn rows_under(&self, view: &str) -> i64 {
+        let mut rows = 0;
+        let mut below = vec![view];
+        let mut seen = HashSet::new();
+        while let Some(name) = below.pop() {
+            match self.datasets.get(name) {
+                Some(dataset) => rows += dataset.rows as i64,
+                None => {
+                    let inputs = self.views[name].inputs.iter().map(|input| &**input);
+                    below.extend(inputs.filter(|input| seen.insert(*input)));
+                }
+            }
+        }
+        rows
+    }
+}
+
+impl Coordinator {
+    /// Builds the wasteful views again. Their rows stay the same, so their subscribers hear nothing.
+    pub(super) fn store_wasteful_joins(&mut self) -> Result<()> {
+        while let Some(name) = self.catalog.wasteful.pop() {
+            let Some(view) = self.catalog.views.get_mut(&name) else { continue };
+            view.recalls = Recalls::GivenUp;
+            let definition = view.definition.clone();
+            match Revision::replanning(&definition, &self.catalog, &self.language) {
+                Ok(revision) => self.advance(Work { revision, ..Work::default() })?,
+                // It, or a view over it, reads a dataset that keeps no rows.
+                Err(_) => self.catalog.views[&name].recalls = Recalls::Kept,
+            }
+        }
+        Ok(())
+    }
+}
