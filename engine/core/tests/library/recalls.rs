@@ -40,7 +40,7 @@ fn a_chain_that_fetches_rows_for_nothing_comes_to_store_them_and_a_subscriber_he
     for workers in [1, 3] {
         for (key, orders, customers) in [("product", 2_000, 1), ("region", 1, 2_000)] {
             let engine = shop(workers, key, orders, customers);
-            let events = engine.view("main").subscribe().unwrap();
+            let events = engine.view("main").unwrap().subscribe().unwrap();
             assert_eq!(events.try_iter().count(), 1);
             assert!(fetches(&engine));
             for label in 1..=7 {
