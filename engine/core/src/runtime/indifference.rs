@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use super::view::View;
-use super::waste::Recalls;
+use super::view::{Recalls, View};
 use crate::compile::Usage;
 use crate::data::{Name, Result};
 use crate::front::language::Language;

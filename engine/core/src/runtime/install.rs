@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use super::waste::Recalls;
+use super::view::Recalls;
 use crate::compile::Usage;
 use crate::data::Name;
 use crate::data::{Code, Error, Result};

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use super::catalog::Catalog;
 use super::install::Revision;
+use super::view::Recalls;
 use super::{Coordinator, Work};
 use crate::data::Result;
 
@@ -15,17 +16,6 @@ const LEAST_WASTE: i64 = 4_096;
 
 /// About how many rows can be recalled in the time that it takes to build a view over one.
 const RECALLS_IN_A_BUILD: i64 = 4;
-
-/// What has come of a view's delta joins.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Recalls {
-    /// They have not been wasteful, or it has none.
-    OnTrial,
-    /// They were, and it is planned without them.
-    GivenUp,
-    /// They were, but it cannot be built again.
-    Kept,
-}
 
 impl Catalog {
     /// Takes in how many rows a view's delta joins have wasted so far.

@@ -14,7 +14,6 @@ use tallyflow_operators::value::Row;
 use super::demand::GroupDemand;
 use super::failures::{ErrorList, ErrorSource, StageFailures};
 use super::outflow::Outflow;
-use super::waste::Recalls;
 use crate::data::Name;
 use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewErrors};
 use crate::front::document::Definition;
@@ -65,6 +64,17 @@ pub(super) struct View {
     scalars: Vec<Row>,
     finisher: Finisher,
     publishers: Publishers,
+}
+
+/// What has come of a view's delta joins.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Recalls {
+    /// They have not been wasteful, or it has none.
+    OnTrial,
+    /// They were, and it is planned without them.
+    GivenUp,
+    /// They were, but it cannot be built again.
+    Kept,
 }
 
 /// What a view knows of the datasets and views that it reads.
