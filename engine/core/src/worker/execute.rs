@@ -186,8 +186,7 @@ impl Shard {
         for (part, running) in view.plan.all_parts().zip(&view.parts) {
             if !part.segment.is_index {
                 running.failures.borrow().report(&part.sites, is_new, &mut report.failures);
-                running.report_held(&part.sites, &mut report.held);
-                report.waste += running.waste();
+                running.report_rows(&part.sites, &mut report);
             }
         }
         for (ranking, window) in view.plan.rankings.iter().enumerate().filter(|_| work.watched) {

@@ -13,6 +13,7 @@ use tallyflow_operators::value::Row;
 
 use super::failures::SegmentFailures;
 use super::operators::{Sources, operator_for, shared};
+use super::protocol::ViewReport;
 use crate::physical::{Fingerprint, NodeId, NodeOp, Part, Segment};
 
 pub(super) struct Running {
@@ -97,15 +98,12 @@ impl Running {
         true
     }
 
-    /// Adds how many rows each of its operators holds, at a view's own `sites`.
-    pub fn report_held(&self, sites: &[Site], report: &mut Vec<(Site, usize)>) {
-        let held = self.own_operators().filter_map(|operator| operator.borrow().held());
-        report.extend(held.map(|(site, rows)| (sites[site], rows)));
-    }
-
-    /// How many more rows its delta joins have fetched than they had use for.
-    pub fn waste(&self) -> i64 {
-        self.own_operators().map(|operator| operator.borrow().waste()).sum()
+    /// Adds how many rows each of its operators holds, at a view's own `sites`, and how many they have wasted.
+    pub fn report_rows(&self, sites: &[Site], report: &mut ViewReport) {
+        for operator in self.own_operators().map(|operator| operator.borrow()) {
+            report.held.extend(operator.held().map(|(site, rows)| (sites[site], rows)));
+            report.waste += operator.waste();
+        }
     }
 
     /// By its own sites.

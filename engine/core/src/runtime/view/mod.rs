@@ -357,7 +357,17 @@ impl View {
 
     /// Borrows its publishers, and apart from them what they need to know of it at a version.
     fn moment<'a>(&'a mut self, version: u64, workers: &'a mut Workers) -> (&'a mut Publishers, Moment<'a>) {
-        let View { name, lineage, errors, stale, finisher, publishers, .. } = self;
+        let (publishers, _, moment) = self.parts(version, workers);
+        (publishers, moment)
+    }
+
+    /// As [`View::moment`], and with what it has sent, if it is final.
+    fn parts<'a>(
+        &'a mut self,
+        version: u64,
+        workers: &'a mut Workers,
+    ) -> (&'a mut Publishers, Option<&'a Outflow>, Moment<'a>) {
+        let View { name, lineage, errors, stale, finisher, publishers, outflow, .. } = self;
         let moment = Moment {
             view: name,
             lineage: *lineage,
@@ -369,7 +379,7 @@ impl View {
             finisher,
             workers,
         };
-        (publishers, moment)
+        (publishers, outflow.as_ref(), moment)
     }
 
     pub fn read(
@@ -446,22 +456,12 @@ impl View {
     ) -> Result<Subscription> {
         let (sender, subscription) =
             outbox.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
-        let View { name, lineage, errors, stale, finisher, publishers, plan, outflow, .. } = self;
-        let mut moment = Moment {
-            view: name,
-            lineage: *lineage,
-            version,
-            errors: errors.as_ref(),
-            stale,
-            is_interim: false,
-            shifts: &[],
-            finisher,
-            workers,
-        };
+        let shape = Arc::clone(&self.plan.shape);
+        let (publishers, outflow, mut moment) = self.parts(version, workers);
         if let Some(outflow) = outflow {
-            outflow.history.replay(&asked, &sender, &moment, &outbox.log.borrow(), &plan.shape);
+            outflow.history.replay(&asked, &sender, &moment, &outbox.log.borrow(), &shape);
         }
-        publishers.subscribe(asked, sender, &plan.shape, outbox, &mut moment)?;
+        publishers.subscribe(asked, sender, &shape, outbox, &mut moment)?;
         Ok(subscription)
     }
 
