@@ -20,6 +20,7 @@ const FIELDS: &[(&str, Field)] = &[
     ("columns", |limits| &mut limits.server.engine.columns),
     ("stages", |limits| &mut limits.server.engine.stages),
     ("pattern_bytes", |limits| &mut limits.server.engine.pattern_bytes),
+    ("memory_bytes", |limits| &mut limits.server.engine.memory_bytes),
     ("stage_rows", |limits| &mut limits.server.engine.stage_rows),
     ("history_rows", |limits| &mut limits.server.engine.history_rows),
     ("idempotency_seconds", |limits| &mut limits.server.engine.idempotency_seconds),

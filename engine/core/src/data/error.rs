@@ -73,6 +73,8 @@ codes! {
     ProducerBlocked = "producer_blocked",
     /// Something is larger than one of the [`Limits`](crate::Limits).
     Limit = "limit",
+    /// A write, a read or a view would take more memory than `memory_bytes` allows.
+    MemoryLimit = "memory_limit",
     /// A value has a type that its column, function or Rust type does not take.
     WrongType = "wrong_type",
     /// A value has the right type and makes no sense, as in `sqrt(-1)`.
@@ -107,7 +109,7 @@ codes! {
     SourceFailed = "source_failed",
     /// A process of a cluster cannot be reached, is not like the others, or was lost.
     Cluster = "cluster",
-    /// A one-off run was cancelled.
+    /// A one-off run or a build was cancelled.
     Cancelled = "cancelled",
     /// The engine's threads could not start or have stopped, or a subscription's view has gone.
     Stopped = "stopped",
@@ -187,6 +189,11 @@ impl Error {
     /// `what` is past the limit called `name`.
     pub(crate) fn limit(what: &str, name: &str, limit: usize) -> Self {
         Error::new(Code::Limit, format!("{what} is past the limit `{name}`, which is {limit}"))
+    }
+
+    /// `what` would take the engine past its `memory_bytes`.
+    pub(crate) fn memory(what: impl fmt::Display, limit: usize) -> Self {
+        Error::new(Code::MemoryLimit, format!("{what} would pass the limit `memory_bytes`, which is {limit}"))
     }
 
     /// `name` is no `noun`. Suggests the nearest of those `known`, or lists them if they are few.

@@ -2,6 +2,7 @@
 
 use tallyflow_operators::value::json;
 
+use super::machine::SAFE_SHARE;
 use crate::data::{Code, Error, Result};
 
 /// How large input may be. Past a limit comes a refusal that names it.
@@ -31,6 +32,9 @@ pub struct Limits {
     pub stages: usize,
     /// The memory that a document's large patterns take once compiled: 64 MiB. One of under 64 KiB does not count.
     pub pattern_bytes: usize,
+    /// The memory of the datasets and views in each process: a little over half of the least of the machine's memory,
+    /// the cgroup's limit, and the process's own limits. A transaction may use a third as much again while it is applied.
+    pub memory_bytes: usize,
     /// Rows or groups held by one stage: 100 million. More is an evaluation error of its view.
     pub stage_rows: usize,
     /// The latest rows that each final view keeps for subscribers who [resume](crate::Query::after): 100,000.
@@ -57,6 +61,7 @@ impl Default for Limits {
             columns: 4_096,
             stages: 1_000,
             pattern_bytes: 64 << 20,
+            memory_bytes: *SAFE_SHARE,
             stage_rows: 100_000_000,
             history_rows: 100_000,
             idempotency_seconds: 86_400,

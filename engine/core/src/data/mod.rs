@@ -7,6 +7,7 @@ pub(crate) mod dropped;
 pub(crate) mod error;
 mod inferred;
 pub(crate) mod limits;
+mod machine;
 pub(crate) mod producer;
 pub(crate) mod row;
 mod snapshot;
