@@ -28,7 +28,7 @@ trait State {
     /// Takes edits to rows of an id, a group and an x, and returns those to the rows that a scan gives.
     fn change(&mut self, edits: Vec<Edit>) -> Vec<Edit>;
 
-    fn rows(&mut self) -> &mut dyn Scan;
+    fn rows(&self) -> &dyn Scan;
 }
 
 struct Running<O>(O);
@@ -41,7 +41,7 @@ impl<O: Operator> State for Running<O> {
         [passed, settled].concat()
     }
 
-    fn rows(&mut self) -> &mut dyn Scan {
+    fn rows(&self) -> &dyn Scan {
         self.0.output().unwrap()
     }
 }
@@ -66,8 +66,8 @@ impl State for Dataset {
         self.table.apply(writes)
     }
 
-    fn rows(&mut self) -> &mut dyn Scan {
-        &mut self.table
+    fn rows(&self) -> &dyn Scan {
+        &self.table
     }
 }
 
@@ -77,7 +77,7 @@ impl State for RowSet {
         edits
     }
 
-    fn rows(&mut self) -> &mut dyn Scan {
+    fn rows(&self) -> &dyn Scan {
         self
     }
 }
@@ -94,7 +94,7 @@ impl State for FailingRows {
         edits
     }
 
-    fn rows(&mut self) -> &mut dyn Scan {
+    fn rows(&self) -> &dyn Scan {
         self
     }
 }
@@ -105,7 +105,7 @@ fn by<const N: usize>(columns: [usize; N]) -> Vec<SortKey> {
 
 fn context(cached_groups: usize) -> Context {
     let (row_bytes, stage_rows, cache_bytes) = (1 << 20, usize::MAX, usize::MAX);
-    Context::new(Settings { row_bytes, stage_rows, cache_bytes, cached_groups, spill_dir: None })
+    Context::new(Settings { row_bytes, stage_rows, cache_bytes, cached_groups, ..Settings::default() })
 }
 
 fn reduce(cached_groups: usize) -> Box<dyn State> {

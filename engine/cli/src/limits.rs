@@ -23,6 +23,7 @@ const FIELDS: &[(&str, Field)] = &[
     ("memory_bytes", |limits| &mut limits.server.engine.memory_bytes),
     ("stage_rows", |limits| &mut limits.server.engine.stage_rows),
     ("history_rows", |limits| &mut limits.server.engine.history_rows),
+    ("idle_seconds", |limits| &mut limits.server.engine.idle_seconds),
     ("idempotency_seconds", |limits| &mut limits.server.engine.idempotency_seconds),
     ("idempotency_keys", |limits| &mut limits.server.engine.idempotency_keys),
     ("line_bytes", |limits| &mut limits.line_bytes),

@@ -27,10 +27,10 @@ pub(crate) struct Planning {
 }
 
 /// What a view's use has shown that it must store.
-#[derive(Clone, Copy)]
-pub(crate) struct Usage<'a> {
+#[derive(Default)]
+pub(crate) struct Usage {
     /// The columns that reads have matched on, which are not deferred.
-    pub matched: &'a [String],
+    pub matched: Vec<String>,
     /// Ranks are not deferred if this is much.
     pub watched: Watched,
     /// Whether its joins keep their left rows, since recalling those has been wasteful.
@@ -51,7 +51,7 @@ impl Planning {
     pub fn plan(
         &self,
         view: &Definition,
-        Usage { matched, watched, stores_joins }: Usage<'_>,
+        Usage { matched, watched, stores_joins }: Usage,
         shape_of: &dyn Fn(&str) -> Arc<Shape>,
         language: &Language,
     ) -> Result<Plan> {
@@ -67,8 +67,9 @@ impl Planning {
             is_networked: self.is_networked,
             shares: is_on(SHARE),
             has_delta_joins: is_on(DELTA_JOIN) && !stores_joins,
-            matched,
+            matched: &matched,
             watched: if is_on(DEFER_RANKS) { watched } else { Watched::ALL },
+            name: &view.name.value,
             text: &view.text,
         };
         Ok(physical::plan(logical, options))

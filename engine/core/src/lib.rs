@@ -64,7 +64,7 @@ mod worker;
 #[doc(inline)]
 pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
 
-pub use crate::api::{Engine, EngineBuilder, Host, Inline, Query, Receipt, Threaded};
+pub use crate::api::{Engine, EngineBuilder, Health, Host, Inline, Install, Query, Receipt, Threaded};
 pub use crate::connector::Cancel;
 pub use crate::data::{
     Code, Column, Comparator, Counters, DatasetCounters, DatasetStats, Dropped, Error, EvalError, IndexStats,

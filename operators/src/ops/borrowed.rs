@@ -26,6 +26,8 @@ impl Operator for BorrowedRows {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.site].bytes -= self.bytes as u64;
+        // In the middle of a tick, the operator may have yet to store some of the rows.
+        let bytes = &mut sites[self.site].bytes;
+        *bytes = bytes.saturating_sub(self.bytes as u64);
     }
 }

@@ -18,7 +18,7 @@ use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::Partitioned;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Row, RowBuf};
+use crate::value::{Datum, Datums, Row, RowBuf, allowance};
 
 /// The plan of a [`Cells`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,6 +120,9 @@ impl Cells {
 
     /// Applies an edit, and returns its new row for the caller to keep.
     fn apply(&mut self, edit: Edit, out: &mut Vec<Edit>) -> Option<(Row, StoredCells)> {
+        if allowance::is_spent() {
+            return None;
+        }
         let spot = edit.old.and_then(|row| self.rows.find(KeyHash::of_row(&row), |(held, _)| *held == row));
         let removed = spot.map(|spot| self.rows.remove(spot));
         let old = removed.as_ref().map(|(row, stored)| (row, stored));
@@ -134,8 +137,12 @@ impl Cells {
 
     fn recalculate_all(&mut self, out: &mut Vec<Edit>) {
         self.rows.update_each(|(row, stored)| {
+            if allowance::is_spent() {
+                return;
+            }
             let fresh = self.evaluator.calculate(row, Some((row, stored)));
             if fresh.cells != stored.cells || fresh.faults != stored.faults {
+                allowance::spend(Edit::IN_A_LIST);
                 self.rows_out += self.evaluator.emit(Some((row, stored)), Some((row, &fresh)), out);
                 *stored = fresh;
             }
@@ -245,18 +252,20 @@ impl RowEvaluator {
         for faults in stored.faults.chunk_by(|one, next| site(one) == site(next)).take(reported) {
             self.failures.record(site(&faults[0]), row.clone(), faults[0].1.clone(), diff);
         }
-        self.output(row, stored)
+        self.spec.output(row, stored, self.stored_cells, &mut self.packer)
     }
+}
 
-    /// The kept columns of a row, unless a fault stops it.
-    fn output(&mut self, row: &Row, stored: &StoredCells) -> Option<Row> {
-        if !self.spec.blank_failures && !stored.faults.is_empty() {
+impl CellsSpec {
+    /// The kept columns of a row that has so many stored cells, unless a fault stops it.
+    fn output(&self, row: &Row, stored: &StoredCells, count: usize, packer: &mut RowBuf) -> Option<Row> {
+        if !self.blank_failures && !stored.faults.is_empty() {
             return None;
         }
         let mut columns = SmallVec::new();
-        row.unpack_into(self.spec.width, &mut columns);
-        stored.cells.unpack_into(self.stored_cells, &mut columns);
-        Some(self.packer.pack(self.spec.keep.iter().map(|at| columns[*at])))
+        row.unpack_into(self.width, &mut columns);
+        stored.cells.unpack_into(count, &mut columns);
+        Some(packer.pack(self.keep.iter().map(|at| columns[*at])))
     }
 }
 
@@ -309,28 +318,34 @@ impl Operator for Cells {
         sites[spec.site].rows_out += self.rows_out;
     }
 
+    fn bytes_to_settle(&self) -> usize {
+        if self.waiting.is_some() { 5 * size_of::<Edit>() } else { 0 }
+    }
+
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.evaluator.spec.site, self.rows.len()))
     }
 
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         (!self.evaluator.spec.only_grows).then_some(self)
     }
 }
 
 impl Scan for Cells {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        let RowEvaluator { spec, stored_cells, .. } = &self.evaluator;
+        let mut packer = RowBuf::default();
         self.rows.scan_entries(cursor, limit, |(row, stored)| {
-            if let Some(output) = self.evaluator.output(row, stored) {
+            if let Some(output) = spec.output(row, stored, *stored_cells, &mut packer) {
                 visit(output);
             }
         });
     }
 
     /// A row starts with its input. That of a sheet's totals does not, but it is alone, and so any place will do.
-    fn place(&mut self, row: &Row) -> Place {
-        let RowEvaluator { packer, spec, .. } = &mut self.evaluator;
-        packer.push_row(row, spec.width);
+    fn place(&self, row: &Row) -> Place {
+        let mut packer = RowBuf::default();
+        packer.push_row(row, self.evaluator.spec.width);
         Place::of_hash(KeyHash::of_row(&packer.finish()))
     }
 }

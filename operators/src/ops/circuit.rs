@@ -13,8 +13,10 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::operate::FrontierInterest;
 
 use crate::ops::exchange::Edits;
-use crate::ops::operator::{Edit, Operator, Tick};
+use crate::ops::guard::Guard;
+use crate::ops::operator::{Edit, HeapSize, Operator, Tick};
 pub use crate::state::edit::move_edits;
+use crate::value::allowance;
 
 /// An operator that the dataflow runs, and that the worker can read between ticks.
 pub type SharedOperator = Rc<RefCell<dyn Operator>>;
@@ -24,6 +26,9 @@ pub type Wire = usize;
 
 /// A buffer that a large tick has grown past this many edits is let go.
 const KEPT: usize = 2048;
+
+/// The most edits that an operator is given at once.
+const MOST_ABSORBED: usize = 16_384;
 
 /// Operators, each of which reads only wires that were there before it.
 #[derive(Default)]
@@ -45,6 +50,11 @@ struct WiredOperator {
     output: Wire,
     /// Whether it has had input since it last settled, or has never settled.
     unsettled: bool,
+    /// What the guard knows it by.
+    label: usize,
+    /// Its [`Operator::bytes_to_settle`], and what that comes to for the edits that it has waiting.
+    bytes_to_settle: usize,
+    waiting: usize,
 }
 
 /// The edits on one wire, which wait there until each of its readers has had them.
@@ -64,13 +74,16 @@ impl<'scope> Circuit<'scope> {
         wire
     }
 
-    /// Adds an operator, and returns its output.
-    pub fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>) -> Wire {
+    /// Adds an operator, and returns its output. A guard that stops at it gives its `label`.
+    pub fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>, label: usize) -> Wire {
         for wire in &inputs {
             self.board.wires[*wire].readers += 1;
         }
         let output = self.board.new_wire();
-        self.board.parts.push(WiredOperator { operator, inputs, output, unsettled: true });
+        let bytes_to_settle = operator.borrow().bytes_to_settle();
+        let part =
+            WiredOperator { operator, inputs, output, unsettled: true, label, bytes_to_settle, waiting: 0 };
+        self.board.parts.push(part);
         output
     }
 
@@ -84,6 +97,7 @@ impl<'scope> Circuit<'scope> {
         outputs: Vec<Wire>,
         first_tick: Option<Tick>,
         frontier: Rc<Cell<Tick>>,
+        guard: Rc<Guard>,
     ) -> Vec<Edits<'scope>> {
         let mut builder = OperatorBuilder::new("circuit".into(), scope);
         let mut board = self.board;
@@ -134,7 +148,7 @@ impl<'scope> Circuit<'scope> {
                 let complete = open.take_if(|tick| *tick < first_open);
                 let mut has_more = true;
                 while has_more {
-                    has_more = board.run(complete);
+                    has_more = board.run(complete, &guard);
                     for ((handle, wire), capability) in handles.iter_mut().zip(&outputs).zip(&capabilities) {
                         board.wires[*wire].serve(|edits| handle.activate().give(capability, edits));
                     }
@@ -159,27 +173,86 @@ impl Board {
 
     /// Has each operator take what is on its wires, and then settle if a tick is `complete`.
     /// Returns whether one has more to give, in which case those after it have yet to settle.
-    fn run(&mut self, complete: Option<Tick>) -> bool {
+    fn run(&mut self, complete: Option<Tick>, guard: &Guard) -> bool {
         let mut has_more = false;
         for part in &mut self.parts {
             let (earlier, [output, ..]) = self.wires.split_at_mut(part.output) else {
                 unreachable!("a part has a wire")
             };
-            let mut operator = part.operator.borrow_mut();
-            for (port, wire) in part.inputs.iter().enumerate() {
-                part.unsettled |= !earlier[*wire].edits.is_empty();
-                earlier[*wire].serve(|edits| operator.absorb(port, edits, &mut output.edits));
+            for port in 0..part.inputs.len() {
+                earlier[part.inputs[port]].serve(|edits| part.absorb(port, edits, &mut output.edits, guard));
             }
             if let Some(tick) = complete
                 && part.unsettled
                 && !has_more
             {
-                operator.settle(tick, &mut output.edits);
-                has_more = operator.has_more();
-                part.unsettled = has_more;
+                has_more = part.settle(tick, &mut output.edits, guard);
+            }
+            if guard.stopped_at().is_some() {
+                output.edits = Vec::new();
             }
         }
         has_more
+    }
+}
+
+impl WiredOperator {
+    #[inline]
+    fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>, guard: &Guard) {
+        if edits.len() > MOST_ABSORBED {
+            return self.absorb_in_parts(port, std::mem::take(edits), out, guard);
+        }
+        self.unsettled = true;
+        if self.bytes_to_settle > 0 {
+            let long_rows: usize = edits.iter().map(|edit| edit.new.heap_size()).sum();
+            let bytes = edits.len() * self.bytes_to_settle + long_rows;
+            self.waiting += bytes;
+            guard.note_waiting(bytes as isize);
+        }
+        let taken = edits.len();
+        self.run_guarded(taken, out, guard, |operator, out| operator.absorb(port, edits, out));
+    }
+
+    /// Lets the guard look between one part and the next.
+    #[cold]
+    fn absorb_in_parts(&mut self, port: usize, edits: Vec<Edit>, out: &mut Vec<Edit>, guard: &Guard) {
+        let mut edits = edits.into_iter();
+        while edits.len() > 0 {
+            self.absorb(port, &mut edits.by_ref().take(MOST_ABSORBED).collect(), out, guard);
+        }
+    }
+
+    /// Returns whether it has more to give.
+    #[inline]
+    fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>, guard: &Guard) -> bool {
+        guard.note_waiting(-(std::mem::take(&mut self.waiting) as isize));
+        let mut has_more = false;
+        self.run_guarded(0, out, guard, |operator, out| {
+            operator.settle(tick, out);
+            has_more = operator.has_more();
+        });
+        self.unsettled = has_more;
+        has_more
+    }
+
+    /// Has the operator do some work on so many edits, within its allowance, unless the dataflow has been stopped.
+    #[inline]
+    fn run_guarded(
+        &self,
+        taken: usize,
+        out: &mut Vec<Edit>,
+        guard: &Guard,
+        work: impl FnOnce(&mut dyn Operator, &mut Vec<Edit>),
+    ) {
+        if guard.stopped_at().is_some() {
+            return;
+        }
+        let given = out.len();
+        let made = allowance::within(guard.allowance(), || work(&mut *self.operator.borrow_mut(), out));
+        match made {
+            Some(made) => guard.note_traffic(self.label, taken + out.len().saturating_sub(given), made),
+            None => guard.stop(self.label),
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! State: every such row, or if none ever goes, only those that can be shown.
 //! Cost: O(log rows) for one that comes or goes.
 
+use std::cell::RefCell;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ops::map::failed_values;
@@ -27,13 +29,13 @@ pub struct FailingRows {
     spec: FailingSpec,
     rows: Tree<((Key, Row), Fault)>,
     unkept: usize,
-    keys: KeyBuf,
+    keys: RefCell<KeyBuf>,
 }
 
 impl FailingRows {
     /// No rows.
     pub fn new(spec: FailingSpec) -> Self {
-        FailingRows { spec, rows: Tree::default(), unkept: 0, keys: KeyBuf::default() }
+        FailingRows { spec, rows: Tree::default(), unkept: 0, keys: RefCell::default() }
     }
 
     /// How many rows fail.
@@ -64,14 +66,14 @@ impl FailingRows {
         self.rows.iter().map(|((position, row), fault)| (position, row, fault))
     }
 
-    fn position(&mut self, row: &Row) -> Key {
+    fn position(&self, row: &Row) -> Key {
         let mut values = match self.spec.map_width {
             Some(width) => failed_values(row, width),
             None => row.datums().collect(),
         };
         let width = self.spec.order.iter().map(|key| key.column + 1).max().unwrap_or(0);
         values.resize(width, Datum::Null);
-        self.keys.position_of(&values, &self.spec.order)
+        self.keys.borrow_mut().position_of(&values, &self.spec.order)
     }
 }
 
@@ -86,14 +88,14 @@ fn place_of((position, row): &(Key, Row)) -> Place {
 }
 
 impl Scan for FailingRows {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         let first = self.rows.rank(|failing| cursor.has_passed(&place_of(failing)));
         let end = first.saturating_add(limit).min(self.rows.len());
         self.rows.range(first..end).for_each(|((_, row), _)| visit(row.clone()));
         cursor.next = self.rows.get(end).map(|(failing, _)| place_of(failing));
     }
 
-    fn place(&mut self, row: &Row) -> Place {
+    fn place(&self, row: &Row) -> Place {
         place_of(&(self.position(row), row.clone()))
     }
 }

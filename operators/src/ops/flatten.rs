@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::ops::map::{Map, MapSpec, Outcome};
 use crate::ops::operator::{Context, Edit, Measure, Operator, Site};
 use crate::value::fault::Fault;
-use crate::value::{Datum, Packed, Row, RowBuf};
+use crate::value::{Datum, Packed, Row, RowBuf, allowance};
 
 /// The bytes of the longest list that an error shows.
 const LONGEST_SHOWN: usize = 1024;
@@ -69,7 +69,7 @@ impl Flatten {
         let row = shortened.as_ref().unwrap_or(row);
 
         let mut outcomes = Vec::new();
-        for (index, element) in (0..).zip(elements) {
+        for (index, element) in (0..).zip(elements).take_while(|_| allowance::take(Edit::IN_A_LIST)) {
             outcomes.push(self.then.run(row, &[Datum::Int(index), element, abridged], diff));
         }
         if outcomes.is_empty() && self.preserve_empty {

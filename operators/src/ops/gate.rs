@@ -171,6 +171,10 @@ impl Operator for Gate {
         !self.flips.is_empty()
     }
 
+    fn bytes_to_settle(&self) -> usize {
+        2 * Edit::IN_A_LIST
+    }
+
     fn measure(&self, sites: &mut [Measure]) {
         sites[self.spec.site].slots += self.slots.len() as u64;
         sites[self.spec.site].bytes += self.slots.heap_size() as u64;

@@ -20,7 +20,7 @@ impl Operator for Index {
         Some((self.site(), self.row_count()))
     }
 
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         Some(self)
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Site};
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Row, RowBuf};
+use crate::value::{Datum, Datums, Row, RowBuf, allowance};
 
 /// The plan of a [`Map`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -179,7 +179,7 @@ fn pack_failure(input: &Row, appended: &[Datum<'_>], packer: &mut RowBuf) -> Row
 impl Operator for Map {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         out.reserve(edits.len());
-        for edit in edits.drain(..) {
+        for edit in edits.drain(..).take_while(|_| !allowance::is_spent()) {
             let old = match &edit.old {
                 Some(row) => self.run(row, &[], -1),
                 None => Outcome::default(),

@@ -10,6 +10,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,12 +29,14 @@ use crate::state::spill::{Budget, SpillPool};
 pub type Tick = u64;
 
 /// The settings that operators need.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// The longest value that an expression may make.
     pub row_bytes: usize,
     /// The most rows that a stage may hold.
     pub stage_rows: usize,
+    /// The most bytes of state that each process may hold between ticks.
+    pub memory_bytes: usize,
     /// The most bytes of groups that each Reduce keeps unpacked in front of its arrangement.
     pub cache_bytes: usize,
     /// The most groups, likewise.
@@ -40,6 +44,9 @@ pub struct Settings {
     /// Where typed columns spill, if not in the system's temporary folder. Each process has its own.
     #[serde(skip)]
     pub spill_dir: Option<PathBuf>,
+    /// Whether the engine is stopping, so that a long computation is no longer wanted.
+    #[serde(skip)]
+    pub is_halted: Arc<AtomicBool>,
 }
 
 /// What the operators of one dataflow share on one worker.
@@ -83,6 +90,11 @@ pub trait Operator: Any {
         false
     }
 
+    /// If it keeps a tick's edits until it settles, about how many bytes it needs for each by then, beside its state.
+    fn bytes_to_settle(&self) -> usize {
+        0
+    }
+
     /// Adds its work and state to the measures of its sites.
     fn measure(&self, sites: &mut [Measure]);
 
@@ -97,7 +109,7 @@ pub trait Operator: Any {
     }
 
     /// Its present output, if it keeps that anyway, so that a view need not keep a copy.
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         None
     }
 

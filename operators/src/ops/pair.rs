@@ -38,6 +38,10 @@ impl Operator for Pair {
         pair_up(out, &self.identity, &mut KeyBuf::default());
     }
 
+    fn bytes_to_settle(&self) -> usize {
+        3 * size_of::<Edit>()
+    }
+
     fn measure(&self, _sites: &mut [Measure]) {}
 }
 

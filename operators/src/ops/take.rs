@@ -247,20 +247,20 @@ impl Operator for Take {
         (self.role != Role::Final).then_some((self.spec.site, self.len))
     }
 
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         Some(self)
     }
 }
 
 impl Scan for Take {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         self.partitions.scan_keys(cursor, limit, |RankedRows { rows, run, .. }, start, limit| {
             rows.scan_from(start, run.clone(), limit, |row| visit(row.clone()))
         });
     }
 
-    fn place(&mut self, row: &Row) -> Place {
-        let partition = self.keys.position(row, &self.spec.partition);
-        Place::within(partition, self.keys.position(row, &self.spec.order))
+    fn place(&self, row: &Row) -> Place {
+        let mut keys = KeyBuf::default();
+        Place::within(keys.position(row, &self.spec.partition), keys.position(row, &self.spec.order))
     }
 }

@@ -42,6 +42,7 @@ pub struct Threshold {
     waiting: Vec<Edit>,
     next_scalars: Option<Row>,
     failures: Failures,
+    row_bytes: usize,
     scratch: Scratch,
     keys: KeyBuf,
     measure: Measure,
@@ -58,22 +59,23 @@ impl Threshold {
             waiting: Vec::new(),
             next_scalars: None,
             failures: context.failures.clone(),
+            row_bytes: context.settings.row_bytes,
             scratch: Scratch::new(context.settings.row_bytes),
             keys: KeyBuf::default(),
             measure: Measure::default(),
         }
     }
 
-    fn test(&self, row: &Row, scalars: &[Datum<'_>]) -> Result<bool, Fault> {
+    fn test(&self, row: &Row, scalars: &[Datum<'_>], scratch: &Scratch) -> Result<bool, Fault> {
         let mut columns = Datums::new();
         row.unpack_into(self.width, &mut columns);
-        self.spec.condition.holds(&Scope { columns: &columns, scalars, scratch: &self.scratch })
+        self.spec.condition.holds(&Scope { columns: &columns, scalars, scratch })
     }
 
     /// The row if it passes. Its failure comes (`diff` 1) or goes (-1) with it.
     fn admit(&self, row: Option<&Row>, scalars: &[Datum<'_>], diff: i64) -> Option<Row> {
         let row = row?;
-        match self.test(row, scalars) {
+        match self.test(row, scalars, &self.scratch) {
             Ok(passes) => passes.then(|| row.clone()),
             Err(fault) => {
                 self.failures.record(self.spec.site, row.clone(), fault, diff);
@@ -174,32 +176,37 @@ impl Operator for Threshold {
         sites[self.spec.site] += Measure { bytes: self.rows.heap_size() as u64, ..self.measure };
     }
 
+    fn bytes_to_settle(&self) -> usize {
+        4 * size_of::<Edit>()
+    }
+
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.rows.len()))
     }
 
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         Some(self)
     }
 }
 
 impl Scan for Threshold {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         let Some(next) = &cursor.next else { return };
         let scalars: Datums<'_> = self.scalars.datums().collect();
         let mut rows = Vec::new();
         let stop =
             self.rows.scan_from(&next.position, 0..self.rows.len(), limit, |row| rows.push(row.clone()));
         cursor.next = stop.next.map(Place::at);
+        let mut scratch = Scratch::new(self.row_bytes);
         for row in rows {
-            self.scratch.clear();
-            if self.test(&row, &scalars) == Ok(true) {
+            scratch.clear();
+            if self.test(&row, &scalars, &scratch) == Ok(true) {
                 visit(row);
             }
         }
     }
 
-    fn place(&mut self, row: &Row) -> Place {
-        Place::at(self.keys.position(row, &self.spec.order))
+    fn place(&self, row: &Row) -> Place {
+        Place::at(KeyBuf::default().position(row, &self.spec.order))
     }
 }

@@ -17,6 +17,9 @@ pub struct Edit {
 }
 
 impl Edit {
+    /// The most bytes that one takes in a list that grows by doubling.
+    pub(crate) const IN_A_LIST: usize = 2 * size_of::<Edit>();
+
     /// The change from `old` to `new`, unless they are the same.
     #[inline]
     pub fn between(old: Option<Row>, new: Option<Row>) -> Option<Edit> {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::measure::Site;
 use crate::state::memory::HeapSize;
-use crate::value::Row;
 use crate::value::fault::Fault;
+use crate::value::{Row, allowance};
 
 /// An evaluation error in one row.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +35,7 @@ impl Failures {
     /// Notes that a failure came or went.
     #[cold]
     pub fn record(&self, site: Site, row: Row, fault: Fault, diff: i64) {
+        allowance::spend(2 * size_of::<(Failure, i64)>() + fault.heap_size());
         self.0.borrow_mut().push((Failure { site, row, fault }, diff));
     }
 
@@ -52,6 +53,11 @@ impl Failures {
         changes.retain(|(_, diff)| *diff != 0);
         changes.sort_by_key(|(_, diff)| *diff);
         changes
+    }
+
+    /// About the bytes of what has been noted, apart from long rows.
+    pub fn bytes(&self) -> usize {
+        self.0.borrow().capacity() * size_of::<(Failure, i64)>()
     }
 
     /// Takes what has been noted.

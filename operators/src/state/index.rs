@@ -70,14 +70,6 @@ impl Index {
         }
     }
 
-    /// Adds rows.
-    pub fn extend(&mut self, rows: Vec<Row>) {
-        for row in rows {
-            let key = self.keys.position(&row, &self.spec.keys);
-            self.insert(KeyHash::of(&key), &key, &row);
-        }
-    }
-
     fn insert(&mut self, hash: KeyHash, key: &Key, row: &Row) {
         self.len += 1;
         match &mut self.groups {
@@ -169,7 +161,7 @@ impl HeapSize for Index {
 }
 
 impl Scan for Index {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         match &self.groups {
             Groups::Unordered(groups) => {
                 groups.scan_keys(cursor, limit, |rows, start, limit| rows.scan_from(start, limit, visit));
@@ -180,12 +172,13 @@ impl Scan for Index {
         }
     }
 
-    fn place(&mut self, row: &Row) -> Place {
+    fn place(&self, row: &Row) -> Place {
+        let mut keys = KeyBuf::default();
         let position = match self.groups {
             Groups::Unordered(_) => RowSet::position(row),
-            Groups::Ordered(_) => self.keys.position(row, &self.spec.order),
+            Groups::Ordered(_) => keys.position(row, &self.spec.order),
         };
-        Place::within(self.keys.position(row, &self.spec.keys), position)
+        Place::within(keys.position(row, &self.spec.keys), position)
     }
 }
 

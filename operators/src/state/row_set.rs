@@ -161,11 +161,11 @@ impl HeapSize for RowSet {
 }
 
 impl Scan for RowSet {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         self.slice(cursor, limit, visit);
     }
 
-    fn place(&mut self, row: &Row) -> Place {
+    fn place(&self, row: &Row) -> Place {
         Place::of_hash(KeyHash::of_row(row))
     }
 }

@@ -3,6 +3,8 @@
 //! Every row has a [`Place`], which depends on the row alone and never on what else is there. A scan goes through the
 //! places in order, so it sees once each row that stays, and anyone can tell whether a change lies behind it.
 
+use std::cell::RefCell;
+
 use crate::state::hash::KeyHash;
 use crate::value::{Key, Row};
 
@@ -51,6 +53,11 @@ impl Cursor {
         self.next.is_none()
     }
 
+    /// Whether it has passed any.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.next != Some(Place::default())
+    }
+
     /// Moves it past every place.
     pub fn finish(&mut self) {
         self.next = None;
@@ -74,8 +81,18 @@ pub(crate) struct Stop {
 pub trait Scan {
     /// Visits the rows from the cursor on, and moves it past them. It goes through about `limit` rows, which must not
     /// be 0, and may find that none of those is to be given out.
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row));
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row));
 
     /// Where a scan comes to a row that is there, or has been, or will be.
-    fn place(&mut self, row: &Row) -> Place;
+    fn place(&self, row: &Row) -> Place;
+}
+
+impl<T: Scan> Scan for RefCell<T> {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.borrow().scan(cursor, limit, visit);
+    }
+
+    fn place(&self, row: &Row) -> Place {
+        self.borrow().place(row)
+    }
 }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::allowance;
+
 /// Up to `INLINE` bytes are held in place. Comparing them needs that to be from 16 to 32.
 #[derive(Clone)]
 pub(super) enum Bytes<const INLINE: usize> {
@@ -19,7 +21,7 @@ impl<const INLINE: usize> Bytes<INLINE> {
     #[inline]
     pub fn new(bytes: &[u8]) -> Self {
         if bytes.len() > INLINE {
-            return Bytes::Shared(bytes.into());
+            return Bytes::long(bytes);
         }
         let mut data = [0; INLINE];
         data[..bytes.len()].copy_from_slice(bytes);
@@ -32,7 +34,7 @@ impl<const INLINE: usize> Bytes<INLINE> {
     pub fn from_buffer(buffer: &mut Vec<u8>) -> Self {
         let len = buffer.len();
         if len > INLINE {
-            return Bytes::Shared(buffer[..].into());
+            return Bytes::long(buffer);
         }
         if buffer.capacity() < len + INLINE {
             // A new buffer costs less than growing this one, and will do for every later string that is short.
@@ -40,6 +42,11 @@ impl<const INLINE: usize> Bytes<INLINE> {
         }
         buffer.extend_from_slice(&[0; INLINE]);
         Bytes::Inline { len: len as u8, data: *buffer.first_chunk().expect("it has just been padded") }
+    }
+
+    fn long(bytes: &[u8]) -> Self {
+        allowance::spend(bytes.len());
+        Bytes::Shared(bytes.into())
     }
 
     #[inline]

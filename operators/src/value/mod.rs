@@ -3,6 +3,7 @@
 //! A [`Row`] packs values so that they can be read back. A [`Key`] encodes them so that comparing
 //! bytes is comparing values. A [`Datum`] is one value, borrowed from a row.
 
+pub mod allowance;
 mod bytes;
 pub mod convert;
 mod datum;

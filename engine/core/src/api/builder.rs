@@ -7,7 +7,8 @@ use std::time::Duration;
 use tallyflow_operators::ops::operator::Settings;
 
 use crate::api::Engine;
-use crate::api::host::{Inline, OnStop, Threaded};
+use crate::api::group_commit::OnStop;
+use crate::api::host::{Inline, Threaded};
 use crate::cluster::Cluster;
 use crate::compile::Planning;
 use crate::connector::{Cancel, Registry, Source};
@@ -38,6 +39,7 @@ pub struct EngineBuilder {
     sources: Registry,
     cache_bytes: usize,
     cached_groups: usize,
+    most_in_slice: Option<usize>,
     spill_dir: Option<PathBuf>,
     dir: Option<PathBuf>,
     cluster: Cluster,
@@ -62,6 +64,7 @@ impl EngineBuilder {
             sources: Registry::default(),
             cache_bytes: 64 << 20,
             cached_groups: usize::MAX,
+            most_in_slice: None,
             spill_dir: None,
             dir: None,
             cluster: Cluster { addresses: Vec::new(), timeout: Duration::from_secs(60) },
@@ -88,7 +91,7 @@ impl EngineBuilder {
         self
     }
 
-    /// How many bytes of groups each aggregate keeps unpacked on each worker: 64 MiB unless set. The others
+    /// How many bytes of groups each aggregate keeps unpacked on each worker: 64 MiB unless set, and never more than an eighth of its share of `memory_bytes`. The others
     /// stay packed in its arrangement, where they take a fifth of the memory and are a little slower to change.
     pub fn cache_bytes(self, cache_bytes: usize) -> Self {
         EngineBuilder { cache_bytes, ..self }
@@ -104,6 +107,12 @@ impl EngineBuilder {
     pub fn without_rewrite(mut self, name: &str) -> Self {
         self.planning.rewrites_off.push(name.into());
         self
+    }
+
+    /// Does every long job in slices of at most so many rows, for tests. It is no part of the API.
+    #[doc(hidden)]
+    pub fn slice_rows(self, rows: usize) -> Self {
+        EngineBuilder { most_in_slice: Some(rows.max(1)), ..self }
     }
 
     /// The folder in which a sheet's typed columns spill, in place of the system's temporary one.
@@ -362,6 +371,7 @@ impl EngineBuilder {
                 _ => Coordinator::new(workers, self.language, self.planning),
             };
             coordinator.sources = self.sources;
+            coordinator.most_in_slice = self.most_in_slice;
             coordinator.warnings = self.warnings;
             Ok(coordinator)
         }
@@ -390,9 +400,11 @@ impl EngineBuilder {
         Ok(Settings {
             row_bytes: self.language.limits.row_bytes,
             stage_rows: self.language.limits.stage_rows,
-            cache_bytes: self.cache_bytes,
+            memory_bytes: self.language.limits.memory_bytes,
+            cache_bytes: self.cache_bytes.min(self.language.limits.memory_bytes / 8 / self.workers),
             cached_groups: self.cached_groups,
             spill_dir: self.spill_dir.clone(),
+            is_halted: Arc::default(),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::api::host::{Host, Threaded};
 use crate::api::refusals::Refusals;
-use crate::api::{Query, Receipt};
+use crate::api::{Health, Install, Query, Receipt};
 use crate::connector::{Context, Registry};
 use crate::data::{Counters, Result, Stats, Transaction, Value};
 use crate::front::capabilities::Capabilities;
@@ -40,9 +40,20 @@ impl<H: Host> Engine<H> {
     /// A view replaces the one that has its name, whose subscribers and dependants carry on, unless it is
     /// the same, which changes nothing. A dataset may be declared again, and differently while it has no rows. A
     /// name that is read but never defined becomes an open bag.
+    ///
+    /// It returns when its views are ready. Until then writes go on, and any old definitions serve.
     pub fn install(&self, pipeline: &Pipeline) -> Result<()> {
+        self.start_install(pipeline)?.wait()
+    }
+
+    /// As [`Engine::install`], but it returns once the pipeline has been checked, while its views are being built.
+    pub fn start_install(&self, pipeline: &Pipeline) -> Result<Install<H>> {
         let pipeline = pipeline.clone();
-        self.host.run(move |engine| engine.install(&pipeline))
+        let (has_ended, ticket) = self.host.run(move |engine| {
+            let ticket = engine.install(&pipeline)?;
+            Ok((ticket.outcome().is_some(), ticket))
+        })?;
+        Ok(Install::new(self.host.clone(), ticket, has_ended))
     }
 
     /// Refuses what [`Engine::install`] would, and changes nothing.
@@ -67,7 +78,7 @@ impl<H: Host> Engine<H> {
         Ok(version)
     }
 
-    /// Drops a view that no other reads, frees its state, and ends its subscriptions.
+    /// Drops a view that no other reads, frees its state, and ends its subscriptions. Any install of it is cancelled.
     pub fn drop_view(&self, name: &str) -> Result<()> {
         let name = name.to_owned();
         self.host.run(move |engine| engine.drop_view(&name))
@@ -201,6 +212,13 @@ impl<H: Host> Engine<H> {
     pub fn counters(&self) -> Result<Counters> {
         let queue_depth = self.host.queue_depth();
         self.host.run(move |engine| engine.counters(queue_depth))
+    }
+}
+
+impl Engine {
+    /// Whether it is keeping up. Unlike every other call, this never waits for it.
+    pub fn health(&self) -> Health {
+        self.host.health()
     }
 }
 

@@ -2,7 +2,10 @@
 
 pub(crate) mod builder;
 pub(crate) mod engine;
+mod group_commit;
+mod health;
 pub(crate) mod host;
+mod install;
 mod intake;
 pub(crate) mod query;
 pub(crate) mod receipt;
@@ -10,7 +13,9 @@ pub(crate) mod refusals;
 
 pub use builder::EngineBuilder;
 pub use engine::Engine;
+pub use health::Health;
 pub use host::{Host, Inline, Threaded};
+pub use install::Install;
 pub use intake::{Following, Intake};
 pub use query::Query;
 pub use receipt::Receipt;

@@ -5,8 +5,12 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 
 use crate::api::host::{Host, Threaded};
-use crate::data::{Result, Snapshot, Value, ViewStats};
-use crate::publish::{Id, Match, PageRequest, Subscribing, Subscription};
+use crate::data::{Code, Error, Result, Snapshot, Value, ViewStats};
+use crate::publish::{Gathered, Id, Match, PageRequest, Subscribing, Subscription};
+use crate::runtime::{Attempt, Coordinator, Wakeup};
+
+/// One attempt at a call on a view, given the number of any rows that are being gathered for it.
+type Try<T> = fn(&mut Coordinator, &str, Subscribing, Option<u64>) -> Result<Attempt<T>>;
 
 /// Some or all of a view's rows, to read or to subscribe to. [`Engine::view`](crate::Engine::view) starts one.
 ///
@@ -23,6 +27,7 @@ pub struct Query<H: Host = Threaded> {
     view: String,
     is_final: bool,
     asked: Subscribing,
+    waits: bool,
 }
 
 impl<H: Host> Query<H> {
@@ -33,8 +38,9 @@ impl<H: Host> Query<H> {
             buffer: 1024,
             after: None,
             last: None,
+            is_gathered: false,
         };
-        Query { host, view, is_final, asked }
+        Query { host, view, is_final, asked, waits: true }
     }
 
     /// Whether the view had `emit: final` when this was made. Such a view keeps no rows, so it can be read only with
@@ -107,10 +113,19 @@ impl<H: Host> Query<H> {
         self
     }
 
-    /// What the whole view holds and has done. Counting bytes takes a pass over its state.
+    /// Has a call be refused with [`Code::Building`] where it would wait for the view, or for an index or a cell that
+    /// it needs. That work goes on for as long as the call is made again at least every quarter of a second.
+    pub fn without_waiting(self) -> Self {
+        Query { waits: false, ..self }
+    }
+
+    /// What the whole view holds and has done.
     pub fn stats(&self) -> Result<ViewStats> {
-        let view = self.view.clone();
-        self.host.run(move |engine| engine.view_stats(&view))
+        let attempt = |engine: &mut Coordinator, view: &str, _, _| match engine.view_stats(view) {
+            Err(error) if error.code() == Code::Building => Ok(Attempt::Building(engine.wakeup())),
+            stats => Ok(Attempt::Done(stats?, None)),
+        };
+        Ok(self.until_done(attempt)?.0)
     }
 
     /// The rows as a serde type, in order. A failed view gives an error that has its evaluation errors.
@@ -120,15 +135,21 @@ impl<H: Host> Query<H> {
 
     /// The rows, with their columns and the version that they are as of.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let Query { view, asked: Subscribing { matching, window, .. }, .. } = self.clone();
-        self.host.run(move |engine| engine.read(&view, &matching, window))
+        let (mut snapshot, gathered) = self.until_done(Coordinator::read)?;
+        if let Some(gathered) = gathered {
+            snapshot.rows = gathered.into_rows();
+        }
+        Ok(snapshot)
     }
 
     /// Subscribes. The first event, which is the snapshot or the view's errors unless it resumes, is waiting when
     /// this returns.
     pub fn subscribe(&self) -> Result<Subscription> {
-        let Query { view, asked, .. } = self.clone();
-        self.host.run(move |engine| engine.subscribe(&view, asked))
+        let (subscription, gathered) = self.until_done(Coordinator::subscribe)?;
+        if let Some(gathered) = gathered {
+            gathered.complete_snapshot(&subscription);
+        }
+        Ok(subscription)
     }
 
     /// Frees the group of a lazy `aggregate` that reads have left behind: the one that is matched, or with no
@@ -136,6 +157,23 @@ impl<H: Host> Query<H> {
     pub fn evict(&self) -> Result<()> {
         let Query { view, asked: Subscribing { matching, .. }, .. } = self.clone();
         self.host.run(move |engine| engine.evict(&view, &matching))
+    }
+
+    /// Makes an attempt again and again, until the long jobs that it needs are done.
+    fn until_done<T: Send + 'static>(&self, attempt: Try<T>) -> Result<(T, Option<Gathered>)> {
+        let mut gathering = None;
+        loop {
+            let (view, asked) = (self.view.clone(), self.asked.clone());
+            let wakeup;
+            (wakeup, gathering) =
+                match self.host.run(move |engine| attempt(engine, &view, asked, gathering))? {
+                    Attempt::Done(answer, gathered) => return Ok((answer, gathered)),
+                    Attempt::Building(_) if !self.waits => return Err(Error::building(&self.view)),
+                    Attempt::Building(wakeup) => (wakeup, None),
+                    Attempt::Gathering(wakeup, number) => (wakeup, number),
+                };
+            self.host.wait(&wakeup, Wakeup::PATIENCE)?;
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod members;
 use std::any::Any;
 
 use tallyflow_operators::ops::operator::Settings;
+use tallyflow_operators::state::ledger::Ledger;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{Allocator, AllocatorBuilder, Hooks, WorkerGuards};
@@ -80,11 +81,12 @@ impl Crew {
     /// Starts a thread for each worker. However one ends, the others are halted.
     pub fn start(self, work: impl Fn(Workers) + Send + Sync + 'static) -> Result<WorkerGuards<()>> {
         let Crew { allocators, network, settings, language, halt } = self;
+        let ledger = Ledger::new(settings.memory_bytes);
         let work = move |allocator: Allocator| {
             if let Some(language) = &language {
                 language.provide();
             }
-            halt.guard(|| work(Workers::join(allocator, settings.clone(), halt.clone())))
+            halt.guard(|| work(Workers::join(allocator, settings.clone(), ledger.clone(), halt.clone())))
         };
         timely::communication::initialize_from(allocators, network, work).map_err(cannot_start)
     }

@@ -109,6 +109,8 @@ codes! {
     SourceFailed = "source_failed",
     /// A process of a cluster cannot be reached, is not like the others, or was lost.
     Cluster = "cluster",
+    /// A view is still being built, and the call was not to wait for that.
+    Building = "building",
     /// A one-off run or a build was cancelled.
     Cancelled = "cancelled",
     /// The engine's threads could not start or have stopped, or a subscription's view has gone.
@@ -213,6 +215,10 @@ impl Error {
         Error::new(code, format!("unknown {noun} `{name:.100}`{hint}"))
     }
 
+    pub(crate) fn building(view: &str) -> Self {
+        Error::new(Code::Building, format!("view `{view}` is still being built"))
+    }
+
     pub(crate) fn owned_by_source(dataset: &str) -> Self {
         let message = format!(
             "`{dataset}` follows its source and must stay equal to it, so write to the source instead"
@@ -223,8 +229,11 @@ impl Error {
     pub(crate) fn view_failed(view: &str, errors: ViewErrors, stale: Vec<Stale>) -> Self {
         let others =
             if errors.count > 1 { format!(" (and {} more)", errors.count - 1) } else { String::new() };
-        let mut error =
-            Error::new(Code::ViewFailed, format!("view `{view}` is failed: {}{others}", errors.first[0]));
+        let first = &errors.first[0];
+        let mut error = match first.code {
+            Code::MemoryLimit => Error::new(first.code, format!("view `{view}` is suspended: {first}")),
+            _ => Error::new(Code::ViewFailed, format!("view `{view}` is failed: {first}{others}")),
+        };
         error.0.view_errors = Some(errors);
         error.0.stale = stale;
         error

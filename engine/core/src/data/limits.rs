@@ -41,6 +41,8 @@ pub struct Limits {
     /// It keeps whole events, and always the last. All the [resumable](crate::Query::resumable) subscribers of other
     /// views share as many changes.
     pub history_rows: usize,
+    /// For how long an index, a stored cell or a lazy group that a read has left behind is kept unused: a minute.
+    pub idle_seconds: usize,
     /// For how long an [idempotency key](crate::Transaction::idempotency_key) is remembered: a day.
     pub idempotency_seconds: usize,
     /// The most such keys, past which the oldest are forgotten sooner: a million.
@@ -64,6 +66,7 @@ impl Default for Limits {
             memory_bytes: *SAFE_SHARE,
             stage_rows: 100_000_000,
             history_rows: 100_000,
+            idle_seconds: 60,
             idempotency_seconds: 86_400,
             idempotency_keys: 1_000_000,
         }

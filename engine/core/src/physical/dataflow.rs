@@ -67,6 +67,14 @@ impl Dataflow {
         self.parts.iter().chain([&self.tail])
     }
 
+    /// Whether it has a window, a join or cells, which hold all of a tick's edits until it settles.
+    pub fn waits_to_settle(&self) -> bool {
+        let mut nodes = self.all_parts().flat_map(|part| &part.segment.nodes);
+        nodes.any(|node| {
+            matches!(node.op, NodeOp::Window(_) | NodeOp::Join(_) | NodeOp::LookupJoin(_) | NodeOp::Cells(_))
+        })
+    }
+
     /// The routes by which it reads a dataset, unless it also reads all of that.
     pub fn routes(&self, dataset: &str) -> Option<Vec<&Route>> {
         let mut routes = Vec::new();

@@ -12,7 +12,7 @@ use crate::data::error::quoted_list;
 pub(super) fn lines(nodes: &[Node], notes: &[String]) -> String {
     let mut lines = String::new();
     for (id, (node, note)) in nodes.iter().zip(notes).enumerate() {
-        let inputs: String = node.inputs.iter().map(|input| format!(" #{input}")).collect();
+        let inputs: String = node.fed_by().iter().map(|input| format!(" #{input}")).collect();
         lines += &format!("  {:<19} {note}\n", format!("#{id} {}{inputs}", kind(&node.op)));
     }
     lines

@@ -78,24 +78,31 @@ impl<'a> Planner<'a> {
         let order = order_within_key(&frame.order(wanted.order), &get.shape.heading.order);
         self.notes[frame.node] =
             format!("`{}` by {}, shared", get.source, named(get, &keys, &order).join(", "));
-        let id = self.share_index(get, keys, order);
+        let id = self.share_index(get, keys, order, true);
         self.nodes[frame.node].op =
             NodeOp::Input(Inlet::Segment { id, filled: wanted.filled }, Some(get.site));
     }
 
-    /// Makes an index of a source one of the view's parts.
-    pub(super) fn share_index(&mut self, get: &Get, keys: Vec<SortKey>, order: Vec<SortKey>) -> Fingerprint {
+    /// Makes an index of a source one of the view's parts. Unless it `is_exchanged`, each row stays on its worker.
+    pub(super) fn share_index(
+        &mut self,
+        get: &Get,
+        keys: Vec<SortKey>,
+        order: Vec<SortKey>,
+        is_exchanged: bool,
+    ) -> Fingerprint {
         let source = match get.shape.holder {
             Holder::View(plan) => Inlet::View(get.source.clone(), plan),
             _ => Inlet::Dataset(get.source.clone(), None),
         };
         let columns = named(get, &keys, &order);
         let mut nodes = vec![Node::new(NodeOp::Input(source, None), [])];
-        if self.is_parallel {
+        if self.is_parallel && is_exchanged {
             nodes.push(Node::new(NodeOp::Exchange(ids(&keys).collect()), [0]));
         }
+        let is_copied = self.is_networked && is_exchanged;
         let index = Node::new(NodeOp::Index(IndexSpec { keys, order, site: 0 }), [nodes.len() - 1]);
-        nodes.push(Node { borrows_at: (get.shape.lends_rows && !self.is_networked).then_some(0), ..index });
+        nodes.push(Node { borrows_at: (get.shape.lends_rows && !is_copied).then_some(0), ..index });
         self.add_shared(get, nodes, columns)
     }
 
@@ -124,6 +131,7 @@ impl<'a> Planner<'a> {
         site: Site,
     ) {
         self.index(frame, Wanted { keys, order: &[], filled: false, site });
+        self.read_only_by_key.insert(frame.node);
         let nulls_match = parents.is_none();
         let (askers, asked) = match parents {
             // They are in an index by the same key, and so on the right worker.

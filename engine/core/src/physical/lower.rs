@@ -30,7 +30,8 @@ pub(crate) struct Options<'a> {
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: &'a [String],
     pub watched: Watched,
-    /// The view's definition. A plan takes the place of another only under the same one.
+    /// The view's name and its definition. A plan takes the place of another only under the same ones.
+    pub name: &'a str,
     pub text: &'a str,
 }
 
@@ -85,7 +86,8 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
     // A match takes the usual type of its column, so a change to one is a change to the plan.
     let usual = Vec::from_iter(shape.columns.traits.iter().map(|traits| traits.usual));
     let parts = Vec::from_iter(dataflow.all_parts().map(|part| (part.id, &part.sites)));
-    let fingerprint = fingerprint(&(options.text, parts, &ends, dataflow.sites, &finish, usual));
+    let fingerprint =
+        fingerprint(&(options.name, options.text, parts, &ends, dataflow.sites, &finish, usual));
     shape.holder = if planner.is_final { Holder::FinalView } else { Holder::View(fingerprint) };
 
     for site in &mut planner.sites {
@@ -107,6 +109,8 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         warnings,
         names_that_matter: names.filter(|_| is_settled),
         lazy,
+        matched: options.matched.to_vec(),
+        stores_joins: !options.has_delta_joins,
         watched: options.watched,
         most_rows,
         defers_ranks: !planner.deferred_ranks.is_empty(),

@@ -37,6 +37,19 @@ impl Node {
         Node { inputs: inputs.into_iter().collect(), op, borrows_at: None }
     }
 
+    /// The site to name if it takes too much memory.
+    pub fn site(&self) -> Option<Site> {
+        self.op.clone().sites_mut().pop().copied()
+    }
+
+    /// The nodes whose edits it is given.
+    pub fn fed_by(&self) -> &[NodeId] {
+        match self.op {
+            NodeOp::Fetch { .. } => &self.inputs[..1],
+            _ => &self.inputs,
+        }
+    }
+
     /// Every site in it, to renumber.
     pub fn sites_mut(&mut self) -> impl Iterator<Item = &mut Site> {
         self.op.sites_mut().into_iter().chain(&mut self.borrows_at)
@@ -64,7 +77,8 @@ pub(crate) enum NodeOp {
     /// gives those that the next four kinds of node recall.
     LookupJoin(JoinSpec),
     ChangedPartners(Side),
-    /// Reads rows that have keys in the slots `asked`. Its source is only read by key, and is not fed.
+    /// Reads rows that have keys in the slots `asked`. Its source is only read by key, and is not fed. Nor is its
+    /// second input, which is the node by which the same rows come to the join.
     Fetch {
         source: Inlet,
         asked: Vec<SortKey>,

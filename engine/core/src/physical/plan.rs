@@ -15,6 +15,7 @@ use crate::logical::{Columns, Lazy, Names, Shape, SiteInfo, Timeline, Unresolved
 pub(crate) struct Plan {
     pub dataflow: Arc<Dataflow>,
     /// The same for two plans only if one can take the other's place while its dataflow runs on.
+    /// The workers know the view by it.
     pub fingerprint: Fingerprint,
     /// The rows as the dataflow gives them, for views built on this one.
     pub shape: Arc<Shape>,
@@ -31,6 +32,10 @@ pub(crate) struct Plan {
     /// If a new column of its datasets would change nothing, so long as it could not be taken for one of these.
     pub names_that_matter: Option<Names>,
     pub lazy: Option<Lazy>,
+    /// The columns that it was planned not to defer.
+    pub matched: Vec<String>,
+    /// Whether it was planned without delta joins.
+    pub stores_joins: bool,
     /// How much of the view was watched when it was planned, and the most rows that it can have.
     pub watched: Watched,
     pub most_rows: usize,

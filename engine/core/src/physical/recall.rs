@@ -18,8 +18,8 @@ const MOST_REJOINS: usize = 4;
 
 /// How to come by the rows of a node that have some key.
 pub(super) enum Recall<'a> {
-    /// From an index of a source, by these slots.
-    Fetch(&'a Get, Vec<Slot>),
+    /// From an index of the source that this input node reads, by these slots.
+    Fetch(NodeId, &'a Get, Vec<Slot>),
     /// By running a map or a join again, over the rows of its first input.
     Repeat(NodeId, Box<Recall<'a>>),
     /// The key is in a join's right side. So the right rows are fetched first, and the left ones by their keys.
@@ -48,7 +48,7 @@ impl<'a> Planner<'a> {
             NodeOp::Input(_, Some(site)) => {
                 let get = self.gets.iter().find(|get| get.site == *site)?;
                 let keeps_rows = !matches!(get.shape.holder, Holder::Stream | Holder::FinalView);
-                (keeps_rows && get.route.is_none()).then(|| Recall::Fetch(get, slots.to_vec()))
+                (keeps_rows && get.route.is_none()).then(|| Recall::Fetch(at, get, slots.to_vec()))
             }
             NodeOp::Exchange(_) | NodeOp::Pair(_) => self.trace_back(node.inputs[0], slots, rejoins),
             NodeOp::Map(spec) if spec.steps.iter().all(|step| step.action == Action::Append) => {
@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
 
     fn follow(&mut self, way: Recall<'a>, askers: Askers, site: Site) -> NodeId {
         match way {
-            Recall::Fetch(get, slots) => self.fetch(get, &slots, askers, site),
+            Recall::Fetch(input, get, slots) => self.fetch(input, get, &slots, askers, site),
             Recall::Repeat(node, earlier) => {
                 let rows = self.follow(*earlier, askers, site);
                 self.repeat(node, rows)
@@ -97,25 +97,35 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn fetch(&mut self, get: &Get, slots: &[Slot], Askers { mut node, keys }: Askers, site: Site) -> NodeId {
+    fn fetch(
+        &mut self,
+        input: NodeId,
+        get: &Get,
+        slots: &[Slot],
+        Askers { mut node, keys }: Askers,
+        site: Site,
+    ) -> NodeId {
         let by = ascending(slots);
         let source = if get.is_table_by(slots) {
             node = self.exchanged(node, &keys);
             Inlet::Table { name: get.source.clone(), filled: false }
-        } else if get.shape.is_dataset() {
-            // Such an index lies beside its table, so any worker may have rows of a key.
+        } else {
+            // The index lies beside its source, whose valve can then tell which rows a new join has had.
+            // So any worker may have rows of a key.
             if self.is_parallel {
                 node = self.node(NodeOp::Broadcast, [node], "to every worker".into());
             }
-            Inlet::Segment { id: self.share_table_index(get, by), filled: false }
-        } else {
-            node = self.exchanged(node, &keys);
-            Inlet::Segment { id: self.share_index(get, by, Vec::new()), filled: false }
+            let id = if get.shape.is_dataset() {
+                self.share_table_index(get, by)
+            } else {
+                self.share_index(get, by, Vec::new(), false)
+            };
+            Inlet::Segment { id, filled: false }
         };
         let columns = Vec::from_iter(slots.iter().map(|slot| get.shape.describe(*slot)));
         let note = format!("`{}` by {}, shared", get.source, columns.join(", "));
         let site = self.site_beside(site);
-        self.node(NodeOp::Fetch { source, asked: keys, site }, [node], note)
+        self.node(NodeOp::Fetch { source, asked: keys, site }, [node, input], note)
     }
 
     /// Adds a node that does to some recalled rows what an earlier one does.

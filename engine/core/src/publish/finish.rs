@@ -32,6 +32,18 @@ impl Finisher {
         finisher
     }
 
+    /// One with the same scalars, for another thread to finish so many rows with. They are counted here.
+    pub fn lend(&mut self, rows: usize) -> Finisher {
+        self.rows_finished += rows as u64;
+        Finisher {
+            plan: Arc::clone(&self.plan),
+            scalars: self.scalars.clone(),
+            rows_finished: 0,
+            scratch: Scratch::new(LARGEST_ROW),
+            packer: RowBuf::default(),
+        }
+    }
+
     /// Whether a finished row can change while the stored one does not.
     pub fn defers(&self) -> bool {
         !(self.plan.deferred.is_empty() && self.plan.rankings.is_empty())

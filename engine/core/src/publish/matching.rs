@@ -28,6 +28,11 @@ impl Match {
         Selection { slots, key: Key::new(KeyBuf::default().encode(values)) }
     }
 
+    /// The slots by which a view must be indexed, if it must, for the rows that match, or a page of them.
+    pub fn index(&self, is_paged: bool, shape: &Shape) -> Option<Vec<SortKey>> {
+        (is_paged || !self.0.is_empty()).then(|| self.selection(shape).slots)
+    }
+
     /// The most rows that a page of those that match can have, given its limit.
     pub fn most_rows(&self, limit: usize, shape: &Shape) -> usize {
         let is_matched = |slot: &Slot| self.0.keys().any(|name| shape.slot_of(name) == Some(*slot));

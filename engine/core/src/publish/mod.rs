@@ -2,6 +2,7 @@
 
 mod event;
 mod finish;
+mod gathered;
 mod history;
 mod id;
 mod matching;
@@ -18,11 +19,13 @@ mod subscription;
 
 pub use event::{Change, Event};
 pub(crate) use finish::Finisher;
+pub(crate) use gathered::{Gathered, Unsorted};
 pub(crate) use history::{History, Sending};
 pub(crate) use id::{Id, Lineage};
 pub(crate) use matching::Match;
 pub(crate) use moment::Moment;
 pub(crate) use outbox::Outbox;
+pub(crate) use publisher::Succession;
 pub(crate) use publishers::Publishers;
 pub(crate) use request::{PageRequest, Subscribing};
 pub use subscription::{EventStream, Subscription};

@@ -6,15 +6,18 @@ use tallyflow_operators::value::{self as packed, Key};
 use super::event::Body;
 use super::{Event, Finisher, Id, Lineage, PageRequest};
 use crate::data::{Name, Result, Row, Stale, ViewErrors};
-use crate::worker::{Range, Selection, Workers};
+use crate::worker::{Range, Selection, ViewId, Workers};
 
 /// A view as it stands between two ticks.
 pub(crate) struct Moment<'a> {
     pub view: &'a Name,
+    pub id: ViewId,
     pub lineage: Lineage,
     pub version: u64,
     pub errors: Option<&'a ViewErrors>,
     pub stale: &'a [Stale],
+    /// Whether the workers have dropped it, so that it has no rows to read.
+    pub is_suspended: bool,
     /// Whether its version has more to come, so that nothing may be sent yet.
     pub is_interim: bool,
     /// Where the tick that has just ended changed deferred window cells, by the number of their ranking.
@@ -38,23 +41,22 @@ impl Moment<'_> {
     }
 
     pub(super) fn fetch(&mut self, selection: &Selection, range: Range) -> Result<Vec<(Key, packed::Row)>> {
-        self.workers.read(self.view, selection, range)
+        self.workers.read(self.id, selection, range)
     }
 
     /// Has the windows fill in the cells that they have deferred.
     pub(super) fn fill(&mut self, rows: &mut [packed::Row]) -> Result<()> {
-        self.workers.fill(self.view, &self.finisher.plan.rankings, rows)
+        self.workers.fill(self.id, &self.finisher.plan.rankings, rows)
     }
 
     /// The finished rows of a window, in order.
     pub fn read(&mut self, selection: &Selection, window: PageRequest) -> Result<Vec<Row>> {
         let range = match window.limit {
             0 => return Ok(Vec::new()),
-            usize::MAX => Range::All,
-            limit => Range::From(Key::default(), window.offset.saturating_add(limit)),
+            _ if window.is_whole() => Range::All,
+            limit => Range::At(window.offset, limit),
         };
-        let rows = self.fetch(selection, range)?;
-        let mut rows = Vec::from_iter(rows.into_iter().skip(window.offset).map(|(_, row)| row));
+        let mut rows = Vec::from_iter(self.fetch(selection, range)?.into_iter().map(|(_, row)| row));
         self.fill(&mut rows)?;
         Ok(rows.iter().map(|row| self.finisher.finish(row)).collect())
     }

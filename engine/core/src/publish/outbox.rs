@@ -96,6 +96,11 @@ impl EventSender {
         self.has_begun.get()
     }
 
+    /// Notes that it needs a snapshot again.
+    pub fn begin_again(&self) {
+        self.has_begun.set(false);
+    }
+
     pub fn send(&self, event: &Event) {
         self.has_begun.set(self.has_begun() || event.is_snapshot());
         self.dispatch(Message::Event(event.clone()));

@@ -55,6 +55,10 @@ impl Page {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     pub fn shown(&self) -> Vec<Row> {
         self.shown.values().cloned().collect()
     }

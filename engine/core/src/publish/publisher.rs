@@ -9,7 +9,7 @@ use super::net::NetChanges;
 use super::outbox::EventSender;
 use super::page::Page;
 use super::resume::ResumeLog;
-use super::{Id, Match, Moment, Outbox, PageRequest};
+use super::{Id, Match, Moment, Outbox, PageRequest, Subscribing};
 use crate::data::row::Layout;
 use crate::data::{Result, Row, Stale, ViewErrors};
 use crate::publish::{Change, Event};
@@ -33,7 +33,23 @@ pub(super) struct Publisher {
     newcomers: Vec<EventSender>,
     /// Its recent events, if it is resumable.
     resume_log: Option<ResumeLog>,
+    /// Whether it is between two dataflows, and has noted every row of the old one as removed.
+    is_comparing: bool,
+    /// How many changes its page has had since all its subscribers were parked.
+    unheard: usize,
 }
+
+/// How the rows of a view's next dataflow follow on those of its last.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Succession {
+    /// They may differ, and subscribers are sent the difference.
+    Different,
+    /// They are the same, or no subscriber has the old ones.
+    NoNews,
+}
+
+/// A page is kept up to date for parked subscribers through at least so many changes.
+const LEAST_UNHEARD: usize = 16_384;
 
 impl Publisher {
     pub fn new(
@@ -56,8 +72,12 @@ impl Publisher {
             subscribers: Vec::new(),
             newcomers: Vec::new(),
             resume_log,
+            is_comparing: false,
+            unheard: 0,
         };
-        publisher.open_page(moment)?;
+        if !moment.is_suspended {
+            publisher.open_page(moment)?;
+        }
         Ok(publisher)
     }
 
@@ -69,9 +89,10 @@ impl Publisher {
     pub fn subscribe(
         &mut self,
         sender: EventSender,
-        last: Option<Id>,
+        Subscribing { last, is_gathered, .. }: Subscribing,
         moment: &mut Moment<'_>,
     ) -> Result<()> {
+        self.unheard = 0;
         let mut was_stale = last.is_some_and(|last| last.is_stale);
         let mut knows_failure = false;
         // A final view may have served it from its own history.
@@ -91,7 +112,8 @@ impl Publisher {
         {
             sender.send(&self.failure(moment, errors, sender.has_begun()));
         } else if !sender.has_begun() {
-            sender.send(&self.snapshot(moment)?);
+            let rows = if is_gathered { Vec::new() } else { self.rows(moment)? };
+            sender.send(&self.snapshot(rows, moment));
         } else if has_stale_news {
             sender.send(&self.event(moment, Body::UNCHANGED));
         }
@@ -103,8 +125,21 @@ impl Publisher {
         Ok(())
     }
 
+    /// Whether a subscriber can carry on after the event with this id.
+    pub fn can_resume(&self, last: Id, version: u64) -> bool {
+        self.resume_log.as_ref().is_some_and(|resume_log| resume_log.after(last, version).is_some())
+    }
+
+    /// Whether its page has cost more, since all its subscribers were parked, than it would to fetch again.
+    pub fn is_wasted(&self) -> bool {
+        self.page.as_ref().is_some_and(|page| self.unheard >= page.len().max(LEAST_UNHEARD))
+    }
+
     /// Forgets the subscribers who have gone, and returns whether any are left.
     pub fn prune(&mut self) -> bool {
+        if self.is_wasted() {
+            return false;
+        }
         self.subscribers.retain(EventSender::is_heard);
         self.newcomers.retain(EventSender::is_heard);
         !(self.subscribers.is_empty() && self.newcomers.is_empty())
@@ -122,7 +157,12 @@ impl Publisher {
     /// Follows a tick of the view, given its edits to the rows that match.
     pub fn advance(&mut self, edits: &[Edit], scalars_moved: bool, moment: &mut Moment<'_>) -> Result<()> {
         let changes = match &mut self.page {
-            Some(page) => page.update(edits, scalars_moved, moment)?,
+            Some(page) => {
+                let changes = page.update(edits, scalars_moved, moment)?;
+                let is_heard = self.subscribers.iter().chain(&self.newcomers).any(EventSender::is_open);
+                self.unheard = if is_heard { 0 } else { self.unheard + changes.len() };
+                changes
+            }
             None => {
                 let mut changes = Vec::with_capacity(edits.len());
                 for edit in edits {
@@ -141,10 +181,35 @@ impl Publisher {
         self.publish(Some(changes), moment)
     }
 
+    /// Follows a view that is suspended. Its rows are gone, so its subscribers will need a snapshot, unless it is final.
+    pub fn suspend(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        if !moment.lineage.is_final {
+            self.page = None;
+            self.unsent = NetChanges::default();
+            self.is_comparing = false;
+            for sender in self.subscribers.drain(..) {
+                sender.begin_again();
+                self.newcomers.push(sender);
+            }
+            if let Some(resume_log) = &mut self.resume_log {
+                resume_log.break_off(&self.matching, self.window, moment);
+            }
+        }
+        self.publish(None, moment)
+    }
+
     /// The first half of moving to another dataflow: notes every row of the old one as removed.
-    pub fn leave_for(&mut self, selection: Selection, old: &mut Moment<'_>) -> Result<()> {
-        for row in self.rows(old)? {
-            self.unsent.remove(row);
+    pub fn leave_for(
+        &mut self,
+        selection: Selection,
+        succession: Succession,
+        old: &mut Moment<'_>,
+    ) -> Result<()> {
+        self.is_comparing = succession == Succession::Different;
+        if self.is_comparing {
+            for row in self.rows(old)? {
+                self.unsent.remove(row);
+            }
         }
         self.selection = selection;
         Ok(())
@@ -156,8 +221,10 @@ impl Publisher {
             resume_log.restart(&self.matching, self.window, moment);
         }
         self.open_page(moment)?;
-        for row in self.rows(moment)? {
-            self.unsent.add(row);
+        if std::mem::take(&mut self.is_comparing) {
+            for row in self.rows(moment)? {
+                self.unsent.add(row);
+            }
         }
         Ok(())
     }
@@ -216,7 +283,7 @@ impl Publisher {
             resume_log.rest(moment.version);
         }
         if !self.newcomers.is_empty() {
-            let snapshot = self.snapshot(moment)?;
+            let snapshot = self.snapshot(self.rows(moment)?, moment);
             for sender in &self.newcomers {
                 sender.send(&snapshot);
             }
@@ -225,10 +292,10 @@ impl Publisher {
         Ok(())
     }
 
-    fn snapshot(&self, moment: &mut Moment<'_>) -> Result<Event> {
-        let changes = self.rows(moment)?.into_iter().map(|row| Change::Add { row }).collect();
+    fn snapshot(&self, rows: Vec<Row>, moment: &Moment<'_>) -> Event {
+        let changes = rows.into_iter().map(|row| Change::Add { row }).collect();
         let body = Body::Changed { snapshot: true, layout: Some(Arc::clone(&self.layout)), changes };
-        Ok(self.event(moment, body))
+        self.event(moment, body)
     }
 
     fn send(&mut self, event: &Event) {

@@ -1,15 +1,15 @@
 //! All the publishers of one view. A change finds those that it concerns by its key, however many others there are.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::ops::operator::{Edit, is_sparse};
 use tallyflow_operators::value::{Key, KeyBuf, SortKey};
 
 use super::outbox::EventSender;
-use super::publisher::Publisher;
+use super::publisher::{Publisher, Succession};
 use super::{Match, Moment, Outbox, PageRequest, Subscribing};
-use crate::data::{Result, Value};
+use crate::data::{Error, Result, Value};
 use crate::logical::Shape;
 use crate::physical::Watched;
 use crate::worker::Selection;
@@ -18,6 +18,8 @@ use crate::worker::Selection;
 pub(crate) struct Publishers {
     /// One for each set of slots that is matched. None is empty.
     routes: Vec<KeyedPublishers>,
+    /// The matches of the publishers that are no longer worth keeping for their parked subscribers.
+    pub wasted: Vec<Match>,
     keys: KeyBuf,
 }
 
@@ -61,14 +63,42 @@ impl Publishers {
         self.iter().map(|publisher| &publisher.matching)
     }
 
+    /// The columns that any of them matches.
+    pub fn columns(&self) -> BTreeSet<&String> {
+        self.matches().flat_map(|matching| matching.0.keys()).collect()
+    }
+
+    /// The sets of slots by which they would need rows of this shape to be indexed.
+    pub fn indexes(&self, shape: &Shape) -> Vec<Vec<SortKey>> {
+        let mut indexes = Vec::new();
+        for Publisher { matching, window, .. } in self.iter() {
+            if let Some(slots) = matching.index(!window.is_whole(), shape)
+                && !indexes.contains(&slots)
+            {
+                indexes.push(slots);
+            }
+        }
+        indexes
+    }
+
     pub fn has(&self, matching: &Match, window: PageRequest, shape: &Shape) -> bool {
+        self.find(matching, window, shape).is_some()
+    }
+
+    /// Whether a new subscriber could carry on from its last event, and so needs no snapshot.
+    pub fn can_resume(&self, asked: &Subscribing, shape: &Shape, version: u64) -> bool {
+        let publisher = self.find(&asked.matching, asked.window, shape);
+        publisher.zip(asked.last).is_some_and(|(publisher, last)| publisher.can_resume(last, version))
+    }
+
+    fn find(&self, matching: &Match, window: PageRequest, shape: &Shape) -> Option<&Publisher> {
         let Selection { slots, key } = matching.selection(shape);
         let publishers = self
             .routes
             .iter()
             .find(|route| route.slots == slots)
             .and_then(|route| route.publishers.get(&key));
-        publishers.into_iter().flatten().any(|publisher| publisher.is_for(matching, window))
+        publishers.into_iter().flatten().find(|publisher| publisher.is_for(matching, window))
     }
 
     /// The publishers of a selection. The caller must leave at least one there.
@@ -86,19 +116,20 @@ impl Publishers {
     /// Adds a subscriber to the publisher of its match and window, which is started if need be.
     pub fn subscribe(
         &mut self,
-        Subscribing { matching, window, last, .. }: Subscribing,
+        asked: Subscribing,
         sender: EventSender,
         shape: &Shape,
         outbox: &Outbox,
         moment: &mut Moment<'_>,
     ) -> Result<()> {
+        let Subscribing { matching, window, .. } = &asked;
         let selection = matching.selection(shape);
-        if !self.has(&matching, window, shape) {
-            let publisher = Publisher::new(matching.clone(), selection.clone(), window, outbox, moment)?;
+        if !self.has(matching, *window, shape) {
+            let publisher = Publisher::new(matching.clone(), selection.clone(), *window, outbox, moment)?;
             self.at(selection.clone()).push(publisher);
         }
-        let publisher = self.at(selection).iter_mut().find(|publisher| publisher.is_for(&matching, window));
-        publisher.expect("it is there by now").subscribe(sender, last, moment)
+        let publisher = self.at(selection).iter_mut().find(|publisher| publisher.is_for(matching, *window));
+        publisher.expect("it is there by now").subscribe(sender, asked, moment)
     }
 
     /// Forgets the subscribers with this match who have gone, and returns the match of each publisher that went with them.
@@ -131,9 +162,13 @@ impl Publishers {
     ) -> Result<()> {
         for KeyedPublishers { slots, publishers } in &mut self.routes {
             let mut advance = |publishers: &mut Vec<Publisher>, edits: &[Edit]| {
-                publishers
-                    .iter_mut()
-                    .try_for_each(|publisher| publisher.advance(edits, scalars_moved, moment))
+                for publisher in publishers {
+                    publisher.advance(edits, scalars_moved, moment)?;
+                    if publisher.is_wasted() {
+                        self.wasted.push(publisher.matching.clone());
+                    }
+                }
+                Ok::<_, Error>(())
             };
             if slots.is_empty() {
                 // These match every row, so the edits need no routing.
@@ -165,7 +200,13 @@ impl Publishers {
     /// The first half of moving to another dataflow, whose rows have this shape, while the old one can still be read.
     ///
     /// A publisher that matches null ends if that column has gone, since it would then get every row. A confined one ends whatever it matches.
-    pub fn leave(mut self, shape: &Shape, old_shape: &Shape, old: &mut Moment<'_>) -> Result<Publishers> {
+    pub fn leave(
+        mut self,
+        shape: &Shape,
+        old_shape: &Shape,
+        succession: Succession,
+        old: &mut Moment<'_>,
+    ) -> Result<Publishers> {
         let mut moved = Publishers::default();
         for mut publisher in self.routes.drain(..).flat_map(|route| route.publishers.into_values().flatten())
         {
@@ -176,10 +217,15 @@ impl Publishers {
                 continue;
             }
             let selection = publisher.matching.selection(shape);
-            publisher.leave_for(selection.clone(), old)?;
+            publisher.leave_for(selection.clone(), succession, old)?;
             moved.at(selection).push(publisher);
         }
         Ok(moved)
+    }
+
+    /// Follows a view that is suspended.
+    pub fn suspend(&mut self, moment: &mut Moment<'_>) -> Result<()> {
+        self.iter_mut().try_for_each(|publisher| publisher.suspend(moment))
     }
 
     /// The second half. The difference is news for the same tick to send.

@@ -41,4 +41,6 @@ pub(crate) struct Subscribing {
     pub after: Option<u64>,
     /// The last event of any view that it has handled.
     pub last: Option<Id>,
+    /// Whether its snapshot is left empty, since the rows have been [gathered](super::Gathered).
+    pub is_gathered: bool,
 }

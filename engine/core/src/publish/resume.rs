@@ -109,6 +109,11 @@ impl ResumeLog {
         }
     }
 
+    /// Has no earlier id lead here.
+    pub fn break_off(&mut self, matching: &Match, window: PageRequest, now: &Moment<'_>) {
+        *self = ResumeLog { good: None, ..ResumeLog::new(&self.log, matching, window, now) };
+    }
+
     pub fn id(&self, version: u64) -> Id {
         self.log.borrow().id(self.checksum, version)
     }

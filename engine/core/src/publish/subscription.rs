@@ -140,6 +140,10 @@ impl Queue {
         }
     }
 
+    fn accept_first(&mut self, event: Event) {
+        self.replayed = vec![event].into_iter();
+    }
+
     fn pop(&mut self) -> Option<Event> {
         if self.events.is_empty()
             && let Some(backlog) = self.backlog.take()
@@ -262,6 +266,11 @@ impl Subscription {
     /// The next event, if one is waiting. A commit's events are waiting by the time that it returns.
     pub fn try_recv(&self) -> Option<Event> {
         self.0.lock().pop()
+    }
+
+    /// Makes an event that has just been taken the next again. None may have been replayed.
+    pub(super) fn put_back(&self, event: Event) {
+        self.0.lock().accept_first(event);
     }
 
     /// The events that are waiting.

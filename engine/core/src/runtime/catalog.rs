@@ -1,6 +1,6 @@
 //! The installed datasets and views, and which reads which.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,18 +10,17 @@ use indexmap::{IndexMap, IndexSet};
 use super::dataset::Dataset;
 use super::producers::Producers;
 use super::readers::Readers;
+use super::suspension::Suspension;
 use super::view::{Upstream, View};
 use crate::compile::Planning;
 use crate::connector::Provenance;
-use crate::data::Name;
 use crate::data::error::quoted_list;
-use crate::data::{Code, Error, Result, Stale};
-use crate::front::document::Declaration;
-use crate::front::document::Definition;
+use crate::data::{Code, Error, Name, Result, Stale};
+use crate::front::document::{Declaration, Definition, Pipeline};
 use crate::logical::Timeline;
 use crate::physical::Plan;
 use crate::publish::{Lineage, Match};
-use crate::worker::Workers;
+use crate::worker::{ViewId, Workers};
 
 #[derive(Default)]
 pub(super) struct Catalog {
@@ -40,10 +39,27 @@ pub(super) struct Catalog {
     pub asked: Vec<Name>,
     /// The views that are to store their joins' rows once the present transaction is done.
     pub wasteful: IndexSet<Name, RandomState>,
+    /// The views for which something that reads have left behind may have cost more than it is worth.
+    pub costly: IndexSet<Name, RandomState>,
+    pub suspended: IndexSet<Name, RandomState>,
+    /// The views that read a stream, and all the views and datasets under them.
+    pub pinned: HashSet<Name, RandomState>,
+    /// The views that the workers have yet to drop.
+    pub dropped_views: Vec<ViewId>,
     /// The names of the final views.
     pub finals: IndexSet<Name, RandomState>,
     /// The final views that were built between two versions, and hold their rows for the next.
     pub held_back: Vec<Name>,
+}
+
+/// How a new view comes to have its rows.
+pub(super) enum Arrival {
+    /// Within its first tick.
+    AtOnce,
+    /// It has them, from slices that took this long.
+    Drafted(Duration),
+    /// It did not fit.
+    Suspended(Suspension),
 }
 
 impl Catalog {
@@ -92,27 +108,126 @@ impl Catalog {
         self.finals.iter().filter(move |name| self.views[*name].plan.timeline.as_ref().is_some_and(waits))
     }
 
-    /// Adds a view or replaces it, to be built in the next tick unless its dataflow is the same. Its inputs must be
-    /// in place.
+    /// Those of a pipeline's views that are not installed in the same form.
+    pub fn news_in(&self, pipeline: &Pipeline) -> Vec<Arc<Definition>> {
+        let is_news = |view: &&Arc<Definition>| {
+            self.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text)
+        };
+        pipeline.views.iter().filter(is_news).cloned().collect()
+    }
+
+    /// The names of all the datasets and views that a view reads, itself or through other views.
+    fn under<'c>(&'c self, view: &'c Definition) -> HashSet<&'c str, RandomState> {
+        let mut under = HashSet::default();
+        let mut pending = Vec::from_iter(view.inputs().into_iter().map(|input| &*input.value));
+        while let Some(name) = pending.pop() {
+            if under.insert(name)
+                && let Some(below) = self.views.get(name)
+            {
+                pending.extend(below.inputs.iter().map(|input| &**input));
+            }
+        }
+        under
+    }
+
+    /// The rows of the datasets among those.
+    pub fn rows_under(&self, view: &Definition) -> usize {
+        self.under(view)
+            .into_iter()
+            .filter_map(|name| self.datasets.get(name))
+            .map(|dataset| dataset.rows)
+            .sum()
+    }
+
+    fn datasets_read_by<'c>(&'c self, view: &'c Definition) -> impl Iterator<Item = &'c Dataset> {
+        view.inputs().into_iter().filter_map(|input| self.datasets.get(&*input.value))
+    }
+
+    pub fn reads_stream(&self, view: &Definition) -> bool {
+        self.datasets_read_by(view).any(|dataset| dataset.schema.passes_rows)
+    }
+
+    /// Whether a view has read rows that are gone, so that it cannot be built again.
+    pub fn has_lost_rows(&self, view: &Definition) -> bool {
+        self.datasets_read_by(view).any(|dataset| dataset.has_passed_rows() || dataset.read_once.is_some())
+    }
+
+    /// Whether a dataset has rows, or any does that is under a view.
+    #[inline]
+    pub fn has_data(&self, name: &str) -> bool {
+        match self.datasets.get(name) {
+            Some(dataset) => dataset.has_data(),
+            None => self.views.get(name).is_some_and(|view| view.has_data),
+        }
+    }
+
+    pub fn is_suspended(&self, name: &str) -> bool {
+        self.suspended.contains(name)
+    }
+
+    /// What a view must be suspended with, if it reads one that is.
+    pub fn suspension_under(&self, view: &Definition) -> Option<Suspension> {
+        let mut inputs = view.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
+        inputs.find_map(|input| input.suspension.as_ref().map(Suspension::inherited))
+    }
+
+    fn pin_if_over_stream(&mut self, name: &Name) {
+        let view = &self.views[name].definition;
+        if self.reads_stream(view) {
+            let under = Vec::from_iter(self.under(view).into_iter().map(Name::from));
+            self.pinned.extend(under.into_iter().chain([name.clone()]));
+        }
+    }
+
+    /// Works out again what is pinned, now that a view has gone that may have been.
+    fn unpin(&mut self, gone: &Name) {
+        if self.pinned.contains(gone) {
+            let pinned = std::mem::take(&mut self.pinned);
+            for name in Vec::from_iter(pinned.into_iter().filter(|name| self.views.contains_key(name))) {
+                self.pin_if_over_stream(&name);
+            }
+        }
+    }
+
+    /// Adds a view or replaces it. Unless it has been drafted or its dataflow is the same, it is to be built in the next
+    /// tick. Its inputs must be in place.
     pub fn put_view(
         &mut self,
         definition: Arc<Definition>,
         plan: Plan,
+        arrival: Arrival,
         workers: &mut Workers,
     ) -> Result<Name> {
         let lineage = self.lineage(&definition);
         if let Some(old) = self.views.get_mut(&*definition.name.value)
             && old.plan.fingerprint == plan.fingerprint
+            && matches!(arrival, Arrival::AtOnce)
         {
             // The views that read it know it by that fingerprint, and would not be filled again if it were built anew.
             old.lineage = lineage;
             old.replan(definition, plan);
             return Ok(old.name.clone());
         }
+
+        let old = self.views.get(&*definition.name.value);
+        let suspension = match &arrival {
+            Arrival::Drafted(_) => None,
+            Arrival::Suspended(suspension) => Some(suspension.clone()),
+            Arrival::AtOnce => self
+                .suspension_under(&definition)
+                .or_else(|| old.filter(|old| old.definition.text == definition.text)?.suspension.clone()),
+        };
+        self.dropped_views.extend(old.filter(|old| old.suspension.is_none()).map(View::id));
         let input_views = definition.inputs().into_iter().filter_map(|input| self.views.get(&*input.value));
         let depth = input_views.map(|input| input.depth + 1).max().unwrap_or(0);
         let mut view = View::new(lineage, definition, plan, depth);
         let name = view.name.clone();
+        if let Arrival::Drafted(time) = arrival {
+            view.was_drafted = true;
+            view.build_time = time;
+        }
+        view.suspension = suspension;
+        let is_suspended = view.suspension.is_some();
         let inputs = view.inputs.clone();
         let dataflow = Arc::clone(&view.plan.dataflow);
         // The views that read the one that it replaces need all its groups too.
@@ -125,6 +240,10 @@ impl Catalog {
         if let Some(old) = self.views.insert(name.clone(), view) {
             self.unlink(&old);
         }
+        if is_suspended {
+            self.suspended.insert(name.clone());
+        }
+        self.pin_if_over_stream(&name);
         if lineage.is_final {
             self.finals.insert(name.clone());
         }
@@ -161,6 +280,7 @@ impl Catalog {
         self.require_unread("view", name)?;
         let (name, view) = self.views.shift_remove_index(at).expect("it was just found");
         self.unlink(&view);
+        self.dropped_views.extend(view.suspension.is_none().then(|| view.id()));
         Ok(name)
     }
 
@@ -212,6 +332,8 @@ impl Catalog {
     /// Takes a view out of its inputs' lists of readers.
     fn unlink(&mut self, view: &View) {
         self.finals.swap_remove(&view.name);
+        self.suspended.swap_remove(&view.name);
+        self.unpin(&view.name);
         for input in &view.inputs {
             let readers = self.readers.get_mut(input).expect("a view is among its inputs' readers");
             readers.remove(&view.name, view.plan.dataflow.routes(input));
@@ -223,16 +345,20 @@ impl Catalog {
     }
 
     /// Removes the undeclared datasets that were never written and that nothing names, and returns their names.
-    pub fn remove_unused_datasets(&mut self) -> Vec<Name> {
+    /// Those that are `created` count as undeclared, and a build may have some that it `reads`.
+    pub fn remove_unused_datasets(&mut self, created: &[Name], reads: impl Fn(&str) -> bool) -> Vec<Name> {
         let streams = self.producers.keys().map(|name| &self.datasets[name]);
         let late_bags = Vec::from_iter(streams.filter_map(|stream| stream.schema.late()).map(Name::from));
         let unused = |name: &Name, dataset: &mut Dataset| {
-            dataset.declaration.is_none()
+            (dataset.declaration.is_none() || created.contains(name))
                 && dataset.progress.arrivals == 0
                 && !self.readers.contains_key(name)
                 && !late_bags.contains(name)
+                && !reads(name)
         };
-        self.datasets.extract_if(.., unused).map(|(name, _)| name).collect()
+        let unused = Vec::from_iter(self.datasets.extract_if(.., unused).map(|(name, _)| name));
+        self.producers.retain(|name, _| !unused.contains(name));
+        unused
     }
 
     /// The positions of `views` and of every view that depends on them or on `datasets`, each after its inputs.
@@ -241,7 +367,7 @@ impl Catalog {
         let position = |name: &Name| self.views.get_index_of(name);
         let mut found: Vec<usize> =
             datasets.iter().flat_map(readers).chain(views).filter_map(position).collect();
-        let mut seen = std::collections::HashSet::<usize, RandomState>::default();
+        let mut seen = HashSet::<usize, RandomState>::default();
         // A breadth-first search, in which `found` is also the queue.
         let mut next = 0;
         while let Some(&at) = found.get(next) {
@@ -259,10 +385,7 @@ impl Catalog {
     /// What a view needs to know of what it reads, once that is up to date.
     pub fn upstream_of(&self, view: usize) -> Upstream {
         let view = &self.views[view];
-        let has_data = |name: &Name| match self.datasets.get(name) {
-            Some(dataset) => dataset.has_data(),
-            None => self.views[name].has_data,
-        };
+        let has_data = |name: &Name| self.has_data(name);
         let has_all_data = |name: &Name| match self.views.get(name) {
             Some(below) => below.has_all_data,
             None => has_data(name),

@@ -42,6 +42,15 @@ impl Coordinator {
             }
             key = Some((name, checksum, time));
         }
+        if !self.builds.is_empty() {
+            let streams = self.catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows);
+            let written = streams
+                .map(|(name, _)| name.clone())
+                .filter(|name| draft.headers.iter().any(|header| *header.dataset == **name));
+            for stream in Vec::from_iter(written) {
+                self.finish_builds_over(&stream)?;
+            }
+        }
         let surveys = self.survey_loads(draft)?;
         let mut batches =
             check::check(draft, &surveys, &self.catalog, &self.language.limits, self.workers.size())?;
@@ -53,7 +62,9 @@ impl Coordinator {
         }
         let revision = Revision::widening(changed, &self.catalog, &self.language)?;
 
+        let pinned_rows = self.require_room(&batches)?;
         // Nothing is refused from here on.
+        let emptied = self.drop_large_cleared(&batches)?;
         self.take_version();
         let dropped = self.report_drops(&batches);
         let committed = Committed { version: self.version, dropped };
@@ -75,11 +86,14 @@ impl Coordinator {
             }
         }
         self.move_positions(positions);
-        if !self.has_timer && self.next_look.is_some_and(|look| look <= Instant::now()) {
+        if !self.has_thread && self.next_look.is_some_and(|look| look <= Instant::now()) {
             self.add_idle_producers(self.moment(), &mut batches);
         }
-        self.advance(Work { revision, batches, occasion: Occasion::Version, ..Work::default() })?;
-        self.store_wasteful_joins()?;
+        let memory = self.workers.memory();
+        self.advance(Work { revision, batches, emptied, occasion: Occasion::Version, ..Work::default() })?;
+        if pinned_rows > 0 {
+            self.swelling.note(pinned_rows, self.workers.memory().saturating_sub(memory));
+        }
         Ok(committed)
     }
 

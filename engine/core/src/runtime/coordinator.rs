@@ -1,20 +1,29 @@
 //! The coordinator's state. Each of the files beside this one adds the methods for one kind of job.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use tallyflow_operators::ops::operator::Tick;
 
+use super::builds::Builds;
 use super::catalog::Catalog;
+use super::gathering::Gathering;
 use super::idempotency::IdempotencyKeys;
+#[cfg(feature = "durable")]
+use super::rewriting::Rewrite;
 use super::stopwatch::Stopwatch;
+use super::swelling::Swelling;
 use super::system::random;
+use super::tasks::Tasks;
 use super::warnings::Warnings;
 use crate::compile::Planning;
 use crate::connector::Registry;
 use crate::data::{Error, Result, Value};
 use crate::front::capabilities::Capabilities;
+use crate::front::document::Definition;
 use crate::front::language::Language;
+use crate::physical::Plan;
 use crate::publish::Outbox;
 #[cfg(feature = "durable")]
 use crate::storage::store::Store;
@@ -29,6 +38,19 @@ pub struct Coordinator {
     pub(crate) outbox: Outbox,
     pub(super) version: u64,
     pub(super) tick: Tick,
+    pub(super) builds: Builds,
+    /// The large reads that are under way, by their numbers.
+    pub(super) gatherings: BTreeMap<u64, Gathering>,
+    pub(super) tasks: Tasks,
+    /// For tests: the most rows in a slice. No task then gets a head start.
+    pub(crate) most_in_slice: Option<usize>,
+    /// When something that reads have left behind may next be idle, or a suspended view be worth trying again.
+    pub(super) next_review: Option<Instant>,
+    pub(super) swelling: Swelling,
+    /// The memory that it held when it refused the last write for that, unless it has taken one since.
+    pub(super) refused_at: Option<usize>,
+    /// Whether it is still reading its journal.
+    pub(super) is_opening: bool,
     /// How far each producer has got.
     pub(super) positions: BTreeMap<String, Value>,
     pub(super) keys: IdempotencyKeys,
@@ -37,10 +59,13 @@ pub struct Coordinator {
     pub(super) stopwatch: Stopwatch,
     /// When a producer may next have been silent for long enough to count as idle.
     pub(super) next_look: Option<Instant>,
-    /// Whether its host looks at silences when they are due. Otherwise each commit does.
-    pub(crate) has_timer: bool,
+    /// Whether it has a thread of its own, which looks at silences when they are due. Otherwise each commit does.
+    pub(crate) has_thread: bool,
     /// Whether it has taken a version since it was started.
     pub(super) has_epoch: bool,
+    /// Before the store, so that it has ended when the folder is let go.
+    #[cfg(feature = "durable")]
+    pub(super) rewrite: Option<Rewrite>,
     #[cfg(feature = "durable")]
     pub(super) store: Option<Store>,
     /// Whether it has made a one-off run, after which it can only be read.
@@ -61,15 +86,25 @@ impl Coordinator {
             catalog: Catalog { planning, ..Catalog::default() },
             version: 0,
             tick: 0,
+            builds: Builds::default(),
+            gatherings: BTreeMap::new(),
+            tasks: Tasks::default(),
+            most_in_slice: None,
+            next_review: None,
+            swelling: Swelling::default(),
+            refused_at: None,
+            is_opening: false,
             positions: BTreeMap::new(),
             keys: IdempotencyKeys::default(),
             warnings: Warnings::default(),
             stopwatch: Stopwatch::start(),
             next_look: None,
-            has_timer: false,
+            has_thread: false,
             has_epoch: false,
             #[cfg(feature = "durable")]
             store: None,
+            #[cfg(feature = "durable")]
+            rewrite: None,
             is_sealed: false,
             failure: None,
         }
@@ -78,6 +113,10 @@ impl Coordinator {
     /// Ends every subscription, and refuses all later work with this error, unless there was an earlier one.
     pub(super) fn fail(&mut self, error: Error) -> Error {
         self.catalog.views.clear();
+        self.builds = Builds::default();
+        self.gatherings.clear();
+        self.tasks.queue.clear();
+        self.tasks.ring();
         self.failure.get_or_insert(error).clone()
     }
 
@@ -119,6 +158,25 @@ impl Coordinator {
 
     /// Refuses a name that is no view's, and otherwise returns whether the view is final.
     pub(crate) fn is_final(&self, name: &str) -> Result<bool> {
-        Ok(self.catalog.views[self.catalog.find_view(name)?].outflow.is_some())
+        match self.being_installed(name) {
+            Some((view, _)) if !self.catalog.views.contains_key(name) => Ok(view.is_final),
+            _ => Ok(self.catalog.views[self.find_view(name)?].outflow.is_some()),
+        }
+    }
+
+    /// The definition that an install is building under a name, with its plan.
+    pub(super) fn being_installed(&self, name: &str) -> Option<&(Arc<Definition>, Plan)> {
+        self.builds.being_installed().find(|(view, _)| view.name.value == name)
+    }
+
+    /// The position of an installed view. One whose first install is under way is refused as being built.
+    pub(super) fn find_view(&self, name: &str) -> Result<usize> {
+        match self.catalog.views.get_index_of(name) {
+            Some(at) => Ok(at),
+            None if self.builds.pending.values().any(|build| build.writes(name)) => {
+                Err(Error::building(name))
+            }
+            None => self.catalog.find_view(name),
+        }
     }
 }

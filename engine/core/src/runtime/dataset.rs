@@ -33,6 +33,8 @@ pub(crate) struct Dataset {
     pub width: usize,
     /// How many rows it holds.
     pub rows: usize,
+    /// The memory that those take.
+    pub bytes: usize,
     /// If they expire, the earliest time that any has.
     pub earliest: i64,
     pub progress: Progress,
@@ -97,6 +99,7 @@ impl Dataset {
             time_slot: None,
             width: 1,
             rows: 0,
+            bytes: 0,
             earliest: i64::MAX,
             progress: Progress::START,
             born: 0,
@@ -204,11 +207,12 @@ impl Dataset {
     }
 
     pub fn keeping(&self) -> Keeping {
-        if self.schema.passes_rows || self.read_once.is_some() {
-            Keeping::None
-        } else {
-            Keeping::By(self.addressing())
-        }
+        if self.keeps_rows() { Keeping::By(self.addressing()) } else { Keeping::None }
+    }
+
+    #[inline]
+    pub fn keeps_rows(&self) -> bool {
+        !self.schema.passes_rows && self.read_once.is_none()
     }
 
     /// Whether rows have flowed through it that it has not kept.
@@ -259,13 +263,13 @@ impl Dataset {
             .collect()
     }
 
-    pub fn stats(&self, name: &str, bytes: u64) -> DatasetStats {
+    pub fn stats(&self, name: &str) -> DatasetStats {
         let Progress { watermark, dropped, .. } = self.progress;
         DatasetStats {
             name: name.into(),
             rows: self.rows as u64,
             inserted: self.progress.arrivals as u64,
-            bytes,
+            bytes: self.bytes as u64,
             watermark: Timestamp::from_micros(watermark),
             dropped_late: dropped.late,
             dropped_untimed: dropped.untimed,

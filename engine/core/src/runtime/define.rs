@@ -1,26 +1,72 @@
 //! Installs and drops datasets and views.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::install::Revision;
+use super::builds::{Build, Purpose};
+use super::install::{Revision, name_taken};
+use super::tasks::Task;
+use super::ticket::Ticket;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Retired;
-use crate::data::{Error, Name, Result};
-use crate::front::document::{Declaration, Pipeline};
+use crate::data::{Code, Error, Name, Result};
+use crate::front::document::{Declaration, Definition, Pipeline};
 
 impl Coordinator {
-    pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<()> {
-        let revision = self.revision(pipeline)?;
+    /// Starts to install a pipeline. Its datasets are there at once, and its views when the ticket says so.
+    pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<Ticket> {
+        let mut revision = self.revision(pipeline)?;
+        let is_superseded = |build: &Build| {
+            let differs = |ours: &Definition| {
+                build
+                    .written()
+                    .iter()
+                    .any(|theirs| theirs.name.value == ours.name.value && theirs.text != ours.text)
+            };
+            pipeline.views.iter().any(|view| differs(view))
+        };
+        if self.cancel_builds("another definition has come", is_superseded)? {
+            revision = self.revision(pipeline)?;
+        }
+        let written = self.catalog.news_in(pipeline);
         for (view, plan) in &revision.views {
             for warning in &plan.warnings {
                 self.warnings.tell(&format!("view `{}`: {warning}", view.name.value));
             }
         }
+
+        let is_drafted = !written.is_empty() && self.can_be_drafted(&revision);
+        let drafted = if is_drafted { std::mem::take(&mut revision.views) } else { Vec::new() };
+        let is_new = |name: &&Name| !self.catalog.datasets.contains_key(*name);
+        let created = Vec::from_iter(revision.datasets.iter().map(|(name, _)| name).filter(is_new).cloned());
         self.advance(Work::installing(revision))?;
         for declaration in &pipeline.datasets {
             self.retime(declaration);
         }
-        self.drop_unused(Vec::new())
+
+        let ticket = Ticket::default();
+        if is_drafted {
+            let purpose = Purpose::Install { written, created, ticket: ticket.clone() };
+            let number = self.start_build(purpose, Revision { datasets: Vec::new(), views: drafted })?;
+            self.hurry(&Task::Build(number))?;
+        } else {
+            self.drop_unused()?;
+            ticket.finish(Ok(()));
+        }
+        Ok(ticket)
+    }
+
+    /// Whether a revision's views are filled in slices. They are not if there is nothing to fill them with, or if a
+    /// dataset is declared anew under an installed view, which then cannot serve meanwhile.
+    fn can_be_drafted(&self, revision: &Revision) -> bool {
+        let must_wait = |view: &Definition| {
+            view.inputs()
+                .iter()
+                .any(|input| self.catalog.has_data(&input.value) || self.catalog.is_suspended(&input.value))
+                || self.builds.pending.values().any(|build| build.writes(&view.name.value))
+        };
+        revision.views.iter().any(|(view, _)| must_wait(view))
+            && revision.datasets.iter().all(|(name, _)| !self.catalog.readers.contains_key(name))
     }
 
     /// Takes up the keys of a dataset's `time` or `expire` that may change while it has rows.
@@ -41,12 +87,18 @@ impl Coordinator {
         self.require_unsealed()?;
         let locate = |error: Error| error.located_in(&pipeline.document);
         self.sources.check(pipeline).map_err(locate)?;
-        Revision::installing(pipeline, &self.catalog, &self.language).map_err(locate)
+        let is_building = |name: &str| self.builds.pending.values().any(|build| build.writes(name));
+        if let Some(dataset) = pipeline.datasets.iter().find(|dataset| is_building(dataset.name())) {
+            return Err(locate(name_taken(&dataset.name, "view")));
+        }
+        let awaited = self.builds.awaited_by(&pipeline.views, u64::MAX);
+        Revision::installing(pipeline, &awaited, &self.catalog, &self.language).map_err(locate)
     }
 
     /// Drops a dataset. Returns the version that this takes, and any source that it had, which is to be released.
     pub(crate) fn drop_dataset(&mut self, name: &str) -> Result<(u64, Option<Retired>)> {
         self.require_unsealed()?;
+        self.require_unawaited("dataset", name)?;
         let name = self.catalog.remove_dataset(name)?;
         let retired = self.retire_source(&name);
         self.take_version();
@@ -54,14 +106,44 @@ impl Coordinator {
         Ok((self.version, retired))
     }
 
+    /// Drops a view, and cancels any install of it.
     pub(crate) fn drop_view(&mut self, name: &str) -> Result<()> {
+        self.require_unawaited("view", name)?;
+        let was_building =
+            self.cancel_builds(&format!("view `{name}` was dropped"), |build| build.writes(name))?;
+        if was_building && !self.catalog.views.contains_key(name) {
+            return Ok(());
+        }
         let name = self.catalog.remove_view(name)?;
-        self.drop_unused(vec![name])
+        self.drop_with_unused(vec![name], &[])
     }
 
-    /// Has the workers forget `dropped`, and the undeclared datasets that were never written and are no longer read.
-    fn drop_unused(&mut self, mut dropped: Vec<Name>) -> Result<()> {
-        dropped.extend(self.catalog.remove_unused_datasets());
+    /// Refuses to drop what a view reads that is being installed, unless that goes with it.
+    fn require_unawaited(&self, noun: &str, name: &str) -> Result<()> {
+        let installs = self
+            .builds
+            .pending
+            .values()
+            .filter(|build| !build.writes(name) || self.catalog.views.contains_key(name));
+        let reads_it = |view: &&Arc<Definition>| view.inputs().iter().any(|input| input.value == name);
+        let Some(reader) = installs.flat_map(Build::written).find(reads_it) else { return Ok(()) };
+        let message = format!(
+            "{noun} `{name}` is read by `{}`, which is being built and must be dropped first",
+            reader.name.value
+        );
+        Err(Error::new(Code::InUse, message))
+    }
+
+    /// Drops the undeclared datasets that were never written and are no longer read.
+    pub(super) fn drop_unused(&mut self) -> Result<()> {
+        self.drop_with_unused(Vec::new(), &[])
+    }
+
+    /// Has the workers forget those, with what is `dropped`. The datasets that a failed install has `created` count as
+    /// undeclared.
+    pub(super) fn drop_with_unused(&mut self, mut dropped: Vec<Name>, created: &[Name]) -> Result<()> {
+        let is_awaited = |name: &str| self.builds.pending.values().any(|build| build.reads(name));
+        dropped.extend(self.catalog.remove_unused_datasets(created, is_awaited));
         if dropped.is_empty() { Ok(()) } else { self.advance(Work { dropped, ..Work::default() }) }
     }
 }

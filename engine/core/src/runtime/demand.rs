@@ -1,6 +1,7 @@
 //! Who wants which groups of a lazy view. The dataflow counts the askers, so this only tells it who comes and goes.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::ops::operator::{Edit, is_sparse};
@@ -14,8 +15,8 @@ pub(super) struct GroupDemand {
     pub untold: Asks,
     /// The groups that reads have left behind, each with when it was last read.
     read: HashMap<Key, u64, RandomState>,
-    /// The same groups, with the least recently read first.
-    by_age: BTreeMap<u64, Row>,
+    /// The same groups, with the least recently read first, and the time of that.
+    by_age: BTreeMap<u64, (Row, Instant)>,
 }
 
 impl GroupDemand {
@@ -36,7 +37,7 @@ impl GroupDemand {
         if let Some(then) = self.read.insert(key_of(&group), now) {
             self.by_age.remove(&then);
         }
-        self.by_age.insert(now, group);
+        self.by_age.insert(now, (group, Instant::now()));
     }
 
     /// Makes a group the most recent if reads have kept it, and returns whether they have.
@@ -51,7 +52,7 @@ impl GroupDemand {
     /// Lets go of a group that reads have kept, if they have.
     pub fn evict(&mut self, group: &Row) {
         if let Some(then) = self.read.remove(&key_of(group)) {
-            let group = self.by_age.remove(&then);
+            let group = self.by_age.remove(&then).map(|(group, _)| group);
             self.ask(group, -1);
         }
         if is_sparse(self.read.len(), self.read.capacity()) {
@@ -59,10 +60,26 @@ impl GroupDemand {
         }
     }
 
+    /// The groups that reads have kept.
+    pub fn kept(&self) -> Vec<Row> {
+        self.by_age.values().map(|(group, _)| group.clone()).collect()
+    }
+
+    /// When the least recently read of those was.
+    pub fn oldest_read(&self) -> Option<Instant> {
+        self.by_age.first_key_value().map(|(_, (_, time))| *time)
+    }
+
+    /// Lets go of those that were last read before a time.
+    pub fn trim_read_before(&mut self, time: Option<Instant>) {
+        let idle = self.by_age.values().take_while(|(_, read)| Some(*read) <= time).count();
+        self.trim(self.read.len() - idle);
+    }
+
     /// Lets go of the least recently read groups, until at most `most` are left.
     pub fn trim(&mut self, most: usize) {
         while self.read.len() > most
-            && let Some((_, oldest)) = self.by_age.first_key_value()
+            && let Some((_, (oldest, _))) = self.by_age.first_key_value()
         {
             self.evict(&oldest.clone());
         }

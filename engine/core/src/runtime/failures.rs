@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tallyflow_operators::ops::operator::{Failure, Site};
 use tallyflow_operators::value::Row;
 
-use crate::data::{Code, EvalError, Name, Result, ViewErrors};
+use crate::data::{Code, EvalError, Result, ViewErrors};
 use crate::physical::Plan;
 use crate::worker::Workers;
 
@@ -26,7 +26,6 @@ impl StageFailures {
 
 /// What it takes to show a view's errors.
 pub(super) struct ErrorSource<'a> {
-    pub view: &'a Name,
     pub plan: &'a Plan,
     /// The row of each of the view's sets, for the deferred cells of the rows that are shown.
     pub scalars: &'a [Row],
@@ -35,14 +34,14 @@ pub(super) struct ErrorSource<'a> {
 
 impl ErrorSource<'_> {
     fn errors(&mut self, failures: &[Failure]) -> Result<Vec<EvalError>> {
-        let ErrorSource { view, plan, scalars, workers } = self;
+        let ErrorSource { plan, scalars, workers } = self;
         // The columns that only an error shows were left in their datasets, and are fetched all at once.
         let mut rows = Vec::new();
         let mut addresses = Vec::new();
         for at_site in failures.chunk_by(|left, right| left.site == right.site) {
             let Some(shown) = &plan.error_rows[at_site[0].site] else { continue };
             let mut in_slots = Vec::from_iter(at_site.iter().map(|failure| shown.in_slots(&failure.row)));
-            workers.fill(view, &shown.rankings, &mut in_slots)?;
+            workers.fill(plan.fingerprint, &shown.rankings, &mut in_slots)?;
             for row in &in_slots {
                 addresses.extend(
                     shown.fetches.iter().map(|fetch| (fetch.dataset.clone(), shown.address(fetch, row))),
@@ -91,8 +90,11 @@ impl ErrorList {
             return Ok(None);
         }
         let room = ViewErrors::SHOWN - self.first.len();
-        let failures =
-            source.workers.failures(source.view, stage.0.keys().copied().collect(), room.max(1))?;
+        let failures = source.workers.failures(
+            source.plan.fingerprint,
+            stage.0.keys().copied().collect(),
+            room.max(1),
+        )?;
         self.add(source.errors(&failures)?, stage.count());
         Ok(failures.first().map(|failure| failure.site))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use super::view::{Recalls, View};
+use super::view::View;
 use crate::compile::Usage;
 use crate::data::{Name, Result};
 use crate::front::language::Language;
@@ -47,8 +47,11 @@ impl Catalog {
             Some(dataset) => Arc::new(dataset.shape(input)),
             None => Arc::clone(&self.views[input].plan.shape),
         };
-        let stores_joins = view.recalls == Recalls::GivenUp;
-        let usage = Usage { matched: &view.matched, watched: view.plan.watched, stores_joins };
+        let usage = Usage {
+            matched: view.plan.matched.clone(),
+            watched: view.plan.watched,
+            stores_joins: view.plan.stores_joins,
+        };
         let plan = self.planning.plan(&view.definition, usage, &shape_of, language)?;
         debug_assert_eq!(
             plan.fingerprint, view.plan.fingerprint,

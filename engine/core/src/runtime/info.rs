@@ -57,6 +57,10 @@ pub struct ViewInfo {
     pub stale: Vec<Stale>,
     /// What in it can never work on the declared types, and will fail it once a row gets there.
     pub warnings: Vec<String>,
+    /// If it is being built, how far that has got, from 0 to 1. Until it is done, the rest is of any old definition.
+    pub building: Option<f64>,
+    /// Whether it has given up its state for want of memory. It then has one error, which names the stage.
+    pub is_suspended: bool,
 }
 
 /// What was written for a dataset or a view, without its comments and its layout.

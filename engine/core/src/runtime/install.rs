@@ -10,8 +10,6 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use super::view::Recalls;
-use crate::compile::Usage;
 use crate::data::Name;
 use crate::data::{Code, Error, Result};
 use crate::front::dependencies::dependency_order;
@@ -30,9 +28,17 @@ pub(super) struct Revision {
 
 impl Revision {
     /// Plans the installing of a pipeline. What is installed already, in the same form, is left out.
-    pub fn installing(pipeline: &Pipeline, catalog: &Catalog, language: &Language) -> Result<Revision> {
+    ///
+    /// It may read the views that are `awaited`, which other installs are building.
+    pub fn installing(
+        pipeline: &Pipeline,
+        awaited: &[Arc<Definition>],
+        catalog: &Catalog,
+        language: &Language,
+    ) -> Result<Revision> {
         let mut datasets = declared_datasets(pipeline, catalog, language)?;
-        let defined: HashSet<&str> = pipeline.views().collect();
+        let defined: HashSet<&str> =
+            pipeline.views().chain(awaited.iter().map(|view| &*view.name.value)).collect();
         let is_view = |name: &str| defined.contains(name) || catalog.views.contains_key(name);
 
         // A bag that `time.late` names is created if it is not there.
@@ -64,13 +70,31 @@ impl Revision {
             }
         }
 
-        let is_news = |view: &&Arc<Definition>| {
-            catalog.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text)
-        };
-        let views = Vec::from_iter(pipeline.views.iter().filter(is_news).cloned());
-        let blame = |view: &str| would_break(view, &views);
-        let datasets = datasets.into_iter().collect();
-        Revision::blaming(datasets, &views, blame, catalog, [&language.installing(), language])
+        Revision::writing(
+            datasets.into_iter().collect(),
+            &catalog.news_in(pipeline),
+            awaited,
+            catalog,
+            language,
+        )
+    }
+
+    /// Plans the views that a pipeline has `written`, with those that are `awaited`.
+    pub fn writing(
+        datasets: Vec<(Name, Dataset)>,
+        written: &[Arc<Definition>],
+        awaited: &[Arc<Definition>],
+        catalog: &Catalog,
+        language: &Language,
+    ) -> Result<Revision> {
+        let blame = |view: &str| would_break(view, written);
+        Revision::blaming(
+            datasets,
+            &[written, awaited].concat(),
+            blame,
+            catalog,
+            [&language.installing(), language],
+        )
     }
 
     /// Plans for datasets that a transaction has changed in more than their rows.
@@ -167,15 +191,10 @@ impl Revision {
                 (None, None) => catalog.views[input].plan.shape.clone(),
             };
             let old = catalog.views.get(&*view.name.value);
-            let matched = old.map_or(&[][..], |old| &old.matched);
-            let watched = match old {
-                _ if inputs.contains(&*view.name.value) => Watched::ALL,
-                Some(old) => old.watched(),
-                None => Watched::default(),
-            };
-            let stores_joins =
-                old.is_some_and(|old| old.recalls == Recalls::GivenUp && old.definition.text == view.text);
-            let usage = Usage { matched, watched, stores_joins };
+            let mut usage = old.map(|old| old.usage(old.definition.text == view.text)).unwrap_or_default();
+            if inputs.contains(&*view.name.value) {
+                usage.watched = Watched::ALL;
+            }
             let plan = require_buildable(view, dataset, definition)
                 .and_then(|()| catalog.planning.plan(view, usage, &shape_of, language))
                 .map_err(|error| match blame(&view.name.value) {
@@ -222,7 +241,7 @@ fn declared_datasets(
     Ok(datasets)
 }
 
-fn name_taken(name: &Text, noun: &str) -> Error {
+pub(super) fn name_taken(name: &Text, noun: &str) -> Error {
     Error::new(Code::NameClash, format!("`{}` is already the name of a {noun}", name.value)).at(&name.span)
 }
 

@@ -1,5 +1,7 @@
 //! What the engine says of itself: what it has, how it plans that, and what that holds.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::Coordinator;
@@ -7,7 +9,9 @@ use super::catalog::Catalog;
 use super::dataset::Dataset;
 use super::view::View;
 use crate::data::{Counters, DatasetCounters, IndexStats, Name, Result, Stats, ViewStats};
+use crate::front::document;
 use crate::optimize::delegate::places;
+use crate::physical::Plan;
 use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};
 use crate::worker::Holding;
 
@@ -15,12 +19,18 @@ impl Coordinator {
     pub(crate) fn list(&self) -> Listing {
         let datasets =
             self.catalog.datasets.iter().map(|(name, dataset)| self.describe_dataset(name, dataset));
-        Listing {
-            version: self.version,
-            datasets: datasets.collect(),
-            views: self.catalog.views.values().map(describe_view).collect(),
-            storage: self.storage_stats(),
+        let building = self.builds.progress_by_view();
+        let mut views = Vec::from_iter(self.catalog.views.values().map(describe_view));
+        let mut listed = HashSet::new();
+        for (view, plan) in self.builds.being_installed() {
+            if !self.catalog.views.contains_key(&*view.name.value) && listed.insert(&view.name.value) {
+                views.push(describe_plan(view, plan));
+            }
         }
+        for view in &mut views {
+            view.building = building.get(&*view.name).copied();
+        }
+        Listing { version: self.version, datasets: datasets.collect(), views, storage: self.storage_stats() }
     }
 
     pub(crate) fn dataset_info(&self, name: &str) -> Option<DatasetInfo> {
@@ -29,7 +39,9 @@ impl Coordinator {
     }
 
     pub(crate) fn view_info(&self, name: &str) -> Option<ViewInfo> {
-        self.catalog.views.get(name).map(describe_view)
+        let planned = || self.being_installed(name).map(|(view, plan)| describe_plan(view, plan));
+        let info = self.catalog.views.get(name).map(describe_view).or_else(planned)?;
+        Some(ViewInfo { building: self.builds.progress_by_view().get(name).copied(), ..info })
     }
 
     fn describe_dataset(&self, name: &str, dataset: &Dataset) -> DatasetInfo {
@@ -45,19 +57,24 @@ impl Coordinator {
     }
 
     pub(crate) fn view_stats(&mut self, name: &str) -> Result<ViewStats> {
-        let view = &self.catalog.views[self.catalog.find_view(name)?];
+        let view = &self.catalog.views[self.find_view(name)?];
         view.stats(&mut self.workers)
     }
 
     pub(crate) fn explain(&self, name: &str) -> Result<String> {
-        let view = &self.catalog.views[self.catalog.find_view(name)?];
-        let places = places(&view.definition).into_iter().map(|place| format!("  runs:     {place}\n"));
-        Ok(format!("view {name}\n{}{}", view.plan, String::from_iter(places)))
+        let (definition, plan) = match (self.find_view(name), self.being_installed(name)) {
+            (Ok(at), _) => (&self.catalog.views[at].definition, &self.catalog.views[at].plan),
+            (Err(_), Some((definition, plan))) => (definition, plan),
+            (Err(error), None) => return Err(error),
+        };
+        let places = places(definition).into_iter().map(|place| format!("  runs:     {place}\n"));
+        Ok(format!("view {name}\n{plan}{}", String::from_iter(places)))
     }
 
     pub(crate) fn counters(&mut self, queue_depth: usize) -> Result<Counters> {
         let Catalog { datasets, views, .. } = &self.catalog;
-        let held = self.workers.count(datasets.keys().chain(views.keys()).cloned().collect())?;
+        let held =
+            self.workers.count(datasets.keys().cloned().collect(), views.values().map(View::id).collect())?;
         let (in_datasets, in_views) = held.each.split_at(datasets.len());
         let of_dataset = |(name, held): (&Name, &Holding)| DatasetCounters {
             name: name.to_string(),
@@ -87,13 +104,12 @@ impl Coordinator {
             storage: self.storage_stats(),
         };
         for (name, dataset) in &self.catalog.datasets {
-            let bytes = self.workers.measure(name)?[0].bytes;
-            stats.datasets.push(dataset.stats(name, bytes));
+            stats.datasets.push(dataset.stats(name));
         }
         let mut indexes = IndexMap::new();
         for (name, view) in &self.catalog.views {
             stats.views.push(view.stats(&mut self.workers)?);
-            for index in &view.plan.indexes {
+            for index in view.plan.indexes.iter().filter(|_| view.suspension.is_none()) {
                 let (_, readers) = indexes.entry(index.id).or_insert((index, Vec::new()));
                 readers.push(name.to_string());
             }
@@ -113,13 +129,25 @@ impl Coordinator {
 
 fn describe_view(view: &View) -> ViewInfo {
     ViewInfo {
-        name: view.name.to_string(),
-        definition: Definition(view.definition.text.clone()),
-        columns: view.plan.output.layout.columns.clone(),
-        inputs: view.inputs.iter().map(ToString::to_string).collect(),
-        is_final: view.outflow.is_some(),
         errors: view.error_count(),
         stale: view.stale.clone(),
-        warnings: view.plan.warnings.clone(),
+        is_suspended: view.suspension.is_some(),
+        ..describe_plan(&view.definition, &view.plan)
+    }
+}
+
+/// What can be said of a view that has yet to have any rows.
+fn describe_plan(view: &document::Definition, plan: &Plan) -> ViewInfo {
+    ViewInfo {
+        name: view.name.value.clone(),
+        definition: Definition(view.text.clone()),
+        columns: plan.output.layout.columns.clone(),
+        inputs: view.inputs().into_iter().map(|input| input.value.clone()).collect(),
+        is_final: view.is_final,
+        errors: 0,
+        stale: Vec::new(),
+        warnings: plan.warnings.clone(),
+        building: None,
+        is_suspended: false,
     }
 }

@@ -59,6 +59,7 @@ impl Coordinator {
                 && !dataset.schema.passes_rows;
             if is_plain
                 && let Some(rows) = transaction.draft().loaded_alone(name)
+                && !self.may_need_slices(name, rows)
                 && datasets.iter().all(|(delegated, _)| delegated != name)
             {
                 datasets.push((name.clone(), dataset.clone().read_once(rows > 0)));
@@ -68,6 +69,15 @@ impl Coordinator {
         let outcome = self.install_and_commit(datasets, &views, transaction);
         self.is_sealed = true;
         outcome
+    }
+
+    /// Whether a view might run out of memory over so many rows of a dataset in one tick, and yet fit if it were built
+    /// in slices, for which the rows must be kept.
+    fn may_need_slices(&self, dataset: &Name, rows: usize) -> bool {
+        const MOST_BYTES_OF_A_ROW: usize = 1_024;
+        let views = self.catalog.downstream(std::slice::from_ref(dataset), &[]);
+        rows.saturating_mul(MOST_BYTES_OF_A_ROW) > self.workers.ledger().limit()
+            && views.iter().any(|at| self.catalog.views[*at].plan.dataflow.waits_to_settle())
     }
 
     fn install_and_commit(
@@ -95,7 +105,7 @@ impl Coordinator {
         first.stages.truncate(stages);
         let plan = self.catalog.planning.plan(
             &first,
-            Usage { matched: &[], watched: Watched::ALL, stores_joins: false },
+            Usage { watched: Watched::ALL, ..Usage::default() },
             &|_| Arc::new(table.shape(name)),
             &self.language,
         )?;

@@ -1,5 +1,8 @@
 //! What the coordinator does around every job of the host's.
 
+use std::time::Instant;
+
+use super::catalog::Catalog;
 use super::{Coordinator, Occasion, Work};
 use crate::data::Result;
 
@@ -21,7 +24,35 @@ impl Coordinator {
             return Err(self.fail(error));
         }
         self.meet_demand(Occasion::Aside)?;
-        job(self)
+        let outcome = job(self);
+        if self.may_have_chores() {
+            // If this fails the engine has stopped, which the next job is told.
+            if let Err(error) = self.do_chores() {
+                self.fail(error);
+            }
+        }
+        outcome
+    }
+
+    #[inline]
+    fn may_have_chores(&self) -> bool {
+        let Catalog { wasteful, costly, suspended, .. } = &self.catalog;
+        let has_none =
+            wasteful.is_empty() && costly.is_empty() && suspended.is_empty() && self.next_review.is_none();
+        !has_none && self.failure.is_none()
+    }
+
+    /// Starts the builds that the last job, or the time that has passed, has made worth while.
+    fn do_chores(&mut self) -> Result<()> {
+        self.store_wasteful_joins()?;
+        self.review()?;
+        self.revive_views()?;
+        self.meet_demand(Occasion::Aside)
+    }
+
+    /// When there may be something to do, even if no job comes.
+    pub(crate) fn next_alarm(&self) -> Option<Instant> {
+        self.next_look().into_iter().chain(self.next_review.filter(|_| self.failure.is_none())).min()
     }
 
     /// Runs a tick if the demand for any lazy view has changed.

@@ -5,6 +5,9 @@ use super::check::ColumnSurvey;
 use crate::data::transaction::Draft;
 use crate::data::{Name, Result, Type};
 
+/// Rows are fetched so many at a time, since they may not fit in one process.
+const SLICE: usize = 16_384;
+
 impl Coordinator {
     /// Looks at each column that has stored rows and no type, and that one of a transaction's loads would give one.
     pub(super) fn survey_loads(&mut self, draft: &Draft) -> Result<Vec<(Name, Vec<ColumnSurvey>)>> {
@@ -34,12 +37,17 @@ impl Coordinator {
         if surveys.is_empty() {
             return Ok(());
         }
-        self.workers.dump(dataset, |rows| {
-            for row in rows.iter() {
+        let number = self.tasks.number();
+        loop {
+            let scanned = self.workers.dump(dataset, number, Some(SLICE))?;
+            for row in &scanned.rows {
                 for survey in surveys.iter_mut() {
                     survey.see(row.get(survey.slot));
                 }
             }
-        })
+            if scanned.is_done {
+                return self.workers.dump(dataset, number, None).map(drop);
+            }
+        }
     }
 }

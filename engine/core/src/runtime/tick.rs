@@ -6,19 +6,20 @@
 //! If many of a dataset's views are found by key, a tick has two halves. Only the workers know which keys the changed
 //! rows had, so they first write the tables and say, and then run the views that have those keys.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tallyflow_operators::state::table::Writes;
 
 use super::Coordinator;
-use super::catalog::Catalog;
+use super::builds::{Draft, DraftState};
+use super::catalog::{Arrival, Catalog};
 use super::check::Batch;
 use super::install::Revision;
 use super::readers::Readers;
 use super::view::Notification;
-use crate::data::Name;
-use crate::data::Result;
-use crate::worker::{TableReport, TableWork, TickWork, ViewWork, Workers};
+use crate::data::{Name, Result};
+use crate::worker::{TableReport, TableWork, TickWork, ViewId, ViewReport, ViewWork, Workers};
 
 /// What the workers are to do, besides telling lazy views how their demand has changed.
 #[derive(Default)]
@@ -26,7 +27,11 @@ pub(super) struct Work {
     pub revision: Revision,
     /// Whether the revision's datasets start afresh, and do not only have a new form.
     pub creates: bool,
+    /// The drafts that have been made of the revision's views. Any other view is built within the tick.
+    pub drafts: Vec<(ViewId, Draft)>,
     pub dropped: Vec<Name>,
+    /// The datasets that are cleared by starting their tables afresh. No view that reads them is running.
+    pub emptied: Vec<Name>,
     pub batches: Vec<Batch>,
     pub occasion: Occasion,
 }
@@ -62,10 +67,14 @@ impl Coordinator {
     }
 
     fn run_ticks(&mut self, work: Work) -> Result<()> {
-        let Work { revision, creates, mut dropped, batches, occasion } = work;
+        let Work { revision, creates, drafts, mut dropped, emptied, batches, occasion } = work;
         let is_plain_write = occasion == Occasion::Version && revision.views.is_empty() && dropped.is_empty();
+        let changes_catalog = !(revision.views.is_empty()
+            && revision.datasets.is_empty()
+            && dropped.is_empty()
+            && emptied.is_empty());
         // These views must run even if none of their inputs changes.
-        let mut roots = self.revise(revision, creates)?;
+        let mut roots = if changes_catalog { self.revise(revision, creates, drafts)? } else { Vec::new() };
         let Coordinator { workers, catalog, .. } = self;
         roots.append(&mut catalog.asked);
         if occasion == Occasion::Version {
@@ -79,7 +88,7 @@ impl Coordinator {
             let dataset = &mut catalog.datasets[&name];
             let had_data = dataset.has_data();
             dataset.progress = progress;
-            let mut table = catalog.table_work(&name, creates, occasion);
+            let mut table = catalog.table_work(&name, creates || emptied.contains(&name), occasion);
             // A dataset's first rows concern every view, and one whose rows expire may take more than a tick.
             if is_plain_write && had_data && table.cutoff.is_none() {
                 table.routed = catalog.readers.get(&name).map(Readers::routed_slots).unwrap_or_default();
@@ -100,47 +109,119 @@ impl Coordinator {
         };
         let mut notification = Notification { version: self.version, is_first: true, is_last: false };
         loop {
-            let mut views = Vec::with_capacity(concerned.len());
-            for at in &concerned {
-                views.push(catalog.view_work(*at, occasion));
-            }
             let step = TickWork {
                 tick: self.tick,
-                dropped: std::mem::take(&mut dropped),
+                dropped_tables: std::mem::take(&mut dropped),
+                dropped_views: std::mem::take(&mut self.catalog.dropped_views),
                 tables,
-                views,
+                views: self.view_works(&concerned, occasion),
                 is_first_half: false,
             };
-            let report = workers.step(step, std::mem::take(&mut writes))?;
+            let report = self.workers.step(step, std::mem::take(&mut writes))?;
             for (name, table) in written.iter().zip(&report.tables) {
-                catalog.note_written(name, table);
+                self.catalog.note_written(name, table);
             }
-            notification.is_last = !written.iter().any(|name| catalog.datasets[name].has_expired_rows());
-            for (at, report) in concerned.iter().zip(report.views) {
-                if !report.failures.is_empty() {
-                    catalog.catch_up(*at, &self.language)?;
-                }
-                catalog.note_waste(*at, report.waste);
-                let upstream = catalog.upstream_of(*at);
-                let notification = (occasion != Occasion::Read).then_some(notification);
-                let view = &mut catalog.views[*at];
-                view.advance(report, upstream, notification, &self.language.limits, workers)?;
-                view.time += workers.lap();
-            }
+            notification.is_last = !written.iter().any(|name| self.catalog.datasets[name].has_expired_rows());
+            self.take_reports(&concerned, report.views, notification, occasion)?;
             if notification.is_last {
                 break;
             }
+
             // Some expired rows are left, so another tick deletes more of them.
             notification.is_first = false;
-            tables = written.iter().map(|name| catalog.table_work(name, false, occasion)).collect();
+            tables = written.iter().map(|name| self.catalog.table_work(name, false, occasion)).collect();
             self.tick += 1;
         }
         self.record_outcome(&written, &concerned, occasion);
+        if changes_catalog && !self.builds.is_empty() {
+            self.update_drafts()?;
+        }
+        if self.is_past_limit() {
+            self.shrink_to_limit()?;
+        }
+        Ok(())
+    }
+
+    /// The work of each of the `concerned` views that is not suspended, and then of each draft.
+    #[inline]
+    fn view_works(&mut self, concerned: &[usize], occasion: Occasion) -> Vec<ViewWork> {
+        let mut works = Vec::with_capacity(concerned.len());
+        for at in concerned {
+            let view = &self.catalog.views[*at];
+            if view.suspension.is_none() {
+                let is_pinned = self.is_pinned(&view.name);
+                works.push(ViewWork { is_pinned, ..self.catalog.view_work(*at, occasion) });
+            }
+        }
+        // Each has a depth of its own, past that of any view.
+        for (depth, id) in (usize::MAX / 2..).zip(self.builds.started()) {
+            works.push(ViewWork { id, depth, ..ViewWork::default() });
+        }
+        works
+    }
+
+    /// Takes in the reports of those, and tells the subscribers.
+    #[inline]
+    fn take_reports(
+        &mut self,
+        concerned: &[usize],
+        reports: Vec<ViewReport>,
+        notification: Notification,
+        occasion: Occasion,
+    ) -> Result<()> {
+        let mut reports = reports.into_iter();
+        for &at in concerned {
+            if let Some(suspension) = &mut self.catalog.views[at].suspension {
+                suspension.has_new_rows |= occasion == Occasion::Version;
+                self.follow_suspended(at, None)?;
+                continue;
+            }
+            let report = reports.next().expect("each view that has run has a report");
+            let Coordinator { workers, catalog, language, .. } = self;
+            let has_lost_input = !catalog.suspended.is_empty()
+                && catalog.suspension_under(&catalog.views[at].definition).is_some();
+            if report.stopped_at.is_some() || has_lost_input {
+                self.follow_suspended(at, report.stopped_at)?;
+                continue;
+            }
+
+            if !report.failures.is_empty() {
+                catalog.catch_up(at, language)?;
+            }
+            catalog.note_waste(at, report.waste);
+            let upstream = catalog.upstream_of(at);
+            let view = &mut catalog.views[at];
+            view.advance(
+                report,
+                upstream,
+                (occasion != Occasion::Read).then_some(notification),
+                &language.limits,
+                workers,
+            )?;
+            view.effort.time += workers.lap();
+            if view.has_costly_leftovers() {
+                catalog.costly.insert(view.name.clone());
+            }
+        }
+
+        // A draft that a transaction has stopped may yet fit in slices.
+        let has_stopped_draft = reports.any(|report| report.stopped_at.is_some());
+        if has_stopped_draft {
+            self.reset_drafts(0)?;
+        }
+        if has_stopped_draft || !self.catalog.dropped_views.is_empty() {
+            self.drop_suspended()?;
+        }
         Ok(())
     }
 
     /// Puts a revision's datasets and views in the catalog, and returns the names of the views.
-    fn revise(&mut self, revision: Revision, creates: bool) -> Result<Vec<Name>> {
+    fn revise(
+        &mut self,
+        revision: Revision,
+        creates: bool,
+        drafts: Vec<(ViewId, Draft)>,
+    ) -> Result<Vec<Name>> {
         for (name, mut dataset) in revision.datasets {
             if creates {
                 dataset.born = self.version;
@@ -149,13 +230,29 @@ impl Coordinator {
             self.catalog.datasets.insert(name, dataset);
         }
         let mut names = Vec::new();
+        let mut drafts = HashMap::<_, _>::from_iter(drafts);
         for (definition, plan) in revision.views {
             let is_final = plan.timeline.is_some();
-            let name = self.catalog.put_view(definition, plan, &mut self.workers)?;
+            let arrival = match drafts.remove(&plan.fingerprint) {
+                Some(Draft { state: DraftState::Unfit(suspension), .. }) => Arrival::Suspended(suspension),
+                Some(Draft { time, .. }) => Arrival::Drafted(time),
+                None => Arrival::AtOnce,
+            };
+            let name = self.catalog.put_view(definition, plan, arrival, &mut self.workers)?;
             if is_final {
                 self.catalog.held_back.push(name.clone());
             }
             names.push(name);
+        }
+        self.forget_gatherings(&self.catalog.dropped_views.clone());
+
+        // No draft may have a tick under a plan that is out of date.
+        if !self.builds.is_empty() {
+            if self.shares_with_drafts(&names) {
+                self.reset_drafts(0)?;
+            }
+            self.replan_builds();
+            self.list_drafts()?;
         }
         Ok(names)
     }
@@ -205,9 +302,11 @@ impl Catalog {
     fn view_work(&mut self, at: usize, occasion: Occasion) -> ViewWork {
         let view = &mut self.views[at];
         ViewWork {
-            name: view.name.clone(),
+            id: view.id(),
             depth: view.depth,
-            build: view.is_new().then(|| Arc::clone(&view.plan.dataflow)),
+            build: view.must_be_built().then(|| Arc::clone(&view.plan.dataflow)),
+            is_new: view.is_new(),
+            is_pinned: false,
             watched: view.is_watched() && occasion != Occasion::Read,
             asks: std::mem::take(&mut view.demand.untold),
             frontiers: view
@@ -219,6 +318,7 @@ impl Catalog {
     fn note_written(&mut self, name: &Name, report: &TableReport) {
         let dataset = &mut self.datasets[name];
         dataset.rows = report.rows;
+        dataset.bytes = report.bytes;
         dataset.earliest = report.earliest;
         dataset.progress.greatest = dataset.progress.greatest.max(report.greatest);
     }

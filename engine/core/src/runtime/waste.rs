@@ -3,12 +3,9 @@
 //! That happens when few rows find a partner in an earlier join, which no plan can foresee. Storing the rows costs a
 //! pass over the view's datasets. So it is done once about as much has been wasted, and at worst doubles the cost.
 
-use std::collections::HashSet;
-
+use super::Coordinator;
 use super::catalog::Catalog;
-use super::install::Revision;
 use super::view::Recalls;
-use super::{Coordinator, Work};
 use crate::data::Result;
 
 /// So few wasted rows are not worth planning a view again.
@@ -23,41 +20,22 @@ impl Catalog {
         let view = &self.views[at];
         if waste > LEAST_WASTE
             && view.recalls == Recalls::OnTrial
-            && waste > RECALLS_IN_A_BUILD * self.rows_under(&view.name)
+            && waste > RECALLS_IN_A_BUILD * self.rows_under(&view.definition) as i64
         {
             self.wasteful.insert(view.name.clone());
         }
     }
-
-    /// The rows of all the datasets that a view reads, itself or through other views.
-    fn rows_under(&self, view: &str) -> i64 {
-        let mut rows = 0;
-        let mut below = vec![view];
-        let mut seen = HashSet::new();
-        while let Some(name) = below.pop() {
-            match self.datasets.get(name) {
-                Some(dataset) => rows += dataset.rows as i64,
-                None => {
-                    let inputs = self.views[name].inputs.iter().map(|input| &**input);
-                    below.extend(inputs.filter(|input| seen.insert(*input)));
-                }
-            }
-        }
-        rows
-    }
 }
 
 impl Coordinator {
-    /// Builds the wasteful views again. Their rows stay the same, so their subscribers hear nothing.
+    /// Starts to build the wasteful views again. Their rows stay the same, so their subscribers hear nothing.
     pub(super) fn store_wasteful_joins(&mut self) -> Result<()> {
         while let Some(name) = self.catalog.wasteful.pop() {
             let Some(view) = self.catalog.views.get_mut(&name) else { continue };
             view.recalls = Recalls::GivenUp;
-            let definition = view.definition.clone();
-            match Revision::replanning(&definition, &self.catalog, &self.language) {
-                Ok(revision) => self.advance(Work { revision, ..Work::default() })?,
-                // It, or a view over it, reads a dataset that keeps no rows.
-                Err(_) => self.catalog.views[&name].recalls = Recalls::Kept,
+            // It, or a view over it, may read a dataset that keeps no rows.
+            if !self.build_again(&name)? {
+                self.catalog.views[&name].recalls = Recalls::Kept;
             }
         }
         Ok(())

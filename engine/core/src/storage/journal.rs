@@ -29,6 +29,9 @@ const PADDING: usize = 1 << 17;
 /// A new header is a second page for the next sync to write, so in a run of small groups it is left this far behind.
 const LAG: Duration = Duration::from_millis(10);
 
+/// The most that a draft writes between two syncs.
+const BACKLOG: u64 = 4 << 20;
+
 pub(crate) struct Journal {
     path: PathBuf,
     file: File,
@@ -145,6 +148,16 @@ impl Journal {
             postcard::to_extend(record, std::mem::take(&mut self.frame)).expect("a record serialises");
     }
 
+    /// Adds some records to the open group, likewise.
+    pub fn append_all(&mut self, records: Encoded) {
+        for frame in records.frames {
+            if self.frame.len() >= BUFFER {
+                self.write_frame(false);
+            }
+            self.frame.extend(frame);
+        }
+    }
+
     /// Fills in the head of the open frame, and writes it out. A failure is kept for the next sync.
     fn write_frame(&mut self, ends_group: bool) {
         let len = self.frame.len();
@@ -196,6 +209,15 @@ impl Journal {
         io_error("write to", &self.path, error)
     }
 
+    /// Has what a draft has written so far go to the disk, if that is much. A large backlog would hold up other syncs.
+    pub fn flush_draft(&mut self) -> Result<()> {
+        if self.written - self.synced >= BACKLOG {
+            self.file.sync_data().map_err(|error| self.cannot_write(&error))?;
+            self.synced = self.written;
+        }
+        Ok(())
+    }
+
     /// Syncs all of a new journal.
     pub fn complete(&mut self) -> Result<()> {
         self.write_frame(true);
@@ -215,11 +237,60 @@ impl Journal {
         Ok(())
     }
 
-    /// Visits every record that is on disk, with the length of the journal up to the end of its frame.
+    /// What it has on disk now, for any thread to read while it goes on growing.
+    pub fn records(&self) -> Result<Records> {
+        let file = File::open(&self.path).map_err(|error| io_error("read", &self.path, &error))?;
+        Ok(Records { path: self.path.clone(), file, end: self.synced })
+    }
+
+    /// Has a complete draft follow on with the groups that another journal has from an offset on.
+    pub fn copy_groups(&mut self, from: &Records, offset: u64) -> Result<()> {
+        let copy = || {
+            (&from.file).seek(SeekFrom::Start(offset))?;
+            (&self.file).seek(SeekFrom::Start(self.written))?;
+            io::copy(&mut (&from.file).take(from.end - offset), &mut &self.file)
+        };
+        if copy().map_err(|error| self.cannot_write(&error))? != from.end - offset {
+            return Err(damaged(&from.path, "it has been cut off"));
+        }
+        self.written += from.end - offset;
+        self.synced = self.written;
+        self.confirm().map_err(|error| self.cannot_write(&error))?;
+        self.file.sync_data().map_err(|error| self.cannot_write(&error))
+    }
+}
+
+/// Records that are ready for a journal on another thread.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    /// Each has whole records, and is about as long as a frame.
+    frames: Vec<Vec<u8>>,
+}
+
+impl Encoded {
+    pub fn append(&mut self, record: &Record<'_>) {
+        let frame = self.frames.pop_if(|frame| frame.len() < BUFFER).unwrap_or_default();
+        self.frames.push(postcard::to_extend(record, frame).expect("a record serialises"));
+    }
+}
+
+/// The part of a journal that was on disk at some time.
+pub(crate) struct Records {
+    path: PathBuf,
+    file: File,
+    end: u64,
+}
+
+impl Records {
+    pub fn len(&self) -> u64 {
+        self.end
+    }
+
+    /// Visits every record, with the length of the journal up to the end of its frame.
     pub fn read(&self, mut visit: impl FnMut(Record<'_>, u64) -> Result<()>) -> Result<()> {
         let failed = |error| io_error("read", &self.path, &error);
-        let mut frames = Frames::new(&self.file, HEADER, self.synced).map_err(failed)?;
-        while frames.offset < self.synced {
+        let mut frames = Frames::new(&self.file, HEADER, self.end).map_err(failed)?;
+        while frames.offset < self.end {
             let start = frames.offset;
             let bad =
                 || damaged(&self.path, format_args!("the frame at byte {start} is not as it was written"));

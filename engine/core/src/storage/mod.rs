@@ -3,4 +3,5 @@
 pub(crate) mod folder;
 pub(crate) mod journal;
 pub(crate) mod record;
+pub(crate) mod scribe;
 pub(crate) mod store;

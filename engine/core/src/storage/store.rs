@@ -39,16 +39,13 @@ impl Store {
         len > self.retry_at && (self.has_dropped_data || is_wasteful)
     }
 
-    /// Goes on with a new journal. If this fails, nobody can say which file has the journal's name.
-    pub fn adopt(&mut self, mut journal: Journal, sizes: HashMap<Name, (usize, u64)>) -> Result<()> {
+    /// Goes on with a new journal, and returns the old. If this fails, nobody can say which file has the journal's name.
+    pub fn adopt(&mut self, mut journal: Journal, sizes: HashMap<Name, (usize, u64)>) -> Result<Journal> {
         self.folder.adopt(&mut journal)?;
-        self.journal = journal;
         self.sizes = sizes;
-        self.has_dropped_data = false;
-        self.has_lost_reader = false;
         self.retry_at = 0;
         self.stats.rewrites += 1;
         self.stats.rewrite_error = None;
-        Ok(())
+        Ok(std::mem::replace(&mut self.journal, journal))
     }
 }

@@ -6,12 +6,14 @@ use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
-use tallyflow_operators::ops::operator::{Cursor, Edit, HeapSize, Scan};
+use tallyflow_operators::ops::operator::{Edit, HeapSize};
 use tallyflow_operators::ops::table::SharedTable;
 use tallyflow_operators::state::expiry::{Cutoff, Expiry};
+use tallyflow_operators::state::ledger::{Entry, Ledger};
 use tallyflow_operators::state::table::{Addressing, Table, Write, Writes};
 use tallyflow_operators::value::{Key, KeyBuf, Row};
 
+use super::scans::Scans;
 use super::{Keeping, TableReport};
 use crate::logical::{Route, Slot};
 
@@ -29,12 +31,14 @@ pub(super) struct DatasetShard {
     pub is_all_new: bool,
     /// For each slot by which this tick finds its views.
     grouped: Vec<(Slot, Grouped)>,
+    pub scans: Scans,
+    entry: Entry,
     keys: KeyBuf,
 }
 
 impl DatasetShard {
     /// A dataset with no rows. One that takes the place of an `old` one keeps its table, which running joins may read.
-    pub fn new(keeping: Keeping, old: Option<DatasetShard>) -> Self {
+    pub fn new(keeping: Keeping, old: Option<DatasetShard>, ledger: &Ledger) -> Self {
         let empty =
             || Table::new(if let Keeping::By(addressing) = keeping { addressing } else { Addressing::Bag });
         let table = old.map_or_else(|| Rc::new(RefCell::new(empty())), |old| old.table);
@@ -46,6 +50,8 @@ impl DatasetShard {
             passing: Vec::new(),
             is_all_new: false,
             grouped: Vec::new(),
+            scans: Scans::default(),
+            entry: ledger.entry(),
             keys: KeyBuf::default(),
         }
     }
@@ -66,8 +72,12 @@ impl DatasetShard {
             Some(cutoff) => self.expiry.apply(&mut self.table.borrow_mut(), writes, cutoff),
             None => self.table.borrow_mut().apply(writes),
         };
+        let bytes = self.bytes();
+        self.entry.set(bytes);
+        self.scans.follow(&edits);
         let mut report = TableReport {
             rows: self.table.borrow().len(),
+            bytes,
             greatest: cutoff.map_or(i64::MIN, |cutoff| cutoff.greatest),
             earliest: self.expiry.earliest().unwrap_or(i64::MAX),
             touched: Vec::new(),
@@ -101,11 +111,6 @@ impl DatasetShard {
             if self.keeps_rows { edits[at].clone() } else { Edit::add(self.passing[at].row().clone()) }
         };
         Some(positions.into_iter().map(edit).collect())
-    }
-
-    /// Visits a slice of the rows.
-    pub fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
-        self.table.borrow_mut().scan(cursor, limit, visit);
     }
 
     pub fn end_tick(&mut self) {

@@ -7,106 +7,122 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tallyflow_operators::ops::operator::{Cursor, Failure, Site, Tick};
-use tallyflow_operators::value::{Key, Row};
+use tallyflow_operators::ops::operator::{Failure, Site, Tick};
+use tallyflow_operators::value::Key;
 
 use super::dataset::DatasetShard;
-use super::feed::{CHUNK, SLICE};
+use super::feed::CHUNK;
 use super::laps::Laps;
-use super::protocol::{Command, Reply, Report, TickWork, ViewReport, ViewWork};
+use super::protocol::{Command, Reply, Report, SliceReport, TickWork, ViewId, ViewReport, ViewWork};
 use super::render::{Changes, Flow};
 use super::shard::{Home, Shard};
-use crate::data::{Name, Result};
-use crate::physical::Fingerprint;
+use crate::data::Result;
+use crate::physical::{Fingerprint, Inlet};
 
 impl Shard {
     pub fn execute(&mut self, command: Command) -> Result<Reply> {
         Ok(match command {
             Command::Tick(step) => Reply::Tick(self.step(step)?),
-            Command::Read(name, selection, range) => {
-                Reply::Read(self.view(&name).store.read(&selection, &range))
+            Command::Draft(id, plan, indexes) => Reply::Valves(self.draft(id, &plan, &indexes)?),
+            Command::Slice(id, tick, limit) => Reply::Slice(self.slice(id, tick, limit)?),
+            Command::NextValve(id) => Reply::Valves(self.next_valve(id)?),
+            Command::Index(id, indexes, limit) => {
+                let is_done = self.view(id).store.keep_indexes(&indexes, limit);
+                Reply::Slice(SliceReport { is_done, memory: self.ledger.total(), ..SliceReport::default() })
+            }
+            Command::Read(id, selection, range) => Reply::Read(self.view(id).store.read(&selection, &range)),
+            Command::Len(id, selection) => Reply::Len(self.view(id).store.count(&selection)),
+            Command::Gather(id, number, selection, limit) => {
+                Reply::Scanned(self.view(id).store.gather(number, &selection, limit))
             }
             Command::Find(addresses) => {
                 Reply::Found(addresses.iter().map(|(name, address)| self.table(name).find(address)).collect())
             }
-            Command::Fill(name, window, places) => {
-                Reply::Found(self.view(&name).window(window).fill(&places))
+            Command::Fill(id, window, places) => Reply::Found(self.view(id).window(window).fill(&places)),
+            Command::Dump(name, number, limit) => {
+                let dataset = self.table(&name);
+                Reply::Scanned(dataset.scans.next(number, dataset.table.clone(), limit))
             }
-            Command::Dump(name) => Reply::Rows(self.dump(name)),
-            Command::Failures(name, sites, count) => Reply::Failures(self.failures(&name, &sites, count)),
-            Command::Measure(name) => Reply::Measure(self.measure(&name)),
-            Command::Count(names) => Reply::Count(self.holdings(&names)),
+            Command::Failures(id, sites, count) => Reply::Failures(self.failures(id, &sites, count)),
+            Command::Measure(id) => Reply::Measure(self.measure(id)),
+            Command::Count(datasets, views) => Reply::Count(self.holdings(&datasets, &views)),
             Command::MeasureSegment(id) => Reply::Measure(self.segment(id).running.measure()),
         })
     }
 
-    /// The next slice of a dataset's rows, which is empty only once they have all been given.
-    fn dump(&mut self, dataset: Option<Name>) -> Vec<Row> {
-        if let Some(name) = dataset {
-            self.dump = Some((name, Cursor::default()));
-        }
-        let mut rows = Vec::new();
-        if let Some((name, cursor)) = &mut self.dump {
-            while rows.is_empty() && !cursor.is_done() {
-                self.tables[name].scan(cursor, SLICE, &mut |row| rows.push(row));
-            }
-        }
-        rows
-    }
-
-    fn failures(&mut self, name: &str, sites: &[Site], count: usize) -> Vec<(Key, Failure)> {
-        let view = self.view(name);
+    fn failures(&mut self, id: ViewId, sites: &[Site], count: usize) -> Vec<(Key, Failure)> {
+        let view = self.view(id);
         let parts = view.plan.all_parts().zip(&view.parts);
         parts.flat_map(|(part, running)| running.failures.borrow().first(&part.sites, sites, count)).collect()
     }
 
     fn step(&mut self, step: TickWork) -> Result<Report> {
+        for name in &step.dropped_tables {
+            self.tables.remove(name);
+        }
         for work in &step.tables {
             if let Some(keeping) = work.create {
                 let old = self.tables.remove(&work.name);
-                self.tables.insert(work.name.clone(), DatasetShard::new(keeping, old));
+                self.tables.insert(work.name.clone(), DatasetShard::new(keeping, old, &self.ledger));
             }
         }
-        let installs = !step.dropped.is_empty() || step.views.iter().any(|work| work.build.is_some());
-        let changed_segments = if installs { Some(self.install(&step)?) } else { None };
+        let mut changed_segments = Vec::new();
+        if !step.dropped_views.is_empty() || step.views.iter().any(|work| work.build.is_some()) {
+            let built =
+                Vec::from_iter(step.views.iter().filter_map(|work| Some((work.id, work.build.as_ref()?))));
+            changed_segments = self.install(&step.dropped_views, &built, step.tick)?;
+        }
+
         let mut report = Report::default();
         for work in step.tables {
             let (edits, table) = self.table(&work.name).apply(work.writes, work.cutoff, &work.routed);
             report.tables.push(table);
-            self.tick.changes.insert(work.name, Changes { edits, scalars: Vec::new() });
+            self.tick.tables.insert(work.name, edits);
         }
         if step.is_first_half {
             return Ok(report);
         }
 
+        report.views = self.run_views(&step.views, step.tick)?;
+        self.end_tick();
+        if !changed_segments.is_empty() {
+            self.gather(changed_segments)?;
+        }
+        report.memory = self.ledger.total();
+        Ok(report)
+    }
+
+    fn run_views(&mut self, views: &[ViewWork], tick: Tick) -> Result<Vec<ViewReport>> {
+        for work in views.iter().filter(|work| work.is_pinned) {
+            for part in &self.views[&work.id].parts {
+                part.pinned_in.set(tick);
+            }
+        }
         self.laps = Laps::start();
+        let mut reports = Vec::with_capacity(views.len());
         let mut started = SmallVec::<[_; 4]>::new();
-        for wave in step.views.chunk_by(|left, right| left.depth == right.depth) {
+        for wave in views.chunk_by(|left, right| left.depth == right.depth) {
             for work in wave {
-                let is_woken = self.start_view(work, step.tick)?;
+                let is_woken = self.start_view(work, tick)?;
                 // A view that is alone in its wave needs only the one lap.
                 let feeding = if wave.len() > 1 { self.laps.lap() } else { Duration::ZERO };
                 started.push((is_woken, feeding));
             }
             for (work, (is_woken, feeding)) in wave.iter().zip(started.drain(..)) {
-                let finished = self.finish_view(work, is_woken, step.tick)?;
-                report.views.push(ViewReport { time: feeding + self.laps.lap(), ..finished });
+                let finished = self.finish_view(work, is_woken, tick)?;
+                reports.push(ViewReport { time: feeding + self.laps.lap(), ..finished });
             }
         }
-        for (work, report) in step.views.iter().zip(&mut report.views) {
-            if let Some(changes) = self.tick.changes.remove(&work.name).filter(|_| work.watched) {
+        for (work, report) in views.iter().zip(&mut reports) {
+            if let Some(changes) = self.tick.views.remove(&work.id).filter(|_| work.watched) {
                 report.edits = changes.edits;
             }
         }
-        self.end_tick();
-        if let Some(segments) = changed_segments {
-            self.gather(segments)?;
-        }
-        Ok(report)
+        Ok(reports)
     }
 
-    fn end_tick(&mut self) {
-        for (name, _) in self.tick.changes.drain() {
+    pub(super) fn end_tick(&mut self) {
+        for (name, _) in self.tick.tables.drain() {
             if let Some(table) = self.tables.get_mut(&name) {
                 table.end_tick();
             }
@@ -115,42 +131,49 @@ impl Shard {
         for segment in self.tick.failing.drain(..) {
             segment.failures.borrow_mut().end_tick();
         }
+        self.tick.has_stopped = false;
         // A map that one large tick has grown would take as long to clear after every small one.
-        self.tick.changes.shrink_to(CHUNK / 16);
+        self.tick.views.shrink_to(CHUNK / 16);
         self.tick.segments.shrink_to(CHUNK / 16);
     }
 
     /// Brings a view's shared segments up to date, and feeds its own dataflow. Returns whether that has anything to do.
     fn start_view(&mut self, work: &ViewWork, tick: Tick) -> Result<bool> {
-        let view = self.view(&work.name);
+        let view = self.view(work.id);
         let apart = std::mem::take(&mut view.apart);
-        let mut flow = view.flow.take().expect("a view has a dataflow between ticks");
+        let mut flow = view.flow.take();
         for id in &apart {
             self.run_segment(*id, work, tick)?;
         }
-        let is_woken = self.is_woken(&flow);
-        if is_woken {
-            self.feed(&mut flow, work, tick)?;
+        let mut is_woken = false;
+        if let Some(flow) = &mut flow {
+            self.stop_if_source_has(flow);
+            is_woken = self.is_woken(flow);
+            if is_woken {
+                self.feed(flow, work, None, tick)?;
+            }
         }
-        let view = self.view(&work.name);
+        let view = self.view(work.id);
         view.apart = apart;
-        view.flow = Some(flow);
+        view.flow = flow;
         Ok(is_woken)
     }
 
-    /// Runs a segment's own dataflow, unless another view has had it run in this tick.
+    /// Runs a segment's own dataflow, unless it is dormant, or another view has had it run in this tick.
     fn run_segment(&mut self, id: Fingerprint, work: &ViewWork, tick: Tick) -> Result<()> {
-        let Home::Own(flow) = &self.segments[&id].home else {
-            unreachable!("a part that is apart has a dataflow")
-        };
-        if self.tick.segments.contains_key(&id) || !self.is_woken(flow) {
+        let Home::Own(flow) = &self.segments[&id].home else { return Ok(()) };
+        if self.tick.segments.contains_key(&id) {
+            return Ok(());
+        }
+        self.stop_if_source_has(flow);
+        if !self.is_woken(flow) {
             return Ok(());
         }
         let Home::Own(mut flow) = std::mem::replace(&mut self.segment(id).home, Home::New) else {
             unreachable!("it was there just now")
         };
         let was_new = flow.is_new;
-        self.feed(&mut flow, work, tick)?;
+        self.feed(&mut flow, work, None, tick)?;
         let changes = self.finish(&mut flow, tick)?;
         self.segment(id).home = Home::Own(flow);
         // Whatever reads a segment that was just filled is new too, and is filled from its rows.
@@ -158,34 +181,66 @@ impl Shard {
         Ok(())
     }
 
+    /// Stops a dataflow that would otherwise read the state of one that has been stopped on this worker.
+    #[inline]
+    fn stop_if_source_has(&self, flow: &Flow) {
+        if !self.tick.has_stopped {
+            return;
+        }
+        let has_stopped = |inlet: &Inlet| match inlet {
+            Inlet::Segment { id, .. } => self.segments[id].running.stopped.get().is_some(),
+            Inlet::View(_, id) | Inlet::Scalars(_, id, _) => self.views[id].stopped_at().is_some(),
+            _ => false,
+        };
+        if flow.segments.iter().flat_map(|segment| segment.inlets()).any(has_stopped) {
+            flow.guard.stop(0);
+            flow.note_stop();
+        }
+    }
+
     /// Waits for a dataflow to finish the tick that it has been fed, and takes what it gave.
-    fn finish(&mut self, flow: &mut Flow, tick: Tick) -> Result<Changes> {
+    pub(super) fn finish(&mut self, flow: &mut Flow, tick: Tick) -> Result<Changes> {
         self.wait(|_| (flow.frontier.get() > tick).then_some(()))?;
         flow.is_new = false;
+        let changes = flow.changes.take();
+        if flow.note_stop() {
+            // An operator also gives up when the engine is stopping.
+            self.halt.check()?;
+            self.tick.has_stopped = true;
+            return Ok(Changes::default());
+        }
         for segment in &flow.segments {
             if segment.take_failures() {
                 self.tick.failing.push(Rc::clone(segment));
             }
         }
-        Ok(flow.changes.take())
+        flow.guard.end_tick();
+        Ok(changes)
     }
 
     /// Stores what a view's dataflow gave, if it was woken, and keeps that for the views built on it.
     fn finish_view(&mut self, work: &ViewWork, is_woken: bool, tick: Tick) -> Result<ViewReport> {
-        let mut flow = self.view(&work.name).flow.take().expect("it has just been fed");
-        let changes = if is_woken { self.finish(&mut flow, tick)? } else { Changes::default() };
-        let view = self.view(&work.name);
-        view.flow = Some(flow);
-        view.store.apply(&changes.edits);
-        for (set, scalars) in &changes.scalars {
-            view.scalars[*set] = scalars.clone();
-        }
+        let mut flow = self.view(work.id).flow.take();
+        let changes = match &mut flow {
+            Some(flow) if is_woken => self.finish(flow, tick)?,
+            _ => Changes::default(),
+        };
+        let has_stopped = self.tick.has_stopped;
+        let view = self.view(work.id);
+        view.flow = flow;
+        view.store(&changes);
 
-        let is_new = work.build.is_some();
-        let mut report = ViewReport { scalars: changes.scalars.clone(), ..ViewReport::default() };
+        let mut report =
+            ViewReport { rows: view.store.len(), edited: changes.edits.len(), ..ViewReport::default() };
+        report.stopped_at = if has_stopped { view.stopped_at() } else { None };
+        report.scalars = if work.is_new {
+            view.scalars.iter().cloned().enumerate().collect()
+        } else {
+            changes.scalars.clone()
+        };
         for (part, running) in view.plan.all_parts().zip(&view.parts) {
             if !part.segment.is_index {
-                running.failures.borrow().report(&part.sites, is_new, &mut report.failures);
+                running.failures.borrow().report(&part.sites, work.is_new, &mut report.failures);
                 running.report_rows(&part.sites, &mut report);
             }
         }
@@ -193,8 +248,8 @@ impl Shard {
             report.shifts.extend(view.window(*window).shifts(tick).map(|shifts| (ranking, shifts.clone())));
         }
         // Whatever reads a view that was just built is being built too, from its store.
-        if is_woken && (!is_new || !view.store.keeps_rows()) {
-            self.tick.changes.insert(work.name.clone(), changes);
+        if is_woken && (work.build.is_none() || !view.store.keeps_rows()) {
+            self.tick.views.insert(work.id, changes);
         }
         Ok(report)
     }

@@ -1,61 +1,96 @@
 //! Feeds a dataflow a tick's edits, or if it is new, all the rows of what it reads.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use tallyflow_operators::ops::operator::{Cursor, Edit, Tick};
+use tallyflow_operators::ops::operator::{Cursor, Edit, Scan, Tick};
+use tallyflow_operators::ops::watermark_buffer::Frontier;
+use tallyflow_operators::state::row_set::RowSet;
 use tallyflow_operators::state::table::Write;
-use tallyflow_operators::value::Row;
+use timely::dataflow::InputHandleVec;
 use timely::worker::Worker;
 
 use super::halt::Halt;
+use super::operators::Output;
 use super::protocol::ViewWork;
 use super::render::{Flow, InletHandle};
 use super::shard::{OpenTick, Shard, Tables};
 use crate::data::Result;
-use crate::physical::Inlet;
+use crate::physical::{Inlet, NodeId};
 
 /// Edits go in so many at a time, so that they are still in the cache when the last operator has them.
 pub(super) const CHUNK: usize = 1024;
 
-/// A table or a store is scanned for so many rows at a time, which is enough to take a whole partition.
-pub(super) const SLICE: usize = 16 * CHUNK;
+/// A dataflow that is filled at once scans for so many rows at a time, which is enough to take a whole partition.
+const SLICE: usize = 16 * CHUNK;
+
+/// The frontier of a barrier that is to hold all its rows.
+const HOLD: Frontier = Frontier { since: i64::MIN, until: i64::MIN };
+
+/// The rows that the valve of one node has just let through.
+pub(super) struct Release {
+    pub node: NodeId,
+    pub edits: Vec<Edit>,
+}
 
 impl Shard {
     /// Whether a dataflow has anything to do in this tick. Every worker must come to the same answer.
     pub(super) fn is_woken(&self, flow: &Flow) -> bool {
-        let OpenTick { changes, segments, .. } = &self.tick;
+        let OpenTick { tables, views, segments, .. } = &self.tick;
         // A worker that is alone can also tell when something that has run gave nothing.
         let is_news = |edits: &Vec<Edit>| !edits.is_empty() || self.worker.peers() > 1;
         flow.is_new
             || flow.inputs.iter().any(|input| match &input.inlet {
-                Inlet::Dataset(name, _) | Inlet::Table { name, .. } | Inlet::Scalars(name, ..) => {
-                    changes.contains_key(name)
-                }
-                Inlet::View(name, _) => changes.get(name).is_some_and(|changes| is_news(&changes.edits)),
+                Inlet::Dataset(name, _) | Inlet::Table { name, .. } => tables.contains_key(name),
+                Inlet::Scalars(_, id, _) => views.contains_key(id),
+                Inlet::View(_, id) => views.get(id).is_some_and(|changes| is_news(&changes.edits)),
                 Inlet::Segment { id, .. } => segments.get(id).is_some_and(is_news),
                 Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) => true,
             })
     }
 
-    /// Gives each of a dataflow's inputs its edits, on behalf of the view with this `work`.
-    pub(super) fn feed(&mut self, flow: &mut Flow, work: &ViewWork, tick: Tick) -> Result<()> {
+    /// Gives each of a dataflow's inputs its edits, on behalf of the view with this `work`. In a slice's tick, there are
+    /// none but a `release`.
+    pub(super) fn feed(
+        &mut self,
+        flow: &mut Flow,
+        work: &ViewWork,
+        mut release: Option<Release>,
+        tick: Tick,
+    ) -> Result<()> {
+        flow.guard.begin_tick(flow.segments.iter().any(|segment| segment.pinned_in.get() == tick));
         for input in &mut flow.inputs {
             input.handle.advance_to(tick);
-            let count = if flow.is_new && !self.is_filled_by_tick(&input.inlet) {
+            let segment = &flow.segments[input.segment];
+            let valve = segment.valves.borrow().of_inlet(input.node);
+            let count = if let Some(Release { edits, .. }) =
+                release.take_if(|release| release.node == input.node)
+            {
+                send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?
+            } else if flow.is_new && valve.is_none() && !self.is_filled_by_tick(&input.inlet) {
                 self.fill(input)?
             } else {
                 let is_first_worker = self.worker.index() == 0;
-                let (edits, passing) =
+                let (mut edits, passing) =
                     news_for(&input.inlet, work, is_first_worker, &self.tick, &self.tables);
+                if let Some(valve) = valve {
+                    edits = valve.filter(&*edits).into();
+                }
                 let as_edits =
                     |writes: &[Write]| writes.iter().map(|write| Edit::add(write.row().clone())).collect();
-                let chunks =
-                    edits.chunks(CHUNK).map(<[Edit]>::to_vec).chain(passing.chunks(CHUNK).map(as_edits));
-                input.send(chunks, &mut self.worker, &self.halt)?;
-                edits.len() + passing.len()
+                let chunks = chunks(&edits).chain(passing.chunks(CHUNK).map(as_edits));
+                send(&mut input.handle, chunks, &mut self.worker, &self.halt)?
             };
-            flow.segments[input.segment].count_in(input.node, count);
+            segment.count_in(input.node, count);
             input.handle.advance_to(tick + 1);
+        }
+        for (node, handle) in &mut flow.releases {
+            handle.advance_to(tick);
+            if let Some(Release { edits, .. }) = release.take_if(|release| release.node == *node) {
+                send(handle, chunks(&edits), &mut self.worker, &self.halt)?;
+            }
+            handle.advance_to(tick + 1);
         }
         Ok(())
     }
@@ -69,53 +104,60 @@ impl Shard {
         }
     }
 
-    /// Gives an inlet of a new dataflow the rows that there are, a slice at a time, and returns how many they were.
+    /// Gives an inlet of a new dataflow all the rows that there are, and returns how many they were.
     fn fill(&mut self, input: &mut InletHandle) -> Result<usize> {
+        let Some(rows) = self.rows_of(&input.inlet) else { return Ok(0) };
         let mut count = 0;
         let mut cursor = Cursor::default();
         while !cursor.is_done() {
             let mut edits = Vec::new();
-            self.scan(&input.inlet, &mut cursor, &mut |row| edits.push(Edit::add(row)));
-            count += edits.len();
-            input.send(edits.chunks(CHUNK).map(<[Edit]>::to_vec), &mut self.worker, &self.halt)?;
+            rows.scan(&mut cursor, SLICE, &mut |row| edits.push(Edit::add(row)));
+            count += send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?;
         }
         Ok(count)
     }
 
-    fn scan(&mut self, inlet: &Inlet, cursor: &mut Cursor, visit: &mut dyn FnMut(Row)) {
+    /// The rows that a new reader of an inlet must be given. There are none if it finds them by key.
+    pub(super) fn rows_of(&self, inlet: &Inlet) -> Option<Rc<dyn Scan>> {
         match inlet {
             Inlet::Dataset(name, _) | Inlet::Table { name, filled: true } => {
-                self.tables[name].scan(cursor, SLICE, visit)
+                Some(self.tables[name].table.clone())
             }
-            Inlet::View(name, _) => self.view(name).store.scan(cursor, SLICE, visit),
-            Inlet::Segment { id, filled: true } => self.segments[id].running.scan(cursor, SLICE, visit),
-            Inlet::Scalars(name, _, set) => {
-                visit(self.views[name].scalars[*set].clone());
-                cursor.finish();
+            Inlet::View(_, id) => Some(self.views[id].store.scannable()),
+            Inlet::Segment { id, filled: true } => {
+                Some(Rc::new(Output(Rc::clone(self.segments[id].running.last()))))
             }
-            // Its reader finds the rows by key.
-            _ => cursor.finish(),
+            Inlet::Scalars(_, id, set) => {
+                let mut rows = RowSet::default();
+                rows.apply(&[Edit::add(self.views[id].scalars[*set].clone())]);
+                Some(Rc::new(RefCell::new(rows)))
+            }
+            _ => None,
         }
     }
 }
 
-impl InletHandle {
-    /// Sends some edits, and lets the dataflow work on each chunk before the next.
-    fn send(
-        &mut self,
-        chunks: impl Iterator<Item = Vec<Edit>>,
-        worker: &mut Worker,
-        halt: &Halt,
-    ) -> Result<()> {
-        for (at, mut chunk) in chunks.enumerate() {
-            if at > 0 {
-                halt.check()?;
-                worker.step();
-            }
-            self.handle.send_batch(&mut chunk);
+fn chunks(edits: &[Edit]) -> impl Iterator<Item = Vec<Edit>> {
+    edits.chunks(CHUNK).map(<[Edit]>::to_vec)
+}
+
+/// Sends some edits, and lets the dataflow work on each chunk before the next. Returns how many they were.
+fn send(
+    input: &mut InputHandleVec<Tick, Edit>,
+    chunks: impl Iterator<Item = Vec<Edit>>,
+    worker: &mut Worker,
+    halt: &Halt,
+) -> Result<usize> {
+    let mut count = 0;
+    for mut chunk in chunks {
+        if count > 0 {
+            halt.check()?;
+            worker.step();
         }
-        Ok(())
+        count += chunk.len();
+        input.send_batch(&mut chunk);
     }
+    Ok(count)
 }
 
 /// The open tick's edits for an inlet, and the rows that pass through its dataset without being kept.
@@ -126,26 +168,27 @@ fn news_for<'t>(
     tick: &'t OpenTick,
     tables: &'t Tables,
 ) -> (Cow<'t, [Edit]>, &'t [Write]) {
-    let edits_of = |name| tick.changes.get(name).map_or(&[][..], |changes| &changes.edits);
+    let written = |name| tick.tables.get(name).map_or(&[][..], |edits| edits);
     let edits = match inlet {
         Inlet::Dataset(name, route) => {
             let table = &tables[name];
-            match route.as_ref().and_then(|route| table.routed(route, edits_of(name))) {
+            match route.as_ref().and_then(|route| table.routed(route, written(name))) {
                 Some(routed) => routed.into(),
-                None => return (edits_of(name).into(), &table.passing),
+                None => return (written(name).into(), &table.passing),
             }
         }
-        Inlet::View(name, _) | Inlet::Table { name, .. } => edits_of(name).into(),
+        Inlet::Table { name, .. } => written(name).into(),
+        Inlet::View(_, id) => tick.views.get(id).map_or(&[][..], |changes| &changes.edits).into(),
         Inlet::Segment { id, .. } => tick.segments.get(id).map_or(&[][..], |edits| edits).into(),
-        Inlet::Scalars(name, _, set) => {
-            let moved = tick.changes.get(name).into_iter().flat_map(|changes| &changes.scalars);
+        Inlet::Scalars(_, id, set) => {
+            let moved = tick.views.get(id).into_iter().flat_map(|changes| &changes.scalars);
             moved.filter(|(moved, _)| moved == set).map(|(_, scalars)| Edit::add(scalars.clone())).collect()
         }
         // Keys go to their owners from the first worker, but every worker must know who wants everything.
         Inlet::Keys if !is_first_worker => Cow::default(),
         Inlet::Keys => Cow::from(&work.asks.keys),
         Inlet::Everything => Cow::from(&work.asks.everything),
-        Inlet::Frontier(barrier) => vec![work.frontiers[*barrier].edit()].into(),
+        Inlet::Frontier(barrier) => vec![work.frontiers.get(*barrier).unwrap_or(&HOLD).edit()].into(),
     };
     (edits, &[])
 }

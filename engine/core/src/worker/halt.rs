@@ -14,7 +14,7 @@ pub(crate) struct Halt(Arc<HaltState>);
 
 #[derive(Debug)]
 struct HaltState {
-    is_raised: AtomicBool,
+    is_raised: Arc<AtomicBool>,
     cause: OnceLock<Error>,
     /// The workers' threads, which sleep by parking and so must be unparked.
     sleepers: Mutex<Vec<Thread>>,
@@ -25,7 +25,7 @@ struct HaltState {
 impl Default for Halt {
     fn default() -> Self {
         Halt(Arc::new(HaltState {
-            is_raised: AtomicBool::new(false),
+            is_raised: Arc::default(),
             cause: OnceLock::new(),
             sleepers: Mutex::default(),
             bell: crossbeam_channel::bounded(1),
@@ -40,6 +40,11 @@ impl Halt {
             sleeper.unpark();
         }
         _ = self.0.bell.0.try_send(());
+    }
+
+    /// What is true once it has been raised, for operators to look at.
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.0.is_raised)
     }
 
     /// Records why it is about to be raised. Only the first cause is kept.

@@ -3,6 +3,7 @@
 mod channel;
 mod count;
 mod dataset;
+mod draft;
 mod execute;
 mod failures;
 mod feed;
@@ -12,13 +13,16 @@ mod laps;
 mod operators;
 mod protocol;
 mod render;
+mod scans;
 mod segment;
 mod shard;
 mod store;
+mod valves;
 mod workers;
 
 pub(crate) use halt::Halt;
 pub(crate) use protocol::{
-    Asks, Holding, Keeping, Range, Selection, TableReport, TableWork, TickWork, ViewReport, ViewWork,
+    Asks, Holding, Keeping, Range, Scanned, Selection, TableReport, TableWork, TickWork, ViewId, ViewReport,
+    ViewWork,
 };
 pub(crate) use workers::Workers;

@@ -9,7 +9,7 @@ use tallyflow_operators::ops::flatten::Flatten;
 use tallyflow_operators::ops::gate::Gate;
 use tallyflow_operators::ops::join::{ChangedPartners, Fetch, Join, LookupJoin, Rejoin, StreamAsOfJoin};
 use tallyflow_operators::ops::map::{Map, Remap};
-use tallyflow_operators::ops::operator::{Context, Operator};
+use tallyflow_operators::ops::operator::{Context, Cursor, Operator, Place, Scan};
 use tallyflow_operators::ops::pair::Pair;
 use tallyflow_operators::ops::reduce::{Reduce, TumblingAggregate};
 use tallyflow_operators::ops::table::{SharedTable, TableIndex, TableReader};
@@ -19,14 +19,31 @@ use tallyflow_operators::ops::union::Union;
 use tallyflow_operators::ops::watermark_buffer::WatermarkBuffer;
 use tallyflow_operators::ops::window::{StreamWindow, Window};
 use tallyflow_operators::state::index::Index;
+use tallyflow_operators::state::valve::Mask;
+use tallyflow_operators::value::Row;
 
-use crate::physical::{Fingerprint, Inlet, Node, NodeOp};
+use crate::physical::{Fingerprint, Inlet, Node, NodeId, NodeOp};
 
 /// The state outside a segment that its operators can read.
 pub(super) struct Sources<'s> {
     /// The last operator of another segment.
     pub segment: &'s dyn Fn(Fingerprint) -> SharedOperator,
     pub table: &'s dyn Fn(&str) -> SharedTable,
+    /// The rows that a new reader of an inlet must be given, if there are any.
+    pub rows: &'s dyn Fn(&Inlet) -> Option<Rc<dyn Scan>>,
+}
+
+/// The rows that an operator keeps of its output.
+pub(super) struct Output(pub SharedOperator);
+
+impl Scan for Output {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.0.borrow().output().expect("it keeps its rows").scan(cursor, limit, visit);
+    }
+
+    fn place(&self, row: &Row) -> Place {
+        self.0.borrow().output().expect("it keeps its rows").place(row)
+    }
 }
 
 impl Sources<'_> {
@@ -46,18 +63,20 @@ pub(super) fn operator_for(
     nodes: &[Node],
     earlier: &[Option<SharedOperator>],
     sources: &Sources<'_>,
+    mask_of: impl Fn(NodeId) -> Mask,
     is_first_worker: bool,
     context: &Context,
 ) -> Option<SharedOperator> {
     let node = &nodes[earlier.len()];
     let keyed =
         |port: usize| earlier[node.inputs[port]].clone().expect("a node that is read by key has an operator");
+    let mask = |port: usize| mask_of(node.inputs[port]);
     Some(match node.op.clone() {
         NodeOp::Input(inlet, _) => return sources.keeper_of(&inlet),
         NodeOp::Exchange(_) | NodeOp::Combine(_) | NodeOp::Broadcast => return None,
         NodeOp::Pair(identity) => shared(Pair::new(identity)),
         NodeOp::Index(spec) => shared(Index::new(spec)),
-        NodeOp::Join(spec) => shared(Join::new(spec, [keyed(0), keyed(1)], context)),
+        NodeOp::Join(spec) => shared(Join::new(spec, [keyed(0), keyed(1)], [mask(0), mask(1)], context)),
         NodeOp::TableIndex(spec) => {
             let NodeOp::Input(Inlet::Table { name, .. }, _) = &nodes[node.inputs[0]].op else {
                 unreachable!("it reads its table")
@@ -66,13 +85,14 @@ pub(super) fn operator_for(
         }
         NodeOp::LookupJoin(spec) => {
             let left = (node.inputs.len() == 2).then(|| keyed(0));
-            shared(LookupJoin::new(spec, left, keyed(1), context))
+            shared(LookupJoin::new(spec, left, mask(0), keyed(1), context))
         }
         NodeOp::ChangedPartners(side) => shared(ChangedPartners::new(side, context)),
         NodeOp::Fetch { source, asked, site } => shared(Fetch::new(
             asked,
             site,
             sources.keeper_of(&source).expect("it fetches from a table or an index"),
+            mask(1),
         )),
         NodeOp::Remap(spec) => shared(Remap::new(spec, context)),
         NodeOp::Rejoin(spec) => shared(Rejoin::new(spec, keyed(1), context)),

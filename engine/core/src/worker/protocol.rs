@@ -18,27 +18,42 @@ use crate::physical::{Dataflow, Fingerprint};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Command {
     Tick(TickWork),
-    Read(Name, Selection, Range),
+    /// Starts a view that is to be filled in slices, with an index by each of these sets of slots.
+    Draft(ViewId, Arc<Dataflow>, Vec<Vec<SortKey>>),
+    /// Lets about so many more rows through a draft's first valve, in a tick of their own.
+    Slice(ViewId, Tick, usize),
+    /// Moves on to a draft's next valve, now that the first is open on every worker.
+    NextValve(ViewId),
+    /// Has a view keep just the indexes by these sets of slots, and gives about so many more rows to those that are new.
+    Index(ViewId, Vec<Vec<SortKey>>, usize),
+    Read(ViewId, Selection, Range),
+    /// How many rows of a view a read of a selection must go through.
+    Len(ViewId, Selection),
+    /// Takes about so many more rows for the large read with this number, or with `None` ends it.
+    Gather(ViewId, u64, Selection, Option<usize>),
     /// The row that each of these datasets has at an address.
     Find(Vec<(Name, Row)>),
     /// The rows at some places in one of a view's windows, with their deferred cells.
-    Fill(Name, Site, Vec<WindowPlace>),
-    /// The first of a dataset's rows, or with no name the next of them.
-    Dump(Option<Name>),
+    Fill(ViewId, Site, Vec<WindowPlace>),
+    /// Takes about so many more of a dataset's rows for the scan with this number, or with `None` ends it.
+    Dump(Name, u64, Option<usize>),
     /// The first so many failures at some of a view's sites.
-    Failures(Name, Vec<Site>, usize),
-    Measure(Name),
+    Failures(ViewId, Vec<Site>, usize),
+    Measure(ViewId),
     MeasureSegment(Fingerprint),
     /// What these datasets and views hold.
-    Count(Vec<Name>),
+    Count(Vec<Name>, Vec<ViewId>),
 }
+
+/// A view is known by its plan, so that a new definition can be filled while the old one serves.
+pub(crate) type ViewId = Fingerprint;
 
 /// One tick. Every worker gets the same one but for its writes, and does these things in this order.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TickWork {
     pub tick: Tick,
-    /// Datasets and views to forget.
-    pub dropped: Vec<Name>,
+    pub dropped_tables: Vec<Name>,
+    pub dropped_views: Vec<ViewId>,
     pub tables: Vec<TableWork>,
     /// In order of depth.
     pub views: Vec<ViewWork>,
@@ -65,17 +80,21 @@ pub(crate) enum Keeping {
     None,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ViewWork {
-    pub name: Name,
+    pub id: ViewId,
     /// How many views lie between it and a dataset. Those of one depth run side by side.
     pub depth: usize,
-    /// Replaces its dataflow with this one, filled from its input. Otherwise it is fed the tick's edits.
+    /// Starts it with this dataflow, filled from its input within the tick. Otherwise it is fed the tick's edits.
     pub build: Option<Arc<Dataflow>>,
+    /// Whether the coordinator has yet to hear of any of its errors and its scalars.
+    pub is_new: bool,
+    /// Whether it must not be stopped for its memory.
+    pub is_pinned: bool,
     /// Whether the coordinator wants its edits.
     pub watched: bool,
     pub asks: Asks,
-    /// For each barrier of a final view.
+    /// For each barrier of a final view. With none, they all hold their rows.
     pub frontiers: Vec<Frontier>,
 }
 
@@ -99,6 +118,8 @@ pub(crate) struct Selection {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Range {
     All,
+    /// So many from a rank on.
+    At(usize, usize),
     /// The first so many from a position on.
     From(Key, usize),
     /// The last so many before a position.
@@ -110,12 +131,16 @@ pub(crate) enum Reply {
     Tick(Report),
     /// In order.
     Read(Vec<(Key, Row)>),
-    Rows(Vec<Row>),
+    Slice(SliceReport),
+    /// How many valves a draft has yet to open.
+    Valves(usize),
+    Len(usize),
+    Scanned(Scanned),
     /// One for each address or place.
     Found(Vec<Option<Row>>),
     /// With their positions, in no particular order, and perhaps more than were asked for.
     Failures(Vec<(Key, Failure)>),
-    /// For each site. The input's has the bytes of the dataset or of the view's own store.
+    /// For each site. The input's has the bytes of the view's own store.
     Measure(Vec<Measure>),
     Count(Holdings),
 }
@@ -139,11 +164,37 @@ pub(crate) struct Holding {
 pub(crate) struct Report {
     pub tables: Vec<TableReport>,
     pub views: Vec<ViewReport>,
+    /// The bytes that the fullest process holds.
+    pub memory: usize,
+}
+
+/// What came of a slice of some long job.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct SliceReport {
+    /// Whether every worker has been through all its rows.
+    pub is_done: bool,
+    /// How many it took, and how many that it had given out earlier it changed.
+    pub rows: usize,
+    pub rewritten: usize,
+    /// Where it was stopped for its memory, if it was.
+    pub stopped_at: Option<Site>,
+    /// The bytes that the fullest process holds.
+    pub memory: usize,
+}
+
+/// A slice of a scan. Those so far add up to all the rows that its cursors have passed, as they are now.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Scanned {
+    /// What has become of the rows of earlier slices since the last, in order.
+    pub edits: Vec<Edit>,
+    pub rows: Vec<Row>,
+    pub is_done: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TableReport {
     pub rows: usize,
+    pub bytes: usize,
     /// If they expire, the greatest time that any has had, and the earliest that one has now.
     pub greatest: i64,
     pub earliest: i64,
@@ -164,6 +215,11 @@ pub(crate) struct ViewReport {
     pub held: Vec<(Site, usize)>,
     /// How many more rows its delta joins have fetched than they had use for, since they were built.
     pub waste: i64,
+    /// How many rows it has, and how many have changed.
+    pub rows: usize,
+    pub edited: usize,
+    /// Where it was stopped for its memory, if it was. Nothing else that is said of it then holds.
+    pub stopped_at: Option<Site>,
     /// How long the first worker took over it, which includes waiting for the others.
     pub time: Duration,
 }
@@ -179,13 +235,21 @@ impl Reply {
                 for (ours, theirs) in ours.views.iter_mut().zip(theirs.views) {
                     ours.merge(theirs);
                 }
+                ours.memory = ours.memory.max(theirs.memory);
             }
             (Reply::Read(ours), Reply::Read(theirs)) => {
                 ours.extend(theirs);
                 // The stable sort finds the two runs and only merges them.
                 ours.sort_by(|left, right| left.0.cmp(&right.0));
             }
-            (Reply::Rows(ours), Reply::Rows(theirs)) => ours.extend(theirs),
+            (Reply::Slice(ours), Reply::Slice(theirs)) => ours.merge(theirs),
+            (Reply::Valves(_), Reply::Valves(_)) => {}
+            (Reply::Len(ours), Reply::Len(theirs)) => *ours += theirs,
+            (Reply::Scanned(ours), Reply::Scanned(theirs)) => {
+                ours.edits.extend(theirs.edits);
+                ours.rows.extend(theirs.rows);
+                ours.is_done &= theirs.is_done;
+            }
             (Reply::Failures(ours), Reply::Failures(theirs)) => ours.extend(theirs),
             (Reply::Found(ours), Reply::Found(theirs)) => {
                 for (ours, theirs) in ours.iter_mut().zip(theirs) {
@@ -209,9 +273,20 @@ impl Reply {
     }
 }
 
+impl SliceReport {
+    fn merge(&mut self, other: SliceReport) {
+        self.is_done &= other.is_done;
+        self.rows += other.rows;
+        self.rewritten += other.rewritten;
+        self.stopped_at = self.stopped_at.max(other.stopped_at);
+        self.memory = self.memory.max(other.memory);
+    }
+}
+
 impl TableReport {
     fn merge(&mut self, other: TableReport) {
         self.rows += other.rows;
+        self.bytes += other.bytes;
         self.greatest = self.greatest.max(other.greatest);
         self.earliest = self.earliest.min(other.earliest);
         self.touched.extend(other.touched);
@@ -225,6 +300,9 @@ impl ViewReport {
         self.shifts.extend(other.shifts);
         self.failures.extend(other.failures);
         self.waste += other.waste;
+        self.rows += other.rows;
+        self.edited += other.edited;
+        self.stopped_at = self.stopped_at.max(other.stopped_at);
         for (site, rows) in other.held {
             match self.held.iter_mut().find(|(ours, _)| *ours == site) {
                 Some((_, ours)) => *ours = ours.saturating_add(rows),

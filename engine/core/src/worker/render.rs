@@ -6,21 +6,24 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use tallyflow_operators::ops::circuit::{Circuit, Wire, move_edits};
+use tallyflow_operators::ops::circuit::{Circuit, SharedOperator, Wire, move_edits};
 use tallyflow_operators::ops::exchange::{Edits, broadcast, combine_and_shuffle, shuffle};
+use tallyflow_operators::ops::guard::Guard;
 use tallyflow_operators::ops::operator::{Edit, Measure, Operator, Tick};
+use tallyflow_operators::state::ledger::Ledger;
 use tallyflow_operators::value::Row;
 use timely::dataflow::operators::Input as _;
 use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
 
-use super::segment::Running;
+use super::segment::{Running, Stopped};
 use crate::physical::{Inlet, NodeId, NodeOp};
 
 /// The handles by which a worker drives a dataflow.
-#[derive(Default)]
 pub(super) struct Flow {
     pub inputs: Vec<InletHandle>,
+    /// For each node that has a staging, where the rows that it releases come back in.
+    pub releases: Vec<(NodeId, InputHandleVec<Tick, Edit>)>,
     /// Each after those that it reads.
     pub segments: Vec<Rc<Running>>,
     pub changes: Rc<RefCell<Changes>>,
@@ -28,6 +31,29 @@ pub(super) struct Flow {
     pub frontier: Rc<Cell<Tick>>,
     /// Whether its operators have yet to be filled.
     pub is_new: bool,
+    pub guard: Rc<Guard>,
+    /// The guard knows an operator by how many of these there are up to it.
+    nodes: Rc<[Linked]>,
+}
+
+impl Flow {
+    /// Marks its segments as stopped, if its guard has stopped it, and returns whether it has.
+    #[inline]
+    pub fn note_stop(&self) -> bool {
+        let Some(label) = self.guard.stopped_at() else { return false };
+        for segment in &self.segments {
+            segment.stopped.set(Some(Stopped::ByAnother));
+        }
+        // A node that has no site only passes on the rows of those before it.
+        for Linked { segment, node, .. } in self.nodes.iter().take(label).rev() {
+            let segment = &self.segments[*segment];
+            if let Some(site) = segment.plan.nodes[*node].site() {
+                segment.stopped.set(Some(Stopped::At(site)));
+                break;
+            }
+        }
+        true
+    }
 }
 
 /// Where the edits of one inlet enter a dataflow.
@@ -62,6 +88,11 @@ impl Operator for Collector {
         }
     }
 
+    /// It waits here, and then goes into the view's store.
+    fn bytes_to_settle(&self) -> usize {
+        3 * size_of::<Edit>()
+    }
+
     fn measure(&self, _sites: &mut [Measure]) {}
 }
 
@@ -71,6 +102,7 @@ pub(super) fn render(
     segments: Vec<Rc<Running>>,
     ends: &[NodeId],
     first_tick: Option<Tick>,
+    ledger: &Ledger,
 ) -> Flow {
     let (nodes, last_segment) = link(&segments);
     let ends = Vec::from_iter(ends.iter().map(|end| last_segment[*end]));
@@ -84,11 +116,23 @@ pub(super) fn render(
         last_readers[*end] = nodes.len();
     }
 
-    let flow = Flow { segments, is_new: first_tick.is_some(), ..Flow::default() };
+    let counted = segments.clone();
+    let count = move || counted.iter().map(|segment| segment.enter_bytes()).sum();
+    let nodes = Rc::<[Linked]>::from(nodes);
+    let flow = Flow {
+        inputs: Vec::new(),
+        releases: Vec::new(),
+        segments,
+        changes: Rc::default(),
+        frontier: Rc::default(),
+        is_new: first_tick.is_some(),
+        guard: Rc::new(Guard::new(ledger, nodes.len(), count)),
+        nodes: Rc::clone(&nodes),
+    };
     worker.dataflow(|scope| {
         let circuit = Circuit::default();
         let mut renderer = Renderer { scope, flow, first_tick, circuit, places: Vec::new(), last_readers };
-        for node in &nodes {
+        for node in nodes.iter() {
             let place = renderer.node(node);
             renderer.places.push(place);
         }
@@ -121,7 +165,7 @@ fn link(segments: &[Rc<Running>]) -> (Vec<Linked>, Vec<usize>) {
             nodes.push(Linked {
                 segment,
                 node,
-                inputs: planned.inputs.iter().map(|input| positions[*input]).collect(),
+                inputs: planned.fed_by().iter().map(|input| positions[*input]).collect(),
             });
             positions.push(nodes.len() - 1);
         }
@@ -176,14 +220,25 @@ impl<'s> Renderer<'s> {
                 if let Some(partials) = self.places[inputs[0]].partials.take() {
                     wires.push(self.circuit.input(partials));
                 }
-                if let Some(meter) = &running.meters[*node] {
-                    wires[0] = self.circuit.add(Rc::clone(meter), vec![wires[0]]);
+                if let Some((_, staging)) = running.valves.borrow().stagings().find(|(at, _)| at == node) {
+                    let (handle, released) = self.scope.new_input();
+                    self.flow.releases.push((*node, handle));
+                    let released = self.circuit.input(released);
+                    wires[0] = self.add(staging.clone(), vec![wires[0], released]);
                 }
-                let wire = self.circuit.add(Rc::clone(operator), wires);
+                if let Some(meter) = &running.meters[*node] {
+                    wires[0] = self.add(Rc::clone(meter), vec![wires[0]]);
+                }
+                let wire = self.add(Rc::clone(operator), wires);
                 return NodeOutput { wire: Some(wire), ..NodeOutput::default() };
             }
         };
         NodeOutput { stream: Some(stream), ..NodeOutput::default() }
+    }
+
+    /// Adds an operator for the node that is being rendered to the open circuit.
+    fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>) -> Wire {
+        self.circuit.add(operator, inputs, self.places.len() + 1)
     }
 
     /// A node's output in the open circuit.
@@ -219,13 +274,19 @@ impl<'s> Renderer<'s> {
 
     fn close(&mut self, outputs: Vec<Wire>) -> Vec<Edits<'s>> {
         let circuit = std::mem::take(&mut self.circuit);
-        circuit.build(self.scope, outputs, self.first_tick, Rc::clone(&self.flow.frontier))
+        circuit.build(
+            self.scope,
+            outputs,
+            self.first_tick,
+            Rc::clone(&self.flow.frontier),
+            Rc::clone(&self.flow.guard),
+        )
     }
 
     fn finish(mut self, ends: &[usize]) -> Flow {
         let collector = Collector { changes: Rc::clone(&self.flow.changes) };
         let wires = ends.iter().map(|end| self.wire(*end)).collect();
-        self.circuit.add(Rc::new(RefCell::new(collector)), wires);
+        self.add(Rc::new(RefCell::new(collector)), wires);
         self.close(Vec::new());
         self.flow
     }

@@ -7,14 +7,16 @@ use std::sync::Arc;
 
 use tallyflow_operators::ops::borrowed::BorrowedRows;
 use tallyflow_operators::ops::circuit::SharedOperator;
-use tallyflow_operators::ops::operator::{Context, Cursor, Measure, Settings, Site};
+use tallyflow_operators::ops::operator::{Context, Measure, Operator, Site, Tick};
 use tallyflow_operators::ops::window::Window;
-use tallyflow_operators::value::Row;
+use tallyflow_operators::state::ledger::{Entry, Ledger};
+use tallyflow_operators::state::valve::Mask;
 
 use super::failures::SegmentFailures;
 use super::operators::{Sources, operator_for, shared};
 use super::protocol::ViewReport;
-use crate::physical::{Fingerprint, NodeId, NodeOp, Part, Segment};
+use super::valves::Valves;
+use crate::physical::{Fingerprint, Inlet, NodeId, NodeOp, Part, Segment};
 
 pub(super) struct Running {
     pub id: Fingerprint,
@@ -27,16 +29,49 @@ pub(super) struct Running {
     rows_in: Vec<Cell<u64>>,
     pub context: Context,
     pub failures: RefCell<SegmentFailures>,
+    pub valves: RefCell<Valves>,
+    /// Whether it waits for its turn to be filled. Until then no dataflow runs it.
+    pub is_dormant: Cell<bool>,
+    /// The last tick in which a pinned view read it.
+    pub pinned_in: Cell<Tick>,
+    pub stopped: Cell<Option<Stopped>>,
+    entry: Entry,
+}
+
+/// Why a segment has been stopped in the middle of a tick, which leaves its operators fit only to be dropped.
+#[derive(Clone, Copy)]
+pub(super) enum Stopped {
+    /// It took too much memory at this site.
+    At(Site),
+    /// Another did, which it reads or runs with.
+    ByAnother,
+}
+
+/// How a new segment gets the rows that are there already.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Filling {
+    /// In its first tick.
+    AtOnce,
+    InSlices,
 }
 
 impl Running {
     /// New operators for a part.
-    pub fn new(part: &Part, is_first_worker: bool, settings: &Settings, sources: &Sources<'_>) -> Running {
-        let context = Context::new(settings.clone());
+    pub fn new(
+        part: &Part,
+        filling: Filling,
+        is_first_worker: bool,
+        context: Context,
+        sources: &Sources<'_>,
+        ledger: &Ledger,
+    ) -> Running {
         let nodes = &part.segment.nodes;
+        let is_sliced = filling == Filling::InSlices;
+        let valves = if is_sliced { Valves::closed(nodes, sources) } else { Valves::default() };
+        let mask_of = |input| valves.of_inlet(input).as_ref().map(Mask::of).unwrap_or_default();
         let mut operators = Vec::new();
         while operators.len() < nodes.len() {
-            operators.push(operator_for(nodes, &operators, sources, is_first_worker, &context));
+            operators.push(operator_for(nodes, &operators, sources, mask_of, is_first_worker, &context));
         }
         Running {
             id: part.id,
@@ -46,7 +81,24 @@ impl Running {
             meters: nodes.iter().map(|node| node.borrows_at.map(BorrowedRows::new).map(shared)).collect(),
             context,
             failures: RefCell::default(),
+            valves: RefCell::new(valves),
+            is_dormant: Cell::new(is_sliced),
+            pinned_in: Cell::new(0),
+            stopped: Cell::new(None),
+            entry: ledger.entry(),
         }
+    }
+
+    pub fn valves_left(&self) -> usize {
+        self.valves.borrow().len()
+    }
+
+    /// The inlets whose rows it is fed, or reads by key.
+    pub fn inlets(&self) -> impl Iterator<Item = &Inlet> {
+        self.plan.nodes.iter().filter_map(|node| match &node.op {
+            NodeOp::Input(inlet, _) | NodeOp::Fetch { source: inlet, .. } => Some(inlet),
+            _ => None,
+        })
     }
 
     pub fn operator(&self, node: NodeId) -> Option<&SharedOperator> {
@@ -56,12 +108,6 @@ impl Running {
     /// The operator that keeps its rows.
     pub fn last(&self) -> &SharedOperator {
         self.operator(self.operators.len() - 1).expect("a segment that is read ends with an operator")
-    }
-
-    /// Visits a slice of its rows.
-    pub fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
-        let mut last = self.last().borrow_mut();
-        last.output().expect("a segment that is read keeps its rows").scan(cursor, limit, visit);
     }
 
     /// The window whose first deferred column has this site, given a view's own `sites`.
@@ -106,11 +152,25 @@ impl Running {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.measure().iter().map(|site| site.bytes as usize).sum()
+    }
+
+    /// Enters its bytes in the ledger, with those of the open tick's failures, and returns them.
+    pub fn enter_bytes(&self) -> usize {
+        let bytes = self.bytes() + self.context.failures.bytes();
+        self.entry.set(bytes);
+        bytes
+    }
+
     /// By its own sites.
     pub fn measure(&self) -> Vec<Measure> {
         let mut sites = vec![Measure::default(); self.plan.sites];
         for operator in self.own_operators().chain(self.meters.iter().flatten()) {
             operator.borrow().measure(&mut sites);
+        }
+        for (_, staging) in self.valves.borrow().stagings() {
+            staging.borrow().measure(&mut sites);
         }
         self.failures.borrow().measure(&mut sites);
         for (node, rows_in) in self.plan.nodes.iter().zip(&self.rows_in) {

@@ -1,57 +1,146 @@
 //! One worker's share of a view's rows, for reads and for filling the views built on it.
 //!
-//! If the view's last operator keeps its output anyway, as a Reduce does, reads use that one copy. The rows are indexed
-//! only once somebody asks for a page of them, or a match.
+//! If the view's last operator keeps its output anyway, as a Reduce does, reads use that one copy. Otherwise the rows are
+//! in a plain set, for as long as there is no index to hold them. An index is made for a page or a match, and is filled
+//! in slices from whatever has the rows already.
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::operator::{Cursor, Edit, HeapSize, Keyed, Rows, Scan};
 use tallyflow_operators::state::edit::{growth, growth_in_bytes};
 use tallyflow_operators::state::index::{Index, IndexSpec};
+use tallyflow_operators::state::ledger::{Entry, Ledger};
 use tallyflow_operators::state::row_set::RowSet;
 use tallyflow_operators::state::tree::Tree;
+use tallyflow_operators::state::valve::Valve;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
+use super::operators::Output;
+use super::protocol::Scanned;
+use super::scans::Scans;
 use super::{Range, Selection};
 use crate::logical::{INPUT, Slot};
 use crate::physical::Dataflow;
 
+/// So many rows go into an index at once, when it cannot wait.
+const BATCH: usize = 16_384;
+
 pub(super) struct ViewRows {
-    holder: RowHolder,
-    /// One for each set of slots that has been selected by.
-    indexes: Vec<Index>,
+    /// The operator that keeps the rows, if one does.
+    keeper: Option<SharedOperator>,
+    /// Without a keeper, at least one of these is complete. That of a final view stays empty.
+    copies: Vec<RowCopy>,
+    scans: Scans,
+    is_final: bool,
     order: Vec<SortKey>,
     identity: Vec<Slot>,
     len: usize,
-    /// The bytes of the long rows, which all its copies have in common, and whether something else counts them.
-    row_bytes: usize,
+    /// Whether something else counts the bytes of the long rows, which all the copies have in common.
     borrows_rows: bool,
+    entry: Entry,
 }
 
-enum RowHolder {
-    Operator(SharedOperator),
+struct RowCopy {
+    rows: CopiedRows,
+    /// On the rows that it is being filled from, until it is complete.
+    valve: Option<Valve>,
+    /// One that is not is dropped once nothing needs it.
+    is_wanted: bool,
+    long_row_bytes: usize,
+}
+
+enum CopiedRows {
     /// Rows are distinct, because each has its identity in it.
-    Unordered(RowSet),
-    /// The first of the indexes.
-    Index,
-    /// The view is final.
-    Nobody,
+    Plain(Rc<RefCell<RowSet>>),
+    Index(Rc<RefCell<Index>>),
+}
+
+impl RowCopy {
+    fn new(rows: CopiedRows, source: Option<Rc<dyn Scan>>) -> RowCopy {
+        RowCopy { rows, valve: source.map(Valve::new), is_wanted: true, long_row_bytes: 0 }
+    }
+
+    #[inline]
+    fn follow(&mut self, edits: &[Edit]) {
+        match &self.valve {
+            Some(valve) => self.apply(&valve.filter(edits)),
+            None => self.apply(edits),
+        }
+    }
+
+    #[inline]
+    fn apply(&mut self, edits: &[Edit]) {
+        self.long_row_bytes = self.long_row_bytes.strict_add_signed(growth_in_bytes(edits));
+        match &self.rows {
+            CopiedRows::Plain(rows) => rows.borrow_mut().apply(edits),
+            CopiedRows::Index(index) => index.borrow_mut().apply(edits),
+        }
+    }
+
+    /// Takes about `limit` more rows, if it is not complete.
+    fn fill(&mut self, limit: usize) {
+        let Some(valve) = &self.valve else { return };
+        let mut edits = Vec::new();
+        valve.open_further(limit, &mut |row| edits.push(Edit::add(row)));
+        self.valve.take_if(|valve| valve.is_open());
+        self.apply(&edits);
+    }
+
+    fn is_complete(&self) -> bool {
+        self.valve.is_none()
+    }
+
+    fn index(&self) -> Option<&RefCell<Index>> {
+        if let CopiedRows::Index(index) = &self.rows { Some(index) } else { None }
+    }
+
+    fn is_index_by(&self, slots: &[SortKey]) -> bool {
+        self.index().is_some_and(|index| index.borrow().is_keyed_by(slots))
+    }
+
+    fn scannable(&self) -> Rc<dyn Scan> {
+        match &self.rows {
+            CopiedRows::Plain(rows) => rows.clone(),
+            CopiedRows::Index(index) => index.clone(),
+        }
+    }
+
+    /// Whether any valve has its cursor in these rows.
+    fn is_being_scanned(&self) -> bool {
+        let holders = match &self.rows {
+            CopiedRows::Plain(rows) => Rc::strong_count(rows),
+            CopiedRows::Index(index) => Rc::strong_count(index),
+        };
+        holders > 1
+    }
+
+    /// Apart from those of its long rows.
+    fn bytes(&self) -> usize {
+        let bytes = match &self.rows {
+            CopiedRows::Plain(rows) => rows.borrow().heap_size(),
+            CopiedRows::Index(index) => index.borrow().heap_size(),
+        };
+        bytes - self.long_row_bytes
+    }
 }
 
 impl ViewRows {
-    pub fn new(last: Option<SharedOperator>, plan: &Dataflow) -> Self {
-        let holder = match last.filter(|operator| operator.borrow_mut().output().is_some()) {
-            _ if plan.is_final => RowHolder::Nobody,
-            Some(keeper) => RowHolder::Operator(keeper),
-            None => RowHolder::Unordered(RowSet::default()),
-        };
+    /// No rows, given the view's last operator.
+    pub fn new(last: Option<SharedOperator>, plan: &Dataflow, ledger: &Ledger) -> Self {
+        let keeper = last.filter(|operator| !plan.is_final && operator.borrow().output().is_some());
+        let plain = keeper.is_none().then(|| RowCopy::new(CopiedRows::Plain(Rc::default()), None));
         ViewRows {
-            holder,
-            indexes: Vec::new(),
+            keeper,
+            copies: Vec::from_iter(plain),
+            scans: Scans::default(),
+            is_final: plan.is_final,
             order: plan.order.clone(),
             identity: plan.identity.clone(),
             len: 0,
-            row_bytes: 0,
             borrows_rows: plan.borrows_rows,
+            entry: ledger.entry(),
         }
     }
 
@@ -60,88 +149,146 @@ impl ViewRows {
     }
 
     pub fn keeps_rows(&self) -> bool {
-        !matches!(self.holder, RowHolder::Nobody)
+        !self.is_final
     }
 
-    /// The operator that keeps the rows, if one does.
-    fn keeper(&self) -> Option<&SharedOperator> {
-        if let RowHolder::Operator(operator) = &self.holder { Some(operator) } else { None }
+    /// All the rows, for a scan.
+    pub fn scannable(&self) -> Rc<dyn Scan> {
+        if let Some(keeper) = &self.keeper {
+            return Rc::new(Output(Rc::clone(keeper)));
+        }
+        let complete = self.copies.iter().filter(|copy| copy.is_complete());
+        complete.max_by_key(|copy| copy.is_wanted).expect("something has the rows").scannable()
     }
 
-    /// How many copies of the rows it has of its own.
-    fn copies(&self) -> usize {
-        self.indexes.len() + usize::from(matches!(self.holder, RowHolder::Unordered(_)))
-    }
-
+    #[inline]
     pub fn apply(&mut self, edits: &[Edit]) {
-        if self.keeps_rows() {
-            self.len = self.len.strict_add_signed(growth(edits));
+        if self.is_final || edits.is_empty() {
+            return;
         }
-        if self.copies() > 0 {
-            self.row_bytes = self.row_bytes.strict_add_signed(growth_in_bytes(edits));
-        }
-        for index in &mut self.indexes {
-            index.apply(edits);
-        }
-        if let RowHolder::Unordered(rows) = &mut self.holder {
-            rows.apply(edits);
+        self.len = self.len.strict_add_signed(growth(edits));
+        self.scans.follow(edits);
+        if !self.copies.is_empty() {
+            self.drop_unwanted();
+            for copy in &mut self.copies {
+                copy.follow(edits);
+            }
+            self.entry.set(self.bytes());
         }
     }
 
-    /// Visits a slice of the rows.
-    pub fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
-        match &mut self.holder {
-            RowHolder::Operator(operator) => {
-                operator.borrow_mut().output().expect("it keeps its rows").scan(cursor, limit, visit);
-            }
-            RowHolder::Unordered(rows) => rows.scan(cursor, limit, visit),
-            RowHolder::Index => self.indexes[0].scan(cursor, limit, visit),
-            RowHolder::Nobody => cursor.finish(),
+    /// Keeps just the indexes by these sets of slots, and gives about `limit` more rows to one that is not complete.
+    /// Returns whether they all are.
+    pub fn keep_indexes(&mut self, wanted: &[Vec<SortKey>], limit: usize) -> bool {
+        let wanted = Vec::from_iter(wanted.iter().filter(|slots| !self.is_kept_by(slots)));
+        for slots in &wanted {
+            self.index_by(slots);
         }
+        let wants_plain = wanted.is_empty() && self.keeper.is_none();
+        if wants_plain && self.copies.iter().all(|copy| copy.index().is_some()) {
+            self.copies.push(RowCopy::new(CopiedRows::Plain(Rc::default()), Some(self.scannable())));
+        }
+        for copy in &mut self.copies {
+            copy.is_wanted = match copy.rows {
+                CopiedRows::Plain(_) => wants_plain,
+                CopiedRows::Index(_) => wanted.iter().any(|slots| copy.is_index_by(slots)),
+            };
+        }
+
+        let is_unfinished = |copy: &RowCopy| copy.is_wanted && !copy.is_complete();
+        if let Some(copy) = self.copies.iter_mut().find(|copy| is_unfinished(copy)) {
+            copy.fill(limit);
+        }
+        self.drop_unwanted();
+        self.entry.set(self.bytes());
+        !self.copies.iter().any(is_unfinished)
+    }
+
+    /// Whether its keeper can find rows by these slots.
+    fn is_kept_by(&self, slots: &[SortKey]) -> bool {
+        let Some(keeper) = &self.keeper else { return false };
+        keeper.borrow().keyed().is_some_and(|keyed| keyed.is_keyed_by(slots))
+    }
+
+    /// The position among its copies of the index by some slots, which is started if there is none.
+    fn index_by(&mut self, slots: &[SortKey]) -> usize {
+        if let Some(at) = self.copies.iter().position(|copy| copy.is_index_by(slots)) {
+            return at;
+        }
+        let is_unique = self.identity.iter().all(|slot| slots.iter().any(|key| key.column == *slot));
+        let order = if is_unique { Vec::new() } else { self.order.clone() };
+        let index = Index::new(IndexSpec { keys: slots.to_vec(), order, site: INPUT });
+        let source = (self.len > 0).then(|| self.scannable());
+        self.copies.push(RowCopy::new(CopiedRows::Index(Rc::new(RefCell::new(index))), source));
+        self.copies.len() - 1
+    }
+
+    /// Drops the copies that are not wanted, unless one is being scanned, or nothing else has all the rows yet.
+    #[inline]
+    fn drop_unwanted(&mut self) {
+        if self.copies.iter().all(|copy| copy.is_wanted) {
+            return;
+        }
+        let has_successor =
+            self.keeper.is_some() || self.copies.iter().any(|copy| copy.is_wanted && copy.is_complete());
+        let is_needed = |copy: &RowCopy| copy.is_being_scanned() || (copy.is_complete() && !has_successor);
+        self.copies.retain(|copy| copy.is_wanted || is_needed(copy));
+    }
+
+    /// Shows `read` the rows of a selection, from their keeper or from an index, which is completed first if need be.
+    fn with_rows<T>(
+        &mut self,
+        Selection { slots, key }: &Selection,
+        read: impl FnOnce(&Self, Rows<'_>) -> T,
+    ) -> T {
+        if let Some(keeper) = self.keeper.as_ref().filter(|_| self.is_kept_by(slots)) {
+            return read(self, keeper.borrow().keyed().expect("it is keyed by those").rows(key));
+        }
+        let at = self.index_by(slots);
+        while !self.copies[at].is_complete() {
+            self.copies[at].fill(BATCH);
+            self.entry.set(self.bytes());
+        }
+        let index = self.copies[at].index().expect("it is an index").borrow();
+        read(self, index.rows(key))
+    }
+
+    /// How many rows are selected.
+    pub fn count(&mut self, selection: &Selection) -> usize {
+        if selection.slots.is_empty() || self.is_final {
+            return self.len;
+        }
+        self.with_rows(selection, |_, rows| rows.count())
     }
 
     /// The selected rows that are in a range, in order, with their positions.
-    pub fn read(&mut self, Selection { slots, key }: &Selection, range: &Range) -> Vec<(Key, Row)> {
-        if let Some(index) = self.indexes.iter().find(|index| index.is_keyed_by(slots)) {
-            return self.within(index.rows(key), range);
+    pub fn read(&mut self, selection: &Selection, range: &Range) -> Vec<(Key, Row)> {
+        let has_order = self.copies.iter().any(|copy| copy.is_complete() && copy.is_index_by(&[]));
+        if self.is_final || (selection.slots.is_empty() && matches!(range, Range::All) && !has_order) {
+            let mut keys = KeyBuf::default();
+            let mut rows = Vec::with_capacity(self.len);
+            let mut add = |row| rows.push((keys.position(&row, &self.order), row));
+            self.scannable().scan(&mut Cursor::default(), usize::MAX, &mut add);
+            return sorted(rows);
         }
-        if let Some(keeper) = self.keeper()
-            && let Some(keyed) = keeper.borrow().keyed().filter(|keyed| keyed.is_keyed_by(slots))
-        {
-            return self.within(keyed.rows(key), range);
-        }
-        let mut rows = Vec::new();
-        self.scan(&mut Cursor::default(), usize::MAX, &mut |row| rows.push(row));
-        if !self.keeps_rows() || (slots.is_empty() && matches!(range, Range::All)) {
-            return self.sorted(rows);
-        }
-        let index = self.index(slots, rows);
-        let read = self.within(index.rows(key), range);
-        self.indexes.push(index);
-        if matches!(self.holder, RowHolder::Unordered(_)) {
-            self.holder = RowHolder::Index;
-        }
-        read
+        self.with_rows(selection, |store, rows| store.within(rows, range))
     }
 
-    /// An index of all the rows.
-    fn index(&mut self, slots: &[SortKey], mut rows: Vec<Row>) -> Index {
-        self.row_bytes = rows.iter().map(Row::heap_size).sum();
-        let is_unique = self.identity.iter().all(|slot| slots.iter().any(|key| key.column == *slot));
-        let order = if is_unique { Vec::new() } else { self.order.clone() };
-        // A tree is the quickest to fill in order.
-        let mut keys = KeyBuf::default();
-        rows.sort_by_cached_key(|row| keys.position(row, &order));
-        let mut index = Index::new(IndexSpec { keys: slots.to_vec(), order, site: INPUT });
-        index.extend(rows);
-        index
-    }
-
-    fn sorted(&self, rows: Vec<Row>) -> Vec<(Key, Row)> {
-        let mut keys = KeyBuf::default();
-        let mut rows: Vec<_> = rows.into_iter().map(|row| (keys.position(&row, &self.order), row)).collect();
-        rows.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-        rows
+    /// The next slice of a large read, as [`Scans::next`] gives it, with only the rows that are selected.
+    pub fn gather(
+        &mut self,
+        number: u64,
+        Selection { slots, key }: &Selection,
+        limit: Option<usize>,
+    ) -> Scanned {
+        let mut scanned = self.scans.next(number, self.scannable(), limit);
+        if !slots.is_empty() {
+            let mut keys = KeyBuf::default();
+            scanned.rows.retain(|row| keys.position(row, slots) == *key);
+            let halves = scanned.edits.into_iter().flat_map(|edit| edit.by_key(slots, &mut keys));
+            scanned.edits = halves.filter(|(of_half, _)| of_half == key).map(|(_, edit)| edit).collect();
+        }
+        scanned
     }
 
     /// Those of one key's rows that are in a range.
@@ -149,26 +296,31 @@ impl ViewRows {
         if let Rows::Ordered(rows) = rows {
             return in_range(rows, range);
         }
+        let mut keys = KeyBuf::default();
         let mut unordered = Vec::new();
-        rows.for_each(|row| unordered.push(row.clone()));
-        in_range(&Tree::from_sorted(self.sorted(unordered)), range)
+        rows.for_each(|row| unordered.push((keys.position(row, &self.order), row.clone())));
+        in_range(&Tree::from_sorted(sorted(unordered)), range)
     }
 
-    pub fn bytes(&self) -> u64 {
-        let held = if let RowHolder::Unordered(rows) = &self.holder { rows.heap_size() } else { 0 };
-        let counted = held + self.indexes.iter().map(Index::heap_size).sum::<usize>();
-        let repeats = self.copies().saturating_sub(usize::from(!self.borrows_rows));
-        (counted - repeats * self.row_bytes) as u64
+    pub fn bytes(&self) -> usize {
+        let long_rows =
+            self.copies.iter().map(|copy| copy.long_row_bytes).max().filter(|_| !self.borrows_rows);
+        self.copies.iter().map(RowCopy::bytes).sum::<usize>() + long_rows.unwrap_or(0)
     }
 }
 
+fn sorted(mut rows: Vec<(Key, Row)>) -> Vec<(Key, Row)> {
+    rows.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+    rows
+}
+
 fn in_range(rows: &Tree<(Key, Row)>, range: &Range) -> Vec<(Key, Row)> {
+    let from =
+        |first: usize, count: usize| first.min(rows.len())..first.saturating_add(count).min(rows.len());
     let ranks = match range {
         Range::All => 0..rows.len(),
-        Range::From(start, count) => {
-            let first = rows.rank(|position| position < start);
-            first..first.saturating_add(*count).min(rows.len())
-        }
+        Range::At(first, count) => from(*first, *count),
+        Range::From(start, count) => from(rows.rank(|position| position < start), *count),
         Range::Before(end, count) => {
             let end = rows.rank(|position| position < end);
             end.saturating_sub(*count)..end

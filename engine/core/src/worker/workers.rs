@@ -1,33 +1,37 @@
 //! The workers as the coordinator sees them: one on its own thread, and the rest behind timely's channels.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tallyflow_operators::ops::operator::{Failure, Measure, Settings, Site};
+use tallyflow_operators::ops::operator::{Failure, Measure, Settings, Site, Tick};
+use tallyflow_operators::state::ledger::Ledger;
 use tallyflow_operators::state::table::Writes;
-use tallyflow_operators::value::{Key, KeyBuf, Row, RowBuf};
+use tallyflow_operators::value::{Key, KeyBuf, Row, RowBuf, SortKey};
 use timely::WorkerConfig;
 use timely::communication::Allocator;
 use timely::dataflow::InputHandleVec;
 use timely::worker::Worker;
 
 use super::channel::Channel;
-use super::protocol::{Command, Holdings, Reply, Report};
+use super::protocol::{Command, Holdings, Reply, Report, Scanned, SliceReport, ViewId};
 use super::shard::Shard;
 use super::{Halt, Range, Selection, TickWork};
 use crate::data::{Name, Result};
-use crate::physical::{Fingerprint, Ranking};
+use crate::physical::{Dataflow, Fingerprint, Ranking};
 
 /// One worker's end of the channels for commands and replies.
 pub(crate) struct Workers {
     shard: Shard,
     commands: Channel<Command>,
     replies: Channel<Reply>,
+    /// The bytes that the fullest process held when it last said.
+    memory: usize,
     /// Keeps alive the dataflow that the channels belong to.
     _open: InputHandleVec<u64, ()>,
 }
 
 impl Workers {
-    pub fn join(allocator: Allocator, settings: Settings, halt: Halt) -> Workers {
+    pub fn join(allocator: Allocator, settings: Settings, ledger: Ledger, halt: Halt) -> Workers {
         let is_networked = matches!(allocator, Allocator::Tcp(_));
         // A timely worker that has no clock never parks.
         let mut worker = Worker::new(WorkerConfig::default(), allocator, Some(Instant::now()));
@@ -37,7 +41,13 @@ impl Workers {
             let (worker, address) = (scope.worker(), scope.addr());
             (Channel::new(worker, address.clone(), is_networked), Channel::new(worker, address, is_networked))
         });
-        Workers { shard: Shard::new(worker, settings, halt), commands, replies, _open: open }
+        Workers {
+            shard: Shard::new(worker, settings, ledger, halt),
+            commands,
+            replies,
+            memory: 0,
+            _open: open,
+        }
     }
 
     /// The life of every worker but the first: it answers commands until a halt.
@@ -82,15 +92,99 @@ impl Workers {
             Command::Tick(step)
         })?;
         let Reply::Tick(report) = reply else { unreachable!("a step is answered by a report") };
+        self.memory = report.memory;
         Ok(report)
     }
 
+    /// The bytes that the datasets and the views take, in the process where they take the most.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        if self.is_networked() { self.memory } else { self.shard.ledger.total() }
+    }
+
+    /// The limits on those bytes.
+    pub fn ledger(&self) -> &Ledger {
+        &self.shard.ledger
+    }
+
+    /// Drops some views, apart from any tick.
+    pub fn drop_views(&mut self, dropped_views: Vec<ViewId>) -> Result<()> {
+        self.step(TickWork { dropped_views, ..TickWork::default() }, Vec::new())?;
+        // A worker may have answered before the others of its process had freed their shares.
+        if self.is_networked() {
+            self.step(TickWork::default(), Vec::new())?;
+        }
+        Ok(())
+    }
+
+    /// Starts a draft with some indexes, and returns how many valves it has to open.
+    pub fn draft(&mut self, view: ViewId, plan: &Arc<Dataflow>, indexes: &[Vec<SortKey>]) -> Result<usize> {
+        self.valves(Command::Draft(view, Arc::clone(plan), indexes.to_vec()))
+    }
+
+    /// Lets about `rows` more rows through a draft's first valve on each worker.
+    pub fn slice(&mut self, view: ViewId, tick: Tick, rows: usize) -> Result<SliceReport> {
+        self.sliced(Command::Slice(view, tick, rows))
+    }
+
+    /// Moves on from the valve that the last slice opened, and returns how many are left.
+    pub fn next_valve(&mut self, view: ViewId) -> Result<usize> {
+        self.valves(Command::NextValve(view))
+    }
+
+    /// Has a view keep just the indexes by these sets of slots, and adds about `rows` rows to one that is new.
+    pub fn index(&mut self, view: ViewId, indexes: Vec<Vec<SortKey>>, rows: usize) -> Result<SliceReport> {
+        self.sliced(Command::Index(view, indexes, rows))
+    }
+
+    fn valves(&mut self, command: Command) -> Result<usize> {
+        let Reply::Valves(left) = self.ask(|_| command.clone())? else {
+            unreachable!("it is answered by valves")
+        };
+        Ok(left)
+    }
+
+    fn sliced(&mut self, command: Command) -> Result<SliceReport> {
+        let Reply::Slice(report) = self.ask(|_| command.clone())? else {
+            unreachable!("it is answered by a report")
+        };
+        self.memory = report.memory;
+        Ok(report)
+    }
+
+    /// How many rows of a view are selected.
+    pub fn len(&mut self, view: ViewId, selection: &Selection) -> Result<usize> {
+        let Reply::Len(len) = self.ask(|_| Command::Len(view, selection.clone()))? else {
+            unreachable!("it is answered by a number")
+        };
+        Ok(len)
+    }
+
+    /// The next slice of the large read with this number. With no `rows`, it ends, and gives only its last edits.
+    pub fn gather(
+        &mut self,
+        view: ViewId,
+        number: u64,
+        selection: &Selection,
+        rows: Option<usize>,
+    ) -> Result<Scanned> {
+        self.scanned(Command::Gather(view, number, selection.clone(), rows))
+    }
+
     /// Some of a view's rows, in order.
-    pub fn read(&mut self, view: &Name, selection: &Selection, range: Range) -> Result<Vec<(Key, Row)>> {
-        let reply = self.ask(|_| Command::Read(view.clone(), selection.clone(), range.clone()))?;
+    pub fn read(&mut self, view: ViewId, selection: &Selection, range: Range) -> Result<Vec<(Key, Row)>> {
+        if let Range::At(first, count) = range
+            && self.size() > 1
+        {
+            let mut rows =
+                self.read(view, selection, Range::From(Key::default(), first.saturating_add(count)))?;
+            rows.drain(..first.min(rows.len()));
+            return Ok(rows);
+        }
+        let reply = self.ask(|_| Command::Read(view, selection.clone(), range.clone()))?;
         let Reply::Read(mut rows) = reply else { unreachable!("a read is answered by rows") };
         match range {
-            Range::All => {}
+            Range::All | Range::At(..) => {}
             Range::From(_, count) => rows.truncate(count),
             Range::Before(_, count) => drop(rows.drain(..rows.len().saturating_sub(count))),
         }
@@ -108,7 +202,7 @@ impl Workers {
     }
 
     /// Fills in the cells that a view's windows have deferred in some rows.
-    pub fn fill(&mut self, view: &Name, rankings: &[Ranking], rows: &mut [Row]) -> Result<()> {
+    pub fn fill(&mut self, view: ViewId, rankings: &[Ranking], rows: &mut [Row]) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
@@ -116,7 +210,7 @@ impl Workers {
         let mut packer = RowBuf::default();
         for ranking in rankings {
             let places = Vec::from_iter(rows.iter().map(|row| ranking.place(row, &mut keys)));
-            let reply = self.ask(|_| Command::Fill(view.clone(), ranking.window, places.clone()))?;
+            let reply = self.ask(|_| Command::Fill(view, ranking.window, places.clone()))?;
             let Reply::Found(filled) = reply else {
                 unreachable!("it is answered by the rows that were found")
             };
@@ -128,33 +222,28 @@ impl Workers {
     }
 
     /// The first `count` failures at some of a view's sites, in the order in which they are shown.
-    pub fn failures(&mut self, view: &Name, sites: Vec<Site>, count: usize) -> Result<Vec<Failure>> {
-        let reply = self.ask(|_| Command::Failures(view.clone(), sites.clone(), count))?;
+    pub fn failures(&mut self, view: ViewId, sites: Vec<Site>, count: usize) -> Result<Vec<Failure>> {
+        let reply = self.ask(|_| Command::Failures(view, sites.clone(), count))?;
         let Reply::Failures(mut failures) = reply else { unreachable!("it is answered by failures") };
         failures.sort_unstable();
         Ok(failures.into_iter().take(count).map(|(_, failure)| failure).collect())
     }
 
-    /// Visits all a dataset's rows in no particular order, a few at a time, since they may not fit in one process.
-    pub fn dump(&mut self, dataset: &Name, mut visit: impl FnMut(&[Row])) -> Result<()> {
-        let mut rows = self.rows(Command::Dump(Some(dataset.clone())))?;
-        while !rows.is_empty() {
-            visit(&rows);
-            rows = self.rows(Command::Dump(None))?;
-        }
-        Ok(())
+    /// The next slice of the scan of a dataset that has this number, as [`Workers::gather`] gives that of a view.
+    pub fn dump(&mut self, dataset: &Name, number: u64, rows: Option<usize>) -> Result<Scanned> {
+        self.scanned(Command::Dump(dataset.clone(), number, rows))
     }
 
-    fn rows(&mut self, command: Command) -> Result<Vec<Row>> {
-        let Reply::Rows(rows) = self.ask(|_| command.clone())? else {
+    fn scanned(&mut self, command: Command) -> Result<Scanned> {
+        let Reply::Scanned(scanned) = self.ask(|_| command.clone())? else {
             unreachable!("it is answered by rows")
         };
-        Ok(rows)
+        Ok(scanned)
     }
 
-    /// The work and the state of a dataset or a view, by site.
-    pub fn measure(&mut self, name: &Name) -> Result<Vec<Measure>> {
-        self.measures(Command::Measure(name.clone()))
+    /// The work and the state of a view, by site.
+    pub fn measure(&mut self, view: ViewId) -> Result<Vec<Measure>> {
+        self.measures(Command::Measure(view))
     }
 
     pub fn measure_segment(&mut self, id: Fingerprint) -> Result<Vec<Measure>> {
@@ -162,8 +251,8 @@ impl Workers {
     }
 
     /// What each of some datasets and views holds.
-    pub fn count(&mut self, names: Vec<Name>) -> Result<Holdings> {
-        let Reply::Count(holdings) = self.ask(|_| Command::Count(names.clone()))? else {
+    pub fn count(&mut self, datasets: Vec<Name>, views: Vec<ViewId>) -> Result<Holdings> {
+        let Reply::Count(holdings) = self.ask(|_| Command::Count(datasets.clone(), views.clone()))? else {
             unreachable!("it is answered by what is held")
         };
         Ok(holdings)

@@ -16,7 +16,8 @@ use crate::ops::operator::{Edit, Keyed, Rows};
 use crate::ops::window::End;
 use crate::state::index::Index;
 use crate::state::tree::Tree;
-use crate::value::{Datum, Key, KeyBuf, Row};
+use crate::state::valve::Mask;
+use crate::value::{Datum, Key, KeyBuf, Row, allowance};
 
 /// The right rows of one key, as they are and as they were before the tick.
 struct Rights<'a> {
@@ -63,7 +64,7 @@ impl AsOf {
         &self,
         spec: &JoinSpec,
         key: Option<&Key>,
-        indexes: [&Index; 2],
+        (indexes, left_mask): ([&Index; 2], &Mask),
         [left_edits, right_edits]: [impl Iterator<Item = &'a Edit>; 2],
         buffers: &mut Buffers,
         out: &mut Vec<Edit>,
@@ -91,6 +92,9 @@ impl AsOf {
 
         // Gives out the change to one left row's output, given that row's old form and its new one.
         let mut give = |[old, new]: [Option<&Row>; 2], buffers: &mut Buffers| {
+            if !allowance::take(Edit::IN_A_LIST) {
+                return;
+            }
             let old = old.and_then(|left| {
                 let [partner, _] = rights.latest(&self.moment(LEFT, left, &mut buffers.keys));
                 self.output(spec, left, partner, buffers)
@@ -114,7 +118,7 @@ impl AsOf {
             reached.push(self.reach(row, rights.next_steady(position), lefts, &mut buffers.keys));
         }
         for (_, left) in merged(reached).into_iter().flat_map(|ranks| lefts.range(ranks)) {
-            if edited.binary_search(&left).is_err() {
+            if edited.binary_search(&left).is_err() && left_mask.shows(left) {
                 give([Some(left); 2], buffers);
             }
         }

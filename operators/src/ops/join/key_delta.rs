@@ -14,13 +14,15 @@ use smallvec::SmallVec;
 use super::buffers::Buffers;
 use super::spec::{JoinSpec, LEFT, Matched, RIGHT, Side};
 use crate::ops::operator::{Edit, Keyed};
-use crate::value::{Key, Row};
+use crate::state::valve::Mask;
+use crate::value::{Key, Row, allowance};
 
 /// One side's rows for one key.
 pub(super) struct KeyRows<'a> {
     side: &'a Side,
     key: &'a Key,
     source: &'a dyn Keyed,
+    mask: &'a Mask,
     /// The tick's changes to those rows, cut down to the columns that are kept.
     parts: SmallVec<[Edit; 1]>,
     /// The whole rows that those changes took away.
@@ -34,7 +36,7 @@ impl<'a> KeyRows<'a> {
         spec: &'a JoinSpec,
         side: usize,
         key: &'a Key,
-        source: &'a dyn Keyed,
+        (source, mask): (&'a dyn Keyed, &'a Mask),
         edits: impl Iterator<Item = &'a Edit>,
         buffers: &mut Buffers,
     ) -> Self {
@@ -43,6 +45,7 @@ impl<'a> KeyRows<'a> {
             side: &spec.sides[side],
             key,
             source,
+            mask,
             parts: SmallVec::new(),
             old: SmallVec::new(),
             new: SmallVec::new(),
@@ -72,7 +75,7 @@ impl<'a> KeyRows<'a> {
             return None;
         }
         rows.find_map(|row| {
-            let is_steady = self.new.binary_search(&row).is_err();
+            let is_steady = self.new.binary_search(&row).is_err() && self.mask.shows(row);
             if is_steady && self.side.admits(row, buffers).unwrap_or(false) {
                 visit(row, buffers)
             } else {
@@ -93,7 +96,7 @@ impl<'a> KeyRows<'a> {
     fn for_each_steady(&self, buffers: &mut Buffers, mut visit: impl FnMut(&Row, &mut Buffers)) {
         self.find_steady::<()>(buffers, |row, buffers| {
             visit(&self.side.part(row, buffers), buffers);
-            None
+            allowance::is_spent().then_some(())
         });
     }
 }
@@ -158,7 +161,7 @@ impl KeyDelta<'_, '_> {
             }
         }
         // Then the changes meet each other.
-        for right in &inputs[RIGHT].parts {
+        for right in inputs[RIGHT].parts.iter().take_while(|_| !allowance::is_spent()) {
             for left in &inputs[LEFT].parts {
                 out.extend(spec.edit(LEFT, forms(left), forms(right), buffers));
             }
@@ -217,6 +220,9 @@ impl JoinSpec {
         theirs: [Option<&Row>; 2],
         buffers: &mut Buffers,
     ) -> Option<Edit> {
+        if !allowance::take(Edit::IN_A_LIST) {
+            return None;
+        }
         let (left, right) = if side == LEFT { (ours, theirs) } else { (theirs, ours) };
         let mut joined = |left: Option<&Row>, right: Option<&Row>| {
             let (left, right) = left.zip(right)?;

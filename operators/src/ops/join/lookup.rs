@@ -16,6 +16,7 @@ use super::spec::{JoinSpec, LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{Context, Edit, Keyed, Measure, Operator, STRIDE, Site, Tick};
 use crate::state::edit::{growth, move_edits};
+use crate::state::valve::Mask;
 use crate::value::{Key, Row};
 
 const KEYED: &str = "a join reads operators that are keyed";
@@ -31,6 +32,7 @@ type PartnerChanges = HashMap<Key, Edit, RandomState>;
 pub struct LookupJoin {
     spec: JoinSpec,
     left: Option<SharedOperator>,
+    left_mask: Mask,
     right: SharedOperator,
     /// The open tick's edits, by input.
     waiting: [Vec<Edit>; 3],
@@ -46,12 +48,14 @@ impl LookupJoin {
     pub fn new(
         spec: JoinSpec,
         left: Option<SharedOperator>,
+        left_mask: Mask,
         right: SharedOperator,
         context: &Context,
     ) -> Self {
         LookupJoin {
             spec,
             left,
+            left_mask,
             right,
             waiting: Default::default(),
             buffers: Buffers::new(context),
@@ -198,7 +202,7 @@ impl Operator for LookupJoin {
                 left.warm_keys(stride.iter().map(|(key, _)| *key));
                 for (key, change) in stride {
                     left.rows(key).for_each(|row| {
-                        if !edited.contains(row) {
+                        if !edited.contains(row) && self.left_mask.shows(row) {
                             self.join_within_key([row; 2], [change.old.as_ref(), change.new.as_ref()], out);
                         }
                     });
@@ -208,6 +212,10 @@ impl Operator for LookupJoin {
         self.len = self.len.strict_add_signed(growth(out));
         self.rows_out += out.len() as u64;
         self.rows_recalled += recalled.len() as u64;
+    }
+
+    fn bytes_to_settle(&self) -> usize {
+        Edit::IN_A_LIST
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -31,12 +31,14 @@ use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Site, Tick};
 use crate::ops::pair::pair_up;
 use crate::state::edit::growth;
-use crate::value::{Key, Row};
+use crate::state::valve::Mask;
+use crate::value::{Key, Row, allowance};
 
 /// Joins two keyed inputs, and gives out the rows that changed. Every row of a key must come to the same worker.
 pub struct Join {
     spec: JoinSpec,
     sources: [SharedOperator; 2],
+    masks: [Mask; 2],
     /// The open tick's changes, each with its key and its side.
     waiting: Vec<(Key, usize, Edit)>,
     failures: Failures,
@@ -52,10 +54,11 @@ pub struct Join {
 
 impl Join {
     /// The operator for one worker, given the operators that have each side's rows by key.
-    pub fn new(spec: JoinSpec, sources: [SharedOperator; 2], context: &Context) -> Self {
+    pub fn new(spec: JoinSpec, sources: [SharedOperator; 2], masks: [Mask; 2], context: &Context) -> Self {
         Join {
             spec,
             sources,
+            masks,
             waiting: Vec::new(),
             failures: context.failures.clone(),
             buffers: Buffers::new(context),
@@ -111,6 +114,9 @@ impl Operator for Join {
                 warm_partners(sources, &waiting[joined..warmed]);
             }
             joined += changes.len();
+            if allowance::is_spent() {
+                return;
+            }
             let (key, side, edit) = &changes[0];
             let is_null = edit.sides().any(|(row, _)| row.has_null(&self.spec.sides[*side].keys));
             let edits = |side| changes.iter().filter(move |change| change.1 == side).map(|(.., edit)| edit);
@@ -118,11 +124,19 @@ impl Operator for Join {
                 let indexes =
                     operators.each_ref().map(|source| source.as_index().expect("`asOf` reads indexes"));
                 let key = (!is_null).then_some(key);
-                as_of.join_key(&self.spec, key, indexes, [LEFT, RIGHT].map(edits), &mut self.buffers, out);
+                let sides = (indexes, &self.masks[LEFT]);
+                as_of.join_key(&self.spec, key, sides, [LEFT, RIGHT].map(edits), &mut self.buffers, out);
                 continue;
             }
             let inputs = [LEFT, RIGHT].map(|side| {
-                KeyRows::new(&self.spec, side, key, sources[side], edits(side), &mut self.buffers)
+                KeyRows::new(
+                    &self.spec,
+                    side,
+                    key,
+                    (sources[side], &self.masks[side]),
+                    edits(side),
+                    &mut self.buffers,
+                )
             });
             let room = self.limit.saturating_sub(self.len + out.len());
             let mut delta = KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out };
@@ -150,7 +164,14 @@ impl Operator for Join {
         if !self.withheld.is_empty() && self.rows_with(out) <= self.limit {
             for key in std::mem::take(&mut self.withheld).keys() {
                 let inputs = [LEFT, RIGHT].map(|side| {
-                    KeyRows::new(&self.spec, side, key, sources[side], [].into_iter(), &mut self.buffers)
+                    KeyRows::new(
+                        &self.spec,
+                        side,
+                        key,
+                        (sources[side], &self.masks[side]),
+                        [].into_iter(),
+                        &mut self.buffers,
+                    )
                 });
                 KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out }
                     .all_pairs(true);
@@ -159,6 +180,10 @@ impl Operator for Join {
         pair_up(out, &self.spec.identity, &mut self.buffers.keys);
         self.len = self.len.strict_add_signed(growth(out));
         self.rows_out += out.len() as u64;
+    }
+
+    fn bytes_to_settle(&self) -> usize {
+        3 * size_of::<Edit>()
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -22,7 +22,8 @@ use super::spec::{JoinSpec, LEFT, Side};
 use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{Context, Edit, Measure, Operator, STRIDE, Site, Tick};
 use crate::state::edit::move_edits;
-use crate::value::{Key, KeyBuf, SortKey};
+use crate::state::valve::Mask;
+use crate::value::{Key, KeyBuf, SortKey, allowance};
 
 /// Gives out a right row for each key whose partner may have changed in what the join keeps of it.
 pub struct ChangedPartners {
@@ -68,6 +69,7 @@ pub struct Fetch {
     asked: Vec<SortKey>,
     /// It must have taken the whole tick before this operator's dataflow starts on that.
     source: SharedOperator,
+    mask: Mask,
     fetched: HashSet<Key, RandomState>,
     keys: KeyBuf,
     site: Site,
@@ -76,8 +78,16 @@ pub struct Fetch {
 
 impl Fetch {
     /// The operator for one worker, given the one that has the rows by key.
-    pub fn new(asked: Vec<SortKey>, site: Site, source: SharedOperator) -> Self {
-        Fetch { asked, source, fetched: HashSet::default(), keys: KeyBuf::default(), site, rows_fetched: 0 }
+    pub fn new(asked: Vec<SortKey>, site: Site, source: SharedOperator, mask: Mask) -> Self {
+        Fetch {
+            asked,
+            source,
+            mask,
+            fetched: HashSet::default(),
+            keys: KeyBuf::default(),
+            site,
+            rows_fetched: 0,
+        }
     }
 }
 
@@ -90,7 +100,11 @@ impl Operator for Fetch {
             if self.fetched.insert(key.clone()) {
                 let rows = source.rows(&key);
                 self.rows_fetched += rows.count() as u64;
-                rows.for_each(|row| out.push(Edit::add(row.clone())));
+                rows.for_each(|row| {
+                    if self.mask.shows(row) && allowance::take(Edit::IN_A_LIST) {
+                        out.push(Edit::add(row.clone()));
+                    }
+                });
             }
         }
     }
@@ -144,6 +158,10 @@ impl Operator for Rejoin {
                 out.extend(self.spec.with_partner(row, partner.as_ref(), &mut self.buffers).map(Edit::add));
             }
         }
+    }
+
+    fn bytes_to_settle(&self) -> usize {
+        Edit::IN_A_LIST
     }
 
     fn measure(&self, _sites: &mut [Measure]) {}

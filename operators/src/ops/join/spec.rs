@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::buffers::Buffers;
 use crate::expr::{Expr, Scope};
-use crate::ops::operator::{Keyed, Site};
+use crate::ops::operator::{Edit, Keyed, Site};
 use crate::ops::window::End;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Key, Row, SortKey};
+use crate::value::{Datum, Datums, Key, Row, SortKey, allowance};
 
 pub(super) const LEFT: usize = 0;
 pub(super) const RIGHT: usize = 1;
@@ -119,7 +119,7 @@ impl JoinSpec {
     ) -> Option<Row> {
         let is_given =
             if partner.is_some() { self.matched != Matched::Nothing } else { self.sides[LEFT].outer };
-        if !is_given {
+        if !is_given || !allowance::take(size_of::<Edit>()) {
             return None;
         }
         self.sides[LEFT].push_part(left, buffers);

@@ -109,10 +109,8 @@ mod tests {
             on_fault: OnFault::Append,
             site: 0,
         };
-        let settings =
-            Settings { row_bytes: 0, stage_rows: 0, cache_bytes: 0, cached_groups: 0, spill_dir: None };
         let mut edits = Vec::from_iter((0..1_000).map(|x| Edit::add(Row::pack([key(x), x].map(Datum::Int)))));
-        let partials = Combiner::new(spec, &Context::new(settings)).combine(&mut edits);
+        let partials = Combiner::new(spec, &Context::new(Settings::default())).combine(&mut edits);
         (edits.len(), partials.len())
     }
 

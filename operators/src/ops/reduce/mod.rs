@@ -41,7 +41,7 @@ use crate::ops::operator::{
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::Guess;
 pub use crate::state::spill::Budget;
-use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, SortKey};
+use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, SortKey, allowance};
 
 /// Folds rows into groups, and gives out the groups whose results changed. Every row of a group must come to
 /// the same worker, unless it is a first [`Phase`].
@@ -156,7 +156,7 @@ impl Operator for Reduce {
         out.reserve(self.cache.touched());
         self.cache.settle(|group| {
             let exists = !group.accumulators.is_empty() || layout.spec.has_lasting_group();
-            let (row, failure) = if exists {
+            let (row, failure) = if exists && !allowance::is_spent() {
                 layout.finish(&group.accumulators, &mut group.rest.states, packer)
             } else {
                 (None, None)
@@ -192,7 +192,7 @@ impl Operator for Reduce {
         Some((self.layout.spec.site, self.cache.groups()))
     }
 
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         Some(self)
     }
 
@@ -202,14 +202,14 @@ impl Operator for Reduce {
 }
 
 impl Scan for Reduce {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         self.cache.scan(cursor, limit, visit);
     }
 
-    fn place(&mut self, row: &Row) -> Place {
+    fn place(&self, row: &Row) -> Place {
         let mut values = row.datums();
         let key = self.layout.spec.keys.iter().map(|_| values.next_or_null());
-        Place::of_hash(KeyHash::of_bytes(self.keys.encode(key)))
+        Place::of_hash(KeyHash::of_bytes(KeyBuf::default().encode(key)))
     }
 }
 

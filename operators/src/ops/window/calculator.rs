@@ -1,5 +1,8 @@
 //! Brings one column of a partition up to date: finds its marks, and runs its function from them.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use super::framed::Reading;
 use super::partition::{Cell, Partition, Reader, Rows, Touch};
 use super::pass::{Mark, Pass};
@@ -10,7 +13,7 @@ use super::{Source, WindowColumn, WindowFn, WindowSpec, framed, lags, ranks};
 use crate::expr::{Scope, Scratch};
 use crate::ops::operator::{Context, Measure};
 use crate::ops::reduce::{Aggregate, Tallier};
-use crate::value::{Datum, Datums, KeyBuf, Row, RowBuf};
+use crate::value::{Datum, Datums, KeyBuf, Row, RowBuf, allowance};
 
 /// What one column keeps from pass to pass.
 pub(super) struct Calculator {
@@ -20,6 +23,7 @@ pub(super) struct Calculator {
     inputs: Vec<usize>,
     /// For an aggregate that cannot be had from summaries.
     tallier: Option<Tallier>,
+    is_halted: Arc<AtomicBool>,
     scratch: Scratch,
     keys: KeyBuf,
     packer: RowBuf,
@@ -42,6 +46,7 @@ impl Calculator {
             memo_bytes: MemoBytes::default(),
             inputs: column.source.inputs(),
             tallier,
+            is_halted: Arc::clone(&context.settings.is_halted),
             scratch: Scratch::new(context.settings.row_bytes),
             keys: KeyBuf::default(),
             packer: RowBuf::default(),
@@ -78,7 +83,7 @@ impl Calculator {
         let mut reader = Reader::new(rows);
         if let Source::Row(_) = self.column.source {
             let mut cells = Vec::new();
-            for mark in &marks {
+            for mark in marks.iter().take_while(|_| !allowance::is_spent()) {
                 let Some(row) = mark.new else { continue };
                 let cell = self.evaluate_in(row);
                 let (_, stored) = reader.entry(mark.rank);
@@ -160,6 +165,7 @@ impl Calculator {
             reader: Reader::new(rows),
             input: *input,
             scratch: &self.scratch,
+            is_halted: &self.is_halted,
             packer: &mut self.packer,
             cells: Vec::new(),
         };

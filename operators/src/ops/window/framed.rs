@@ -150,6 +150,9 @@ struct Evaluator<'f, R> {
 impl<'a, R: Reading<'a>> Evaluator<'_, R> {
     /// Evaluates a row, and returns whether it shows that far rows with larger frames have kept their values.
     fn evaluate(&mut self, pass: &mut Pass<'a>, rank: usize) -> bool {
+        if pass.must_stop() {
+            return true;
+        }
         let frame = self.frame.of(pass, rank);
         if self.last.as_ref().is_some_and(|(last, _)| *last != frame) {
             self.last = None;
@@ -263,6 +266,9 @@ pub(super) fn hosted(pass: &mut Pass<'_>, frame: &Frame, code: &Hosted<Framewise
         let values = Vec::from_iter(pass.rows.range(seen.clone()).map(|(_, stored)| pass.input(&stored.row)));
         let function = code.run(|code| Ok(code(&values)));
         for rank in ranks {
+            if pass.must_stop() {
+                return;
+            }
             let Range { start, end } = frame.of(pass, rank);
             let frame_in_values = start - seen.start..end - seen.start;
             let cell = match &function {

@@ -77,6 +77,9 @@ pub(super) fn weighted(pass: &mut Pass<'_>, weights: &[f64], divisor: f64) {
             let entries = pass.rows.range(first..ranks.end);
             let values = Vec::from_iter(entries.map(|(_, stored)| pass.input(&stored.row).as_float()));
             for rank in ranks {
+                if pass.must_stop() {
+                    return;
+                }
                 let terms = values[..=rank - first].iter().rev().zip(weights);
                 let terms = terms.filter_map(|(value, weight)| Some(weight * (*value)?));
                 // An earlier null adds nothing, but a null in the row itself makes the result null.

@@ -44,7 +44,7 @@ use crate::ops::operator::{
 use crate::ops::pair::pair_up;
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::KeyMap;
-use crate::value::{Key, KeyBuf, Row, RowBuf};
+use crate::value::{Key, KeyBuf, Row, RowBuf, allowance};
 
 /// Fills in window columns, and gives out the rows that changed. Every row of a partition must come to the
 /// same worker.
@@ -181,6 +181,9 @@ impl Operator for Window {
                 self.warm(waiting.as_slice().iter().take(STRIDE).map(|(partition, _)| partition));
             }
             let Some((partition, change)) = waiting.next() else { break };
+            if allowance::is_spent() {
+                return;
+            }
             changes.push(change);
             if waiting.as_slice().first().is_none_or(|(next, _)| *next != partition) {
                 self.update(&partition, changes.drain(..), out);
@@ -201,24 +204,29 @@ impl Operator for Window {
         sites[self.spec.site].groups += self.partitions.len() as u64;
     }
 
+    /// A change waits, is sorted into its partition, and leaves a touch, a mark, a cell and an edit.
+    fn bytes_to_settle(&self) -> usize {
+        7 * size_of::<Edit>()
+    }
+
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.len))
     }
 
-    fn output(&mut self) -> Option<&mut dyn Scan> {
+    fn output(&self) -> Option<&dyn Scan> {
         Some(self)
     }
 }
 
 impl Scan for Window {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         self.partitions.scan_keys(cursor, limit, |Partition { rows, .. }, start, limit| {
             rows.scan_from(start, 0..rows.len(), limit, |stored| visit(stored.row.clone()))
         });
     }
 
-    fn place(&mut self, row: &Row) -> Place {
-        let (partition, position) = self.locate(row);
-        Place::within(partition, position)
+    fn place(&self, row: &Row) -> Place {
+        let mut keys = KeyBuf::default();
+        Place::within(keys.position(row, &self.spec.partition), keys.position(row, &self.spec.order))
     }
 }

@@ -9,7 +9,7 @@ use super::summary::Memo;
 use crate::ops::operator::{Edit, Failures, HeapSize, STRIDE, Site};
 use crate::state::tree::Tree;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Key, Row, RowBuf};
+use crate::value::{Datum, Datums, Key, Row, RowBuf, allowance};
 
 /// Rows by position. A subtree's memo has the summary of its rows for each column that has asked.
 pub(super) type Rows = Tree<(Key, Stored), RefCell<Vec<Memo>>>;
@@ -184,7 +184,9 @@ impl Partition {
         let known = touched.len();
         let mut next = 0;
         let mut cells = cells.into_iter().peekable();
-        while let Some(&(first, _)) = cells.peek() {
+        while let Some(&(first, _)) = cells.peek()
+            && !allowance::is_spent()
+        {
             // One descent of the tree serves all the cells in a leaf.
             self.rows.update_leaf(first, |leaf, at| {
                 let start = first - at;

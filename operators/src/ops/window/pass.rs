@@ -1,6 +1,7 @@
 //! One column's pass over one partition: the marks that it starts from, and the cells that it changes.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::WindowColumn;
 use super::partition::{Cell, Reader, Rows};
@@ -8,7 +9,10 @@ use super::summary::MemoBytes;
 use crate::expr::Scratch;
 use crate::ops::operator::Measure;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey};
+use crate::value::{Datum, Key, KeyBuf, Row, RowBuf, SortKey, allowance};
+
+/// The bytes that it takes to write a new cell, and to give out its row.
+const CHANGED_CELL: usize = 256;
 
 /// A place where a row came, went, or changed in one of the column's inputs.
 #[derive(Clone, Copy)]
@@ -57,6 +61,7 @@ pub(super) struct Pass<'a> {
     /// The position of the function's input, if it takes one.
     pub input: Option<usize>,
     pub scratch: &'a Scratch,
+    pub is_halted: &'a AtomicBool,
     pub packer: &'a mut RowBuf,
     /// The cells that have changed so far, each with its row's rank.
     pub cells: Vec<(usize, Cell)>,
@@ -105,10 +110,19 @@ impl<'a> Pass<'a> {
         self.measure.touched += 1;
         let (_, stored) = self.reader.entry(rank);
         let changes = !stored.has(self.column, &cell);
-        if changes {
+        if changes && allowance::take(CHANGED_CELL) {
             self.cells.push((rank, cell));
         }
         changes
+    }
+
+    /// Whether its result is no longer wanted. A function whose cells can each take long asks before each.
+    #[inline]
+    pub fn must_stop(&self) -> bool {
+        if self.is_halted.load(Ordering::Relaxed) {
+            allowance::revoke();
+        }
+        allowance::is_spent()
     }
 
     #[inline]

@@ -237,7 +237,7 @@ impl HeapSize for Table {
 
 /// A bag's equal rows come oldest first.
 impl Scan for Table {
-    fn scan(&mut self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+    fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         match self.addresses.addressing {
             Addressing::Key(_) => self.rows.scan_entries(cursor, limit, |row| visit(row.clone())),
             Addressing::Bag => self.rows.scan_groups(
@@ -249,7 +249,7 @@ impl Scan for Table {
         }
     }
 
-    fn place(&mut self, row: &Row) -> Place {
+    fn place(&self, row: &Row) -> Place {
         match self.addresses.addressing {
             Addressing::Key(_) => Place::of_hash(self.addresses.hash(row)),
             Addressing::Bag => Place::within(self.addresses.key(row), self.addresses.arrival(row)),

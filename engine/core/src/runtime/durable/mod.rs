@@ -10,6 +10,7 @@ mod restore;
 mod retention;
 mod rewrite;
 
+use self::records::Appendable;
 use super::idempotency::Use;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Provenance;
@@ -19,7 +20,14 @@ use crate::storage::store::Store;
 
 impl Coordinator {
     /// Notes what is about to be done.
-    pub(super) fn record_work(&mut self, Work { revision, creates, dropped, batches, occasion }: &Work) {
+    pub(super) fn record_work(
+        &mut self,
+        Work { revision, creates, dropped, emptied, batches, occasion, .. }: &Work,
+    ) {
+        if self.rewrite.is_some() {
+            let created = revision.datasets.iter().map(|(name, _)| name).filter(|_| *creates);
+            self.end_rewrite_of(created.chain(dropped).chain(emptied));
+        }
         let Some(Store { journal, has_dropped_data, has_lost_reader, .. }) = &mut self.store else { return };
         if *occasion == Occasion::Version {
             journal.append(&Record::Version(self.version));
@@ -146,6 +154,7 @@ impl Coordinator {
 
     /// Releases the folder, and refuses all later work with this error.
     fn stop(&mut self, error: crate::data::Error) -> crate::data::Error {
+        self.rewrite = None;
         self.store = None;
         self.fail(error.about("the engine has stopped, and must be opened again"))
     }

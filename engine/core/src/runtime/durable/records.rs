@@ -10,7 +10,7 @@ use crate::runtime::dataset::Dataset;
 use crate::runtime::idempotency::Use;
 use crate::runtime::outflow::Outflow;
 use crate::runtime::progress::Progress;
-use crate::storage::journal::Journal;
+use crate::storage::journal::{Encoded, Journal};
 use crate::storage::record::{Bytes, Record, StoredColumn, counts};
 
 impl<'a> Record<'a> {
@@ -36,22 +36,32 @@ impl<'a> Record<'a> {
     }
 }
 
-impl Journal {
-    pub(super) fn append_view(&mut self, Definition { name, text, is_final, .. }: &Definition) {
+impl Appendable for Journal {
+    fn append(&mut self, record: &Record<'_>) {
+        Journal::append(self, record);
+    }
+}
+
+impl Appendable for Encoded {
+    fn append(&mut self, record: &Record<'_>) {
+        Encoded::append(self, record);
+    }
+}
+
+/// Something that takes records.
+pub(super) trait Appendable {
+    fn append(&mut self, record: &Record<'_>);
+
+    fn append_view(&mut self, Definition { name, text, is_final, .. }: &Definition) {
         self.append(&Record::View { name: &name.value, definition: text, is_final: *is_final });
     }
 
-    pub(super) fn append_position(&mut self, producer: &str, position: &Value) {
+    fn append_position(&mut self, producer: &str, position: &Value) {
         self.append(&Record::Position { producer, position: Bytes::of(&Row::pack([position.datum()])) });
     }
 
     /// Appends how far a final view has got, with its history from an index on.
-    pub(super) fn append_outflow(
-        &mut self,
-        view: &str,
-        Outflow { history, sent, .. }: &Outflow,
-        first: usize,
-    ) {
+    fn append_outflow(&mut self, view: &str, Outflow { history, sent, .. }: &Outflow, first: usize) {
         // A layout is recorded only where it is not that of the rows before.
         let mut last_layout = first.checked_sub(1).map(|before| &history.sendings[before].layout);
         for sending in history.sendings.range(first..) {

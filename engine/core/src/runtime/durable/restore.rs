@@ -6,27 +6,31 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use tallyflow_operators::state::table::{Write, Writes};
 use tallyflow_operators::value::KeyBuf;
 
-use super::retention::Retention;
+use super::retention::{RetainedRows, Retention};
 use crate::compile::Planning;
 use crate::data::row::Layout;
 use crate::data::{Error, Inferred, Limits, Name, Result, Spread, StorageStats, Type, Value};
 use crate::front::document::{ColumnType, Declaration, Pipeline, map_key};
 use crate::front::language::Language;
 use crate::publish::{History, Sending};
+use crate::runtime::builds::Purpose;
 use crate::runtime::check::{Batch, owner_of};
 use crate::runtime::dataset::{Dataset, DatasetColumn};
 use crate::runtime::idempotency::Use;
 use crate::runtime::install::Revision;
+use crate::runtime::pace::Pace;
 use crate::runtime::progress::Progress;
+use crate::runtime::tasks::Task;
+use crate::runtime::ticket::Ticket;
 use crate::runtime::{Committed, Coordinator, NOT_FOLLOWED, Work};
 use crate::storage::folder::Folder;
-use crate::storage::journal::{Journal, damaged};
+use crate::storage::journal::{Journal, Records, damaged};
 use crate::storage::record::{self, CHUNK, Record, StoredColumn, StoredLayout};
 use crate::storage::store::Store;
 use crate::worker::Workers;
@@ -35,6 +39,7 @@ use crate::worker::Workers;
 struct Restorer<'a> {
     engine: &'a mut Coordinator,
     journal: &'a Journal,
+    records: &'a Records,
     datasets: HashMap<Name, Filling>,
     views: IndexMap<Name, StoredView>,
     sizes: HashMap<Name, (usize, u64)>,
@@ -71,18 +76,22 @@ impl Coordinator {
     ) -> Result<Coordinator> {
         let (folder, journal) = Folder::open(path)?;
         let mut engine = Coordinator::new(workers, language, planning);
+        engine.is_opening = true;
+        let records = journal.records()?;
         let mut restorer = Restorer {
             engine: &mut engine,
             journal: &journal,
+            records: &records,
             datasets: HashMap::new(),
             views: IndexMap::new(),
             sizes: HashMap::new(),
             has_dropped_data: false,
         };
-        journal.read(|record, offset| restorer.take(record, offset))?;
+        records.read(|record, offset| restorer.take(record, offset))?;
         restorer.finish()?;
         let Restorer { sizes, has_dropped_data, .. } = restorer;
 
+        engine.is_opening = false;
         let needs_migration = journal.needs_migration();
         let stats = StorageStats { bytes: 0, syncs: 0, rewrites: 0, rewrite_error: None };
         engine.store = Some(Store {
@@ -295,15 +304,9 @@ impl Restorer<'_> {
         self.build_views()?;
 
         let limits = self.engine.language.limits;
-        Retention::of(&self.engine.catalog).sift(self.journal, &limits, |runs| {
-            let mut batches = Vec::with_capacity(runs.len());
-            for run in runs {
-                let progress = run.progress(self.datasets[&run.dataset].progress);
-                let inserts = Vec::from_iter(run.rows.drain(..).map(Write::Insert));
-                batches.push(self.engine.batch(&run.dataset, progress, inserts.into()));
-            }
-            self.engine.advance(Work { batches, ..Work::default() })
-        })?;
+        let mut pace = Pace::default();
+        Retention::of(&self.engine.catalog)
+            .sift(self.records, &limits, |runs| self.replay(runs, &mut pace))?;
         // A last tick, with no writes, brings every dataset to where the journal left it.
         let batches = names.into_iter().map(|name| Batch::empty(name.clone(), self.datasets[&name].progress));
         self.engine.advance(Work { batches: batches.collect(), ..Work::default() })?;
@@ -311,6 +314,27 @@ impl Restorer<'_> {
             dataset.had_rows_before = dataset.has_data();
         }
         Ok(())
+    }
+
+    /// Has some rows of streams flow through their views again. They go in slices, since a few rows can make many, and
+    /// each stream's watermark moves only after the last.
+    fn replay(&mut self, runs: &mut [RetainedRows], pace: &mut Pace) -> Result<()> {
+        let mut ends = Vec::new();
+        for run in runs {
+            let end = run.progress(self.datasets[&run.dataset].progress);
+            let watermark = self.engine.catalog.datasets[&run.dataset].progress.watermark;
+            let mut inserts = run.rows.drain(..).map(Write::Insert);
+            while inserts.len() > 0 {
+                let slice = Vec::from_iter(inserts.by_ref().take(pace.rows()));
+                let batches =
+                    vec![self.engine.batch(&run.dataset, Progress { watermark, ..end }, slice.into())];
+                let start = Instant::now();
+                self.engine.advance(Work { batches, ..Work::default() })?;
+                pace.follow(start.elapsed());
+            }
+            ends.push(Batch::empty(run.dataset.clone(), end));
+        }
+        self.engine.advance(Work { batches: ends, ..Work::default() })
     }
 
     fn build_views(&mut self) -> Result<()> {
@@ -322,7 +346,11 @@ impl Restorer<'_> {
         }
         let revision = Revision::restoring(&definitions, &self.engine.catalog, &self.engine.language);
         let revision = revision.map_err(|error| error.about(self.journal.path().display()))?;
-        self.engine.advance(Work { revision, ..Work::default() })?;
+        let ticket = Ticket::default();
+        let purpose = Purpose::Install { written: definitions, created: Vec::new(), ticket: ticket.clone() };
+        let number = self.engine.start_build(purpose, revision)?;
+        self.engine.finish_task(&Task::Build(number))?;
+        ticket.outcome().expect("the build has ended")?;
 
         for (name, StoredView { sent, lineage, mut history, .. }) in self.views.drain(..) {
             let view = &mut self.engine.catalog.views[&name];

@@ -11,7 +11,7 @@ use crate::data::{Limits, Name, Result};
 use crate::logical::{Candidates, Slot, back};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::progress::Progress;
-use crate::storage::journal::Journal;
+use crate::storage::journal::Records;
 use crate::storage::record::{CHUNK, Record};
 
 /// What the views need of each dataset that keeps no rows. A dataset that no view reads has no entry.
@@ -94,7 +94,7 @@ impl Retention {
     /// Visits the rows that are needed, a few thousand at a time and in the order in which they came.
     pub fn sift(
         &self,
-        journal: &Journal,
+        journal: &Records,
         limits: &Limits,
         mut visit: impl FnMut(&mut [RetainedRows]) -> Result<()>,
     ) -> Result<()> {
@@ -133,7 +133,7 @@ impl Retention {
     /// Visits the rows and the progress of the datasets that are needed, but not of earlier ones that had their names.
     fn read(
         &self,
-        journal: &Journal,
+        journal: &Records,
         mut visit: impl FnMut(usize, &NeededRows, Record<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut now = 0;
@@ -154,7 +154,7 @@ impl Retention {
     }
 
     /// The dataset and the arrival of each row that a lookup would start from.
-    fn latest(&self, journal: &Journal, limits: &Limits) -> Result<HashSet<(usize, i64), RandomState>> {
+    fn latest(&self, journal: &Records, limits: &Limits) -> Result<HashSet<(usize, i64), RandomState>> {
         if self.0.values().all(|need| need.lookups.is_empty()) {
             return Ok(HashSet::default());
         }

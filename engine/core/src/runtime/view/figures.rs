@@ -22,12 +22,15 @@ impl View {
             bytes: held.bytes + self.history_bytes(),
             subscribers: self.publishers.subscribers(),
             lag: self.publishers.first_waiting().map_or(0, |first| version + 1 - first),
-            time: self.time,
+            time: self.build_time + self.effort.time,
         }
     }
 
     pub fn stats(&self, workers: &mut Workers) -> Result<ViewStats> {
-        let mut sites = workers.measure(&self.name)?;
+        let mut sites = match self.suspension {
+            Some(_) => vec![Measure::default(); self.plan.sites.len()],
+            None => workers.measure(self.id())?,
+        };
         self.finisher.measure(&mut sites);
         // Stages count from 1, and entry 0 has what belongs to the view as a whole.
         let mut totals = vec![Measure::default(); self.plan.stages.len() + 1];

@@ -1,27 +1,33 @@
 //! A view as the coordinator knows it: its plan, its errors and its subscribers.
 
 mod figures;
+mod leftovers;
+mod needs;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tallyflow_operators::ops::operator::{Edit, Site};
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
+pub(super) use self::leftovers::IndexState;
+use self::leftovers::{Effort, Indexes, LastUse, StoredCells};
 use super::demand::GroupDemand;
 use super::failures::{ErrorList, ErrorSource, StageFailures};
 use super::outflow::Outflow;
+use super::suspension::Suspension;
 use crate::data::Name;
-use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, Value, ViewErrors};
+use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, ViewErrors};
 use crate::front::document::Definition;
-use crate::physical::{Plan, Watched};
+use crate::physical::Plan;
 use crate::publish::{
-    Finisher, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
+    Finisher, Gathered, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
+    Succession, Unsorted,
 };
-use crate::worker::{ViewReport, Workers};
+use crate::worker::{ViewId, ViewReport, Workers};
 
 pub(super) struct View {
     pub name: Name,
@@ -31,10 +37,12 @@ pub(super) struct View {
     pub lineage: Lineage,
     pub plan: Plan,
     pub depth: usize,
-    /// The columns that reads have matched on, which must not be deferred.
-    pub matched: Vec<String>,
-    /// The most rows on the page of a subscriber for whom it is being planned again.
-    pub coming_page: Option<usize>,
+    /// What reads have had it store and index.
+    pub stored: Option<StoredCells>,
+    pub indexes: Indexes,
+    /// Why it last could not be built again to store something, and when.
+    pub refusal_to_store: Option<(Error, Instant)>,
+    pub suspension: Option<Suspension>,
     pub recalls: Recalls,
     pub demand: GroupDemand,
     /// What it has sent, if it is final.
@@ -43,11 +51,14 @@ pub(super) struct View {
     pub has_data: bool,
     /// Whether every dataset under it has rows.
     pub has_all_data: bool,
-    /// Whether the workers have built its dataflow.
+    /// Whether it has had a tick.
     built: bool,
+    /// Whether the workers filled it as a draft, and how long that took.
+    pub was_drafted: bool,
+    pub build_time: Duration,
     ticks: u64,
-    /// The time that those have taken.
-    pub time: Duration,
+    pub effort: Effort,
+    pub rows: usize,
     /// The failures that fail the view, by stage and phase.
     failures: BTreeMap<(usize, usize), StageFailures>,
     /// The failures that only leave a null or leave a row out, by stage and phase.
@@ -111,15 +122,20 @@ impl View {
             lineage,
             plan,
             depth,
-            matched: Vec::new(),
-            coming_page: None,
+            stored: None,
+            indexes: Indexes::default(),
+            refusal_to_store: None,
+            suspension: None,
             recalls: Recalls::OnTrial,
             demand: GroupDemand::default(),
             has_data: false,
             has_all_data: false,
             built: false,
+            was_drafted: false,
+            build_time: Duration::ZERO,
             ticks: 0,
-            time: Duration::ZERO,
+            effort: Effort::default(),
+            rows: 0,
             failures: BTreeMap::new(),
             blanks: BTreeMap::new(),
             has_stand_ins: false,
@@ -143,9 +159,14 @@ impl View {
 
     /// Takes over the subscribers of the view that it replaces, while that one's rows can still be read.
     pub fn succeed(&mut self, old: &mut View, workers: &mut Workers) -> Result<()> {
-        self.matched = std::mem::take(&mut old.matched);
-        if self.definition.text == old.definition.text {
+        let is_same = self.definition.text == old.definition.text;
+        if is_same {
             self.recalls = old.recalls;
+            self.stored =
+                old.stored.take().map(|stored| StoredCells { last_use: LastUse::now(self.effort), ..stored });
+            if let Some((ours, theirs)) = self.suspension.as_mut().zip(old.suspension.as_ref()) {
+                ours.after(theirs);
+            }
         }
         match (&mut self.outflow, old.outflow.take()) {
             (Some(outflow), Some(old)) => outflow.succeed(old),
@@ -155,13 +176,46 @@ impl View {
         }
         let publishers = std::mem::take(&mut old.publishers);
         let old_shape = Arc::clone(&old.plan.shape);
+        let has_same_rows = is_same && self.was_drafted && self.lineage == old.lineage;
+        let has_no_news = has_same_rows || self.suspension.is_some() || old.suspension.is_some();
+        let succession = if has_no_news { Succession::NoNews } else { Succession::Different };
         let (_, mut moment) = old.moment(0, workers);
-        let publishers = publishers.leave(&self.plan.shape, &old_shape, &mut moment)?;
+        let publishers = publishers.leave(&self.plan.shape, &old_shape, succession, &mut moment)?;
         for matching in publishers.matches() {
             self.ask(matching, 1);
         }
         self.publishers = publishers;
+        for slots in self.subscribers_indexes(&self.plan.shape) {
+            self.want_index(slots);
+        }
+        // A draft has been filled with them, and otherwise they are made as the subscribers' pages are.
+        self.indexes.end_filling(IndexState::Ready);
         Ok(())
+    }
+
+    /// What the workers know it by.
+    #[inline]
+    pub fn id(&self) -> ViewId {
+        self.plan.fingerprint
+    }
+
+    /// Whether the workers run this plan for it.
+    pub fn runs(&self, id: ViewId) -> bool {
+        self.id() == id && self.suspension.is_none()
+    }
+
+    /// Whether the workers must build it within its first tick.
+    pub fn must_be_built(&self) -> bool {
+        !self.built && !self.was_drafted && self.suspension.is_none()
+    }
+
+    /// Whether it has rows that can be read.
+    pub fn keeps_rows(&self) -> bool {
+        self.outflow.is_none() && self.suspension.is_none()
+    }
+
+    pub fn is_lazy(&self) -> bool {
+        self.plan.lazy.is_some() && self.suspension.is_none()
     }
 
     pub fn is_new(&self) -> bool {
@@ -175,6 +229,24 @@ impl View {
     /// Whether any row fails in it, even if that is tolerated or hidden.
     pub fn has_failing_rows(&self) -> bool {
         self.failures.values().chain(self.blanks.values()).any(|failures| failures.count() > 0)
+    }
+
+    /// Whether it is lazy, and rows fail in any of the groups that are in demand.
+    #[inline]
+    pub fn has_failing_groups(&self) -> bool {
+        if !self.is_lazy() || !self.has_failing_rows() {
+            return false;
+        }
+        let lazy_sites = self
+            .plan
+            .sites
+            .iter()
+            .filter(|site| site.regime.as_deref().is_some_and(|regime| regime.starts_with("lazy")));
+        let first = (lazy_sites.map(|site| site.stage).min().unwrap_or(0), 0);
+        self.failures
+            .range(first..)
+            .chain(self.blanks.range(first..))
+            .any(|(_, failures)| failures.count() > 0)
     }
 
     pub fn is_watched(&self) -> bool {
@@ -202,42 +274,47 @@ impl View {
 
     /// Notes that someone came (`diff` 1) or went (-1) who needs the groups that hold these rows.
     pub fn ask(&mut self, matching: &Match, diff: i64) {
-        if self.plan.lazy.is_some() {
+        if self.is_lazy() {
             self.demand.ask(matching.group(&self.plan), diff);
         }
     }
 
-    /// Refuses a match that it can never meet. Returns whether it must be planned again to store a column.
-    pub fn prepare_for(&mut self, matching: &Match, window: PageRequest) -> Result<bool> {
-        let shape = &self.plan.shape;
-        // A column that may yet come is null until then, which would let a confined reader see every row.
-        let is_needed = |_: &str, value: &Value| {
-            shape.heading.is_fixed
-                || self.has_all_data
-                || (window.is_confined && matches!(value, Value::Null))
-        };
-        if let Some(name) = matching.missing(shape, is_needed) {
-            let error = Error::unknown(Code::UnknownColumn, "column", name, shape.heading.names());
-            return Err(error.about(format_args!("view `{}`", self.name)));
+    /// Takes back (`diff` -1) or renews (1) what its subscribers, earlier reads and any view that reads it have asked for.
+    pub fn ask_again_for_all(&mut self, has_reader: bool, diff: i64) {
+        if !self.is_lazy() {
+            return;
         }
-        let defers = matching.0.keys().any(|name| self.plan.defers(name));
-        let new = Vec::from_iter(matching.0.keys().filter(|name| !self.matched.contains(name)).cloned());
-        self.matched.extend(new);
-        Ok(defers)
+        let subscribed = Vec::from_iter(self.publishers.matches().map(|matching| matching.group(&self.plan)));
+        let kept = self.demand.kept().into_iter().map(Some);
+        for group in subscribed.into_iter().chain(kept).chain(has_reader.then_some(None)) {
+            self.demand.ask(group, diff);
+        }
     }
 
-    /// How much of it its subscribers watch.
-    pub fn watched(&self) -> Watched {
-        self.coming_page.into_iter().fold(self.publishers.watched(&self.plan.shape), Watched::and_page)
-    }
-
-    /// The rows on a new subscriber's page, if with those it would be watched too much to go on deferring its ranks.
-    pub fn too_much_to_defer(&self, matching: &Match, window: PageRequest) -> Option<usize> {
-        if !self.plan.defers_ranks || self.publishers.has(matching, window, &self.plan.shape) {
-            return None;
-        }
-        let rows = matching.most_rows(window.limit, &self.plan.shape);
-        (!self.watched().and_page(rows).is_little(self.plan.most_rows)).then_some(rows)
+    /// Follows a tick while it is suspended, and tells the subscribers of anything new. Returns its error if that is new.
+    pub fn follow_suspended(
+        &mut self,
+        upstream: Upstream,
+        version: u64,
+        workers: &mut Workers,
+    ) -> Result<Option<EvalError>> {
+        let Suspension { culprit, error, .. } = self.suspension.as_ref().expect("it is suspended");
+        let error = EvalError { view: (*culprit != self.name).then(|| culprit.to_string()), ..error.clone() };
+        let errors = Some(ViewErrors { first: [error.clone()].into(), count: 1 });
+        let is_new = self.errors != errors;
+        self.errors = errors;
+        self.has_data = upstream.has_data;
+        self.has_all_data = upstream.has_all_data;
+        self.stale = upstream.stale;
+        self.built = true;
+        self.rows = 0;
+        self.failures.clear();
+        self.blanks.clear();
+        self.demand = GroupDemand::default();
+        self.indexes = Indexes::default();
+        let (publishers, mut moment) = self.moment(version, workers);
+        publishers.suspend(&mut moment)?;
+        Ok(is_new.then_some(error))
     }
 
     /// Takes in what the workers made of a tick, and tells the subscribers, unless there is no `notification`.
@@ -250,7 +327,9 @@ impl View {
         workers: &mut Workers,
     ) -> Result<()> {
         self.ticks += 1;
-        self.time += report.time;
+        self.effort.time += report.time;
+        self.effort.edits += report.edited;
+        self.rows = report.rows;
         for (at, growth) in report.failures {
             let site = &self.plan.sites[at];
             let kind = if site.tolerated { &mut self.blanks } else { &mut self.failures };
@@ -286,6 +365,10 @@ impl View {
 
         let was_built = self.built;
         self.built = true;
+        if !was_built && self.outflow.is_none() {
+            // Its subscribers are about to be given its rows as they now are.
+            report.edits.clear();
+        }
         let Some(Notification { version, is_first, is_last }) = notification else { return Ok(()) };
         self.send_once(&mut report.edits, version, limits);
         let (publishers, mut moment) = self.moment(version, workers);
@@ -341,7 +424,7 @@ impl View {
     }
 
     fn error_source<'a>(&'a self, workers: &'a mut Workers) -> ErrorSource<'a> {
-        ErrorSource { view: &self.name, plan: &self.plan, scalars: &self.scalars, workers }
+        ErrorSource { plan: &self.plan, scalars: &self.scalars, workers }
     }
 
     /// Its own errors and those of the views under it, each of which says what view it is from.
@@ -367,9 +450,12 @@ impl View {
         version: u64,
         workers: &'a mut Workers,
     ) -> (&'a mut Publishers, Option<&'a Outflow>, Moment<'a>) {
-        let View { name, lineage, errors, stale, finisher, publishers, outflow, .. } = self;
+        let id = self.id();
+        let View { name, lineage, errors, stale, finisher, publishers, outflow, suspension, .. } = self;
         let moment = Moment {
             view: name,
+            id,
+            is_suspended: suspension.is_some(),
             lineage: *lineage,
             version,
             errors: errors.as_ref(),
@@ -409,6 +495,22 @@ impl View {
         let columns = self.plan.output.layout.columns.clone();
         let errors = self.tolerated(0..usize::MAX, workers)?;
         Ok(Snapshot { version, columns, rows, errors, stale })
+    }
+
+    /// The rows of a large read, for its caller to finish.
+    pub fn gathered(&mut self, rows: Unsorted, window: PageRequest) -> Gathered {
+        Gathered {
+            finisher: self.finisher.lend(rows.len().saturating_sub(window.offset).min(window.limit)),
+            rows,
+            window,
+        }
+    }
+
+    /// Whether a new subscriber would be sent a snapshot, and no page would be kept of that.
+    pub fn sends_plain_snapshot(&self, asked: &Subscribing, version: u64) -> bool {
+        let is_plain =
+            asked.window.is_whole() && !self.finisher.defers() && self.keeps_rows() && !self.is_lazy();
+        is_plain && self.errors.is_none() && !self.publishers.can_resume(asked, &self.plan.shape, version)
     }
 
     /// The errors in these stages that only leave a null, or leave a row out.
@@ -463,6 +565,13 @@ impl View {
         }
         publishers.subscribe(asked, sender, &shape, outbox, &mut moment)?;
         Ok(subscription)
+    }
+
+    /// Ends the parked subscriptions whose pages have cost too much.
+    pub fn drop_wasted_publishers(&mut self) {
+        for matching in std::mem::take(&mut self.publishers.wasted) {
+            self.drop_subscribers(&matching);
+        }
     }
 
     /// Forgets the subscribers with this match who have gone.

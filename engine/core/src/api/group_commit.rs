@@ -1,0 +1,224 @@
+//! The coordinator's own thread: it takes jobs from the queue, has them share syncs, and does slices in between.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Select, TryRecvError};
+
+use crate::api::health::Pulse;
+use crate::api::receipt::Promise;
+use crate::data::{Error, Result, Transaction};
+use crate::runtime::Coordinator;
+use crate::worker::Halt;
+
+/// While there are long jobs, they are owed this many times the time that the queue's jobs take.
+const TASKS_SHARE: u32 = 3;
+
+/// They get a slice once they are owed the first of these, even if jobs wait, and are never owed more than the second.
+const LEAST_OWED: Duration = Duration::from_millis(3);
+const MOST_OWED: Duration = Duration::from_millis(12);
+
+pub(super) enum Job {
+    Call(Box<dyn FnOnce(&mut GroupCommit) + Send>),
+    Commit(Transaction, Promise),
+}
+
+/// The coordinator, and the answers that wait for it to sync. Jobs that come together share one sync.
+pub(super) struct GroupCommit {
+    coordinator: Coordinator,
+    waiting: Vec<Box<dyn FnOnce(Result<()>)>>,
+    /// When the first of them was ready.
+    since: Instant,
+    on_stop: OnStop,
+    pulse: Arc<Pulse>,
+}
+
+/// Who is to hear if the engine stops by itself.
+#[derive(Clone, Default)]
+pub(crate) struct OnStop(pub Option<Arc<Tell>>);
+
+type Tell = dyn Fn(&Error) + Send + Sync;
+
+impl fmt::Debug for OnStop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnStop")
+    }
+}
+
+impl Drop for GroupCommit {
+    fn drop(&mut self) {
+        self.pulse.is_stopped.store(true, Ordering::Relaxed);
+        if let Some(tell) = self.on_stop.0.take()
+            && std::thread::panicking()
+        {
+            tell(&Halt::error());
+        }
+    }
+}
+
+impl GroupCommit {
+    /// The most answers that wait for one sync. It is well within a subscriber's buffer.
+    const GROUP: usize = 256;
+    /// The longest that an answer waits for others to share its sync.
+    const PATIENCE: Duration = Duration::from_millis(10);
+
+    pub fn new(mut coordinator: Coordinator, on_stop: OnStop, pulse: Arc<Pulse>) -> GroupCommit {
+        coordinator.has_thread = true;
+        GroupCommit { coordinator, waiting: Vec::new(), since: Instant::now(), on_stop, pulse }
+    }
+
+    /// Works until every handle has gone.
+    pub fn run(&mut self, inbox: &Receiver<Job>, halt: &Halt) {
+        let mut owed = Duration::ZERO;
+        loop {
+            let job = if !self.coordinator.has_tasks() {
+                next_job(inbox, &self.coordinator, halt).ok_or(TryRecvError::Disconnected)
+            } else if owed < LEAST_OWED {
+                inbox.try_recv()
+            } else {
+                Err(TryRecvError::Empty)
+            };
+            let start = self.pulse.begin();
+            match job {
+                Ok(job) => {
+                    let had_tasks = self.coordinator.has_tasks();
+                    self.work(job, inbox);
+                    if had_tasks {
+                        owed = MOST_OWED.min(owed + TASKS_SHARE * start.elapsed());
+                    }
+                }
+                Err(TryRecvError::Empty) => owed = owed.saturating_sub(self.work_on_tasks()),
+                Err(TryRecvError::Disconnected) => return,
+            }
+            self.look_at_silences(inbox);
+            self.pulse.rest();
+        }
+    }
+
+    /// Does a slice of some long job, which no answer waits behind, and returns how long that took.
+    fn work_on_tasks(&mut self) -> Duration {
+        self.settle(false);
+        let start = Instant::now();
+        self.serve(Coordinator::work_on_tasks, drop);
+        self.settle(false);
+        self.report_failure();
+        start.elapsed()
+    }
+
+    /// Does a job, and syncs unless others in the `inbox` may share that.
+    fn work(&mut self, job: Job, inbox: &Receiver<Job>) {
+        self.take(job);
+        self.settle(!inbox.is_empty());
+        self.report_failure();
+    }
+
+    /// Stops waiting for the producers that have become idle, if any may have. The jobs that are queued may be
+    /// theirs, so those go first.
+    fn look_at_silences(&mut self, inbox: &Receiver<Job>) {
+        if self.coordinator.next_look().is_none_or(|look| look > Instant::now()) {
+            return;
+        }
+        let moment = self.coordinator.moment();
+        // Senders may also be waiting for room in the queue.
+        let queued = if inbox.is_full() { 2 * inbox.len() } else { inbox.len() };
+        for job in inbox.try_iter().take(queued) {
+            self.work(job, inbox);
+        }
+        let look =
+            move |group: &mut GroupCommit| group.serve(|engine| engine.pass_idle_producers(moment), drop);
+        self.work(Job::Call(Box::new(look)), inbox);
+    }
+
+    fn take(&mut self, job: Job) {
+        match job {
+            Job::Call(call) => call(self),
+            Job::Commit(transaction, promise) => {
+                let outcome = self.coordinator.serve(|engine| promise.commit(engine, transaction));
+                self.answer(outcome, |outcome| promise.keep(outcome));
+            }
+        }
+    }
+
+    pub fn serve<T: 'static>(
+        &mut self,
+        job: impl FnOnce(&mut Coordinator) -> Result<T>,
+        answer: impl FnOnce(Result<T>) + 'static,
+    ) {
+        let outcome = self.coordinator.serve(job);
+        self.answer(outcome, answer);
+    }
+
+    /// Gives an answer now, or once what it tells of is on disk.
+    fn answer<T: 'static>(&mut self, outcome: Result<T>, answer: impl FnOnce(Result<T>) + 'static) {
+        self.pulse.is_memory_full.store(self.coordinator.is_full(), Ordering::Relaxed);
+        if !self.coordinator.owes_sync() {
+            return answer(outcome);
+        }
+        if self.waiting.is_empty() {
+            self.since = Instant::now();
+        }
+        self.waiting.push(Box::new(|synced| answer(synced.and(outcome))));
+    }
+
+    /// Syncs, and answers those who wait for that, unless more jobs `are_coming` that may still join them.
+    fn settle(&mut self, are_coming: bool) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let has_room = self.waiting.len() < GroupCommit::GROUP;
+        if are_coming && has_room && self.since.elapsed() < GroupCommit::PATIENCE {
+            return;
+        }
+        let synced = self.coordinator.sync();
+        for answer in self.waiting.drain(..) {
+            answer(synced.clone());
+        }
+        self.coordinator.compact();
+    }
+
+    fn report_failure(&mut self) {
+        let Some(failure) = self.coordinator.failure() else { return };
+        self.pulse.is_stopped.store(true, Ordering::Relaxed);
+        if let Some(tell) = self.on_stop.0.take() {
+            tell(failure);
+        }
+    }
+}
+
+/// Waits for a job, and returns `None` once every handle has gone.
+///
+/// A halt, a subscriber that goes, or something that may have become idle gives an empty job, so that even an engine with
+/// nothing to do deals with it.
+fn next_job(jobs: &Receiver<Job>, coordinator: &Coordinator, halt: &Halt) -> Option<Job> {
+    while linger(jobs).is_empty() {
+        let mut any = Select::new();
+        let job = any.recv(jobs);
+        any.recv(&coordinator.outbox.departures);
+        any.recv(halt.bell());
+        let ready = match coordinator.next_alarm() {
+            Some(look) => any.ready_deadline(look).ok(),
+            None => Some(any.ready()),
+        };
+        if ready != Some(job) {
+            _ = halt.bell().try_recv();
+            return Some(Job::Call(Box::new(|group| group.serve(|_| Ok(()), drop))));
+        }
+        match jobs.try_recv() {
+            Err(TryRecvError::Empty) => {}
+            outcome => return outcome.ok(),
+        }
+    }
+    jobs.recv().ok()
+}
+
+/// Spins briefly for a message before the caller blocks, since waking a thread takes longer than a small commit.
+pub(super) fn linger<T>(channel: &Receiver<T>) -> &Receiver<T> {
+    const PATIENCE: Duration = Duration::from_micros(50);
+    let start = Instant::now();
+    while channel.is_empty() && start.elapsed() < PATIENCE {
+        std::thread::yield_now();
+    }
+    channel
+}

@@ -1,0 +1,163 @@
+//! Keeps the engine within `memory_bytes`: suspends the views that pass it, and builds those again when they may fit.
+//!
+//! Rows come first, since they may be the only copy. So does the state of a *pinned* view, which reads a stream or lies
+//! under one that does. Everything else can be built again, and gives way.
+
+use tallyflow_operators::ops::operator::Site;
+
+use super::Coordinator;
+use super::builds::DraftState;
+use super::suspension::Suspension;
+use crate::data::{Name, Result};
+use crate::worker::ViewId;
+
+impl Coordinator {
+    /// Frees something that no installed view needs: a read's index, or else the largest draft. Returns whether it has.
+    pub(super) fn shed_something(&mut self) -> Result<bool> {
+        if self.shed_indexes()? {
+            return Ok(true);
+        }
+        let Some(largest) = self.largest_of(self.builds.started().collect())? else { return Ok(false) };
+        self.give_up_draft(largest, None)?;
+        Ok(true)
+    }
+
+    /// The view or draft that holds the most, unless that is too little to be worth freeing.
+    fn largest_of(&mut self, views: Vec<ViewId>) -> Result<Option<ViewId>> {
+        if views.is_empty() {
+            return Ok(None);
+        }
+        let held = self.workers.count(Vec::new(), views.clone())?.each;
+        let least = self.workers.ledger().limit() as u64 / 64;
+        let largest = views.into_iter().zip(held).max_by_key(|(_, held)| held.bytes);
+        Ok(largest.filter(|(_, held)| held.bytes > least).map(|(id, _)| id))
+    }
+
+    #[inline]
+    pub(super) fn is_past_limit(&self) -> bool {
+        self.workers.memory() > self.workers.ledger().limit()
+    }
+
+    fn room(&self) -> usize {
+        self.workers.ledger().limit().saturating_sub(self.workers.memory())
+    }
+
+    /// Brings the engine back within its limit after a tick, as far as that can be done.
+    #[cold]
+    pub(super) fn shrink_to_limit(&mut self) -> Result<()> {
+        while self.is_past_limit() {
+            if self.shed_something()? {
+                continue;
+            }
+            let views = self
+                .catalog
+                .views
+                .values()
+                .filter(|view| view.suspension.is_none() && !self.is_pinned(&view.name));
+            let Some(largest) = self.largest_of(views.map(|view| view.id()).collect())? else { break };
+            let site = self.largest_site(largest)?;
+            let at =
+                self.catalog.views.values().position(|view| view.id() == largest).expect("it is a view's");
+            self.suspend(at, site)?;
+
+            let (room, view) = (self.room(), &self.catalog.views[at]);
+            let (rows, time) = (self.catalog.rows_under(&view.definition), view.build_time);
+            let suspension = &mut self.catalog.views[at].suspension;
+            *suspension = suspension.take().map(|suspension| suspension.found_too_large(room, rows, time));
+        }
+        Ok(())
+    }
+
+    /// While the journal is read, a stream's rows are still on disk, so even its views may be suspended.
+    #[inline]
+    pub(super) fn is_pinned(&self, view: &Name) -> bool {
+        !self.catalog.pinned.is_empty() && !self.is_opening && self.catalog.pinned.contains(view)
+    }
+
+    fn largest_site(&mut self, view: ViewId) -> Result<Site> {
+        let sites = self.workers.measure(view)?.into_iter().enumerate();
+        Ok(sites.max_by_key(|(_, measure)| measure.bytes).map_or(0, |(site, _)| site))
+    }
+
+    /// Suspends a view for what it holds at a site, and with it those that read it.
+    fn suspend(&mut self, at: usize, site: Site) -> Result<()> {
+        let name = self.catalog.views[at].name.clone();
+        for above in self.catalog.downstream(&[], &[name]) {
+            self.follow_suspended(above, (above == at).then_some(site))?;
+        }
+        self.drop_suspended()
+    }
+
+    /// Suspends a view that was `stopped_at` a site, or else reads one that is suspended, unless it is so already. Its
+    /// subscribers are told of anything new.
+    pub(super) fn follow_suspended(&mut self, at: usize, stopped_at: Option<Site>) -> Result<()> {
+        let view = &self.catalog.views[at];
+        if view.suspension.is_none() {
+            let own = || {
+                Suspension::new(
+                    &view.name,
+                    &view.plan,
+                    stopped_at.unwrap_or(0),
+                    self.workers.ledger().limit(),
+                )
+            };
+            let suspension = self.catalog.suspension_under(&view.definition).unwrap_or_else(own);
+            self.catalog.dropped_views.push(view.id());
+            self.catalog.suspended.insert(view.name.clone());
+            self.catalog.views[at].suspension = Some(suspension);
+        }
+        let upstream = self.catalog.upstream_of(at);
+        let view = &mut self.catalog.views[at];
+        if let Some(error) = view.follow_suspended(upstream, self.version, &mut self.workers)? {
+            self.warnings.tell(&format!("view `{}` is suspended: {error}", view.name));
+        }
+        Ok(())
+    }
+
+    /// Has the workers drop the views that have just been suspended, and the drafts that read those.
+    pub(super) fn drop_suspended(&mut self) -> Result<()> {
+        let dropped = std::mem::take(&mut self.catalog.dropped_views);
+        self.drop_views(dropped)?;
+        self.update_drafts()
+    }
+
+    /// Drops a draft that takes too much memory, at a site or at its largest. Its view is to be suspended.
+    pub(super) fn give_up_draft(&mut self, id: ViewId, stopped_at: Option<Site>) -> Result<()> {
+        let site = match stopped_at {
+            Some(site) => site,
+            None => self.largest_site(id)?,
+        };
+        match stopped_at {
+            Some(_) => self.reset_drafts(self.first_unfilled_draft(id))?,
+            None => self.drop_views(vec![id])?,
+        }
+        let mut planned = self.builds.pending.values().flat_map(|build| &build.revision.views);
+        let (view, plan) = planned.find(|(_, plan)| plan.fingerprint == id).expect("a build has planned it");
+        let draft = &self.builds.drafts[&id];
+        let suspension = Suspension::new(&draft.name, plan, site, self.workers.ledger().limit());
+        let suspension = suspension.found_too_large(self.room(), self.catalog.rows_under(view), draft.time);
+        self.builds.drafts[&id].state = DraftState::Unfit(suspension);
+        self.update_drafts()
+    }
+
+    /// Starts to build again each suspended view that might fit now, and whose inputs are not suspended.
+    pub(super) fn revive_views(&mut self) -> Result<()> {
+        for name in Vec::from_iter(self.catalog.suspended.iter().cloned()) {
+            let view = &self.catalog.views[&name];
+            let Some(suspension) = &view.suspension else { continue };
+            let has_inputs = self.catalog.suspension_under(&view.definition).is_none();
+            if !has_inputs
+                || self.catalog.has_lost_rows(&view.definition)
+                || self.builds.again(&name).is_some()
+            {
+                continue;
+            }
+            if suspension.might_fit(self.room(), self.catalog.rows_under(&view.definition)) {
+                self.build_again(&name)?;
+            } else if let Some(next) = suspension.next_try() {
+                self.review_at(next);
+            }
+        }
+        Ok(())
+    }
+}
