@@ -75,10 +75,13 @@ pub fn eventually<T: PartialEq<U> + std::fmt::Debug, U: std::fmt::Debug>(
     expected: U,
 ) {
     let start = Instant::now();
-    while look() != expected && start.elapsed() < Duration::from_secs(40) {
+    // What was seen is what is judged. A second look could fall in a source's next change, such as a new snapshot.
+    let mut seen = look();
+    while seen != expected && start.elapsed() < Duration::from_secs(40) {
         std::thread::sleep(Duration::from_millis(10));
+        seen = look();
     }
-    assert_eq!(look(), expected);
+    assert_eq!(seen, expected);
 }
 
 /// An engine that follows a document's sources.
