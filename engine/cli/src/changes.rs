@@ -4,12 +4,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use tallyflow::{Code, Engine, Host, Transaction};
+use tallyflow::{Budget, Code, Engine, Host, Reservation, Transaction};
 
 use crate::args::Run;
 use crate::bookmark::{Bookmark, PRODUCER};
 use crate::screen::say;
 use crate::stop::Stop;
+
+/// How much of a line is read between two looks at the limits.
+const STEP: usize = 1 << 16;
 
 /// A reader of `--changes`, which commits each line as a transaction.
 pub struct Changes {
@@ -17,6 +20,10 @@ pub struct Changes {
     reader: BufReader<Box<dyn Read + Send>>,
     /// The line that was read last.
     line: Vec<u8>,
+    /// The memory that it takes, once that is more than a step.
+    reservation: Option<Reservation>,
+    /// Why only the start of it was read, if that is so.
+    cut_short: Option<Refusal>,
     /// That line's number, from 1.
     number: u64,
     /// The most bytes that a line may have.
@@ -34,6 +41,7 @@ pub struct Changes {
 }
 
 /// Why a line is refused.
+#[derive(Clone)]
 struct Refusal(Code, String);
 
 impl Refusal {
@@ -62,6 +70,8 @@ impl Changes {
             name,
             reader: BufReader::with_capacity(1 << 16, stream),
             line: Vec::new(),
+            reservation: None,
+            cut_short: None,
             number: 0,
             longest,
             skips_bad: options.skip_bad,
@@ -95,7 +105,7 @@ impl Changes {
             if !self.is_ready() {
                 out.flush()?;
             }
-            if !self.read_new_line()? {
+            if !self.read_new_line(engine.budget())? {
                 // The input is done with, so the next run starts from its own first line.
                 if let Some(line) = self.last_applied.take()
                     && self.is_durable
@@ -116,7 +126,7 @@ impl Changes {
 
     /// Commits the line that was read last, and returns the datasets that it names.
     fn commit_line(&mut self, engine: &Engine<impl Host>) -> Result<Vec<String>, Refusal> {
-        let mut transaction = self.parse()?;
+        let mut transaction = self.parse(engine.budget())?;
         let datasets = transaction.datasets().map(String::from).collect();
         if self.is_durable {
             transaction = transaction.position(PRODUCER, self.read.to_string());
@@ -135,8 +145,8 @@ impl Changes {
     }
 
     /// Reads the next line that no earlier run has applied, and returns whether there is one.
-    fn read_new_line(&mut self) -> Result<bool, Stop> {
-        let has_line = self.read_line()?;
+    fn read_new_line(&mut self, budget: &Budget) -> Result<bool, Stop> {
+        let has_line = self.read_line(budget)?;
         let Some(earlier) = self.earlier.take().filter(|_| has_line) else { return Ok(has_line) };
         let name = self.name.clone();
         let last = earlier.line;
@@ -147,7 +157,7 @@ impl Changes {
             return Ok(true);
         }
         // Skip as many lines as the earlier run read, and then check that they were the same lines.
-        while self.read.count < earlier.count && self.read_line()? {}
+        while self.read.count < earlier.count && self.read_line(budget)? {}
         if self.read.count < earlier.count || self.read.all != earlier.all {
             return Err(Stop::refused(format_args!(
                 "{name}: the last run applied it up to line {last} and then stopped, but those lines have changed since; \
@@ -159,24 +169,18 @@ impl Changes {
             self.number + 1
         ));
         self.last_applied = Some(self.number);
-        self.read_line()
+        self.read_line(budget)
     }
 
     /// Reads the next line that is not blank, and returns whether there is one.
-    fn read_line(&mut self) -> Result<bool, Stop> {
+    fn read_line(&mut self, budget: &Budget) -> Result<bool, Stop> {
         loop {
-            let unreadable = |error| Stop::refused(format_args!("{}: {error}", self.name));
-            // The rest of a line that was too long is passed over only now, so that refusing it was quick.
-            if self.line.len() > self.longest && !self.line.ends_with(b"\n") {
-                self.reader.skip_until(b'\n').map_err(unreadable)?;
-            }
-            self.line.clear();
             self.number += 1;
-            let mut bounded = (&mut self.reader).take((self.longest as u64).saturating_add(1));
-            if bounded.read_until(b'\n', &mut self.line).map_err(unreadable)? == 0 {
+            self.fill_line(budget).map_err(|error| Stop::refused(format_args!("{}: {error}", self.name)))?;
+            if self.line.is_empty() {
                 return Ok(false);
             }
-            if !self.line.trim_ascii().is_empty() || self.line.len() > self.longest {
+            if !self.line.trim_ascii().is_empty() || self.cut_short.is_some() {
                 if self.is_durable {
                     self.read.advance(self.number, &self.line);
                 }
@@ -185,15 +189,48 @@ impl Changes {
         }
     }
 
-    fn parse(&self) -> Result<Transaction, Refusal> {
-        let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
-        if line.len() > self.longest {
+    /// Reads the next line, or as much of it as the limits allow.
+    fn fill_line(&mut self, budget: &Budget) -> io::Result<()> {
+        // The rest of a line that was too long is passed over only now, so that refusing it was quick.
+        if self.cut_short.take().is_some() {
+            self.reader.skip_until(b'\n')?;
+        }
+        self.line.clear();
+        if self.reservation.take().is_some() {
+            self.line.shrink_to(STEP);
+        }
+        loop {
+            // One byte past the limit is enough for the refusal.
+            let step = STEP.min((self.longest - self.line.len()).saturating_add(1));
+            let read = (&mut self.reader).take(step as u64).read_until(b'\n', &mut self.line)?;
+            if read < step || self.line.ends_with(b"\n") {
+                return Ok(());
+            }
+            if let Err(refusal) = self.make_room(budget) {
+                self.cut_short = Some(refusal);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes room for another step of a line that has not ended.
+    fn make_room(&mut self, budget: &Budget) -> Result<(), Refusal> {
+        if self.line.len() > self.longest {
             let message = format!("its length is past the limit `line_bytes`, which is {}", self.longest);
             return Err(Refusal(Code::Limit, message));
         }
+        let reservation = self.reservation.get_or_insert_with(|| budget.empty_reservation());
+        Ok(reservation.make_room(&mut self.line, STEP)?)
+    }
+
+    fn parse(&self, budget: &Budget) -> Result<Transaction, Refusal> {
+        if let Some(refusal) = &self.cut_short {
+            return Err(refusal.clone());
+        }
+        let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
         let text =
             str::from_utf8(line).map_err(|_| Refusal(Code::Syntax, "this is not UTF-8 text".into()))?;
-        Ok(Transaction::from_json(text.trim_start_matches('\u{feff}'))?)
+        Ok(Transaction::new().within(budget).with_json(text.trim_start_matches('\u{feff}'))?)
     }
 
     /// Words a refusal of the line that was read last.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use tallyflow::{Declaration, Engine, Host, Snapshot, Stats, Threaded, Transaction};
+use tallyflow::{Budget, Declaration, Engine, Host, Snapshot, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
 use crate::args::{Emit, Format, Run};
@@ -204,7 +204,7 @@ impl<'a, H: Host> Session<'a, H> {
         if self.before.version > 0 {
             self.note_earlier_run()?;
         }
-        let mut transaction = Transaction::new();
+        let mut transaction = Transaction::new().within(self.engine.budget());
         for (dataset, path) in &self.options.data {
             if self.before.datasets.iter().any(|stored| stored.name == *dataset && stored.inserted > 0) {
                 say(format_args!(
@@ -233,16 +233,28 @@ impl<'a, H: Host> Session<'a, H> {
 
     /// Adds the rows of one `--data` to a transaction.
     fn load_file(&self, dataset: &str, path: &Path, transaction: &mut Transaction) -> Result<(), Stop> {
-        let file = if path == "-" { File::read("standard input", io::stdin())? } else { File::open(path)? };
+        // An engine that is still empty can spare as much again for the file, which goes before its rows are applied.
+        let budget = match self.before.version {
+            0 => Budget::new(&self.document.limits),
+            _ => self.engine.budget().clone(),
+        };
+        let file = if path == "-" {
+            File::read_within("standard input", io::stdin(), &budget)?
+        } else {
+            File::open_within(path, &budget)?
+        };
         let name = path.display().to_string();
         let mut file = file.on_progress(move |done, total| screen::progress(&name, done, Some(total)));
         for (key, value) in &self.options.data_option {
             file = file.option(key, value)?;
         }
         let warnings = file.load(&self.document.pipeline, dataset, transaction).map_err(|error| {
-            let has_remedy = error.to_string().contains("the option `");
-            let help = if has_remedy { "\nhelp: give an option as `--data-option KEY=VALUE`" } else { "" };
-            Stop::refused(format_args!("{error}{help}"))
+            if error.to_string().contains("the option `") {
+                return Stop::refused(format_args!(
+                    "{error}\nhelp: give an option as `--data-option KEY=VALUE`"
+                ));
+            }
+            error.into()
         })?;
         for warning in warnings {
             say(format_args!("warning: {warning}"));

@@ -5,6 +5,8 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::Once;
 
+use tallyflow::Code;
+
 use crate::screen::{printable_lines, say_styled};
 
 /// Why a command ends early.
@@ -58,7 +60,10 @@ impl From<tallyflow::Error> for Stop {
 
 impl From<tallyflow_sources::Error> for Stop {
     fn from(error: tallyflow_sources::Error) -> Stop {
-        Stop::refused(error)
+        match error.code() {
+            code @ Code::MemoryLimit => Stop::Refused(format!("error[{code}]: {error}")),
+            _ => Stop::refused(error),
+        }
     }
 }
 

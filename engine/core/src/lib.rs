@@ -67,9 +67,9 @@ pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
 pub use crate::api::{Engine, EngineBuilder, Host, Inline, Query, Receipt, Threaded};
 pub use crate::connector::Cancel;
 pub use crate::data::{
-    Code, Column, Comparator, Counters, DatasetCounters, DatasetStats, Dropped, Error, EvalError, IndexStats,
-    Json, Limits, Load, Result, Row, Snapshot, StageStats, Stale, Stats, StorageStats, Transaction, Value,
-    ValueRef, ViewCounters, ViewErrors, ViewStats,
+    Budget, Code, Column, Comparator, Counters, DatasetCounters, DatasetStats, Dropped, Error, EvalError,
+    IndexStats, Json, Limits, Load, Reservation, Result, Row, Snapshot, StageStats, Stale, Stats,
+    StorageStats, Transaction, Value, ValueRef, ViewCounters, ViewErrors, ViewStats,
 };
 pub use crate::front::document::{Declaration, Pipeline, build};
 pub use crate::publish::{Change, Event, EventStream, Subscription};

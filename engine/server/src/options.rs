@@ -29,6 +29,7 @@ pub struct Limits {
     /// The body of one request: 256 MiB.
     pub request_bytes: usize,
     /// The bodies of all the requests that have yet to be answered: 1 GiB, or `request_bytes` if that is more.
+    /// They and their transactions must also fit in the engine's [budget](tallyflow::Engine::budget).
     pub pending_bytes: usize,
     /// Requests that have yet to be answered: 10,000.
     pub requests: usize,

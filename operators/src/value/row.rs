@@ -205,6 +205,17 @@ impl RowBuf {
         Packed(&self.bytes[lengths])
     }
 
+    /// How many bytes it can hold without growing.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    /// Makes room for just so many more bytes.
+    pub fn reserve_exact(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes);
+    }
+
     /// Forgets the values pushed since the buffer had this length.
     #[inline]
     pub fn truncate(&mut self, len: usize) {

@@ -7,7 +7,7 @@ use crate::api::host::{Host, Threaded};
 use crate::api::refusals::Refusals;
 use crate::api::{Query, Receipt};
 use crate::connector::{Context, Registry};
-use crate::data::{Counters, Result, Stats, Transaction, Value};
+use crate::data::{Budget, Counters, Result, Stats, Transaction, Value};
 use crate::front::capabilities::Capabilities;
 use crate::front::document::Pipeline;
 use crate::front::language::Language;
@@ -23,12 +23,13 @@ pub struct Engine<H: Host = Threaded> {
     pub(crate) host: H,
     /// The kinds of source that the host has registered. They run on the threads that use this handle.
     pub(crate) sources: Arc<Registry>,
+    pub(crate) budget: Budget,
     refusals: Refusals,
 }
 
 impl<H: Host> Engine<H> {
-    pub(crate) fn on(host: H, sources: Registry) -> Self {
-        Engine { host, sources: Arc::new(sources), refusals: Refusals::default() }
+    pub(crate) fn on(host: H, sources: Registry, budget: Budget) -> Self {
+        Engine { host, sources: Arc::new(sources), budget, refusals: Refusals::default() }
     }
 
     pub(crate) fn host_language(&self) -> Result<Language> {

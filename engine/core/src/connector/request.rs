@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Cancel;
 use crate::data::error::quoted_list;
 use crate::data::producer::source_producer;
-use crate::data::{Code, Error, Failure, Name, Result, Transaction, Value};
+use crate::data::{Budget, Code, Error, Failure, Name, Result, Transaction, Value};
 use crate::front::document::{Declaration, Text};
 
 /// Something that a source has to tell the host, which [`Intake::on_notice`](crate::source::Intake::on_notice) receives.
@@ -48,6 +48,7 @@ pub(crate) struct Context {
     pub cancel: Cancel,
     pub follows: bool,
     pub is_durable: bool,
+    pub budget: Budget,
 }
 
 impl Default for Context {
@@ -58,6 +59,7 @@ impl Default for Context {
             cancel: Cancel::new(),
             follows: false,
             is_durable: false,
+            budget: Budget::default(),
         }
     }
 }
@@ -201,6 +203,12 @@ impl Request {
         self.context.is_durable
     }
 
+    /// The memory that it shares with the engine's other input. The transaction of a [load](super::Reader::load) is
+    /// [within](Transaction::within) it already.
+    pub fn budget(&self) -> &Budget {
+        &self.context.budget
+    }
+
     /// The position that was last committed when it was opened, if all its datasets have been read up to the same one.
     pub fn position(&self) -> Option<&Value> {
         let first = self.datasets[0].position();
@@ -277,10 +285,20 @@ impl Request {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
             .unwrap_or_else(|_| Err("it panicked".into()));
         outcome.map_err(|failure| {
-            let code = if self.is_stopped() { Code::Cancelled } else { Code::SourceFailed };
+            let code = match &failure {
+                _ if self.is_stopped() => Code::Cancelled,
+                failure if is_for_want_of_memory(&**failure) => Code::MemoryLimit,
+                _ => Code::SourceFailed,
+            };
             Error::new(code, self.say(failure))
         })
     }
+}
+
+/// Whether a failure is a refusal for memory, or was caused by one.
+fn is_for_want_of_memory(failure: &(dyn std::error::Error + 'static)) -> bool {
+    let is_refusal = failure.downcast_ref::<Error>().is_some_and(|error| error.code() == Code::MemoryLimit);
+    is_refusal || failure.source().is_some_and(is_for_want_of_memory)
 }
 
 /// Its datasets, and not its target, which may have a password in it.

@@ -1,5 +1,6 @@
 //! What passes between a host and its engine: values, rows, transactions, errors, limits and statistics.
 
+mod budget;
 pub(crate) mod comparator;
 mod counters;
 pub(crate) mod deserialize;
@@ -17,6 +18,7 @@ pub(crate) mod table;
 pub(crate) mod transaction;
 pub(crate) mod value;
 
+pub use budget::{Budget, Reservation};
 pub use comparator::Comparator;
 pub use counters::{Counters, DatasetCounters, ViewCounters};
 pub use dropped::Dropped;

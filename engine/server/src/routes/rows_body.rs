@@ -6,6 +6,7 @@ use tallyflow_sources::File;
 
 use super::definitions::Kind;
 use crate::app::App;
+use crate::body::Buffer;
 use crate::problem::Problem;
 use crate::request::{Parameters, header};
 
@@ -22,17 +23,20 @@ pub fn load(
     name: &str,
     options: &Parameters,
     headers: &HeaderMap,
-    bytes: &[u8],
+    bytes: Buffer,
     transaction: &mut Transaction,
 ) -> Result<Vec<String>, Problem> {
-    let format = format(headers, bytes)?;
+    let format = format(headers, &bytes)?;
+    let is_one_line = !bytes.contains(&b'\n') && bytes.iter().any(u8::is_ascii_alphanumeric);
     let dataset = app.engine.dataset_info(name)?.ok_or_else(|| Kind::Dataset.unknown(name))?;
     // A file takes its dataset's declaration from a pipeline.
     let pipeline = Pipeline::of_dataset(name, &dataset.definition.to_json(), &app.options.limits.engine)?;
 
-    let invalid = |error: tallyflow_sources::Error| Problem::bad(Code::InvalidChange, error.to_string());
     let columns = dataset.columns.into_iter().map(|column| (column.name, column.ty));
-    let mut file = File::read("the body", bytes).map_err(invalid)?.known_columns(columns);
+    let mut file =
+        File::read_within("the body", &*bytes, app.engine.budget()).map_err(invalid)?.known_columns(columns);
+    // The file has its own copy.
+    drop(bytes);
     if let Some(format) = format {
         file = file.option("format", format).map_err(invalid)?;
     }
@@ -51,12 +55,20 @@ pub fn load(
         file = file.option(key, value).map_err(invalid)?;
     }
     let warnings = file.load(&pipeline, name, transaction).map_err(invalid)?;
-    let is_one_line = !bytes.contains(&b'\n') && bytes.iter().any(u8::is_ascii_alphanumeric);
     if transaction.is_empty() && is_one_line {
         let detail = "the body is one line, with no rows below it; with curl, send a file by `--data-binary`, since `-d` drops its line ends";
         return Err(Problem::bad(Code::InvalidChange, detail));
     }
     Ok(warnings)
+}
+
+fn invalid(error: tallyflow_sources::Error) -> Problem {
+    let problem = Problem::bad(error.code(), error.to_string());
+    if error.code() == Code::MemoryLimit {
+        problem.with_status(StatusCode::INSUFFICIENT_STORAGE)
+    } else {
+        problem
+    }
 }
 
 /// The `charset` of the `Content-Type`.
@@ -96,7 +108,9 @@ mod tests {
     fn net_bytes_of_lookups(app: &App) -> i64 {
         let options = Parameters::of(&Uri::default(), OPTIONS).unwrap();
         let lookups = || {
-            load(app, "t", &options, &HeaderMap::new(), b"x\n1\n", &mut Transaction::new()).unwrap();
+            let mut body = Buffer::new(app);
+            body.append(b"x\n1\n").unwrap();
+            load(app, "t", &options, &HeaderMap::new(), body, &mut Transaction::new()).unwrap();
             Kind::Dataset.require(app, "t").unwrap();
             Kind::View.require(app, "main").unwrap();
             Kind::View.require(app, "missing").unwrap_err();

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use serde::Serialize;
-use tallyflow::{Dropped, Transaction};
+use tallyflow::{Code, Dropped, Transaction};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::rows_body;
@@ -39,14 +39,17 @@ pub async fn transaction(
     body: Body,
 ) -> Result<Response, Problem> {
     Parameters::require_none(&uri)?;
-    let empty = empty_transaction(&headers)?;
+    let empty = empty_transaction(&headers)?.within(app.engine.budget());
     let Received { bytes, permit } = body::receive_data(&app, body).await?;
     let is_small = bytes.len() <= MAX_INLINE_BYTES;
     let parse = move |_: &App| {
-        let changes = Transaction::from_json(body::text(&bytes)?)?;
-        Ok(empty.then(changes))
+        empty.with_json(body::text(&bytes)?).map_err(|error| match error.code() {
+            Code::MemoryLimit => body::too_large(error),
+            _ => error.into(),
+        })
     };
-    let transaction = if is_small { parse(&app)? } else { app.blocking(parse).await? };
+    let parsed = if is_small { parse(&app) } else { app.blocking(parse).await };
+    let transaction = parsed.map_err(|problem| body::unless_crowded(&app, problem))?;
     commit(&app, transaction, permit, Vec::new()).await
 }
 
@@ -66,10 +69,11 @@ pub async fn rows(
             let query = uri.query().unwrap_or_default();
             transaction = transaction.made_from(&[dataset.as_bytes(), query.as_bytes(), &bytes]);
         }
-        let warnings = rows_body::load(app, &dataset, &options, &headers, &bytes, &mut transaction)?;
+        let warnings = rows_body::load(app, &dataset, &options, &headers, bytes, &mut transaction)?;
         Ok((transaction, warnings))
     };
-    let (transaction, warnings) = app.blocking(load).await?;
+    let loaded = app.blocking(load).await;
+    let (transaction, warnings) = loaded.map_err(|problem| body::unless_crowded(&app, problem))?;
     commit(&app, transaction, permit, warnings).await
 }
 

@@ -8,6 +8,9 @@ use super::grid::{Cells, Grid};
 use super::number::{self, Mark};
 use super::target::Expectation;
 
+/// How many whole parts are remembered in a search for versions, which have few.
+const MOST_WHOLE_PARTS: usize = 10_000;
+
 /// Why a cell may not mean what it was read as.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Doubt {
@@ -109,7 +112,11 @@ pub(super) fn find_versions<'a>(
         for &(column, mark) in &columns {
             let Some(cell) = cells.get(column) else { continue };
             let Some((units, places)) = number::short(cell, mark) else { continue };
-            let others = seen.entry((column, units / 10i64.pow(places.into()))).or_default();
+            let whole_part = (column, units / 10i64.pow(places.into()));
+            if seen.len() == MOST_WHOLE_PARTS && !seen.contains_key(&whole_part) {
+                continue;
+            }
+            let others = seen.entry(whole_part).or_default();
             let clashes = |(other_units, other_places, _): &&(i64, u8, String)| {
                 are_versions((units, places), (*other_units, *other_places))
             };

@@ -13,14 +13,18 @@ use super::target::Expectation;
 
 /// A file with more columns is refused at once. A dataset's own limit is far lower, unless it has been
 /// raised.
-const MOST_COLUMNS: usize = 100_000;
+pub(super) const MOST_COLUMNS: usize = 100_000;
 
 /// Refuses a file that has been found, on this line, to have too many columns.
 pub(super) fn check_count(columns: usize, line: u64) -> Result<(), Problem> {
     if columns > MOST_COLUMNS {
-        return Err(Problem::new(line, format_args!("a file can have at most {MOST_COLUMNS} columns")));
+        return Err(too_many(line));
     }
     Ok(())
+}
+
+pub(super) fn too_many(line: u64) -> Problem {
+    Problem::new(line, format_args!("a file can have at most {MOST_COLUMNS} columns"))
 }
 
 /// A column of a file: how its cells are read, and what has been noticed about them.

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use super::column::{self, MOST_COLUMNS};
 use super::error::{Lines, Problem};
 use super::grid::{Cells, Grid};
 use super::header::Header;
@@ -99,6 +100,9 @@ impl<'a> Records<'a> {
             if bytes.get(end) != Some(&self.delimiter) {
                 return Ok((end, has_quotes));
             }
+            if cells.len() == MOST_COLUMNS {
+                return Err(Flaw::TooWide);
+            }
             at = end + 1;
         }
     }
@@ -131,6 +135,9 @@ impl<'a> Records<'a> {
             if bytes.get(end) != Some(&self.delimiter) {
                 return Ok((end, has_quotes));
             }
+            if cells.len() == MOST_COLUMNS {
+                return Err(Flaw::TooWide);
+            }
             at = end + 1;
         }
     }
@@ -159,10 +166,11 @@ impl<'a> Records<'a> {
     }
 }
 
-/// What is wrong with a quoted cell: its quote is never closed, or text follows the closing one.
+/// What is wrong with a record: a quote is never closed, text follows a closing one, or it has too many cells.
 enum Flaw {
     Unclosed,
     Trailing,
+    TooWide,
 }
 
 /// The place of the next delimiter or line end. It tries eight bytes at once, as cells are too short for `memchr` to pay.
@@ -218,6 +226,10 @@ impl<'a> Grid<'a> for Records<'a> {
                         return Ok(Some(line));
                     }
                     continue;
+                }
+                Err(Flaw::TooWide) => {
+                    self.skip_line();
+                    return Err(column::too_many(line));
                 }
                 Err(_) if self.has_unread_escape() => {
                     "a quoted cell in this row has `\\\"` in it; if that stands for a quote, set the option `escape` to `backslash`"

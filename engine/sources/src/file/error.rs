@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tallyflow::Code;
+
 /// A file cannot be read, or is not what its format says. The message names the file, the line and the cause.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -14,11 +16,15 @@ pub struct Error {
 pub(crate) struct Problem {
     line: Option<u64>,
     cause: String,
+    /// The engine's refusal, if the file is too large for its memory.
+    refusal: Option<tallyflow::Error>,
+    /// Whether the cause says where it is.
+    is_placed: bool,
 }
 
 impl Problem {
     pub fn new(line: impl Into<Option<u64>>, cause: impl fmt::Display) -> Problem {
-        Problem { line: line.into(), cause: cause.to_string() }
+        Problem { line: line.into(), cause: cause.to_string(), refusal: None, is_placed: false }
     }
 
     /// Makes a problem that is of the whole file, and so has no line.
@@ -26,21 +32,50 @@ impl Problem {
         Problem::new(None, cause)
     }
 
+    /// Makes a problem of a transaction's refusal, which names the file and the line itself.
+    pub fn placed(refusal: tallyflow::Error) -> Problem {
+        Problem { is_placed: true, ..refusal.into() }
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        2 * size_of::<Problem>() + self.cause.capacity()
+    }
+
     pub fn in_file(self, file: &str) -> Error {
         Error { file: file.into(), problem: self }
+    }
+}
+
+impl From<tallyflow::Error> for Problem {
+    fn from(refusal: tallyflow::Error) -> Problem {
+        Problem { refusal: Some(refusal.clone()), ..Problem::whole(refusal) }
+    }
+}
+
+impl Error {
+    /// [`Code::MemoryLimit`] if the file is too large for its [budget](tallyflow::Budget), and otherwise
+    /// [`Code::InvalidChange`].
+    pub fn code(&self) -> Code {
+        self.problem.refusal.as_ref().map_or(Code::InvalidChange, tallyflow::Error::code)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.problem.line {
+            _ if self.problem.is_placed => f.write_str(&self.problem.cause),
             Some(line) => write!(f, "{}, line {line}: {}", self.file, self.problem.cause),
             None => write!(f, "{}: {}", self.file, self.problem.cause),
         }
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.problem.refusal.as_ref()?)
+    }
+}
 
 /// Counts lines through a text, for places that only move forward.
 pub(crate) struct Lines<'a> {

@@ -10,6 +10,8 @@ use super::target;
 
 /// How many rows are looked at.
 const SAMPLE: usize = 50;
+/// Fewer are, if they have this many cells between them.
+const SAMPLE_CELLS: usize = 1 << 17;
 
 /// The row that names a table's columns.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,12 +33,16 @@ impl Header {
         let mut rows = Vec::new();
         let mut ahead = grid.clone();
         let mut cells = Cells::new();
-        while rows.len() < SAMPLE {
+        let mut cell_count = 0;
+        while rows.len() < SAMPLE && cell_count < SAMPLE_CELLS {
             match ahead.next(&mut cells) {
                 Ok(Some(line)) if options.header_row.is_some_and(|header| line < header) => {
                     *grid = ahead.clone()
                 }
-                Ok(Some(line)) => rows.push((line, cells.clone())),
+                Ok(Some(line)) => {
+                    cell_count += cells.len();
+                    rows.push((line, cells.clone()));
+                }
                 Err(problem) if rows.is_empty() => return Err(problem),
                 Ok(None) | Err(_) => break,
             }

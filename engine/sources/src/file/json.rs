@@ -1,6 +1,10 @@
 //! Splits JSON and JSON Lines into rows. They go to the engine as text, so that their numbers keep every digit.
 
+use std::fmt;
+
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use tallyflow::Reservation;
 
 use super::error::{Lines, Problem};
 use super::rows::Rows;
@@ -13,6 +17,7 @@ pub(super) struct Split<'a> {
     problems: Vec<Problem>,
     /// Where in the text they end.
     pub end: usize,
+    reservation: Reservation,
 }
 
 impl Split<'_> {
@@ -36,11 +41,13 @@ pub(super) fn split<'a>(
     waits: bool,
     rows: &Rows<'_>,
 ) -> Result<Split<'a>, Problem> {
-    let mut split = Split { objects: Vec::new(), problems: Vec::new(), end: text.len() };
+    let reservation = rows.budget.empty_reservation();
+    let mut split = Split { objects: Vec::new(), problems: Vec::new(), end: text.len(), reservation };
     let refuse = |problem: Problem, split: &mut Split<'a>| {
         if !rows.skips_bad_rows() {
             return Err(problem);
         }
+        split.reservation.grow(problem.bytes())?;
         split.problems.push(problem);
         Ok(())
     };
@@ -55,14 +62,16 @@ pub(super) fn split<'a>(
                 split,
             );
         }
+        split.reservation.make_room(&mut split.objects, 1)?;
         split.objects.push((line, row));
         Ok(())
     };
 
     if text.trim_start().starts_with('[') {
-        for row in serde_json::from_str::<Vec<&RawValue>>(text).map_err(|error| malformed(&error, text, 1))? {
-            add(row, &mut split)?;
-        }
+        let mut reader = serde_json::Deserializer::from_str(text);
+        let added = reader.deserialize_seq(EachItem(|row| add(row, &mut split)));
+        let added = added.and_then(|added| reader.end().map(|()| added));
+        added.map_err(|error| malformed(&error, text, 1))??;
         return Ok(split);
     }
     // After a malformed value, the reading starts again on the next line.
@@ -83,6 +92,28 @@ pub(super) fn split<'a>(
         }
         refuse(malformed(&error, &text[from..], places.at(from)), &mut split)?;
         from = line_end.unwrap_or(text.len());
+    }
+}
+
+/// Calls a function with each item of a list as it is read, and gives that function's first problem.
+struct EachItem<F>(F);
+
+impl<'a, F: FnMut(&'a RawValue) -> Result<(), Problem>> Visitor<'a> for EachItem<F> {
+    type Value = Result<(), Problem>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut outcome = Ok(());
+        // The list is read to its end even after a problem, since a mistake in its syntax would explain more.
+        while let Some(item) = list.next_element()? {
+            if outcome.is_ok() {
+                outcome = (self.0)(item);
+            }
+        }
+        Ok(outcome)
     }
 }
 

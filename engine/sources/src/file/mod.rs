@@ -1,6 +1,7 @@
 //! Files, as people save them.
 
 mod amount;
+mod buffer;
 mod codes;
 mod column;
 mod content;
@@ -33,12 +34,15 @@ mod time;
 mod totals;
 #[cfg(feature = "xlsx")]
 mod xlsx;
+#[cfg(feature = "xlsx")]
+mod zip_parts;
 
 use std::io::Read;
 use std::path::Path;
 
-use tallyflow::{Pipeline, Transaction, Type};
+use tallyflow::{Budget, Pipeline, Transaction, Type};
 
+use self::buffer::Buffer;
 use self::content::Content;
 pub use self::error::Error;
 use self::error::Problem;
@@ -48,6 +52,9 @@ use self::rows::Rows;
 use self::target::Target;
 
 /// A file that has been read into memory, to be loaded once and apart from any `source`.
+///
+/// Its bytes, what they unpack to and the rows that it adds all count towards a [`Budget`]. Unless one is given, the
+/// file has one of its own, for the default limits.
 ///
 /// ```
 /// use tallyflow::{Pipeline, Transaction};
@@ -62,7 +69,8 @@ use self::target::Target;
 /// ```
 pub struct File {
     name: String,
-    bytes: Vec<u8>,
+    buffer: Buffer,
+    budget: Budget,
     options: Options,
     known: Vec<(String, Type)>,
     progress: Box<dyn FnMut(u64, u64) + Send>,
@@ -71,22 +79,38 @@ pub struct File {
 impl File {
     /// Reads a file.
     pub fn open(path: impl AsRef<Path>) -> Result<File, Error> {
+        File::open_within(path, &Budget::default())
+    }
+
+    /// Likewise, within a budget that other input may share.
+    pub fn open_within(path: impl AsRef<Path>, budget: &Budget) -> Result<File, Error> {
         let name = path.as_ref().display().to_string();
         let file = std::fs::File::open(path).map_err(|error| Problem::whole(error).in_file(&name))?;
-        File::read(&name, file)
+        let buffer = Buffer::of_file(&file, budget).map_err(|problem| problem.in_file(&name))?;
+        Ok(File::new(&name, buffer, budget))
     }
 
     /// Reads a stream to its end, as if it were a file called `name`.
-    pub fn read(name: &str, mut stream: impl Read) -> Result<File, Error> {
-        let mut bytes = Vec::new();
-        stream.read_to_end(&mut bytes).map_err(|error| Problem::whole(error).in_file(name))?;
-        Ok(File {
+    pub fn read(name: &str, stream: impl Read) -> Result<File, Error> {
+        File::read_within(name, stream, &Budget::default())
+    }
+
+    /// Likewise, within a budget that other input may share.
+    pub fn read_within(name: &str, stream: impl Read, budget: &Budget) -> Result<File, Error> {
+        let buffer =
+            Buffer::read(stream, 0, budget, Problem::whole).map_err(|problem| problem.in_file(name))?;
+        Ok(File::new(name, buffer, budget))
+    }
+
+    fn new(name: &str, buffer: Buffer, budget: &Budget) -> File {
+        File {
             name: name.into(),
-            bytes,
+            buffer,
+            budget: budget.clone(),
             options: Options::default(),
             known: Vec::new(),
             progress: Box::new(|_, _| {}),
-        })
+        }
     }
 
     /// Sets one of the keys that a `source` with `file` may have, such as `format` or `dateOrder`.
@@ -122,8 +146,10 @@ impl File {
             Ok(())
         };
         let target = Target::new(declaration, &self.known);
-        let mut rows = Rows::new(transaction.load(dataset, &self.name), &self.name, &target, &mut progress);
-        let content = Content::new(&self.name, self.bytes, &self.options, false)
+        *transaction = std::mem::take(transaction).within(&self.budget);
+        let load = transaction.load(dataset, &self.name);
+        let mut rows = Rows::new(load, &self.name, &target, &self.budget, &mut progress);
+        let content = Content::new(&self.name, self.buffer, &self.options, false, &self.budget)
             .map_err(|problem| problem.in_file(&self.name))?;
         read::warn_if_empty(&content, &mut rows);
         read::all(&content, false, &self.options, &mut rows)

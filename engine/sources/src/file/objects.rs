@@ -34,6 +34,8 @@ pub(super) struct Objects {
     has_other_values: Vec<bool>,
     /// The column of each name, as the file spells it.
     by_name: HashMap<String, usize>,
+    /// The length of those names in all.
+    name_bytes: usize,
 }
 
 /// A name and a value of an object.
@@ -70,10 +72,9 @@ impl Objects {
         let mut outliers = Vec::<Outliers>::new();
         let mut members = Vec::new();
         for (line, object) in &split.objects {
-            read_members(object, &mut members);
+            read_members(object, *line, &mut members)?;
             for position in 0..members.len() {
-                let at = objects.column_of(&members, position, rows.target);
-                column::check_count(at + 1, *line)?;
+                let at = objects.column_of(&members, position, *line, rows)?;
                 let expectation = objects.columns[at].expectation;
                 if at == evidence.len() {
                     evidence.push(Evidence::new(expectation, false, options));
@@ -122,12 +123,11 @@ impl Objects {
     ) -> Result<bool, Problem> {
         let mut members = Vec::new();
         for (done, (line, object)) in split.objects.iter().enumerate() {
-            read_members(object, &mut members);
+            read_members(object, *line, &mut members)?;
             let mut is_changed = false;
             let mut refusal = None;
             for position in 0..members.len() {
-                let at = self.column_of(&members, position, rows.target);
-                column::check_count(at + 1, *line)?;
+                let at = self.column_of(&members, position, *line, rows)?;
                 let column = &mut self.columns[at];
                 let member = &mut members[position];
                 self.has_other_values[at] |= is_other_value(member.json);
@@ -178,15 +178,24 @@ impl Objects {
 
     /// The column of one of an object's members, which is added if it is new.
     #[inline]
-    fn column_of(&mut self, members: &[Member<'_>], position: usize, target: &Target<'_>) -> usize {
+    fn column_of(
+        &mut self,
+        members: &[Member<'_>],
+        position: usize,
+        line: u64,
+        rows: &mut Rows<'_>,
+    ) -> Result<usize, Problem> {
         let written = &*members[position].name;
         // Most rows have the same names in the same order.
         if self.columns.get(position).is_some_and(|column| column.name == written) {
-            return position;
+            return Ok(position);
         }
         if let Some(at) = self.by_name.get(written) {
-            return *at;
+            return Ok(*at);
         }
+        self.name_bytes += written.len();
+        rows.reserve_columns(self.by_name.len() + 1, self.name_bytes)?;
+        let target = rows.target;
         // A name that is spelt just as the dataset's has the first claim.
         let respelling =
             target.respelling(written).filter(|own| members.iter().all(|member| member.name != *own));
@@ -200,7 +209,8 @@ impl Objects {
             self.has_other_values.push(false);
         }
         self.by_name.insert(written.into(), at);
-        at
+        column::check_count(at + 1, line)?;
+        Ok(at)
     }
 }
 
@@ -282,11 +292,12 @@ fn is_other_value(json: &RawValue) -> bool {
 }
 
 /// Puts an object's members in a list. If a name is not Unicode there are none, and the engine refuses the row.
-fn read_members<'a>(object: &'a RawValue, members: &mut Vec<Member<'a>>) {
+fn read_members<'a>(object: &'a RawValue, line: u64, members: &mut Vec<Member<'a>>) -> Result<(), Problem> {
     members.clear();
     if serde_json::Deserializer::from_str(object.get()).deserialize_map(Members(members)).is_err() {
         members.clear();
     }
+    column::check_count(members.len(), line)
 }
 
 struct Members<'m, 'a>(&'m mut Vec<Member<'a>>);
@@ -304,7 +315,10 @@ impl<'a> Visitor<'a> for Members<'_, 'a> {
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
         while let Some((Name(name), json)) = map.next_entry()? {
-            self.0.push(Member { name, json, value: None });
+            // One too many is enough for the refusal.
+            if self.0.len() <= column::MOST_COLUMNS {
+                self.0.push(Member { name, json, value: None });
+            }
         }
         Ok(())
     }

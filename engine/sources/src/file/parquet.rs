@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parquet::basic::{Compression, ConvertedType, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::serialized_reader::ReadOptionsBuilder;
 use parquet::record::Field;
@@ -21,6 +22,7 @@ use crate::typed;
 
 pub(super) fn read(bytes: &[u8], rows: &mut Rows<'_>) -> Result<(), Problem> {
     let damaged = |error| Problem::whole(format_args!("this is not a Parquet file, or is damaged: {error}"));
+    let _for_copy = rows.budget.reserve(bytes.len())?;
     let bytes = Bytes::copy_from_slice(bytes);
     let as_written = SerializedFileReader::new(bytes.clone()).map_err(damaged)?;
     let mut chunks = as_written.metadata().row_groups().iter().flat_map(|group| group.columns());
@@ -29,6 +31,8 @@ pub(super) fn read(bytes: &[u8], rows: &mut Rows<'_>) -> Result<(), Problem> {
             "it is compressed with LZO, which cannot be read; write it with zstd or Snappy",
         ));
     }
+    let groups = as_written.metadata().row_groups();
+    let _for_pages = rows.budget.reserve(groups.iter().map(reading_bytes).max().unwrap_or(0))?;
     let about = as_written.metadata().file_metadata();
     let names = column_names(about.schema(), rows)?;
     let mut shapes = Vec::new();
@@ -48,6 +52,19 @@ pub(super) fn read(bytes: &[u8], rows: &mut Rows<'_>) -> Result<(), Problem> {
         rows.insert(at as u64 + 1, typed::Entries(names.iter().zip(cells)), progress)?;
     }
     Ok(())
+}
+
+/// About what it takes to read a group of rows: its pages unpacked, and the values of one row.
+fn reading_bytes(group: &RowGroupMetaData) -> usize {
+    // A list of fields doubles as it grows.
+    const VALUE_BYTES: i64 = 2 * size_of::<Field>() as i64;
+    let mut bytes: i64 = 0;
+    for chunk in group.columns() {
+        let values_in_row = chunk.num_values() / group.num_rows().max(1);
+        let row_bytes = values_in_row.saturating_mul(VALUE_BYTES);
+        bytes = bytes.saturating_add(chunk.uncompressed_size()).saturating_add(row_bytes);
+    }
+    usize::try_from(bytes.max(0)).unwrap_or(usize::MAX)
 }
 
 /// The names that the dataset has for the file's columns, which are matched as a header's are.

@@ -6,6 +6,9 @@ use super::grid::Cells;
 use super::infer::is_value;
 use super::reading::is_missing;
 
+/// Of the rows that a quoted cell may have swallowed, only so many cells are looked at, besides those of the last.
+const MOST_CELLS: usize = 1 << 16;
+
 /// Finds the next of the `wanted` bytes that no backslash escapes, or else the end.
 pub(super) fn find_unescaped(bytes: &[u8], mut at: usize, wanted: &[u8]) -> usize {
     while at < bytes.len() && !wanted.contains(&bytes[at]) {
@@ -65,9 +68,12 @@ pub(super) fn unescape(cell: &str, delimiter: u8, is_quoted: bool) -> Cow<'_, st
 pub(super) fn swallow_rows(cells: &Cells<'_>, delimiter: u8) -> bool {
     let Some(at) = cells.iter().position(|cell| cell.contains(['\r', '\n'])) else { return false };
     let lines = cells[at].split(['\r', '\n']).enumerate();
-    let lines = lines.filter(|(number, line)| *number == 0 || !line.is_empty());
-    let split = |(_, line)| Vec::from_iter(str::split(line, char::from(delimiter)).map(str::trim));
-    let mut rows = Vec::from_iter(lines.map(split));
+    let mut lines = lines.filter(|(number, line)| *number == 0 || !line.is_empty());
+    // One cell too many is enough to show that a line is no row.
+    let most = cells.len() + 1;
+    let split = |(_, line)| Vec::from_iter(str::split(line, char::from(delimiter)).take(most).map(str::trim));
+    let mut rows = Vec::from_iter(lines.by_ref().take(MOST_CELLS.div_ceil(most)).map(split));
+    rows.extend(lines.last().map(split));
 
     // The cells on either side of the quoted one belong to its first line and to its last.
     let last = rows.len() - 1;

@@ -1,5 +1,6 @@
 //! Gives the rows of any format: all of them, or those that have been added at the end.
 
+use super::buffer::Buffer;
 use super::content::{Content, Text};
 use super::delimited::Records;
 use super::error::Problem;
@@ -69,11 +70,11 @@ pub(super) fn all(
             }
             Ok((split.end, Some(Layout::Objects(objects))))
         }
-        Content::Xlsx(bytes) => {
+        Content::Xlsx(Buffer { bytes, .. }) => {
             guarded(|| xlsx(bytes, options, rows))?;
             Ok((bytes.len(), None))
         }
-        Content::Parquet(bytes) => {
+        Content::Parquet(Buffer { bytes, .. }) => {
             guarded(|| parquet(bytes, rows))?;
             Ok((bytes.len(), None))
         }
@@ -115,7 +116,7 @@ fn rest_of_table(
             let mut before = Records::new(&text[..earlier.length], usual, options, false);
             match start(&mut before, options, rows)? {
                 Some(mut earlier) => {
-                    earlier.infer(&before, usize::MAX, options).is_ok() && table.resume(&earlier)
+                    earlier.infer(&before, usize::MAX, options, rows.budget).is_ok() && table.resume(&earlier)
                 }
                 None => false,
             }

@@ -11,6 +11,8 @@ use super::target::Expectation;
 const MOST_FOOTER_LINES: usize = 50;
 /// So many words are more than a name has.
 const SENTENCE_WORDS: usize = 8;
+/// How many parts of a cell are looked at, beyond one for each column.
+const MOST_EXTRA_PARTS: usize = 1_000;
 
 /// The one filled cell of a line.
 pub(super) struct LoneCell<'c> {
@@ -35,15 +37,16 @@ impl LoneCell<'_> {
 
     /// Whether it is a row that is wrapped in quotes, or has another delimiter.
     fn is_whole_row(&self) -> bool {
+        let most_parts = self.columns + MOST_EXTRA_PARTS;
         let is_split_by = |delimiter: char| {
-            let parts = Vec::from_iter(self.text.split(delimiter));
+            let parts = Vec::from_iter(self.text.split(delimiter).take(most_parts));
             let starts_with_value = is_value(parts[0].trim_matches('"'));
             // In prose, a space follows a comma.
             let is_tight = !parts.iter().any(|part| part.starts_with(' '));
             let has_value = parts.iter().any(|part| is_value(part));
             parts.len() >= self.columns && (starts_with_value || (is_tight && has_value))
         };
-        let words = Vec::from_iter(self.text.split_whitespace());
+        let words = Vec::from_iter(self.text.split_whitespace().take(most_parts));
         let is_split_by_spaces = words.len() == self.columns
             && is_value(words[0])
             && words[1..].iter().any(|word| is_value(word))

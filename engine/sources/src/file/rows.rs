@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tallyflow::source::Feed;
-use tallyflow::{Load, Transaction, Type, ValueRef};
+use tallyflow::{Budget, Load, Reservation, Transaction, Type, ValueRef};
 
 use super::error::Problem;
 use super::target::Target;
@@ -10,6 +10,8 @@ use super::target::Target;
 const MOST_WARNINGS: usize = 100;
 /// How many of the rows that are passed over have a warning each. The others are counted.
 const MOST_SKIP_WARNINGS: usize = 5;
+/// About what it takes to infer a column's type, to read its cells and to name it in a transaction.
+const COLUMN_BYTES: usize = 1 << 10;
 
 /// A callback that is told how much has been read, out of how much, and may call the reading off.
 pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<(), Problem>;
@@ -19,6 +21,11 @@ pub(super) struct Rows<'a> {
     load: Load<'a>,
     file: &'a str,
     pub target: &'a Target<'a>,
+    pub budget: &'a Budget,
+    /// The memory of what is known about the file's columns.
+    for_columns: Reservation,
+    /// The memory of the report's bad rows.
+    for_bad_rows: Reservation,
     progress: Progress<'a>,
     /// The feed that checks each row, if bad rows are skipped.
     checker: Option<&'a Feed<'a>>,
@@ -44,11 +51,20 @@ pub(super) struct Report {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(load: Load<'a>, file: &'a str, target: &'a Target<'a>, progress: Progress<'a>) -> Self {
+    pub fn new(
+        load: Load<'a>,
+        file: &'a str,
+        target: &'a Target<'a>,
+        budget: &'a Budget,
+        progress: Progress<'a>,
+    ) -> Self {
         Rows {
             load,
             file,
             target,
+            budget,
+            for_columns: budget.empty_reservation(),
+            for_bad_rows: budget.empty_reservation(),
             progress,
             checker: None,
             columns: Vec::new(),
@@ -72,6 +88,12 @@ impl<'a> Rows<'a> {
 
     pub fn skips_bad_rows(&self) -> bool {
         self.checker.is_some()
+    }
+
+    /// Reserves the memory for reading so many columns, whose names have so many bytes in all.
+    pub fn reserve_columns(&mut self, count: usize, name_bytes: usize) -> Result<(), Problem> {
+        // A name is copied for each of the places that look it up.
+        Ok(self.for_columns.resize(count * COLUMN_BYTES + 8 * name_bytes)?)
     }
 
     pub fn column(&mut self, name: &str, ty: Type) {
@@ -162,11 +184,11 @@ impl<'a> Rows<'a> {
             }
             add(&mut load);
             if let Err(refusal) = feed.check(alone) {
-                self.report.bad_rows.push(refusal.to_string());
-                return Ok(());
+                return self.add_bad_row(refusal.to_string());
             }
         }
         add(&mut self.load);
+        self.load.require_within_budget().map_err(Problem::placed)?;
         self.count += 1;
         if self.count.is_multiple_of(8_192) { (self.progress)(done as u64, total as u64) } else { Ok(()) }
     }
@@ -176,7 +198,12 @@ impl<'a> Rows<'a> {
         if self.checker.is_none() {
             return Err(problem);
         }
-        self.report.bad_rows.push(problem.in_file(self.file).to_string());
+        self.add_bad_row(problem.in_file(self.file).to_string())
+    }
+
+    fn add_bad_row(&mut self, message: String) -> Result<(), Problem> {
+        self.for_bad_rows.grow(2 * size_of::<String>() + message.capacity())?;
+        self.report.bad_rows.push(message);
         Ok(())
     }
 
@@ -189,5 +216,6 @@ impl<'a> Rows<'a> {
         self.skipped_count = 0;
         self.repeated_headers = 0;
         self.report.bad_rows.clear();
+        self.for_bad_rows = self.budget.empty_reservation();
     }
 }

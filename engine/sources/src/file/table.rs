@@ -3,7 +3,7 @@
 //! It guesses how to read each column from the first rows, and checks that as it goes. Only if a
 //! later cell does not fit does it take back what it has given, look at every cell, and start again.
 
-use tallyflow::{Type, Value, ValueRef};
+use tallyflow::{Budget, Type, Value, ValueRef};
 
 use super::codes::{self, Doubt};
 use super::column::Column;
@@ -48,6 +48,7 @@ impl Table {
         rows: &mut Rows<'_>,
     ) -> Result<Option<Table>, Problem> {
         let Some(mut header) = Header::find(grid, options)? else { return Ok(None) };
+        rows.reserve_columns(header.names.len(), header.names.iter().map(String::len).sum())?;
         let has_header = options.header_row != Some(0);
         let names = if has_header {
             rows.target.names_for_header(&header.names, header.line)?
@@ -90,7 +91,7 @@ impl Table {
         options: &Options,
         rows: &mut Rows<'_>,
     ) -> Result<G, Problem> {
-        if self.infer(top, SAMPLE, options).is_ok()
+        if self.infer(top, SAMPLE, options, rows.budget).is_ok()
             && let Some(end) = self.insert(top, top.clone(), true, options, rows)?
         {
             self.warn(rows);
@@ -108,7 +109,7 @@ impl Table {
         options: &Options,
         rows: &mut Rows<'_>,
     ) -> Result<G, Problem> {
-        self.infer(top, usize::MAX, options)?;
+        self.infer(top, usize::MAX, options, rows.budget)?;
         let end = self.insert(top, from, false, options, rows)?.expect("it gives up only on a guess");
         self.warn(rows);
         Ok(end)
@@ -126,11 +127,13 @@ impl Table {
         top: &G,
         count: usize,
         options: &Options,
+        budget: &Budget,
     ) -> Result<(), Problem> {
         let evidence_for = |column: &Column| Evidence::new(column.expectation, G::HAS_TYPES, options);
         let mut evidence = Vec::from_iter(self.columns.iter().map(evidence_for));
         let mut totals = Totals::new(top, options);
         let mut lone_cells = Vec::new();
+        let mut reservation = budget.empty_reservation();
         let mut grid = top.clone();
         let mut cells = Cells::new();
         for _ in 0..count {
@@ -147,6 +150,7 @@ impl Table {
                 continue;
             }
             if let Some(at) = self.lone_cell(&cells) {
+                reservation.make_room(&mut lone_cells, 1)?;
                 lone_cells.push((line, at, cells[at].clone(), grid.is_typed(at)));
                 continue;
             }
@@ -260,6 +264,7 @@ impl Table {
         let text_columns = Vec::from_iter(in_use.iter().copied().filter(takes_any_text));
         let mut totals = Totals::new(top, options);
         let mut doubtful_totals = Vec::new();
+        let mut reservation = rows.budget.empty_reservation();
         let mut last_row = LastRow::new(&self.columns);
         let mut footer = Footer::new(in_use.first().map_or(0, |at| self.columns[*at].longest));
         let is_number_key = |at: &usize| rows.target.is_inferred_number_key(&self.columns[*at].name);
@@ -301,7 +306,10 @@ impl Table {
                         rows.skip(line, "this is a total of the rows above it");
                         continue;
                     }
-                    Verdict::Doubtful => doubtful_totals.push(line),
+                    Verdict::Doubtful => {
+                        reservation.make_room(&mut doubtful_totals, 1)?;
+                        doubtful_totals.push(line);
+                    }
                     Verdict::Row => {}
                 }
                 // The first rows may not have shown that a short row's one cell is out of place.

@@ -1,7 +1,7 @@
 //! What a dataset has taken from a file, and the changes that bring it up to date with new content.
 
 use std::fs;
-use std::io::{Read, Seek};
+use std::io::Seek;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use tallyflow::extend::Failure;
 use tallyflow::source::{Feed, Request};
 use tallyflow::{Transaction, Type};
 
+use super::buffer::Buffer;
 use super::content::Content;
 use super::error::{Lines, Problem};
 use super::options::Options;
@@ -113,30 +114,29 @@ pub(super) fn unended(content: &[u8], taken: usize) -> Option<(u64, bool)> {
 impl Loader<'_> {
     /// Reads a file. If it goes on from a tail, it keeps the encoding that was guessed for that.
     pub fn content(&self, mut file: &fs::File, tail: Option<&Tail>) -> Result<Content, Failure> {
-        let mut bytes = || {
-            let mut bytes = Vec::new();
+        let budget = self.request.budget();
+        let mut read = || {
             // A pipe cannot be rewound, and is read only once.
             _ = file.rewind();
-            file.read_to_end(&mut bytes).map_err(|error| Problem::whole(error).in_file(self.name))?;
-            Ok::<_, Failure>(bytes)
+            Buffer::of_file(file, budget).map_err(|problem| problem.in_file(self.name))
         };
-        let decode = |bytes, encoding| {
+        let decode = |buffer, encoding| {
             let options = Options { encoding, ..self.options.clone() };
-            let content = Content::new(self.name, bytes, &options, self.request.follows());
+            let content = Content::new(self.name, buffer, &options, self.request.follows(), budget);
             Ok::<_, Failure>(content.map_err(|problem| problem.in_file(self.name))?)
         };
-        let content = decode(bytes()?, self.options.encoding)?;
+        let content = decode(read()?, self.options.encoding)?;
         let Some(tail) = tail.filter(|tail| content.guess().is_some() && !tail.leads_to(&content)) else {
             return Ok(content);
         };
 
         // More text can change the guess, and then the same bytes would pass for another file.
-        let bytes = bytes()?;
-        if tail.starts(&bytes) {
-            return decode(bytes, Some(UTF_8));
+        let buffer = read()?;
+        if tail.starts(&buffer.bytes) {
+            return decode(buffer, Some(UTF_8));
         }
         let earlier = tail.taken.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
-        let as_before = decode(bytes, earlier.or(Some(WINDOWS_1252))).ok();
+        let as_before = decode(buffer, earlier.or(Some(WINDOWS_1252))).ok();
         Ok(as_before.filter(|content| tail.leads_to(content)).unwrap_or(content))
     }
 
@@ -264,9 +264,11 @@ impl Loader<'_> {
     fn dry_run<T>(&self, read: impl FnOnce(&mut Rows<'_>) -> T) -> T {
         let dataset = &self.request.datasets()[0];
         let target = Target::new(Some(dataset.declaration()), &[]);
-        let mut unused = Transaction::new();
+        let budget = self.request.budget();
+        let mut unused = Transaction::new().within(budget);
         let mut progress = |_, _| Ok(());
-        let rows = Rows::new(unused.load(dataset.name(), self.name), self.name, &target, &mut progress);
+        let rows =
+            Rows::new(unused.load(dataset.name(), self.name), self.name, &target, budget, &mut progress);
         let mut rows = rows.checked_by(dataset.skips_bad_records().then_some(self.feed));
         read(&mut rows)
     }
@@ -280,7 +282,8 @@ impl Loader<'_> {
         read: impl FnOnce(&mut Rows<'_>) -> Result<Option<Reached>, Problem>,
     ) -> Result<Option<Step>, Failure> {
         let dataset = &self.request.datasets()[0];
-        let mut transaction = Transaction::new();
+        let budget = self.request.budget();
+        let mut transaction = Transaction::new().within(budget);
         let mut text_columns = Vec::new();
         if how.clears {
             transaction = transaction.clear(dataset.name());
@@ -296,7 +299,7 @@ impl Loader<'_> {
             load.allow_repeats();
         }
         let checker = dataset.skips_bad_records().then_some(self.feed);
-        let mut rows = Rows::new(load, self.name, &target, &mut progress).checked_by(checker);
+        let mut rows = Rows::new(load, self.name, &target, budget, &mut progress).checked_by(checker);
         let Some((length, layout)) = read(&mut rows).map_err(|problem| problem.in_file(self.name))? else {
             return Ok(None);
         };

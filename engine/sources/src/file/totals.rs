@@ -16,6 +16,8 @@ use super::remarks::is_count;
 
 /// How many possible starts of a group are kept, besides the table's own.
 const MOST_STARTS: usize = 1_000;
+/// A wide table has fewer, so that they have no more than this many columns between them.
+const MOST_SUMS: usize = 1 << 16;
 /// Sums are kept in units of `10^-SCALE`.
 const SCALE: u8 = 18;
 const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
@@ -235,7 +237,8 @@ impl<'a, 'o, G: Grid<'a>> Totals<'a, 'o, G> {
         if self.starts.back().is_some_and(|start| start.rows < self.sums.rows) {
             self.starts.push_back(self.sums.clone());
         }
-        if self.starts.len() > MOST_STARTS {
+        let most = (MOST_SUMS / self.sums.columns.len().max(1)).clamp(2, MOST_STARTS);
+        while self.starts.len() > most {
             self.starts.remove(1);
         }
     }

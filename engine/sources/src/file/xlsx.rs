@@ -6,6 +6,7 @@ use std::io::Cursor;
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 use jiff::{SignedDuration, civil};
+use tallyflow::Reservation;
 
 use super::error::Problem;
 use super::grid::{Cells, Grid};
@@ -13,9 +14,12 @@ use super::number::MOST_PLACES;
 use super::options::Options;
 use super::rows::Rows;
 use super::table::Table;
+use super::zip_parts;
 
 /// The most columns that a worksheet can have.
 const WIDEST: usize = 16_384;
+/// About what the allocator adds to a cell's text, and what a set takes for a cell's position.
+const OVERHEAD: usize = 24;
 
 struct Cell {
     row: u32,
@@ -38,6 +42,8 @@ struct Sheet<'a> {
 }
 
 pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Result<(), Problem> {
+    let for_parts = zip_parts::reserve(bytes, rows.budget)?;
+    let mut for_cells = rows.budget.empty_reservation();
     let mut book = Xlsx::new(Cursor::new(bytes)).map_err(damaged)?;
     let sheets = book.sheets_metadata().iter().filter(|sheet| {
         sheet.typ == SheetType::WorkSheet
@@ -50,10 +56,10 @@ pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Resu
         if !names.contains(name) {
             return Err(Problem::whole(format_args!("it has no sheet `{name}`, but has `{listed}`")));
         }
-        cells = filled(&mut book, name, rows)?;
+        cells = filled(&mut book, name, &mut for_cells, rows)?;
     } else {
         for (at, name) in names.iter().enumerate() {
-            cells = filled(&mut book, name, rows)?;
+            cells = filled(&mut book, name, &mut for_cells, rows)?;
             if !cells.is_empty() {
                 if at + 1 < names.len() {
                     rows.warn(
@@ -67,6 +73,7 @@ pub(super) fn read(bytes: &[u8], options: &Options, rows: &mut Rows<'_>) -> Resu
             }
         }
     }
+    drop((book, for_parts));
     rows.count_rows();
     let width = cells.iter().map(|cell| cell.column + 1).max().unwrap_or(0);
     let mut sheet = Sheet { cells: &cells, row: &[], width, next: 0 };
@@ -82,13 +89,19 @@ fn damaged(error: calamine::XlsxError) -> Problem {
 }
 
 /// Reads the cells of a sheet that are not empty, and warns of formulas that have no saved value.
-fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, rows: &mut Rows<'_>) -> Result<Filled, Problem> {
+fn filled(
+    book: &mut Xlsx<Cursor<&[u8]>>,
+    sheet: &str,
+    reservation: &mut Reservation,
+    rows: &mut Rows<'_>,
+) -> Result<Filled, Problem> {
     let epoch = if book.has_1904_epoch() { civil::date(1904, 1, 1) } else { civil::date(1899, 12, 30) };
     let mut cells = Filled::new();
     let mut valueless = HashSet::new();
     // Within a day of the epoch, a number may be a date or a time of day. The rest of its column says which.
     let mut near_epoch = Vec::new();
     let mut date_columns = HashSet::new();
+    let mut scratch = rows.budget.empty_reservation();
     let mut reader = book.worksheet_cells_reader(sheet).map_err(damaged)?;
     while let Some(cell) = reader.next_cell().map_err(damaged)? {
         let (row, column) = cell.get_position();
@@ -96,9 +109,13 @@ fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, rows: &mut Rows<'_>) -> R
             return Err(Problem::whole("this workbook is damaged, as it has a cell past the last column"));
         }
         match cell.get_value() {
-            DataRef::Empty => _ = valueless.insert((row, column)),
+            DataRef::Empty => {
+                scratch.grow(OVERHEAD)?;
+                valueless.insert((row, column));
+            }
             DataRef::DateTime(time) if time.is_duration() => {}
             DataRef::DateTime(time) if time.as_f64().abs() < 1.0 => {
+                scratch.make_room(&mut near_epoch, 1)?;
                 near_epoch.push((cells.len(), column, *time))
             }
             // A time of day may run past midnight.
@@ -109,6 +126,9 @@ fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, rows: &mut Rows<'_>) -> R
         }
         let (text, is_typed) = text(cell.get_value(), epoch);
         if !text.is_empty() {
+            // Each cell that has a shared string has a copy of it.
+            reservation.grow(text.capacity() + OVERHEAD)?;
+            reservation.make_room(&mut cells, 1)?;
             cells.push(Cell { row, column: column as usize, text, is_typed });
         }
     }
@@ -133,7 +153,7 @@ fn filled(book: &mut Xlsx<Cursor<&[u8]>>, sheet: &str, rows: &mut Rows<'_>) -> R
             break;
         }
     }
-    cells.sort_by_key(|cell| (cell.row, cell.column));
+    cells.sort_unstable_by_key(|cell| (cell.row, cell.column));
     Ok(cells)
 }
 

@@ -16,6 +16,8 @@ use super::survey::{Offsets, Survey};
 
 /// The most messages in a batch. While a topic is followed, each batch is one version.
 const BATCH: usize = 10_000;
+/// A batch also ends once its messages have this many bytes.
+const BATCH_BYTES: usize = 4 << 20;
 /// How long a poll waits for the first message of a batch.
 const WAIT: Duration = Duration::from_millis(100);
 
@@ -120,11 +122,13 @@ impl Partitions {
     /// Takes the messages that are waiting, after a short wait if there are none.
     pub fn poll(&mut self, decoder: &Decoder) -> Result<Batch, Failure> {
         let mut batch = Batch::default();
-        while batch.records.len() < BATCH && batch.interruption.is_none() {
+        let mut bytes = 0;
+        while batch.records.len() < BATCH && bytes < BATCH_BYTES && batch.interruption.is_none() {
             let is_first = batch.records.is_empty() && !batch.met_end;
             let (id, is_at_end) = match self.client.poll(if is_first { WAIT } else { Duration::ZERO }) {
                 None => break,
                 Some(Ok(message)) => {
+                    bytes += message.key_len() + message.payload_len();
                     let content = message::read(decoder, &message);
                     batch.records.push(Record { fingerprint: Fingerprint::of(&message), content });
                     (message.partition(), false)

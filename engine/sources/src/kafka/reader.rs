@@ -128,7 +128,11 @@ impl Topic {
         self.report_unread(feed)?;
         let mut count = 0;
         let mut last_message = Instant::now();
-        while self.has_backlog() && !(self.request.follows() && count >= LOAD) {
+        let budget = self.request.budget().clone();
+        changes = changes.within(&budget);
+        // A topic that is followed can leave the rest for later transactions.
+        let has_enough = |count| count >= LOAD || (count > 0 && budget.reserved() > budget.size() / 4);
+        while self.has_backlog() && !(self.request.follows() && has_enough(count)) {
             let mut batch = self.poll()?;
             let interruption = batch.interruption.take();
             if !batch.records.is_empty() {
@@ -140,6 +144,7 @@ impl Topic {
                 return Err(failure);
             }
             changes = changes.then(taken.changes);
+            changes.require_within_budget()?;
             self.request.progress(count as u64, None)?;
 
             if last_message.elapsed() > PATIENCE {

@@ -46,7 +46,7 @@ impl<'a, H: Host> Loading<'a, H> {
             language,
             delegation,
             opening: Transaction::new(),
-            rows: Transaction::new(),
+            rows: Transaction::new().within(&engine.budget),
             data,
             provenances: Vec::new(),
             current: Vec::new(),
@@ -90,13 +90,13 @@ impl<'a, H: Host> Loading<'a, H> {
         source: Arc<dyn Source>,
     ) -> Result<Option<OpenReader>> {
         // The rows so far are set aside, and the rest is noted, so that a failure can be undone.
-        let earlier_rows = std::mem::take(&mut self.rows);
+        let earlier_rows = self.take_rows();
         let opening = self.opening.clone();
         let provenance_count = self.provenances.len();
         let current_count = self.current.len();
 
         let outcome = self.add_and_check(&request, source);
-        let added_rows = std::mem::take(&mut self.rows);
+        let added_rows = self.take_rows();
         if outcome.is_ok() {
             self.rows = earlier_rows.then(added_rows);
         } else {
@@ -111,11 +111,20 @@ impl<'a, H: Host> Loading<'a, H> {
     /// Adds a source, and checks its rows at once, since a refusal at the commit would be one of all the sources.
     fn add_and_check(&mut self, request: &Request, source: Arc<dyn Source>) -> Result<Option<OpenReader>> {
         let open = self.add(request.clone(), source)?;
-        let alone = self.opening.clone().then(self.rows.clone());
-        let sourced = self.provenances.iter().map(|(name, _)| name.clone()).collect();
-        let checked = self.engine.host.run(move |engine| engine.check(&alone.sent_by_source_of(sourced)));
+        // The rows are lent to the engine, and not copied, unless a change has to go ahead of them.
+        let is_lent = self.opening.is_empty();
+        let alone = if is_lent { self.take_rows() } else { self.opening.clone().then(self.rows.clone()) };
+        let alone = alone.sent_by_source_of(self.provenances.iter().map(|(name, _)| name.clone()).collect());
+        let (checked, alone) = self.engine.host.run(move |engine| Ok((engine.check(&alone), alone)))?;
+        if is_lent {
+            self.rows = alone;
+        }
         request.guard(|| Ok(checked?))?;
         Ok(open)
+    }
+
+    fn take_rows(&mut self) -> Transaction {
+        std::mem::replace(&mut self.rows, Transaction::new().within(&self.engine.budget))
     }
 
     /// Whether all of a request's datasets were last followed, from its kind of source.
@@ -139,6 +148,7 @@ impl<'a, H: Host> Loading<'a, H> {
         }
         let feed = Feed::new(self.engine, request);
         request.guard(|| open.reader.load(&feed, &mut self.rows))?;
+        request.guard(|| Ok(self.rows.require_within_budget()?))?;
         self.rows.end_producer();
         let has_remembered = self.rows.draft().positions.iter().any(|(name, _)| *name == producer);
 
@@ -271,6 +281,7 @@ impl<'a, H: Host> Loading<'a, H> {
         let Loading { engine, opening, rows, data, provenances, current, .. } = self;
         let sourced = provenances.iter().map(|(name, _)| name.clone()).collect();
         let transaction = opening.then(rows).then(data).sent_by_source_of(sourced);
+        transaction.require_within_budget()?;
         let loaded = Loaded { transaction, provenances, current };
         let (version, retired) = engine.host.run(move |engine| engine.commit_load(loaded))?;
         for retired in retired {
@@ -285,6 +296,7 @@ impl<'a, H: Host> Loading<'a, H> {
     pub fn seal(self) -> Result<u64> {
         let Loading { engine, opening, rows, data, delegated, .. } = self;
         let transaction = opening.then(rows).then(data);
+        transaction.require_within_budget()?;
         engine.host.run(move |engine| engine.run_once(transaction, delegated))
     }
 }

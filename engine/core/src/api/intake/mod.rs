@@ -14,7 +14,7 @@ use self::loading::Loading;
 use self::table::Delegation;
 use crate::api::{Engine, Host, Threaded};
 use crate::connector::{Binding, Cancel, Context, Notice, Request, Source};
-use crate::data::{Result, Transaction};
+use crate::data::{Budget, Result, Transaction};
 
 use crate::front::document::Pipeline;
 
@@ -32,7 +32,13 @@ pub struct Intake<'a, H: Host = Threaded> {
 impl<H: Host> Engine<H> {
     /// Starts to take in the data of an installed pipeline's [sources](crate::source).
     pub fn intake<'a>(&'a self, pipeline: &'a Pipeline) -> Intake<'a, H> {
-        Intake { engine: self, pipeline, context: Context::default(), starts_stale: false }
+        let context = Context { budget: self.budget.clone(), ..Context::default() };
+        Intake { engine: self, pipeline, context, starts_stale: false }
+    }
+
+    /// The memory that all input shares on its way here. A host that reads input of its own can draw on it too.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
     }
 }
 

@@ -57,7 +57,8 @@ impl TableReader<'_> {
             Delegator::new(&table, self.dataset.declaration(), self.language, view, whole.clone());
         delegator.stages(self.database);
         if let Err(failure) = self.fetch(&table, delegator.select(), &mut load) {
-            if delegator.view.delegated.stages == 0 || self.request.is_stopped() {
+            let is_too_large = load.require_within_budget().is_err();
+            if delegator.view.delegated.stages == 0 || self.request.is_stopped() || is_too_large {
                 return Err(failure);
             }
             // The database could not run the stages, so the whole table is read and the engine runs them.
@@ -105,6 +106,7 @@ impl TableReader<'_> {
             }
             count += 1;
             load.push(count, row.iter().map(ValueRef::from));
+            load.require_within_budget()?;
             if count % 8_192 == 0 { self.request.progress(count, None) } else { Ok(()) }
         })
     }

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tallyflow_operators::value::{Datum, Packed, RowBuf};
 
+use super::lines::LineNumbers;
+use super::memory::Charge;
 use crate::data::producer::is_source_producer;
-use crate::data::{Error, Name, Type, Value};
+use crate::data::{Error, Name, Result, Type, Value};
 
 /// All that a transaction has been given, with the values of its changes packed end to end.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +36,9 @@ pub(crate) struct Draft {
     pub ends_streams: bool,
     /// The first change that could not be packed.
     pub error: Option<Error>,
+    /// What its headers and its loads' line numbers take.
+    pub(super) other_bytes: usize,
+    pub(super) charge: Charge,
 }
 
 /// What a change does. The variants' numbers go into a stored checksum, so a new one must come last.
@@ -83,7 +88,7 @@ pub(crate) struct Origin {
     /// Whether a key that occurs twice is refused.
     pub is_strict: bool,
     /// The line of each of its changes.
-    pub lines: Vec<u64>,
+    pub lines: LineNumbers,
     pub columns: Vec<(String, Type)>,
     /// The columns that sort by a list of labels.
     pub orders: Vec<(String, Vec<String>)>,
@@ -118,21 +123,43 @@ impl Draft {
         (named.collect(), end)
     }
 
+    /// Makes a change of the cells that have been packed since the last.
+    #[inline]
+    pub(super) fn end_change(&mut self, header: usize, depth: usize) -> Result<()> {
+        self.settle()?;
+        self.changes.push(Entry { header, end: self.cells.as_bytes().len(), depth });
+        Ok(())
+    }
+
+    /// Notes why the next change cannot be added. No later one is.
+    #[cold]
+    pub(super) fn refuse_change(&mut self, error: Error) {
+        self.error = Some(error.about(self.place(self.changes.len())));
+    }
+
     /// The first change after a load's own.
     pub fn end_of(&self, load: &Origin) -> usize {
         (load.first + load.lines.len()).min(self.changes.len())
     }
 
-    /// Adds the changes of another draft after its own.
-    pub(super) fn append_changes(&mut self, later: &mut Draft) {
+    /// Adds the changes of another draft after its own. It takes on that one's budget if it has none.
+    pub(super) fn append_changes(&mut self, later: &mut Draft) -> Result<()> {
         if self.headers.is_empty() && self.loads.is_empty() {
             std::mem::swap(&mut self.headers, &mut later.headers);
             std::mem::swap(&mut self.changes, &mut later.changes);
             std::mem::swap(&mut self.cells, &mut later.cells);
             std::mem::swap(&mut self.spelt, &mut later.spelt);
             std::mem::swap(&mut self.loads, &mut later.loads);
-            return;
+            std::mem::swap(&mut self.other_bytes, &mut later.other_bytes);
+            if later.budget().is_some() {
+                std::mem::swap(&mut self.charge, &mut later.charge);
+            }
+            return self.settle();
         }
+        if self.budget().is_none() {
+            self.charge = later.charge.clone();
+        }
+        self.make_room(later.changes.len(), later.cells.as_bytes().len(), later.spelt.len())?;
         // Each position in the later draft moves up by what this one has already.
         let headers = self.headers.len();
         let changes = self.changes.len();
@@ -144,6 +171,8 @@ impl Draft {
         self.cells.extend(later.cells.values());
         self.spelt.extend(later.spelt.iter().map(|offset| bytes + offset));
         self.loads.extend(later.loads.drain(..).map(|load| Origin { first: changes + load.first, ..load }));
+        self.other_bytes += later.other_bytes;
+        self.settle()
     }
 
     /// How many rows a dataset is given, if all its changes are those of one load.
@@ -167,7 +196,7 @@ impl Draft {
 
     /// Where the cells of a change start.
     #[inline]
-    fn start_of(&self, change: usize) -> usize {
+    pub(super) fn start_of(&self, change: usize) -> usize {
         if change == 0 { 0 } else { self.changes[change - 1].end }
     }
 

@@ -1,8 +1,10 @@
 //! Transactions written as JSON.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use serde::Deserialize;
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Op;
@@ -31,27 +33,34 @@ impl Transaction {
     /// # Ok::<(), tallyflow::Error>(())
     /// ```
     pub fn from_json(text: &str) -> Result<Transaction> {
-        let changes: Result<Vec<&RawValue>, _> = if text.trim_start().starts_with('[') {
-            serde_json::from_str(text)
+        Transaction::new().with_json(text)
+    }
+
+    /// Adds the changes that [`Transaction::from_json`] would read. It fails as soon as they outgrow its
+    /// [budget](Transaction::within).
+    pub fn with_json(mut self, text: &str) -> Result<Transaction> {
+        let outcome = if text.trim_start().starts_with('[') {
+            let mut reader = serde_json::Deserializer::from_str(text);
+            reader.deserialize_seq(ListReader(&mut self)).and_then(|added| reader.end().map(|()| added))
         } else {
-            serde_json::from_str(text).map(|change| vec![change])
+            serde_json::from_str(text).map(|change| self.add_numbered(1, change))
         };
-        let changes = changes.map_err(|error| {
+        let added = outcome.map_err(|error| {
             let place = match error.line() {
                 1 => format!("column {}", error.column()),
                 line => format!("line {line}, column {}", error.column()),
             };
             Error::new(Code::Syntax, format!("not JSON: {} at {place}", cause(&error)))
         })?;
-        let mut transaction = Transaction::new();
-        for (at, change) in changes.into_iter().enumerate() {
-            let with_place = |error: Error| error.about(format_args!("change {}", at + 1));
-            transaction = transaction.with_written(change.get()).map_err(with_place)?;
-        }
-        Ok(transaction)
+        added.map(|()| self)
     }
 
-    fn with_written(self, change: &str) -> Result<Transaction> {
+    fn add_numbered(&mut self, number: usize, change: &RawValue) -> Result<()> {
+        self.add_written(change.get()).map_err(|error| error.about(format_args!("change {number}")))?;
+        self.0.require_within_budget()
+    }
+
+    fn add_written(&mut self, change: &str) -> Result<()> {
         // serde would also take a list, as the fields in order.
         if !change.starts_with('{') {
             return Err(Error::new(
@@ -76,14 +85,40 @@ impl Transaction {
             }
         };
         let refuse = |message| Err(Error::new(Code::InvalidChange, message));
-        match (op, row, to) {
-            (Op::Advance, None, Some(to)) => Ok(self.with(op, &dataset, to)),
+        let value = match (op, row, to) {
+            (Op::Advance, None, Some(to)) => Ok(to),
             (Op::Advance, ..) => refuse("`advance` needs a time as its `to`, and takes no `row`"),
             (_, _, Some(_)) => refuse("only `advance` takes `to`"),
-            (_, Some(row), None) if row.get().starts_with('{') => Ok(self.with(op, &dataset, row)),
+            (_, Some(row), None) if row.get().starts_with('{') => Ok(row),
             (_, Some(_), None) => refuse("`row` must be an object"),
             (_, None, None) => refuse("missing field `row`, which must be an object"),
+        }?;
+        self.0.push(op, &dataset, &value);
+        Ok(())
+    }
+}
+
+/// Adds a list's changes to a transaction as they are read. It gives the first refusal, if there is one.
+struct ListReader<'t>(&'t mut Transaction);
+
+impl<'a> Visitor<'a> for ListReader<'_> {
+    type Value = Result<()>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of changes")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut list: A) -> Result<Result<()>, A::Error> {
+        let mut outcome = Ok(());
+        let mut number = 0;
+        // The list is read to its end even after a refusal, since a mistake in its syntax would explain more.
+        while let Some(change) = list.next_element()? {
+            number += 1;
+            if outcome.is_ok() {
+                outcome = self.0.add_numbered(number, change);
+            }
         }
+        Ok(outcome)
     }
 }
 

@@ -3,9 +3,10 @@
 use serde::Serialize;
 use tallyflow_operators::value::Datum;
 
-use super::draft::{Draft, Entry, Header, Op, Origin};
+use super::draft::{Draft, Header, Op, Origin};
+use super::lines::LineNumbers;
 use crate::data::limits::LARGEST_ROW;
-use crate::data::{Code, Error, Type, Value};
+use crate::data::{Code, Error, Result, Type, Value};
 
 /// Inserts one source's rows into a transaction. A refusal names the source and the line, and a key
 /// that occurs twice in it is refused instead of replacing the earlier row.
@@ -62,7 +63,7 @@ impl<'a> Load<'a> {
             unit: "line",
             first: draft.changes.len(),
             is_strict: true,
-            lines: Vec::new(),
+            lines: LineNumbers::default(),
             columns: Vec::new(),
             orders: Vec::new(),
             numbers: Vec::new(),
@@ -92,17 +93,24 @@ impl<'a> Load<'a> {
 
     /// Inserts the row that starts on this line.
     pub fn insert(&mut self, line: u64, row: impl Serialize) {
-        self.origin().lines.push(line);
+        self.add_line(line);
         self.draft.push(Op::Insert, &self.dataset, &row);
     }
 
     /// Likewise, given a value for each [column](Load::column) in turn. It is much the quicker way.
     #[inline]
     pub fn push<'v>(&mut self, line: u64, values: impl IntoIterator<Item = ValueRef<'v>>) {
-        self.origin().lines.push(line);
-        if self.draft.error.is_some() {
-            return;
+        self.add_line(line);
+        if self.draft.error.is_none()
+            && let Err(error) = self.try_push(values)
+        {
+            self.draft.refuse_change(error);
         }
+    }
+
+    #[inline]
+    fn try_push<'v>(&mut self, values: impl IntoIterator<Item = ValueRef<'v>>) -> Result<()> {
+        self.draft.make_room_for_change()?;
         let header = match self.header {
             Some(header) => header,
             None => self.add_header(),
@@ -121,21 +129,27 @@ impl<'a> Load<'a> {
                     depth = depth.max(depth_of(value.datum()));
                     cells.push(value.datum());
                 }
-                _ => return self.refuse(Code::Limit, "the row is past the limit `row_bytes`"),
+                _ => return Err(Error::new(Code::Limit, "the row is past the limit `row_bytes`")),
             }
             count += 1;
         }
-        let end = cells.as_bytes().len();
         if count != self.origin().columns.len() {
-            return self.refuse(Code::InvalidChange, "it does not have one value for each column");
+            return Err(Error::new(Code::InvalidChange, "it does not have one value for each column"));
         }
-        self.draft.changes.push(Entry { header, end, depth });
+        self.draft.end_change(header, depth)
+    }
+
+    /// As [`Transaction::require_within_budget`](crate::Transaction::require_within_budget). Any other refusal waits for
+    /// the commit.
+    #[inline]
+    pub fn require_within_budget(&self) -> Result<()> {
+        self.draft.require_within_budget()
     }
 
     /// Takes back all that has been given, so as to start again.
     pub fn discard(&mut self) {
         let Origin { first, lines, columns, orders, numbers, .. } = self.origin();
-        lines.clear();
+        *lines = LineNumbers::default();
         columns.clear();
         orders.clear();
         numbers.clear();
@@ -166,18 +180,18 @@ impl<'a> Load<'a> {
         self.draft.loads.last_mut().expect("a load has its origin")
     }
 
-    fn add_header(&mut self) -> usize {
-        let columns = Some(self.origin().columns.iter().map(|(name, _)| name.clone().into()).collect());
-        self.draft.headers.push(Header { op: Op::Insert, dataset: self.dataset.clone(), columns });
-        let header = self.draft.headers.len() - 1;
-        self.header = Some(header);
-        header
+    #[inline]
+    fn add_line(&mut self, line: u64) {
+        if self.draft.error.is_none() && self.origin().lines.push(line) {
+            self.draft.other_bytes += LineNumbers::RUN_BYTES;
+        }
     }
 
-    #[cold]
-    fn refuse(&mut self, code: Code, cause: &str) {
-        let place = self.draft.place(self.draft.changes.len());
-        self.draft.error = Some(Error::new(code, cause).about(place));
+    fn add_header(&mut self) -> usize {
+        let columns = Some(self.origin().columns.iter().map(|(name, _)| name.clone().into()).collect());
+        let header = self.draft.add_header(Header { op: Op::Insert, dataset: self.dataset.clone(), columns });
+        self.header = Some(header);
+        header
     }
 }
 

@@ -6,7 +6,9 @@
 mod checksum;
 mod draft;
 mod json;
+mod lines;
 mod load;
+mod memory;
 mod serialize;
 
 use std::sync::Arc;
@@ -15,7 +17,8 @@ use serde::Serialize;
 
 pub(crate) use self::draft::{Cell, Draft, Header, Op, Origin};
 pub use self::load::{Load, ValueRef};
-use crate::data::{Name, Value};
+use self::memory::Charge;
+use crate::data::{Budget, Name, Result, Value};
 
 /// A list of changes to any datasets, applied in order and seen all at once.
 ///
@@ -32,14 +35,38 @@ use crate::data::{Name, Value};
 ///     .delete("sales", 3);
 /// assert_eq!(transaction.len(), 3);
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct Transaction(Box<Draft>);
+
+impl Clone for Transaction {
+    fn clone(&self) -> Self {
+        let Some(budget) = self.0.budget() else { return Transaction(self.0.clone()) };
+        let draft = match budget.reserve(self.0.bytes()) {
+            Ok(reservation) => Draft { charge: Charge(Some(reservation)), ..Draft::clone(&self.0) },
+            Err(error) => Draft { error: Some(error), ..Draft::default() },
+        };
+        Transaction(Box::new(draft))
+    }
+}
 
 impl Transaction {
     /// A transaction with no changes.
     pub fn new() -> Self {
         Transaction::default()
+    }
+
+    /// Has its memory count towards a budget until it is dropped, unless it has one already. That is for changes from
+    /// outside, which may be of any size. Once it would outgrow the budget it takes no more changes, and a commit refuses
+    /// it with [`Code::MemoryLimit`](crate::Code::MemoryLimit). So it does a clone for which there was no room.
+    pub fn within(mut self, budget: &Budget) -> Self {
+        self.0.charge.0.get_or_insert_with(|| budget.empty_reservation());
+        self
+    }
+
+    /// Fails once it has outgrown its [budget](Transaction::within), so that the reading of its input can stop there.
+    pub fn require_within_budget(&self) -> Result<()> {
+        self.0.require_within_budget()
     }
 
     /// Adds a row. In a keyed dataset it replaces the whole row that has its key.
@@ -140,7 +167,10 @@ impl Transaction {
             return self;
         }
         let offset = ours.changes.len();
-        ours.append_changes(&mut theirs);
+        if let Err(error) = ours.append_changes(&mut theirs) {
+            ours.error = Some(error);
+            return self;
+        }
         ours.producers.extend(theirs.producers.into_iter().map(|(first, name)| (offset + first, name)));
         ours.positions.extend(theirs.positions);
         ours.key = ours.key.take().or(theirs.key);

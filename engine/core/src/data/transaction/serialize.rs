@@ -7,7 +7,7 @@ use serde::ser::{self, Serialize, Serializer};
 use tallyflow_operators::value::json::{self, Reader};
 use tallyflow_operators::value::{Datum, convert};
 
-use super::draft::{Draft, Entry, Header, Op};
+use super::draft::{Draft, Header, Op};
 use crate::data::limits::LARGEST_ROW;
 use crate::data::{Code, Decimal, Error, Result, Type};
 
@@ -22,12 +22,15 @@ impl Draft {
         if self.error.is_some() {
             return;
         }
-        match pack(self, op, dataset, row) {
-            Ok((header, depth)) => {
-                self.changes.push(Entry { header, end: self.cells.as_bytes().len(), depth })
-            }
-            Err(error) => self.error = Some(error.about(self.place(self.changes.len()))),
+        if let Err(error) = self.try_push(op, dataset, row) {
+            self.refuse_change(error);
         }
+    }
+
+    fn try_push(&mut self, op: Op, dataset: &str, row: &impl Serialize) -> Result<()> {
+        self.make_room_for_change()?;
+        let (header, depth) = pack(self, op, dataset, row)?;
+        self.end_change(header, depth)
     }
 }
 
@@ -61,8 +64,7 @@ fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Resul
     if let Some(header) = known {
         return Ok((header, depth));
     }
-    draft.headers.push(Header { op, dataset: dataset.into(), columns });
-    Ok((draft.headers.len() - 1, depth))
+    Ok((draft.add_header(Header { op, dataset: dataset.into(), columns }), depth))
 }
 
 /// The names of a change's columns so far.
@@ -151,6 +153,7 @@ impl Packer<'_> {
 
     /// Packs JSON text. An object that is the whole row gives a column for each of its entries.
     fn json_text(&mut self, text: &str) -> Packing {
+        let _scratch = self.draft.reserve_to_pack(text).map_err(Unfit)?;
         let mut reader = Reader::new(text);
         if self.depth > 0 || !reader.eat("{") {
             return self.json_value(&mut reader, self.depth.max(1));

@@ -1,7 +1,7 @@
 //! Brings datasets from their old slots to a new snapshot, and says what each must still take from the snapshot.
 
-use tallyflow::Transaction;
 use tallyflow::source::{Feed, Request};
+use tallyflow::{Budget, Transaction};
 
 use super::changes::Changes;
 use super::decoder::{Decoded, Decoder, Route};
@@ -105,7 +105,8 @@ pub(super) fn to(
             continue;
         }
         let reader = slot_owner.as_deref_mut().unwrap_or(&mut server.client);
-        let Some(backlog) = read_backlog(reader, old, lsn, &members, plans, &starts)? else {
+        let Some(backlog) = read_backlog(reader, old, lsn, &members, plans, &starts, request.budget())?
+        else {
             for at in members {
                 starts[at].note_loss(&plans[at], MISSED, request);
             }
@@ -126,11 +127,12 @@ pub(super) fn to(
 
     remove_reloaded(&mut changes, plans, &starts);
     changes.complete(feed)?;
-    if !changes.is_empty() && feed.check(changes.add_to(Transaction::new())).is_err() {
+    let empty = || Transaction::new().within(request.budget());
+    if !changes.is_empty() && feed.check(changes.add_to(empty())?).is_err() {
         handle_refusals(&mut changes, plans, &mut starts, lsn, request, feed)?;
         remove_reloaded(&mut changes, plans, &starts);
     }
-    Ok((starts, changes.add_to(Transaction::new())))
+    Ok((starts, changes.add_to(empty())?))
 }
 
 /// Takes out the changes that are refused. Each is a bad record, or else has its dataset loaded again.
@@ -254,6 +256,7 @@ fn read_backlog(
     members: &[usize],
     plans: &[Plan],
     starts: &[Start],
+    budget: &Budget,
 ) -> Result<Option<Decoded>> {
     let mut routes = Vec::new();
     let mut publications = Vec::new();
@@ -263,7 +266,7 @@ fn read_backlog(
         routes.push(route);
         publications.extend(starts[*at].catches_up_by.clone());
     }
-    let mut decoder = Decoder::new(routes);
+    let mut decoder = Decoder::new(routes, budget);
     let mut backlog = Decoded::default();
     let is_whole = slot::peek(client, &old.slot, &publications, end, &mut |message| {
         if let Some((commit, decoded)) = decoder.take(message)?

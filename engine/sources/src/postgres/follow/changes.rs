@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tallyflow::source::Feed;
-use tallyflow::{Code, Transaction, Value};
+use tallyflow::{Budget, Code, Reservation, Transaction, Value};
 
 use super::pgoutput::{Cell, Change, Tuple};
 use crate::postgres::catalog::Column;
@@ -38,7 +38,11 @@ enum Edit {
 
 /// Edits in the order of the server's log, each with the layout of its dataset.
 #[derive(Default)]
-pub(super) struct Changes(Vec<(Arc<Layout>, Edit)>);
+pub(super) struct Changes {
+    edits: Vec<(Arc<Layout>, Edit)>,
+    /// Their memory, in a part for each list that has been appended.
+    reservations: Vec<Reservation>,
+}
 
 /// A change that its dataset does not take.
 pub(super) struct Refusal {
@@ -109,22 +113,28 @@ impl Layout {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.edits.is_empty()
     }
 
     pub fn append(&mut self, mut later: Changes) {
-        self.0.append(&mut later.0);
+        self.edits.append(&mut later.edits);
+        self.reservations.append(&mut later.reservations);
     }
 
     pub fn remove(&mut self, dataset: &str) {
-        self.0.retain(|(layout, _)| layout.dataset != dataset);
+        self.edits.retain(|(layout, _)| layout.dataset != dataset);
     }
 
     pub fn clear(&mut self, dataset: &str) {
-        self.0.push((Arc::new(Layout { dataset: dataset.into(), ..Layout::default() }), Edit::Clear));
+        self.edits.push((Arc::new(Layout { dataset: dataset.into(), ..Layout::default() }), Edit::Clear));
     }
 
-    pub fn push(&mut self, layout: &Arc<Layout>, change: &Change<'_>) -> Result<()> {
+    pub fn push(&mut self, layout: &Arc<Layout>, change: &Change<'_>, budget: &Budget) -> Result<()> {
+        let bytes = 2 * size_of::<(Arc<Layout>, Edit)>() + row_bytes(change);
+        match self.reservations.last_mut() {
+            Some(reservation) => reservation.grow(bytes)?,
+            None => self.reservations.push(budget.reserve(bytes)?),
+        }
         let edit = match change {
             Change::Insert(new) => Edit::Insert(layout.row(new)?),
             Change::Delete(old) => Edit::Delete(layout.row(old)?),
@@ -142,19 +152,19 @@ impl Changes {
                 if keeps_key { Edit::Update(new) } else { Edit::Replace(old, new) }
             }
         };
-        self.0.push((Arc::clone(layout), edit));
+        self.edits.push((Arc::clone(layout), edit));
         Ok(())
     }
 
     /// Fills in the unsent large values of each row whose key changes, from an earlier change or from the
     /// dataset.
     pub fn complete(&mut self, feed: &Feed<'_>) -> Result<()> {
-        if !self.0.iter().any(|(_, edit)| matches!(edit, Edit::Replace(_, new) if new.contains(&None))) {
+        if !self.edits.iter().any(|(_, edit)| matches!(edit, Edit::Replace(_, new) if new.contains(&None))) {
             return Ok(());
         }
         // The values that these changes have so far given each row, by its dataset and key.
         let mut written = BTreeMap::<(&str, Vec<Value>), BTreeMap<String, Value>>::new();
-        for (layout, edit) in &mut self.0 {
+        for (layout, edit) in &mut self.edits {
             let dataset = &*layout.dataset;
             let (old_key, is_moved, new) = match edit {
                 Edit::Insert(new) | Edit::Update(new) => (layout.key_of(new), false, new),
@@ -178,19 +188,20 @@ impl Changes {
         Ok(())
     }
 
-    pub fn add_to(&self, mut transaction: Transaction) -> Transaction {
-        for (layout, edit) in &self.0 {
+    pub fn add_to(&self, mut transaction: Transaction) -> tallyflow::Result<Transaction> {
+        for (layout, edit) in &self.edits {
             transaction = layout.apply(transaction, edit);
         }
-        transaction
+        transaction.require_within_budget()?;
+        Ok(transaction)
     }
 
     /// Takes out the changes that their datasets would refuse. A dataset is left with the rows that it can take.
     pub fn remove_refused(&mut self, feed: &Feed<'_>) -> Result<Vec<Refusal>> {
         let mut refusals = Vec::new();
-        for (layout, edit) in std::mem::take(&mut self.0) {
+        for (layout, edit) in std::mem::take(&mut self.edits) {
             let Some(cause) = layout.check(&edit, feed)? else {
-                self.0.push((layout, edit));
+                self.edits.push((layout, edit));
                 continue;
             };
             refusals.push(Refusal { dataset: layout.dataset.clone(), cause });
@@ -203,7 +214,7 @@ impl Changes {
             };
             for part in parts {
                 if layout.check(&part, feed)?.is_none() {
-                    self.0.push((Arc::clone(&layout), part));
+                    self.edits.push((Arc::clone(&layout), part));
                 }
             }
         }
@@ -211,7 +222,20 @@ impl Changes {
     }
 }
 
-/// Whether the engine could not have taken any transaction.
+/// About what a change's rows take once they are read.
+fn row_bytes(change: &Change<'_>) -> usize {
+    let cell_bytes = |cell: &Cell<'_>| match cell {
+        Cell::Sent(Some(text)) => size_of::<Option<Value>>() + text.len(),
+        _ => size_of::<Option<Value>>(),
+    };
+    let bytes = |tuple: &Tuple<'_>| tuple.iter().map(cell_bytes).sum::<usize>();
+    match change {
+        Change::Insert(row) | Change::Delete(row) | Change::Update(None, row) => bytes(row),
+        Change::Update(Some(old), new) => bytes(old) + bytes(new),
+    }
+}
+
+/// Whether a refusal is for the engine's own sake, and no change is at fault.
 pub(super) fn is_engine_failure(error: &tallyflow::Error) -> bool {
-    matches!(error.code(), Code::Storage | Code::Stopped)
+    matches!(error.code(), Code::Storage | Code::Stopped | Code::MemoryLimit)
 }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use tallyflow::Budget;
+
 use super::changes::{Changes, Layout};
 use super::pgoutput::{Commit, Message, SentColumn};
 use super::plan::Plan;
@@ -50,16 +52,18 @@ pub(super) struct Decoder<'a> {
     tainted: BTreeSet<String>,
     /// The transaction that has begun, and has yet to commit.
     open: Option<Decoded>,
+    budget: &'a Budget,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(routes: Vec<Route<'a>>) -> Decoder<'a> {
+    pub fn new(routes: Vec<Route<'a>>, budget: &'a Budget) -> Decoder<'a> {
         Decoder {
             routes,
             layouts: HashMap::new(),
             just_described: None,
             tainted: BTreeSet::new(),
             open: None,
+            budget,
         }
     }
 
@@ -91,7 +95,7 @@ impl<'a> Decoder<'a> {
                     if !fits || self.tainted.contains(&layout.dataset) {
                         open.mismatched.insert(layout.dataset.clone());
                     }
-                    open.changes.push(layout, &change)?;
+                    open.changes.push(layout, &change, self.budget)?;
                 }
             }
             Message::Truncate(tables) => self.truncate(&tables),

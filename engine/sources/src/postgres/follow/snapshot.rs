@@ -202,6 +202,7 @@ fn copy(
             return Ok(request.bad_record(dataset, format_args!("{origin}, row {count}: {cause}"))?);
         }
         load.push(count, values.iter().map(ValueRef::from));
+        load.require_within_budget()?;
         if count.is_multiple_of(8_192) {
             request.progress(count, None)?;
         }

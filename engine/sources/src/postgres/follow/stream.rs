@@ -90,7 +90,7 @@ pub(super) const CATCHING_UP: &str = "it is catching up with the server";
 
 impl Stream<'_> {
     fn run(&mut self, replication: &mut Client, observations: &Receiver<Result<Observation>>) -> Result<End> {
-        let mut decoder = Decoder::new(self.plans.iter().map(Route::whole).collect());
+        let mut decoder = Decoder::new(self.plans.iter().map(Route::whole).collect(), self.request.budget());
         let mut next_heartbeat = Instant::now();
         loop {
             if !self.take_observations(observations)? {
@@ -179,7 +179,7 @@ impl Stream<'_> {
         } else {
             Transaction::new()
         };
-        self.feed.commit(changes.add_to(start))?;
+        self.feed.commit(changes.add_to(start.within(self.request.budget()))?)?;
         self.stored.clone_from(&self.reached);
         Ok(())
     }
