@@ -9,6 +9,11 @@ use tallyflow::{Change, Column, Event, Row, Snapshot, Value, ViewErrors};
 use crate::args::Format;
 use crate::screen::{printable, say};
 
+/// A table is laid out in memory, so more cells than this are printed as several tables.
+const TABLE_CELLS: usize = 50_000;
+/// About how much CSV is gathered before it is written.
+const CSV_BYTES: usize = 1 << 16;
+
 /// Prints rows, all at once or as they come.
 pub struct Printer {
     format: Format,
@@ -34,7 +39,9 @@ impl Printer {
 
     /// Prints these last rows, and ends the output.
     pub fn all(&mut self, snapshot: &Snapshot, out: &mut impl Write) -> io::Result<()> {
-        self.rows(&Vec::from_iter(&snapshot.rows), out)?;
+        for rows in snapshot.rows.chunks(rows_in_table(snapshot.columns.len())) {
+            self.rows(&Vec::from_iter(rows), out)?;
+        }
         self.finish(&snapshot.columns, out)
     }
 
@@ -67,12 +74,8 @@ impl Printer {
                 other => io::Error::other(format!("{other:?}")),
             }),
             Format::Table => {
-                let mut table = table(names(columns));
-                for row in rows {
-                    let cells = row.values().map(|value| cell(None, &value));
-                    table.add_row(Vec::from_iter(cells));
-                }
-                writeln!(out, "{table}")
+                let cells = |row: &&Row| row.values().map(|value| cell(None, &value)).collect();
+                print_tables(&Vec::from_iter(names(columns)), rows.iter().map(cells), out)
             }
         }
     }
@@ -100,6 +103,11 @@ impl Printer {
                 Value::Text(text) => guarded(text),
                 other => other.to_string(),
             }))?;
+            if writer.get_ref().len() >= CSV_BYTES {
+                writer.flush()?;
+                out.write_all(writer.get_ref())?;
+                writer = csv::Writer::from_writer(Vec::new());
+            }
         }
         writer.flush()?;
         Ok(out.write_all(writer.get_ref())?)
@@ -125,8 +133,8 @@ pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<
     let Some(columns) = event.columns().or(changes.first().map(|change| change.row().columns())) else {
         return writeln!(out, "{title}: the same rows as before\n");
     };
-    let mut table = table([String::new()].into_iter().chain(names(columns)));
-    for change in changes {
+    let header = Vec::from_iter([String::new()].into_iter().chain(names(columns)));
+    let rows = changes.into_iter().map(|change| {
         let (sign, old) = match change {
             Change::Add { .. } => ("+", None),
             Change::Edit { old, .. } => ("~", Some(old)),
@@ -138,9 +146,34 @@ pub fn event(event: &Event, format: Format, out: &mut impl Write) -> io::Result<
             let old_value = old_values.remove(&*column.name);
             cell(old_value.filter(|old_value| *old_value != value), &value)
         });
-        table.add_row([Cell::new(sign)].into_iter().chain(cells).collect::<Vec<_>>());
+        [Cell::new(sign)].into_iter().chain(cells).collect()
+    });
+    writeln!(out, "{title}")?;
+    print_tables(&header, rows, out)?;
+    writeln!(out)
+}
+
+/// Prints rows as a table, or as several if they are many.
+fn print_tables(
+    header: &[String],
+    rows: impl Iterator<Item = Vec<Cell>>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let mut rows = rows.peekable();
+    loop {
+        let mut table = table(header.iter().cloned());
+        table.add_rows(rows.by_ref().take(rows_in_table(header.len())));
+        for line in table.lines() {
+            writeln!(out, "{line}")?;
+        }
+        if rows.peek().is_none() {
+            return Ok(());
+        }
     }
-    writeln!(out, "{title}\n{table}\n")
+}
+
+fn rows_in_table(columns: usize) -> usize {
+    TABLE_CELLS.div_ceil(columns.max(1))
 }
 
 /// The values of a row, if there is one, by their columns. An old row may have others than the view has now.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use tallyflow::{Budget, Declaration, Engine, Host, Snapshot, Stats, Threaded, Transaction};
+use tallyflow::{Budget, Declaration, Engine, Host, Query, Snapshot, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
 use crate::args::{Emit, Format, Run};
@@ -114,10 +114,19 @@ impl<'a, H: Host> Session<'a, H> {
         if self.options.changes.is_none() { self.require_inputs() } else { Ok(()) }
     }
 
+    /// The view to print. A final view's rows are lost if the output falls too far behind, so its buffer is given about a
+    /// sixteenth of the memory.
+    fn query(&self) -> Result<Query<H>, Stop> {
+        const EVENT_BYTES: usize = 4 << 10;
+        let query = self.engine.view(self.view)?;
+        let events = (self.document.limits.memory_bytes / 16 / EVENT_BYTES).clamp(1 << 10, 1 << 16);
+        Ok(if query.is_final() { query.buffer(events) } else { query })
+    }
+
     /// Loads the data, applies the changes on this thread, and prints the result.
     fn run(mut self, changes: Option<Changes>) -> Result<(), Stop> {
         let options = self.options;
-        let query = self.engine.view(self.view)?;
+        let query = self.query()?;
         let data = self.data()?;
         let intake = self.document.intake(&self.engine);
         let is_once = changes.is_none() && options.emit == Emit::Rows && !query.is_final();
@@ -275,8 +284,7 @@ impl Session<'_, Threaded> {
         let inputs = Inputs::load(self.document, &self.engine, self.data()?, self.options.follow);
         screen::end_progress();
         let mut inputs = inputs?;
-        let mut report =
-            Report::new(self.engine.view(self.view)?, self.before.version, self.options, self.format)?;
+        let mut report = Report::new(self.query()?, self.before.version, self.options, self.format)?;
         if let Some(mut changes) = changes {
             changes.resume(&self.engine)?;
             inputs.apply(changes, self.engine.clone());

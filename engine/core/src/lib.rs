@@ -72,5 +72,5 @@ pub use crate::data::{
     StorageStats, Transaction, Value, ValueRef, ViewCounters, ViewErrors, ViewStats,
 };
 pub use crate::front::document::{Declaration, Pipeline, build};
-pub use crate::publish::{Change, Event, EventStream, Subscription};
+pub use crate::publish::{Change, Event, EventStream, JsonPieces, Subscription};
 pub use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};

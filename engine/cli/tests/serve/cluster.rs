@@ -1,4 +1,4 @@
-//! Processes of a cluster, which are killed.
+//! Processes of a cluster, which are killed or frozen.
 
 use std::io::{BufRead, BufReader};
 use std::process::Command;
@@ -55,6 +55,27 @@ fn killing_either_process_stops_the_other_and_a_restart_has_all_that_was_acknowl
         (0..acknowledged)
             .all(|id| rows.as_array().unwrap().contains(&json!({"region": id.to_string(), "total": 1.0})))
     );
+}
+
+#[test]
+fn frozen_process_is_lost_either_way_round_and_an_idle_one_is_not() {
+    let [idle, mut worker_frozen, mut server_frozen] = [(); 3].map(|()| {
+        let cluster = flag(2);
+        (worker(&cluster, 1), Server::of_sales(&cluster))
+    });
+    worker_frozen.0.signal("STOP");
+    server_frozen.1.process.signal("STOP");
+
+    // The write is answered, where it would otherwise wait for good.
+    let reply = worker_frozen.1.send("POST /v1/transactions", sale(1, "north", 1));
+    reply.refused(503, "nothing has come from it for 10s");
+    assert_lost(&mut worker_frozen.1.process, "process 1 (127.0.0.1:");
+    assert_lost(&mut server_frozen.0, "process 0 (127.0.0.1:");
+
+    // One that thaws finds itself alone.
+    worker_frozen.0.signal("CONT");
+    assert_lost(&mut worker_frozen.0, "process 0 (127.0.0.1:");
+    assert_eq!(idle.1.commit(&sale(1, "north", 1)), 1);
 }
 
 #[test]

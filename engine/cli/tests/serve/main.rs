@@ -4,6 +4,7 @@
 mod api;
 mod bodies;
 mod browser;
+mod buffers;
 mod cluster;
 mod console;
 mod edges;

@@ -67,9 +67,12 @@ impl Process {
     }
 
     pub fn terminate(&self) {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
-        );
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -s {name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     /// Waits for its exit status, and the rest of its log.

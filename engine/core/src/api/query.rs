@@ -81,6 +81,7 @@ impl<H: Host> Query<H> {
     }
 
     /// How many events may wait for a subscriber, 1,024 unless set, before later ones merge into one net change.
+    /// They may also take only 4 KiB each on average, or 4 MiB in all if that is more, not counting the first.
     /// Those of a final view never merge, and its subscriber is told that it [lagged](crate::Event::is_lagged).
     pub fn buffer(mut self, events: usize) -> Self {
         self.asked.buffer = events;

@@ -126,12 +126,10 @@ impl Handshake<'_> {
     fn greet(&self, mut socket: TcpStream, patience: Duration) -> io::Result<(TcpStream, Greeting)> {
         socket.set_nonblocking(false)?;
         socket.set_read_timeout(Some(patience))?;
-        super::link::tune(&socket)?;
         socket.write_all((serde_json::to_string(&self.ours)? + "\n").as_bytes())?;
         // A byte at a time, since what follows the line is timely's.
         let mut line = Vec::new();
         BufReader::with_capacity(1, (&socket).take(LONGEST_LINE as u64)).read_until(b'\n', &mut line)?;
-        socket.set_read_timeout(None)?;
         let theirs = serde_json::from_slice(&line)
             .map_err(|_| io::Error::other("what answered is not part of a cluster"))?;
         Ok((socket, theirs))

@@ -6,13 +6,12 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
 use timely::communication::allocator::zero_copy::stream::Stream;
 use timely::communication::networking::MessageHeader;
 
 use super::Cluster;
+use super::heartbeat::{HEARTBEAT, LONGEST_SILENCE, Outgoing};
 use crate::data::{Code, Error};
 use crate::worker::Halt;
 
@@ -23,9 +22,30 @@ const READ: usize = 1 << 16;
 
 /// All the connections of one process.
 struct Mesh {
-    sockets: Vec<Option<TcpStream>>,
+    connections: Vec<Option<Connection>>,
     cluster: Cluster,
     halt: Halt,
+}
+
+struct Connection {
+    socket: TcpStream,
+    outgoing: Outgoing,
+}
+
+impl Mesh {
+    fn connection(&self, process: usize) -> &Connection {
+        self.connections[process].as_ref().expect("a link has a connection")
+    }
+}
+
+impl Connection {
+    fn new(socket: TcpStream) -> io::Result<Connection> {
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(LONGEST_SILENCE))?;
+        // This is for a process that freezes after its last message, when nobody reads from it any more.
+        socket.set_write_timeout(Some(2 * LONGEST_SILENCE))?;
+        Ok(Connection { outgoing: Outgoing::start(socket.try_clone()?)?, socket })
+    }
 }
 
 pub(super) struct Link {
@@ -39,23 +59,20 @@ pub(super) struct Link {
     has_ended: bool,
 }
 
-/// Has small messages go at once, and a machine that falls silent count as lost after about twenty seconds.
-pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let socket = SockRef::from(socket);
-    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(5));
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(Duration::from_secs(20)))?;
-    #[cfg(any(target_os = "linux", target_os = "macos", windows))]
-    let keepalive = keepalive.with_interval(Duration::from_secs(2));
-    socket.set_tcp_keepalive(&keepalive)
-}
-
 impl Link {
-    pub fn all(sockets: Vec<Option<TcpStream>>, cluster: &Cluster, halt: &Halt) -> Vec<Option<Link>> {
-        let mesh = Arc::new(Mesh { sockets, cluster: cluster.clone(), halt: halt.clone() });
-        let sockets = mesh.sockets.iter().enumerate();
-        sockets.map(|(process, socket)| socket.as_ref().map(|_| Link::new(&mesh, process))).collect()
+    /// Makes a link of each socket, and starts its heartbeats.
+    pub fn all(
+        sockets: Vec<Option<TcpStream>>,
+        cluster: &Cluster,
+        halt: &Halt,
+    ) -> io::Result<Vec<Option<Link>>> {
+        let connections = sockets.into_iter().map(|socket| socket.map(Connection::new).transpose());
+        let connections = connections.collect::<io::Result<_>>()?;
+        let mesh = Arc::new(Mesh { connections, cluster: cluster.clone(), halt: halt.clone() });
+        let connections = mesh.connections.iter().enumerate();
+        Ok(connections
+            .map(|(process, connection)| connection.as_ref().map(|_| Link::new(&mesh, process)))
+            .collect())
     }
 
     fn new(mesh: &Arc<Mesh>, process: usize) -> Link {
@@ -71,18 +88,18 @@ impl Link {
     }
 
     fn socket(&self) -> &TcpStream {
-        self.mesh.sockets[self.process].as_ref().expect("a link has a socket")
+        &self.mesh.connection(self.process).socket
     }
 
     /// Closes every connection before the workers stop, so that no other process takes that for an orderly end.
     fn lose(&self, cause: impl std::fmt::Display) {
-        let Mesh { sockets, cluster, halt } = &*self.mesh;
+        let Mesh { connections, cluster, halt } = &*self.mesh;
         halt.blame(Error::new(
             Code::Cluster,
             format!("{} of the cluster was lost: {cause}", cluster.describe(self.process)),
         ));
-        for socket in sockets.iter().flatten() {
-            _ = socket.shutdown(Shutdown::Both);
+        for connection in connections.iter().flatten() {
+            _ = connection.socket.shutdown(Shutdown::Both);
         }
         halt.raise();
     }
@@ -96,14 +113,25 @@ impl Link {
         self.whole = 0;
         while self.whole == 0 {
             self.buffer.resize(self.buffer.len().max(self.filled + READ), 0);
-            let mut socket = self.mesh.sockets[self.process].as_ref().expect("a link has a socket");
+            let mut socket = &self.mesh.connection(self.process).socket;
             match socket.read(&mut self.buffer[self.filled..]) {
                 Ok(0) => return Err(io::Error::other("its connection closed")),
                 Ok(read) => self.filled += read,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) if matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
+                    return Err(io::Error::other(format!(
+                        "nothing has come from it for {LONGEST_SILENCE:?}"
+                    )));
+                }
                 Err(cause) => return Err(cause),
             }
             while let Some(header) = MessageHeader::try_read(&self.buffer[self.whole..self.filled]) {
+                if header == HEARTBEAT {
+                    // timely must not see it.
+                    self.buffer.copy_within(self.whole + header.required_bytes()..self.filled, self.whole);
+                    self.filled -= header.required_bytes();
+                    continue;
+                }
                 self.whole += header.required_bytes();
                 self.has_ended |= header.length == 0;
             }
@@ -136,7 +164,8 @@ impl Read for Link {
 
 impl Write for Link {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if let Err(cause) = self.socket().write_all(bytes) {
+        // timely writes whole messages, and its buffer splits none, since this always takes all that it is given.
+        if let Err(cause) = self.mesh.connection(self.process).outgoing.send(bytes) {
             self.lose(cause);
         }
         Ok(bytes.len())

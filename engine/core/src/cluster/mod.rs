@@ -1,9 +1,10 @@
-//! Joins processes into one workers of workers, over timely's own TCP transport.
+//! Joins processes into one set of workers, over timely's own TCP transport.
 //!
 //! Every process has the same number of workers, and the first worker of process 0 is the coordinator.
 //! There is no failover: a process that loses any other closes all its connections, and so all stop.
 
 mod handshake;
+mod heartbeat;
 mod link;
 mod members;
 
@@ -59,7 +60,7 @@ impl Cluster {
         hooks.refill.limit = Some(1);
         let (allocators, network) = initialize_networking_from_sockets(
             ProcessBuilder::new_typed_vector(workers, hooks.refill.clone(), None),
-            Link::all(sockets, self, &halt),
+            Link::all(sockets, self, &halt).map_err(cannot_start)?,
             process,
             workers,
             hooks,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use tallyflow_operators::value::fault::Cause;
 
+use super::abridge::{LONGEST_MESSAGE, abridged};
 use crate::data::{Row, Stale};
 
 /// A result whose error is an [`Error`].
@@ -165,7 +166,7 @@ impl Error {
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
         Error(Box::new(Details {
             code,
-            message: message.into(),
+            message: abridged(&message.into(), LONGEST_MESSAGE).into(),
             span: None,
             line_and_column: None,
             view_errors: None,
@@ -248,7 +249,7 @@ impl Error {
 
     /// Says in front of the message what it is about.
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
-        self.0.message = format!("{subject}: {}", self.0.message);
+        self.0.message = format!("{}: {}", abridged(&subject.to_string(), LONGEST_MESSAGE), self.0.message);
         self
     }
 
@@ -356,7 +357,7 @@ pub struct EvalError {
     pub formula: Option<String>,
     /// What went wrong.
     pub message: String,
-    /// The stage's input row, or the key of the group whose aggregate fails.
+    /// The stage's input row, or the key of the group whose aggregate fails. A long value is abridged, as text.
     pub row: Option<Row>,
 }
 

@@ -39,7 +39,7 @@ pub struct Limits {
     pub stage_rows: usize,
     /// The latest rows that each final view keeps for subscribers who [resume](crate::Query::after): 100,000.
     /// It keeps whole events, and always the last. All the [resumable](crate::Query::resumable) subscribers of other
-    /// views share as many changes.
+    /// views share as many changes. Either also holds at most 64 MB, or a sixteenth of `memory_bytes` if that is less.
     pub history_rows: usize,
     /// For how long an [idempotency key](crate::Transaction::idempotency_key) is remembered: a day.
     pub idempotency_seconds: usize,
@@ -79,6 +79,11 @@ impl Limits {
             columns: usize::MAX,
             ..Limits::default()
         }
+    }
+
+    /// The bytes that the resume log may hold, and so may the history of each final view.
+    pub(crate) fn history_bytes(&self) -> usize {
+        (self.memory_bytes / 16).clamp(1_000_000, 64_000_000)
     }
 
     /// Refuses settings that the stack or the row format could not honour.

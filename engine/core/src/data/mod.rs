@@ -1,5 +1,6 @@
 //! What passes between a host and its engine: values, rows, transactions, errors, limits and statistics.
 
+pub(crate) mod abridge;
 mod budget;
 pub(crate) mod comparator;
 mod counters;

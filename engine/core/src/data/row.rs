@@ -102,6 +102,11 @@ impl Row {
         self.order_key().to_string()
     }
 
+    /// The bytes that it holds outside itself, which its clones share.
+    pub(crate) fn heap_size(&self) -> usize {
+        self.packed.heap_size()
+    }
+
     pub(crate) fn order_key(&self) -> Key {
         KeyBuf::default().position(&self.packed, &self.layout.order)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tallyflow_operators::ops::operator::Site;
 
 use super::heading::Heading;
+use crate::data::abridge::{LONGEST_MESSAGE, abridged};
 use crate::data::{Code, EvalError};
 
 /// The site of a view's input, and of work that belongs to no stage.
@@ -40,7 +41,7 @@ impl SiteInfo {
             stage: self.stage,
             op: self.op,
             formula: self.formula.clone(),
-            message: message.into(),
+            message: abridged(message, LONGEST_MESSAGE).into(),
             row: None,
         }
     }

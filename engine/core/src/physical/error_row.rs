@@ -10,10 +10,17 @@ use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf, SortKey}
 use super::frame::{Deferred, Frame};
 use super::output::layout;
 use super::ranks::Ranking;
+use crate::data::abridge::abridged;
 use crate::data::limits::LARGEST_ROW;
 use crate::data::row::Layout;
 use crate::data::{Name, Row};
 use crate::logical::{ColumnId, Columns, Get, Heading, Holder, Slot, ids};
+
+/// The most bytes of one value that an error shows, and of all the values of its row. A wide row's are cut shorter.
+const LONGEST_VALUE: usize = 1 << 10;
+const LONGEST_ROW: usize = 16 << 10;
+/// A value of up to this length is shown whole, however wide its row.
+const SHORT_VALUE: usize = 64;
 
 /// The kind of operator that reports a row.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,7 +151,23 @@ impl ErrorRow {
             Shown::Deferred(expr) => expr.eval(&scope).unwrap_or(Datum::Null),
             Shown::Fetched(fetch, slot) => fetched[*fetch].get(*slot).copied().unwrap_or(Datum::Null),
         });
-        Row::new(self.layout.get_or_init(|| self.make_layout(columns)), RowBuf::default().pack(values))
+        let most = (LONGEST_ROW / self.cells.len().max(1)).clamp(SHORT_VALUE, LONGEST_VALUE);
+        let mut packer = RowBuf::default();
+        for value in values {
+            push_abridged(value, most, &mut packer);
+        }
+        Row::new(self.layout.get_or_init(|| self.make_layout(columns)), packer.finish())
+    }
+}
+
+/// Packs a value, or an abridgement of its text if it has more than so many bytes.
+fn push_abridged(value: Datum<'_>, most: usize, packer: &mut RowBuf) {
+    match value {
+        Datum::Text(text) => packer.push(Datum::Text(&abridged(text, most))),
+        Datum::List(items) | Datum::Object(items) if items.as_bytes().len() > most => {
+            packer.push(Datum::Text(&abridged(&value.to_string(), most)));
+        }
+        _ => packer.push(value),
     }
 }
 

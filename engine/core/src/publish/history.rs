@@ -10,7 +10,7 @@ use super::outbox::EventSender;
 use super::resume::Log;
 use super::{Moment, Subscribing};
 use crate::data::row::Layout;
-use crate::data::{Code, Error, Result, Row};
+use crate::data::{Code, Error, Limits, Result, Row};
 use crate::logical::Shape;
 use crate::publish::Change;
 
@@ -39,14 +39,19 @@ impl Sending {
 }
 
 impl History {
-    /// Adds the latest, and forgets the oldest for as long as that leaves `kept` rows.
-    pub fn push(&mut self, sending: Sending, kept: usize) {
+    /// Adds the latest. It forgets the oldest for as long as that leaves `history_rows`, or there are too many bytes.
+    pub fn push(&mut self, sending: Sending, limits: &Limits) {
         self.rows += sending.rows.len();
         self.row_bytes += sending.row_bytes();
-        while let Some(oldest) = self.sendings.pop_front_if(|oldest| self.rows - oldest.rows.len() >= kept) {
+        while let Some(oldest) = self.sendings.front() {
+            let is_needed = self.rows - oldest.rows.len() < limits.history_rows;
+            if is_needed && self.bytes_with(self.sendings.len()) <= limits.history_bytes() {
+                break;
+            }
             self.rows -= oldest.rows.len();
             self.row_bytes -= oldest.row_bytes();
             self.forgotten = oldest.version;
+            self.sendings.pop_front();
         }
         self.sendings.push_back(sending);
     }
@@ -69,7 +74,7 @@ impl History {
         }
         if after < self.forgotten {
             let message = format!(
-                "the rows after version {after} are past the limit `history_rows`; the earliest to resume after is {}",
+                "the rows after version {after} are past the limit `history_rows`, or the bytes that a history may have; the earliest to resume after is {}",
                 self.forgotten
             );
             return Err(Error::new(Code::HistoryGone, message));
@@ -127,7 +132,11 @@ impl History {
     }
 
     pub fn bytes(&self) -> u64 {
-        let slots = self.sendings.capacity() * size_of::<Sending>() + self.rows * size_of::<packed::Row>();
-        (slots + self.row_bytes) as u64
+        self.bytes_with(self.sendings.capacity()) as u64
+    }
+
+    /// The bytes of its rows, and of a list that has room for so many versions.
+    fn bytes_with(&self, versions: usize) -> usize {
+        versions * size_of::<Sending>() + self.rows * size_of::<packed::Row>() + self.row_bytes
     }
 }

@@ -16,7 +16,7 @@ mod request;
 mod resume;
 mod subscription;
 
-pub use event::{Change, Event};
+pub use event::{Change, Event, JsonPieces};
 pub(crate) use finish::Finisher;
 pub(crate) use history::{History, Sending};
 pub(crate) use id::{Id, Lineage};

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use super::Match;
 use super::resume::Log;
 use super::subscription::{Mailbox, Message};
-use crate::data::Name;
+use crate::data::{Limits, Name};
 use crate::publish::{Event, Subscription};
 
 pub(crate) struct Outbox {
@@ -31,10 +31,10 @@ pub(crate) struct EventSender {
 }
 
 impl Outbox {
-    /// One that keeps so many changes for subscribers who resume.
-    pub fn new(kept: usize) -> Self {
+    /// One that keeps as much for subscribers who resume as the limits allow.
+    pub fn new(limits: &Limits) -> Self {
         let (departing, departures) = crossbeam_channel::unbounded();
-        Outbox { departures, departing, held: Held::default(), log: Rc::new(RefCell::new(Log::new(kept))) }
+        Outbox { departures, departing, held: Held::default(), log: Rc::new(RefCell::new(Log::new(limits))) }
     }
 
     /// Opens a subscription whose queue holds so many events.

@@ -4,14 +4,19 @@
 //! run of an engine begins an *epoch* with a random number, so two engines never have the same ids, even if
 //! one was opened from a copy of the other's folder.
 //!
-//! State: the latest events of all resumable publishers together, up to a number of changes.
+//! State: the latest events of all resumable publishers together, up to a number of changes and of bytes. A
+//! publisher's events go when it does.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
+
+use foldhash::fast::RandomState;
+use tallyflow_operators::ops::operator::is_sparse;
 
 use super::id::{HeldRows, Id, Lineage};
 use super::{Match, Moment, PageRequest};
+use crate::data::Limits;
 use crate::publish::Event;
 
 const MOST_EPOCHS: usize = 1_024;
@@ -21,24 +26,40 @@ const MOST_EPOCHS: usize = 1_024;
 pub(crate) struct Log {
     /// The first version of each epoch, and its random number.
     epochs: VecDeque<(u64, u64)>,
-    entries: VecDeque<LoggedEvent>,
+    /// Each publisher's events by its number, oldest first. No list is empty.
+    entries: HashMap<u64, VecDeque<LoggedEvent>, RandomState>,
+    /// The publisher of each event, oldest first.
+    order: VecDeque<u64>,
+    /// How many of those are of publishers that have gone.
+    orphans: usize,
     /// How many changes or errors the entries have, counting at least one for each.
     weight: usize,
     most_weight: usize,
+    bytes: usize,
+    most_bytes: usize,
     /// How many numbers have been given to publishers.
     publishers: u64,
 }
 
 struct LoggedEvent {
-    publisher: u64,
     /// The version of the rows that the publisher's subscribers had before it.
     follows: Option<u64>,
     event: Event,
 }
 
+impl LoggedEvent {
+    fn weight(&self) -> usize {
+        let len = match self.event.errors() {
+            Some(errors) => errors.first().len(),
+            None => self.event.changes().len(),
+        };
+        len.max(1)
+    }
+}
+
 impl Log {
-    pub fn new(most_changes: usize) -> Self {
-        Log { most_weight: most_changes, ..Log::default() }
+    pub fn new(limits: &Limits) -> Self {
+        Log { most_weight: limits.history_rows, most_bytes: limits.history_bytes(), ..Log::default() }
     }
 
     pub fn begin_epoch(&mut self, first: u64, id: u64) {
@@ -62,18 +83,44 @@ impl Log {
         id.version <= now && self.id(checksum, id.version).history == id.history
     }
 
-    fn push(&mut self, entry: LoggedEvent) {
-        let weight = |entry: &LoggedEvent| {
-            let len = match entry.event.errors() {
-                Some(errors) => errors.first().len(),
-                None => entry.event.changes().len(),
-            };
-            len.max(1)
+    fn push(&mut self, publisher: u64, entry: LoggedEvent) {
+        self.weight += entry.weight();
+        self.bytes += entry.event.bytes();
+        self.entries.entry(publisher).or_default().push_back(entry);
+        self.order.push_back(publisher);
+        while (self.weight > self.most_weight || self.bytes > self.most_bytes)
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.forget_first_of(oldest);
+        }
+    }
+
+    fn forget_first_of(&mut self, publisher: u64) {
+        let Some(entries) = self.entries.get_mut(&publisher) else {
+            self.orphans -= 1;
+            return;
         };
-        self.weight += weight(&entry);
-        self.entries.push_back(entry);
-        while let Some(oldest) = self.entries.pop_front_if(|_| self.weight > self.most_weight) {
-            self.weight -= weight(&oldest);
+        let first = entries.pop_front().expect("no list is empty");
+        self.weight -= first.weight();
+        self.bytes -= first.event.bytes();
+        if entries.is_empty() {
+            self.entries.remove(&publisher);
+        } else if is_sparse(entries.len(), entries.capacity()) {
+            entries.shrink_to_fit();
+        }
+    }
+
+    /// Lets go of a publisher's events. Their places in the order are swept away once they are most of it.
+    fn forget_all_of(&mut self, publisher: u64) {
+        for entry in self.entries.remove(&publisher).unwrap_or_default() {
+            self.weight -= entry.weight();
+            self.bytes -= entry.event.bytes();
+            self.orphans += 1;
+        }
+        if 2 * self.orphans > self.order.len() {
+            self.order.retain(|publisher| self.entries.contains_key(publisher));
+            self.order.shrink_to_fit();
+            self.orphans = 0;
         }
     }
 }
@@ -105,7 +152,8 @@ impl ResumeLog {
     pub fn restart(&mut self, matching: &Match, window: PageRequest, now: &Moment<'_>) {
         let next = ResumeLog::new(&self.log, matching, window, now);
         if next.checksum != self.checksum {
-            *self = ResumeLog { good: None, ..next };
+            *self = next;
+            self.good = None;
         }
     }
 
@@ -120,11 +168,7 @@ impl ResumeLog {
 
     /// Notes an event that its subscribers are sent.
     pub fn record(&mut self, event: &Event) {
-        self.log.borrow_mut().push(LoggedEvent {
-            publisher: self.number,
-            follows: self.good,
-            event: event.clone(),
-        });
+        self.log.borrow_mut().push(self.number, LoggedEvent { follows: self.good, event: event.clone() });
         self.failure = event.cursor().filter(|_| event.errors().is_some());
         if self.failure.is_none() {
             self.good = Some(event.version());
@@ -151,10 +195,11 @@ impl ResumeLog {
             let seen = if event.errors().is_some() { id.version } else { held };
             event.version() > seen
         };
-        let first = log.entries.partition_point(|entry| entry.event.version() <= held);
-        let missed = Vec::from_iter(
-            log.entries.range(first..).filter(|entry| entry.publisher == self.number && is_new(&entry.event)),
-        );
+        let mut missed = Vec::new();
+        if let Some(entries) = log.entries.get(&self.number) {
+            let first = entries.partition_point(|entry| entry.event.version() <= held);
+            missed.extend(entries.range(first..).filter(|entry| is_new(&entry.event)));
+        }
         // If what is left starts from later rows than the subscriber has, some events are gone.
         let follows = missed.first().map_or(self.good, |entry| entry.follows)?;
         let last = missed.last().map_or(Some(id), |entry| entry.event.cursor())?;
@@ -165,5 +210,11 @@ impl ResumeLog {
         }
         let events = missed.iter().map(|entry| entry.event.clone()).collect();
         Some((events, self.failure == Some(last)))
+    }
+}
+
+impl Drop for ResumeLog {
+    fn drop(&mut self) {
+        self.log.borrow_mut().forget_all_of(self.number);
     }
 }

@@ -1,7 +1,7 @@
 //! One subscriber's queue of events.
 //!
-//! Sending never blocks, and the queue never grows without bound: once it is full, later events
-//! merge into one net change, which is no larger than the view before and after. A final view's
+//! Sending never blocks, and the queue never grows without bound: once it is full, in events or in bytes, later
+//! events merge into one net change, which is no larger than the view before and after. A final view's
 //! rows only pile up, so its subscriber is instead told that it lagged, and the queue is closed.
 
 use std::collections::VecDeque;
@@ -21,8 +21,11 @@ use crate::data::row::Layout;
 use crate::data::{Code, Error, Name, Result, Stale};
 use crate::publish::Event;
 
-/// A queue is also full when its events have this many changes between them.
-const MOST_CHANGES: usize = 1 << 20;
+/// The events behind a queue's first may have so many bytes for each event that it is allowed. The first is not counted,
+/// since it may be as large as the view.
+const BYTES_PER_EVENT: usize = 4 << 10;
+/// They may have this many in all, however few it is allowed.
+const LEAST_BYTES: usize = 4 << 20;
 
 /// A view's events: a snapshot, and then one for each version that changes what the subscriber sees.
 ///
@@ -82,7 +85,8 @@ struct Queue {
     last: (u64, Option<Id>),
     replayed: std::vec::IntoIter<Event>,
     events: VecDeque<Event>,
-    changes: usize,
+    /// The bytes of those events.
+    bytes: usize,
     /// Whether the last event that was queued is a failure, and what it said was stale.
     is_failed: bool,
     stale: Vec<Stale>,
@@ -107,37 +111,89 @@ struct Backlog {
 
 impl Queue {
     fn push(&mut self, event: Event) {
-        self.changes += event.changes().len();
+        self.bytes += event.bytes();
         self.is_failed = event.errors().is_some();
         self.stale = event.stale().to_vec();
         self.last = (event.version(), event.cursor());
         self.events.push_back(event);
     }
 
+    fn most_bytes(&self) -> usize {
+        self.capacity.saturating_mul(BYTES_PER_EVENT).max(LEAST_BYTES)
+    }
+
+    /// Whether it has room for so many more bytes.
+    fn has_room_for(&self, bytes: usize) -> bool {
+        self.events.front().is_none_or(|first| self.bytes - first.bytes() + bytes <= self.most_bytes())
+    }
+
     fn accept(&mut self, message: Message) {
         if self.closed {
             return;
         }
-        let is_full =
-            self.backlog.is_some() || self.events.len() >= self.capacity || self.changes >= MOST_CHANGES;
         match message {
             Message::Close => self.closed = true,
-            Message::Replay(events) => self.replayed = events.into_iter(),
-            Message::Event(event) if event.is_snapshot() => {
-                // It keeps its order by never being merged. Only errors came before it, and it ends them.
-                self.backlog = None;
-                self.push(event);
-            }
-            Message::Event(event) if is_full && self.is_final && !self.events.is_empty() => {
-                self.push(event.lagged(self.last));
-                self.closed = true;
-            }
-            Message::Event(event) if is_full && !self.is_final => {
-                let new = || Backlog { since: event.version(), ..Backlog::default() };
-                self.backlog.get_or_insert_with(new).merge(&event)
-            }
-            Message::Event(event) => self.push(event),
+            Message::Replay(events) if self.is_final => self.replayed = events.into_iter(),
+            Message::Replay(events) => self.replay(events),
+            Message::Event(event) if self.is_final => self.push_or_lag(event),
+            Message::Event(event) if event.is_snapshot() => self.push_snapshot(event),
+            Message::Event(event) => self.push_or_merge(event),
         }
+    }
+
+    fn push_or_lag(&mut self, event: Event) {
+        // One large event is no sign that its subscriber is slow, so only those that are waiting are counted.
+        let is_full = self.events.len() >= self.capacity.max(1) || !self.has_room_for(0);
+        if is_full && !event.is_snapshot() {
+            self.push(event.lagged(self.last));
+            self.closed = true;
+        } else {
+            self.push(event);
+        }
+    }
+
+    fn push_or_merge(&mut self, event: Event) {
+        if self.backlog.is_none() && self.events.len() < self.capacity && self.has_room_for(event.bytes()) {
+            self.push(event);
+        } else {
+            self.merge(&event);
+        }
+    }
+
+    fn merge(&mut self, event: &Event) {
+        let new = || Backlog { since: event.version(), ..Backlog::default() };
+        self.backlog.get_or_insert_with(new).merge(event);
+    }
+
+    /// A snapshot keeps its order by never being merged. It replaces all before it, so those go if there is no room.
+    fn push_snapshot(&mut self, snapshot: Event) {
+        if self.backlog.is_some() || !self.has_room_for(snapshot.bytes()) {
+            self.replayed = Default::default();
+            self.events.clear();
+            self.bytes = 0;
+            self.backlog = None;
+        }
+        self.push(snapshot);
+    }
+
+    /// Starts with the events that its subscriber has missed. Those for whose bytes there is no room are merged.
+    fn replay(&mut self, mut events: Vec<Event>) {
+        let last_snapshot = events.iter().rposition(Event::is_snapshot);
+        events.drain(..last_snapshot.unwrap_or(0));
+        let mut bytes = 0;
+        for at in 1..events.len() {
+            bytes += events[at].bytes();
+            if bytes > self.most_bytes() {
+                for event in events.split_off(at) {
+                    self.merge(&event);
+                }
+                // The last that is kept may tell of a failure or of staleness, which the net change must then end.
+                self.is_failed = events[at - 1].errors().is_some();
+                self.stale = events[at - 1].stale().to_vec();
+                break;
+            }
+        }
+        self.replayed = events.into_iter();
     }
 
     fn pop(&mut self) -> Option<Event> {
@@ -152,7 +208,7 @@ impl Queue {
             return Some(event);
         }
         let event = self.events.pop_front()?;
-        self.changes -= event.changes().len();
+        self.bytes -= event.bytes();
         Some(event)
     }
 }
@@ -309,5 +365,30 @@ impl Iterator for Subscription {
 impl fmt::Debug for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Subscription").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(version: u64, snapshot: bool) -> Event {
+        let body = Body::Changed { snapshot, layout: Some(Arc::default()), changes: Vec::new() };
+        Event::new("main".into(), version, None, false, Vec::new(), body)
+    }
+
+    /// The versions that a stalled subscriber is left with, if every fifth event is a snapshot.
+    fn versions_left(capacity: usize, sent: u64) -> Vec<u64> {
+        let mut queue = Queue { capacity, ..Queue::default() };
+        for version in 0..sent {
+            queue.accept(Message::Event(event(version, version % 5 == 0)));
+        }
+        std::iter::from_fn(|| queue.pop()).map(|event| event.version()).collect()
+    }
+
+    #[test]
+    fn later_snapshot_replaces_what_is_waiting_only_once_the_queue_is_full() {
+        assert_eq!(versions_left(10, 7), [0, 1, 2, 3, 4, 5, 6]);
+        assert_eq!(versions_left(2, 1_004), [1_000, 1_001, 1_003]);
     }
 }

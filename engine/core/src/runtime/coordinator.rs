@@ -54,7 +54,7 @@ impl Coordinator {
         let planning =
             Planning { is_parallel: workers.size() > 1, is_networked: workers.is_networked(), ..planning };
         Coordinator {
-            outbox: Outbox::new(language.limits.history_rows),
+            outbox: Outbox::new(&language.limits),
             workers,
             language,
             sources: Registry::default(),

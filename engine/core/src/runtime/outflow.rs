@@ -6,8 +6,8 @@ use tallyflow_operators::ops::operator::Edit;
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::KeyBuf;
 
-use crate::data::Name;
 use crate::data::row::Layout;
+use crate::data::{Limits, Name};
 use crate::logical::Timeline;
 use crate::publish::{History, Sending};
 
@@ -57,14 +57,14 @@ impl Outflow {
         frontiers
     }
 
-    /// Notes that a tick's rows are sent, and puts them in order. The history keeps at least `kept` rows.
-    pub fn send(&mut self, edits: &mut [Edit], version: u64, layout: &Arc<Layout>, kept: usize) {
+    /// Notes that a tick's rows are sent, and puts them in order.
+    pub fn send(&mut self, edits: &mut [Edit], version: u64, layout: &Arc<Layout>, limits: &Limits) {
         self.sent = self.sent.max(self.due);
         if !edits.is_empty() {
             let mut keys = KeyBuf::default();
             edits.sort_by_cached_key(|edit| edit.new.as_ref().map(|row| keys.position(row, &layout.order)));
             let rows = edits.iter().filter_map(|edit| edit.new.clone()).collect();
-            self.history.push(Sending { version, layout: Arc::clone(layout), rows }, kept);
+            self.history.push(Sending { version, layout: Arc::clone(layout), rows }, limits);
         }
     }
 }

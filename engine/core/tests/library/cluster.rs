@@ -49,6 +49,27 @@ fn registered_code_runs_in_every_process_and_all_end_with_the_engine() {
 }
 
 #[test]
+fn process_that_is_busy_for_longer_than_a_frozen_one_is_waited_for_is_not_lost() {
+    let slow = || {
+        let first_call = std::sync::Once::new();
+        Engine::builder().function("slowly", 1, move |arguments| {
+            first_call.call_once(|| thread::sleep(Duration::from_secs(12)));
+            Ok(arguments[0].clone())
+        })
+    };
+    let addresses = [(); 2].map(|()| free_address());
+    let worker = work(slow(), &addresses, 1);
+    let engine = slow().cluster(&addresses).build().unwrap();
+    let document = "{datasets: {t: {key: id}}, from: t, pipe: {op: compute, as: x, expr: slowly(id)}}";
+    engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
+    engine.commit(fill(20, |id| json!({"id": id}))).unwrap();
+    let rows: Vec<(i64, i64)> = engine.view("main").unwrap().read().unwrap();
+    assert_eq!(rows, Vec::from_iter((0..20).map(|id| (id, id))));
+    drop(engine);
+    worker.join().unwrap().unwrap();
+}
+
+#[test]
 fn large_messages_cross_whole_and_the_limits_are_those_of_the_first_process() {
     let (addresses, mut limits) = ([(); 3].map(|()| free_address()), Limits::default());
     let _workers = [1, 2].map(|process| work(Engine::builder(), &addresses, process));

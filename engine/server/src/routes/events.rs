@@ -1,16 +1,17 @@
 //! Writes a subscription as server-sent events.
 //!
 //! Each stream has its own subscription, and takes from it only as fast as its socket does. So it is the engine
-//! that merges a slow reader's events, and an event's JSON is written once for all who share it.
+//! that merges a slow reader's events, and a small event's JSON is written once for all who share it. A large one's is
+//! written a piece at a time.
 
 use std::convert::Infallible;
-use std::fmt::Write;
+use std::io::Write;
 use std::sync::Arc;
 
 use axum::body::Body;
 use futures_lite::{StreamExt, future, stream};
 use serde_json::json;
-use tallyflow::{EvalError, Event, EventStream, Subscription, ViewErrors};
+use tallyflow::{EvalError, Event, EventStream, JsonPieces, Subscription, ViewErrors};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -19,7 +20,7 @@ use crate::app::App;
 
 /// Events that are waiting go out together, up to about this many bytes.
 const BATCH_BYTES: usize = 1 << 16;
-/// An event with more changes than this is written on another thread.
+/// An event with more changes than this is put in order on another thread.
 const MAX_INLINE_CHANGES: usize = 2_000;
 
 /// One client's open event stream. Dropping it parks its subscription, so that the client can resume.
@@ -27,6 +28,8 @@ struct Subscriber {
     app: Arc<App>,
     /// It is `None` only while this is being dropped.
     events: Option<EventStream>,
+    /// The rest of an event that has been written in part.
+    unfinished: Option<JsonPieces>,
     heartbeats: watch::Receiver<Option<u64>>,
     /// The version of the last event that was written.
     version: u64,
@@ -45,6 +48,7 @@ pub fn body(
 ) -> Body {
     let subscriber = Subscriber {
         events: Some(subscription.into_stream()),
+        unfinished: None,
         heartbeats: app.streams.heartbeats(),
         version: 0,
         expires: grant.and_then(|grant| Instant::now().checked_add(grant.time_left())),
@@ -56,17 +60,22 @@ pub fn body(
         Some((chunk, subscriber))
     });
     // This also gets the headers through a proxy that waits for a body.
-    let first = stream::once("retry: 1000\n".to_owned());
+    let first = stream::once(b"retry: 1000\n".to_vec());
     Body::from_stream(first.chain(chunks).map(Ok::<_, Infallible>))
 }
 
 impl Subscriber {
     /// Waits for the next text to send, which is a heartbeat or some events. `None` ends the stream.
-    async fn next_chunk(&mut self) -> Option<String> {
+    async fn next_chunk(&mut self) -> Option<Vec<u8>> {
         let is_stopping = self.heartbeats.borrow().is_none();
         let has_expired = self.expires.is_some_and(|expires| expires <= Instant::now());
         if is_stopping || has_expired {
             return None;
+        }
+        if let Some(pieces) = self.unfinished.take() {
+            let mut text = Vec::new();
+            self.unfinished = write_piece(pieces, &mut text);
+            return Some(text);
         }
         // Events come first. Those up to a heartbeat's version are queued before it, and so are sent before it.
         tokio::select! {
@@ -78,18 +87,18 @@ impl Subscriber {
     }
 
     /// The text of a heartbeat, or `None` if the server is stopping.
-    fn heartbeat(&self) -> Option<String> {
+    fn heartbeat(&self) -> Option<Vec<u8>> {
         let engine_version = (*self.heartbeats.borrow())?;
         // A later event may have been sent since the engine was asked, and versions must not go back.
         let version = self.version.max(engine_version);
-        Some(format!("event: heartbeat\ndata: {}\n\n", json!({"version": version})))
+        Some(format!("event: heartbeat\ndata: {}\n\n", json!({"version": version})).into())
     }
 
     /// The text of an event, and of those that are already waiting behind it.
-    async fn batch_from(&mut self, first: Event) -> Option<String> {
-        let mut text = String::new();
+    async fn batch_from(&mut self, first: Event) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
         self.write(first, &mut text).await?;
-        while text.len() < BATCH_BYTES {
+        while text.len() < BATCH_BYTES && self.unfinished.is_none() {
             let waiting = future::poll_once(self.events.as_mut()?.next()).await;
             let Some(event) = waiting.flatten() else { break };
             self.write(event, &mut text).await?;
@@ -97,23 +106,35 @@ impl Subscriber {
         Some(text)
     }
 
-    /// Appends an event to `text`, or returns `None` if it cannot be written.
-    async fn write(&mut self, event: Event, text: &mut String) -> Option<()> {
+    /// Appends an event to `text`, or its first piece. It returns `None` if the event cannot be written.
+    async fn write(&mut self, event: Event, text: &mut Vec<u8>) -> Option<()> {
         self.version = event.version();
         self.app.metrics.events.inc();
         write!(text, "id: {}\ndata: ", event.id()?).ok()?;
         let has_url_token = self.expires.is_some();
         if has_url_token && let Some(errors) = event.errors() {
-            write!(text, "{}", redacted_failure(&event, errors)).ok()?;
-        } else if event.changes().len() > MAX_INLINE_CHANGES {
-            let json = self.app.blocking(move |_| Ok(event.to_string())).await.ok()?;
-            text.push_str(&json);
-        } else {
-            write!(text, "{event}").ok()?;
+            return write!(text, "{}\n\n", redacted_failure(&event, errors)).ok();
         }
-        text.push_str("\n\n");
+        let is_large = event.changes().len() > MAX_INLINE_CHANGES;
+        let pieces = event.into_json_pieces();
+        if !is_large {
+            self.unfinished = write_piece(pieces, text);
+            return Some(());
+        }
+        let mut so_far = std::mem::take(text);
+        let start = move |_: &App| Ok((write_piece(pieces, &mut so_far), so_far));
+        (self.unfinished, *text) = self.app.blocking(start).await.ok()?;
         Some(())
     }
+}
+
+/// Appends the next piece of an event to `text`. It returns the rest, or else ends the event.
+fn write_piece(mut pieces: JsonPieces, text: &mut Vec<u8>) -> Option<JsonPieces> {
+    if pieces.write_next(text) {
+        return Some(pieces);
+    }
+    text.extend_from_slice(b"\n\n");
+    None
 }
 
 impl Drop for Subscriber {

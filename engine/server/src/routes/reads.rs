@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::json;
-use tallyflow::{Code, Column, Error, Query, Row, StageStats, Stale, Value};
+use tallyflow::{Code, Column, Error, Query, StageStats, Stale, Value};
 
 use super::events;
 use crate::access::{Access, Grant};
@@ -94,12 +94,11 @@ pub async fn rows(
     uri: Uri,
 ) -> Result<Response, Problem> {
     #[derive(Serialize)]
-    struct Rows<'a> {
+    struct Head<'a> {
         version: u64,
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         stale: &'a [Stale],
         columns: &'a [Column],
-        rows: &'a [Row],
         #[serde(flatten)]
         skipped: Option<Errors<'a>>,
     }
@@ -110,13 +109,9 @@ pub async fn rows(
         // The rows of the errors that were passed over may be outside what a URL token grants.
         let shows_errors = snapshot.errors.count() > 0 && selection.grant.is_none();
         let skipped = shows_errors.then(|| Errors::from(&snapshot.errors));
-        Ok(reply::json(&Rows {
-            version: snapshot.version,
-            stale: &snapshot.stale,
-            columns: &snapshot.columns,
-            rows: &snapshot.rows,
-            skipped,
-        }))
+        let head =
+            Head { version: snapshot.version, stale: &snapshot.stale, columns: &snapshot.columns, skipped };
+        Ok(reply::json_with_list(&head, "rows", snapshot.rows))
     })
     .await
 }

@@ -43,7 +43,9 @@ pub(super) fn plain(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
 
 /// Whether `gap` splits the whole part of a number into groups of digits, as in `1,234,567`.
 fn is_grouped(whole: &str, gap: char) -> bool {
-    let groups = Vec::from_iter(whole.split(gap));
+    // No float has this many, and a long cell could have millions.
+    const MOST_GROUPS: usize = 200;
+    let groups = Vec::from_iter(whole.splitn(MOST_GROUPS, gap));
     let [first, middle @ .., last] = &groups[..] else { return false };
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let are_all = |length| middle.iter().all(|group| group.len() == length);

@@ -1,5 +1,6 @@
 //! The sources, through the public API.
 
+mod budget;
 #[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod delegation;
 #[cfg(feature = "sqlite")]

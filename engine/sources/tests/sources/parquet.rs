@@ -9,6 +9,7 @@ use parquet::data_type::{
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
+use crate::budget::assert_too_large;
 use crate::support::{damage, load};
 
 fn write<T: DataType>(
@@ -187,4 +188,19 @@ fn names_match_declared_columns_in_any_case() {
     assert!(refusal.contains("lacks the declared column `day`"), "{refusal}");
     let repeated = two_ints("message t { required int32 x; required int32 x; }");
     assert!(load("", "t", repeated).unwrap_err().contains("two columns that are called `x`"));
+}
+
+#[test]
+fn file_that_swells_is_refused() {
+    let repeated = file("message t { required binary text (STRING); }", Compression::SNAPPY, |group| {
+        write::<ByteArrayType>(group, &vec!["x".repeat(50_000).as_str().into(); 500], [None; 2]);
+    });
+    assert_too_large("repeated.parquet", repeated);
+
+    let one_long_list = file("message t { repeated int32 list; }", Compression::SNAPPY, |group| {
+        let mut repetitions = vec![1; 200_000];
+        repetitions[0] = 0;
+        write::<Int32Type>(group, &vec![7; 200_000], [Some(&vec![1; 200_000]), Some(&repetitions)]);
+    });
+    assert_too_large("list.parquet", one_long_list);
 }

@@ -8,6 +8,7 @@ mod restarts;
 
 use tempfile::TempDir;
 
+use crate::budget::{assert_source_too_large, small_engine};
 use crate::server::{PASSWORD, Server};
 use crate::support::{Live, eventually, lines, once};
 
@@ -396,4 +397,27 @@ fn skipping_bad_changes_leaves_the_rows_that_a_fresh_start_would() {
         "insert into t values (1, '1'), (2, 'two'); update t set x = case id when 1 then 'one' else '2' end",
     );
     lives.iter().for_each(|live| live.becomes("2,2"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL's programs"]
+fn table_or_transaction_that_is_too_large_for_the_memory_is_refused_and_the_source_heals() {
+    let server = Server::start();
+    let fill = "insert into t select n, repeat('x', 1000) from generate_series(2, 10000) n";
+    let document = document(&server.url(), "key: id");
+    server.sql(&format!("{KEYED} {fill}"));
+    for follows in [false, true] {
+        assert_source_too_large(&document, "table `t`, row ", follows);
+    }
+
+    server.sql("delete from t where id > 1");
+    let engine = small_engine();
+    let pipeline = tallyflow::Pipeline::from_yaml(&document).unwrap();
+    engine.install(&pipeline).unwrap();
+    let _following = engine.intake(&pipeline).follow(tallyflow::Transaction::new()).unwrap();
+    let snapshot = || engine.view("main").unwrap().snapshot().unwrap();
+    server.sql(fill);
+    eventually(|| snapshot().stale.iter().any(|stale| stale.reason.contains("`memory_bytes`")), true);
+    server.sql("delete from t where id > 2");
+    eventually(|| (snapshot().rows.len(), snapshot().stale.len()), (2, 0));
 }

@@ -234,7 +234,7 @@ impl Restorer<'_> {
                     layout: Arc::clone(layout),
                     rows: rows.into_iter().map(|row| row.row()).collect(),
                 };
-                history.push(sending, self.engine.language.limits.history_rows);
+                history.push(sending, &self.engine.language.limits);
             }
             Record::Frontier { view, sent, forgotten } => {
                 let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;

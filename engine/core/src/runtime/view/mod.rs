@@ -303,7 +303,7 @@ impl View {
     fn send_once(&mut self, edits: &mut Vec<Edit>, version: u64, limits: &Limits) {
         match &mut self.outflow {
             Some(_) if self.errors.is_some() => edits.clear(),
-            Some(outflow) => outflow.send(edits, version, &self.plan.output.layout, limits.history_rows),
+            Some(outflow) => outflow.send(edits, version, &self.plan.output.layout, limits),
             None => {}
         }
     }
