@@ -49,6 +49,7 @@ impl Unsorted {
 
 /// All the rows that match, as of one version.
 pub(crate) struct Gathered {
+    pub version: u64,
     pub rows: Unsorted,
     pub window: PageRequest,
     pub finisher: Finisher,
@@ -57,7 +58,7 @@ pub(crate) struct Gathered {
 impl Gathered {
     /// The finished rows of its window, in order.
     pub fn into_rows(self) -> Vec<Row> {
-        let Gathered { rows, window, mut finisher } = self;
+        let Gathered { rows, window, mut finisher, .. } = self;
         let mut rows = rows.sort();
         rows.truncate(window.offset.saturating_add(window.limit));
         rows.drain(..window.offset.min(rows.len()));
@@ -70,7 +71,7 @@ impl Gathered {
     pub fn complete_snapshot(self, subscription: &Subscription) {
         let Some(first) = subscription.try_recv() else { return };
         // The view may have been suspended and built again since, and then has sent a whole one.
-        if !first.is_snapshot() || !first.changes().is_empty() {
+        if !first.is_snapshot() || first.version() != self.version {
             return subscription.put_back(first);
         }
         let layout = Some(self.finisher.plan.layout.clone());

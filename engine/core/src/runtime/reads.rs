@@ -51,7 +51,7 @@ impl Coordinator {
             let view = &mut self.catalog.views[at];
             let snapshot =
                 view.read(matching, PageRequest { limit: 0, ..*window }, self.version, &mut self.workers)?;
-            return Ok(Attempt::Done(snapshot, Some(view.gathered(rows, *window))));
+            return Ok(Attempt::Done(snapshot, Some(view.gathered(rows, *window, self.version))));
         }
         match self.way_to_read(at, matching, *window)? {
             None => Ok(Attempt::Building(self.wakeup())),
@@ -139,7 +139,7 @@ impl Coordinator {
             return self.gather(at, &asked.matching, rows, Unsorted::BYTES_OF_A_ROW + size_of::<Change>());
         }
         let gathered =
-            gathered.filter(|_| needs_rows).map(|rows| self.catalog.views[at].gathered(rows, asked.window));
+            gathered.filter(|_| needs_rows).map(|rows| self.catalog.views[at].gathered(rows, asked.window, self.version));
         asked.is_gathered = gathered.is_some();
 
         self.catalog.ask(at, |view| view.expect(&asked.matching, asked.window));

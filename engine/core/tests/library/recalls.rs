@@ -49,7 +49,9 @@ fn a_chain_that_fetches_rows_for_nothing_comes_to_store_them_and_a_subscriber_he
                 assert_eq!(event.changes().len(), 1);
                 assert_eq!(event.changes()[0].row().get("label"), Some(label.into()));
             }
+            while engine.view_info("main").unwrap().unwrap().building.is_some() {}
             assert!(!fetches(&engine), "{key}");
+            assert_eq!(events.try_iter().count(), 0);
         }
     }
 }

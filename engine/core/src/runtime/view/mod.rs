@@ -386,7 +386,7 @@ impl View {
     fn send_once(&mut self, edits: &mut Vec<Edit>, version: u64, limits: &Limits) {
         match &mut self.outflow {
             Some(_) if self.errors.is_some() => edits.clear(),
-            Some(outflow) => outflow.send(edits, version, &self.plan.output.layout, limits.history_rows),
+            Some(outflow) => outflow.send(edits, version, &self.plan.output.layout, limits),
             None => {}
         }
     }
@@ -498,8 +498,8 @@ impl View {
     }
 
     /// The rows of a large read, for its caller to finish.
-    pub fn gathered(&mut self, rows: Unsorted, window: PageRequest) -> Gathered {
-        Gathered {
+    pub fn gathered(&mut self, rows: Unsorted, window: PageRequest, version: u64) -> Gathered {
+        Gathered { version,
             finisher: self.finisher.lend(rows.len().saturating_sub(window.offset).min(window.limit)),
             rows,
             window,
