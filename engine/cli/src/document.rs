@@ -41,8 +41,15 @@ impl Document {
         }
     }
 
+    /// Installs it, and shows how far its views have got while they are built.
     pub fn install(&self, engine: &Engine<impl Host>) -> Result<(), Stop> {
-        engine.install(&self.pipeline).map_err(|error| self.refusal(&error, None))
+        let refusal = |error| self.refusal(&error, None);
+        let install = engine.start_install(&self.pipeline).map_err(refusal)?;
+        while !install.wait_timeout(screen::PACE).map_err(refusal)? {
+            screen::bar("building views", install.progress());
+        }
+        screen::clear_progress();
+        Ok(())
     }
 
     pub fn refusal(&self, error: &Error, help: Option<&str>) -> Stop {

@@ -32,6 +32,7 @@ const FIELDS: &[(&str, Field)] = &[
     ("requests", |limits| &mut limits.server.requests),
     ("subscribers", |limits| &mut limits.server.subscribers),
     ("resume_seconds", |limits| &mut limits.server.resume_seconds),
+    ("stall_seconds", |limits| &mut limits.server.stall_seconds),
     ("heartbeat_seconds", |limits| &mut limits.server.heartbeat_seconds),
 ];
 

@@ -11,7 +11,7 @@ use tallyflow::source::Notice;
 /// Progress is shown only after this long.
 const DELAY: Duration = Duration::from_millis(300);
 /// The least time between two showings of progress.
-const PACE: Duration = Duration::from_millis(100);
+pub const PACE: Duration = Duration::from_millis(100);
 
 struct Screen {
     /// The text that is drawn below the messages.
@@ -90,23 +90,36 @@ pub fn say_styled(message: &str) {
 
 /// Shows how far a load has got, if standard error is a terminal.
 pub fn progress(what: &str, done: u64, total: Option<u64>) {
+    show_progress(|| match total {
+        Some(total) => format!("reading {what}: {}%", 100 * done / total.max(1)),
+        None => format!("reading {what}: {done} rows"),
+    });
+}
+
+/// Likewise shows a bar, of which a share from 0 to 1 is filled.
+pub fn bar(what: &str, share: f64) {
+    const WIDTH: usize = 30;
+    let filled = "#".repeat((share * WIDTH as f64) as usize);
+    show_progress(|| format!("{what}: [{filled:-<WIDTH$}] {:.0}%", 100.0 * share));
+}
+
+fn show_progress(line: impl FnOnce() -> String) {
     let mut screen = screen();
     if Instant::now() >= screen.next_progress && !screen.is_table && io::stderr().is_terminal() {
-        let amount = match total {
-            Some(total) => format!("{}%", 100 * done / total.max(1)),
-            None => format!("{done} rows"),
-        };
-        let line = printable(&format!("reading {what}: {amount}"));
-        _ = screen.replace(fitted(&line, &Term::stderr()));
+        _ = screen.replace(fitted(&printable(&line()), &Term::stderr()));
         screen.next_progress = Instant::now() + PACE;
     }
 }
 
-/// Takes the progress away, and shows no more.
+/// Takes the progress away.
+pub fn clear_progress() {
+    _ = screen().replace(String::new());
+}
+
+/// Takes it away, and shows no more.
 pub fn end_progress() {
-    let mut screen = screen();
-    _ = screen.replace(String::new());
-    screen.next_progress += Duration::from_secs(u32::MAX.into());
+    clear_progress();
+    screen().next_progress += Duration::from_secs(u32::MAX.into());
 }
 
 /// How many lines a table may have.

@@ -7,7 +7,7 @@ import { find } from "./dom.js";
  * @typedef {{ name: string, type: string }} Column
  * @typedef {Record<string, unknown>} Row
  * @typedef {{ name: string, columns: Column[], key: string[], rows: number, sourced: boolean, definition: unknown }} Dataset
- * @typedef {{ name: string, inputs: string[], final: boolean, errorCount: number, definition: unknown }} View
+ * @typedef {{ name: string, inputs: string[], final: boolean, errorCount: number, building?: { progress: Numeral }, suspended?: boolean, definition: unknown }} View
  * @typedef {{ op: string, row: Row, old?: Row, pos: string, oldPos?: string }} Change
  * @typedef {{ view?: string, stage: Numeral, op: string, formula?: string, message: string, row?: Row }} EvalError
  * @typedef {object} ViewEvent

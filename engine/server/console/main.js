@@ -58,13 +58,20 @@ function under(catalog, name) {
   return view ? under(catalog, view.inputs[0]) : catalog.datasets.find((dataset) => dataset.name === name);
 }
 
+/** @param {Catalog["views"][number]} view */
+function stateOf({ building, suspended, errorCount }) {
+  if (building) return `building ${Math.floor(100 * Number(building.progress))}%`;
+  if (suspended) return "suspended";
+  return errorCount ? "failed" : "";
+}
+
 /** @param {Catalog} catalog */
 async function show(catalog) {
   const { version, views, datasets } = catalog;
   const [kind, name] = chosen(catalog);
   const view = views.find((view) => kind === "views" && view.name === name);
   const dataset = datasets.find((dataset) => kind === "datasets" && dataset.name === name);
-  list("views", views.map(({ name, errorCount }) => ({ name, remark: errorCount ? "failed" : "", isBad: true })), view?.name);
+  list("views", views.map((view) => ({ name: view.name, remark: stateOf(view), isBad: !view.building })), view?.name);
   list("datasets", datasets.map(({ name, rows }) => ({ name, remark: rows.toLocaleString("en") })), dataset?.name);
 
   const noun = kind.slice(0, -1);

@@ -19,6 +19,7 @@ mod access;
 mod app;
 mod body;
 mod connections;
+mod figures;
 mod heartbeat;
 mod metrics;
 mod middleware;
@@ -86,6 +87,7 @@ impl Server {
     pub async fn serve<T>(self, engine: Engine, stop: impl Future<Output = T>) -> io::Result<T> {
         let listener = tokio::net::TcpListener::from_std(self.listener)?;
         let app = Arc::new(App::new(engine, self.options, self.metrics));
+        app.figures.ask(&app.engine);
         tracing::info!(url = format!("http://{}", self.address), "listening");
         let until_stopped = async {
             let reason = tokio::select! {

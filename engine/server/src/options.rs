@@ -39,6 +39,8 @@ pub struct Limits {
     pub resume_seconds: usize,
     /// The time between two heartbeats: 5 seconds.
     pub heartbeat_seconds: usize,
+    /// For how long the engine may be at one job before `/healthz` fails: a minute.
+    pub stall_seconds: usize,
 }
 
 impl Default for Limits {
@@ -51,6 +53,7 @@ impl Default for Limits {
             subscribers: 10_000,
             resume_seconds: 60,
             heartbeat_seconds: 5,
+            stall_seconds: 60,
         }
     }
 }

@@ -91,6 +91,7 @@ impl Problem {
     pub fn redacted(self) -> Problem {
         let detail = match self.cause.as_ref().map(Error::code) {
             Some(Code::ViewFailed) => "the view is failed",
+            Some(Code::MemoryLimit) => "the view would pass the limit `memory_bytes`",
             Some(Code::UnknownView) => "there is no such view",
             _ => return self,
         };
@@ -102,7 +103,7 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Problem {
         let status = match error.code() {
             Code::UnknownView => StatusCode::NOT_FOUND,
-            Code::InUse | Code::ViewFailed => StatusCode::CONFLICT,
+            Code::InUse | Code::ViewFailed | Code::Cancelled => StatusCode::CONFLICT,
             Code::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Code::Limit => StatusCode::PAYLOAD_TOO_LARGE,
             Code::MemoryLimit => StatusCode::INSUFFICIENT_STORAGE,

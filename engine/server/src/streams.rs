@@ -54,6 +54,10 @@ impl Streams {
         self.heartbeat.send_replace(None);
     }
 
+    pub fn have_ended(&self) -> bool {
+        self.heartbeat.borrow().is_none()
+    }
+
     pub fn park(&self, mut events: EventStream) {
         events.park();
         let mut parked = self.parked();

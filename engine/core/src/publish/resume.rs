@@ -159,7 +159,8 @@ impl ResumeLog {
 
     /// Has no earlier id lead here.
     pub fn break_off(&mut self, matching: &Match, window: PageRequest, now: &Moment<'_>) {
-        *self = ResumeLog { good: None, ..ResumeLog::new(&self.log, matching, window, now) };
+        *self = ResumeLog::new(&self.log, matching, window, now);
+        self.good = None;
     }
 
     pub fn id(&self, version: u64) -> Id {

@@ -138,8 +138,9 @@ impl Coordinator {
         {
             return self.gather(at, &asked.matching, rows, Unsorted::BYTES_OF_A_ROW + size_of::<Change>());
         }
-        let gathered =
-            gathered.filter(|_| needs_rows).map(|rows| self.catalog.views[at].gathered(rows, asked.window, self.version));
+        let gathered = gathered
+            .filter(|_| needs_rows)
+            .map(|rows| self.catalog.views[at].gathered(rows, asked.window, self.version));
         asked.is_gathered = gathered.is_some();
 
         self.catalog.ask(at, |view| view.expect(&asked.matching, asked.window));

@@ -15,7 +15,7 @@ const USUAL_METHODS: [Method; 6] =
     [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::DELETE, Method::OPTIONS];
 
 /// These do not count towards the limit, since a busy server must not look dead or go unwatched.
-const EXEMPT_ROUTES: [&str; 2] = ["/healthz", "/metrics"];
+const EXEMPT_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 pub async fn admit_and_record(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     // Each distinct label is a series that is kept for good, so a client must not be able to make them up.

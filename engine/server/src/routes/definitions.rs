@@ -1,6 +1,7 @@
 //! Lists, reads, installs and drops datasets and views.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::State;
@@ -98,19 +99,37 @@ async fn put(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let is_dry_run = Parameters::of(&uri, &["dryRun"])?.flag("dryRun")?;
+    let known: &[&str] = if kind == Kind::View { &["dryRun", "wait"] } else { &["dryRun"] };
+    let parameters = Parameters::of(&uri, known)?;
+    let is_dry_run = parameters.flag("dryRun")?;
+    let waits = parameters.text("wait").is_none() || parameters.flag("wait")?;
     let received = body::receive_document(&app, body).await?;
-    app.blocking(move |app| {
+    let start = move |app: &App| {
         // Naming the permit moves it here, so that it is held for as long as the bytes are.
         let body::Received { bytes, permit: _permit } = received;
         let pipeline = kind.parse(app, &name, body::text(&bytes)?)?;
         kind.require_unsourced(app, &name)?;
         if is_dry_run {
             app.engine.check(&pipeline)?;
-            return Ok(StatusCode::NO_CONTENT.into_response());
+            return Ok(None);
         }
         let status = if kind.find(app, &name)?.is_some() { StatusCode::OK } else { StatusCode::CREATED };
-        app.engine.install(&pipeline)?;
+        Ok(Some((app.engine.start_install(&pipeline)?, status, name)))
+    };
+    let Some((install, status, name)) = app.blocking(start).await? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    if !waits {
+        install.detach();
+        tracing::info!(kind = kind.noun(), name, "accepted");
+        return Ok(StatusCode::ACCEPTED.into_response());
+    }
+
+    // If the client hangs up this is dropped, and with it the install, which cancels that.
+    app.once_built(move |app| {
+        if !install.wait_timeout(Duration::ZERO)? {
+            return Err(Problem::bad(Code::Building, "the view is still being built"));
+        }
         tracing::info!(kind = kind.noun(), name, "installed");
         let installed = kind.require(app, &name)?;
         Ok((status, definition_reply(&installed, &headers)).into_response())
@@ -197,6 +216,10 @@ pub async fn views(State(app): State<Arc<App>>) -> Result<Response, Problem> {
         views: Vec<View<'a>>,
     }
     #[derive(Serialize)]
+    struct Building {
+        progress: f64,
+    }
+    #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct View<'a> {
         name: &'a str,
@@ -204,6 +227,10 @@ pub async fn views(State(app): State<Arc<App>>) -> Result<Response, Problem> {
         inputs: &'a [String],
         r#final: bool,
         error_count: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        building: Option<Building>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        suspended: bool,
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         warnings: &'a [String],
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -219,6 +246,8 @@ pub async fn views(State(app): State<Arc<App>>) -> Result<Response, Problem> {
             inputs: &view.inputs,
             r#final: view.is_final,
             error_count: view.errors,
+            building: view.building.map(|progress| Building { progress }),
+            suspended: view.is_suspended,
             warnings: &view.warnings,
             stale: &view.stale,
             definition: &view.definition,

@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use tallyflow::{Counters, Listing};
+use tallyflow::{Counters, Health, Listing};
 
 use crate::app::App;
 use crate::metrics::{Labels, Metrics};
@@ -17,18 +17,37 @@ use crate::problem::Problem;
 use crate::reply;
 
 pub async fn scrape(State(app): State<Arc<App>>) -> Result<Response, Problem> {
-    app.blocking(|app| {
+    // This goes first, so that it sees the engine as the scrape found it.
+    let health = app.engine.health();
+    let figures = app.figures.get(&app.engine).await;
+    // The threads for requests may all be waiting for the engine.
+    let text = tokio::task::spawn_blocking(move || {
         // A new registry for each scrape, so that a dropped dataset or view leaves no series behind.
         let mut registry = Registry::with_prefix("tallyflow");
-        register_server(&mut registry, app);
-        // This goes first, so that it sees the queue as the scrape found it.
-        register_counters(&mut registry, &app.engine.counters()?);
-        register_engine(&mut registry, &app.engine.list()?);
+        register_server(&mut registry, &app);
+        register_health(&mut registry, health, app.options.limits.engine.memory_bytes);
+        if let Some(figures) = figures {
+            let age = ConstGauge::new(figures.taken.elapsed().as_secs_f64());
+            registry.register("figures_age_seconds", "How old the engine's other figures are", age);
+            register_counters(&mut registry, &figures.counters);
+            register_engine(&mut registry, &figures.listing);
+        }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes any text");
-        Ok(reply::typed("application/openmetrics-text; version=1.0.0; charset=utf-8", text))
-    })
-    .await
+        text
+    });
+    Ok(reply::typed("application/openmetrics-text; version=1.0.0; charset=utf-8", text.await?))
+}
+
+fn register_health(registry: &mut Registry, health: Health, memory_bytes: usize) {
+    let busy = ConstGauge::new(health.busy_for.as_secs_f64());
+    registry.register("busy_seconds", "For how long the engine has been at one job", busy);
+    registry.register(
+        "queue_depth",
+        "Calls that wait for the engine",
+        ConstGauge::new(health.queue_depth as u64),
+    );
+    registry.register("memory_limit_bytes", "The limit `memory_bytes`", ConstGauge::new(memory_bytes as u64));
 }
 
 fn register_server(registry: &mut Registry, app: &App) {
@@ -70,6 +89,8 @@ fn register_engine(registry: &mut Registry, listing: &Listing) {
     let rows = Family::<Labels<1>, Gauge>::default();
     let errors = Family::<Labels<1>, Gauge>::default();
     let stale = Family::<Labels<1>, Gauge>::default();
+    let building = Family::<Labels<1>, Gauge>::default();
+    let suspended = Family::<Labels<1>, Gauge>::default();
     let dropped = Family::<Labels<1>, Counter>::default();
     for dataset in datasets {
         let labels = label("dataset", &dataset.name);
@@ -78,13 +99,18 @@ fn register_engine(registry: &mut Registry, listing: &Listing) {
         stale.get_or_create(&labels).set(dataset.stale.is_some().into());
     }
     for view in views {
-        errors.get_or_create(&label("view", &view.name)).set(view.errors as i64);
+        let labels = label("view", &view.name);
+        errors.get_or_create(&labels).set(view.errors as i64);
+        building.get_or_create(&labels).set(view.building.is_some().into());
+        suspended.get_or_create(&labels).set(view.is_suspended.into());
     }
     registry.register("version", "The version of the last transaction", ConstGauge::new(*version));
     registry.register("dataset_rows", "The rows that a dataset holds", rows);
     registry.register("dataset_dropped_rows", "Rows dropped for their times", dropped);
     registry.register("dataset_stale", "1 if a dataset may differ from the source that it follows", stale);
     registry.register("view_errors", "The evaluation errors that fail a view", errors);
+    registry.register("view_building", "1 if a view is being built", building);
+    registry.register("view_suspended", "1 if a view is suspended for want of memory", suspended);
     if let Some(storage) = storage {
         registry.register("journal_bytes", "The length of the journal", ConstGauge::new(storage.bytes));
         registry.register("journal_syncs", "Waits for the disk", ConstCounter::new(storage.syncs));
@@ -113,11 +139,6 @@ fn register_counters(registry: &mut Registry, counters: &Counters) {
         seconds.get_or_create(&labels).inc_by(view.time.as_secs_f64());
     }
     registry.register("state_bytes", "The memory of all datasets and views", ConstGauge::new(counters.bytes));
-    registry.register(
-        "queue_depth",
-        "Calls that wait for the engine",
-        ConstGauge::new(counters.queue_depth as u64),
-    );
     registry.register("dataset_bytes", "The memory of a dataset's rows", dataset_bytes);
     registry.register("view_rows", "The rows that a view has", rows);
     registry.register("view_bytes", "The memory of a view's state, with what it shares", bytes);

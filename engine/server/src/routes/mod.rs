@@ -4,6 +4,7 @@ mod definitions;
 mod events;
 mod metrics;
 mod pages;
+mod probes;
 mod reads;
 mod rows_body;
 mod tokens;
@@ -23,7 +24,6 @@ use crate::access::Access;
 use crate::app::App;
 use crate::middleware::{observe, origin, preconditions, unread};
 use crate::problem::Problem;
-use crate::reply;
 
 const ROWS: &str = "/v1/views/{name}/rows";
 const CHANGES: &str = "/v1/views/{name}/changes";
@@ -46,7 +46,8 @@ pub fn router(app: &Arc<App>) -> Router {
         .route_layer(from_fn(preconditions::refuse))
         // Those above need a token, if there is one. Those below show no data.
         .route_layer(from_fn_with_state(Arc::clone(app), authorize))
-        .route("/healthz", get(health))
+        .route("/healthz", get(probes::alive))
+        .route("/readyz", get(probes::ready))
         .merge(pages::router())
         .fallback(unknown_route)
         .method_not_allowed_fallback(unknown_method)
@@ -80,11 +81,6 @@ async fn authorize(
     }
     request.extensions_mut().insert(access);
     Ok(next.run(request).await)
-}
-
-/// It does not wait for the engine, so that a long commit is not taken for a hang. If the engine fails, the server stops.
-async fn health() -> Response {
-    reply::json(&serde_json::json!({"status": "ok"}))
 }
 
 async fn unknown_route(uri: Uri) -> Problem {

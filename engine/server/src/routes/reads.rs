@@ -74,7 +74,7 @@ impl Selection {
     }
 
     fn query(&self, app: &App, matching: &BTreeMap<String, Value>) -> tallyflow::Result<Query> {
-        let mut query = app.engine.view(&self.view)?.offset(self.offset).limit(self.limit);
+        let mut query = app.engine.view(&self.view)?.without_waiting().offset(self.offset).limit(self.limit);
         for (column, value) in matching {
             query = query.matching(column, value.clone());
         }
@@ -104,7 +104,7 @@ pub async fn rows(
     }
     let parameters = Parameters::of(&uri, &["match", "offset", "limit", "token"])?;
     let selection = Selection::new(view, &parameters, access)?;
-    app.blocking(move |app| {
+    app.once_built(move |app| {
         let snapshot = selection.run(app, |query| query.snapshot())?;
         // The rows of the errors that were passed over may be outside what a URL token grants.
         let shows_errors = snapshot.errors.count() > 0 && selection.grant.is_none();
@@ -140,16 +140,16 @@ pub async fn changes(
             query.subscribe()
         })
     };
-    let subscription = app.blocking(subscribe).await?;
+    let subscription = app.once_built(subscribe).await?;
     let body = events::body(app, subscription, grant.as_ref(), permit);
     // nginx would otherwise hold events back.
     Ok(([("x-accel-buffering", "no")], reply::typed("text/event-stream", body)).into_response())
 }
 
 pub async fn explain(State(app): State<Arc<App>>, Name(view): Name) -> Result<Response, Problem> {
-    app.blocking(move |app| {
+    app.once_built(move |app| {
+        let stats = app.engine.view(&view)?.without_waiting().stats()?;
         let plan = app.engine.explain(&view)?;
-        let stats = app.engine.view(&view)?.stats()?;
         let stages = Vec::from_iter(stats.stages.iter().map(stage_json));
         Ok(reply::json(&json!({
             "view": view,

@@ -499,7 +499,8 @@ impl View {
 
     /// The rows of a large read, for its caller to finish.
     pub fn gathered(&mut self, rows: Unsorted, window: PageRequest, version: u64) -> Gathered {
-        Gathered { version,
+        Gathered {
+            version,
             finisher: self.finisher.lend(rows.len().saturating_sub(window.offset).min(window.limit)),
             rows,
             window,
