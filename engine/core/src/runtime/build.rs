@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::builds::{Build, Draft, Purpose};
 use super::install::Revision;
 use super::tasks::{LEASE, Task};
+use super::view::Recalls;
 use super::{Coordinator, Work};
 use crate::data::{Code, Error, Name, Result};
 use crate::worker::ViewId;
@@ -188,7 +189,16 @@ impl Coordinator {
                     }
                 }
             }
-            Purpose::Again(_) => {}
+            Purpose::Again(name) => {
+                if let Some(at) = self.catalog.views.get_index_of(&name) {
+                    self.note_too_large(at);
+                    // If it was to store its joins' rows, it goes on without.
+                    let view = &mut self.catalog.views[at];
+                    if view.recalls == Recalls::GivenUp && !view.plan.stores_joins {
+                        view.recalls = Recalls::Kept;
+                    }
+                }
+            }
         }
         self.tasks.ring();
         Ok(())

@@ -6,7 +6,7 @@
 use tallyflow_operators::ops::operator::Site;
 
 use super::Coordinator;
-use super::builds::DraftState;
+use super::builds::{Build, DraftState, Purpose};
 use super::suspension::Suspension;
 use crate::data::{Name, Result};
 use crate::worker::ViewId;
@@ -59,13 +59,17 @@ impl Coordinator {
             let at =
                 self.catalog.views.values().position(|view| view.id() == largest).expect("it is a view's");
             self.suspend(at, site)?;
-
-            let (room, view) = (self.room(), &self.catalog.views[at]);
-            let (rows, time) = (self.catalog.rows_under(&view.definition), view.build_time);
-            let suspension = &mut self.catalog.views[at].suspension;
-            *suspension = suspension.take().map(|suspension| suspension.found_too_large(room, rows, time));
+            self.note_too_large(at);
         }
         Ok(())
+    }
+
+    /// Notes that a view which has just been suspended would not fit even if it were built again in slices.
+    pub(super) fn note_too_large(&mut self, at: usize) {
+        let (room, rows) = (self.room(), self.catalog.rows_under(&self.catalog.views[at].definition));
+        let view = &mut self.catalog.views[at];
+        view.suspension =
+            view.suspension.take().map(|suspension| suspension.found_too_large(room, rows, view.build_time));
     }
 
     /// While the journal is read, a stream's rows are still on disk, so even its views may be suspended.
@@ -140,20 +144,38 @@ impl Coordinator {
         self.update_drafts()
     }
 
-    /// Starts to build again each suspended view that might fit now, and whose inputs are not suspended.
+    fn is_reviving(&self) -> bool {
+        let revives =
+            |build: &Build| matches!(&build.purpose, Purpose::Again(view) if self.catalog.is_suspended(view));
+        self.builds.pending.values().any(revives)
+    }
+
+    /// Whether a suspended view is being built again, or is only waiting for its turn.
+    pub(super) fn is_being_revived(&self, at: usize) -> bool {
+        let view = &self.catalog.views[at];
+        self.builds.drafts.values().any(|draft| draft.name == view.name)
+            || (self.is_reviving() && view.suspension.as_ref().is_some_and(Suspension::is_untried))
+    }
+
+    /// Starts to build again a suspended view that might fit now, and whose inputs are not suspended. They go one at a
+    /// time, so as not to take each other's room.
     pub(super) fn revive_views(&mut self) -> Result<()> {
         for name in Vec::from_iter(self.catalog.suspended.iter().cloned()) {
+            if self.is_reviving() {
+                break;
+            }
             let view = &self.catalog.views[&name];
             let Some(suspension) = &view.suspension else { continue };
             let has_inputs = self.catalog.suspension_under(&view.definition).is_none();
-            if !has_inputs
-                || self.catalog.has_lost_rows(&view.definition)
-                || self.builds.again(&name).is_some()
-            {
+            if !has_inputs || self.catalog.has_lost_rows(&view.definition) {
                 continue;
             }
             if suspension.might_fit(self.room(), self.catalog.rows_under(&view.definition)) {
-                self.build_again(&name)?;
+                let room = self.room();
+                self.catalog.views[&name].suspension.as_mut().expect("it is suspended").try_again(room);
+                if !self.build_again(&name)? {
+                    self.note_too_large(self.catalog.find_view(&name)?);
+                }
             } else if let Some(next) = suspension.next_try() {
                 self.review_at(next);
             }

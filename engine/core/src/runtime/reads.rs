@@ -185,8 +185,11 @@ impl Coordinator {
         let lacks_cells = view.want_columns(matching);
         let lacks_ranks = subscribes && view.want_page(matching, window);
         if view.suspension.is_some() {
-            let is_being_built = self.builds.drafts.values().any(|draft| *draft.name == *name);
-            return Ok((!is_being_built).then_some(at));
+            self.revive_views()?;
+            if !self.catalog.is_suspended(name) {
+                return self.prepare(name, matching, window, subscribes);
+            }
+            return Ok((!self.is_being_revived(at)).then_some(at));
         }
         if lacks_cells || lacks_ranks {
             let purpose = if lacks_cells { "to match a deferred cell" } else { "to store its ranks" };

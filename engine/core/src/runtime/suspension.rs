@@ -48,12 +48,23 @@ impl Suspension {
 
     /// Notes that it did not fit in so much room, over so many rows, which took some time to find out.
     pub fn found_too_large(self, room: usize, rows: usize, time: Duration) -> Suspension {
-        Suspension { room: room.max(1), rows, wait: (10 * time).max(LEAST_WAIT), ..self }
+        Suspension { room, rows, wait: (10 * time).max(LEAST_WAIT), ..self }
     }
 
-    /// Has it wait twice as long as an earlier one of the same view did, if that is longer.
+    /// Notes that it is about to be tried again, in so much room.
+    pub fn try_again(&mut self, room: usize) {
+        self.room = room;
+        self.has_new_rows = false;
+    }
+
+    /// Follows an earlier one of the same view, which was tried again. It waits twice as long, and for more room than
+    /// that try had. If something else took much of that room meanwhile, it is worth another in time.
     pub fn after(&mut self, earlier: &Suspension) {
-        self.wait = self.wait.max(2 * earlier.wait);
+        if !self.is_untried() {
+            self.has_new_rows = earlier.has_new_rows || self.room < earlier.room - earlier.room / 5;
+            self.wait = self.wait.max(2 * earlier.wait);
+            self.room = self.room.max(earlier.room);
+        }
     }
 
     /// That of a view which reads this one, and can be built as soon as this has been.
@@ -61,9 +72,14 @@ impl Suspension {
         Suspension { room: 0, wait: Duration::ZERO, ..self.clone() }
     }
 
+    /// Whether nothing shows that it would not fit if it were built in slices.
+    pub fn is_untried(&self) -> bool {
+        self.wait.is_zero()
+    }
+
     /// Whether it might fit now, given the room, and the rows under it.
     pub fn might_fit(&self, room: usize, rows: usize) -> bool {
-        let has_more_room = room >= self.room.saturating_add(self.room / 4);
+        let has_more_room = self.is_untried() || room > self.room.saturating_add(self.room / 4);
         let has_fewer_rows = self.has_new_rows && rows < self.rows - self.rows / 5;
         has_more_room || has_fewer_rows || self.next_try().is_some_and(|next| next <= Instant::now())
     }

@@ -170,6 +170,7 @@ impl Coordinator {
         occasion: Occasion,
     ) -> Result<()> {
         let mut reports = reports.into_iter();
+        let mut too_large = Vec::new();
         for &at in concerned {
             if let Some(suspension) = &mut self.catalog.views[at].suspension {
                 suspension.has_new_rows |= occasion == Occasion::Version;
@@ -181,6 +182,11 @@ impl Coordinator {
             let has_lost_input = !catalog.suspended.is_empty()
                 && catalog.suspension_under(&catalog.views[at].definition).is_some();
             if report.stopped_at.is_some() || has_lost_input {
+                // A draft that is stopped as it is swapped in would only be again.
+                let view = &catalog.views[at];
+                if view.is_new() && view.was_drafted && !has_lost_input {
+                    too_large.push(at);
+                }
                 self.follow_suspended(at, report.stopped_at)?;
                 continue;
             }
@@ -211,6 +217,9 @@ impl Coordinator {
         }
         if has_stopped_draft || !self.catalog.dropped_views.is_empty() {
             self.drop_suspended()?;
+        }
+        for at in too_large {
+            self.note_too_large(at);
         }
         Ok(())
     }

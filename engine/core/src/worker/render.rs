@@ -129,6 +129,8 @@ pub(super) fn render(
         guard: Rc::new(Guard::new(ledger, nodes.len(), count)),
         nodes: Rc::clone(&nodes),
     };
+    // Another worker's edits may come before this one has been told of their tick.
+    flow.guard.begin_tick(flow.segments.iter().any(|segment| segment.pinned_in.get() > 0));
     worker.dataflow(|scope| {
         let circuit = Circuit::default();
         let mut renderer = Renderer { scope, flow, first_tick, circuit, places: Vec::new(), last_readers };

@@ -38,12 +38,50 @@ fn views_equal_the_from_scratch_evaluator_on_three_workers() {
 
 #[test]
 fn views_equal_the_from_scratch_evaluator_on_a_cluster() {
-    explore(4_000..4_050, Setup::default(), |builder| {
-        let addresses = [loopback::free_address(), loopback::free_address()];
-        let worker = Engine::builder().cluster(&addresses);
-        std::thread::spawn(move || worker.work(1).unwrap());
-        builder.cluster(&addresses).build().unwrap()
-    });
+    explore(4_000..4_050, Setup::default(), on_a_cluster);
+}
+
+fn on_a_cluster(builder: EngineBuilder) -> Engine {
+    let addresses = [loopback::free_address(), loopback::free_address()];
+    let worker = Engine::builder().cluster(&addresses);
+    std::thread::spawn(move || worker.work(1).unwrap());
+    builder.cluster(&addresses).build().unwrap()
+}
+
+#[test]
+fn views_that_are_built_a_row_at_a_time_between_transactions_are_equal() {
+    let setup = Setup { is_sliced: true, ..Setup::default() };
+    let inline = explore(7_000..7_120, setup, |builder| builder.build_inline().unwrap());
+    assert!(inline.interleaved > 500 && inline.served_by_old > 20 && inline.cancelled > 5, "{inline:?}");
+}
+
+#[test]
+fn views_that_many_workers_build_a_row_at_a_time_are_equal() {
+    let setup = Setup { is_sliced: true, ..Setup::default() };
+    let three = explore(7_200..7_240, setup, |builder| builder.workers(3).build().unwrap());
+    let cluster = explore(7_300..7_315, setup, on_a_cluster);
+    assert!(three.interleaved > 20 && cluster.interleaved > 5, "{three:?} {cluster:?}");
+}
+
+#[test]
+fn views_stay_equal_across_restarts_when_the_journal_is_rewritten_a_row_at_a_time() {
+    for (seeds, has_stream) in [(7_400..7_430, false), (7_430..7_445, true)] {
+        let setup = Setup { is_sliced: true, is_durable: true, has_stream, ..Setup::default() };
+        let coverage = explore(seeds, setup, |builder| builder.build_inline().unwrap());
+        assert!(coverage.rewrites > 0, "{coverage:?}");
+    }
+}
+
+#[test]
+fn views_that_are_suspended_for_memory_are_equal_whenever_they_are_not() {
+    for (first, is_sliced) in [(8_000, false), (8_200, true)] {
+        let setup = Setup { is_tight: true, is_sliced, ..Setup::default() };
+        let inline = explore(first..first + 60, setup, |builder| builder.build_inline().unwrap());
+        assert!(inline.suspended > 20 && inline.revived > 3 && inline.refused > 3, "{inline:?}");
+        let three = explore(first + 100..first + 125, setup, |builder| builder.workers(3).build().unwrap());
+        let cluster = explore(first + 150..first + 160, setup, on_a_cluster);
+        assert!(three.suspended > 10 && cluster.suspended > 0, "{three:?} {cluster:?}");
+    }
 }
 
 #[test]
@@ -66,9 +104,10 @@ fn views_stay_equal_over_a_dataset_that_keeps_no_rows() {
 fn views_stay_equal_across_restarts_with_other_numbers_of_workers() {
     let workers = std::cell::Cell::new(0);
     for (seeds, has_stream) in [(3_000..3_050, false), (3_050..3_090, true)] {
-        let coverage = explore(seeds, Setup { has_stream, is_durable: true, is_large: false }, |builder| {
-            builder.workers(workers.replace(workers.get() + 1) % 3 + 1).build().unwrap()
-        });
+        let coverage =
+            explore(seeds, Setup { has_stream, is_durable: true, ..Setup::default() }, |builder| {
+                builder.workers(workers.replace(workers.get() + 1) % 3 + 1).build().unwrap()
+            });
         assert!(coverage.rewrites > 10, "{coverage:?}");
     }
 }

@@ -16,6 +16,9 @@ pub struct Replica {
     pub matching: Vec<(String, Val)>,
     /// If it has this, it loses its waiting events before each check, and resumes.
     pub resume: Option<Resume>,
+    /// Whether its view may be suspended, after which it gets a snapshot again.
+    pub may_be_suspended: bool,
+    is_suspended: bool,
     last_id: Option<String>,
     /// Whether its view has been replaced, so that resuming may bring a snapshot.
     was_replaced: bool,
@@ -41,6 +44,8 @@ impl Replica {
             positions,
             matching,
             resume: None,
+            may_be_suspended: false,
+            is_suspended: false,
             last_id: None,
             was_replaced: false,
             columns: None,
@@ -60,6 +65,7 @@ impl Replica {
                 let is_fair = match refusal.code() {
                     Code::UnknownColumn => is_missing,
                     Code::WrongType => self.was_replaced && expected.matching(&self.matching).rows.is_empty(),
+                    Code::MemoryLimit => self.may_be_suspended,
                     _ => false,
                 };
                 assert!(is_fair, "{refusal}");
@@ -70,7 +76,7 @@ impl Replica {
             (Vec::from_iter(self.subscription.try_iter()), &expected.matching(&self.matching));
         events.iter().for_each(|event| self.apply(event));
         // Errors in a group that nobody has asked for need not show.
-        if is_lazy && !self.matching.is_empty() && !expected.errors.is_empty() {
+        if self.is_suspended || (is_lazy && !self.matching.is_empty() && !expected.errors.is_empty()) {
             self.before = None;
             return;
         }
@@ -161,7 +167,9 @@ impl Replica {
 
     fn apply(&mut self, event: &tallyflow::Event) {
         self.last_id = event.id().map(|id| id.to_string());
-        if event.is_snapshot() && self.was_replaced && self.resume.is_some() {
+        self.is_suspended = event.errors().is_some_and(|errors| errors.first()[0].code == Code::MemoryLimit);
+        assert!(self.may_be_suspended || !self.is_suspended, "{event}");
+        if event.is_snapshot() && (self.may_be_suspended || (self.was_replaced && self.resume.is_some())) {
             (self.columns, self.rows, self.before) = Default::default();
         }
         let was_failed =

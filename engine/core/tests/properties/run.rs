@@ -1,11 +1,12 @@
 //! One seed's run: random views, transactions and readers, checked against the evaluator after each step.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use tallyflow::{Code, Engine, EngineBuilder, Host, Pipeline, Query, Transaction, Type};
+use tallyflow::{Code, Engine, EngineBuilder, Host, Install, Limits, Pipeline, Query, Transaction, Type};
 use tempfile::TempDir;
 
 use crate::generate::{Columns, DECLARED, Generator, dataset_columns};
@@ -21,6 +22,10 @@ pub struct Setup {
     pub is_durable: bool,
     /// Whether some transactions change more rows of `t` than go into a dataflow at once. Only `b` is then joined.
     pub is_large: bool,
+    /// Whether every long job goes a row at a time, with transactions, reads and cancellations in between.
+    pub is_sliced: bool,
+    /// Whether memory is so short that views are suspended and transactions refused.
+    pub is_tight: bool,
 }
 
 /// What the runs came across, so that a generator that stopped exercising something would be noticed.
@@ -41,6 +46,14 @@ pub struct Coverage {
     pub rewrites: u64,
     /// Views that were right when their input had just had a large transaction.
     pub large: u64,
+    /// Transactions that came while a view was being built, reads that its old definition served, and cancelled builds.
+    pub interleaved: u64,
+    pub served_by_old: u64,
+    pub cancelled: u64,
+    /// Reads of suspended views, views that were right again afterwards, and transactions that were refused.
+    pub suspended: u64,
+    pub revived: u64,
+    pub refused: u64,
 }
 
 /// Makes a journal so much longer than what it needs to hold that it is written anew.
@@ -55,6 +68,7 @@ struct View {
     columns: Columns,
     is_lazy: bool,
     skips: bool,
+    was_suspended: bool,
     /// The first is read only now and then, through a buffer of one event.
     replicas: Vec<Replica>,
 }
@@ -66,6 +80,10 @@ pub struct Run<'a, H: Host> {
     folder: Option<TempDir>,
     has_stream: bool,
     is_large: bool,
+    is_sliced: bool,
+    is_tight: bool,
+    /// What every engine of the run is built from.
+    builder: EngineBuilder,
     random: Generator,
     /// `t` is keyed and `b` is a bag.
     datasets: BTreeMap<String, Table>,
@@ -91,12 +109,20 @@ impl Serialize for InOrder<'_> {
 impl<'a, H: Host + 'static> Run<'a, H> {
     pub fn new(
         seed: u64,
-        Setup { has_stream, is_durable, is_large }: Setup,
+        Setup { has_stream, is_durable, is_large, is_sliced, is_tight }: Setup,
         start: &'a dyn Fn(EngineBuilder) -> Engine<H>,
     ) -> Self {
         let folder = is_durable.then(|| TempDir::new().unwrap());
-        let engine =
-            start(folder.iter().fold(Engine::builder(), |builder, folder| builder.dir(folder.path())));
+        let mut builder = Engine::builder();
+        if is_sliced {
+            builder = builder.slice_rows(1);
+        }
+        if is_tight {
+            let mut limits = Limits::default();
+            limits.memory_bytes = 3_000 + 2_000 * (seed as usize % 8);
+            builder = builder.limits(limits);
+        }
+        let engine = start(folder.iter().fold(builder.clone(), |builder, folder| builder.dir(folder.path())));
         let others = ["id", "n", "m", "l"].map(|name| (name, "any"));
         let declared = Vec::from_iter(DECLARED.into_iter().chain(others.into_iter().filter(|_| has_stream)));
         let columns = Vec::from_iter(declared.iter().map(|(name, ty)| format!("{name}: {ty}"))).join(", ");
@@ -117,6 +143,9 @@ impl<'a, H: Host + 'static> Run<'a, H> {
             folder,
             has_stream,
             is_large,
+            is_sliced,
+            is_tight,
+            builder,
             random: Generator::new(seed, has_stream),
             datasets,
             views: Vec::new(),
@@ -126,19 +155,23 @@ impl<'a, H: Host + 'static> Run<'a, H> {
     }
 
     pub fn play(&mut self, coverage: &mut Coverage) {
-        (0..if self.has_stream { 3 } else { 1 }).for_each(|_| self.add_view());
+        (0..if self.has_stream { 3 } else { 1 }).for_each(|_| self.add_view(coverage));
+        if self.is_sliced {
+            self.commit(0, coverage);
+        }
         for step in 0..if self.is_large { 6 } else { 16 } {
             match self.random.rng.u32(..12) {
                 _ if self.is_large && step % 2 == 1 => {
                     self.commit_many();
                     coverage.large += self.views.iter().filter(|view| view.from == "t").count() as u64;
                 }
-                0..=1 if self.views.len() < 3 && !self.has_stream => self.add_view(),
-                2 if !self.has_stream => self.replace_last_view(),
+                0..=1 if self.views.len() < 3 && !self.has_stream => self.add_view(coverage),
+                2 if !self.has_stream => self.install(self.views.len() - 1, coverage),
+                6..=8 if self.is_sliced && !self.has_stream => self.install(self.views.len() - 1, coverage),
                 4..=5 if self.folder.is_some() => self.restart(coverage),
                 3 if self.random.one_in(2) => self.change_subscribers(),
                 3 if self.views.len() > 1 => self.engine.drop_view(&self.views.pop().unwrap().name).unwrap(),
-                _ => self.commit(step),
+                _ => self.commit(step, coverage),
             }
             self.check(coverage);
         }
@@ -162,18 +195,20 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         // The old engine must have let go of the folder first.
         self.views.iter_mut().for_each(|view| view.replicas.clear());
         self.engine = (self.start)(Engine::builder());
-        self.engine = (self.start)(Engine::builder().dir(self.folder.as_ref().unwrap().path()));
+        self.engine = (self.start)(self.builder.clone().dir(self.folder.as_ref().unwrap().path()));
         assert_eq!(self.engine.version().unwrap(), stats.version);
         self.change_subscribers();
     }
 
-    fn install(&mut self, at: usize, replicas: Vec<Replica>) {
+    /// Adds a view, or replaces the last.
+    fn install(&mut self, at: usize, coverage: &mut Coverage) {
         let datasets =
             ["t", if self.has_stream { "b" } else { "t" }, "b"].map(|name| (name.into(), dataset_columns()));
         // A view that joins is not joined again, which could make too many rows.
         let is_small =
             |view: &&View| self.engine.explain(&view.name).is_ok_and(|plan| !plan.contains("every match"));
-        let views = self.views.iter().filter(is_small).map(|view| (view.name.clone(), view.columns.clone()));
+        let views =
+            self.views[..at].iter().filter(is_small).map(|view| (view.name.clone(), view.columns.clone()));
         let inputs = Vec::from_iter(datasets.into_iter().chain(views.clone()).chain(views));
         let (from, mut columns) = self.random.pick(&inputs);
         let inputs = Vec::from_iter(inputs.into_iter().filter(|(name, _)| !self.is_large || name == "b"));
@@ -181,25 +216,88 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         let (skips, pipe) = (self.random.one_in(4), Vec::from_iter(stages.iter().map(Stage::document)));
         let view = json!({"from": from, "pipe": pipe, "onError": skips.then_some("skip")});
         if self.has_impossible_types(&view) {
-            return self.install(at, replicas);
+            return self.install(at, coverage);
         }
         let document = json!({"views": {&name: view}});
         self.log.push(document.to_string());
         let columns_before = self.columns_of(&name);
-        self.engine.install(&Pipeline::from_yaml(&document.to_string()).unwrap()).unwrap();
+        let install =
+            self.engine.start_install(&Pipeline::from_yaml(&document.to_string()).unwrap()).unwrap();
+        if self.is_sliced && !self.disturb(&install, at, coverage) {
+            return self.cancel(install, &name);
+        }
+        install.wait().unwrap();
+        let mut replicas = self.views.split_off(at).pop().map_or(Vec::new(), |old| old.replicas);
+        replicas.iter_mut().for_each(Replica::view_was_replaced);
         let columns_after = self.columns_of(&name);
         let has_gone = |column: &String| columns_before.contains(column) && !columns_after.contains(column);
         let (ended, replicas): (Vec<_>, Vec<_>) =
             replicas.into_iter().partition(|replica| replica.matches_null_in(has_gone));
         ended.iter().for_each(Replica::require_ended);
         let is_lazy = self.engine.explain(&name).unwrap().contains(" demand ");
-        self.views.push(View { name, from, stages, columns, is_lazy, skips, replicas });
+        self.views.push(View { name, from, stages, columns, is_lazy, skips, was_suspended: false, replicas });
+    }
+
+    /// Commits while a view is being built, and reads any old one of its name. Returns false to have it cancelled.
+    fn disturb(&mut self, install: &Install<H>, at: usize, coverage: &mut Coverage) -> bool {
+        // Whether such a subscriber carries on depends on the columns that the old view had at the swap.
+        if let Some(old) = self.views.get_mut(at) {
+            old.replicas.retain(|replica| !replica.matches_null_in(|_| true));
+        }
+        let is_building = |install: &Install<H>| !install.wait_timeout(Duration::ZERO).unwrap();
+        for _ in 0..8 {
+            for _ in 0..self.random.rng.u32(..6) {
+                is_building(install);
+            }
+            if !is_building(install) {
+                break;
+            }
+            if at > 0 && at == self.views.len() && self.random.one_in(12) {
+                coverage.cancelled += 1;
+                return false;
+            }
+            let step = self.random.rng.usize(..12);
+            self.commit(step, coverage);
+            coverage.interleaved += 1;
+            if at < self.views.len() && !self.is_tight && self.random.one_in(3) {
+                let read =
+                    self.engine.view(&self.views[at].name).unwrap().without_waiting().limit(2).snapshot();
+                if is_building(install) && !read.as_ref().is_err_and(|error| error.code() == Code::Building) {
+                    check_read(read, &self.evaluate_all()[&self.views[at].name], 0, 2);
+                    coverage.served_by_old += 1;
+                }
+            }
+        }
+        true
+    }
+
+    /// Ends the install of a new view, which may have just finished, in one of the two ways that there are.
+    fn cancel(&mut self, install: Install<H>, name: &str) {
+        self.log.push("cancel".into());
+        if self.random.rng.bool() {
+            self.engine.drop_view(name).unwrap();
+        }
+        drop(install);
+        while let Some(view) = self.engine.view_info(name).unwrap() {
+            if view.building.is_none() {
+                self.engine.drop_view(name).unwrap();
+            }
+        }
+    }
+
+    fn evaluate_all(&self) -> BTreeMap<String, Table> {
+        let mut tables = self.datasets.clone();
+        for view in &self.views {
+            tables.insert(view.name.clone(), evaluate(&view.from, &view.stages, view.skips, &tables));
+        }
+        tables
     }
 
     /// Whether a view joins or compares types that can never be equal, which the evaluator does not know of.
     fn has_impossible_types(&self, view: &serde_json::Value) -> bool {
         let trial = json!({"views": {"trial": view}}).to_string();
-        if let Err(refusal) = self.engine.install(&Pipeline::from_yaml(&trial).unwrap()) {
+        let install = self.engine.start_install(&Pipeline::from_yaml(&trial).unwrap());
+        if let Err(refusal) = &install {
             assert_eq!(refusal.code(), Code::WrongType, "{refusal}");
             return true;
         }
@@ -213,8 +311,8 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         listed.flat_map(|view| view.columns).map(|column| column.name).collect()
     }
 
-    fn add_view(&mut self) {
-        self.install(self.views.len(), Vec::new());
+    fn add_view(&mut self, coverage: &mut Coverage) {
+        self.install(self.views.len(), coverage);
         self.change_subscribers();
     }
 
@@ -238,10 +336,12 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                 (if positions { query.positions() } else { query }, self.log.len().is_multiple_of(2));
             match if resumes { query.clone().resumable(None) } else { query.clone() }.subscribe() {
                 Err(refusal) if matches!(refusal.code(), Code::UnknownColumn | Code::WrongType) => {}
+                Err(refusal) if refusal.code() == Code::MemoryLimit && self.is_tight => {}
                 // A view over a stream cannot be built again to store a deferred cell.
                 Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                 outcome => {
                     let mut replica = Replica::new(outcome.unwrap(), offset, limit, positions, values);
+                    replica.may_be_suspended = self.is_tight;
                     if resumes {
                         replica.resume =
                             Some(Box::new(move |last| query.clone().resumable(last).subscribe()));
@@ -250,12 +350,6 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                 }
             }
         }
-    }
-
-    fn replace_last_view(&mut self) {
-        let mut replicas = self.views.pop().unwrap().replicas;
-        replicas.iter_mut().for_each(Replica::view_was_replaced);
-        self.install(self.views.len(), replicas);
     }
 
     /// Gives `t` many more rows, or changes those.
@@ -274,7 +368,8 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         self.log.push(format!("version {}, with many rows", self.engine.commit(transaction).unwrap()));
     }
 
-    fn commit(&mut self, step: usize) {
+    fn commit(&mut self, step: usize, coverage: &mut Coverage) {
+        let before = self.is_tight.then(|| self.datasets.clone());
         let mut transaction = Transaction::new();
         let drains = self.random.one_in(20);
         for _ in 0..if drains { 60 } else { self.random.pick(&[1, 2, 4, 8, 16]) } {
@@ -309,7 +404,14 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         if self.folder.is_some() && self.random.one_in(8) {
             transaction = padded(transaction);
         }
-        self.log.push(format!("version {}", self.engine.commit(transaction).unwrap()));
+        match self.engine.commit(transaction) {
+            Err(refusal) if refusal.code() == Code::MemoryLimit => {
+                self.datasets = before.unwrap();
+                self.log.push("refused".into());
+                coverage.refused += 1;
+            }
+            outcome => self.log.push(format!("version {}", outcome.unwrap())),
+        }
     }
 
     fn check(&mut self, coverage: &mut Coverage) {
@@ -345,13 +447,18 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                 coverage.skipped += u64::from(
                     view.skips && snapshot.as_ref().is_ok_and(|snapshot| snapshot.errors.count() > 0),
                 );
+                let is_suspended = snapshot.as_ref().is_err_and(|error| error.code() == Code::MemoryLimit);
+                coverage.suspended += u64::from(is_suspended);
+                coverage.revived += u64::from(view.was_suspended && snapshot.is_ok());
+                view.was_suspended = is_suspended;
                 match snapshot {
+                    _ if is_suspended && self.is_tight => {}
                     Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                     Err(refusal) if refusal.code() == Code::UnknownColumn => {
                         assert!(values.iter().any(|(name, _)| !expected.columns.contains(name)))
                     }
                     Err(refusal) if refusal.code() == Code::WrongType => assert!(matched.rows.is_empty()),
-                    // Errors in a group that nobody has asked for need not show.
+                    // Errors in a group that it has not asked for do not show.
                     _ if is_keyed && !expected.errors.is_empty() => {}
                     snapshot => check_read(snapshot, &matched, offset, limit),
                 }

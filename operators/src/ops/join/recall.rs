@@ -67,10 +67,10 @@ impl Operator for ChangedPartners {
 pub struct Fetch {
     /// The key's columns in the rows that come in.
     asked: Vec<SortKey>,
-    /// It must have taken the whole tick before this operator's dataflow starts on that.
+    /// It has taken the whole tick only by the time that this operator settles.
     source: SharedOperator,
     mask: Mask,
-    fetched: HashSet<Key, RandomState>,
+    wanted: HashSet<Key, RandomState>,
     keys: KeyBuf,
     site: Site,
     rows_fetched: u64,
@@ -83,7 +83,7 @@ impl Fetch {
             asked,
             source,
             mask,
-            fetched: HashSet::default(),
+            wanted: HashSet::default(),
             keys: KeyBuf::default(),
             site,
             rows_fetched: 0,
@@ -92,25 +92,24 @@ impl Fetch {
 }
 
 impl Operator for Fetch {
-    fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
-        let operator = self.source.borrow();
-        let source = operator.keyed().expect("rows are fetched from an operator that is keyed");
+    fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
         for asking in edits.iter().flat_map(|edit| &edit.new).filter(|row| !row.has_null(&self.asked)) {
-            let key = self.keys.position(asking, &self.asked);
-            if self.fetched.insert(key.clone()) {
-                let rows = source.rows(&key);
-                self.rows_fetched += rows.count() as u64;
-                rows.for_each(|row| {
-                    if self.mask.shows(row) && allowance::take(Edit::IN_A_LIST) {
-                        out.push(Edit::add(row.clone()));
-                    }
-                });
-            }
+            self.wanted.insert(self.keys.position(asking, &self.asked));
         }
     }
 
-    fn settle(&mut self, _tick: Tick, _out: &mut Vec<Edit>) {
-        self.fetched = HashSet::default();
+    fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
+        let operator = self.source.borrow();
+        let source = operator.keyed().expect("rows are fetched from an operator that is keyed");
+        for key in std::mem::take(&mut self.wanted) {
+            let rows = source.rows(&key);
+            self.rows_fetched += rows.count() as u64;
+            rows.for_each(|row| {
+                if self.mask.shows(row) && allowance::take(Edit::IN_A_LIST) {
+                    out.push(Edit::add(row.clone()));
+                }
+            });
+        }
     }
 
     fn measure(&self, sites: &mut [Measure]) {
