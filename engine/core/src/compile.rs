@@ -35,6 +35,8 @@ pub(crate) struct Usage {
     pub watched: Watched,
     /// Whether its joins keep their left rows, since recalling those has been wasteful.
     pub stores_joins: bool,
+    /// Whether it is to have all its groups from the start, if it is lazy.
+    pub has_all_groups: bool,
 }
 
 impl Planning {
@@ -51,7 +53,7 @@ impl Planning {
     pub fn plan(
         &self,
         view: &Definition,
-        Usage { matched, watched, stores_joins }: Usage,
+        Usage { matched, watched, stores_joins, has_all_groups }: Usage,
         shape_of: &dyn Fn(&str) -> Arc<Shape>,
         language: &Language,
     ) -> Result<Plan> {
@@ -67,6 +69,7 @@ impl Planning {
             is_networked: self.is_networked,
             shares: is_on(SHARE),
             has_delta_joins: is_on(DELTA_JOIN) && !stores_joins,
+            has_all_groups,
             matched: &matched,
             watched: if is_on(DEFER_RANKS) { watched } else { Watched::ALL },
             name: &view.name.value,

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{
-    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
 };
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
@@ -307,6 +307,10 @@ impl Operator for Cells {
         for state in &mut self.evaluator.states {
             state.moved = false;
         }
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(self.rows.crumble())
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -32,6 +32,8 @@ pub struct GateSpec {
     pub asked: Vec<SortKey>,
     /// Whether a key that has a null in it can be asked for.
     pub nulls_match: bool,
+    /// Whether one asks for every key from the start. It must then be fed all the rows that there are already.
+    pub starts_open: bool,
     /// The site that its state is attributed to.
     pub site: Site,
 }
@@ -63,10 +65,10 @@ impl Gate {
     /// The operator for one worker, given the operator that has the rows by key.
     pub fn new(spec: GateSpec, index: SharedOperator) -> Self {
         Gate {
+            everything: spec.starts_open.into(),
             spec,
             index,
             slots: KeyMap::default(),
-            everything: 0,
             waiting: Vec::new(),
             asked: HashMap::default(),
             asked_everything: 0,

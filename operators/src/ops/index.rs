@@ -2,7 +2,7 @@
 //!
 //! Every row of a key must come to the same worker.
 
-use crate::ops::operator::{Edit, HeapSize, Keyed, Measure, Operator, Scan, Site};
+use crate::ops::operator::{Debris, Edit, HeapSize, Keyed, Measure, Operator, Scan, Site};
 use crate::state::edit::move_edits;
 use crate::state::index::Index;
 
@@ -10,6 +10,10 @@ impl Operator for Index {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         self.apply(edits);
         move_edits(edits, out);
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(Index::crumble(self))
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -15,6 +15,7 @@ use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::state::debris::Debris;
 pub use crate::state::edit::Edit;
 pub use crate::state::failure::{Failure, Failures};
 use crate::state::index::Index;
@@ -106,6 +107,11 @@ pub trait Operator: Any {
     /// Its part in a delta join's waste so far: the rows that were fetched, less a fair price for those that reached the join.
     fn waste(&self) -> i64 {
         0
+    }
+
+    /// Takes its state, if that can be large, to be freed a little at a time. It must then only be dropped.
+    fn crumble(&mut self) -> Option<Debris> {
+        None
     }
 
     /// Its present output, if it keeps that anyway, so that a view need not keep a copy.

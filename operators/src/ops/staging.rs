@@ -9,7 +9,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::ops::operator::{Edit, HeapSize, Measure, Operator};
+use crate::ops::operator::{Debris, Edit, HeapSize, Measure, Operator};
 use crate::state::edit::move_edits;
 use crate::state::index::{Index, IndexSpec};
 use crate::state::valve::Valve;
@@ -54,6 +54,10 @@ impl Operator for Staging {
             held_back.push(edit);
         }
         self.held.borrow_mut().apply(&held_back);
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(self.held.borrow_mut().crumble())
     }
 
     fn measure(&self, sites: &mut [Measure]) {

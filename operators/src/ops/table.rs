@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::ops::operator::{Edit, HeapSize, Keyed, Measure, Operator, Rows, Site};
+use crate::ops::operator::{Debris, Edit, HeapSize, Keyed, Measure, Operator, Rows, Site};
 use crate::state::address_index::AddressIndex;
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
@@ -63,6 +63,10 @@ impl TableIndex {
 impl Operator for TableIndex {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
         self.index.apply(edits, &self.table.borrow());
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(self.index.crumble())
     }
 
     fn measure(&self, sites: &mut [Measure]) {

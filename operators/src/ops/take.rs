@@ -10,7 +10,9 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::ops::operator::{Cursor, Edit, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick};
+use crate::ops::operator::{
+    Cursor, Debris, Edit, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick,
+};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::KeyMap;
 use crate::state::tree::{Tree, follow};
@@ -233,6 +235,10 @@ impl Operator for Take {
         let edits = std::mem::take(&mut self.net.edits);
         out.extend(edits.into_values().filter(|edit| edit.old != edit.new));
         self.rows_out += out.len() as u64;
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(self.partitions.crumble_each(|(_, partition)| partition.rows.crumble()))
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{
-    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
 };
 use crate::state::edit::move_edits;
 use crate::state::tree::Tree;
@@ -170,6 +170,10 @@ impl Operator for Threshold {
         }
         self.scalars = new_scalars.clone();
         self.measure.rows_out += out.len() as u64;
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(Box::new(std::mem::take(&mut self.rows).crumble()))
     }
 
     fn measure(&self, sites: &mut [Measure]) {

@@ -6,6 +6,7 @@
 
 use smallvec::SmallVec;
 
+use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE, is_sparse};
@@ -145,6 +146,11 @@ impl AddressIndex {
         if self.groups[spot].len() == 0 {
             self.groups.remove(spot);
         }
+    }
+
+    /// Takes all that it has.
+    pub fn crumble(&mut self) -> Debris {
+        self.groups.crumble()
     }
 
     /// The table's rows that have a key.

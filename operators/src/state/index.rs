@@ -8,6 +8,7 @@ use std::hint::black_box;
 
 use serde::{Deserialize, Serialize};
 
+use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::measure::Site;
@@ -104,6 +105,14 @@ impl Index {
                     groups.remove(spot);
                 }
             }
+        }
+    }
+
+    /// Takes all its rows, after which it must only be dropped.
+    pub fn crumble(&mut self) -> Debris {
+        match &mut self.groups {
+            Groups::Unordered(groups) => groups.crumble_each(|(_, mut rows)| rows.crumble()),
+            Groups::Ordered(groups) => groups.crumble_each(|(_, rows)| rows.crumble()),
         }
     }
 

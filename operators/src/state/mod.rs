@@ -5,6 +5,7 @@
 //! [scanned in slices](scan) between changes.
 
 pub mod address_index;
+pub mod debris;
 pub mod edit;
 pub mod expiry;
 pub mod failure;

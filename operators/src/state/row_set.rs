@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE, reserve_one};
@@ -114,6 +115,14 @@ impl RowSet {
                     self.0 = Form::Few(rows.drain().collect());
                 }
             }
+        }
+    }
+
+    /// Takes all its rows.
+    pub fn crumble(&mut self) -> Debris {
+        match std::mem::take(self).0 {
+            Form::Many(mut rows) => rows.crumble(),
+            _ => Box::new(std::iter::once(1)),
         }
     }
 

@@ -373,7 +373,9 @@ impl EngineBuilder {
                 _ => Coordinator::new(workers, self.language, self.planning),
             };
             coordinator.sources = self.sources;
-            coordinator.most_in_slice = self.most_in_slice;
+            if let Some(rows) = self.most_in_slice {
+                coordinator.set_slice_rows(rows);
+            }
             coordinator.warnings = self.warnings;
             Ok(coordinator)
         }

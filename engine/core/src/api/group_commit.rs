@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 
+use crate::api::courier::{Answer, Courier, Parcel};
 use crate::api::health::Pulse;
 use crate::api::receipt::Promise;
 use crate::data::{Error, Result, Transaction};
@@ -27,8 +28,10 @@ pub(super) enum Job {
 
 /// The coordinator, and the answers that wait for it to sync. Jobs that come together share one sync.
 pub(super) struct GroupCommit {
+    /// First, so that it has delivered everything before the subscriptions end.
+    courier: Courier,
     coordinator: Coordinator,
-    waiting: Vec<Box<dyn FnOnce(Result<()>)>>,
+    waiting: Vec<Answer>,
     /// When the first of them was ready.
     since: Instant,
     on_stop: OnStop,
@@ -64,9 +67,19 @@ impl GroupCommit {
     /// The longest that an answer waits for others to share its sync.
     const PATIENCE: Duration = Duration::from_millis(10);
 
-    pub fn new(mut coordinator: Coordinator, on_stop: OnStop, pulse: Arc<Pulse>) -> GroupCommit {
+    /// So many events are delivered in less time than it takes to wake another thread.
+    const FEW_EVENTS: usize = 32;
+
+    pub fn new(mut coordinator: Coordinator, on_stop: OnStop, pulse: Arc<Pulse>, halt: &Halt) -> GroupCommit {
         coordinator.has_thread = true;
-        GroupCommit { coordinator, waiting: Vec::new(), since: Instant::now(), on_stop, pulse }
+        GroupCommit {
+            courier: Courier::new(halt.clone()),
+            coordinator,
+            waiting: Vec::new(),
+            since: Instant::now(),
+            on_stop,
+            pulse,
+        }
     }
 
     /// Works until every handle has gone.
@@ -90,7 +103,7 @@ impl GroupCommit {
                     }
                 }
                 Err(TryRecvError::Empty) => owed = owed.saturating_sub(self.work_on_tasks()),
-                Err(TryRecvError::Disconnected) => return,
+                Err(TryRecvError::Disconnected) => return self.settle(false),
             }
             self.look_at_silences(inbox);
             self.pulse.rest();
@@ -101,7 +114,14 @@ impl GroupCommit {
     fn work_on_tasks(&mut self) -> Duration {
         self.settle(false);
         let start = Instant::now();
-        self.serve(Coordinator::work_on_tasks, drop);
+        self.coordinator.outbox.hold();
+        let outcome = self.coordinator.serve(Coordinator::work_on_tasks);
+        // Most slices leave nothing to sync or to tell, and so need not wait for the courier.
+        if self.coordinator.outbox.held() > 0 || self.coordinator.has_open_group() {
+            self.answer(outcome, drop);
+        } else {
+            self.coordinator.outbox.take_held();
+        }
         self.settle(false);
         self.report_failure();
         start.elapsed()
@@ -132,6 +152,7 @@ impl GroupCommit {
     }
 
     fn take(&mut self, job: Job) {
+        self.coordinator.outbox.hold();
         match job {
             Job::Call(call) => call(self),
             Job::Commit(transaction, promise) => {
@@ -141,19 +162,24 @@ impl GroupCommit {
         }
     }
 
-    pub fn serve<T: 'static>(
+    pub fn serve<T: Send + 'static>(
         &mut self,
         job: impl FnOnce(&mut Coordinator) -> Result<T>,
-        answer: impl FnOnce(Result<T>) + 'static,
+        answer: impl FnOnce(Result<T>) + Send + 'static,
     ) {
         let outcome = self.coordinator.serve(job);
         self.answer(outcome, answer);
     }
 
     /// Gives an answer now, or once what it tells of is on disk.
-    fn answer<T: 'static>(&mut self, outcome: Result<T>, answer: impl FnOnce(Result<T>) + 'static) {
+    fn answer<T: Send + 'static>(
+        &mut self,
+        outcome: Result<T>,
+        answer: impl FnOnce(Result<T>) + Send + 'static,
+    ) {
         self.pulse.is_memory_full.store(self.coordinator.is_full(), Ordering::Relaxed);
-        if !self.coordinator.owes_sync() {
+        if self.waiting.is_empty() && !self.coordinator.owes_sync() && self.can_deliver() {
+            self.coordinator.outbox.take_held().deliver(true);
             return answer(outcome);
         }
         if self.waiting.is_empty() {
@@ -162,18 +188,37 @@ impl GroupCommit {
         self.waiting.push(Box::new(|synced| answer(synced.and(outcome))));
     }
 
+    /// Whether this thread may deliver the events that are held, and it is quicker to than to hand them over.
+    #[inline]
+    fn can_deliver(&self) -> bool {
+        self.courier.is_idle() && self.coordinator.outbox.held() <= GroupCommit::FEW_EVENTS
+    }
+
     /// Syncs, and answers those who wait for that, unless more jobs `are_coming` that may still join them.
     fn settle(&mut self, are_coming: bool) {
         if self.waiting.is_empty() {
             return;
         }
         let has_room = self.waiting.len() < GroupCommit::GROUP;
-        if are_coming && has_room && self.since.elapsed() < GroupCommit::PATIENCE {
+        let can_share = self.coordinator.owes_sync() && self.since.elapsed() < GroupCommit::PATIENCE;
+        if are_coming && has_room && can_share {
             return;
         }
-        let synced = self.coordinator.sync();
-        for answer in self.waiting.drain(..) {
-            answer(synced.clone());
+        // With nothing else to do, it spares the answers a hand-off.
+        if !are_coming && !self.coordinator.has_tasks() && self.can_deliver() {
+            let synced = self.coordinator.sync();
+            self.coordinator.outbox.take_held().deliver(synced.is_ok());
+            for answer in self.waiting.drain(..) {
+                answer(synced.clone());
+            }
+        } else {
+            let sync = self.coordinator.end_group();
+            let messages = self.coordinator.outbox.take_held();
+            self.courier.send(Parcel {
+                sync: Box::new(|| sync?()),
+                messages,
+                answers: std::mem::take(&mut self.waiting),
+            });
         }
         self.coordinator.compact();
     }

@@ -93,7 +93,7 @@ impl Threaded {
             let coordinator = start(workers);
             _ = started.send(coordinator.as_ref().map(drop).map_err(Error::clone));
             if let Ok(coordinator) = coordinator {
-                GroupCommit::new(coordinator, on_stop, Arc::clone(&own_pulse)).run(&inbox, &halt);
+                GroupCommit::new(coordinator, on_stop, Arc::clone(&own_pulse), &halt).run(&inbox, &halt);
             }
         })?;
         let threads = Threads { jobs, pulse, _workers: WorkerThreads(Mutex::new(Some(workers))) };
@@ -159,8 +159,10 @@ impl Inline {
             // If this fails the engine has stopped, which the next call is told.
             _ = coordinator.serve(Coordinator::catch_up_on_tasks);
         }
-        if coordinator.owes_sync() {
-            coordinator.sync()?;
+        if coordinator.owes_sync() || coordinator.outbox.is_holding() {
+            let synced = coordinator.sync();
+            coordinator.outbox.take_held().deliver(synced.is_ok());
+            synced?;
             coordinator.compact();
         }
         outcome

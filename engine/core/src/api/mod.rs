@@ -1,6 +1,7 @@
 //! The handles that a host holds: the builder, the engine, its queries and its receipts.
 
 pub(crate) mod builder;
+mod courier;
 pub(crate) mod engine;
 mod group_commit;
 mod health;

@@ -39,6 +39,7 @@ impl<H: Host> Query<H> {
             after: None,
             last: None,
             is_gathered: false,
+            is_hurried: false,
         };
         Query { host, view, is_final, asked, waits: true }
     }
@@ -137,10 +138,20 @@ impl<H: Host> Query<H> {
     /// The rows, with their columns and the version that they are as of.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let (mut snapshot, gathered) = self.until_done(Coordinator::read)?;
-        if let Some(gathered) = gathered {
-            snapshot.rows = gathered.into_rows();
+        let Some(gathered) = gathered else { return Ok(snapshot) };
+        let tick = gathered.tick;
+        let fill = |rows| {
+            let view = self.view.clone();
+            self.host.run(move |engine| engine.fill_ranks(&view, tick, rows)).ok()?
+        };
+        if let Some(rows) = gathered.into_rows(fill) {
+            snapshot.rows = rows;
+            return Ok(snapshot);
         }
-        Ok(snapshot)
+        // The view has changed before all its ranks were filled in, and might at every try.
+        let mut hurried = self.clone();
+        hurried.asked.is_hurried = true;
+        hurried.snapshot()
     }
 
     /// Subscribes. The first event, which is the snapshot or the view's errors unless it resumes, is waiting when

@@ -130,8 +130,11 @@ impl<'a> Planner<'a> {
         parents: Option<Parents>,
         site: Site,
     ) {
-        self.index(frame, Wanted { keys, order: &[], filled: false, site });
-        self.read_only_by_key.insert(frame.node);
+        let starts_open = self.has_all_groups && parents.is_none();
+        self.index(frame, Wanted { keys, order: &[], filled: starts_open, site });
+        if !starts_open {
+            self.read_only_by_key.insert(frame.node);
+        }
         let nulls_match = parents.is_none();
         let (askers, asked) = match parents {
             // They are in an index by the same key, and so on the right worker.
@@ -149,7 +152,13 @@ impl<'a> Planner<'a> {
             }
         };
         let note = format!("{}: only the keys in demand", self.sites[site]);
-        let spec = GateSpec { keys: frame.keys(keys), asked, nulls_match, site: self.site_beside(site) };
+        let spec = GateSpec {
+            keys: frame.keys(keys),
+            asked,
+            nulls_match,
+            starts_open,
+            site: self.site_beside(site),
+        };
         frame.node = self.node(NodeOp::Gate(spec), [frame.node].into_iter().chain(askers), note);
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Options<'a> {
     /// Whether other views may share its parts.
     pub shares: bool,
     pub has_delta_joins: bool,
+    /// Whether a lazy view has all its groups from the start.
+    pub has_all_groups: bool,
     /// The columns that reads have matched on, which must not be deferred.
     pub matched: &'a [String],
     pub watched: Watched,
@@ -42,6 +44,7 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
     planner.is_parallel = options.is_parallel;
     planner.is_networked = options.is_networked;
     planner.has_delta_joins = options.has_delta_joins;
+    planner.has_all_groups = options.has_all_groups && lazy.is_some();
     planner.is_final = awaits.is_some();
     planner.is_fixed = heading.is_fixed;
     let most_rows = ranks::most_rows(&rel);
@@ -109,6 +112,7 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         warnings,
         names_that_matter: names.filter(|_| is_settled),
         lazy,
+        has_all_groups: planner.has_all_groups,
         matched: options.matched.to_vec(),
         stores_joins: !options.has_delta_joins,
         watched: options.watched,

@@ -32,6 +32,8 @@ pub(crate) struct Plan {
     /// If a new column of its datasets would change nothing, so long as it could not be taken for one of these.
     pub names_that_matter: Option<Names>,
     pub lazy: Option<Lazy>,
+    /// Whether it is lazy, and yet was planned to have all its groups in demand from the start.
+    pub has_all_groups: bool,
     /// The columns that it was planned not to defer.
     pub matched: Vec<String>,
     /// Whether it was planned without delta joins.

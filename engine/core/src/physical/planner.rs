@@ -26,6 +26,8 @@ pub(super) struct Planner<'a> {
     /// Whether they are in more than one process.
     pub is_networked: bool,
     pub has_delta_joins: bool,
+    /// Whether a lazy view has all its groups from the start.
+    pub has_all_groups: bool,
     pub is_final: bool,
     /// Whether the view shows only the columns that it has now, whatever its inputs gain.
     pub is_fixed: bool,
@@ -66,6 +68,7 @@ impl<'a> Planner<'a> {
             is_parallel: false,
             is_networked: false,
             has_delta_joins: false,
+            has_all_groups: false,
             is_final: false,
             is_fixed: false,
             deferred_ranks: BTreeSet::new(),

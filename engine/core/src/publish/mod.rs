@@ -24,7 +24,7 @@ pub(crate) use history::{History, Sending};
 pub(crate) use id::{Id, Lineage};
 pub(crate) use matching::Match;
 pub(crate) use moment::Moment;
-pub(crate) use outbox::Outbox;
+pub(crate) use outbox::{Messages, Outbox};
 pub(crate) use publisher::Succession;
 pub(crate) use publishers::Publishers;
 pub(crate) use request::{PageRequest, Subscribing};

@@ -1,4 +1,4 @@
-//! The engine's end of subscriptions. A durable engine holds its events here until what they tell of is on disk.
+//! The engine's end of subscriptions. Events are held here until what they tell of is on disk, or for another thread.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -51,20 +51,39 @@ impl Outbox {
     }
 }
 
-#[cfg(feature = "durable")]
 impl Outbox {
     /// Holds messages from now on.
+    #[inline]
     pub fn hold(&self) {
         self.held.borrow_mut().get_or_insert_default();
     }
 
-    /// Stops holding messages. If what they tell of `is_stored` they go out, and otherwise only those that end a subscription.
-    pub fn release(&self, is_stored: bool) {
-        let messages = self.held.take().into_iter().flatten();
-        for (mailbox, message) in
-            messages.filter(|(_, message)| is_stored || matches!(message, Message::Close))
-        {
-            deliver(&mailbox, message);
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        self.held.borrow().is_some()
+    }
+
+    /// How many it is holding.
+    pub fn held(&self) -> usize {
+        self.held.borrow().as_ref().map_or(0, Vec::len)
+    }
+
+    /// Stops holding messages, and returns those that it has held.
+    pub fn take_held(&self) -> Messages {
+        Messages(self.held.take().unwrap_or_default())
+    }
+}
+
+/// Messages that have been held, for any thread to deliver.
+pub(crate) struct Messages(Vec<(Weak<Mailbox>, Message)>);
+
+impl Messages {
+    /// If what they tell of `is_stored` they go out, and otherwise only those that end a subscription.
+    pub fn deliver(self, is_stored: bool) {
+        for (mailbox, message) in self.0 {
+            if is_stored || matches!(message, Message::Close) {
+                deliver(&mailbox, message);
+            }
         }
     }
 }

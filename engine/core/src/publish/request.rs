@@ -43,4 +43,6 @@ pub(crate) struct Subscribing {
     pub last: Option<Id>,
     /// Whether its snapshot is left empty, since the rows have been [gathered](super::Gathered).
     pub is_gathered: bool,
+    /// Whether it must be read between two ticks, however large it is.
+    pub is_hurried: bool,
 }

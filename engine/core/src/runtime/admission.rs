@@ -135,6 +135,7 @@ impl Coordinator {
             }
             let views = std::mem::take(&mut self.catalog.dropped_views);
             self.drop_views(views)?;
+            self.workers.free_all()?;
             dropped.push(name.clone());
         }
         Ok(dropped)

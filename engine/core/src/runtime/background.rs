@@ -11,6 +11,9 @@ use crate::data::Result;
 /// A new task is given this long at once, so that a small one is done within the call that starts it.
 const HEAD_START: Duration = Duration::from_millis(3);
 
+/// How many rows a slice frees.
+const FREED_AT_ONCE: usize = 16_384;
+
 impl Coordinator {
     #[inline]
     pub(crate) fn has_tasks(&self) -> bool {
@@ -62,6 +65,7 @@ impl Coordinator {
             Task::Build(number) => self.build_slice(*number),
             Task::Index(view) => self.index_slice(view),
             Task::Gather(number) => self.gather_slice(*number),
+            Task::Free => self.workers.free(FREED_AT_ONCE).map(|()| !self.workers.has_garbage()),
             #[cfg(feature = "durable")]
             Task::Rewrite => self.rewrite_slice(),
         });

@@ -88,7 +88,7 @@ impl Coordinator {
                 None => return self.give_up_draft(id, Some(site)).map(|()| time),
             }
             self.restart_draft(id)?;
-        } else if self.is_past_limit() {
+        } else if self.stays_past_limit()? {
             self.give_up_draft(id, None)?;
         } else if report.is_done {
             let draft = &mut self.builds.drafts[&id];
@@ -108,6 +108,7 @@ impl Coordinator {
     /// Starts a draft again that has been stopped, along with any that may share the part where it was.
     fn restart_draft(&mut self, id: ViewId) -> Result<()> {
         self.reset_drafts(self.first_unfilled_draft(id))?;
+        self.workers.free_all()?;
         self.update_drafts()
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Catalog {
     /// The datasets that may differ from their sources.
     pub stale: BTreeMap<Name, Stale>,
     pub planning: Planning,
+    /// The most rows that a read may go through in one tick.
+    pub most_at_once: usize,
     /// The views that read each dataset or view that has any.
     pub readers: HashMap<Name, Readers, RandomState>,
     /// The lazy views whose demand may have changed since the last tick.
@@ -137,6 +139,11 @@ impl Catalog {
             .filter_map(|name| self.datasets.get(name))
             .map(|dataset| dataset.rows)
             .sum()
+    }
+
+    /// Whether a view has too many rows under it to go through in one tick, and could be built again instead.
+    pub fn needs_slices(&self, view: &Definition) -> bool {
+        self.rows_under(view) > self.most_at_once && !self.pinned.contains(&*view.name.value)
     }
 
     fn datasets_read_by<'c>(&'c self, view: &'c Definition) -> impl Iterator<Item = &'c Dataset> {
@@ -262,6 +269,11 @@ impl Catalog {
     fn ask_all_of(&mut self, input: &str, diff: i64) {
         if let Some(at) = self.views.get_index_of(input) {
             self.ask(at, |view| view.ask(&Match::default(), diff));
+            // If it was built to have them all, that is given up in time as if a read had wanted it.
+            if diff < 0 && self.views[at].plan.has_all_groups {
+                self.views[at].want_all_groups(false);
+                self.costly.insert(self.views[at].name.clone());
+            }
         }
     }
 

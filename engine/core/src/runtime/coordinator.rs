@@ -29,6 +29,9 @@ use crate::publish::Outbox;
 use crate::storage::store::Store;
 use crate::worker::Workers;
 
+/// A read that must go through more rows than this takes them in slices.
+const MOST_AT_ONCE: usize = 16_384;
+
 // Public only so that the sealed `Host` trait may name it; the module is not.
 pub struct Coordinator {
     pub(super) workers: Workers,
@@ -43,7 +46,7 @@ pub struct Coordinator {
     pub(super) gatherings: BTreeMap<u64, Gathering>,
     pub(super) tasks: Tasks,
     /// For tests: the most rows in a slice. No task then gets a head start.
-    pub(crate) most_in_slice: Option<usize>,
+    pub(super) most_in_slice: Option<usize>,
     /// When something that reads have left behind may next be idle, or a suspended view be worth trying again.
     pub(super) next_review: Option<Instant>,
     pub(super) swelling: Swelling,
@@ -83,7 +86,7 @@ impl Coordinator {
             workers,
             language,
             sources: Registry::default(),
-            catalog: Catalog { planning, ..Catalog::default() },
+            catalog: Catalog { planning, most_at_once: MOST_AT_ONCE, ..Catalog::default() },
             version: 0,
             tick: 0,
             builds: Builds::default(),
@@ -108,6 +111,12 @@ impl Coordinator {
             is_sealed: false,
             failure: None,
         }
+    }
+
+    /// Has every long job go in slices of at most so many rows, for tests.
+    pub(crate) fn set_slice_rows(&mut self, rows: usize) {
+        self.most_in_slice = Some(rows);
+        self.catalog.most_at_once = rows;
     }
 
     /// Ends every subscription, and refuses all later work with this error, unless there was an earlier one.

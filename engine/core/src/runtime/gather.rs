@@ -20,6 +20,9 @@ impl Coordinator {
         rows: usize,
         bytes: usize,
     ) -> Result<Option<u64>> {
+        if self.workers.memory().saturating_add(bytes) > self.workers.ledger().limit() {
+            self.free_garbage()?;
+        }
         let view = &self.catalog.views[at];
         // Readers have their rows only briefly, and may go a little further than a tick does.
         let limit = self.workers.ledger().limit();

@@ -10,6 +10,7 @@ use super::view::View;
 use crate::compile::Usage;
 use crate::data::{Name, Result};
 use crate::front::language::Language;
+use crate::physical::Plan;
 
 impl Catalog {
     /// Whether `new` only adds columns to a dataset, and no view over that need hear of them.
@@ -47,10 +48,12 @@ impl Catalog {
             Some(dataset) => Arc::new(dataset.shape(input)),
             None => Arc::clone(&self.views[input].plan.shape),
         };
+        let Plan { matched, watched, stores_joins, has_all_groups, .. } = &view.plan;
         let usage = Usage {
-            matched: view.plan.matched.clone(),
-            watched: view.plan.watched,
-            stores_joins: view.plan.stores_joins,
+            matched: matched.clone(),
+            watched: *watched,
+            stores_joins: *stores_joins,
+            has_all_groups: *has_all_groups,
         };
         let plan = self.planning.plan(&view.definition, usage, &shape_of, language)?;
         debug_assert_eq!(

@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use crate::data::Name;
-use crate::data::{Code, Error, Result};
+use super::view::View;
+use crate::data::{Code, Error, Name, Result};
 use crate::front::dependencies::dependency_order;
 use crate::front::document::{Declaration, Definition, Pipeline, Schema, Text, Timing};
 use crate::front::language::Language;
@@ -156,12 +156,15 @@ impl Revision {
             views.entry(&catalog.views[at].name).or_insert(&catalog.views[at].definition);
         }
 
-        // A view that another reads must store its ranks.
+        // A view that another reads must store its ranks, and have all its groups.
         let inputs = HashSet::<&str>::from_iter(
             views.values().flat_map(|view| view.inputs()).map(|input| &*input.value),
         );
+        let lacks_something = |view: &View| {
+            view.plan.defers_ranks || (!view.has_all_rows() && catalog.needs_slices(&view.definition))
+        };
         for input in written.iter().flat_map(|view| view.inputs()) {
-            if let Some(read) = catalog.views.get(&*input.value).filter(|read| read.plan.defers_ranks) {
+            if let Some(read) = catalog.views.get(&*input.value).filter(|read| lacks_something(read)) {
                 views.entry(&read.name).or_insert(&read.definition);
             }
         }
@@ -191,9 +194,12 @@ impl Revision {
                 (None, None) => catalog.views[input].plan.shape.clone(),
             };
             let old = catalog.views.get(&*view.name.value);
-            let mut usage = old.map(|old| old.usage(old.definition.text == view.text)).unwrap_or_default();
+            let is_large = catalog.needs_slices(view);
+            let mut usage =
+                old.map(|old| old.usage(old.definition.text == view.text, is_large)).unwrap_or_default();
             if inputs.contains(&*view.name.value) {
                 usage.watched = Watched::ALL;
+                usage.has_all_groups |= is_large || old.is_some_and(|old| old.plan.has_all_groups);
             }
             let plan = require_buildable(view, dataset, definition)
                 .and_then(|()| catalog.planning.plan(view, usage, &shape_of, language))

@@ -18,7 +18,7 @@ impl Coordinator {
         let report = self.workers.index(view.id(), view.indexes.wanted(), rows)?;
         let time = start.elapsed();
 
-        let is_past_limit = self.is_past_limit();
+        let is_past_limit = self.stays_past_limit()?;
         let view = &mut self.catalog.views[name];
         if report.is_done {
             view.indexes.end_filling(IndexState::Ready);
@@ -43,6 +43,7 @@ impl Coordinator {
                 self.tasks.add(Task::Index(view.name.clone()));
             }
         }
+        self.free_garbage()?;
         Ok(self.workers.memory() < before)
     }
 
@@ -67,6 +68,7 @@ impl Coordinator {
     pub(super) fn review(&mut self) -> Result<()> {
         while let Some(name) = self.catalog.costly.pop() {
             self.review_view(&name, None)?;
+            self.review_when_idle(Instant::now());
         }
         let now = Instant::now();
         if self.next_review.take_if(|next| *next <= now).is_none() {

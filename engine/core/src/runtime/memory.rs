@@ -14,12 +14,29 @@ use crate::worker::ViewId;
 impl Coordinator {
     /// Frees something that no installed view needs: a read's index, or else the largest draft. Returns whether it has.
     pub(super) fn shed_something(&mut self) -> Result<bool> {
-        if self.shed_indexes()? {
+        if self.free_garbage()? || self.shed_indexes()? {
             return Ok(true);
         }
         let Some(largest) = self.largest_of(self.builds.started().collect())? else { return Ok(false) };
         self.give_up_draft(largest, None)?;
         Ok(true)
+    }
+
+    /// Has the workers free at once all that they have dropped, and returns whether that was anything.
+    pub(super) fn free_garbage(&mut self) -> Result<bool> {
+        let before = self.workers.memory();
+        if self.workers.has_garbage() {
+            self.workers.free_all()?;
+        }
+        Ok(self.workers.memory() < before)
+    }
+
+    /// Whether the engine is past its limit, even with all freed that has been dropped.
+    pub(super) fn stays_past_limit(&mut self) -> Result<bool> {
+        if self.is_past_limit() {
+            self.free_garbage()?;
+        }
+        Ok(self.is_past_limit())
     }
 
     /// The view or draft that holds the most, unless that is too little to be worth freeing.
@@ -122,7 +139,8 @@ impl Coordinator {
     pub(super) fn drop_suspended(&mut self) -> Result<()> {
         let dropped = std::mem::take(&mut self.catalog.dropped_views);
         self.drop_views(dropped)?;
-        self.update_drafts()
+        self.update_drafts()?;
+        self.workers.free_all()
     }
 
     /// Drops a draft that takes too much memory, at a site or at its largest. Its view is to be suspended.
@@ -135,6 +153,7 @@ impl Coordinator {
             Some(_) => self.reset_drafts(self.first_unfilled_draft(id))?,
             None => self.drop_views(vec![id])?,
         }
+        self.workers.free_all()?;
         let mut planned = self.builds.pending.values().flat_map(|build| &build.revision.views);
         let (view, plan) = planned.find(|(_, plan)| plan.fingerprint == id).expect("a build has planned it");
         let draft = &self.builds.drafts[&id];
@@ -154,6 +173,7 @@ impl Coordinator {
     pub(super) fn is_being_revived(&self, at: usize) -> bool {
         let view = &self.catalog.views[at];
         self.builds.drafts.values().any(|draft| draft.name == view.name)
+            || self.workers.has_garbage()
             || (self.is_reviving() && view.suspension.as_ref().is_some_and(Suspension::is_untried))
     }
 
@@ -161,7 +181,8 @@ impl Coordinator {
     /// time, so as not to take each other's room.
     pub(super) fn revive_views(&mut self) -> Result<()> {
         for name in Vec::from_iter(self.catalog.suspended.iter().cloned()) {
-            if self.is_reviving() {
+            // The room that it would have is known once everything has been freed.
+            if self.is_reviving() || self.workers.has_garbage() {
                 break;
             }
             let view = &self.catalog.views[&name];

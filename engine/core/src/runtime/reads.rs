@@ -4,15 +4,15 @@
 
 use std::time::{Duration, Instant};
 
+use tallyflow_operators::ops::operator::Tick;
+use tallyflow_operators::value::Row;
+
 use super::builds::Purpose;
 use super::tasks::{Task, Wakeup};
 use super::view::IndexState;
 use super::{Coordinator, Occasion};
 use crate::data::{Code, Error, Result, Snapshot};
 use crate::publish::{Change, Gathered, Match, PageRequest, Subscribing, Subscription, Unsorted};
-
-/// A read that must go through more rows than this gathers them in slices.
-const MOST_AT_ONCE: usize = 16_384;
 
 /// What comes of trying to read or to subscribe.
 pub(crate) enum Attempt<T> {
@@ -53,7 +53,7 @@ impl Coordinator {
                 view.read(matching, PageRequest { limit: 0, ..*window }, self.version, &mut self.workers)?;
             return Ok(Attempt::Done(snapshot, Some(view.gathered(rows, *window, self.version))));
         }
-        match self.way_to_read(at, matching, *window)? {
+        match self.way_to_read(at, &asked)? {
             None => Ok(Attempt::Building(self.wakeup())),
             Some(Way::Gather(rows)) => self.gather(at, matching, rows, Unsorted::BYTES_OF_A_ROW),
             Some(Way::AtOnce) if self.catalog.views[at].is_lazy() => {
@@ -61,6 +61,23 @@ impl Coordinator {
             }
             Some(Way::AtOnce) => Ok(Attempt::Done(self.read_now(at, matching, *window)?, None)),
         }
+    }
+
+    /// Has a view's windows fill in the cells that they defer in some gathered rows. It returns none if the view has had
+    /// a tick since, so that those may have changed.
+    pub(crate) fn fill_ranks(
+        &mut self,
+        name: &str,
+        as_of: Tick,
+        mut rows: Vec<Row>,
+    ) -> Result<Option<Vec<Row>>> {
+        let Some(view) =
+            self.catalog.views.get(name).filter(|view| view.keeps_rows() && view.last_tick == as_of)
+        else {
+            return Ok(None);
+        };
+        self.workers.fill(view.id(), &view.plan.output.rankings, &mut rows)?;
+        Ok(Some(rows))
     }
 
     fn read_now(&mut self, at: usize, matching: &Match, window: PageRequest) -> Result<Snapshot> {
@@ -134,7 +151,7 @@ impl Coordinator {
         let needs_rows = self.catalog.views[at].sends_plain_snapshot(&asked, self.version);
         if needs_rows
             && gathered.is_none()
-            && let Some(Way::Gather(rows)) = self.way_to_read(at, &asked.matching, asked.window)?
+            && let Some(Way::Gather(rows)) = self.way_to_read(at, &asked)?
         {
             return self.gather(at, &asked.matching, rows, Unsorted::BYTES_OF_A_ROW + size_of::<Change>());
         }
@@ -180,8 +197,12 @@ impl Coordinator {
             Err(error) if error.code() == Code::Building => return Ok(None),
             found => found?,
         };
-        let view = &mut self.catalog.views[at];
+        let view = &self.catalog.views[at];
         view.require_matchable(matching, window)?;
+        let wants_all = view.is_lazy() && matching.group(&view.plan).is_none();
+        let can_wait = wants_all && !self.is_sealed && self.catalog.needs_slices(&view.definition);
+        let view = &mut self.catalog.views[at];
+        let lacks_groups = wants_all && view.want_all_groups(can_wait);
         let lacks_cells = view.want_columns(matching);
         let lacks_ranks = subscribes && view.want_page(matching, window);
         if view.suspension.is_some() {
@@ -191,8 +212,8 @@ impl Coordinator {
             }
             return Ok((!self.is_being_revived(at)).then_some(at));
         }
-        if lacks_cells || lacks_ranks {
-            let purpose = if lacks_cells { "to match a deferred cell" } else { "to store its ranks" };
+        if lacks_cells || lacks_ranks || lacks_groups {
+            let purpose = if lacks_cells { "to match a deferred cell" } else { "to store what it defers" };
             if !self.build_for_read(at, purpose)? {
                 return Ok(None);
             }
@@ -247,16 +268,17 @@ impl Coordinator {
     }
 
     /// How to get the rows of a read, unless it must wait for an index.
-    fn way_to_read(&mut self, at: usize, matching: &Match, window: PageRequest) -> Result<Option<Way>> {
+    fn way_to_read(&mut self, at: usize, asked: &Subscribing) -> Result<Option<Way>> {
+        let Subscribing { ref matching, window, is_hurried, .. } = *asked;
         let view = &self.catalog.views[at];
         if window.limit == 0 || !view.keeps_rows() || (view.error_count() > 0 && !view.is_lazy()) {
             return Ok(Some(Way::AtOnce));
         }
         let index = self.want_index(at, matching, window)?;
         let view = &self.catalog.views[at];
-        // The groups of a lazy view and the ranks of a window can be had only between two ticks.
-        let can_gather = !view.is_lazy() && view.plan.output.rankings.is_empty();
-        let most = self.most_in_slice.unwrap_or(MOST_AT_ONCE);
+        let has_own_errors = view.has_failing_groups() || view.error_count() > 0;
+        let can_gather = view.has_all_rows() && !has_own_errors && !is_hurried;
+        let most = self.catalog.most_at_once;
         // A worker that is alone can count its way to an offset.
         let skipped = if self.workers.size() > 1 { window.offset } else { 0 };
         Ok(Some(match index {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::catalog::Catalog;
+use super::tasks::Task;
 use super::{Coordinator, Occasion, Work};
 use crate::data::Result;
 
@@ -39,7 +40,7 @@ impl Coordinator {
         let Catalog { wasteful, costly, suspended, .. } = &self.catalog;
         let has_none =
             wasteful.is_empty() && costly.is_empty() && suspended.is_empty() && self.next_review.is_none();
-        !has_none && self.failure.is_none()
+        (!has_none || self.workers.has_garbage()) && self.failure.is_none()
     }
 
     /// Starts the builds that the last job, or the time that has passed, has made worth while.
@@ -47,6 +48,9 @@ impl Coordinator {
         self.store_wasteful_joins()?;
         self.review()?;
         self.revive_views()?;
+        if self.workers.has_garbage() {
+            self.tasks.add(Task::Free);
+        }
         self.meet_demand(Occasion::Aside)
     }
 

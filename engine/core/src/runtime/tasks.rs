@@ -18,6 +18,8 @@ pub(super) enum Task {
     Index(Name),
     /// The large read with this number.
     Gather(u64),
+    /// Freeing what has been dropped.
+    Free,
     /// The journal's rewrite.
     #[cfg(feature = "durable")]
     Rewrite,

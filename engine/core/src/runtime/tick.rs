@@ -205,6 +205,7 @@ impl Coordinator {
                 workers,
             )?;
             view.effort.time += workers.lap();
+            view.last_tick = self.tick;
             if view.has_costly_leftovers() {
                 catalog.costly.insert(view.name.clone());
             }

@@ -24,8 +24,16 @@ impl Coordinator {
         false
     }
 
+    pub(crate) fn has_open_group(&self) -> bool {
+        false
+    }
+
     pub(crate) fn sync(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    pub(crate) fn end_group(&mut self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
+        Ok(|| Ok(()))
     }
 
     pub(crate) fn compact(&mut self) {}

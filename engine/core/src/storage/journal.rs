@@ -7,11 +7,15 @@
 //! The header has a length that is known to be on disk, and is brought up to date after a sync. So a bad
 //! frame before that length is damage, and one after it is a write that a crash cut short.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::disk::Disk;
 use super::record::Record;
 use crate::data::{Code, Error, Result};
 
@@ -34,10 +38,8 @@ const BACKLOG: u64 = 4 << 20;
 
 pub(crate) struct Journal {
     path: PathBuf,
-    file: File,
+    disk: Arc<Disk>,
     format: u32,
-    /// The length that is known to be on disk.
-    synced: u64,
     /// The length to which frames have been written.
     written: u64,
     /// The length to which zeros have been written after them.
@@ -54,7 +56,7 @@ pub(crate) struct Journal {
     error: Option<io::Error>,
 }
 
-pub(crate) fn io_error(doing: &str, path: &Path, error: &io::Error) -> Error {
+pub(crate) fn io_error(doing: &str, path: &Path, error: &impl Display) -> Error {
     Error::new(Code::Storage, format!("cannot {doing} {}: {error}", path.display()))
 }
 
@@ -62,9 +64,8 @@ impl Journal {
     fn new(path: &Path, file: File, len: u64, base: u64) -> Journal {
         Journal {
             path: path.into(),
-            file,
+            disk: Arc::new(Disk::new(file, len)),
             format: FORMAT,
-            synced: len,
             written: len,
             padded: len,
             confirmed: len,
@@ -103,8 +104,8 @@ impl Journal {
         let mut journal = Journal::new(path, file, end, base);
         journal.format = format;
         if len > confirmed {
-            journal.file.set_len(end).map_err(failed)?;
-            journal.file.sync_data().map_err(failed)?;
+            journal.disk.file.set_len(end).map_err(failed)?;
+            journal.disk.file.sync_data().map_err(failed)?;
             journal.confirm().map_err(failed)?;
         }
         Ok(journal)
@@ -128,15 +129,38 @@ impl Journal {
         self.sync()?;
         self.format = FORMAT;
         self.confirm().map_err(|error| self.cannot_write(&error))?;
-        self.file.sync_data().map_err(|error| self.cannot_write(&error))
+        self.disk.file.sync_data().map_err(|error| self.cannot_write(&error))
     }
 
     pub fn base(&self) -> u64 {
         self.base
     }
 
+    /// The length that is known to be on disk.
+    #[inline]
+    fn synced(&self) -> u64 {
+        self.disk.synced.load(Ordering::SeqCst)
+    }
+
+    /// Notes that all that has been written is, or will be before anything relies on that.
+    fn set_synced(&mut self) {
+        self.disk.ended.store(self.written, Ordering::SeqCst);
+        self.disk.synced.store(self.written, Ordering::SeqCst);
+    }
+
+    #[inline]
     pub fn is_synced(&self) -> bool {
-        self.len() == self.synced && self.error.is_none()
+        self.len() == self.synced() && self.error.is_none()
+    }
+
+    /// Whether anything has been appended since the last group ended.
+    pub fn has_open_group(&self) -> bool {
+        self.len() > self.disk.ended.load(Ordering::SeqCst)
+    }
+
+    /// How many times it has waited for the disk.
+    pub fn syncs(&self) -> u64 {
+        self.disk.syncs.load(Ordering::Relaxed)
     }
 
     /// Adds a record to the open group. If that fails, the next sync says so.
@@ -166,7 +190,7 @@ impl Journal {
         let checksum = crc32fast::hash(&self.frame[4..]);
         self.frame[..4].copy_from_slice(&checksum.to_le_bytes());
         if self.error.is_none() {
-            self.error = write_at(&self.file, self.written, &self.frame).err();
+            self.error = write_at(&self.disk.file, self.written, &self.frame).err();
         }
         self.written += len as u64;
         self.frame.truncate(FRAME);
@@ -175,34 +199,51 @@ impl Journal {
 
     /// Ends the open group, and waits until it is on disk. After a failure the journal must only be dropped.
     pub fn sync(&mut self) -> Result<()> {
-        self.write_frame(true);
-        let is_small_group = self.written - self.synced < PADDING as u64 / 16;
-        if self.written > self.padded && is_small_group {
-            // A full disk may have room for the group and none for this.
-            _ = write_at(&self.file, self.written, &vec![0; PADDING]);
-            self.padded = self.written + PADDING as u64;
+        self.write_group()?()?;
+        self.confirm_if_due();
+        Ok(())
+    }
+
+    /// Ends the open group, and returns a way for any thread to wait until it is on disk.
+    pub fn end_group(&mut self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
+        self.confirm_if_due();
+        self.write_group()
+    }
+
+    fn write_group(&mut self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
+        if self.has_open_group() {
+            self.write_frame(true);
+            let is_small_group = self.written - self.disk.ended.load(Ordering::SeqCst) < PADDING as u64 / 16;
+            if self.written > self.padded && is_small_group {
+                // A full disk may have room for the group and none for this.
+                _ = write_at(&self.disk.file, self.written, &vec![0; PADDING]);
+                self.padded = self.written + PADDING as u64;
+            }
         }
         if let Some(error) = self.error.take() {
             return Err(self.cannot_write(&error));
         }
-        self.file.sync_data().map_err(|error| self.cannot_write(&error))?;
-        self.synced = self.written;
-        if self.confirmed_at.elapsed() >= LAG {
-            // The group is safe without this, which the next sync takes to the disk.
+        self.disk.ended.store(self.written, Ordering::SeqCst);
+        let (disk, path, len) = (Arc::clone(&self.disk), self.path.clone(), self.written);
+        Ok(move || disk.sync(len).map_err(|cause| io_error("write to", &path, &cause)))
+    }
+
+    fn confirm_if_due(&mut self) {
+        if self.confirmed < self.synced() && self.confirmed_at.elapsed() >= LAG {
+            // The groups are safe without this, which the next sync takes to the disk.
             _ = self.confirm();
         }
-        Ok(())
     }
 
     /// Writes a header that has the synced length. It does not wait for the disk.
     fn confirm(&mut self) -> io::Result<()> {
-        self.confirmed = self.synced;
+        self.confirmed = self.synced();
         self.confirmed_at = Instant::now();
         let identity = [&MAGIC[..], &self.format.to_le_bytes()].concat();
-        let lengths = [self.synced, self.base].map(u64::to_le_bytes).concat();
+        let lengths = [self.confirmed, self.base].map(u64::to_le_bytes).concat();
         let with_checksum = |half: &[u8]| [half, &crc32fast::hash(half).to_le_bytes()].concat();
         let header = [with_checksum(&identity), with_checksum(&lengths)].concat();
-        write_at(&self.file, 0, &header)
+        write_at(&self.disk.file, 0, &header)
     }
 
     fn cannot_write(&self, error: &io::Error) -> Error {
@@ -211,9 +252,9 @@ impl Journal {
 
     /// Has what a draft has written so far go to the disk, if that is much. A large backlog would hold up other syncs.
     pub fn flush_draft(&mut self) -> Result<()> {
-        if self.written - self.synced >= BACKLOG {
-            self.file.sync_data().map_err(|error| self.cannot_write(&error))?;
-            self.synced = self.written;
+        if self.written - self.synced() >= BACKLOG {
+            self.disk.file.sync_data().map_err(|error| self.cannot_write(&error))?;
+            self.set_synced();
         }
         Ok(())
     }
@@ -221,13 +262,13 @@ impl Journal {
     /// Syncs all of a new journal.
     pub fn complete(&mut self) -> Result<()> {
         self.write_frame(true);
-        self.synced = self.written;
+        self.set_synced();
         self.base = self.written;
         if let Some(error) = self.error.take() {
             return Err(self.cannot_write(&error));
         }
         self.confirm().map_err(|error| self.cannot_write(&error))?;
-        self.file.sync_all().map_err(|error| self.cannot_write(&error))
+        self.disk.file.sync_all().map_err(|error| self.cannot_write(&error))
     }
 
     /// Gives it the name of the one that it replaces. The caller then syncs the folder.
@@ -240,23 +281,23 @@ impl Journal {
     /// What it has on disk now, for any thread to read while it goes on growing.
     pub fn records(&self) -> Result<Records> {
         let file = File::open(&self.path).map_err(|error| io_error("read", &self.path, &error))?;
-        Ok(Records { path: self.path.clone(), file, end: self.synced })
+        Ok(Records { path: self.path.clone(), file, end: self.synced() })
     }
 
     /// Has a complete draft follow on with the groups that another journal has from an offset on.
     pub fn copy_groups(&mut self, from: &Records, offset: u64) -> Result<()> {
         let copy = || {
             (&from.file).seek(SeekFrom::Start(offset))?;
-            (&self.file).seek(SeekFrom::Start(self.written))?;
-            io::copy(&mut (&from.file).take(from.end - offset), &mut &self.file)
+            (&self.disk.file).seek(SeekFrom::Start(self.written))?;
+            io::copy(&mut (&from.file).take(from.end - offset), &mut &self.disk.file)
         };
         if copy().map_err(|error| self.cannot_write(&error))? != from.end - offset {
             return Err(damaged(&from.path, "it has been cut off"));
         }
         self.written += from.end - offset;
-        self.synced = self.written;
+        self.set_synced();
         self.confirm().map_err(|error| self.cannot_write(&error))?;
-        self.file.sync_data().map_err(|error| self.cannot_write(&error))
+        self.disk.file.sync_data().map_err(|error| self.cannot_write(&error))
     }
 }
 
@@ -309,10 +350,11 @@ impl Records {
 impl Drop for Journal {
     /// Takes off the zeros, and any group that failed, and confirms the rest. Opening does the same if this cannot.
     fn drop(&mut self) {
-        if self.written.max(self.padded) > self.synced {
-            _ = self.file.set_len(self.synced);
+        self.disk.close();
+        if self.written.max(self.padded) > self.synced() {
+            _ = self.disk.file.set_len(self.synced());
         }
-        if self.confirmed < self.synced {
+        if self.confirmed < self.synced() {
             _ = self.confirm();
         }
     }
@@ -323,7 +365,7 @@ fn write_at(mut file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)
 }
 
-pub(crate) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+pub(crate) fn damaged(path: &Path, cause: impl Display) -> Error {
     Error::new(Code::Damaged, format!("{} is damaged: {cause}; restore it from a copy", path.display()))
 }
 

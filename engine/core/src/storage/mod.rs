@@ -1,5 +1,6 @@
 //! A durable engine's files.
 
+mod disk;
 pub(crate) mod folder;
 pub(crate) mod journal;
 pub(crate) mod record;

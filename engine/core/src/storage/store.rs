@@ -42,6 +42,7 @@ impl Store {
     /// Goes on with a new journal, and returns the old. If this fails, nobody can say which file has the journal's name.
     pub fn adopt(&mut self, mut journal: Journal, sizes: HashMap<Name, (usize, u64)>) -> Result<Journal> {
         self.folder.adopt(&mut journal)?;
+        self.stats.syncs += self.journal.syncs();
         self.sizes = sizes;
         self.retry_at = 0;
         self.stats.rewrites += 1;

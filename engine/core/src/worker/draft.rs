@@ -78,11 +78,10 @@ impl Shard {
         self.end_tick();
         running.enter_bytes();
         Ok(SliceReport {
-            is_done,
             rows,
             rewritten: changes.edits.iter().filter(|edit| edit.old.is_some()).count(),
             stopped_at: self.views[&id].stopped_at(),
-            memory: self.ledger.total(),
+            ..self.slice_report(is_done)
         })
     }
 

@@ -27,8 +27,14 @@ impl Shard {
             Command::Slice(id, tick, limit) => Reply::Slice(self.slice(id, tick, limit)?),
             Command::NextValve(id) => Reply::Valves(self.next_valve(id)?),
             Command::Index(id, indexes, limit) => {
-                let is_done = self.view(id).store.keep_indexes(&indexes, limit);
-                Reply::Slice(SliceReport { is_done, memory: self.ledger.total(), ..SliceReport::default() })
+                let store = &mut self.views.get_mut(&id).expect("it is installed").store;
+                let is_done = store.keep_indexes(&indexes, limit);
+                self.garbage.append(&mut store.garbage);
+                Reply::Slice(self.slice_report(is_done))
+            }
+            Command::Free(limit) => {
+                self.garbage.clear(limit);
+                Reply::Slice(self.slice_report(self.garbage.is_empty()))
             }
             Command::Read(id, selection, range) => Reply::Read(self.view(id).store.read(&selection, &range)),
             Command::Len(id, selection) => Reply::Len(self.view(id).store.count(&selection)),
@@ -50,6 +56,15 @@ impl Shard {
         })
     }
 
+    pub(super) fn slice_report(&self, is_done: bool) -> SliceReport {
+        SliceReport {
+            is_done,
+            memory: self.ledger.total(),
+            has_garbage: !self.garbage.is_empty(),
+            ..SliceReport::default()
+        }
+    }
+
     fn failures(&mut self, id: ViewId, sites: &[Site], count: usize) -> Vec<(Key, Failure)> {
         let view = self.view(id);
         let parts = view.plan.all_parts().zip(&view.parts);
@@ -57,8 +72,9 @@ impl Shard {
     }
 
     fn step(&mut self, step: TickWork) -> Result<Report> {
-        for name in &step.dropped_tables {
-            self.tables.remove(name);
+        for dataset in step.dropped_tables.iter().filter_map(|name| self.tables.remove(name)) {
+            let bytes = dataset.bytes();
+            self.garbage.add(dataset.table.borrow_mut().crumble(), bytes, &self.ledger);
         }
         for work in &step.tables {
             if let Some(keeping) = work.create {
@@ -79,16 +95,15 @@ impl Shard {
             report.tables.push(table);
             self.tick.tables.insert(work.name, edits);
         }
-        if step.is_first_half {
-            return Ok(report);
+        if !step.is_first_half {
+            report.views = self.run_views(&step.views, step.tick)?;
+            self.end_tick();
         }
-
-        report.views = self.run_views(&step.views, step.tick)?;
-        self.end_tick();
         if !changed_segments.is_empty() {
             self.gather(changed_segments)?;
         }
         report.memory = self.ledger.total();
+        report.has_garbage = !self.garbage.is_empty();
         Ok(report)
     }
 
@@ -226,9 +241,12 @@ impl Shard {
             _ => Changes::default(),
         };
         let has_stopped = self.tick.has_stopped;
-        let view = self.view(work.id);
+        let view = self.views.get_mut(&work.id).expect("it has just been fed");
         view.flow = flow;
         view.store(&changes);
+        if !view.store.garbage.is_empty() {
+            self.garbage.append(&mut view.store.garbage);
+        }
 
         let mut report =
             ViewReport { rows: view.store.len(), edited: changes.edits.len(), ..ViewReport::default() };

@@ -34,9 +34,11 @@ impl Shard {
     ) -> Result<Vec<Fingerprint>> {
         let mut released = Vec::new();
         for id in dropped {
-            if let Some(view) = self.views.remove(id) {
+            if let Some(mut view) = self.views.remove(id) {
                 released.extend(view.plan.parts.iter().map(|part| (part.id, *id)));
-                self.close(view.flow)?;
+                self.close(view.flow.take())?;
+                view.tail().discard(&mut self.garbage, &self.ledger);
+                self.garbage.append(&mut view.store.discard());
             }
         }
 
@@ -116,6 +118,7 @@ impl Shard {
         if uses.is_empty() {
             let segment = self.segments.remove(&id).expect("it was there just now");
             self.vacate(segment.home)?;
+            segment.running.discard(&mut self.garbage, &self.ledger);
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod draft;
 mod execute;
 mod failures;
 mod feed;
+mod garbage;
 mod halt;
 mod install;
 mod laps;

@@ -26,6 +26,8 @@ pub(crate) enum Command {
     NextValve(ViewId),
     /// Has a view keep just the indexes by these sets of slots, and gives about so many more rows to those that are new.
     Index(ViewId, Vec<Vec<SortKey>>, usize),
+    /// Frees about so many rows of what has been dropped.
+    Free(usize),
     Read(ViewId, Selection, Range),
     /// How many rows of a view a read of a selection must go through.
     Len(ViewId, Selection),
@@ -166,6 +168,8 @@ pub(crate) struct Report {
     pub views: Vec<ViewReport>,
     /// The bytes that the fullest process holds.
     pub memory: usize,
+    /// Whether any of those are of something that has been dropped.
+    pub has_garbage: bool,
 }
 
 /// What came of a slice of some long job.
@@ -180,6 +184,8 @@ pub(crate) struct SliceReport {
     pub stopped_at: Option<Site>,
     /// The bytes that the fullest process holds.
     pub memory: usize,
+    /// Whether any of those are of something that has been dropped.
+    pub has_garbage: bool,
 }
 
 /// A slice of a scan. Those so far add up to all the rows that its cursors have passed, as they are now.
@@ -236,6 +242,7 @@ impl Reply {
                     ours.merge(theirs);
                 }
                 ours.memory = ours.memory.max(theirs.memory);
+                ours.has_garbage |= theirs.has_garbage;
             }
             (Reply::Read(ours), Reply::Read(theirs)) => {
                 ours.extend(theirs);
@@ -280,6 +287,7 @@ impl SliceReport {
         self.rewritten += other.rewritten;
         self.stopped_at = self.stopped_at.max(other.stopped_at);
         self.memory = self.memory.max(other.memory);
+        self.has_garbage |= other.has_garbage;
     }
 }
 

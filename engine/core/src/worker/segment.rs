@@ -13,6 +13,7 @@ use tallyflow_operators::state::ledger::{Entry, Ledger};
 use tallyflow_operators::state::valve::Mask;
 
 use super::failures::SegmentFailures;
+use super::garbage::Garbage;
 use super::operators::{Sources, operator_for, shared};
 use super::protocol::ViewReport;
 use super::valves::Valves;
@@ -150,6 +151,17 @@ impl Running {
             report.held.extend(operator.held().map(|(site, rows)| (sites[site], rows)));
             report.waste += operator.waste();
         }
+    }
+
+    /// Gives up its state, after which it must only be dropped.
+    pub fn discard(&self, garbage: &mut Garbage, ledger: &Ledger) {
+        let bytes = self.bytes();
+        let mut debris =
+            Vec::from_iter(self.own_operators().filter_map(|operator| operator.borrow_mut().crumble()));
+        debris.extend(
+            self.valves.borrow().stagings().filter_map(|(_, staging)| staging.borrow_mut().crumble()),
+        );
+        garbage.add(Box::new(debris.into_iter().flatten()), bytes, ledger);
     }
 
     pub fn bytes(&self) -> usize {

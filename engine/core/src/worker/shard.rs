@@ -13,6 +13,7 @@ use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
 use super::dataset::DatasetShard;
+use super::garbage::Garbage;
 use super::halt::Halt;
 use super::laps::Laps;
 use super::protocol::ViewId;
@@ -35,6 +36,7 @@ pub(super) struct Shard {
     pub segments: HashMap<Fingerprint, Registered, RandomState>,
     pub tick: OpenTick,
     pub laps: Laps,
+    pub garbage: Garbage,
 }
 
 /// What has happened so far in the open tick. Which datasets, views and segments are here is the same on every worker.
@@ -135,6 +137,7 @@ impl Shard {
             segments: HashMap::default(),
             tick: OpenTick::default(),
             laps: Laps::start(),
+            garbage: Garbage::default(),
         }
     }
 

@@ -17,6 +17,7 @@ use tallyflow_operators::state::tree::Tree;
 use tallyflow_operators::state::valve::Valve;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
+use super::garbage::Garbage;
 use super::operators::Output;
 use super::protocol::Scanned;
 use super::scans::Scans;
@@ -40,6 +41,9 @@ pub(super) struct ViewRows {
     /// Whether something else counts the bytes of the long rows, which all the copies have in common.
     borrows_rows: bool,
     entry: Entry,
+    ledger: Ledger,
+    /// The copies that it has dropped.
+    pub garbage: Garbage,
 }
 
 struct RowCopy {
@@ -116,6 +120,15 @@ impl RowCopy {
         holders > 1
     }
 
+    fn discard(self, garbage: &mut Garbage, ledger: &Ledger) {
+        let bytes = self.bytes();
+        let debris = match self.rows {
+            CopiedRows::Plain(rows) => rows.borrow_mut().crumble(),
+            CopiedRows::Index(index) => index.borrow_mut().crumble(),
+        };
+        garbage.add(debris, bytes, ledger);
+    }
+
     /// Apart from those of its long rows.
     fn bytes(&self) -> usize {
         let bytes = match &self.rows {
@@ -141,6 +154,8 @@ impl ViewRows {
             len: 0,
             borrows_rows: plan.borrows_rows,
             entry: ledger.entry(),
+            ledger: ledger.clone(),
+            garbage: Garbage::default(),
         }
     }
 
@@ -169,7 +184,9 @@ impl ViewRows {
         self.len = self.len.strict_add_signed(growth(edits));
         self.scans.follow(edits);
         if !self.copies.is_empty() {
-            self.drop_unwanted();
+            if self.copies.iter().any(|copy| !copy.is_wanted) {
+                self.drop_unwanted();
+            }
             for copy in &mut self.copies {
                 copy.follow(edits);
             }
@@ -224,15 +241,21 @@ impl ViewRows {
     }
 
     /// Drops the copies that are not wanted, unless one is being scanned, or nothing else has all the rows yet.
-    #[inline]
     fn drop_unwanted(&mut self) {
-        if self.copies.iter().all(|copy| copy.is_wanted) {
-            return;
-        }
         let has_successor =
             self.keeper.is_some() || self.copies.iter().any(|copy| copy.is_wanted && copy.is_complete());
         let is_needed = |copy: &RowCopy| copy.is_being_scanned() || (copy.is_complete() && !has_successor);
-        self.copies.retain(|copy| copy.is_wanted || is_needed(copy));
+        for copy in self.copies.extract_if(.., |copy| !copy.is_wanted && !is_needed(copy)) {
+            copy.discard(&mut self.garbage, &self.ledger);
+        }
+    }
+
+    /// Gives up all its copies.
+    pub fn discard(mut self) -> Garbage {
+        for copy in self.copies {
+            copy.discard(&mut self.garbage, &self.ledger);
+        }
+        self.garbage
     }
 
     /// Shows `read` the rows of a selection, from their keeper or from an index, which is completed first if need be.

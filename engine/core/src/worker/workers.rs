@@ -26,6 +26,7 @@ pub(crate) struct Workers {
     replies: Channel<Reply>,
     /// The bytes that the fullest process held when it last said.
     memory: usize,
+    has_garbage: bool,
     /// Keeps alive the dataflow that the channels belong to.
     _open: InputHandleVec<u64, ()>,
 }
@@ -46,6 +47,7 @@ impl Workers {
             commands,
             replies,
             memory: 0,
+            has_garbage: false,
             _open: open,
         }
     }
@@ -93,6 +95,7 @@ impl Workers {
         })?;
         let Reply::Tick(report) = reply else { unreachable!("a step is answered by a report") };
         self.memory = report.memory;
+        self.has_garbage = report.has_garbage;
         Ok(report)
     }
 
@@ -109,12 +112,25 @@ impl Workers {
 
     /// Drops some views, apart from any tick.
     pub fn drop_views(&mut self, dropped_views: Vec<ViewId>) -> Result<()> {
-        self.step(TickWork { dropped_views, ..TickWork::default() }, Vec::new())?;
+        self.step(TickWork { dropped_views, ..TickWork::default() }, Vec::new()).map(drop)
+    }
+
+    /// Whether they have dropped something that they have yet to free.
+    #[inline]
+    pub fn has_garbage(&self) -> bool {
+        self.has_garbage
+    }
+
+    /// Frees about so many rows of that on each.
+    pub fn free(&mut self, rows: usize) -> Result<()> {
+        self.sliced(Command::Free(rows)).map(drop)
+    }
+
+    /// Frees it all.
+    pub fn free_all(&mut self) -> Result<()> {
+        self.free(usize::MAX)?;
         // A worker may have answered before the others of its process had freed their shares.
-        if self.is_networked() {
-            self.step(TickWork::default(), Vec::new())?;
-        }
-        Ok(())
+        if self.is_networked() { self.free(1) } else { Ok(()) }
     }
 
     /// Starts a draft with some indexes, and returns how many valves it has to open.
@@ -149,6 +165,7 @@ impl Workers {
             unreachable!("it is answered by a report")
         };
         self.memory = report.memory;
+        self.has_garbage = report.has_garbage;
         Ok(report)
     }
 

@@ -8,7 +8,7 @@ use super::arrangement::{Arrangement, rest_of_trace};
 use super::batch::{Batch, Record};
 use super::group::{Accumulators, Unpackable};
 use super::layout::AggregateLayout;
-use crate::ops::operator::{Cursor, HeapSize, Measure, Place, STRIDE, Settings};
+use crate::ops::operator::{Cursor, Debris, HeapSize, Measure, Place, STRIDE, Settings};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::{Guess, Guesses, KeyMap, Spot};
 use crate::value::{Datum, Key, Packed, Row, RowBuf};
@@ -292,6 +292,11 @@ impl Cache {
             }
             cursor.next = slice.end.map(Place::of_hash);
         }
+    }
+
+    /// Takes the groups that are unpacked, and what could not be packed of the others.
+    pub fn crumble(&mut self) -> Debris {
+        Box::new(self.groups.crumble().chain(self.parked.crumble()))
     }
 
     /// How many groups exist.

@@ -36,7 +36,7 @@ pub use tumbling::TumblingAggregate;
 use self::cache::Cache;
 use self::layout::AggregateLayout;
 use crate::ops::operator::{
-    Context, Cursor, Edit, Failures, Keyed, Measure, Operator, Place, Rows, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, Keyed, Measure, Operator, Place, Rows, STRIDE, Scan, Site, Tick,
 };
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::Guess;
@@ -173,6 +173,10 @@ impl Operator for Reduce {
             out.extend(Edit::between(old_row, row));
         });
         self.measure.rows_out += out.len() as u64;
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(self.cache.crumble())
     }
 
     fn measure(&self, sites: &mut [Measure]) {

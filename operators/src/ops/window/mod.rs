@@ -39,7 +39,7 @@ use self::calculator::Calculator;
 use self::deferred::DeferredColumns;
 use self::partition::{Change, Partition};
 use crate::ops::operator::{
-    Context, Cursor, Edit, Failures, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick,
 };
 use crate::ops::pair::pair_up;
 use crate::state::hash::KeyHash;
@@ -192,6 +192,10 @@ impl Operator for Window {
         // A row that moved was given out as a remove and an add.
         pair_up(out, &self.spec.identity, &mut self.keys);
         self.rows_out += out.len() as u64;
+    }
+
+    fn crumble(&mut self) -> Option<Debris> {
+        Some(self.partitions.crumble_each(|(_, partition)| partition.rows.crumble()))
     }
 
     fn measure(&self, sites: &mut [Measure]) {

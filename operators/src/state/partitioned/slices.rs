@@ -2,6 +2,7 @@
 
 use super::partition::Partition;
 use super::{KeyMap, Partitioned};
+use crate::state::debris::Debris;
 use crate::state::hash::KeyHash;
 use crate::state::memory::HeapSize;
 use crate::state::scan::{Cursor, Place, Stop};
@@ -26,6 +27,22 @@ impl HashRange {
         }
         let end = if end == self.start { end.successor() } else { Some(end) };
         HashRange { start: self.start, end }
+    }
+}
+
+impl<E: 'static> Partitioned<E> {
+    /// Takes all its entries, each of which is small.
+    pub(crate) fn crumble(&mut self) -> Debris {
+        self.crumble_each(|_| std::iter::once(1))
+    }
+
+    /// Takes all its entries, each of which `crumble` takes apart when its turn comes.
+    pub(crate) fn crumble_each<I: Iterator<Item = usize> + 'static>(
+        &mut self,
+        crumble: fn(E) -> I,
+    ) -> Debris {
+        let partitions = std::mem::take(self).partitions;
+        Box::new(partitions.into_iter().flat_map(|partition| partition.entries).flat_map(crumble))
     }
 }
 

@@ -15,6 +15,7 @@ pub use self::addressing::Addressing;
 use self::duplicates::Duplicates;
 use self::net_edits::NetEdits;
 pub use self::write::{Write, Writes};
+use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE};
@@ -132,6 +133,12 @@ impl Table {
                 Addressing::Bag => net.edits.push(Edit::remove(row)),
             }
         }
+    }
+
+    /// Takes all its rows, after which it must only be dropped.
+    pub fn crumble(&mut self) -> Debris {
+        let duplicates = self.duplicates.crumble_each(|duplicates| duplicates.rows.into_iter().map(|_| 1));
+        Box::new(self.rows.crumble().chain(duplicates))
     }
 
     /// The row that a delete would remove.

@@ -1,4 +1,4 @@
-//! What only a tree of rows by their positions can do: be scanned in slices, and be prefetched.
+//! What only a tree of rows by their positions can do: be scanned and freed in slices, and be prefetched.
 
 use std::ops::Range;
 
@@ -23,6 +23,19 @@ impl<V: HeapSize, M> Tree<(Key, V), M> {
         self.range(first..end).for_each(|(_, value)| visit(value));
         let next = self.get(end).filter(|_| end < ranks.end).map(|(position, _)| position.clone());
         Stop { visited: end - first, next }
+    }
+
+    /// Frees a leaf at each step, and gives the number of its items.
+    pub(crate) fn crumble(self) -> impl Iterator<Item = usize> {
+        let mut next = Some(self);
+        let mut later = Vec::new();
+        std::iter::from_fn(move || match next.take().or_else(|| later.pop())?.node {
+            Node::Leaf(items) => Some(items.len()),
+            Node::Branch(children) => {
+                later.extend(children.into_iter().map(|(_, child)| child));
+                Some(0)
+            }
+        })
     }
 
     /// Brings its root into the processor's cache.

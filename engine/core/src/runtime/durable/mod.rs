@@ -15,8 +15,11 @@ use super::idempotency::Use;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Provenance;
 use crate::data::{Name, Result, StorageStats, Value};
+use crate::storage::journal::Journal;
 use crate::storage::record::{Bytes, CHUNK, Op, Record};
 use crate::storage::store::Store;
+
+const HAS_STOPPED: &str = "the engine has stopped, and must be opened again";
 
 impl Coordinator {
     /// Notes what is about to be done.
@@ -81,7 +84,7 @@ impl Coordinator {
     pub(super) fn record_outcome(&mut self, written: &[Name], views: &[usize], occasion: Occasion) {
         let Some(Store { journal, .. }) = &mut self.store else { return };
         // Work that recorded nothing, such as a read, has no outcome to record.
-        if journal.is_synced() {
+        if !journal.has_open_group() {
             return;
         }
         for name in written {
@@ -137,29 +140,46 @@ impl Coordinator {
         self.store.as_ref().is_some_and(|store| !store.journal.is_synced())
     }
 
-    /// Waits until all the work so far is on disk, and lets its events go out.
+    /// Whether some has yet to be written even to the file.
+    pub(crate) fn has_open_group(&self) -> bool {
+        self.store.as_ref().is_some_and(|store| store.journal.has_open_group())
+    }
+
+    /// Waits until all the work so far is on disk.
     pub(crate) fn sync(&mut self) -> Result<()> {
-        let Some(store) = &mut self.store else { return Ok(()) };
-        store.stats.syncs += 1;
+        self.with_journal(Journal::sync).map(drop)
+    }
+
+    /// Ends the journal's open group, and returns a way for another thread to wait until that is on disk.
+    pub(crate) fn end_group(&mut self) -> Result<impl FnOnce() -> Result<()> + Send + use<>> {
+        let sync = self.with_journal(Journal::end_group)?;
+        Ok(move || sync.map_or(Ok(()), |sync| sync().map_err(|error| error.about(HAS_STOPPED))))
+    }
+
+    /// Writes to the journal, if there is one. If that fails or the engine has, it stops.
+    fn with_journal<T>(&mut self, write: impl FnOnce(&mut Journal) -> Result<T>) -> Result<Option<T>> {
+        let Some(store) = self.store.as_mut().filter(|store| !store.journal.is_synced()) else {
+            return Ok(None);
+        };
         let outcome = match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None => store.journal.sync(),
+            None => write(&mut store.journal),
         };
-        self.outbox.release(outcome.is_ok());
-        if let Err(error) = outcome {
-            return Err(self.stop(error));
-        }
-        Ok(())
+        outcome.map(Some).map_err(|error| self.stop(error))
     }
 
     /// Releases the folder, and refuses all later work with this error.
     fn stop(&mut self, error: crate::data::Error) -> crate::data::Error {
         self.rewrite = None;
         self.store = None;
-        self.fail(error.about("the engine has stopped, and must be opened again"))
+        self.fail(error.about(HAS_STOPPED))
     }
 
     pub(super) fn storage_stats(&self) -> Option<StorageStats> {
-        self.store.as_ref().map(|store| StorageStats { bytes: store.journal.len(), ..store.stats.clone() })
+        self.store.as_ref().map(|store| StorageStats {
+            bytes: store.journal.len(),
+            syncs: store.stats.syncs + store.journal.syncs(),
+            ..store.stats.clone()
+        })
     }
 }

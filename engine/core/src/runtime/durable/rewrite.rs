@@ -36,7 +36,7 @@ const MOST_WAITING: usize = 4;
 const IS_UNDER_WAY: &str = "a rewrite is under way";
 
 impl Coordinator {
-    /// Starts to write the journal anew if that is due. Everything must be on disk.
+    /// Starts to write the journal anew if that is due.
     pub(crate) fn compact(&mut self) {
         let rows_of = |name: &Name| self.catalog.datasets.get(name).map_or(0, |dataset| dataset.rows);
         let Some(store) = self.store.as_ref().filter(|store| self.rewrite.is_none() && store.is_due(rows_of))
@@ -124,9 +124,7 @@ impl Coordinator {
 
     /// Gives the draft the tables' last changes, and all else that the engine could be restored from.
     fn cut(&mut self) -> Result<()> {
-        if self.owes_sync() {
-            self.sync()?;
-        }
+        self.sync()?;
         for (name, scanned) in self.end_scans()? {
             self.write_scanned(name, scanned);
         }
@@ -219,9 +217,7 @@ impl Coordinator {
 
     /// Gives the draft what the journal has gained. If that is little, the draft then takes its place.
     fn catch_up(&mut self) -> Result<()> {
-        if self.owes_sync() {
-            self.sync()?;
-        }
+        self.sync()?;
         let store = self.store.as_mut().expect("only a durable engine has a journal");
         let rewrite = self.rewrite.as_mut().expect(IS_UNDER_WAY);
         let old = store.journal.records()?;

@@ -91,6 +91,8 @@ pub(crate) struct StoredCells {
     pub columns: Vec<String>,
     /// The most rows on the page of a subscriber who is waiting for the view's ranks to be stored.
     pub coming_page: Option<usize>,
+    /// Whether a lazy view has been wanted whole.
+    pub has_all_groups: bool,
     pub last_use: LastUse,
 }
 

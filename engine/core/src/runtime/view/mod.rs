@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tallyflow_operators::ops::operator::{Edit, Site};
+use tallyflow_operators::ops::operator::{Edit, Site, Tick};
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
@@ -57,6 +57,7 @@ pub(super) struct View {
     pub was_drafted: bool,
     pub build_time: Duration,
     ticks: u64,
+    pub last_tick: Tick,
     pub effort: Effort,
     pub rows: usize,
     /// The failures that fail the view, by stage and phase.
@@ -134,6 +135,7 @@ impl View {
             was_drafted: false,
             build_time: Duration::ZERO,
             ticks: 0,
+            last_tick: 0,
             effort: Effort::default(),
             rows: 0,
             failures: BTreeMap::new(),
@@ -214,6 +216,11 @@ impl View {
         self.outflow.is_none() && self.suspension.is_none()
     }
 
+    /// Whether it has all its rows, without any being asked for.
+    pub fn has_all_rows(&self) -> bool {
+        !self.is_lazy() || self.plan.has_all_groups
+    }
+
     pub fn is_lazy(&self) -> bool {
         self.plan.lazy.is_some() && self.suspension.is_none()
     }
@@ -286,7 +293,8 @@ impl View {
         }
         let subscribed = Vec::from_iter(self.publishers.matches().map(|matching| matching.group(&self.plan)));
         let kept = self.demand.kept().into_iter().map(Some);
-        for group in subscribed.into_iter().chain(kept).chain(has_reader.then_some(None)) {
+        let whole = [has_reader, self.plan.has_all_groups].into_iter().filter(|asks| *asks).map(|_| None);
+        for group in subscribed.into_iter().chain(kept).chain(whole) {
             self.demand.ask(group, diff);
         }
     }
@@ -501,6 +509,7 @@ impl View {
     pub fn gathered(&mut self, rows: Unsorted, window: PageRequest, version: u64) -> Gathered {
         Gathered {
             version,
+            tick: self.last_tick,
             finisher: self.finisher.lend(rows.len().saturating_sub(window.offset).min(window.limit)),
             rows,
             window,
@@ -510,7 +519,7 @@ impl View {
     /// Whether a new subscriber would be sent a snapshot, and no page would be kept of that.
     pub fn sends_plain_snapshot(&self, asked: &Subscribing, version: u64) -> bool {
         let is_plain =
-            asked.window.is_whole() && !self.finisher.defers() && self.keeps_rows() && !self.is_lazy();
+            asked.window.is_whole() && !self.finisher.defers() && self.keeps_rows() && self.has_all_rows();
         is_plain && self.errors.is_none() && !self.publishers.can_resume(asked, &self.plan.shape, version)
     }
 

@@ -14,7 +14,8 @@ use crate::publish::{Match, PageRequest};
 
 impl View {
     /// What the next plan under its name must store. What reads have needed counts only if it `is_same` definition.
-    pub fn usage(&self, is_same: bool) -> Usage {
+    /// Over few rows, a lazy view can let in all its groups within a tick.
+    pub fn usage(&self, is_same: bool, is_large: bool) -> Usage {
         let stored = self.stored.as_ref().filter(|_| is_same);
         let mut matched = self.publishers.columns();
         matched.extend(stored.iter().flat_map(|stored| &stored.columns));
@@ -22,12 +23,28 @@ impl View {
         Usage {
             matched: matched.into_iter().cloned().collect(),
             watched: coming_page.into_iter().fold(self.watched(), Watched::and_page),
+            has_all_groups: stored.is_some_and(|stored| stored.has_all_groups)
+                || (self.plan.lazy.is_some() && is_large && self.is_watched_whole()),
             stores_joins: is_same && self.recalls == Recalls::GivenUp,
         }
     }
 
     fn watched(&self) -> Watched {
         self.publishers.watched(&self.plan.shape)
+    }
+
+    /// Whether it is lazy, and a subscriber needs all its groups.
+    fn is_watched_whole(&self) -> bool {
+        self.publishers.matches().any(|matching| matching.group(&self.plan).is_none())
+    }
+
+    /// Notes that a reader needs all its groups, if it is lazy, and returns whether it must be built again for that.
+    pub fn want_all_groups(&mut self, can_wait: bool) -> bool {
+        let must_be_built = self.is_lazy() && !self.plan.has_all_groups && can_wait;
+        if must_be_built || self.plan.has_all_groups {
+            self.use_stored().has_all_groups = true;
+        }
+        must_be_built
     }
 
     /// Refuses a match that it can never meet.
@@ -75,8 +92,12 @@ impl View {
 
     fn use_stored(&mut self) -> &mut StoredCells {
         let last_use = LastUse::now(self.effort);
-        let stored =
-            self.stored.get_or_insert(StoredCells { columns: Vec::new(), coming_page: None, last_use });
+        let stored = self.stored.get_or_insert(StoredCells {
+            columns: Vec::new(),
+            coming_page: None,
+            has_all_groups: false,
+            last_use,
+        });
         stored.last_use = last_use;
         stored
     }
@@ -85,6 +106,7 @@ impl View {
     pub fn want_only_what_is_stored(&mut self) {
         if let Some(stored) = &mut self.stored {
             stored.columns.retain(|name| !self.plan.defers(name));
+            stored.has_all_groups &= self.plan.has_all_groups;
             stored.coming_page.take_if(|_| self.plan.defers_ranks);
         }
     }
@@ -149,7 +171,8 @@ impl View {
         }
         let matched = self.publishers.columns();
         let needs_ranks = stored.coming_page.is_some() && !self.watched().is_little(self.plan.most_rows);
-        if needs_ranks || stored.columns.iter().any(|name| matched.contains(name)) {
+        let needs_groups = stored.has_all_groups && self.is_watched_whole();
+        if needs_ranks || needs_groups || stored.columns.iter().any(|name| matched.contains(name)) {
             self.use_stored();
             return None;
         }
