@@ -8,9 +8,8 @@ use smallvec::SmallVec;
 use tallyflow_operators::value::{Datum, Packed, RowBuf};
 
 use super::lines::LineNumbers;
-use super::memory::Charge;
 use crate::data::producer::is_source_producer;
-use crate::data::{Error, Name, Result, Type, Value};
+use crate::data::{Error, Name, Reservation, Result, Type, Value};
 
 /// All that a transaction has been given, with the values of its changes packed end to end.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +38,16 @@ pub(crate) struct Draft {
     /// What its headers and its loads' line numbers take.
     pub(super) other_bytes: usize,
     pub(super) charge: Charge,
+}
+
+/// What a draft has reserved, if it has a budget. A clone has the same budget, and has yet to reserve anything.
+#[derive(Debug, Default)]
+pub(super) struct Charge(pub Option<Reservation>);
+
+impl Clone for Charge {
+    fn clone(&self) -> Self {
+        Charge(self.0.as_ref().map(|reservation| reservation.budget().empty_reservation()))
+    }
 }
 
 /// What a change does. The variants' numbers go into a stored checksum, so a new one must come last.

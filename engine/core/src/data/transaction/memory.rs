@@ -12,16 +12,6 @@ const SHORT_JSON: usize = 1 << 16;
 const ITEM_BYTES: usize = 32;
 const ENTRY_BYTES: usize = 96;
 
-/// What a draft has reserved, if it has a budget. A clone has the same budget, and has yet to reserve anything.
-#[derive(Debug, Default)]
-pub(super) struct Charge(pub Option<Reservation>);
-
-impl Clone for Charge {
-    fn clone(&self) -> Self {
-        Charge(self.0.as_ref().map(|reservation| reservation.budget().empty_reservation()))
-    }
-}
-
 impl Header {
     /// About what it takes, with its share of a list's spare capacity and the allocator's overhead for each name.
     fn bytes(&self) -> usize {

@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use self::draft::Charge;
 pub(crate) use self::draft::{Cell, Draft, Header, Op, Origin};
 pub use self::load::{Load, ValueRef};
-use self::memory::Charge;
 use crate::data::{Budget, Name, Result, Value};
 
 /// A list of changes to any datasets, applied in order and seen all at once.
