@@ -16,11 +16,11 @@ datasets:
   other: { key: id }";
 
 const BUILDS: [(&str, &str); 5] = [
-    ("a join", "{ op: join, dataset: names, on: g }"),
+    ("a join", "{ op: join, dataset: names, on: { left: g, right: g } }"),
     ("a window", "{ op: window, fn: lag, field: x, partitionBy: g, orderBy: id, as: before }"),
     ("a window of one partition", "{ op: window, fn: lag, field: x, orderBy: id, as: before }"),
     ("an aggregate", "{ op: aggregate, keys: x, aggs: { fn: count } }"),
-    ("a sheet", "{ op: sheet, formulas: { total: sum(x), share: x / total } }"),
+    ("a sheet", "{ op: sheet, formulas: [{ as: total, reduce: sum(x) }, { as: share, expr: x / total }] }"),
 ];
 
 #[derive(Serialize)]

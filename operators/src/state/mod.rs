@@ -18,6 +18,7 @@ pub mod partitioned;
 pub mod read;
 pub mod row_set;
 pub mod scan;
+pub mod sorter;
 pub mod spill;
 pub mod table;
 pub mod tree;

@@ -4,6 +4,7 @@ use tallyflow_operators::state::table::{Addressing, Write};
 
 use super::Coordinator;
 use super::check::Batch;
+use crate::data::transaction::{Draft, Op};
 use crate::data::{Error, Name, Result};
 
 /// About the bytes that a row takes in its table, and on its way there and to the views, apart from a long row's own.
@@ -12,6 +13,9 @@ const ROW_IN_FLIGHT: usize = 128;
 
 /// About the most that one row adds to a pinned view, whatever those before it have.
 const MOST_SWELLING: usize = 256;
+
+/// There is always room to check a transaction of so few bytes.
+const SMALL: usize = 1 << 20;
 
 /// About what a transaction needs.
 #[derive(Default)]
@@ -25,6 +29,30 @@ struct Need {
 }
 
 impl Coordinator {
+    /// Refuses a transaction of so many rows that there is no room even to make their writes.
+    #[inline]
+    pub(super) fn require_room_to_check(&mut self, draft: &Draft) -> Result<()> {
+        let need = draft.bytes() + draft.changes.len() * size_of::<Write>();
+        let ledger = self.workers.ledger();
+        // The input has a budget of its own, of half the limit.
+        let most = ledger.limit().saturating_add(ledger.limit() / 2);
+        if need < SMALL
+            || self.workers.memory() + need <= most
+            || draft.headers.iter().all(|header| header.op == Op::Delete)
+        {
+            return Ok(());
+        }
+        if self.free_garbage()? {
+            return self.require_room_to_check(draft);
+        }
+        Err(self.refusal())
+    }
+
+    fn refusal(&self) -> Error {
+        let what = format_args!("the engine holds {} bytes, and this transaction", self.workers.memory());
+        Error::memory(what, self.workers.ledger().limit())
+    }
+
     /// Refuses a transaction that would take the engine past its limit. Returns how many rows it gives pinned views.
     #[inline]
     pub(super) fn require_room(&mut self, batches: &[Batch]) -> Result<usize> {
@@ -88,9 +116,7 @@ impl Coordinator {
         let need = Need { freed: estimate.freed + self.bytes_replaced(batches)?, ..*estimate };
         while !self.has_room_for(&need) {
             if !self.shed_something()? {
-                let what =
-                    format_args!("the engine holds {} bytes, and this transaction", self.workers.memory());
-                return Err(Error::memory(what, self.workers.ledger().limit()));
+                return Err(self.refusal());
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ impl Coordinator {
         let Some(build) = self.builds.pending.get_mut(&number) else { return Ok(true) };
         let is_abandoned = match &build.purpose {
             Purpose::Install { ticket, .. } => ticket.is_abandoned(),
-            Purpose::Read(_, asked) => build.time > *asked + LEASE,
+            Purpose::Read(_, asked) => self.has_thread && build.time > *asked + LEASE,
             Purpose::Again(_) => false,
         };
         if is_abandoned {

@@ -51,6 +51,7 @@ impl Coordinator {
                 self.finish_builds_over(&stream)?;
             }
         }
+        self.require_room_to_check(draft)?;
         let surveys = self.survey_loads(draft)?;
         let mut batches =
             check::check(draft, &surveys, &self.catalog, &self.language.limits, self.workers.size())?;

@@ -28,7 +28,7 @@ impl Coordinator {
         view.indexes.unasked += time;
         if is_past_limit {
             view.indexes.end_filling(IndexState::Unfit);
-        } else if view.indexes.unasked > LEASE {
+        } else if self.has_thread && view.indexes.unasked > LEASE {
             view.give_up_indexes(|index| index.state == IndexState::Filling);
         }
         Ok(false)

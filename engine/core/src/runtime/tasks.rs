@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::data::Name;
 
 /// How long slices are spent on a read's behalf after it last asked. One that still waits asks more often than this.
+/// In an engine with no thread of its own, whoever has them done is waiting.
 pub(super) const LEASE: Duration = Duration::from_millis(500);
 
 /// A job that is done in slices between transactions.

@@ -110,7 +110,7 @@ fn open_further(running: &Running, limit: usize) -> (Option<Release>, bool) {
             (Some(Release { node, edits }), valve.is_open())
         }
         Some((node, Closure::Staged(staging))) => {
-            let edits = staging.borrow().release(limit);
+            let edits = staging.borrow_mut().release(limit);
             (Some(Release { node, edits }), staging.borrow().is_open())
         }
         _ => (None, true),

@@ -1,6 +1,7 @@
 //! The workers: each holds a share of every dataset and runs a share of every view's dataflow.
 
 mod channel;
+mod copy;
 mod count;
 mod dataset;
 mod draft;

@@ -4,19 +4,17 @@
 //! in a plain set, for as long as there is no index to hold them. An index is made for a page or a match, and is filled
 //! in slices from whatever has the rows already.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use tallyflow_operators::ops::circuit::SharedOperator;
-use tallyflow_operators::ops::operator::{Cursor, Edit, HeapSize, Keyed, Rows, Scan};
-use tallyflow_operators::state::edit::{growth, growth_in_bytes};
-use tallyflow_operators::state::index::{Index, IndexSpec};
+use tallyflow_operators::ops::operator::{Cursor, Edit, Keyed, Rows, Scan};
+use tallyflow_operators::state::edit::growth;
+use tallyflow_operators::state::index::IndexSpec;
 use tallyflow_operators::state::ledger::{Entry, Ledger};
-use tallyflow_operators::state::row_set::RowSet;
 use tallyflow_operators::state::tree::Tree;
-use tallyflow_operators::state::valve::Valve;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
+use super::copy::RowCopy;
 use super::garbage::Garbage;
 use super::operators::Output;
 use super::protocol::Scanned;
@@ -46,104 +44,11 @@ pub(super) struct ViewRows {
     pub garbage: Garbage,
 }
 
-struct RowCopy {
-    rows: CopiedRows,
-    /// On the rows that it is being filled from, until it is complete.
-    valve: Option<Valve>,
-    /// One that is not is dropped once nothing needs it.
-    is_wanted: bool,
-    long_row_bytes: usize,
-}
-
-enum CopiedRows {
-    /// Rows are distinct, because each has its identity in it.
-    Plain(Rc<RefCell<RowSet>>),
-    Index(Rc<RefCell<Index>>),
-}
-
-impl RowCopy {
-    fn new(rows: CopiedRows, source: Option<Rc<dyn Scan>>) -> RowCopy {
-        RowCopy { rows, valve: source.map(Valve::new), is_wanted: true, long_row_bytes: 0 }
-    }
-
-    #[inline]
-    fn follow(&mut self, edits: &[Edit]) {
-        match &self.valve {
-            Some(valve) => self.apply(&valve.filter(edits)),
-            None => self.apply(edits),
-        }
-    }
-
-    #[inline]
-    fn apply(&mut self, edits: &[Edit]) {
-        self.long_row_bytes = self.long_row_bytes.strict_add_signed(growth_in_bytes(edits));
-        match &self.rows {
-            CopiedRows::Plain(rows) => rows.borrow_mut().apply(edits),
-            CopiedRows::Index(index) => index.borrow_mut().apply(edits),
-        }
-    }
-
-    /// Takes about `limit` more rows, if it is not complete.
-    fn fill(&mut self, limit: usize) {
-        let Some(valve) = &self.valve else { return };
-        let mut edits = Vec::new();
-        valve.open_further(limit, &mut |row| edits.push(Edit::add(row)));
-        self.valve.take_if(|valve| valve.is_open());
-        self.apply(&edits);
-    }
-
-    fn is_complete(&self) -> bool {
-        self.valve.is_none()
-    }
-
-    fn index(&self) -> Option<&RefCell<Index>> {
-        if let CopiedRows::Index(index) = &self.rows { Some(index) } else { None }
-    }
-
-    fn is_index_by(&self, slots: &[SortKey]) -> bool {
-        self.index().is_some_and(|index| index.borrow().is_keyed_by(slots))
-    }
-
-    fn scannable(&self) -> Rc<dyn Scan> {
-        match &self.rows {
-            CopiedRows::Plain(rows) => rows.clone(),
-            CopiedRows::Index(index) => index.clone(),
-        }
-    }
-
-    /// Whether any valve has its cursor in these rows.
-    fn is_being_scanned(&self) -> bool {
-        let holders = match &self.rows {
-            CopiedRows::Plain(rows) => Rc::strong_count(rows),
-            CopiedRows::Index(index) => Rc::strong_count(index),
-        };
-        holders > 1
-    }
-
-    fn discard(self, garbage: &mut Garbage, ledger: &Ledger) {
-        let bytes = self.bytes();
-        let debris = match self.rows {
-            CopiedRows::Plain(rows) => rows.borrow_mut().crumble(),
-            CopiedRows::Index(index) => index.borrow_mut().crumble(),
-        };
-        garbage.add(debris, bytes, ledger);
-    }
-
-    /// Apart from those of its long rows.
-    fn bytes(&self) -> usize {
-        let bytes = match &self.rows {
-            CopiedRows::Plain(rows) => rows.borrow().heap_size(),
-            CopiedRows::Index(index) => index.borrow().heap_size(),
-        };
-        bytes - self.long_row_bytes
-    }
-}
-
 impl ViewRows {
     /// No rows, given the view's last operator.
     pub fn new(last: Option<SharedOperator>, plan: &Dataflow, ledger: &Ledger) -> Self {
         let keeper = last.filter(|operator| !plan.is_final && operator.borrow().output().is_some());
-        let plain = keeper.is_none().then(|| RowCopy::new(CopiedRows::Plain(Rc::default()), None));
+        let plain = keeper.is_none().then(|| RowCopy::plain(None));
         ViewRows {
             keeper,
             copies: Vec::from_iter(plain),
@@ -203,12 +108,12 @@ impl ViewRows {
         }
         let wants_plain = wanted.is_empty() && self.keeper.is_none();
         if wants_plain && self.copies.iter().all(|copy| copy.index().is_some()) {
-            self.copies.push(RowCopy::new(CopiedRows::Plain(Rc::default()), Some(self.scannable())));
+            self.copies.push(RowCopy::plain(Some(self.scannable())));
         }
         for copy in &mut self.copies {
-            copy.is_wanted = match copy.rows {
-                CopiedRows::Plain(_) => wants_plain,
-                CopiedRows::Index(_) => wanted.iter().any(|slots| copy.is_index_by(slots)),
+            copy.is_wanted = match copy.index() {
+                None => wants_plain,
+                Some(_) => wanted.iter().any(|slots| copy.is_index_by(slots)),
             };
         }
 
@@ -234,9 +139,8 @@ impl ViewRows {
         }
         let is_unique = self.identity.iter().all(|slot| slots.iter().any(|key| key.column == *slot));
         let order = if is_unique { Vec::new() } else { self.order.clone() };
-        let index = Index::new(IndexSpec { keys: slots.to_vec(), order, site: INPUT });
         let source = (self.len > 0).then(|| self.scannable());
-        self.copies.push(RowCopy::new(CopiedRows::Index(Rc::new(RefCell::new(index))), source));
+        self.copies.push(RowCopy::indexed(IndexSpec { keys: slots.to_vec(), order, site: INPUT }, source));
         self.copies.len() - 1
     }
 

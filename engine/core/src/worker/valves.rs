@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use tallyflow_operators::ops::staging::Staging;
-use tallyflow_operators::state::index::IndexSpec;
 use tallyflow_operators::state::valve::Valve;
 
 use super::operators::Sources;
@@ -44,8 +43,8 @@ impl Valves {
             }
         }
         for (at, node) in nodes.iter().enumerate() {
-            if let Some(spec) = staging_for(node, nodes) {
-                valves.push_back((at, Closure::Staged(Rc::new(RefCell::new(Staging::new(spec))))));
+            if let Some(staging) = staging_for(node, nodes) {
+                valves.push_back((at, Closure::Staged(Rc::new(RefCell::new(staging)))));
             }
         }
         if valves.is_empty() {
@@ -88,18 +87,15 @@ fn scalars_of(node: &Node) -> Option<NodeId> {
     node.inputs.get(1).copied().filter(|_| matches!(node.op, NodeOp::Cells(_) | NodeOp::Threshold(_)))
 }
 
-/// How to stage a node's rows, if it would otherwise go over all those that it has for each slice.
-fn staging_for(node: &Node, nodes: &[Node]) -> Option<IndexSpec> {
+/// How to stage a node's rows, if it would otherwise go over those that it has for each slice, or fill its trees at random.
+fn staging_for(node: &Node, nodes: &[Node]) -> Option<Staging> {
     match &node.op {
-        NodeOp::Window(spec) if !spec.columns.is_empty() => {
-            Some(IndexSpec { keys: spec.partition.clone(), order: spec.order.clone(), site: spec.site })
-        }
+        NodeOp::Window(spec) => Some(Staging::new([&spec.partition[..], &spec.order].concat(), spec.site)),
         NodeOp::Cells(spec) => {
             let totals_come_with_rows = !matches!(nodes[scalars_of(node)?].op, NodeOp::Input(..));
             let mut stored = spec.formulas.iter().filter(|formula| formula.hazard.is_none());
             let reads_totals = stored.any(|formula| formula.expr.scalars().next().is_some());
-            let spec = IndexSpec { keys: Vec::new(), order: Vec::new(), site: spec.site };
-            (totals_come_with_rows && reads_totals).then_some(spec)
+            (totals_come_with_rows && reads_totals).then(|| Staging::new(Vec::new(), spec.site))
         }
         _ => None,
     }
