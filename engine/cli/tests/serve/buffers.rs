@@ -5,7 +5,6 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::Command;
 
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
@@ -15,16 +14,6 @@ use crate::support::*;
 
 const ROWS: &str = "POST /v1/datasets/t/rows";
 const CHANGES: &str = "POST /v1/transactions";
-
-/// The command, under a limit on its data.
-fn within(megabytes: usize, arguments: &str) -> Command {
-    let mut command = Command::new("sh");
-    let script = format!(r#"ulimit -d {} && exec "$0" "$@""#, megabytes * 1_000);
-    command.args(["-c", &script, env!("CARGO_BIN_EXE_tallyflow")]).args(arguments.split_whitespace());
-    // Each thread's stack counts as data, and there would be one for each core.
-    command.env("TOKIO_WORKER_THREADS", "2").env_remove("TALLYFLOW_TOKEN").env_remove("TALLYFLOW_LOG");
-    command
-}
 
 /// A server under 120 MB, with the dataset `t` and the view `all`.
 fn small_server(declaration: &str) -> Server {

@@ -5,6 +5,7 @@ mod api;
 mod bodies;
 mod browser;
 mod buffers;
+mod builds;
 mod cluster;
 mod console;
 mod edges;
@@ -12,4 +13,5 @@ mod events;
 mod guards;
 #[path = "../../../core/tests/library/loopback.rs"]
 mod loopback;
+mod memory;
 mod support;

@@ -21,6 +21,12 @@ pub fn sale(id: i64, region: &str, revenue: i64) -> String {
         .to_string()
 }
 
+pub const INTS: &str = "{key: id, columns: {id: int, g: int, x: int}}";
+
+pub fn csv_of_ints(ids: std::ops::Range<usize>, groups: usize) -> String {
+    format!("id,g,x\n{}", String::from_iter(ids.map(|id| format!("{id},{},{}\n", id % groups, 7 * id))))
+}
+
 /// Waits until there is something.
 #[track_caller]
 pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
@@ -46,6 +52,16 @@ pub fn tallyflow(arguments: &str) -> Command {
 
 pub fn serve(flags: &str) -> Command {
     tallyflow(&format!("serve --listen 127.0.0.1:0 {flags}"))
+}
+
+/// The command, under a limit on its data.
+pub fn within(megabytes: usize, arguments: &str) -> Command {
+    let mut command = Command::new("sh");
+    let script = format!(r#"ulimit -d {} && exec "$0" "$@""#, megabytes * 1_000);
+    command.args(["-c", &script, env!("CARGO_BIN_EXE_tallyflow")]).args(arguments.split_whitespace());
+    // Each thread's stack counts as data, and there would be one for each core.
+    command.env("TOKIO_WORKER_THREADS", "2").env_remove("TALLYFLOW_TOKEN").env_remove("TALLYFLOW_LOG");
+    command
 }
 
 /// A process that is killed when it is dropped.
@@ -223,6 +239,11 @@ impl Client {
     #[track_caller]
     pub fn commit(&self, changes: &str) -> u64 {
         self.send("POST /v1/transactions", changes).ok()["version"].as_u64().unwrap()
+    }
+
+    /// Posts rows of three ints to the dataset `t`, with these ids, in so many groups.
+    pub fn post_ints(&self, ids: std::ops::Range<usize>, groups: usize) -> Reply {
+        self.send("POST /v1/datasets/t/rows", csv_of_ints(ids, groups))
     }
 
     #[track_caller]

@@ -88,7 +88,7 @@ impl Coordinator {
                 None => return self.give_up_draft(id, Some(site)).map(|()| time),
             }
             self.restart_draft(id)?;
-        } else if self.stays_past_limit()? {
+        } else if self.is_too_full_to_build()? {
             self.give_up_draft(id, None)?;
         } else if report.is_done {
             let draft = &mut self.builds.drafts[&id];

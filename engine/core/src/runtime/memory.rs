@@ -39,6 +39,14 @@ impl Coordinator {
         Ok(self.is_past_limit())
     }
 
+    /// Whether a draft must be given up. A view takes more while it is filled than afterwards, and one that ran within
+    /// the limit must open again within it. So an engine that is opening borrows the room that writes would use.
+    pub(super) fn is_too_full_to_build(&mut self) -> Result<bool> {
+        let limit = self.workers.ledger().limit();
+        let most = if self.is_opening { limit.saturating_add(limit / 4) } else { limit };
+        Ok(self.stays_past_limit()? && self.workers.memory() > most)
+    }
+
     /// The view or draft that holds the most, unless that is too little to be worth freeing.
     fn largest_of(&mut self, views: Vec<ViewId>) -> Result<Option<ViewId>> {
         if views.is_empty() {

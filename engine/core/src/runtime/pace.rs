@@ -27,7 +27,8 @@ impl Default for Pace {
 }
 
 impl Pace {
-    fn up_to(most: usize) -> Pace {
+    /// One whose slices never have more rows than this.
+    pub fn up_to(most: usize) -> Pace {
         Pace { rows: FEWEST.min(most), most, quickest: Duration::MAX }
     }
 

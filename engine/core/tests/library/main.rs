@@ -2,6 +2,7 @@
 
 mod as_of;
 mod buckets;
+mod builds;
 mod cluster;
 mod counters;
 mod documents;
@@ -14,6 +15,7 @@ mod finals;
 mod inferred;
 mod joins;
 mod lazy;
+mod leftovers;
 mod lifecycle;
 mod limits;
 mod listing;
@@ -37,6 +39,7 @@ mod spill;
 mod stale;
 mod streams;
 mod support;
+mod suspension;
 mod transactions;
 mod window_work;
 mod windows;

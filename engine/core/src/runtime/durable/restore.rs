@@ -26,6 +26,7 @@ use crate::runtime::idempotency::Use;
 use crate::runtime::install::Revision;
 use crate::runtime::pace::Pace;
 use crate::runtime::progress::Progress;
+use crate::runtime::suspension::Suspension;
 use crate::runtime::tasks::Task;
 use crate::runtime::ticket::Ticket;
 use crate::runtime::{Committed, Coordinator, NOT_FOLLOWED, Work};
@@ -76,20 +77,28 @@ impl Coordinator {
     ) -> Result<Coordinator> {
         let (folder, journal) = Folder::open(path)?;
         let mut engine = Coordinator::new(workers, language, planning);
-        engine.is_opening = true;
         let records = journal.records()?;
-        let mut restorer = Restorer {
-            engine: &mut engine,
-            journal: &journal,
-            records: &records,
-            datasets: HashMap::new(),
-            views: IndexMap::new(),
-            sizes: HashMap::new(),
-            has_dropped_data: false,
+        // A stream's rows may have come in smaller transactions than the slices in which they are replayed.
+        let mut paces = [Pace::default(), Pace::up_to(16), Pace::up_to(1)].into_iter();
+        let (sizes, has_dropped_data) = loop {
+            engine.is_opening = true;
+            let mut restorer = Restorer {
+                engine: &mut engine,
+                journal: &journal,
+                records: &records,
+                datasets: HashMap::new(),
+                views: IndexMap::new(),
+                sizes: HashMap::new(),
+                has_dropped_data: false,
+            };
+            records.read(|record, offset| restorer.take(record, offset))?;
+            restorer.finish(paces.next().expect("the last pace ends the loop"))?;
+            let Restorer { sizes, has_dropped_data, .. } = restorer;
+            if paces.len() == 0 || !engine.was_stopped_by_a_slice() {
+                break (sizes, has_dropped_data);
+            }
+            engine = engine.emptied()?;
         };
-        records.read(|record, offset| restorer.take(record, offset))?;
-        restorer.finish()?;
-        let Restorer { sizes, has_dropped_data, .. } = restorer;
 
         engine.is_opening = false;
         let needs_migration = journal.needs_migration();
@@ -116,6 +125,26 @@ impl Coordinator {
         if let Some(failure) = &engine.failure {
             return Err(failure.clone());
         }
+        Ok(engine)
+    }
+
+    /// Whether a view of a stream was stopped in the middle of a tick, and so might fit in smaller slices.
+    fn was_stopped_by_a_slice(&self) -> bool {
+        self.catalog.views.values().any(|view| {
+            let is_own = |suspension: &Suspension| suspension.is_untried() && suspension.culprit == view.name;
+            view.suspension.as_ref().is_some_and(is_own) && self.catalog.has_lost_rows(&view.definition)
+        })
+    }
+
+    /// A new coordinator of the same workers, which have dropped everything.
+    fn emptied(mut self) -> Result<Coordinator> {
+        let running = self.catalog.views.values().filter(|view| view.suspension.is_none());
+        self.drop_views(running.map(|view| view.id()).collect())?;
+        let dropped = Vec::from_iter(self.catalog.datasets.keys().cloned());
+        let mut engine = Coordinator::new(self.workers, self.language, self.catalog.planning);
+        engine.tick = self.tick;
+        engine.advance(Work { dropped, ..Work::default() })?;
+        engine.workers.free_all()?;
         Ok(engine)
     }
 
@@ -291,7 +320,7 @@ impl Restorer<'_> {
     }
 
     /// Fills the datasets, builds the views, and replays the rows that were not kept.
-    fn finish(&mut self) -> Result<()> {
+    fn finish(&mut self, mut pace: Pace) -> Result<()> {
         let names = Vec::from_iter(self.engine.catalog.datasets.keys().cloned());
         for name in &names {
             if !self.engine.catalog.datasets[name].schema.passes_rows {
@@ -304,7 +333,6 @@ impl Restorer<'_> {
         self.build_views()?;
 
         let limits = self.engine.language.limits;
-        let mut pace = Pace::default();
         Retention::of(&self.engine.catalog)
             .sift(self.records, &limits, |runs| self.replay(runs, &mut pace))?;
         // A last tick, with no writes, brings every dataset to where the journal left it.
