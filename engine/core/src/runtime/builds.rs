@@ -67,7 +67,7 @@ pub(super) enum DraftState {
     Planned,
     Started,
     /// It took too much memory, and the workers have dropped it. Its view is to be installed as suspended.
-    Unfit(Suspension),
+    Unfit(Box<Suspension>),
 }
 
 impl Draft {

@@ -167,7 +167,7 @@ impl Coordinator {
         let draft = &self.builds.drafts[&id];
         let suspension = Suspension::new(&draft.name, plan, site, self.workers.ledger().limit());
         let suspension = suspension.found_too_large(self.room(), self.catalog.rows_under(view), draft.time);
-        self.builds.drafts[&id].state = DraftState::Unfit(suspension);
+        self.builds.drafts[&id].state = DraftState::Unfit(Box::new(suspension));
         self.update_drafts()
     }
 

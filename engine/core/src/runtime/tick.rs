@@ -244,7 +244,7 @@ impl Coordinator {
         for (definition, plan) in revision.views {
             let is_final = plan.timeline.is_some();
             let arrival = match drafts.remove(&plan.fingerprint) {
-                Some(Draft { state: DraftState::Unfit(suspension), .. }) => Arrival::Suspended(suspension),
+                Some(Draft { state: DraftState::Unfit(suspension), .. }) => Arrival::Suspended(*suspension),
                 Some(Draft { time, .. }) => Arrival::Drafted(time),
                 None => Arrival::AtOnce,
             };

@@ -157,7 +157,7 @@ fn no_operator_goes_over_its_rows_again_for_each_slice() {
         fixture.install(&format!("{{from: t, pipe: [{stages}]}}")).unwrap();
         let stats = fixture.main().stats().unwrap();
         let work: u64 = stats.stages.iter().map(|stage| stage.rows_touched + stage.cells_evaluated).sum();
-        assert!(work >= ROWS && work < 10 * ROWS, "{stages}: {work}");
+        assert!((ROWS..10 * ROWS).contains(&work), "{stages}: {work}");
     }
 }
 

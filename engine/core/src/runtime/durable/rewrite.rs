@@ -56,7 +56,10 @@ impl Coordinator {
 
         let mut scribe = Scribe::new(draft, self.has_thread && !is_small);
         let version = self.version;
-        scribe.give(move |draft| Ok(draft.journal.append(&Record::Version(version))));
+        scribe.give(move |draft| {
+            draft.journal.append(&Record::Version(version));
+            Ok(())
+        });
         let number = self.tasks.number();
         self.rewrite =
             Some(Rewrite { scribe, number, datasets: Default::default(), pace: Pace::default(), cut: None });
@@ -93,7 +96,10 @@ impl Coordinator {
             let mut records = Encoded::default();
             records.append(&Record::Dataset { name: &name, declaration: dataset.declaration.as_deref() });
             records.append(&Record::columns(&name, dataset));
-            rewrite.scribe.give(move |draft| Ok(draft.journal.append_all(records)));
+            rewrite.scribe.give(move |draft| {
+                draft.journal.append_all(records);
+                Ok(())
+            });
             rewrite.datasets.insert(name.clone(), Copied::default());
         }
         let start = Instant::now();
