@@ -25,6 +25,7 @@ pub(crate) use id::{Id, Lineage};
 pub(crate) use matching::Match;
 pub(crate) use moment::Moment;
 pub(crate) use outbox::{Messages, Outbox};
+pub(crate) use page::bytes_of_a_page;
 pub(crate) use publisher::Succession;
 pub(crate) use publishers::Publishers;
 pub(crate) use request::{PageRequest, Subscribing};

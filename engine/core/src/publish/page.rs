@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 
 use tallyflow_operators::ops::operator::Edit;
+use tallyflow_operators::state::ledger::{Entry, Ledger};
 use tallyflow_operators::value::{self as packed, Key, KeyBuf};
 
 use super::net::NetChanges;
@@ -17,6 +18,13 @@ use crate::data::{Result, Row};
 use crate::physical::Finish;
 use crate::publish::Change;
 use crate::worker::{Range, Selection};
+
+/// About what a page of so many rows takes, along with its events if each changes every row. A small one does not count.
+pub(crate) fn bytes_of_a_page(rows: usize) -> usize {
+    const UNCOUNTED_ROWS: usize = 1_024;
+    const BYTES_OF_A_ROW: usize = 400;
+    rows.saturating_sub(UNCOUNTED_ROWS) * BYTES_OF_A_ROW
+}
 
 /// Holds the rows of one page of a view, and works out what each tick changes on it.
 ///
@@ -36,11 +44,12 @@ pub(super) struct Page {
     shown: BTreeMap<Key, Row>,
     stale: Vec<Key>,
     keys: KeyBuf,
+    memory: Entry,
 }
 
 impl Page {
     /// A page that is empty until its first update.
-    pub fn new(selection: Selection, window: PageRequest, plan: &Finish) -> Page {
+    pub fn new(selection: Selection, window: PageRequest, plan: &Finish, ledger: &Ledger) -> Page {
         Page {
             selection,
             window,
@@ -52,6 +61,7 @@ impl Page {
             shown: BTreeMap::new(),
             stale: Vec::new(),
             keys: KeyBuf::default(),
+            memory: ledger.entry(),
         }
     }
 
@@ -80,6 +90,7 @@ impl Page {
         }
         self.extend(moment)?;
         self.trim();
+        self.memory.set(bytes_of_a_page(self.rows.len()));
         self.stale.extend(self.ranked.reached_by(moment.shifts));
         self.stale.sort();
         self.stale.dedup();

@@ -231,7 +231,9 @@ impl Publisher {
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
         let needs_page = !self.window.is_whole() || moment.finisher.defers();
-        self.page = needs_page.then(|| Page::new(self.selection.clone(), self.window, &moment.finisher.plan));
+        self.page = needs_page.then(|| {
+            Page::new(self.selection.clone(), self.window, &moment.finisher.plan, moment.workers.ledger())
+        });
         if let Some(page) = &mut self.page {
             // The first update fetches its rows.
             page.update(&[], false, moment)?;

@@ -12,7 +12,9 @@ use super::tasks::{Task, Wakeup};
 use super::view::IndexState;
 use super::{Coordinator, Occasion};
 use crate::data::{Code, Error, Result, Snapshot};
-use crate::publish::{Change, Gathered, Match, PageRequest, Subscribing, Subscription, Unsorted};
+use crate::publish::{
+    Change, Gathered, Match, PageRequest, Subscribing, Subscription, Unsorted, bytes_of_a_page,
+};
 
 /// What comes of trying to read or to subscribe.
 pub(crate) enum Attempt<T> {
@@ -148,6 +150,8 @@ impl Coordinator {
             }
         }
 
+        self.require_room_for_page(at, &asked)?;
+
         let needs_rows = self.catalog.views[at].sends_plain_snapshot(&asked, self.version);
         if needs_rows
             && gathered.is_none()
@@ -165,6 +169,24 @@ impl Coordinator {
         let subscription =
             self.catalog.views[at].subscribe(asked, &self.outbox, self.version, &mut self.workers)?;
         Ok(Attempt::Done(subscription, gathered))
+    }
+
+    /// Refuses a subscriber whose page would leave writes too little room.
+    fn require_room_for_page(&mut self, at: usize, asked: &Subscribing) -> Result<()> {
+        let view = &self.catalog.views[at];
+        let on_page = |rows: usize| rows.saturating_sub(asked.window.offset).min(asked.window.limit);
+        if bytes_of_a_page(on_page(view.rows)) == 0 || !view.needs_new_page(asked) {
+            return Ok(());
+        }
+        let rows = on_page(self.workers.len(view.id(), &asked.matching.selection(&view.plan.shape))?);
+        let (bytes, limit) = (bytes_of_a_page(rows), self.workers.ledger().limit());
+        while bytes > 0 && self.workers.memory() + bytes > limit - limit / 8 {
+            if !self.free_garbage()? {
+                let name = &self.catalog.views[at].name;
+                return Err(Error::memory(format_args!("following {rows} rows of view `{name}`"), limit));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn evict(&mut self, name: &str, matching: &Match) -> Result<()> {

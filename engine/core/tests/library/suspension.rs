@@ -174,3 +174,21 @@ fn a_page_is_read_without_an_index_for_which_there_is_no_room() {
     assert_eq!(fixture.main().limit(5).subscribe().unwrap_err().code(), Code::MemoryLimit);
     assert!(fixture.engine.counters().unwrap().bytes <= 3_000 << 10);
 }
+
+#[test]
+fn a_subscribers_large_page_counts_until_it_goes() {
+    let shares = "{op: sheet, formulas: [{as: total, reduce: sum(id)}, {as: share, expr: id / total}]}";
+    let fixture = built(within(5_000), &format!("{{datasets: {{t: {{key: id}}}}, from: t, pipe: {shares}}}"));
+    fixture.fill(6_000, of_one_key);
+    let first = fixture.main().subscribe().unwrap();
+    let second = fixture.main().subscribe().unwrap();
+
+    let another_page = || fixture.main().offset(1).subscribe();
+    let refusal = another_page().unwrap_err();
+    assert_eq!(refusal.code(), Code::MemoryLimit);
+    assert!(refusal.message().contains("following 5999 rows of view `main`"), "{refusal}");
+    fixture.main().limit(50).subscribe().unwrap();
+
+    drop((first, second));
+    another_page().unwrap();
+}

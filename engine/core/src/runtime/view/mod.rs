@@ -516,6 +516,14 @@ impl View {
         }
     }
 
+    /// Whether a new subscriber would need a page that no other has.
+    pub fn needs_new_page(&self, asked: &Subscribing) -> bool {
+        let needs_page = !asked.window.is_whole() || self.finisher.defers();
+        needs_page
+            && self.keeps_rows()
+            && !self.publishers.has(&asked.matching, asked.window, &self.plan.shape)
+    }
+
     /// Whether a new subscriber would be sent a snapshot, and no page would be kept of that.
     pub fn sends_plain_snapshot(&self, asked: &Subscribing, version: u64) -> bool {
         let is_plain =
