@@ -43,9 +43,11 @@ impl<H: Host> Report<H> {
     pub fn print(&mut self, event: &Event) -> Result<(), Stop> {
         match self.emit {
             // The subscription has fallen behind, so another carries on from where it got to.
-            _ if event.is_lagged() => {
+            _ if event.is_lagged() && self.query.is_final() => {
                 self.events = Some(self.query.clone().after(event.version()).subscribe()?)
             }
+            // Any other view starts again with a snapshot.
+            _ if event.is_lagged() => self.events = Some(self.query.subscribe()?),
             Emit::Changes => output::event(event, self.format, &mut self.out)?,
             Emit::Rows => {
                 self.printer.rows(&Vec::from_iter(event.changes().iter().map(Change::row)), &mut self.out)?

@@ -259,8 +259,9 @@ impl Event {
         &self.0.stale
     }
 
-    /// Whether it says that the subscriber of a final view has fallen further behind than its buffer. It is then the
-    /// last event, and has the version to subscribe [after](crate::Query::after) so as to miss nothing.
+    /// Whether it is the last event of a subscriber who has fallen behind: past its buffer for a final view, and otherwise
+    /// past what the memory can hold. A final view's has the version to subscribe [after](crate::Query::after) so as to
+    /// miss nothing.
     pub fn is_lagged(&self) -> bool {
         matches!(self.body(), Body::Lagged)
     }

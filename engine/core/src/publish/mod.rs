@@ -1,5 +1,6 @@
 //! From a view's edits to its subscribers' events.
 
+mod backlogs;
 mod event;
 mod finish;
 mod gathered;

@@ -18,6 +18,10 @@ pub(super) struct NetChanges {
 }
 
 impl NetChanges {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

@@ -5,8 +5,10 @@ use std::rc::Rc;
 use std::sync::Weak;
 
 use crossbeam_channel::{Receiver, Sender};
+use tallyflow_operators::state::ledger::Ledger;
 
 use super::Match;
+use super::backlogs::Backlogs;
 use super::resume::Log;
 use super::subscription::{Mailbox, Message};
 use crate::data::{Limits, Name};
@@ -17,6 +19,7 @@ pub(crate) struct Outbox {
     pub departures: Receiver<(Name, Match)>,
     departing: Sender<(Name, Match)>,
     held: Held,
+    backlogs: Backlogs,
     pub log: Rc<RefCell<Log>>,
 }
 
@@ -32,9 +35,15 @@ pub(crate) struct EventSender {
 
 impl Outbox {
     /// One that keeps as much for subscribers who resume as the limits allow.
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, state: &Ledger) -> Self {
         let (departing, departures) = crossbeam_channel::unbounded();
-        Outbox { departures, departing, held: Held::default(), log: Rc::new(RefCell::new(Log::new(limits))) }
+        Outbox {
+            departures,
+            departing,
+            held: Held::default(),
+            backlogs: Backlogs::beside(state),
+            log: Rc::new(RefCell::new(Log::new(limits))),
+        }
     }
 
     /// Opens a subscription whose queue holds so many events.
@@ -45,8 +54,13 @@ impl Outbox {
         capacity: usize,
         is_final: bool,
     ) -> (EventSender, Subscription) {
-        let (mailbox, subscription) =
-            Mailbox::open((view, matching), self.departing.clone(), capacity, is_final);
+        let (mailbox, subscription) = Mailbox::open(
+            (view, matching),
+            self.departing.clone(),
+            capacity,
+            is_final,
+            self.backlogs.share(),
+        );
         (EventSender { mailbox, held: Rc::clone(&self.held), has_begun: Cell::new(false) }, subscription)
     }
 }

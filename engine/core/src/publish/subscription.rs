@@ -1,8 +1,9 @@
 //! One subscriber's queue of events.
 //!
 //! Sending never blocks, and the queue never grows without bound: once it is full, in events or in bytes, later
-//! events merge into one net change, which is no larger than the view before and after. A final view's
-//! rows only pile up, so its subscriber is instead told that it lagged, and the queue is closed.
+//! events merge into one net change, which is no larger than the view before and after. If there is no memory
+//! for that, the subscriber is instead told that it lagged, and the queue is closed. So is that of a final view, whose
+//! rows only pile up.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use futures_core::Stream;
 
+use super::backlogs::Share;
 use super::event::Body;
 use super::net::NetChanges;
 use super::{Id, Match};
@@ -92,6 +94,8 @@ struct Queue {
     stale: Vec<Stale>,
     /// All that came after the queue filled.
     backlog: Option<Backlog>,
+    /// The memory that the backlog may take.
+    share: Option<Share>,
     waiters: usize,
     waker: Option<Waker>,
     closed: bool,
@@ -145,18 +149,39 @@ impl Queue {
         // One large event is no sign that its subscriber is slow, so only those that are waiting are counted.
         let is_full = self.events.len() >= self.capacity.max(1) || !self.has_room_for(0);
         if is_full && !event.is_snapshot() {
-            self.push(event.lagged(self.last));
-            self.closed = true;
+            self.lag(&event);
         } else {
             self.push(event);
         }
     }
 
+    /// Ends it after the events that it has queued, since this one cannot be kept.
+    fn lag(&mut self, event: &Event) {
+        self.take_backlog();
+        self.push(event.lagged(self.last));
+        self.closed = true;
+    }
+
+    fn take_backlog(&mut self) -> Option<Backlog> {
+        let backlog = self.backlog.take()?;
+        self.resize_share(0);
+        Some(backlog)
+    }
+
+    fn resize_share(&self, changes: usize) -> bool {
+        self.share.as_ref().is_none_or(|share| share.resize(changes))
+    }
+
     fn push_or_merge(&mut self, event: Event) {
         if self.backlog.is_none() && self.events.len() < self.capacity && self.has_room_for(event.bytes()) {
-            self.push(event);
-        } else {
+            return self.push(event);
+        }
+        // The backlog will have at least as many changes as the larger of the two.
+        let merged = self.backlog.as_ref().map_or(0, |backlog| backlog.net.len());
+        if self.resize_share(merged.max(event.changes().len())) {
             self.merge(&event);
+        } else {
+            self.lag(&event);
         }
     }
 
@@ -171,7 +196,7 @@ impl Queue {
             self.replayed = Default::default();
             self.events.clear();
             self.bytes = 0;
-            self.backlog = None;
+            self.take_backlog();
         }
         self.push(snapshot);
     }
@@ -193,12 +218,15 @@ impl Queue {
                 break;
             }
         }
+        if let Some(last) = events.last() {
+            self.last = (last.version(), last.cursor());
+        }
         self.replayed = events.into_iter();
     }
 
     fn pop(&mut self) -> Option<Event> {
         if self.events.is_empty()
-            && let Some(backlog) = self.backlog.take()
+            && let Some(backlog) = self.take_backlog()
         {
             for event in backlog.into_events(self.is_failed, &self.stale) {
                 self.push(event);
@@ -250,8 +278,9 @@ impl Mailbox {
         departures: Sender<(Name, Match)>,
         capacity: usize,
         is_final: bool,
+        share: Share,
     ) -> (Weak<Mailbox>, Subscription) {
-        let queue = Mutex::new(Queue { capacity, is_final, ..Queue::default() });
+        let queue = Mutex::new(Queue { capacity, is_final, share: Some(share), ..Queue::default() });
         let mailbox = Arc::new(Mailbox { queue, filled: Condvar::new(), address, departures });
         (Arc::downgrade(&mailbox), Subscription(mailbox))
     }

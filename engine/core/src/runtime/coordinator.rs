@@ -82,7 +82,7 @@ impl Coordinator {
         let planning =
             Planning { is_parallel: workers.size() > 1, is_networked: workers.is_networked(), ..planning };
         Coordinator {
-            outbox: Outbox::new(&language.limits),
+            outbox: Outbox::new(&language.limits, workers.ledger()),
             workers,
             language,
             sources: Registry::default(),

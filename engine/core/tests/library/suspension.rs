@@ -192,3 +192,22 @@ fn a_subscribers_large_page_counts_until_it_goes() {
     drop((first, second));
     another_page().unwrap();
 }
+
+#[test]
+fn stalled_subscribers_lag_once_their_backlogs_have_no_room_and_no_write_is_refused_for_them() {
+    let fixture = built(within(12_000), "{datasets: {t: {key: id}}, from: t}");
+    let stalled = [(); 3].map(|()| fixture.main().buffer(1).subscribe().unwrap());
+    let reading = fixture.main().buffer(1).subscribe().unwrap();
+    let mut rows_read = 0;
+    for first in (0..24_000).step_by(1_000) {
+        fixture.fill(1_000, |id| of_one_key(first + id));
+        rows_read += reading.try_iter().map(|event| event.changes().len()).sum::<usize>();
+    }
+    assert_eq!(rows_read, 24_000);
+
+    // There is room for the net change of only one of them.
+    let ends = stalled.map(|events| events.try_iter().last().unwrap());
+    let ends = ends.map(|event| (event.is_lagged(), event.version(), event.changes().len()));
+    assert_eq!(ends.iter().filter(|end| **end == (true, 0, 0)).count(), 2, "{ends:?}");
+    assert!(ends.contains(&(false, 24, 24_000)), "{ends:?}");
+}
