@@ -249,11 +249,18 @@ fn large_reads_and_snapshots_are_of_one_version_while_writes_go_on() {
                     ),
                 ]
             };
-            let reads = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
+            let read_through_many_writes = || {
+                let mut reads = Vec::from(read());
+                let first = engine.version().unwrap();
+                while engine.version().unwrap() < first + 50 {
+                    reads.extend(read());
+                }
+                reads
+            };
+            let reads = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read_through_many_writes));
             is_done.store(true, Ordering::Relaxed);
             for (rows, total, expected) in reads.unwrap() {
                 assert_eq!((rows, total), (ROWS as usize, expected), "{workers} {stage}");
-                assert!(expected > 2, "no write came between");
             }
         });
     }

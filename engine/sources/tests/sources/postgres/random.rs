@@ -16,6 +16,9 @@ const SCHEMA: &str = "drop schema public cascade; create schema public; create t
     create table low partition of p for values from (0) to (5); create table high partition of p for values from (5) to (10);
     create table log (at date, n int)";
 
+const OTHER_CLIENTS: &str = "select count(*) from pg_stat_activity
+    where backend_type in ('client backend', 'walsender') and pid <> pg_backend_pid()";
+
 /// SQL that the server may well refuse, as when it names a column that is not there.
 fn change(rng: &mut Rng) -> String {
     let (id, n) = (rng.u8(..10), rng.u8(..100));
@@ -112,5 +115,7 @@ fn each_dataset_equals_its_table_unless_a_fresh_start_is_refused_and_then_it_is_
             || server.try_sql("select count(pg_drop_replication_slot(slot_name)) from pg_replication_slots"),
             Ok("0".into()),
         );
+        // A statement that the follower has abandoned could deadlock with the next seed's schema.
+        eventually(|| server.sql(OTHER_CLIENTS), "0");
     }
 }
