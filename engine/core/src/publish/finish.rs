@@ -6,6 +6,7 @@ use tallyflow_operators::expr::{Scope, Scratch};
 use tallyflow_operators::ops::operator::Measure;
 use tallyflow_operators::value::{self as packed, Datum, Datums, RowBuf};
 
+use super::PageRequest;
 use crate::data::Row;
 use crate::data::limits::LARGEST_ROW;
 use crate::physical::Finish;
@@ -44,8 +45,13 @@ impl Finisher {
         }
     }
 
+    /// Whether the subscribers of a window need its rows kept, as a page, to tell what changes.
+    pub fn needs_page(&self, window: PageRequest) -> bool {
+        !window.is_whole() || self.defers()
+    }
+
     /// Whether a finished row can change while the stored one does not.
-    pub fn defers(&self) -> bool {
+    fn defers(&self) -> bool {
         !(self.plan.deferred.is_empty() && self.plan.rankings.is_empty())
     }
 

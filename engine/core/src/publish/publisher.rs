@@ -230,7 +230,7 @@ impl Publisher {
     }
 
     fn open_page(&mut self, moment: &mut Moment<'_>) -> Result<()> {
-        let needs_page = !self.window.is_whole() || moment.finisher.defers();
+        let needs_page = moment.finisher.needs_page(self.window);
         self.page = needs_page.then(|| {
             Page::new(self.selection.clone(), self.window, &moment.finisher.plan, moment.workers.ledger())
         });

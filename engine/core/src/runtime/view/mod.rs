@@ -518,16 +518,14 @@ impl View {
 
     /// Whether a new subscriber would need a page that no other has.
     pub fn needs_new_page(&self, asked: &Subscribing) -> bool {
-        let needs_page = !asked.window.is_whole() || self.finisher.defers();
-        needs_page
+        self.finisher.needs_page(asked.window)
             && self.keeps_rows()
             && !self.publishers.has(&asked.matching, asked.window, &self.plan.shape)
     }
 
     /// Whether a new subscriber would be sent a snapshot, and no page would be kept of that.
     pub fn sends_plain_snapshot(&self, asked: &Subscribing, version: u64) -> bool {
-        let is_plain =
-            asked.window.is_whole() && !self.finisher.defers() && self.keeps_rows() && self.has_all_rows();
+        let is_plain = !self.finisher.needs_page(asked.window) && self.keeps_rows() && self.has_all_rows();
         is_plain && self.errors.is_none() && !self.publishers.can_resume(asked, &self.plan.shape, version)
     }
 
