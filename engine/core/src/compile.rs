@@ -6,8 +6,8 @@ use crate::data::{Code, Error, Result};
 use crate::front::bind::bind;
 use crate::front::document::Definition;
 use crate::front::language::Language;
-use crate::logical::Shape;
-use crate::optimize::{optimize, rewrite_names};
+use crate::logical::{Past, Shape};
+use crate::optimize::{optimize, reservoirs, rewrite_names, settle_windows};
 use crate::physical::{self, Options, Plan, Watched};
 
 /// The rewrites that work on the physical plan.
@@ -37,6 +37,7 @@ pub(crate) struct Usage {
     pub stores_joins: bool,
     /// Whether it is to have all its groups from the start, if it is lazy.
     pub has_all_groups: bool,
+    pub past: Past,
 }
 
 impl Planning {
@@ -53,11 +54,13 @@ impl Planning {
     pub fn plan(
         &self,
         view: &Definition,
-        Usage { matched, watched, stores_joins, has_all_groups }: Usage,
+        Usage { matched, watched, stores_joins, has_all_groups, past }: Usage,
         shape_of: &dyn Fn(&str) -> Arc<Shape>,
         language: &Language,
     ) -> Result<Plan> {
         let mut logical = bind(view, shape_of, language)?;
+        settle_windows(&mut logical);
+        reservoirs::place(&mut logical, view, &past)?;
         optimize(&mut logical, &self.rewrites_off);
         let is_on = |rewrite: &str| !self.rewrites_off.iter().any(|off| off == rewrite);
         // Without it, every column is carried.

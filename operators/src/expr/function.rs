@@ -180,7 +180,8 @@ impl Fault {
         row.push(Datum::List(Packed::new(fields.as_bytes())));
     }
 
-    fn unpack(packed: Datum<'_>) -> Fault {
+    /// The fault that was packed as this value.
+    pub fn unpack(packed: Datum<'_>) -> Fault {
         if let Datum::List(mut fields) = packed
             && let (Some(Datum::Int(cause)), Some(Datum::Text(message))) = (fields.next(), fields.next())
         {

@@ -33,6 +33,12 @@ pub trait Accumulate {
 
     /// The result, when there is at least one value.
     fn value(&self) -> Outcome;
+
+    /// Itself as a row of one value, if it can be saved.
+    fn save(&self) -> Option<Row>;
+
+    /// Takes up what was saved. It has no values yet.
+    fn load(&mut self, saved: Datum<'_>) -> Result<(), String>;
 }
 
 /// Makes the state of an invertible aggregate with no values.

@@ -17,6 +17,11 @@ impl BorrowedRows {
     pub fn new(site: Site) -> Self {
         BorrowedRows { site, bytes: 0 }
     }
+
+    /// Whether the operator has any rows that it shares.
+    pub fn has_any(&self) -> bool {
+        self.bytes > 0
+    }
 }
 
 impl Operator for BorrowedRows {

@@ -12,13 +12,13 @@ use smallvec::SmallVec;
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, Scan, Section, Site, Tick,
 };
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::Partitioned;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Datums, Row, RowBuf, allowance};
+use crate::value::{Datum, Datums, KeyBuf, Row, RowBuf, allowance};
 
 /// The plan of a [`Cells`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,8 +123,7 @@ impl Cells {
         if allowance::is_spent() {
             return None;
         }
-        let spot = edit.old.and_then(|row| self.rows.find(KeyHash::of_row(&row), |(held, _)| *held == row));
-        let removed = spot.map(|spot| self.rows.remove(spot));
+        let removed = self.remove(edit.old);
         let old = removed.as_ref().map(|(row, stored)| (row, stored));
         let Some(row) = edit.new else {
             self.rows_out += self.evaluator.emit(old, None, out);
@@ -133,6 +132,12 @@ impl Cells {
         let stored = self.evaluator.calculate(&row, old);
         self.rows_out += self.evaluator.emit(old, Some((&row, &stored)), out);
         Some((row, stored))
+    }
+
+    fn remove(&mut self, row: Option<Row>) -> Option<(Row, StoredCells)> {
+        let row = row?;
+        let spot = self.rows.find(KeyHash::of_row(&row), |(held, _)| *held == row)?;
+        Some(self.rows.remove(spot))
     }
 
     fn recalculate_all(&mut self, out: &mut Vec<Edit>) {
@@ -177,6 +182,12 @@ impl RowEvaluator {
             stale |= state.moved && (was_live || state.live);
         }
         stale
+    }
+
+    fn end_tick(&mut self) {
+        for state in &mut self.states {
+            state.moved = false;
+        }
     }
 
     /// The cells of `row`, reusing those of its `previous` form wherever their inputs are the same.
@@ -304,9 +315,7 @@ impl Operator for Cells {
             self.recalculate_all(out);
         }
         self.keep(edited);
-        for state in &mut self.evaluator.states {
-            state.moved = false;
-        }
+        self.evaluator.end_tick();
     }
 
     fn crumble(&mut self) -> Option<Debris> {
@@ -330,8 +339,48 @@ impl Operator for Cells {
         Some((self.evaluator.spec.site, self.rows.len()))
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        if self.evaluator.spec.only_grows { None } else { Some(self) }
+    }
+
     fn output(&self) -> Option<&dyn Scan> {
         (!self.evaluator.spec.only_grows).then_some(self)
+    }
+}
+
+/// Its body is its input, whose cells are evaluated again as it is loaded. Its list has the scalars.
+impl Persist for Cells {
+    fn body_len(&self) -> Option<usize> {
+        Some(self.rows.len())
+    }
+
+    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+        self.rows.scan_entries(cursor, limit, |(row, _)| visit(row.clone()));
+        Ok(())
+    }
+
+    fn place_of_change(&self, port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {
+        (port == 0).then(|| Place::of_hash(KeyHash::of_row(row)))
+    }
+
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        Ok(vec![vec![self.evaluator.scalars.clone()]])
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        if let Section::List(_) = piece.section {
+            self.evaluator.move_scalars(piece.into_rows().next().unwrap_or_default());
+            self.evaluator.end_tick();
+            return Ok(());
+        }
+        for Edit { old, new } in piece.edits {
+            self.remove(old);
+            if let Some(row) = new {
+                let stored = self.evaluator.calculate(&row, None);
+                self.keep([(row, stored)]);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ use crate::ops::exchange::Edits;
 use crate::ops::guard::Guard;
 use crate::ops::operator::{Edit, HeapSize, Operator, Tick};
 pub use crate::state::edit::move_edits;
+use crate::state::tracker::SharedTracker;
 use crate::value::allowance;
 
 /// An operator that the dataflow runs, and that the worker can read between ticks.
@@ -52,6 +53,8 @@ struct WiredOperator {
     unsettled: bool,
     /// What the guard knows it by.
     label: usize,
+    /// What follows the changes to its state.
+    tracker: Option<SharedTracker>,
     /// Its [`Operator::bytes_to_settle`], and what that comes to for the edits that it has waiting.
     bytes_to_settle: usize,
     waiting: usize,
@@ -75,14 +78,14 @@ impl<'scope> Circuit<'scope> {
     }
 
     /// Adds an operator, and returns its output. A guard that stops at it gives its `label`.
-    pub fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>, label: usize) -> Wire {
+    pub fn add(&mut self, operator: SharedOperator, tracker: Option<SharedTracker>, inputs: Vec<Wire>, label: usize) -> Wire {
         for wire in &inputs {
             self.board.wires[*wire].readers += 1;
         }
         let output = self.board.new_wire();
         let bytes_to_settle = operator.borrow().bytes_to_settle();
         let part =
-            WiredOperator { operator, inputs, output, unsettled: true, label, bytes_to_settle, waiting: 0 };
+            WiredOperator { operator, inputs, output, unsettled: true, label, tracker, bytes_to_settle, waiting: 0 };
         self.board.parts.push(part);
         output
     }
@@ -209,6 +212,7 @@ impl WiredOperator {
             self.waiting += bytes;
             guard.note_waiting(bytes as isize);
         }
+        self.track(port, edits, false);
         let taken = edits.len();
         self.run_guarded(taken, out, guard, |operator, out| operator.absorb(port, edits, out));
     }
@@ -231,8 +235,20 @@ impl WiredOperator {
             operator.settle(tick, out);
             has_more = operator.has_more();
         });
+        self.track(0, out, true);
         self.unsettled = has_more;
         has_more
+    }
+
+    /// Tells its tracker of its input or its output, if that is what its state follows.
+    #[inline]
+    fn track(&self, port: usize, edits: &[Edit], is_output: bool) {
+        if let Some(tracker) = self.tracker.as_ref().filter(|tracker| tracker.borrow().is_following())
+            && let Some(state) = self.operator.borrow_mut().state()
+            && state.body_is_output() == is_output
+        {
+            tracker.borrow_mut().follow(state, port, edits);
+        }
     }
 
     /// Has the operator do some work on so many edits, within its allowance, unless the dataflow has been stopped.

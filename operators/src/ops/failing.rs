@@ -22,6 +22,8 @@ pub struct FailingSpec {
     pub order: Vec<SortKey>,
     /// If no row ever stops failing, how many can be shown. The rest are only counted.
     pub most_kept: Option<usize>,
+    /// Whether a row that fails [halts](crate::ops::backlog) the dataflow.
+    pub halts: bool,
 }
 
 /// Holds each failing row with its fault. A row has its identity in it, so none occurs twice.
@@ -43,6 +45,11 @@ impl FailingRows {
         self.rows.len() + self.unkept
     }
 
+    /// How many of those it holds.
+    pub fn kept(&self) -> usize {
+        self.rows.len()
+    }
+
     /// Notes that a row has come to fail.
     pub fn insert(&mut self, row: Row, fault: Fault) {
         let position = self.position(&row);
@@ -55,7 +62,12 @@ impl FailingRows {
         }
     }
 
-    /// Notes that one no longer does.
+    /// Counts some more, of which nothing else is known.
+    pub fn count_more(&mut self, rows: usize) {
+        self.unkept += rows;
+    }
+
+    /// Notes that one no longer fails.
     pub fn remove(&mut self, row: Row) {
         let position = self.position(&row);
         self.rows.remove(&(position, row));
@@ -68,8 +80,9 @@ impl FailingRows {
 
     fn position(&self, row: &Row) -> Key {
         let mut values = match self.spec.map_width {
-            Some(width) => failed_values(row, width),
-            None => row.datums().collect(),
+            // A failure that another plan has saved has lost its row.
+            Some(width) if *row != Row::default() => failed_values(row, width),
+            _ => row.datums().collect(),
         };
         let width = self.spec.order.iter().map(|key| key.column + 1).max().unwrap_or(0);
         values.resize(width, Datum::Null);

@@ -2,7 +2,7 @@
 //!
 //! Every row of a key must come to the same worker.
 
-use crate::ops::operator::{Debris, Edit, HeapSize, Keyed, Measure, Operator, Scan, Site};
+use crate::ops::operator::{Debris, Edit, HeapSize, Keyed, Measure, Operator, Persist, Scan, Site};
 use crate::state::edit::move_edits;
 use crate::state::index::Index;
 
@@ -29,6 +29,10 @@ impl Operator for Index {
     }
 
     fn keyed(&self) -> Option<&dyn Keyed> {
+        Some(self)
+    }
+
+    fn state(&mut self) -> Option<&mut dyn Persist> {
         Some(self)
     }
 

@@ -1,5 +1,6 @@
 //! The dataflow operators, a module each.
 
+pub mod backlog;
 pub mod borrowed;
 pub mod cells;
 pub mod circuit;
@@ -10,6 +11,7 @@ pub mod gate;
 pub mod guard;
 mod index;
 pub mod join;
+pub mod keep;
 pub mod map;
 pub mod operator;
 pub mod pair;

@@ -22,6 +22,7 @@ use crate::state::index::Index;
 pub use crate::state::measure::{Measure, Site};
 pub(crate) use crate::state::memory::STRIDE;
 pub use crate::state::memory::{HeapSize, is_sparse};
+pub use crate::state::persist::{Persist, Piece, Refusal, Section};
 pub use crate::state::read::{Keyed, Rows};
 pub use crate::state::scan::{Cursor, Place, Scan};
 use crate::state::spill::{Budget, SpillPool};
@@ -121,6 +122,11 @@ pub trait Operator: Any {
 
     /// Its present output, if that can be read by key. An operator after it may do so as a tick settles.
     fn keyed(&self) -> Option<&dyn Keyed> {
+        None
+    }
+
+    /// Its state, if it keeps any between ticks and that can be saved.
+    fn state(&mut self) -> Option<&mut dyn Persist> {
         None
     }
 

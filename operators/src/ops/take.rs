@@ -11,10 +11,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::ops::operator::{
-    Cursor, Debris, Edit, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick,
+    Cursor, Debris, Edit, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, STRIDE, Scan, Section, Site, Tick,
 };
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::KeyMap;
+use crate::state::persist::shard_by;
 use crate::state::tree::{Tree, follow};
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
@@ -253,8 +254,42 @@ impl Operator for Take {
         (self.role != Role::Final).then_some((self.spec.site, self.len))
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     fn output(&self) -> Option<&dyn Scan> {
         Some(self)
+    }
+}
+
+/// Its body is all the rows that it holds.
+impl Persist for Take {
+    fn body_len(&self) -> Option<usize> {
+        Some(self.len)
+    }
+
+    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+        self.partitions.scan_keys(cursor, limit, |RankedRows { rows, .. }, start, limit| {
+            rows.scan_from(start, 0..rows.len(), limit, |row| visit(row.clone()))
+        });
+        Ok(())
+    }
+
+    fn place_of_change(&self, _port: usize, row: &Row, keys: &mut KeyBuf) -> Option<Place> {
+        Some(Place::within(keys.position(row, &self.spec.partition), keys.position(row, &self.spec.order)))
+    }
+
+    fn load(&mut self, mut piece: Piece) -> Result<(), Refusal> {
+        let rows_out = self.rows_out;
+        self.absorb(0, &mut piece.edits, &mut Vec::new());
+        self.settle(0, &mut Vec::new());
+        self.rows_out = rows_out;
+        Ok(())
+    }
+
+    fn shard_of_saved(&self, _section: Section, row: &Row, keys: &mut KeyBuf) -> Option<u64> {
+        (self.role != Role::Shortlist).then(|| shard_by(row, &self.spec.partition, keys))
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Place, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, Scan, Section, Site, Tick,
 };
 use crate::state::edit::move_edits;
 use crate::state::tree::Tree;
@@ -70,6 +70,13 @@ impl Threshold {
         let mut columns = Datums::new();
         row.unpack_into(self.width, &mut columns);
         self.spec.condition.holds(&Scope { columns: &columns, scalars, scratch })
+    }
+
+    fn scan_input(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        if let Some(next) = &cursor.next {
+            let stop = self.rows.scan_from(&next.position, 0..self.rows.len(), limit, |row| visit(row.clone()));
+            cursor.next = stop.next.map(Place::at);
+        }
     }
 
     /// The row if it passes. Its failure comes (`diff` 1) or goes (-1) with it.
@@ -188,19 +195,56 @@ impl Operator for Threshold {
         Some((self.spec.site, self.rows.len()))
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     fn output(&self) -> Option<&dyn Scan> {
         Some(self)
     }
 }
 
+/// Its body is its input, and its list has the scalars.
+impl Persist for Threshold {
+    fn body_len(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+        self.scan_input(cursor, limit, visit);
+        Ok(())
+    }
+
+    fn place_of_change(&self, port: usize, row: &Row, keys: &mut KeyBuf) -> Option<Place> {
+        (port == 0).then(|| Place::at(keys.position(row, &self.spec.order)))
+    }
+
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        Ok(vec![vec![self.scalars.clone()]])
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        if let Section::List(_) = piece.section {
+            self.scalars = piece.into_rows().next().unwrap_or_default();
+            return Ok(());
+        }
+        for (row, diff) in piece.edits.iter().flat_map(Edit::sides) {
+            let position = self.keys.position(row, &self.spec.order);
+            if diff > 0 {
+                self.rows.insert((position, row.clone()));
+            } else {
+                self.rows.remove(&position);
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Scan for Threshold {
     fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
-        let Some(next) = &cursor.next else { return };
         let scalars: Datums<'_> = self.scalars.datums().collect();
         let mut rows = Vec::new();
-        let stop =
-            self.rows.scan_from(&next.position, 0..self.rows.len(), limit, |row| rows.push(row.clone()));
-        cursor.next = stop.next.map(Place::at);
+        self.scan_input(cursor, limit, &mut |row| rows.push(row));
         let mut scratch = Scratch::new(self.row_bytes);
         for row in rows {
             scratch.clear();

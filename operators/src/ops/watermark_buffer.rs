@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ops::operator::{Edit, HeapSize, Measure, Operator, Site, Tick, is_sparse};
+use crate::ops::operator::{Edit, HeapSize, Measure, Operator, Persist, Piece, Refusal, Site, Tick, is_sparse};
 use crate::state::tree::Tree;
 use crate::value::{Datum, Key, Row};
 
@@ -62,6 +62,10 @@ impl Pending {
     /// Takes out those that are before `until`, in order.
     pub fn take_before(&mut self, until: i64) -> impl Iterator<Item = (i64, Row)> + use<> {
         self.0.take_while(|((time, _), ())| *time < until).into_iter().map(|(timed, ())| timed)
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        self.0.iter().map(|((_, row), ())| row.clone()).collect()
     }
 
     pub fn len(&self) -> usize {
@@ -121,6 +125,18 @@ impl WatermarkBuffer {
     }
 }
 
+/// Its list is the rows that wait.
+impl Persist for WatermarkBuffer {
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        Ok(vec![self.pending.rows()])
+    }
+
+    fn load(&mut self, mut piece: Piece) -> Result<(), Refusal> {
+        self.pending.extend(timed(&mut piece.edits, self.column));
+        Ok(())
+    }
+}
+
 impl Operator for WatermarkBuffer {
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
         match port {
@@ -139,6 +155,10 @@ impl Operator for WatermarkBuffer {
 
     fn measure(&self, sites: &mut [Measure]) {
         sites[self.site].bytes += self.pending.heap_size() as u64;
+    }
+
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
     }
 
     fn held(&self) -> Option<(Site, usize)> {

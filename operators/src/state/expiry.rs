@@ -28,6 +28,8 @@ pub struct Cutoff {
     pub greatest: i64,
     /// The latest time that they may raise it to. A row with a later one is kept, but not believed.
     pub credible: i64,
+    /// Whether a row that is written stays until the next call, however old it is, so that views see it.
+    pub spares_new_rows: bool,
 }
 
 /// One worker's rows of one table, by time.
@@ -56,7 +58,7 @@ impl HeapSize for Timed {
 impl Expiry {
     /// Applies writes to the table, deletes a batch of its expired rows, and returns the net effect.
     pub fn apply(&mut self, table: &mut Table, writes: Writes, cutoff: &mut Cutoff) -> Vec<Edit> {
-        let Cutoff { column, after, ref mut greatest, credible } = *cutoff;
+        let Cutoff { column, after, ref mut greatest, credible, spares_new_rows } = *cutoff;
         let mut edits = table.apply_seeing(writes, |row| {
             if let Some(time) = row.time(column).filter(|time| *time <= credible) {
                 *greatest = time.max(*greatest);
@@ -64,7 +66,10 @@ impl Expiry {
         });
         self.follow(&edits, column);
 
-        let before = greatest.saturating_sub(after);
+        let mut before = greatest.saturating_sub(after);
+        if spares_new_rows {
+            before = edits.iter().filter_map(|edit| edit.new.as_ref()?.time(column)).fold(before, i64::min);
+        }
         let expired = self.0.iter().take_while(|Timed(time, _)| *time < before).take(BATCH);
         let deletes = Vec::from_iter(expired.map(|Timed(_, row)| Write::Delete(row.clone())));
         let removals = table.apply(deletes);

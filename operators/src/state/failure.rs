@@ -1,6 +1,6 @@
 //! The rows that fail, which come and go as other rows do.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -29,14 +29,46 @@ impl HeapSize for Failure {
 
 /// The failures that came (1) and went (-1) in one dataflow on one worker, since they were last taken.
 #[derive(Clone, Debug, Default)]
-pub struct Failures(Rc<RefCell<Vec<(Failure, i64)>>>);
+pub struct Failures(Rc<Outbox>);
+
+#[derive(Debug, Default)]
+struct Outbox {
+    changes: RefCell<Vec<(Failure, i64)>>,
+    /// For each site, whether a failure there [halts](crate::ops::backlog) the dataflow.
+    halting: Vec<bool>,
+    is_halted: Cell<bool>,
+}
 
 impl Failures {
+    /// None yet, given for each site whether a failure there halts the dataflow.
+    pub fn halting_at(halting: Vec<bool>) -> Failures {
+        Failures(Rc::new(Outbox { halting, ..Outbox::default() }))
+    }
+
+    /// Whether a failure at this site halts the dataflow.
+    pub(crate) fn halts_at(&self, site: Site) -> bool {
+        self.0.halting.get(site) == Some(&true)
+    }
+
+    /// Halts the dataflow, for good.
+    pub fn halt(&self) {
+        self.0.is_halted.set(true);
+    }
+
+    /// Whether it has been halted.
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.0.is_halted.get()
+    }
+
     /// Notes that a failure came or went.
     #[cold]
     pub fn record(&self, site: Site, row: Row, fault: Fault, diff: i64) {
         allowance::spend(2 * size_of::<(Failure, i64)>() + fault.heap_size());
-        self.0.borrow_mut().push((Failure { site, row, fault }, diff));
+        if self.halts_at(site) {
+            self.halt();
+        }
+        self.0.changes.borrow_mut().push((Failure { site, row, fault }, diff));
     }
 
     /// Takes the net effect of what has been noted, with each failure at most once, and those that went first.
@@ -57,11 +89,11 @@ impl Failures {
 
     /// About the bytes of what has been noted, apart from long rows.
     pub fn bytes(&self) -> usize {
-        self.0.borrow().capacity() * size_of::<(Failure, i64)>()
+        self.0.changes.borrow().capacity() * size_of::<(Failure, i64)>()
     }
 
     /// Takes what has been noted.
     pub fn take(&self) -> Vec<(Failure, i64)> {
-        self.0.take()
+        self.0.changes.take()
     }
 }

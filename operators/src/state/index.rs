@@ -14,6 +14,7 @@ use crate::state::hash::KeyHash;
 use crate::state::measure::Site;
 use crate::state::memory::{HeapSize, STRIDE};
 use crate::state::partitioned::KeyMap;
+use crate::state::persist::{Persist, Piece, Refusal};
 use crate::state::read::{Keyed, Rows};
 use crate::state::row_set::RowSet;
 use crate::state::scan::{Cursor, Place, Scan};
@@ -131,6 +132,14 @@ impl Index {
         keys.position(row, &self.spec.order)
     }
 
+    fn place_with(&self, row: &Row, keys: &mut KeyBuf) -> Place {
+        let position = match self.groups {
+            Groups::Unordered(_) => RowSet::position(row),
+            Groups::Ordered(_) => keys.position(row, &self.spec.order),
+        };
+        Place::within(keys.position(row, &self.spec.keys), position)
+    }
+
     /// Visits every key that has rows.
     pub(crate) fn for_each_key(&self, visit: impl FnMut(&Key)) {
         match &self.groups {
@@ -182,12 +191,27 @@ impl Scan for Index {
     }
 
     fn place(&self, row: &Row) -> Place {
-        let mut keys = KeyBuf::default();
-        let position = match self.groups {
-            Groups::Unordered(_) => RowSet::position(row),
-            Groups::Ordered(_) => keys.position(row, &self.spec.order),
-        };
-        Place::within(keys.position(row, &self.spec.keys), position)
+        self.place_with(row, &mut KeyBuf::default())
+    }
+}
+
+impl Persist for Index {
+    fn body_len(&self) -> Option<usize> {
+        Some(self.len)
+    }
+
+    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+        self.scan(cursor, limit, visit);
+        Ok(())
+    }
+
+    fn place_of_change(&self, _port: usize, row: &Row, keys: &mut KeyBuf) -> Option<Place> {
+        Some(self.place_with(row, keys))
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        self.apply(&piece.edits);
+        Ok(())
     }
 }
 

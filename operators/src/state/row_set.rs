@@ -6,9 +6,10 @@ use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE, reserve_one};
-use crate::state::partitioned::Partitioned;
+use crate::state::partitioned::{HashRange, Partitioned};
+use crate::state::persist::{Persist, Piece, Refusal};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
-use crate::value::{Key, Row};
+use crate::value::{Key, KeyBuf, Row};
 
 /// The most rows that are searched one by one.
 const FEW: usize = 16;
@@ -133,7 +134,7 @@ impl RowSet {
 
     /// Visits about `limit` rows, from a position on.
     pub(crate) fn scan_from(&self, start: &Key, limit: usize, visit: &mut dyn FnMut(Row)) -> Stop {
-        let mut cursor = Cursor { next: Some(Place::of_hash(KeyHash::from_key(start))) };
+        let mut cursor = Cursor { next: Some(Place::of_hash(KeyHash::from_key(start))), end: None };
         let visited = self.slice(&mut cursor, limit, visit);
         Stop { visited, next: cursor.next.map(|next| next.hash.to_key()) }
     }
@@ -149,7 +150,9 @@ impl RowSet {
             rows.scan_entries(cursor, limit, visit);
         } else if let Some(Place { hash: start, .. }) = cursor.next.take() {
             // There may have been many when the scan began.
-            let is_ahead = |row: &&Row| start == KeyHash::default() || KeyHash::of_row(row) >= start;
+            let ahead = HashRange { start, end: cursor.end };
+            let is_all = start == KeyHash::default() && cursor.end.is_none();
+            let is_ahead = |row: &&Row| is_all || ahead.contains(KeyHash::of_row(row));
             self.listed().iter().filter(is_ahead).for_each(&mut visit);
         }
         visited
@@ -166,6 +169,26 @@ impl HeapSize for RowSet {
             }
             Form::Many(rows) => rows.heap_size(),
         }
+    }
+}
+
+impl Persist for RowSet {
+    fn body_len(&self) -> Option<usize> {
+        Some(self.len())
+    }
+
+    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+        self.scan(cursor, limit, visit);
+        Ok(())
+    }
+
+    fn place_of_change(&self, _port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {
+        Some(self.place(row))
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        self.apply(&piece.edits);
+        Ok(())
     }
 }
 

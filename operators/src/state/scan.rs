@@ -39,11 +39,13 @@ impl Place {
 pub struct Cursor {
     /// The first place that it has yet to pass, if there is one.
     pub(crate) next: Option<Place>,
+    /// The hash before which it ends, unless it goes on to the last.
+    pub(crate) end: Option<KeyHash>,
 }
 
 impl Default for Cursor {
     fn default() -> Self {
-        Cursor { next: Some(Place::default()) }
+        Cursor { next: Some(Place::default()), end: None }
     }
 }
 
@@ -56,6 +58,11 @@ impl Cursor {
     /// Whether it has passed any.
     pub(crate) fn has_begun(&self) -> bool {
         self.next != Some(Place::default())
+    }
+
+    /// Moves it on to a hash, or with none past the last.
+    pub(crate) fn move_to(&mut self, hash: Option<KeyHash>) {
+        self.next = hash.filter(|hash| self.end.is_none_or(|end| *hash < end)).map(Place::of_hash);
     }
 
     /// Moves it past every place.

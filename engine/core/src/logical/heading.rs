@@ -21,9 +21,16 @@ pub(crate) struct Heading {
     pub is_fixed: bool,
     /// Whether no row ever changes or goes.
     pub only_grows: bool,
+    /// Whether they do go after all, as they expire. A final view takes no notice of that.
+    pub expires: bool,
 }
 
 impl Heading {
+    /// Whether a view never sees a row change or go.
+    pub fn never_retracts(&self, is_final: bool) -> bool {
+        self.only_grows && (is_final || !self.expires)
+    }
+
     /// Where a name is among the others.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.named.iter().position(|(known, _)| **known == *name)

@@ -7,6 +7,7 @@ mod columns;
 mod heading;
 mod properties;
 mod rel;
+mod reservoir;
 mod shape;
 mod sheet;
 mod site;
@@ -18,10 +19,13 @@ pub(crate) use heading::{Heading, ascending, ids, total_order};
 pub(crate) use rel::{
     Demand, FlatMap, Get, Join, Op, Reduce, Rel, Route, Step, Threshold, TopK, Union, Window,
 };
+pub(crate) use reservoir::{
+    Boundary, Derivation, Entry, Fence, FenceSide, Inheritance, Keeper, KeptColumn, OldReservoir, Past, Reservoir, ReservoirId, Source,
+};
 pub(crate) use shape::{Holder, Shape, Slot};
 pub(crate) use sheet::{Cell, Level, Sheet, Totals};
 pub(crate) use site::{INPUT, SiteInfo};
 #[cfg(feature = "durable")]
 pub(crate) use timeline::back;
-pub(crate) use timeline::{Barrier, Candidates, RightSide, Time, Timeline};
+pub(crate) use timeline::{Barrier, RightSide, Time, Timeline};
 pub(crate) use view::{Lazy, Logical, Names, StageInfo, Unresolved};

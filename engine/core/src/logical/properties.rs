@@ -20,6 +20,8 @@ impl Op {
             Op::Threshold(threshold) => reads.extend(threshold.condition.columns()),
             Op::FlatMap(flat_map) => reads.push(flat_map.list),
             Op::Buffer(time) => reads.push(*time),
+            Op::Keep => {}
+            Op::Fence(fence) => reads.extend(&fence.columns),
             Op::Join(join) => {
                 reads.extend(join.keys.concat());
                 reads.extend(join.filter.iter().flat_map(|filter| filter.columns()));
@@ -54,7 +56,7 @@ impl Op {
     /// The columns that it makes, not counting those that a second input brings.
     pub fn adds(&self) -> Vec<ColumnId> {
         match self {
-            Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) => Vec::new(),
+            Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) | Op::Keep | Op::Fence(_) => Vec::new(),
             Op::Map(column, _) => vec![*column],
             Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element, flat_map.abridged],
             Op::Join(join) => join.presence.into_iter().flatten().collect(),
@@ -71,6 +73,15 @@ impl Op {
     /// Whether a column comes from it, or from its second input.
     pub fn brings(&self, column: ColumnId) -> bool {
         self.adds().contains(&column) || self.right().is_some_and(|right| right.brings(column))
+    }
+
+    /// Whether what it makes of a row follows from that row alone.
+    pub fn works_row_by_row(&self) -> bool {
+        match self {
+            Op::Map(..) | Op::Filter(_) | Op::FlatMap(_) => true,
+            Op::Sheet(sheet) => sheet.totals().next().is_none(),
+            _ => false,
+        }
     }
 
     /// Whether it is there to choose among its rows.
@@ -94,7 +105,7 @@ impl Op {
             Op::Reduce(reduce) if reduce.phase == Phase::First => false,
             Op::Reduce(reduce) => reduce.aggregates.iter().any(|aggregate| aggregate.function.can_fail()),
             Op::Window(window) => window.columns.iter().any(|column| columns.can_fail_in_window(column)),
-            Op::TopK(_) | Op::Union(_) | Op::Buffer(_) => false,
+            Op::TopK(_) | Op::Union(_) | Op::Buffer(_) | Op::Keep | Op::Fence(_) => false,
         }
     }
 }

@@ -14,6 +14,7 @@ use tallyflow_operators::ops::window::WindowColumn;
 use tallyflow_operators::value::{Key, SortKey};
 
 use super::columns::ColumnId;
+use super::reservoir::{Boundary, Fence};
 use super::shape::{Holder, Shape, Slot};
 use super::sheet::Sheet;
 use super::timeline::RightSide;
@@ -38,6 +39,8 @@ pub(crate) struct Get {
     /// The columns that nothing reads.
     pub drops: Vec<ColumnId>,
     pub site: Site,
+    /// The place before each stage that its rows go through, and after the last, if they only ever come.
+    pub boundaries: Vec<Boundary>,
 }
 
 /// The rows of a dataset that have one of some values in a slot.
@@ -72,6 +75,9 @@ pub(crate) enum Op {
     Sheet(Sheet),
     /// Holds each row until the watermark passes the time in this column.
     Buffer(ColumnId),
+    /// Stores every row of a stream.
+    Keep,
+    Fence(Fence),
 }
 
 /// A filter that reads a sheet's totals only to compare them with one column.

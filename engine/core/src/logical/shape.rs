@@ -33,6 +33,8 @@ pub(crate) enum Holder {
     Bag,
     /// A dataset whose rows only pass through.
     Stream,
+    /// Likewise in a one-off run, after which nothing changes.
+    ReadOnce,
     /// A view, with the fingerprint of its plan.
     View(u128),
     /// A final view, which keeps no rows.
@@ -41,7 +43,7 @@ pub(crate) enum Holder {
 
 impl Shape {
     pub fn is_dataset(&self) -> bool {
-        matches!(self.holder, Holder::KeyedDataset | Holder::Bag | Holder::Stream)
+        matches!(self.holder, Holder::KeyedDataset | Holder::Bag | Holder::Stream | Holder::ReadOnce)
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -12,9 +12,8 @@
 //!
 //! Times are in microseconds. `i64::MIN` is before them all, and `i64::MAX` after.
 
-use tallyflow_operators::expr::{Expr, TimeBucket};
+use tallyflow_operators::expr::TimeBucket;
 use tallyflow_operators::ops::watermark_buffer::Frontier;
-use tallyflow_operators::value::SortKey;
 
 use crate::data::Name;
 
@@ -48,18 +47,6 @@ pub(crate) struct Barrier {
 pub(crate) struct RightSide {
     pub input: Name,
     pub time: Time,
-    /// Which of the input's rows it can match, unless stages lie between.
-    pub candidates: Option<Candidates>,
-}
-
-/// What a lookup asks of the rows of its right input, in the slots of that input.
-#[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "durable"), expect(dead_code, reason = "only stored rows are sifted"))]
-pub(crate) struct Candidates {
-    pub keys: Vec<SortKey>,
-    pub filter: Option<Expr>,
-    /// `i64::MAX` if there is none.
-    pub tolerance: i64,
 }
 
 impl Time {

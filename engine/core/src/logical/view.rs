@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use super::columns::Columns;
 use super::heading::Heading;
 use super::rel::Rel;
+use super::reservoir::Reservoir;
 use super::site::SiteInfo;
 use crate::data::{EvalError, Name};
 
@@ -28,6 +29,7 @@ pub(crate) struct Logical {
     pub lazy: Option<Lazy>,
     /// If it is final, the dataset whose watermark its rows wait for.
     pub awaits: Option<Name>,
+    pub reservoirs: Vec<Reservoir>,
 }
 
 #[derive(Debug)]

@@ -8,6 +8,7 @@ mod merge_windows;
 mod prune;
 mod push_down;
 mod push_limits;
+pub(crate) mod reservoirs;
 mod threshold;
 mod top_k;
 
@@ -15,30 +16,33 @@ use crate::logical::Logical;
 
 type Rewrite = fn(&mut Logical);
 
-/// The rewrites in the order in which they run, each with its name if it can be switched off.
-const REWRITES: [(Option<&str>, Rewrite); 9] = [
-    // An error in a window shows only the columns that are filled by then, so these two are part of what a view means.
-    (None, merge_windows::rewrite),
-    (None, top_k::rewrite),
-    (Some("push_down"), push_down::rewrite),
-    (Some("join_order"), join_order::rewrite),
-    (Some("push_limits"), push_limits::rewrite),
-    (Some("aggregate_early"), aggregate_early::rewrite),
-    (Some("threshold"), threshold::rewrite),
-    (Some("find_by_key"), find_by_key::rewrite),
+/// The rewrites that can be switched off, in the order in which they run.
+const REWRITES: [(&str, Rewrite); 7] = [
+    ("push_down", push_down::rewrite),
+    ("join_order", join_order::rewrite),
+    ("push_limits", push_limits::rewrite),
+    ("aggregate_early", aggregate_early::rewrite),
+    ("threshold", threshold::rewrite),
+    ("find_by_key", find_by_key::rewrite),
     // It comes last, since it notes where each column is last read.
-    (Some("prune"), prune::rewrite),
+    ("prune", prune::rewrite),
 ];
 
-/// The names of the rewrites that can be switched off.
 pub(crate) fn rewrite_names() -> impl Iterator<Item = &'static str> {
-    REWRITES.into_iter().filter_map(|(name, _)| name)
+    REWRITES.into_iter().map(|(name, _)| name)
 }
 
-/// Runs every rewrite but those that are `off`.
+/// Runs the rewrites that are part of what a view means, since an error in a window shows only the columns that are
+/// filled by then.
+pub(crate) fn settle_windows(view: &mut Logical) {
+    merge_windows::rewrite(view);
+    top_k::rewrite(view);
+}
+
+/// Runs every other rewrite but those that are `off`.
 pub(crate) fn optimize(view: &mut Logical, off: &[String]) {
     for (name, rewrite) in REWRITES {
-        if !off.iter().any(|off| Some(&**off) == name) {
+        if !off.iter().any(|off| off == name) {
             rewrite(view);
         }
     }

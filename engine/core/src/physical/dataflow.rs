@@ -10,7 +10,7 @@ use tallyflow_operators::value::SortKey;
 
 use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
 use crate::data::Name;
-use crate::logical::{Route, Slot};
+use crate::logical::{ReservoirId, Route, Slot};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Dataflow {
@@ -62,7 +62,19 @@ pub(crate) struct SharedIndex {
     pub columns: Vec<String>,
 }
 
+impl Segment {
+    /// The reservoir that it is, if it is one.
+    pub fn reservoir(&self) -> Option<ReservoirId> {
+        self.nodes.iter().find_map(Node::reservoir)
+    }
+}
+
 impl Dataflow {
+    /// The part that is a reservoir.
+    pub fn reservoir(&self, id: ReservoirId) -> &Part {
+        self.all_parts().find(|part| part.segment.reservoir() == Some(id)).expect("each reservoir is a part")
+    }
+
     pub fn all_parts(&self) -> impl Iterator<Item = &Part> {
         self.parts.iter().chain([&self.tail])
     }

@@ -11,7 +11,7 @@ use tallyflow_operators::value::SortKey;
 
 use super::node::NodeId;
 use super::ranks::Ranking;
-use crate::logical::{ColumnId, Heading, Slot, ids};
+use crate::logical::{ColumnId, Entry, Heading, Slot, ids};
 
 #[derive(Default)]
 pub(super) struct Frame {
@@ -38,6 +38,10 @@ pub(super) struct Frame {
     pub only_grows: bool,
     /// Whether the rows may one day have more slots than these, since they are as an open input has them.
     pub may_widen: bool,
+    /// In a reservoir, the nodes at which the rows left their sources or the last keeper.
+    pub entries: Vec<(Entry, NodeId)>,
+    /// Whether the next step is a keeper.
+    pub is_reserved: bool,
     /// The site that counts the edits which have come this far.
     pub outlet: Site,
 }

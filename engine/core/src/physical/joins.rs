@@ -166,12 +166,14 @@ impl<'a> Planner<'a> {
         let mut right = self.rel(&union.right, None);
         let right_node = self.lay_out(&mut right, union, 1, site);
         let only_grows = left.only_grows && right.only_grows;
+        let entries = [&left.entries[..], &right.entries].concat();
 
         let node = self.node(NodeOp::Union(site), [left_node, right_node], self.sites[site].to_string());
         let columns = [union.side].into_iter().chain(union.columns.iter().map(|(column, _)| *column));
         *left = Frame::of(node, columns, site);
         left.identity.clone_from(&union.identity);
         left.only_grows = only_grows;
+        left.entries = entries;
     }
 
     /// A node that gives one side's rows in the columns of a union.

@@ -38,9 +38,10 @@ pub(crate) struct Options<'a> {
 }
 
 pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
-    let Logical { rel, output: heading, columns, sites, stages, unresolved, warnings, names, lazy, awaits } =
+    let Logical { rel, output: heading, columns, sites, stages, unresolved, warnings, names, lazy, awaits, reservoirs } =
         view;
     let mut planner = Planner::new(columns, sites, rel.gets(), stages.len());
+    planner.reservoirs = reservoirs;
     planner.is_parallel = options.is_parallel;
     planner.is_networked = options.is_networked;
     planner.has_delta_joins = options.has_delta_joins;
@@ -63,12 +64,14 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         error_rows[site] = Some(shown);
     }
 
+    let has_reservoirs = !planner.reservoirs.is_empty();
     let graph = Graph {
         nodes: &planner.nodes,
         ends: [frame.node].into_iter().chain(planner.scalars.iter().copied()).collect(),
-        is_private: planner.is_final || !options.shares,
+        is_final: planner.is_final,
+        is_private: !options.shares,
         read_only_by_key: &planner.read_only_by_key,
-        failing: &Vec::from_iter(planner.sites.iter().zip(&error_rows).map(failing_at)),
+        failing: &Vec::from_iter(planner.sites.iter().zip(&error_rows).map(|(site, shown)| failing_at(site, shown.as_deref(), has_reservoirs))),
     };
     let (parts, tail, ends) = share::cut(&graph);
     let lines = explain::lines(&planner.nodes, &planner.notes);
@@ -119,14 +122,18 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         most_rows,
         defers_ranks: !planner.deferred_ranks.is_empty(),
         timeline: awaits.map(|dataset| Timeline { dataset, barriers: planner.barriers }),
+        reservoirs: planner.reservoirs,
         lines,
     }
 }
 
 /// How the workers keep the rows that fail at a site, given how they are shown.
-fn failing_at((site, shown): (&SiteInfo, &Option<Arc<ErrorRow>>)) -> FailingSpec {
-    let ordering = shown.as_deref().map(ErrorRow::ordering).unwrap_or_default();
-    FailingSpec { most_kept: site.is_lasting.then_some(ViewErrors::SHOWN), ..ordering }
+fn failing_at(site: &SiteInfo, shown: Option<&ErrorRow>, has_reservoirs: bool) -> FailingSpec {
+    FailingSpec {
+        most_kept: site.is_lasting.then_some(ViewErrors::SHOWN),
+        halts: has_reservoirs && site.is_lasting && !site.tolerated,
+        ..shown.map(ErrorRow::ordering).unwrap_or_default()
+    }
 }
 
 impl Planner<'_> {

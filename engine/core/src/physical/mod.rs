@@ -6,6 +6,7 @@
 mod dataflow;
 mod error_row;
 mod explain;
+mod fences;
 mod frame;
 mod joins;
 mod keyed;
@@ -24,7 +25,7 @@ mod steps;
 
 pub(crate) use dataflow::{Dataflow, Part, Segment};
 pub(crate) use lower::{Options, plan};
-pub(crate) use node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
+pub(crate) use node::{Fingerprint, Inlet, Node, NodeId, NodeOp, Role};
 pub(crate) use output::{Finish, layout};
 pub(crate) use plan::Plan;
 pub(crate) use ranks::{Ranking, Watched};

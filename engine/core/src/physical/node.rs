@@ -8,14 +8,14 @@ use tallyflow_operators::ops::join::{JoinSpec, Side};
 use tallyflow_operators::ops::map::MapSpec;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::reduce::{OnFault, ReduceSpec};
-use tallyflow_operators::ops::take::{Role, TakeSpec};
+use tallyflow_operators::ops::take::{self, TakeSpec};
 use tallyflow_operators::ops::threshold::ThresholdSpec;
 use tallyflow_operators::ops::window::WindowSpec;
 use tallyflow_operators::state::index::IndexSpec;
 use tallyflow_operators::value::SortKey;
 
 use crate::data::Name;
-use crate::logical::{Route, Slot};
+use crate::logical::{Entry, ReservoirId, Route, Slot};
 
 /// A position in a list of nodes.
 pub(crate) type NodeId = usize;
@@ -30,11 +30,25 @@ pub(crate) struct Node {
     pub op: NodeOp,
     /// If it keeps the very rows of its first input, and what gave those out counts their bytes, the site of its state.
     pub borrows_at: Option<Site>,
+    pub role: Option<Role>,
+}
+
+/// What a node is to a [reservoir](crate::logical::Reservoir).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// Its rows have their arrivals in a dataset, in this slot.
+    Source { number: usize, dataset: Name, arrival: Slot },
+    Keeper { reservoir: ReservoirId, number: usize },
 }
 
 impl Node {
     pub fn new(op: NodeOp, inputs: impl IntoIterator<Item = NodeId>) -> Node {
-        Node { inputs: inputs.into_iter().collect(), op, borrows_at: None }
+        Node { inputs: inputs.into_iter().collect(), op, borrows_at: None, role: None }
+    }
+
+    /// The reservoir of which it is a keeper, if it is one.
+    pub fn reservoir(&self) -> Option<ReservoirId> {
+        if let Some(Role::Keeper { reservoir, .. }) = self.role { Some(reservoir) } else { None }
     }
 
     /// The site to name if it takes too much memory.
@@ -92,12 +106,17 @@ pub(crate) enum NodeOp {
     Union(Site),
     Map(MapSpec),
     Reduce(ReduceSpec),
-    Take(TakeSpec, Role),
+    Take(TakeSpec, take::Role),
     Window(WindowSpec),
     /// Reads rows, and then scalars if it needs any.
     Cells(CellsSpec),
     /// Reads rows, and then scalars.
     Threshold(ThresholdSpec),
+    /// Stores every row of a stream.
+    Keep(Site),
+    /// Reads the rows after some steps that can fail, those at this entry to them, and on many workers the alarms.
+    Backlog(Entry, Site),
+    Alarm,
     /// Holds rows until the watermark passes the time in this slot. Like the next three, its last input is a frontier.
     WatermarkBuffer(Slot, Site),
     /// With which of the keys is the bucket.
@@ -132,6 +151,7 @@ impl NodeOp {
     pub fn keeps_rows(&self) -> bool {
         match self {
             NodeOp::Index(_)
+            | NodeOp::Keep(_)
             | NodeOp::Reduce(_)
             | NodeOp::Take(..)
             | NodeOp::Window(_)
@@ -139,6 +159,12 @@ impl NodeOp {
             NodeOp::Cells(spec) => !spec.only_grows,
             _ => false,
         }
+    }
+
+    /// Whether it holds rows until a watermark passes them.
+    pub fn is_barrier(&self) -> bool {
+        use NodeOp::*;
+        matches!(self, WatermarkBuffer(..) | TumblingAggregate(..) | StreamWindow(_) | StreamAsOfJoin(_))
     }
 
     /// The site of its state, if that has every row of its first input as it came.
@@ -164,11 +190,11 @@ impl NodeOp {
 
     fn sites_mut(&mut self) -> Vec<&mut Site> {
         match self {
-            NodeOp::Exchange(_) | NodeOp::Broadcast | NodeOp::Pair(_) | NodeOp::ChangedPartners(_) => {
+            NodeOp::Exchange(_) | NodeOp::Broadcast | NodeOp::Pair(_) | NodeOp::ChangedPartners(_) | NodeOp::Alarm => {
                 Vec::new()
             }
             NodeOp::Input(_, site) => site.iter_mut().collect(),
-            NodeOp::Union(site) | NodeOp::Fetch { site, .. } | NodeOp::WatermarkBuffer(_, site) => vec![site],
+            NodeOp::Union(site) | NodeOp::Fetch { site, .. } | NodeOp::WatermarkBuffer(_, site) | NodeOp::Keep(site) | NodeOp::Backlog(_, site) => vec![site],
             NodeOp::Index(spec) | NodeOp::TableIndex(spec) => vec![&mut spec.site],
             NodeOp::Join(spec)
             | NodeOp::LookupJoin(spec)

@@ -9,7 +9,7 @@ use super::error_row::ErrorRow;
 use super::node::Fingerprint;
 use super::output::Finish;
 use super::ranks::Watched;
-use crate::logical::{Columns, Lazy, Names, Shape, SiteInfo, Timeline, Unresolved};
+use crate::logical::{Columns, Lazy, Names, Reservoir, Shape, SiteInfo, Timeline, Unresolved};
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -45,6 +45,7 @@ pub(crate) struct Plan {
     pub defers_ranks: bool,
     /// If it is final.
     pub timeline: Option<Timeline>,
+    pub reservoirs: Vec<Reservoir>,
     /// A line for each node, as `explain` shows it.
     pub lines: String,
 }

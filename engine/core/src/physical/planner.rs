@@ -14,7 +14,7 @@ use super::error_row::{ErrorRow, Reporter, key_slots};
 use super::frame::Frame;
 use super::node::{Node, NodeId, NodeOp};
 use crate::data::error::quoted_list;
-use crate::logical::{Barrier, ColumnId, Columns, Get, Heading, SiteInfo, Slot, ids};
+use crate::logical::{Barrier, ColumnId, Columns, Get, Heading, Reservoir, SiteInfo, Slot, ids};
 
 pub(super) struct Planner<'a> {
     pub columns: Columns,
@@ -47,6 +47,7 @@ pub(super) struct Planner<'a> {
     /// The joins that are likely to keep most of their left rows, and so are worth running again to recall those.
     pub repeatable_joins: BTreeSet<NodeId>,
     pub barriers: Vec<Barrier>,
+    pub reservoirs: Vec<Reservoir>,
     /// How to show a row that fails at each site that can have one.
     pub error_rows: Vec<(Site, Arc<ErrorRow>)>,
     /// The sources so far that may gain columns.
@@ -79,6 +80,7 @@ impl<'a> Planner<'a> {
             read_only_by_key: BTreeSet::new(),
             repeatable_joins: BTreeSet::new(),
             barriers: Vec::new(),
+            reservoirs: Vec::new(),
             error_rows: Vec::new(),
             open_gets: Vec::new(),
             carries_new_columns: false,

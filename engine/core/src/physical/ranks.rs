@@ -94,8 +94,8 @@ pub(super) fn deferrable(
     columns: &Columns,
 ) -> BTreeSet<ColumnId> {
     let mut deferred = BTreeSet::new();
-    // To store them after all, the view is built again, which one over a stream cannot be.
-    if rel.gets().iter().any(|get| matches!(get.shape.holder, Holder::Stream | Holder::FinalView)) {
+    // To store them after all, the view is built again, which one in a one-off run cannot be.
+    if rel.gets().iter().any(|get| get.shape.holder == Holder::ReadOnce) {
         return deferred;
     }
     let mut read =

@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
         match &node.op {
             NodeOp::Input(_, Some(site)) => {
                 let get = self.gets.iter().find(|get| get.site == *site)?;
-                let keeps_rows = !matches!(get.shape.holder, Holder::Stream | Holder::FinalView);
+                let keeps_rows = !matches!(get.shape.holder, Holder::Stream | Holder::ReadOnce);
                 (keeps_rows && get.route.is_none()).then(|| Recall::Fetch(at, get, slots.to_vec()))
             }
             NodeOp::Exchange(_) | NodeOp::Pair(_) => self.trace_back(node.inputs[0], slots, rejoins),

@@ -25,6 +25,8 @@ pub(super) struct Graph<'a> {
     /// The nodes that the view gives out.
     pub ends: Vec<NodeId>,
     /// Whether all its nodes must stay in its tail.
+    pub is_final: bool,
+    /// Whether all but its reservoirs must.
     pub is_private: bool,
     /// The nodes whose reader, when it is new, need not be fed the rows that they have already.
     pub read_only_by_key: &'a BTreeSet<NodeId>,
@@ -39,9 +41,8 @@ pub(super) fn cut(graph: &Graph<'_>) -> (Vec<Part>, Part, Vec<NodeId>) {
     let mut is_private = Vec::<bool>::new();
     let mut parts = Vec::new();
     for (at, node) in graph.nodes.iter().enumerate() {
-        is_private.push(
-            graph.is_private || node.op.is_private() || node.inputs.iter().any(|input| is_private[*input]),
-        );
+        let is_own = graph.is_private || node.op.is_private() || node.inputs.iter().any(|input| is_private[*input]);
+        is_private.push(graph.is_final || (is_own && node.reservoir().is_none()));
         cutter.cuts.push(None);
         if is_private[at] || !node.op.keeps_rows() {
             continue;

@@ -63,6 +63,11 @@ impl Planner<'_> {
                 let frontier = self.barrier(keys[bucket], 0, None);
                 self.node(NodeOp::TumblingAggregate(spec, bucket), [rows, frontier], note)
             }
+            // A keeper has each group whole on one worker, however many workers there are.
+            None if frame.is_reserved && !spec.can_be_combined() => {
+                let rows = self.exchanged(frame.node, &ascending(&spec.keys));
+                self.node(NodeOp::Reduce(spec), [rows], note)
+            }
             None => self.reduce_rows(frame.node, spec, note),
         };
 

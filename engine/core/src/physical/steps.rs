@@ -60,7 +60,8 @@ impl Planner<'_> {
             frame.scalars.clone_from(&shape.scalars);
         }
         frame.identity = get.identity().collect();
-        frame.only_grows = shape.heading.only_grows;
+        frame.only_grows = shape.heading.never_retracts(self.is_final);
+        self.mark_source(&mut frame, get);
         frame.may_widen = !shape.heading.is_fixed;
         if frame.may_widen {
             self.open_gets.extend(self.gets.iter().find(|known| known.site == get.site));
@@ -87,6 +88,8 @@ impl Planner<'_> {
             Op::TopK(top) => self.top_k(frame, top, step),
             Op::Sheet(sheet) => self.sheet(frame, sheet, site),
             Op::Buffer(time) => self.buffer(frame, *time, site),
+            Op::Keep => frame.node = self.node(NodeOp::Keep(site), [frame.node], "every row, since the stream keeps none".into()),
+            Op::Fence(fence) => self.fence(frame, fence, site),
         }
     }
 

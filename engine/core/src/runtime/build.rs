@@ -16,7 +16,7 @@ impl Coordinator {
     pub(super) fn start_build(&mut self, purpose: Purpose, revision: Revision) -> Result<u64> {
         let number = self.tasks.number();
         let build =
-            Build { purpose, revision, drafts: Vec::new(), finished: 0, time: Duration::ZERO, failure: None };
+            Build { purpose, revision, drafts: Vec::new(), undrafted: Vec::new(), finished: 0, time: Duration::ZERO, failure: None };
         self.builds.pending.insert(number, build);
         self.tasks.add(Task::Build(number));
         self.update_drafts()?;
@@ -126,12 +126,14 @@ impl Coordinator {
         if self.builds.pending[&number].failure.is_some() || self.next_draft(number).is_some() {
             return Ok(false);
         }
-        if let Err(error) = self.require_fit(&self.builds.pending[&number]) {
+        let fit = self.require_fit(&self.builds.pending[&number]);
+        let mut revision = std::mem::take(&mut self.builds.pending.get_mut(&number).expect("it is pending").revision);
+        if let Err(error) = fit.and_then(|()| self.prepare_handovers(&mut revision)) {
             self.give_up_build(number, error)?;
             return Ok(true);
         }
 
-        let Build { purpose, revision, drafts, .. } =
+        let Build { purpose, drafts, .. } =
             self.builds.pending.remove(&number).expect("it is pending");
         let swapped = HashSet::<ViewId>::from_iter(drafts);
         let drafts = self.builds.drafts.extract_if(.., |id, _| swapped.contains(id)).collect();
@@ -151,11 +153,12 @@ impl Coordinator {
         for (view, plan) in &build.revision.views {
             let name = &*view.name.value;
             let old = self.catalog.views.get(name);
-            if is_built(plan.fingerprint) || old.is_some_and(|old| old.runs(plan.fingerprint)) {
+            let is_undrafted = build.undrafted.iter().any(|undrafted| **undrafted == *name);
+            if is_built(plan.fingerprint) || is_undrafted || old.is_some_and(|old| old.runs(plan.fingerprint)) {
                 continue;
             }
             let what = match build.purpose {
-                Purpose::Install { .. } if self.catalog.reads_stream(view) && !self.is_opening => {
+                Purpose::Install { .. } if !plan.reservoirs.is_empty() && !self.is_opening => {
                     format!("view `{name}`, which reads a stream and so can never be suspended,")
                 }
                 Purpose::Install { .. } => continue,
@@ -224,7 +227,7 @@ impl Coordinator {
 
     /// Finishes the builds that read a stream, which cannot give its rows again, before that has any.
     pub(super) fn finish_builds_over(&mut self, stream: &str) -> Result<()> {
-        while let Some((&number, _)) = self.builds.pending.iter().find(|(_, build)| build.reads(stream)) {
+        while let Some((&number, _)) = self.builds.pending.iter().find(|(_, build)| build.needs_all_of(stream)) {
             self.finish_task(&Task::Build(number))?;
         }
         Ok(())

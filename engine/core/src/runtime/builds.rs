@@ -32,7 +32,9 @@ pub(super) struct Build {
     /// It has views alone. It is planned again whenever the catalog changes.
     pub revision: Revision,
     pub drafts: Vec<ViewId>,
-    /// How many of those are known to need no more slices.
+    /// The views that have none, since they or some under them must have their state moved at the swap.
+    pub undrafted: Vec<Name>,
+    /// How many drafts are known to need no more slices.
     pub finished: usize,
     /// The time that its slices have taken.
     pub time: Duration,
@@ -119,6 +121,12 @@ impl Build {
     /// Whether any view that it plans reads a dataset or a view.
     pub fn reads(&self, name: &str) -> bool {
         self.revision.views.iter().flat_map(|(view, _)| view.inputs()).any(|input| input.value == name)
+    }
+
+    /// Whether any view that it plans must have a stream's rows from the first.
+    pub fn needs_all_of(&self, stream: &str) -> bool {
+        let mut views = self.revision.views.iter().map(|(view, _)| view).filter(|view| view.starts_now.is_none());
+        views.any(|view| view.inputs().iter().any(|input| input.value == stream))
     }
 
     pub fn fail(&mut self, error: Error) {

@@ -46,6 +46,8 @@ pub(super) struct Catalog {
     pub suspended: IndexSet<Name, RandomState>,
     /// The views that read a stream, and all the views and datasets under them.
     pub pinned: HashSet<Name, RandomState>,
+    /// The views in which a failing row has halted a reservoir.
+    pub halted: IndexSet<Name, RandomState>,
     /// The views that the workers have yet to drop.
     pub dropped_views: Vec<ViewId>,
     /// The names of the final views.
@@ -119,7 +121,7 @@ impl Catalog {
     }
 
     /// The names of all the datasets and views that a view reads, itself or through other views.
-    fn under<'c>(&'c self, view: &'c Definition) -> HashSet<&'c str, RandomState> {
+    pub fn under<'c>(&'c self, view: &'c Definition) -> HashSet<&'c str, RandomState> {
         let mut under = HashSet::default();
         let mut pending = Vec::from_iter(view.inputs().into_iter().map(|input| &*input.value));
         while let Some(name) = pending.pop() {
@@ -150,13 +152,11 @@ impl Catalog {
         view.inputs().into_iter().filter_map(|input| self.datasets.get(&*input.value))
     }
 
-    pub fn reads_stream(&self, view: &Definition) -> bool {
-        self.datasets_read_by(view).any(|dataset| dataset.schema.passes_rows)
-    }
-
-    /// Whether a view has read rows that are gone, so that it cannot be built again.
-    pub fn has_lost_rows(&self, view: &Definition) -> bool {
-        self.datasets_read_by(view).any(|dataset| dataset.has_passed_rows() || dataset.read_once.is_some())
+    /// Whether a view has read rows that are gone, so that it cannot be built again from nothing.
+    pub fn has_lost_rows(&self, view: &View) -> bool {
+        let mut sources = view.plan.reservoirs.iter().flat_map(|reservoir| &reservoir.sources);
+        sources.any(|source| self.datasets[&source.dataset].may_have_lost_rows())
+            || self.datasets_read_by(&view.definition).any(|dataset| dataset.read_once.is_some())
     }
 
     /// Whether a dataset has rows, or any does that is under a view.
@@ -179,9 +179,9 @@ impl Catalog {
     }
 
     fn pin_if_over_stream(&mut self, name: &Name) {
-        let view = &self.views[name].definition;
-        if self.reads_stream(view) {
-            let under = Vec::from_iter(self.under(view).into_iter().map(Name::from));
+        let view = &self.views[name];
+        if !view.plan.reservoirs.is_empty() {
+            let under = Vec::from_iter(self.under(&view.definition).into_iter().map(Name::from));
             self.pinned.extend(under.into_iter().chain([name.clone()]));
         }
     }
@@ -345,6 +345,7 @@ impl Catalog {
     fn unlink(&mut self, view: &View) {
         self.finals.swap_remove(&view.name);
         self.suspended.swap_remove(&view.name);
+        self.halted.swap_remove(&view.name);
         self.unpin(&view.name);
         for input in &view.inputs {
             let readers = self.readers.get_mut(input).expect("a view is among its inputs' readers");

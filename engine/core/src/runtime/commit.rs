@@ -43,7 +43,7 @@ impl Coordinator {
             key = Some((name, checksum, time));
         }
         if !self.builds.is_empty() {
-            let streams = self.catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows);
+            let streams = self.catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows && !dataset.has_passed_rows());
             let written = streams
                 .map(|(name, _)| name.clone())
                 .filter(|name| draft.headers.iter().any(|header| *header.dataset == **name));
@@ -61,7 +61,8 @@ impl Coordinator {
                 changed.push((batch.name.clone(), dataset));
             }
         }
-        let revision = Revision::widening(changed, &self.catalog, &self.language)?;
+        let mut revision = Revision::widening(changed, &self.catalog, &self.language)?;
+        self.prepare_handovers(&mut revision)?;
 
         let pinned_rows = self.require_room(&batches)?;
         // Nothing is refused from here on.

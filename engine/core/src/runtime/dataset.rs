@@ -246,9 +246,35 @@ impl Dataset {
     pub fn cutoff(&self) -> Option<Cutoff> {
         let clock = self.schema.clock.as_ref()?;
         let greatest = self.progress.greatest;
-        let Timing::Expiry { after } = clock.timing else { return None };
-        let credible = clock.max_ahead.map_or(i64::MAX, |most| greatest.saturating_add(most));
-        Some(Cutoff { column: self.time_slot()?, after, greatest, credible })
+        let after = self.schema.expires_after()?;
+        let has_watermark = self.schema.lateness().is_some();
+        let credible = match clock.max_ahead {
+            // It takes no updates, so the coordinator has seen every time.
+            _ if has_watermark => i64::MIN,
+            Some(most) => greatest.saturating_add(most),
+            None => i64::MAX,
+        };
+        Some(Cutoff { column: self.time_slot()?, after, greatest, credible, spares_new_rows: has_watermark })
+    }
+
+    /// The time from which no row has come yet.
+    pub fn unseen_from(&self) -> i64 {
+        if self.progress.arrivals == 0 { i64::MIN } else { self.progress.latest.saturating_add(1) }
+    }
+
+    /// The time from which it has every row that has come.
+    pub fn whole_from(&self) -> i64 {
+        if self.progress.arrivals == self.rows as i64 { i64::MIN } else { self.unseen_from().min(self.kept_from()) }
+    }
+
+    /// The time before which rows have gone.
+    fn kept_from(&self) -> i64 {
+        self.cutoff().map_or(i64::MAX, |cutoff| cutoff.greatest.saturating_sub(cutoff.after))
+    }
+
+    /// Whether a view may have had rows that it no longer has.
+    pub fn may_have_lost_rows(&self) -> bool {
+        self.progress.arrivals > 0 && (self.schema.passes_rows || self.schema.expires_after().is_some())
     }
 
     /// Whether some rows that have expired are still to be deleted.
@@ -280,11 +306,12 @@ impl Dataset {
     /// The rows, as the views see them that read it by this name.
     pub fn shape(&self, name: &str) -> Shape {
         let mut shape = Shape { width: self.width, holder: self.holder(), ..Shape::default() };
-        shape.lends_rows = shape.holder != Holder::Stream;
+        shape.lends_rows = self.keeps_rows();
         let Shape { columns, heading, .. } = &mut shape;
         heading.is_fixed = self.schema.closed;
         heading.is_always_identified = true;
         heading.only_grows = self.schema.only_grows();
+        heading.expires = self.schema.expires_after().is_some();
         if self.schema.key.is_empty() {
             heading.identify_also_by(columns.add("arrival", Kind::INT));
         }
@@ -320,6 +347,7 @@ impl Dataset {
         match self.keeping() {
             Keeping::By(Addressing::Key(_)) => Holder::KeyedDataset,
             Keeping::By(Addressing::Bag) => Holder::Bag,
+            Keeping::None if self.read_once.is_some() => Holder::ReadOnce,
             Keeping::None => Holder::Stream,
         }
     }

@@ -47,7 +47,7 @@ impl Coordinator {
         let ticket = Ticket::default();
         if is_drafted {
             let purpose = Purpose::Install { written, created, ticket: ticket.clone() };
-            let number = self.start_build(purpose, Revision { datasets: Vec::new(), views: drafted })?;
+            let number = self.start_build(purpose, Revision { views: drafted, ..Revision::default() })?;
             self.hurry(&Task::Build(number))?;
         } else {
             self.drop_unused()?;

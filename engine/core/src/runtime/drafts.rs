@@ -67,6 +67,7 @@ impl Coordinator {
         let mut old = std::mem::take(&mut builds.drafts);
         for build in builds.pending.values_mut() {
             build.drafts.clear();
+            build.undrafted.clear();
             build.finished = 0;
             // The views that are to be suspended. Those that read them are too, and need no draft.
             let mut unbuilt = HashSet::new();
@@ -80,6 +81,10 @@ impl Coordinator {
                 planned.insert(name);
                 if has_unbuilt_input {
                     unbuilt.insert(name);
+                } else if catalog.must_move_state(name, plan)
+                    || view.inputs().iter().any(|input| build.undrafted.iter().any(|name| **name == *input.value))
+                {
+                    build.undrafted.push(name.into());
                 } else if !catalog.views.get(name).is_some_and(|old| old.runs(id)) {
                     let new = || Draft::new(Name::from(name), catalog.rows_under(view));
                     let draft =

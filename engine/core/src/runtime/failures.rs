@@ -40,7 +40,7 @@ impl ErrorSource<'_> {
         let mut addresses = Vec::new();
         for at_site in failures.chunk_by(|left, right| left.site == right.site) {
             let Some(shown) = &plan.error_rows[at_site[0].site] else { continue };
-            let mut in_slots = Vec::from_iter(at_site.iter().map(|failure| shown.in_slots(&failure.row)));
+            let mut in_slots = Vec::from_iter(at_site.iter().filter(|failure| has_row(plan, failure)).map(|failure| shown.in_slots(&failure.row)));
             workers.fill(plan.fingerprint, &shown.rankings, &mut in_slots)?;
             for row in &in_slots {
                 addresses.extend(
@@ -54,9 +54,9 @@ impl ErrorSource<'_> {
         let mut unused = &fetched[..];
         let mut rows = rows.iter();
         let mut errors = Vec::new();
-        for Failure { site, fault, .. } in failures {
+        for failure @ Failure { site, fault, .. } in failures {
             let mut error = plan.sites[*site].error(Code::of(fault.cause()), fault.message());
-            if let Some(shown) = &plan.error_rows[*site] {
+            if let Some(shown) = plan.error_rows[*site].as_ref().filter(|_| has_row(plan, failure)) {
                 let own = unused.split_off(..shown.fetches.len()).expect("each address has an answer");
                 let row = rows.next().expect("each failure that is shown has a row");
                 error.row = Some(shown.show(row, &plan.columns, scalars, own));
@@ -65,6 +65,11 @@ impl ErrorSource<'_> {
         }
         Ok(errors)
     }
+}
+
+/// Whether a failure still has its row, as it does unless another plan has handed it down.
+fn has_row(plan: &Plan, failure: &Failure) -> bool {
+    failure.row != Row::default() || !plan.sites[failure.site].is_lasting
 }
 
 /// Gathers a view's errors: all are counted, and the first hundred kept.

@@ -54,6 +54,7 @@ impl Catalog {
             watched: *watched,
             stores_joins: *stores_joins,
             has_all_groups: *has_all_groups,
+            ..Usage::default()
         };
         let plan = self.planning.plan(&view.definition, usage, &shape_of, language)?;
         debug_assert_eq!(

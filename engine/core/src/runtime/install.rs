@@ -10,11 +10,12 @@ use indexmap::IndexMap;
 
 use super::catalog::Catalog;
 use super::dataset::Dataset;
-use super::view::View;
+use super::view::{Handover, View};
 use crate::data::{Code, Error, Name, Result};
 use crate::front::dependencies::dependency_order;
 use crate::front::document::{Declaration, Definition, Pipeline, Schema, Text, Timing};
 use crate::front::language::Language;
+use crate::logical::Past;
 use crate::physical::{Plan, Watched};
 
 /// A change to the catalog that has been checked and planned, and has yet to be made.
@@ -24,9 +25,16 @@ pub(super) struct Revision {
     pub datasets: Vec<(Name, Dataset)>,
     /// The views that are new or planned again, each after its inputs.
     pub views: Vec<(Arc<Definition>, Plan)>,
+    /// How the reservoirs of those begin. It is worked out as the revision is made.
+    pub handovers: HashMap<Name, Handover>,
 }
 
 impl Revision {
+    /// One that plans no view.
+    pub fn of_datasets(datasets: Vec<(Name, Dataset)>) -> Revision {
+        Revision { datasets, ..Revision::default() }
+    }
+
     /// Plans the installing of a pipeline. What is installed already, in the same form, is left out.
     ///
     /// It may read the views that are `awaited`, which other installs are building.
@@ -110,7 +118,7 @@ impl Revision {
             _ => false,
         };
         if concerns_no_view {
-            return Ok(Revision { datasets, views: Vec::new() });
+            return Ok(Revision::of_datasets(datasets));
         }
         Revision::new(datasets, &[], catalog, language)
     }
@@ -174,6 +182,11 @@ impl Revision {
         let reads = Vec::from_iter(
             views.values().map(|view| view.inputs().into_iter().filter_map(position).collect()),
         );
+        let is_staged = |name: &Name| datasets.iter().any(|(staged, _)| staged == name);
+        let present = catalog.datasets.iter().filter(|(name, _)| !is_staged(name));
+        let lost = datasets.iter().map(|(name, dataset)| (name, dataset)).chain(present);
+        let lost = Vec::from_iter(lost.filter(|(_, dataset)| dataset.may_have_lost_rows()).map(|(name, _)| name.clone()));
+
         let [written_language, other_language] = languages;
         let mut planned = Vec::<(Arc<Definition>, Plan)>::new();
         let mut positions = HashMap::<&str, usize>::new();
@@ -186,8 +199,6 @@ impl Revision {
                     datasets.iter().find(|(staged, _)| **staged == *name).map(|(_, dataset)| dataset);
                 staged.or(catalog.datasets.get(name))
             };
-            let definition =
-                |name: &str| &**views.get(name).copied().unwrap_or_else(|| &catalog.views[name].definition);
             let shape_of = |input: &str| match (dataset(input), positions.get(input)) {
                 (Some(dataset), _) => Arc::new(dataset.shape(input)),
                 (None, Some(at)) => planned[*at].1.shape.clone(),
@@ -201,7 +212,8 @@ impl Revision {
                 usage.watched = Watched::ALL;
                 usage.has_all_groups |= is_large || old.is_some_and(|old| old.plan.has_all_groups);
             }
-            let plan = require_buildable(view, dataset, definition)
+            usage.past = past_of(view, &lost, catalog);
+            let plan = require_stream_to_start(view, dataset)
                 .and_then(|()| catalog.planning.plan(view, usage, &shape_of, language))
                 .map_err(|error| match blame(&view.name.value) {
                     Some(subject) => Error::new(error.code(), error.message()).about(subject),
@@ -210,7 +222,7 @@ impl Revision {
             positions.insert(&view.name.value, planned.len());
             planned.push((Arc::clone(view), plan));
         }
-        Ok(Revision { datasets, views: planned })
+        Ok(Revision { datasets, views: planned, handovers: HashMap::new() })
     }
 }
 
@@ -265,45 +277,34 @@ fn require_plain_bag(name: &Text, schema: &Schema) -> Result<()> {
     Err(Error::new(Code::InvalidParameter, message).at(&name.span))
 }
 
-/// A view that reads a dataset with `keepRows: false` can be built only before its first row. So it is refused after
-/// that, and also if a new column in any dataset under it could have it built again.
-fn require_buildable<'a>(
-    view: &'a Definition,
-    dataset: impl Fn(&str) -> Option<&'a Dataset>,
-    definition: impl Fn(&str) -> &'a Definition,
-) -> Result<()> {
-    let passes = |input: &&Text| dataset(&input.value).is_some_and(|dataset| dataset.schema.passes_rows);
-    let streams = Vec::from_iter(view.inputs().into_iter().filter(passes));
-    let has_had_rows = |stream: &Text| dataset(&stream.value).is_some_and(Dataset::has_passed_rows);
-    if let Some(stream) = streams.iter().find(|stream| has_had_rows(stream)) {
-        let message = format!(
-            "`{}` has `keepRows: false` and has had rows, so a view that reads it can no longer be installed or replaced",
-            stream.value
-        );
-        return Err(Error::new(Code::InUse, message).at(&stream.span));
+/// What a view's reservoirs could take over, given the datasets that may have `lost` rows.
+fn past_of(view: &Definition, lost: &[Name], catalog: &Catalog) -> Past {
+    if lost.is_empty() {
+        return Past::Nothing;
     }
-    let Some(stream) = streams.first() else { return Ok(()) };
-    // Walks down through the views under each input, to the datasets.
-    for input in view.inputs() {
-        let mut below = vec![&*input.value];
-        let mut seen = HashSet::new();
-        while let Some(name) = below.pop() {
-            match dataset(name) {
-                Some(dataset) if !dataset.schema.closed => {
-                    let message = format!(
-                        "`{name}` needs `closed: true`, since this view also reads `{}`, which has `keepRows: false`",
-                        stream.value
-                    );
-                    return Err(Error::new(Code::InvalidParameter, message).at(&input.span));
-                }
-                Some(_) => {}
-                None => {
-                    if seen.insert(name) {
-                        below.extend(definition(name).inputs().into_iter().map(|input| &*input.value));
-                    }
-                }
-            }
+    let old = catalog.views.get(&*view.name.value);
+    // One that is suspended has no state in memory.
+    let old = old.filter(|old| old.suspension.is_none() && old.definition.is_final == view.is_final);
+    let reservoirs = old.iter().flat_map(|old| {
+        let begun = old.plan.reservoirs.iter().zip(&old.origins);
+        begun.map(|(plan, origin)| old.backlogs.describe(plan, origin, |name| &catalog.datasets[name]))
+    });
+    Past::Running {
+        lost: lost.to_vec(),
+        old: reservoirs.collect(),
+        has_same_text: old.is_some_and(|old| old.definition.text == view.text),
+        has_same_on_error: old.is_some_and(|old| old.definition.skips_errors == view.skips_errors),
+    }
+}
+
+/// Refuses `start: now` in a view that would see every row anyway.
+fn require_stream_to_start<'a>(view: &Definition, dataset: impl Fn(&str) -> Option<&'a Dataset>) -> Result<()> {
+    let is_stream = |input: &Text| dataset(&input.value).is_some_and(|dataset| dataset.schema.passes_rows);
+    match &view.starts_now {
+        Some(span) if !view.inputs().into_iter().any(is_stream) => {
+            let message = "`start: now` is for a view that reads a dataset with `keepRows: false`; any other has all the rows that are stored";
+            Err(Error::new(Code::InvalidParameter, message).at(span))
         }
+        _ => Ok(()),
     }
-    Ok(())
 }

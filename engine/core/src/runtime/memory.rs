@@ -196,7 +196,7 @@ impl Coordinator {
             let view = &self.catalog.views[&name];
             let Some(suspension) = &view.suspension else { continue };
             let has_inputs = self.catalog.suspension_under(&view.definition).is_none();
-            if !has_inputs || self.catalog.has_lost_rows(&view.definition) {
+            if !has_inputs || self.catalog.has_lost_rows(view) {
                 continue;
             }
             if suspension.might_fit(self.room(), self.catalog.rows_under(&view.definition)) {

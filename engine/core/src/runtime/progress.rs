@@ -9,6 +9,8 @@ pub(crate) struct Progress {
     pub arrivals: i64,
     /// The greatest time that has been believed.
     pub greatest: i64,
+    /// If it has a watermark, the greatest time of any row that it has taken.
+    pub latest: i64,
     pub watermark: i64,
     pub dropped: Dropped,
 }
@@ -17,6 +19,7 @@ impl Progress {
     pub const START: Progress = Progress {
         arrivals: 0,
         greatest: i64::MIN,
+        latest: i64::MIN,
         watermark: i64::MIN,
         dropped: Dropped { late: 0, untimed: 0, ahead: 0 },
     };

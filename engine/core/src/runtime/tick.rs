@@ -17,7 +17,7 @@ use super::catalog::{Arrival, Catalog};
 use super::check::Batch;
 use super::install::Revision;
 use super::readers::Readers;
-use super::view::Notification;
+use super::view::{Handover, Notification};
 use crate::data::{Name, Result};
 use crate::worker::{TableReport, TableWork, TickWork, ViewId, ViewReport, ViewWork, Workers};
 
@@ -57,8 +57,16 @@ impl Work {
 }
 
 impl Coordinator {
-    /// Records some work in the journal and carries it out. If that fails, the engine stops.
-    pub(super) fn advance(&mut self, work: Work) -> Result<()> {
+    /// Records some work in the journal and carries it out. If that fails once it has begun, the engine stops.
+    pub(super) fn advance(&mut self, mut work: Work) -> Result<()> {
+        if !work.revision.views.is_empty() {
+            self.prepare_handovers(&mut work.revision)?;
+            // Rows fall due only with a version.
+            if work.occasion != Occasion::Version && self.catalog.resumes_final_view(&work.revision) {
+                self.take_version();
+                work.occasion = Occasion::Version;
+            }
+        }
         self.record_work(&work);
         if let Err(error) = self.run_ticks(work) {
             return Err(self.fail(error));
@@ -101,6 +109,8 @@ impl Coordinator {
         self.tick += 1;
         let has_two_halves = tables.iter().any(|table| !table.routed.is_empty());
         let concerned = if has_two_halves {
+            // A backlog takes every row, whatever its key.
+            roots.extend(catalog.halted.iter().cloned());
             let tables = std::mem::take(&mut tables);
             let everywhere = catalog.write_first(tables, std::mem::take(&mut writes), &mut roots, workers)?;
             catalog.downstream(&everywhere, &roots)
@@ -206,6 +216,9 @@ impl Coordinator {
             )?;
             view.effort.time += workers.lap();
             view.last_tick = self.tick;
+            if !view.backlogs.is_empty() {
+                catalog.halted.insert(view.name.clone());
+            }
             if view.has_costly_leftovers() {
                 catalog.costly.insert(view.name.clone());
             }
@@ -241,6 +254,7 @@ impl Coordinator {
         }
         let mut names = Vec::new();
         let mut drafts = HashMap::<_, _>::from_iter(drafts);
+        let mut handovers = revision.handovers;
         for (definition, plan) in revision.views {
             let is_final = plan.timeline.is_some();
             let arrival = match drafts.remove(&plan.fingerprint) {
@@ -249,6 +263,11 @@ impl Coordinator {
                 None => Arrival::AtOnce,
             };
             let name = self.catalog.put_view(definition, plan, arrival, &mut self.workers)?;
+            if let Some(Handover { origins, starts }) = handovers.remove(&name) {
+                let view = &mut self.catalog.views[&name];
+                view.origins = origins;
+                view.starts = starts;
+            }
             if is_final {
                 self.catalog.held_back.push(name.clone());
             }
@@ -318,6 +337,7 @@ impl Catalog {
             is_new: view.is_new(),
             is_pinned: false,
             watched: view.is_watched() && occasion != Occasion::Read,
+            starts: std::mem::take(&mut view.starts).into_iter().map(|(_, start)| start).collect(),
             asks: std::mem::take(&mut view.demand.untold),
             frontiers: view
                 .frontiers(occasion == Occasion::Version, |name| self.datasets[name].progress.watermark),

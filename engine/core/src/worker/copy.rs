@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use tallyflow_operators::ops::operator::{Edit, HeapSize, Keyed, Scan};
+use tallyflow_operators::ops::operator::{Edit, HeapSize, Keyed, Persist, Scan};
 use tallyflow_operators::state::edit::growth_in_bytes;
 use tallyflow_operators::state::index::{Index, IndexSpec};
 use tallyflow_operators::state::ledger::Ledger;
@@ -24,6 +24,8 @@ pub(super) struct RowCopy {
     pub is_wanted: bool,
     pub long_row_bytes: usize,
 }
+
+pub(super) type SavedCopy = Rc<RefCell<dyn Persist>>;
 
 enum CopiedRows {
     /// Rows are distinct, because each has its identity in it.
@@ -106,7 +108,14 @@ impl RowCopy {
         }
     }
 
-    /// Whether any valve has its cursor in these rows.
+    pub fn savable(&self) -> SavedCopy {
+        match &self.rows {
+            CopiedRows::Plain(rows) => rows.clone(),
+            CopiedRows::Index(index) => index.clone(),
+        }
+    }
+
+    /// Whether any valve or checkpoint has its cursor in these rows.
     pub fn is_being_scanned(&self) -> bool {
         let holders = match &self.rows {
             CopiedRows::Plain(rows) => Rc::strong_count(rows),

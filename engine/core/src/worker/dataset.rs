@@ -11,6 +11,7 @@ use tallyflow_operators::ops::table::SharedTable;
 use tallyflow_operators::state::expiry::{Cutoff, Expiry};
 use tallyflow_operators::state::ledger::{Entry, Ledger};
 use tallyflow_operators::state::table::{Addressing, Table, Write, Writes};
+use tallyflow_operators::state::tracker::SharedTracker;
 use tallyflow_operators::value::{Key, KeyBuf, Row};
 
 use super::scans::Scans;
@@ -32,6 +33,7 @@ pub(super) struct DatasetShard {
     /// For each slot by which this tick finds its views.
     grouped: Vec<(Slot, Grouped)>,
     pub scans: Scans,
+    pub tracker: SharedTracker,
     entry: Entry,
     keys: KeyBuf,
 }
@@ -51,6 +53,7 @@ impl DatasetShard {
             is_all_new: false,
             grouped: Vec::new(),
             scans: Scans::default(),
+            tracker: SharedTracker::default(),
             entry: ledger.entry(),
             keys: KeyBuf::default(),
         }
@@ -75,6 +78,7 @@ impl DatasetShard {
         let bytes = self.bytes();
         self.entry.set(bytes);
         self.scans.follow(&edits);
+        self.tracker.borrow_mut().follow(&*self.table.borrow(), 0, &edits);
         let mut report = TableReport {
             rows: self.table.borrow().len(),
             bytes,

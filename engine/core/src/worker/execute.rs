@@ -52,6 +52,7 @@ impl Shard {
             Command::Failures(id, sites, count) => Reply::Failures(self.failures(id, &sites, count)),
             Command::Measure(id) => Reply::Measure(self.measure(id)),
             Command::Count(datasets, views) => Reply::Count(self.holdings(&datasets, &views)),
+            Command::Saving(command) => self.execute_saving(command),
             Command::MeasureSegment(id) => Reply::Measure(self.segment(id).running.measure()),
         })
     }
@@ -87,6 +88,10 @@ impl Shard {
             let built =
                 Vec::from_iter(step.views.iter().filter_map(|work| Some((work.id, work.build.as_ref()?))));
             changed_segments = self.install(&step.dropped_views, &built, step.tick)?;
+        }
+
+        for start in step.views.iter().flat_map(|work| &work.starts) {
+            self.start_reservoir(start)?;
         }
 
         let mut report = Report::default();
@@ -260,6 +265,7 @@ impl Shard {
             if !part.segment.is_index {
                 running.failures.borrow().report(&part.sites, work.is_new, &mut report.failures);
                 running.report_rows(&part.sites, &mut report);
+                running.report_backlogs(&mut report);
             }
         }
         for (ranking, window) in view.plan.rankings.iter().enumerate().filter(|_| work.watched) {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use tallyflow_operators::ops::failing::FailingRows;
-use tallyflow_operators::ops::operator::{Failure, HeapSize, Measure, Site};
-use tallyflow_operators::value::Key;
+use tallyflow_operators::ops::operator::{Failure, HeapSize, Measure, Piece, Site};
+use tallyflow_operators::value::fault::Fault;
+use tallyflow_operators::value::{Datum, Key, Row, RowBuf};
 
-use crate::physical::Segment;
+use crate::physical::{NodeOp, Segment};
 
 /// All its sites are the segment's own.
 #[derive(Default)]
@@ -32,6 +33,61 @@ impl SegmentFailures {
             *self.growth.entry(site).or_default() += rows.count() as i64 - before as i64;
         }
         self.by_site.retain(|_, rows| rows.count() > 0);
+    }
+
+    pub fn has_any_at(&self, site: Site) -> bool {
+        self.by_site.contains_key(&site)
+    }
+
+    /// How many failing rows it holds, without those that it only counts.
+    pub fn kept(&self) -> usize {
+        self.by_site.values().map(FailingRows::kept).sum()
+    }
+
+    /// A row for each failure: its site, whether that halts, its fault and its row. Those that are only counted have one
+    /// row for each site, with their number in place of a fault.
+    pub fn save(&self, plan: &Segment) -> Vec<Row> {
+        // A Reduce finds its own again as it is loaded.
+        let reduces = plan.nodes.iter().filter(|node| matches!(node.op, NodeOp::Reduce(_)));
+        let mut of_reduces = Vec::new();
+        for node in reduces {
+            of_reduces.extend(node.clone().sites_mut().map(|site| *site));
+        }
+        let mut saved = Vec::new();
+        let mut packer = RowBuf::default();
+        for (site, rows) in self.by_site.iter().filter(|(site, _)| !of_reduces.contains(site)) {
+            let place = [Datum::Int(*site as i64), Datum::Bool(plan.failing[*site].halts)];
+            for (_, row, fault) in rows.iter() {
+                place.into_iter().for_each(|value| packer.push(value));
+                fault.pack(&mut packer);
+                saved.push(packer.pack([Datum::List(row.datums())]));
+            }
+            if rows.count() > rows.kept() {
+                saved.push(packer.pack(place.into_iter().chain([Datum::Int((rows.count() - rows.kept()) as i64)])));
+            }
+        }
+        saved
+    }
+
+    /// Takes in what was saved. If another plan saved it, the rows are left out, and a site that this one does not have
+    /// is taken for the first like it.
+    pub fn load(&mut self, piece: Piece, plan: &Segment, is_foreign: bool) {
+        for saved in piece.into_rows() {
+            let [Datum::Int(site), Datum::Bool(halts), fault, row] = [0, 1, 2, 3].map(|at| saved.get(at)) else {
+                unreachable!("a failure is as it was saved")
+            };
+            let can_have_it = |site: &Site| {
+                !is_foreign || plan.failing.get(*site).is_some_and(|spec| spec.halts == halts && spec.most_kept.is_some())
+            };
+            let Some(site) = [site as Site].into_iter().chain(0..plan.sites).find(can_have_it) else { continue };
+            let rows = self.by_site.entry(site).or_insert_with(|| FailingRows::new(plan.failing[site].clone()));
+            match (fault, row) {
+                (Datum::Int(count), _) => rows.count_more(count as usize),
+                (_, Datum::List(row)) if !is_foreign => rows.insert(Row::of(row), Fault::unpack(fault)),
+                _ if rows.kept() == 0 => rows.insert(Row::default(), Fault::unpack(fault)),
+                _ => rows.count_more(1),
+            }
+        }
     }
 
     pub fn end_tick(&mut self) {

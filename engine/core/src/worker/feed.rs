@@ -12,6 +12,7 @@ use timely::dataflow::InputHandleVec;
 use timely::worker::Worker;
 
 use super::halt::Halt;
+use super::inflow::Intake;
 use super::operators::Output;
 use super::protocol::ViewWork;
 use super::render::{Flow, InletHandle};
@@ -64,16 +65,32 @@ impl Shard {
             input.handle.advance_to(tick);
             let segment = &flow.segments[input.segment];
             let valve = segment.valves.borrow().of_inlet(input.node);
+            let intake = segment.inflow.intake(&segment.plan.nodes[input.node]);
+            let reentry = segment.inflow.take_reentry(input.node);
+            send(&mut input.handle, chunks(&reentry), &mut self.worker, &self.halt)?;
             let count = if let Some(Release { edits, .. }) =
                 release.take_if(|release| release.node == input.node)
             {
                 send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?
-            } else if flow.is_new && valve.is_none() && !self.is_filled_by_tick(&input.inlet) {
-                self.fill(input)?
+            } else if flow.is_new && valve.is_none() && !segment.is_loaded.get() && !self.is_filled_by_tick(&input.inlet) {
+                self.fill(input, intake)?
             } else {
                 let is_first_worker = self.worker.index() == 0;
-                let (mut edits, passing) =
+                let (mut edits, mut passing) =
                     news_for(&input.inlet, work, is_first_worker, &self.tick, &self.tables);
+                if let Some(intake) = intake {
+                    if let Inlet::Dataset(name, Some(_)) = &input.inlet
+                        && (intake.is_closed() || segment.context.failures.is_halted())
+                    {
+                        // The next definition may want the rows that this one's route leaves out.
+                        edits = Cow::default();
+                        passing = &self.tables[name].passing;
+                    }
+                    passing = intake.of_passing(passing);
+                    if !edits.iter().all(|edit| intake.admits(edit)) {
+                        edits.to_mut().retain(|edit| intake.admits(edit));
+                    }
+                }
                 if let Some(valve) = valve {
                     edits = valve.filter(&*edits).into();
                 }
@@ -105,13 +122,14 @@ impl Shard {
     }
 
     /// Gives an inlet of a new dataflow all the rows that there are, and returns how many they were.
-    fn fill(&mut self, input: &mut InletHandle) -> Result<usize> {
+    fn fill(&mut self, input: &mut InletHandle, intake: Option<Intake>) -> Result<usize> {
         let Some(rows) = self.rows_of(&input.inlet) else { return Ok(0) };
         let mut count = 0;
         let mut cursor = Cursor::default();
         while !cursor.is_done() {
             let mut edits = Vec::new();
             rows.scan(&mut cursor, SLICE, &mut |row| edits.push(Edit::add(row)));
+            edits.retain(|edit| intake.is_none_or(|intake| intake.admits(edit)));
             count += send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?;
         }
         Ok(count)

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use tallyflow_operators::ops::operator::{Context, Tick};
+use tallyflow_operators::ops::operator::Tick;
 use tallyflow_operators::value::Row;
 
 use super::operators::Sources;
@@ -96,8 +96,7 @@ impl Shard {
             table: &|name| Rc::clone(&self.tables[name].table),
             rows: &|inlet| self.rows_of(inlet),
         };
-        let context = Context::new(self.settings.clone());
-        Rc::new(Running::new(part, filling, self.worker.index() == 0, context, &sources, &self.ledger))
+        Rc::new(Running::new(part, filling, self.worker.index() == 0, self.settings.clone(), &sources, &self.ledger))
     }
 
     pub(super) fn acquire(&mut self, part: &Part, view: ViewId, filling: Filling) {
@@ -135,7 +134,8 @@ impl Shard {
     fn house(&mut self, id: Fingerprint, view: ViewId, tick: Tick) -> Option<ViewId> {
         let segment = self.segment(id);
         match segment.home {
-            Home::New if segment.sole_reader().is_some() => segment.home = Home::View(view),
+            // A reservoir may start with rows that it has inherited, and so its reader must be filled from it.
+            Home::New if segment.sole_reader().is_some() && segment.running.plan.reservoir().is_none() => segment.home = Home::View(view),
             Home::New => self.house_apart(id, Some(tick)),
             Home::Own(_) | Home::View(_) => return self.move_out(id),
         }

@@ -10,11 +10,15 @@ mod failures;
 mod feed;
 mod garbage;
 mod halt;
+mod inflow;
 mod install;
 mod laps;
+mod loading;
 mod operators;
 mod protocol;
 mod render;
+mod saved;
+mod saving;
 mod scans;
 mod segment;
 mod shard;
@@ -27,4 +31,7 @@ pub(crate) use protocol::{
     Asks, Holding, Keeping, Range, Scanned, Selection, TableReport, TableWork, TickWork, ViewId, ViewReport,
     ViewWork,
 };
+pub(crate) use saved::{Loading, Member, Owner, ReservoirStart, SavedPiece, SavingCommand};
+#[cfg(feature = "durable")]
+pub(crate) use {saved::{Saved, StateId}, saving::HAS_GONE};
 pub(crate) use workers::Workers;

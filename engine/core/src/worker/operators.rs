@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use tallyflow_operators::ops::backlog::{Alarm, Backlog, Barrier};
+use tallyflow_operators::ops::keep::Keep;
 use tallyflow_operators::ops::cells::Cells;
 use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::flatten::Flatten;
@@ -22,6 +24,7 @@ use tallyflow_operators::state::index::Index;
 use tallyflow_operators::state::valve::Mask;
 use tallyflow_operators::value::Row;
 
+use super::inflow::Inflow;
 use crate::physical::{Fingerprint, Inlet, Node, NodeId, NodeOp};
 
 /// The state outside a segment that its operators can read.
@@ -64,6 +67,7 @@ pub(super) fn operator_for(
     earlier: &[Option<SharedOperator>],
     sources: &Sources<'_>,
     mask_of: impl Fn(NodeId) -> Mask,
+    inflow: &Inflow,
     is_first_worker: bool,
     context: &Context,
 ) -> Option<SharedOperator> {
@@ -71,6 +75,7 @@ pub(super) fn operator_for(
     let keyed =
         |port: usize| earlier[node.inputs[port]].clone().expect("a node that is read by key has an operator");
     let mask = |port: usize| mask_of(node.inputs[port]);
+    let reentry = || inflow.reentry(earlier.len());
     Some(match node.op.clone() {
         NodeOp::Input(inlet, _) => return sources.keeper_of(&inlet),
         NodeOp::Exchange(_) | NodeOp::Combine(_) | NodeOp::Broadcast => return None,
@@ -105,10 +110,15 @@ pub(super) fn operator_for(
         NodeOp::Window(spec) => shared(Window::new(spec, context)),
         NodeOp::Cells(spec) => shared(Cells::new(spec, node.inputs.len() > 1, context)),
         NodeOp::Threshold(spec) => shared(Threshold::new(spec, context)),
-        NodeOp::WatermarkBuffer(slot, site) => shared(WatermarkBuffer::new(slot, site)),
-        NodeOp::TumblingAggregate(spec, bucket) => shared(TumblingAggregate::new(spec, bucket, context)),
-        NodeOp::StreamWindow(spec) => shared(StreamWindow::new(spec, context)),
-        NodeOp::StreamAsOfJoin(spec) => shared(StreamAsOfJoin::new(spec, context)),
+        NodeOp::Keep(site) => shared(Keep::new(site)),
+        NodeOp::Backlog(_, site) => shared(Backlog::new(site, context)),
+        NodeOp::Alarm => shared(Alarm::new(context)),
+        NodeOp::WatermarkBuffer(slot, site) => shared(Barrier::new(WatermarkBuffer::new(slot, site), reentry(), context)),
+        NodeOp::TumblingAggregate(spec, bucket) => {
+            shared(Barrier::new(TumblingAggregate::new(spec, bucket, context), reentry(), context))
+        }
+        NodeOp::StreamWindow(spec) => shared(Barrier::new(StreamWindow::new(spec, context), reentry(), context)),
+        NodeOp::StreamAsOfJoin(spec) => shared(Barrier::new(StreamAsOfJoin::new(spec, context), reentry(), context)),
     })
 }
 

@@ -11,8 +11,9 @@ use tallyflow_operators::state::expiry::Cutoff;
 use tallyflow_operators::state::table::{Addressing, Writes};
 use tallyflow_operators::value::{Key, Row, SortKey};
 
+use super::saved::{ReservoirStart, Saved, SavingCommand, Survey};
 use crate::data::Name;
-use crate::logical::Slot;
+use crate::logical::{Entry, ReservoirId, Slot};
 use crate::physical::{Dataflow, Fingerprint};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,6 +46,7 @@ pub(crate) enum Command {
     MeasureSegment(Fingerprint),
     /// What these datasets and views hold.
     Count(Vec<Name>, Vec<ViewId>),
+    Saving(SavingCommand),
 }
 
 /// A view is known by its plan, so that a new definition can be filled while the old one serves.
@@ -98,6 +100,8 @@ pub(crate) struct ViewWork {
     pub asks: Asks,
     /// For each barrier of a final view. With none, they all hold their rows.
     pub frontiers: Vec<Frontier>,
+    /// In its first tick, one for each of its reservoirs that is new.
+    pub starts: Vec<Arc<ReservoirStart>>,
 }
 
 /// How the demand for a lazy view's groups has changed.
@@ -145,6 +149,8 @@ pub(crate) enum Reply {
     /// For each site. The input's has the bytes of the view's own store.
     Measure(Vec<Measure>),
     Count(Holdings),
+    Survey(Survey),
+    Saved(Saved),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -219,6 +225,8 @@ pub(crate) struct ViewReport {
     pub failures: Vec<(Site, i64)>,
     /// The rows held at each site that holds any.
     pub held: Vec<(Site, usize)>,
+    /// How many rows each backlog has, in the reservoirs that have been halted.
+    pub backlogs: Vec<(ReservoirId, Entry, usize)>,
     /// How many more rows its delta joins have fetched than they had use for, since they were built.
     pub waste: i64,
     /// How many rows it has, and how many have changed.
@@ -275,6 +283,8 @@ impl Reply {
                     ours.bytes += theirs.bytes;
                 }
             }
+            (Reply::Survey(ours), Reply::Survey(theirs)) => ours.merge(theirs),
+            (Reply::Saved(ours), Reply::Saved(theirs)) => ours.merge(theirs),
             _ => unreachable!("workers answer a command alike"),
         }
     }
@@ -307,6 +317,7 @@ impl ViewReport {
         self.edits.extend(other.edits);
         self.shifts.extend(other.shifts);
         self.failures.extend(other.failures);
+        self.backlogs.extend(other.backlogs);
         self.waste += other.waste;
         self.rows += other.rows;
         self.edited += other.edited;

@@ -231,7 +231,8 @@ impl<'s> Renderer<'s> {
                 if let Some(meter) = &running.meters[*node] {
                     wires[0] = self.add(Rc::clone(meter), vec![wires[0]]);
                 }
-                let wire = self.add(Rc::clone(operator), wires);
+                let tracker = running.trackers[*node].clone();
+                let wire = self.circuit.add(Rc::clone(operator), tracker, wires, self.places.len() + 1);
                 return NodeOutput { wire: Some(wire), ..NodeOutput::default() };
             }
         };
@@ -240,7 +241,7 @@ impl<'s> Renderer<'s> {
 
     /// Adds an operator for the node that is being rendered to the open circuit.
     fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>) -> Wire {
-        self.circuit.add(operator, inputs, self.places.len() + 1)
+        self.circuit.add(operator, None, inputs, self.places.len() + 1)
     }
 
     /// A node's output in the open circuit.

@@ -5,19 +5,22 @@ use std::any::Any;
 use std::cell::{Cell, RefCell, RefMut};
 use std::sync::Arc;
 
+use tallyflow_operators::ops::backlog::Backlog;
 use tallyflow_operators::ops::borrowed::BorrowedRows;
 use tallyflow_operators::ops::circuit::SharedOperator;
-use tallyflow_operators::ops::operator::{Context, Measure, Operator, Site, Tick};
+use tallyflow_operators::ops::operator::{Context, Failures, Measure, Operator, Piece, Section, Settings, Site, Tick};
 use tallyflow_operators::ops::window::Window;
 use tallyflow_operators::state::ledger::{Entry, Ledger};
+use tallyflow_operators::state::tracker::SharedTracker;
 use tallyflow_operators::state::valve::Mask;
 
 use super::failures::SegmentFailures;
 use super::garbage::Garbage;
+use super::inflow::Inflow;
 use super::operators::{Sources, operator_for, shared};
 use super::protocol::ViewReport;
 use super::valves::Valves;
-use crate::physical::{Fingerprint, Inlet, NodeId, NodeOp, Part, Segment};
+use crate::physical::{Fingerprint, Inlet, Node, NodeId, NodeOp, Part, Segment};
 
 pub(super) struct Running {
     pub id: Fingerprint,
@@ -26,6 +29,11 @@ pub(super) struct Running {
     operators: Vec<Option<SharedOperator>>,
     /// By node, what counts the rows that it borrows, if it does.
     pub meters: Vec<Option<SharedOperator>>,
+    /// By node, what follows the changes to its state, if that has a body.
+    pub trackers: Vec<Option<SharedTracker>>,
+    pub inflow: Inflow,
+    /// Whether a checkpoint has filled it.
+    pub is_loaded: Cell<bool>,
     /// By node, the edits that an input has been fed.
     rows_in: Vec<Cell<u64>>,
     pub context: Context,
@@ -62,22 +70,32 @@ impl Running {
         part: &Part,
         filling: Filling,
         is_first_worker: bool,
-        context: Context,
+        settings: Settings,
         sources: &Sources<'_>,
         ledger: &Ledger,
     ) -> Running {
         let nodes = &part.segment.nodes;
+        let mut context = Context::new(settings);
+        context.failures = Failures::halting_at(part.segment.failing.iter().map(|site| site.halts).collect());
+        let inflow = Inflow::default();
         let is_sliced = filling == Filling::InSlices;
         let valves = if is_sliced { Valves::closed(nodes, sources) } else { Valves::default() };
         let mask_of = |input| valves.of_inlet(input).as_ref().map(Mask::of).unwrap_or_default();
         let mut operators = Vec::new();
         while operators.len() < nodes.len() {
-            operators.push(operator_for(nodes, &operators, sources, mask_of, is_first_worker, &context));
+            operators.push(operator_for(nodes, &operators, sources, mask_of, &inflow, is_first_worker, &context));
         }
+        let tracker_for = |(node, operator): (&Node, &Option<SharedOperator>)| {
+            let operator = operator.as_ref().filter(|_| !matches!(node.op, NodeOp::Input(..)))?;
+            operator.borrow_mut().state()?.body_len().map(|_| SharedTracker::default())
+        };
         Running {
             id: part.id,
             plan: Arc::clone(&part.segment),
             rows_in: vec![Cell::new(0); operators.len()],
+            trackers: nodes.iter().zip(&operators).map(tracker_for).collect(),
+            inflow,
+            is_loaded: Cell::new(false),
             operators,
             meters: nodes.iter().map(|node| node.borrows_at.map(BorrowedRows::new).map(shared)).collect(),
             context,
@@ -87,6 +105,32 @@ impl Running {
             pinned_in: Cell::new(0),
             stopped: Cell::new(None),
             entry: ledger.entry(),
+        }
+    }
+
+    /// Notes that it has all its state, and needs a slice only to start.
+    pub fn finish_loading(&self) {
+        for operator in self.own_operators() {
+            // A group that is there with no rows must not be given out as if it were new.
+            if let Some(state) = operator.borrow_mut().state().filter(|state| state.body_len().is_some()) {
+                _ = state.load(Piece::of(Section::Body, []));
+            }
+        }
+        self.is_loaded.set(true);
+        self.valves.borrow_mut().open_all();
+    }
+
+    /// Adds how many rows each of its backlogs has, if it has been halted.
+    #[inline]
+    pub fn report_backlogs(&self, report: &mut ViewReport) {
+        if !self.context.failures.is_halted() {
+            return;
+        }
+        for (node, operator) in self.plan.nodes.iter().zip(&self.operators) {
+            if let (NodeOp::Backlog(entry, _), Some(operator), Some(reservoir)) = (&node.op, operator, self.plan.reservoir()) {
+                let kept = (&*operator.borrow() as &dyn Any).downcast_ref().map_or(0, Backlog::kept);
+                report.backlogs.push((reservoir, *entry, kept));
+            }
         }
     }
 

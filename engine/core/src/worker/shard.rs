@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 use tallyflow_operators::ops::operator::{Edit, Settings, Site};
 use tallyflow_operators::ops::window::Window;
 use tallyflow_operators::state::ledger::Ledger;
+use tallyflow_operators::state::tracker::SharedTracker;
 use tallyflow_operators::value::Row;
 use timely::worker::Worker;
 
@@ -18,6 +19,7 @@ use super::halt::Halt;
 use super::laps::Laps;
 use super::protocol::ViewId;
 use super::render::{Changes, Flow};
+use super::saved::StateId;
 use super::segment::{Running, Stopped};
 use super::store::ViewRows;
 use crate::data::{Name, Result};
@@ -37,6 +39,8 @@ pub(super) struct Shard {
     pub tick: OpenTick,
     pub laps: Laps,
     pub garbage: Garbage,
+    /// The bodies that the present checkpoint has begun, in order.
+    pub being_saved: Vec<(StateId, SharedTracker)>,
 }
 
 /// What has happened so far in the open tick. Which datasets, views and segments are here is the same on every worker.
@@ -138,6 +142,7 @@ impl Shard {
             tick: OpenTick::default(),
             laps: Laps::start(),
             garbage: Garbage::default(),
+            being_saved: Vec::new(),
         }
     }
 

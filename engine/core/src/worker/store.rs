@@ -11,10 +11,12 @@ use tallyflow_operators::ops::operator::{Cursor, Edit, Keyed, Rows, Scan};
 use tallyflow_operators::state::edit::growth;
 use tallyflow_operators::state::index::IndexSpec;
 use tallyflow_operators::state::ledger::{Entry, Ledger};
+use tallyflow_operators::state::row_set::RowSet;
+use tallyflow_operators::state::tracker::SharedTracker;
 use tallyflow_operators::state::tree::Tree;
 use tallyflow_operators::value::{Key, KeyBuf, Row, SortKey};
 
-use super::copy::RowCopy;
+use super::copy::{RowCopy, SavedCopy};
 use super::garbage::Garbage;
 use super::operators::Output;
 use super::protocol::Scanned;
@@ -32,6 +34,9 @@ pub(super) struct ViewRows {
     /// Without a keeper, at least one of these is complete. That of a final view stays empty.
     copies: Vec<RowCopy>,
     scans: Scans,
+    pub tracker: SharedTracker,
+    /// The copy that a checkpoint is saving.
+    being_saved: Option<SavedCopy>,
     is_final: bool,
     order: Vec<SortKey>,
     identity: Vec<Slot>,
@@ -53,6 +58,8 @@ impl ViewRows {
             keeper,
             copies: Vec::from_iter(plain),
             scans: Scans::default(),
+            tracker: SharedTracker::default(),
+            being_saved: None,
             is_final: plan.is_final,
             order: plan.order.clone(),
             identity: plan.identity.clone(),
@@ -88,6 +95,13 @@ impl ViewRows {
         }
         self.len = self.len.strict_add_signed(growth(edits));
         self.scans.follow(edits);
+        if self.tracker.borrow().is_following() {
+            match &self.being_saved {
+                Some(copy) => self.tracker.borrow_mut().follow(&*copy.borrow(), 0, edits),
+                // Only a plain set is saved in blocks, and any one puts a row in the same block.
+                None => self.tracker.borrow_mut().follow(&RowSet::default(), 0, edits),
+            }
+        }
         if !self.copies.is_empty() {
             if self.copies.iter().any(|copy| !copy.is_wanted) {
                 self.drop_unwanted();
@@ -97,6 +111,46 @@ impl ViewRows {
             }
             self.entry.set(self.bytes());
         }
+    }
+
+    /// The copy to save, unless its keeper has the rows.
+    pub fn saved_copy(&self) -> Option<SavedCopy> {
+        self.being_saved.clone().or_else(|| Some(self.best_to_save()?.savable()))
+    }
+
+    fn best_to_save(&self) -> Option<&RowCopy> {
+        let complete = self.copies.iter().filter(|copy| copy.is_complete() && self.keeper.is_none());
+        complete.max_by_key(|copy| copy.is_wanted)
+    }
+
+    pub fn would_save_plain_set(&self) -> bool {
+        self.best_to_save().is_some_and(|copy| copy.index().is_none())
+    }
+
+    /// Goes on saving the same copy, and keeps that, until it is released.
+    pub fn hold_saved_copy(&mut self) {
+        self.being_saved = self.saved_copy();
+    }
+
+    pub fn release_saved_copy(&mut self) {
+        self.being_saved = None;
+    }
+
+    /// Whether it has long rows that something else has too.
+    pub fn shares_rows(&self) -> bool {
+        self.borrows_rows && self.keeper.is_none() && self.copies.iter().any(|copy| copy.long_row_bytes > 0)
+    }
+
+    /// Takes in saved rows, whose number is saved apart.
+    pub fn load(&mut self, edits: &[Edit]) {
+        for copy in &mut self.copies {
+            copy.follow(edits);
+        }
+        self.entry.set(self.bytes());
+    }
+
+    pub fn set_len(&mut self, len: usize) {
+        self.len = len;
     }
 
     /// Keeps just the indexes by these sets of slots, and gives about `limit` more rows to one that is not complete.

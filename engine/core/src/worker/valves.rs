@@ -53,6 +53,11 @@ impl Valves {
         Valves(valves)
     }
 
+    /// Leaves one valve, which holds nothing back.
+    pub fn open_all(&mut self) {
+        self.0 = [(0, Closure::Nothing)].into();
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -14,6 +14,7 @@ use timely::worker::Worker;
 
 use super::channel::Channel;
 use super::protocol::{Command, Holdings, Reply, Report, Scanned, SliceReport, ViewId};
+use super::saved::{Saved, SavingCommand};
 use super::shard::Shard;
 use super::{Halt, Range, Selection, TickWork};
 use crate::data::{Name, Result};
@@ -256,6 +257,22 @@ impl Workers {
             unreachable!("it is answered by rows")
         };
         Ok(scanned)
+    }
+
+    /// Has them save or load some state.
+    pub fn save(&mut self, command: SavingCommand) -> Result<Saved> {
+        let mut command = Some(Command::Saving(command));
+        let reply = self.ask(|worker| if worker == 0 { command.take() } else { command.clone() }.expect("the first is last"))?;
+        let Reply::Saved(saved) = reply else { unreachable!("it is answered by what was saved") };
+        Ok(saved)
+    }
+
+    /// What a checkpoint needs to know of some state, given the one that last saved it.
+    #[cfg(feature = "durable")]
+    pub fn survey(&mut self, state: &super::StateId, checkpoint: u64) -> Result<super::saved::Survey> {
+        let command = Command::Saving(SavingCommand::Survey(state.clone(), checkpoint));
+        let Reply::Survey(survey) = self.ask(|_| command.clone())? else { unreachable!("it is answered by a survey") };
+        Ok(survey)
     }
 
     /// The work and the state of a view, by site.

@@ -14,10 +14,10 @@ use foldhash::fast::RandomState;
 use super::buffers::Buffers;
 use super::spec::{JoinSpec, LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
-use crate::ops::operator::{Context, Edit, Keyed, Measure, Operator, STRIDE, Site, Tick};
+use crate::ops::operator::{Context, Edit, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Site, Tick};
 use crate::state::edit::{growth, move_edits};
 use crate::state::valve::Mask;
-use crate::value::{Key, Row};
+use crate::value::{Datum, Key, Row};
 
 const KEYED: &str = "a join reads operators that are keyed";
 
@@ -226,8 +226,24 @@ impl Operator for LookupJoin {
         -RECALLS_FOR_A_ROW * self.rows_recalled as i64
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     /// It stores none of its output, but whatever comes after it may.
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.len))
+    }
+}
+
+/// Its list has the number of its rows.
+impl Persist for LookupJoin {
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        Ok(vec![vec![Row::pack([Datum::Int(self.len as i64)])]])
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        self.len = piece.into_rows().map(|row| row.datums().next_int() as usize).sum();
+        Ok(())
     }
 }

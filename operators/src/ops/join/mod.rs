@@ -28,11 +28,11 @@ use self::buffers::Buffers;
 use self::key_delta::{KeyDelta, KeyRows};
 use self::spec::{LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
-use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, STRIDE, Site, Tick};
+use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Section, Site, Tick};
 use crate::ops::pair::pair_up;
 use crate::state::edit::growth;
 use crate::state::valve::Mask;
-use crate::value::{Key, Row, allowance};
+use crate::value::{Datum, Key, Row, RowBuf, allowance};
 
 /// Joins two keyed inputs, and gives out the rows that changed. Every row of a key must come to the same worker.
 pub struct Join {
@@ -190,9 +190,39 @@ impl Operator for Join {
         sites[self.spec.site].rows_out += self.rows_out;
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     /// It stores none of its output, but whatever comes after it may.
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.rows_with(&[])))
+    }
+}
+
+/// Its lists have the number of its rows, and each key whose pairs are withheld with the number of those.
+impl Persist for Join {
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        let mut packer = RowBuf::default();
+        let mut withheld = Vec::new();
+        for (key, pairs) in &self.withheld {
+            packer.push_key(key);
+            withheld.push(packer.pack([Datum::Int(*pairs as i64)]));
+        }
+        Ok(vec![vec![Row::pack([Datum::Int(self.len as i64)])], withheld])
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        let section = piece.section;
+        for row in piece.into_rows() {
+            let mut values = row.datums();
+            if section == Section::List(0) {
+                self.len = values.next_int() as usize;
+            } else {
+                self.withheld.insert(values.next_key(), values.next_int() as usize);
+            }
+        }
+        Ok(())
     }
 }
 

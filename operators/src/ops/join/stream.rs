@@ -6,11 +6,12 @@
 
 use super::buffers::Buffers;
 use super::spec::{AsOf, JoinSpec, LEFT, Matched, RIGHT};
-use crate::ops::operator::{Context, Edit, HeapSize, Measure, Operator, Site, Tick};
+use crate::ops::operator::{Context, Edit, HeapSize, Measure, Operator, Persist, Piece, Refusal, Section, Site, Tick};
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::ops::window::End;
 use crate::state::partitioned::KeyMap;
-use crate::value::{Key, Row};
+use crate::state::persist::shard_by;
+use crate::value::{Key, KeyBuf, Row};
 
 /// Gives each left row the latest right row of its key as of its time. Every row of a key must come to the
 /// same worker.
@@ -106,7 +107,33 @@ impl Operator for StreamAsOfJoin {
         sites[self.spec.site] += Measure { rows_out: self.rows_out, groups, bytes, ..Measure::default() };
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.latest.len() + self.waiting.iter().map(Pending::len).sum::<usize>()))
     }
+}
+
+/// It has a list for each side. The latest right rows are saved with those that wait, and are found again among them.
+impl Persist for StreamAsOfJoin {
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        let mut lists = Vec::from(self.waiting.each_ref().map(Pending::rows));
+        lists[RIGHT].extend(self.latest.iter().map(|(_, (_, row))| row.clone()));
+        Ok(lists)
+    }
+
+    fn load(&mut self, mut piece: Piece) -> Result<(), Refusal> {
+        self.absorb(side_of(piece.section), &mut piece.edits, &mut Vec::new());
+        Ok(())
+    }
+
+    fn shard_of_saved(&self, section: Section, row: &Row, keys: &mut KeyBuf) -> Option<u64> {
+        Some(shard_by(row, &self.spec.sides[side_of(section)].keys, keys))
+    }
+}
+
+fn side_of(section: Section) -> usize {
+    if section == Section::List(0) { LEFT } else { RIGHT }
 }

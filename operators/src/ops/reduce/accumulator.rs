@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::expr::hosted::{Accumulate, Hosted, Start};
-use crate::value::Row;
+use crate::state::persist::Refusal;
 use crate::value::fault::Fault;
+use crate::value::{Datum, Packed, Row, RowBuf};
 
 #[derive(Default)]
 pub(super) struct Accumulator {
@@ -45,6 +46,34 @@ impl Accumulator {
             Some(state) => code.run(|_| state.value()),
             None => Ok(Row::default()),
         }
+    }
+
+    /// Appends the number of its values, its state as a list of one value or of none, and each refused value with its count.
+    pub fn save(&self, code: &Hosted<Start>, packer: &mut RowBuf) -> Result<(), Refusal> {
+        packer.push(Datum::Int(self.values));
+        let list = packer.start_list();
+        if let Some(state) = &self.state {
+            let saved = code.run(|_| state.save().ok_or_else(|| "its accumulator gave nothing to save".into()));
+            packer.push(saved.map_err(|fault| fault.message().to_owned())?.get(0));
+        }
+        packer.end_list(list);
+        for (value, owed) in &self.refused {
+            packer.push(value.get(0));
+            packer.push(Datum::Int(*owed));
+        }
+        Ok(())
+    }
+
+    pub fn load(&mut self, code: &Hosted<Start>, mut values: Packed<'_>) -> Result<(), Refusal> {
+        self.values = values.next_int();
+        if let Some(saved) = values.next_list().next() {
+            let loaded = code.run(|start| self.state.insert(start()).load(saved));
+            loaded.map_err(|fault| fault.message().to_owned())?;
+        }
+        while let Some(value) = values.next() {
+            self.refused.insert(Row::pack([value]), values.next_int());
+        }
+        Ok(())
     }
 
     fn offer(&mut self, code: &Hosted<Start>, value: &Row, diff: i64) -> Result<(), Fault> {

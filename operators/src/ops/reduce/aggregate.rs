@@ -166,6 +166,14 @@ impl AggregateFn {
         })
     }
 
+    /// Whether its state can be saved, as all can but that of a host's accumulator with no way to.
+    pub fn can_be_saved(&self) -> bool {
+        match self {
+            AggregateFn::Accumulator(code, _) => code.run(|start| Ok(start().save().is_some())) == Ok(true),
+            _ => true,
+        }
+    }
+
     /// Whether it can have no result, as a sum that overflows has none.
     pub fn can_fail(&self) -> bool {
         use AggregateFn::*;

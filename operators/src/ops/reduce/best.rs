@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::form_order;
-use crate::value::{Datum, Key, Row};
+use crate::value::{Datum, Key, Packed, Row, RowBuf};
 
 /// The value that is winning, with its row's position if it wins by that.
 #[derive(Default)]
@@ -21,6 +21,20 @@ impl Best {
 
     pub fn value(&self) -> Datum<'_> {
         self.0.as_ref().map_or(Datum::Null, |(_, value)| value.get(0))
+    }
+
+    /// Appends the position and the value, if it has any.
+    pub fn save(&self, packer: &mut RowBuf) {
+        if let Some((position, value)) = &self.0 {
+            packer.push_key(position);
+            packer.push(value.get(0));
+        }
+    }
+
+    pub fn load(&mut self, mut values: Packed<'_>) {
+        if !values.is_spent() {
+            self.0 = Some((values.next_key(), Row::pack([values.next_or_null()])));
+        }
     }
 
     pub fn heap_size(&self) -> usize {

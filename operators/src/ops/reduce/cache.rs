@@ -6,9 +6,9 @@
 
 use super::arrangement::{Arrangement, rest_of_trace};
 use super::batch::{Batch, Record};
-use super::group::{Accumulators, Unpackable};
+use super::group::{Accumulators, AggregateState, Unpackable};
 use super::layout::AggregateLayout;
-use crate::ops::operator::{Cursor, Debris, HeapSize, Measure, Place, STRIDE, Settings};
+use crate::ops::operator::{Cursor, Debris, HeapSize, Measure, STRIDE, Settings};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::{Guess, Guesses, KeyMap, Spot};
 use crate::value::{Datum, Key, Packed, Row, RowBuf};
@@ -43,6 +43,12 @@ impl Group {
             self.accumulators.pack(packer);
         }
     }
+}
+
+/// A group where a scan finds it.
+enum Found<'a> {
+    Cached(&'a Group),
+    Arranged(Record<'a>),
 }
 
 /// Takes a group's row from the front of its record.
@@ -274,23 +280,51 @@ impl Cache {
     }
 
     /// Visits a slice of the groups' rows, whose places are those of their hashes. It leaves each where it is.
-    pub fn scan(&self, cursor: &mut Cursor, mut limit: usize, visit: &mut dyn FnMut(Row)) {
+    pub fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
+        self.scan_groups(cursor, limit, |group| {
+            let row = match group {
+                Found::Cached(group) => group.row.clone(),
+                Found::Arranged(mut record) => unpack_row(&mut record.values),
+            };
+            if let Some(row) = row {
+                visit(row);
+            }
+        });
+    }
+
+    /// Likewise visits the packed accumulators and the states of each group that has rows.
+    pub fn scan_state(&self, cursor: &mut Cursor, limit: usize, mut visit: impl FnMut(Packed<'_>, &[AggregateState])) {
+        let mut packer = RowBuf::default();
+        self.scan_groups(cursor, limit, |group| match group {
+            Found::Cached(group) if group.accumulators.is_empty() => {}
+            Found::Cached(group) => {
+                group.accumulators.pack(&mut packer);
+                visit(packer.values(), &group.rest.states);
+                packer.truncate(0);
+            }
+            Found::Arranged(Record { hash, key, mut values }) => {
+                values.next();
+                let parked = self.parked.get(hash, |(held, _)| held.as_bytes() == key);
+                visit(values, parked.map_or(&[], |(_, rest)| &rest.states));
+            }
+        });
+    }
+
+    fn scan_groups(&self, cursor: &mut Cursor, mut limit: usize, mut visit: impl FnMut(Found<'_>)) {
         while limit > 0
             && let Some(next) = &cursor.next
         {
-            let slice = self.arrangement.shorten(self.groups.slice_from(next.hash, limit), limit);
-            let cached = self.groups.entries_in(slice).map(|(_, (_, group))| group.row.clone());
+            let slice = self.arrangement.shorten(self.groups.slice_from(next.hash, limit).within(cursor), limit);
+            let cached = self.groups.entries_in(slice).map(|(_, (_, group))| Found::Cached(group));
             let is_cached = |record: &Record<'_>| {
                 self.groups.find(record.hash, |(key, _)| key.as_bytes() == record.key).is_some()
             };
             let arranged = self.arrangement.groups_in(slice).into_iter().filter(|record| !is_cached(record));
-            for row in cached.chain(arranged.map(|mut record| unpack_row(&mut record.values))) {
+            for group in cached.chain(arranged.map(Found::Arranged)) {
                 limit = limit.saturating_sub(1);
-                if let Some(row) = row {
-                    visit(row);
-                }
+                visit(group);
             }
-            cursor.next = slice.end.map(Place::of_hash);
+            cursor.move_to(slice.end);
         }
     }
 

@@ -5,10 +5,11 @@
 
 use super::AggregateFn;
 use crate::state::memory::HeapSize;
+use crate::state::persist::Refusal;
 use crate::state::spill::Lease;
 use crate::state::tree::Tree;
 use crate::value::fault::Fault;
-use crate::value::{Datum, Row};
+use crate::value::{Datum, Packed, Row, RowBuf};
 
 /// What a column holds. Either kind is kept as words that sort as the numbers do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +101,25 @@ impl Column {
             Some(Err(fault)) => Err(fault.clone()),
             None => Ok(Datum::Null),
         }
+    }
+
+    /// Appends the word of each number, unless they have been spilled and cannot be read back.
+    pub fn save(&self, packer: &mut RowBuf) -> Result<(), Refusal> {
+        let mut save = |tree: &Tree<u64>| {
+            // Only a column whose values never go has changes waiting between ticks.
+            for word in tree.iter().chain(self.pending.iter().map(|(word, _)| word)) {
+                packer.push(Datum::Int(int(*word)));
+            }
+        };
+        match &self.body {
+            ColumnStorage::Own(tree) => save(tree),
+            ColumnStorage::Pooled(lease) => lease.with(|tree| save(tree)).ok_or("a spilled column cannot be read")?,
+        }
+        Ok(())
+    }
+
+    pub fn load(&mut self, words: Packed<'_>) {
+        self.pending.extend(words.map(|word| (Element::Int.word(word), 1)));
     }
 
     /// The bytes that it holds, not counting those in a pool.

@@ -140,6 +140,12 @@ impl AggregateLayout {
         self.states.len() - 1
     }
 
+    /// The host's code for the state at a position, which must be an accumulator.
+    pub fn code_of(&self, state: usize) -> &Hosted<Start> {
+        let StateKind::Accumulator(code) = &self.states[state].kind else { unreachable!("it is an accumulator") };
+        code
+    }
+
     /// How many of the input's columns must be unpacked.
     pub fn width(&self) -> usize {
         self.columns.last().map_or(0, |last| last + 1)

@@ -19,6 +19,7 @@ mod group;
 mod layout;
 mod multiset;
 mod partial;
+mod saved;
 mod sequence;
 mod spec;
 mod tally;
@@ -36,7 +37,7 @@ pub use tumbling::TumblingAggregate;
 use self::cache::Cache;
 use self::layout::AggregateLayout;
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, Keyed, Measure, Operator, Place, Rows, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, Keyed, Measure, Operator, Persist, Place, Rows, STRIDE, Scan, Site, Tick,
 };
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::Guess;
@@ -194,6 +195,10 @@ impl Operator for Reduce {
 
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.layout.spec.site, self.cache.groups()))
+    }
+
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
     }
 
     fn output(&self) -> Option<&dyn Scan> {

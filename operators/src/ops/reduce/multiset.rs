@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use crate::state::memory::HeapSize;
 use crate::state::tree::Tree;
-use crate::value::{Datum, Row};
+use crate::value::{Datum, Packed, Row, RowBuf};
 
 /// Orders rows of one value by the comparator and then by form, so that `1` and `1.0` are neighbours.
 #[inline]
@@ -63,6 +63,18 @@ impl Multiset {
         }
         let later = self.0.range(rank..self.0.len()).find(|(held, _)| held.0 != *value).filter(equal);
         Some(later.map(|(held, _)| held.0.clone()))
+    }
+
+    /// Appends each value and its count, in order.
+    pub fn save(&self, packer: &mut RowBuf) {
+        for (form, count) in self.0.iter() {
+            packer.push(form.0.get(0));
+            packer.push(Datum::Int(*count));
+        }
+    }
+
+    pub fn load(&mut self, mut values: Packed<'_>) {
+        self.0 = Tree::from_sorted(std::iter::from_fn(|| Some((Form(Row::pack([values.next()?])), values.next_int()))));
     }
 
     pub fn min(&self) -> Datum<'_> {

@@ -66,6 +66,21 @@ impl Sequence {
         Ok(())
     }
 
+    /// Appends each value and its position, in order.
+    pub fn save(&self, packer: &mut RowBuf) {
+        for (position, value) in self.0.iter() {
+            packer.push(value.get(0));
+            packer.push_key(position);
+        }
+    }
+
+    pub fn load(&mut self, mut values: Packed<'_>) {
+        self.0 = Tree::from_sorted(std::iter::from_fn(|| {
+            let value = Row::pack([values.next()?]);
+            Some((values.next_key(), value))
+        }));
+    }
+
     pub fn heap_size(&self) -> usize {
         self.0.heap_size()
     }

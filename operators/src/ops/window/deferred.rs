@@ -129,16 +129,22 @@ impl DeferredColumns {
     /// Brings up to date the sum of the magnitudes of all that a partition's sums take.
     fn weigh(&self, partition: &mut Partition, touched: &[Touch]) {
         let mut reader = Reader::new(&partition.rows);
-        for input in self.calculators.iter().filter_map(summed_by) {
-            for Touch { rank, is_there, old } in touched {
-                if let Some(old) = old {
-                    partition.magnitude -= magnitude(old.row.get(input));
-                }
-                if *is_there {
-                    partition.magnitude += magnitude(reader.row(*rank).get(input));
-                }
+        if self.calculators.iter().find_map(summed_by).is_none() {
+            return;
+        }
+        for Touch { rank, is_there, old } in touched {
+            if let Some(old) = old {
+                partition.magnitude -= self.magnitude_of(&old.row);
+            }
+            if *is_there {
+                partition.magnitude += self.magnitude_of(reader.row(*rank));
             }
         }
+    }
+
+    /// That of all the values which the sums take from one row.
+    pub fn magnitude_of(&self, row: &Row) -> u128 {
+        self.calculators.iter().filter_map(summed_by).map(|input| magnitude(row.get(input))).sum()
     }
 
     /// The rows of these ranks, which ascend, with their cells filled in. A cell that fails is null.

@@ -18,6 +18,7 @@ mod lags;
 mod partition;
 mod pass;
 mod ranks;
+mod saved;
 mod slider;
 mod sliding;
 mod spec;
@@ -39,7 +40,7 @@ use self::calculator::Calculator;
 use self::deferred::DeferredColumns;
 use self::partition::{Change, Partition};
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Place, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Place, STRIDE, Scan, Site, Tick,
 };
 use crate::ops::pair::pair_up;
 use crate::state::hash::KeyHash;
@@ -215,6 +216,10 @@ impl Operator for Window {
 
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.spec.site, self.len))
+    }
+
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
     }
 
     fn output(&self) -> Option<&dyn Scan> {

@@ -85,6 +85,10 @@ impl Change {
 }
 
 impl Stored {
+    pub fn faultless(row: Row) -> Stored {
+        Stored { row, faults: Box::default() }
+    }
+
     /// Whether a column has this value already, or this fault.
     pub fn has(&self, column: &WindowColumn, cell: &Cell) -> bool {
         let fault = self.faults.iter().find(|(site, _)| *site == column.site).map(|(_, fault)| fault);
@@ -150,7 +154,7 @@ impl Partition {
             let Some(change) = changes.next() else { return touched };
             let touch = match change {
                 Change::Insert(position, row) => {
-                    let rank = self.rows.insert((position, Stored { row, faults: Box::default() }));
+                    let rank = self.rows.insert((position, Stored::faultless(row)));
                     Touch { rank, is_there: true, old: None }
                 }
                 Change::Replace(position, row) => {

@@ -9,11 +9,12 @@
 
 use super::{Lookback, Source, Window, WindowSpec};
 use crate::ops::operator::{
-    Context, Edit, Failure, Failures, HeapSize, Measure, Operator, STRIDE, Site, Tick,
+    Context, Edit, Failure, Failures, HeapSize, Measure, Operator, Persist, Piece, Refusal, STRIDE, Section, Site, Tick,
 };
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::state::hash::KeyHash;
-use crate::value::{Key, Row};
+use crate::state::persist::shard_by;
+use crate::value::{Key, KeyBuf, Row};
 
 /// Fills in the window columns of each row once its time is final. Every row of a partition must come to the
 /// same worker.
@@ -120,7 +121,39 @@ impl Operator for StreamWindow {
         sites[self.window.spec.site].bytes += (self.waiting.heap_size() + self.leaving.heap_size()) as u64;
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     fn held(&self) -> Option<(Site, usize)> {
         Some((self.window.spec.site, self.window.len + self.waiting.len()))
+    }
+}
+
+/// Its lists are the rows that wait, and those in the window with their cells.
+impl Persist for StreamWindow {
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        let in_window = self.window.partitions.iter().flat_map(|(_, partition)| partition.rows.iter());
+        Ok(vec![self.waiting.rows(), in_window.map(|(_, stored)| stored.row.clone()).collect()])
+    }
+
+    fn load(&mut self, mut piece: Piece) -> Result<(), Refusal> {
+        let column = self.column();
+        let mut rows = Vec::from_iter(timed(&mut piece.edits, column));
+        if piece.section == Section::List(0) {
+            self.waiting.extend(rows);
+            return Ok(());
+        }
+        rows.sort_by_key(|(time, _)| *time);
+        for (time, row) in &rows {
+            let partition = self.window.keys.position(row, &self.window.spec.partition);
+            self.leaving.push(time.saturating_add(self.lookback.micros), partition);
+        }
+        self.window.restore(rows.into_iter().map(|(_, row)| row));
+        Ok(())
+    }
+
+    fn shard_of_saved(&self, _section: Section, row: &Row, keys: &mut KeyBuf) -> Option<u64> {
+        Some(shard_by(row, &self.window.spec.partition, keys))
     }
 }

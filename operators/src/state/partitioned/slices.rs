@@ -28,6 +28,11 @@ impl HashRange {
         let end = if end == self.start { end.successor() } else { Some(end) };
         HashRange { start: self.start, end }
     }
+
+    /// The same, but ending no later than a scan does.
+    pub fn within(self, cursor: &Cursor) -> HashRange {
+        cursor.end.map_or(self, |end| self.cut_at(end))
+    }
 }
 
 impl<E: 'static> Partitioned<E> {
@@ -73,12 +78,12 @@ impl<E> Partitioned<E> {
         while limit > 0
             && let Some(next) = &cursor.next
         {
-            let slice = self.slice_from(next.hash, limit);
+            let slice = self.slice_from(next.hash, limit).within(cursor);
             for (_, entry) in self.entries_in(slice) {
                 visit(entry);
                 limit = limit.saturating_sub(1);
             }
-            cursor.next = slice.end.map(Place::of_hash);
+            cursor.move_to(slice.end);
         }
     }
 
@@ -96,7 +101,7 @@ impl<E> Partitioned<E> {
         while limit > 0
             && let Some(next) = cursor.next.take()
         {
-            let slice = self.slice_from(next.hash, limit);
+            let slice = self.slice_from(next.hash, limit).within(cursor);
             let mut entries = Vec::from_iter(self.entries_in(slice));
             entries.sort_unstable_by(|(our_hash, ours), (their_hash, theirs)| {
                 our_hash.cmp(their_hash).then_with(|| key_of(ours).cmp(&key_of(theirs)))
@@ -118,7 +123,7 @@ impl<E> Partitioned<E> {
                     return;
                 }
             }
-            cursor.next = slice.end.map(Place::of_hash);
+            cursor.move_to(slice.end);
         }
     }
 }

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 
 use serde::{Deserialize, Serialize};
 
+use super::write::Write;
+use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::value::{Key, KeyBuf, Packed, Row};
 
@@ -24,6 +26,16 @@ impl Addressing {
             Addressing::Key(len) => row.datums().split_at(len).0,
             Addressing::Bag => row.datums().split_at(1).1,
         }
+    }
+
+    /// The writes that repeat some edits of a table.
+    pub fn writes_for(self, edits: Vec<Edit>) -> Vec<Write> {
+        let delete = |row: Row| match self {
+            Addressing::Key(_) => Write::Delete(Row::pack(self.address(&row))),
+            Addressing::Bag => Write::Delete(row),
+        };
+        // A row of a bag is never changed, and a keyed one that is inserted replaces its old form.
+        edits.into_iter().filter_map(|edit| edit.new.map(Write::Insert).or_else(|| edit.old.map(delete))).collect()
     }
 
     #[inline]

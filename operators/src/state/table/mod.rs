@@ -20,8 +20,9 @@ use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE};
 use crate::state::partitioned::{Guess, Guesses, Partitioned};
+use crate::state::persist::{Persist, Piece, Refusal};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
-use crate::value::{Datum, Datums, Key, Row, RowBuf};
+use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf};
 
 /// Holds one worker's rows of a dataset, and finds each by its address.
 pub struct Table {
@@ -261,6 +262,26 @@ impl Scan for Table {
             Addressing::Key(_) => Place::of_hash(self.addresses.hash(row)),
             Addressing::Bag => Place::within(self.addresses.key(row), self.addresses.arrival(row)),
         }
+    }
+}
+
+impl Persist for Table {
+    fn body_len(&self) -> Option<usize> {
+        Some(self.len)
+    }
+
+    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+        self.scan(cursor, limit, visit);
+        Ok(())
+    }
+
+    fn place_of_change(&self, _port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {
+        Some(self.place(row))
+    }
+
+    fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
+        self.apply(self.addresses.addressing.writes_for(piece.edits));
+        Ok(())
     }
 }
 

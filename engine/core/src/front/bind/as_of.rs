@@ -8,7 +8,7 @@ use tallyflow_operators::value::SortKey;
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
 use crate::front::document::{AsOf, Text};
-use crate::logical::{Candidates, ColumnId, Heading, Join, Op, RightSide, Time, total_order};
+use crate::logical::{ColumnId, Heading, Join, Op, RightSide, Time, total_order};
 
 /// The column of the right side's moment, and in a final view that side as the timeline knows it.
 pub(super) struct RightMoment {
@@ -31,10 +31,8 @@ impl Binder<'_> {
     pub(super) fn right_moment(
         &mut self,
         as_of: &AsOf,
-        keys: &[ColumnId],
         filter: Option<Expr>,
     ) -> Result<RightMoment> {
-        let candidates = self.candidates(keys, filter.as_ref(), as_of.tolerance);
         // Ahead of the index, so that no search passes over rows that fail it.
         if let Some(filter) = filter {
             self.push(Op::Filter(filter), None);
@@ -43,7 +41,7 @@ impl Binder<'_> {
         let mut stream = None;
         if self.is_final() {
             let time = self.time_of_moment(column, &as_of.right)?;
-            stream = Some(RightSide { input: self.rows.rel.get.source.clone(), time, candidates });
+            stream = Some(RightSide { input: self.rows.rel.get.source.clone(), time });
         }
         Ok(RightMoment { column, stream })
     }
@@ -71,23 +69,6 @@ impl Binder<'_> {
                 "needs the `time` of a dataset on each side of `asOf`, and `{}` is not one",
                 name.value
             ))
-        })
-    }
-
-    /// What a lookup asks of the rows so far, if those are still as their input has them.
-    fn candidates(&self, keys: &[ColumnId], filter: Option<&Expr>, tolerance: End) -> Option<Candidates> {
-        if !self.rows.rel.steps.is_empty() {
-            return None;
-        }
-        let first = self.rows.rel.get.first;
-        Some(Candidates {
-            keys: keys.iter().map(|key| SortKey::ascending(key - first)).collect(),
-            filter: filter.map(|filter| filter.substitute(&mut |column| Expr::Column(column - first))),
-            tolerance: match tolerance {
-                End::Micros(micros) => micros,
-                End::Peers => 0,
-                _ => i64::MAX,
-            },
         })
     }
 

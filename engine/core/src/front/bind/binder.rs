@@ -11,7 +11,7 @@ use crate::front::document::{Definition, Span, Text};
 use crate::front::expression::Parsed;
 use crate::front::language::Language;
 use crate::logical::{
-    ColumnId, Columns, Get, Heading, Holder, INPUT, Lazy, Logical, Names, Op, Rel, Shape, SiteInfo,
+    Boundary, ColumnId, Columns, Get, Heading, Holder, INPUT, Lazy, Logical, Names, Op, Rel, Shape, SiteInfo,
     StageInfo, Step, Unresolved,
 };
 
@@ -68,7 +68,7 @@ impl Rows {
         columns.import(&shape.columns, 0..shape.columns.len());
         let heading = Arc::new(shape.heading.mapped(|column| first + column));
         let source = Name::from(&*source.value);
-        let get = Get { source: source.clone(), shape, first, route: None, drops: Vec::new(), site };
+        let get = Get { source: source.clone(), shape, first, route: None, drops: Vec::new(), site, boundaries: Vec::new() };
         Ok(Rows { rel: Rel { get, steps: Vec::new() }, heading, under: vec![source], helpers: Vec::new() })
     }
 }
@@ -124,6 +124,18 @@ impl<'a> Binder<'a> {
         self.order_by_identity();
     }
 
+    /// Notes that the rows are between two stages, if they only ever come, and so could be kept there.
+    pub fn note_boundary(&mut self) {
+        if !self.heading().only_grows {
+            return;
+        }
+        let mut columns = Vec::from_iter(self.heading().columns());
+        columns.extend(self.heading().named.iter().filter_map(|(_, column)| self.abridged.get(column)));
+        columns.extend(self.rows.helpers.iter().map(|(_, column)| *column).chain(self.unawaited));
+        let boundary = Boundary { first_site: self.sites.len(), first_column: self.columns.len(), columns };
+        self.rows.rel.get.boundaries.push(boundary);
+    }
+
     /// Adds the names that the rows have now to all that the view has had.
     pub fn note_names(&mut self) {
         if let Some(names) = &mut self.names {
@@ -158,7 +170,7 @@ impl<'a> Binder<'a> {
     /// A new site in the current stage.
     pub fn site(&mut self, formula: Option<&str>) -> Site {
         let formula = formula.map(Into::into);
-        let is_lasting = self.heading().only_grows;
+        let is_lasting = self.heading().never_retracts(self.is_final());
         self.sites.push(SiteInfo { formula, is_lasting, ..self.current.clone() });
         self.sites.len() - 1
     }
@@ -311,6 +323,7 @@ impl<'a> Binder<'a> {
             names: self.names,
             lazy: self.lazy,
             awaits: self.awaits,
+            reservoirs: Vec::new(),
         }
     }
 }

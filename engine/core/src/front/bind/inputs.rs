@@ -13,6 +13,7 @@ impl Binder<'_> {
         let rows = Rows::of(&input.from, shape, site, &mut self.columns)?;
         self.waiting.push(std::mem::replace(&mut self.rows, rows));
         self.start_rows();
+        self.note_boundary();
 
         let outer = self.current.clone();
         let span = self.span.clone();

@@ -27,7 +27,7 @@ impl Binder<'_> {
         let selected = self.columns_of(&added)?;
         let mut filter = self.right_filter(link)?;
         let right_moment = match as_of {
-            Some(as_of) => Some(self.right_moment(as_of, &right_keys, filter.take())?),
+            Some(as_of) => Some(self.right_moment(as_of, filter.take())?),
             None => None,
         };
         let met_keys = self.keys_to_meet(&right_keys, &left_keys);

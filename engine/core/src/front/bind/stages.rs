@@ -9,6 +9,7 @@ use crate::logical::{SiteInfo, StageInfo};
 
 impl Binder<'_> {
     pub(super) fn view_stages(&mut self, view: &Definition) -> Result<()> {
+        self.note_boundary();
         for (at, stage) in view.stages.iter().enumerate() {
             self.current = SiteInfo { stage: at + 1, ..SiteInfo::default() };
             if at >= view.delegated.stages {
@@ -60,6 +61,7 @@ impl Binder<'_> {
             }
         }
         self.note_names();
+        self.note_boundary();
         self.require_few_columns()
     }
 

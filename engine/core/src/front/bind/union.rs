@@ -19,6 +19,7 @@ impl Binder<'_> {
         let mut heading = Heading {
             is_fixed: left.is_fixed && right.is_fixed,
             only_grows: left.only_grows && right.only_grows,
+            expires: left.expires || right.expires,
             is_always_identified: true,
             ..Heading::default()
         };

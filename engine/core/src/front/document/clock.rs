@@ -10,13 +10,15 @@ pub(crate) struct Clock {
     pub field: String,
     pub timing: Timing,
     pub max_ahead: Option<i64>,
+    /// The rows that are further behind than this are deleted.
+    pub expires_after: Option<i64>,
 }
 
 /// What a dataset does as its time goes on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Timing {
-    /// Deletes the rows that are further behind than this.
-    Expiry { after: i64 },
+    /// Only has rows expire.
+    Expiry,
     /// Moves a watermark that is `lateness` behind its slowest producer.
     Watermark {
         lateness: i64,

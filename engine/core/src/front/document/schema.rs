@@ -98,6 +98,7 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "frame") => object(key, &["mode", "preceding", "following"]),
         ("sheet", "onError") => choice(&["fail", "null"]),
         (_, "onError") => choice(&["fail", "skip"]),
+        (_, "start") => choice(&["now"]),
         (_, "emit") => choice(&["changes", "final"]),
         ("frame", "mode") => choice(&["rows", "range"]),
         ("lookup", "mode") => choice(&["inner", "left"]),

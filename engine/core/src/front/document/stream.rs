@@ -29,7 +29,7 @@ impl Schema {
             }
         }
         if let Some(keys) = dataset.optional("time", |time| clock_keys(time, "`time`", TIME_KEYS))? {
-            timed.forbid(["key", "expire"])?;
+            timed.forbid(["key"])?;
             let timing = self.read_watermark(&keys)?;
             self.read_clock(&keys, timing)?;
         }
@@ -37,7 +37,11 @@ impl Schema {
             dataset.optional("expire", |expire| clock_keys(expire, "`expire`", EXPIRE_KEYS))?
         {
             let after = keys.required("after", duration)?;
-            self.read_clock(&keys, Timing::Expiry { after })?;
+            match &mut self.clock {
+                Some(clock) => share_clock(clock, &keys)?,
+                None => self.read_clock(&keys, Timing::Expiry)?,
+            }
+            self.clock.as_mut().expect("it has just been read").expires_after = Some(after);
         }
         Ok(())
     }
@@ -88,7 +92,7 @@ impl Schema {
             None => {}
         }
         let max_ahead = keys.optional("maxAhead", duration)?;
-        self.clock = Some(Clock { field: field.value, timing, max_ahead });
+        self.clock = Some(Clock { field: field.value, timing, max_ahead, expires_after: None });
         Ok(())
     }
 
@@ -99,6 +103,11 @@ impl Schema {
         } else {
             None
         }
+    }
+
+    /// How far behind its time a row may be before it is deleted, if any is.
+    pub fn expires_after(&self) -> Option<i64> {
+        self.clock.as_ref()?.expires_after
     }
 
     /// The bag that takes the rows that it drops, if it names one.
@@ -131,6 +140,22 @@ impl Schema {
     /// Whether it takes only inserts.
     pub fn only_grows(&self) -> bool {
         self.passes_rows || self.lateness().is_some()
+    }
+}
+
+/// Has an `expire` go by the clock that `time` has given the dataset.
+fn share_clock(clock: &mut Clock, expire: &Fields<'_>) -> Result<()> {
+    let field = expire.required("field", Node::text)?;
+    if field.value != clock.field {
+        let message = format!("a dataset has one time, so `expire` must have the `field` of `time`, which is `{}`", clock.field);
+        return Err(Error::new(Code::InvalidParameter, message).at(&field.span));
+    }
+    match (clock.max_ahead, expire.optional("maxAhead", duration)?) {
+        (Some(ours), Some(theirs)) if ours != theirs => Err(expire.refuse(Code::InvalidParameter, "must have the `maxAhead` of `time`, or none")),
+        (ours, theirs) => {
+            clock.max_ahead = ours.or(theirs);
+            Ok(())
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fields::Fields;
 use super::stage::{self, Stage};
-use super::tree::{Node, Text};
+use super::tree::{Node, Span, Text};
 use crate::data::{Code, Result};
 
 /// A view, as it is written.
@@ -17,6 +17,8 @@ pub(crate) struct Definition {
     pub skips_errors: bool,
     /// Whether it has `emit: final`.
     pub is_final: bool,
+    /// Its `start: now`, if it has that.
+    pub starts_now: Option<Span>,
     /// Its keys and their values, in a form that is the same however the document is laid out.
     pub text: String,
     pub delegated: DelegatedStages,
@@ -31,7 +33,7 @@ pub(crate) struct DelegatedStages {
     pub notes: Vec<String>,
 }
 
-pub(super) const VIEW_KEYS: &[&str] = &["from", "pipe", "onError", "emit"];
+pub(super) const VIEW_KEYS: &[&str] = &["from", "pipe", "onError", "emit", "start"];
 
 impl Definition {
     /// The datasets and views that it reads, `from` first, and each once.
@@ -66,6 +68,9 @@ pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definitio
         stages: fields.optional("pipe", stage::read_pipe)?.unwrap_or_default(),
         skips_errors: is_on("onError", "fail", "skip")?,
         is_final: is_on("emit", "changes", "final")?,
+        starts_now: fields.optional("start", |start| {
+            start.choice(Code::InvalidParameter, "start", &[("now", start.span.clone())])
+        })?,
         text: fields.canonical(VIEW_KEYS),
         delegated: DelegatedStages::default(),
     }))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tallyflow_operators::expr::hosted::{Accumulate, Hosted, Kernel, Outcome};
 use tallyflow_operators::ops::reduce::AggregateFn;
-use tallyflow_operators::value::Datum;
+use tallyflow_operators::value::{Datum, Row};
 
 use super::hosted::packed;
 use crate::data::{Failure, Type, Value};
@@ -23,6 +23,20 @@ pub trait Accumulator: Clone + Send + Sync + 'static {
 
     /// The result. Over no values an aggregate is null, and this is not called.
     fn value(&self) -> Result<Value, Failure>;
+
+    /// Its state as a value, for a checkpoint. It must give one always, even while it is empty, or never.
+    ///
+    /// Without it, a view over stored rows is built again when the engine is opened, and one over a stream has all
+    /// that stream's rows kept on disk.
+    fn save(&self) -> Option<Value> {
+        None
+    }
+
+    /// Takes up a state that [`save`](Accumulator::save) gave, perhaps in an earlier version of the program. It is
+    /// called on a clone of the empty accumulator.
+    fn load(&mut self, _saved: &Value) -> Result<(), Failure> {
+        Err("it has no `load`".into())
+    }
 }
 
 /// An aggregate to [register](crate::EngineBuilder::aggregate). It works wherever the built-in ones do.
@@ -129,5 +143,13 @@ impl<A: Accumulator> Accumulate for Guarded<A> {
 
     fn value(&self) -> Outcome {
         packed(self.state.value(), self.returns)
+    }
+
+    fn save(&self) -> Option<Row> {
+        Some(Row::pack([self.state.save()?.datum()]))
+    }
+
+    fn load(&mut self, saved: Datum<'_>) -> Result<(), String> {
+        self.state.load(&Value::owning(saved)).map_err(|failure| failure.to_string())
     }
 }

@@ -105,6 +105,7 @@ impl<'a> Judge<'a> {
             self.drop_row(DropCause::Late(time), progress);
             return false;
         }
+        progress.latest = progress.latest.max(time);
         true
     }
 

@@ -26,7 +26,7 @@ impl<'a> Record<'a> {
 
     pub(super) fn progress(
         dataset: &'a str,
-        Progress { arrivals, greatest, watermark, dropped }: Progress,
+        Progress { arrivals, greatest, watermark, dropped, .. }: Progress,
     ) -> Self {
         Record::Progress { dataset, arrivals, greatest, watermark, dropped: counts(dropped) }
     }

@@ -132,7 +132,7 @@ impl Coordinator {
     fn was_stopped_by_a_slice(&self) -> bool {
         self.catalog.views.values().any(|view| {
             let is_own = |suspension: &Suspension| suspension.is_untried() && suspension.culprit == view.name;
-            view.suspension.as_ref().is_some_and(is_own) && self.catalog.has_lost_rows(&view.definition)
+            view.suspension.as_ref().is_some_and(is_own) && self.catalog.has_lost_rows(view)
         })
     }
 
@@ -238,7 +238,7 @@ impl Restorer<'_> {
             Record::Passed { .. } => {}
             Record::Progress { dataset, arrivals, greatest, watermark, dropped } => {
                 let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0.clone();
-                let progress = Progress { arrivals, greatest, watermark, dropped: record::dropped(dropped) };
+                let progress = Progress { arrivals, greatest, latest: greatest, watermark, dropped: record::dropped(dropped) };
                 self.end_transaction(&name, progress)?;
             }
             Record::Drop { name } => {
@@ -292,7 +292,7 @@ impl Restorer<'_> {
         };
         let filling = Filling { ended: Writes::default(), progress: Progress::START, open: Vec::new() };
         self.datasets.insert(name.clone(), filling);
-        let revision = Revision { datasets: vec![(name, dataset)], views: Vec::new() };
+        let revision = Revision::of_datasets(vec![(name, dataset)]);
         self.engine.advance(Work::installing(revision))
     }
 

@@ -8,7 +8,7 @@ use tallyflow_operators::expr::{Scope, Scratch};
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, Row};
 
 use crate::data::{Limits, Name, Result};
-use crate::logical::{Candidates, Slot, back};
+use crate::logical::{Slot, back};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::progress::Progress;
 use crate::storage::journal::Records;
@@ -25,8 +25,6 @@ struct NeededRows {
     born: u64,
     /// Every row from this time on is needed. It is `None` if no view reads the dataset.
     since: Option<i64>,
-    /// Each as-of lookup, with its start. It also needs the latest row of each key before that.
-    lookups: Vec<(Candidates, i64)>,
 }
 
 /// Some rows of one dataset, and a watermark that no later one is behind.
@@ -53,7 +51,6 @@ impl Retention {
                 width: dataset.width,
                 born: dataset.born,
                 since: None,
-                lookups: Vec::new(),
             };
             retention.0.insert(name.clone(), need);
         }
@@ -70,14 +67,7 @@ impl Retention {
             retention.need(&view.inputs[0], back(starts[0], barriers[0].lookback));
             for (barrier, start) in barriers.iter().zip(starts) {
                 let Some(right) = &barrier.right else { continue };
-                // Behind the stages of an inline input, there is no telling which rows could be the latest match.
-                let since = if right.candidates.is_some() { start } else { i64::MIN };
-                let need = retention.need(&right.input, since);
-                if let Some(need) = need
-                    && let Some(candidates) = &right.candidates
-                {
-                    need.lookups.push((candidates.clone(), start));
-                }
+                retention.need(&right.input, i64::MIN);
             }
         }
         retention.0.retain(|_, need| need.since.is_some());
@@ -101,7 +91,6 @@ impl Retention {
         if self.0.is_empty() {
             return Ok(());
         }
-        let latest = self.latest(journal, limits)?;
         let mut runs = Vec::from_iter(self.0.keys().map(|name| RetainedRows {
             dataset: name.clone(),
             rows: Vec::new(),
@@ -111,8 +100,7 @@ impl Retention {
             match record {
                 Record::Passed { rows, .. } => {
                     let is_needed = |row: &Row| {
-                        need.time.is_none_or(|slot| row.time(slot) >= need.since)
-                            || latest.contains(&(at, arrival(row)))
+need.time.is_none_or(|slot| row.time(slot) >= need.since)
                     };
                     runs[at].rows.extend(rows.into_iter().map(|row| row.row()).filter(is_needed));
                 }
@@ -153,39 +141,6 @@ impl Retention {
         })
     }
 
-    /// The dataset and the arrival of each row that a lookup would start from.
-    fn latest(&self, journal: &Records, limits: &Limits) -> Result<HashSet<(usize, i64), RandomState>> {
-        if self.0.values().all(|need| need.lookups.is_empty()) {
-            return Ok(HashSet::default());
-        }
-        // From a dataset, one of its lookups and a key, to the time and the arrival of the latest row.
-        let mut latest = HashMap::<(usize, usize, Key), (i64, i64), RandomState>::default();
-        let mut keys = KeyBuf::default();
-        let mut scratch = Scratch::new(limits.row_bytes);
-        self.read(journal, |at, need, record| {
-            let Record::Passed { rows, .. } = record else { return Ok(()) };
-            for (lookup, (right, start)) in need.lookups.iter().enumerate() {
-                let within_tolerance = back(*start, right.tolerance)..*start;
-                for row in rows.iter().map(|row| row.row()) {
-                    let Some(time) = need.time.and_then(|slot| row.time(slot)) else { continue };
-                    if !within_tolerance.contains(&time) {
-                        continue;
-                    }
-                    let mut columns = Datums::new();
-                    row.unpack_into(need.width, &mut columns);
-                    scratch.clear();
-                    let scope = Scope { columns: &columns, scalars: &[], scratch: &scratch };
-                    if right.filter.as_ref().is_none_or(|filter| filter.holds(&scope) == Ok(true)) {
-                        let key = keys.position(&row, &right.keys);
-                        let held = latest.entry((at, lookup, key)).or_insert((time, 0));
-                        *held = (time, arrival(&row)).max(*held);
-                    }
-                }
-            }
-            Ok(())
-        })?;
-        Ok(latest.into_iter().map(|((at, ..), (_, arrival))| (at, arrival)).collect())
-    }
 }
 
 fn arrival(row: &Row) -> i64 {

@@ -17,17 +17,19 @@ pub(super) use self::leftovers::IndexState;
 use self::leftovers::{Effort, Indexes, LastUse, StoredCells};
 use super::demand::GroupDemand;
 use super::failures::{ErrorList, ErrorSource, StageFailures};
+use super::origin::{Backlogs, Origin};
 use super::outflow::Outflow;
 use super::suspension::Suspension;
 use crate::data::Name;
 use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, ViewErrors};
 use crate::front::document::Definition;
+use crate::logical::ReservoirId;
 use crate::physical::Plan;
 use crate::publish::{
     Finisher, Gathered, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
     Succession, Unsorted,
 };
-use crate::worker::{ViewId, ViewReport, Workers};
+use crate::worker::{ReservoirStart, ViewId, ViewReport, Workers};
 
 pub(super) struct View {
     pub name: Name,
@@ -47,6 +49,11 @@ pub(super) struct View {
     pub demand: GroupDemand,
     /// What it has sent, if it is final.
     pub outflow: Option<Outflow>,
+    /// One for each of its plan's reservoirs.
+    pub origins: Vec<Origin>,
+    /// Those of them that its first tick is to start.
+    pub starts: Vec<(ReservoirId, Arc<ReservoirStart>)>,
+    pub backlogs: Backlogs,
     /// Whether any dataset under it has rows.
     pub has_data: bool,
     /// Whether every dataset under it has rows.
@@ -76,6 +83,13 @@ pub(super) struct View {
     scalars: Vec<Row>,
     finisher: Finisher,
     publishers: Publishers,
+}
+
+/// How a view's reservoirs begin.
+#[derive(Default)]
+pub(super) struct Handover {
+    pub origins: Vec<Origin>,
+    pub starts: Vec<(ReservoirId, Arc<ReservoirStart>)>,
 }
 
 /// What has come of a view's delta joins.
@@ -129,6 +143,9 @@ impl View {
             suspension: None,
             recalls: Recalls::OnTrial,
             demand: GroupDemand::default(),
+            origins: Vec::new(),
+            starts: Vec::new(),
+            backlogs: Backlogs::default(),
             has_data: false,
             has_all_data: false,
             built: false,
@@ -262,10 +279,19 @@ impl View {
 
     /// The frontiers of a final view's next tick. It sends rows only in one that `takes_version`.
     pub fn frontiers(&mut self, takes_version: bool, watermark: impl Fn(&Name) -> i64) -> Vec<Frontier> {
-        match &mut self.outflow {
+        let mut frontiers = match &mut self.outflow {
             Some(outflow) => outflow.frontiers(takes_version, watermark),
-            None => Vec::new(),
+            None => return Vec::new(),
+        };
+        for (reservoir, origin) in self.plan.reservoirs.iter().zip(&self.origins) {
+            // A bucket that began before its keeper did has been seen only in part.
+            for ((frontier, keeper), floor) in frontiers.iter_mut().zip(&reservoir.keepers).zip(&origin.floors) {
+                if keeper.has_buckets {
+                    frontier.since = frontier.since.max(*floor);
+                }
+            }
         }
+        frontiers
     }
 
     /// Adds what a view that reads this one must know. A failed view that is reached by two paths counts once.
@@ -338,6 +364,7 @@ impl View {
         self.effort.time += report.time;
         self.effort.edits += report.edited;
         self.rows = report.rows;
+        self.backlogs = Backlogs(std::mem::take(&mut report.backlogs));
         for (at, growth) in report.failures {
             let site = &self.plan.sites[at];
             let kind = if site.tolerated { &mut self.blanks } else { &mut self.failures };

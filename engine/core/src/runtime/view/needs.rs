@@ -26,6 +26,7 @@ impl View {
             has_all_groups: stored.is_some_and(|stored| stored.has_all_groups)
                 || (self.plan.lazy.is_some() && is_large && self.is_watched_whole()),
             stores_joins: is_same && self.recalls == Recalls::GivenUp,
+            ..Usage::default()
         }
     }
 

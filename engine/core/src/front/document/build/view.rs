@@ -36,6 +36,12 @@ impl View {
         self
     }
 
+    /// Lets a view over a stream start with the rows that come after its install.
+    pub fn start_now(mut self) -> Self {
+        self.options += "    start: now\n";
+        self
+    }
+
     /// Leaves a failing row out and a failing cell null, instead of failing the view.
     pub fn skip_errors(mut self) -> Self {
         self.options += "    onError: skip\n";
