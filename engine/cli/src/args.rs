@@ -55,6 +55,21 @@ Environment:
         #[arg(long, value_name = "NAME")]
         view: Option<String>,
     },
+    /// Copy the folder of a --dir, even while it is in use; to restore, open the copy
+    Backup {
+        /// The folder to copy
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// A new folder for the copy
+        #[arg(value_name = "COPY")]
+        copy: PathBuf,
+    },
+    /// Check the folder of a --dir; if it is damaged, keep all that precedes the damage
+    Repair {
+        /// The folder, which must not be in use
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Print a JSON Schema of documents, for an editor
     Schema,
     /// Print a script that has a shell complete this command

@@ -47,7 +47,7 @@ struct Refusal(Code, String);
 impl Refusal {
     /// Whether the line is at fault, and not the engine, so that the next may fare better.
     fn is_caused_by_line(&self) -> bool {
-        !matches!(self.0, Code::Storage | Code::Damaged | Code::Cluster | Code::Stopped)
+        !matches!(self.0, Code::Storage | Code::DiskFull | Code::Damaged | Code::Cluster | Code::Stopped)
     }
 }
 

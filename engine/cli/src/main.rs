@@ -15,6 +15,7 @@ mod screen;
 mod serve;
 mod stats;
 mod stop;
+mod upkeep;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -38,6 +39,8 @@ fn main() -> ExitCode {
         Command::Worker { cluster, process } => {
             cluster.apply(Engine::builder()).work(*process).map_err(Stop::from)
         }
+        Command::Backup { folder, copy } => upkeep::backup(folder, copy),
+        Command::Repair { folder } => upkeep::repair(folder),
         Command::Schema => print(tallyflow_sources::register(Engine::builder()).schema().as_bytes()),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

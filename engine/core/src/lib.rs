@@ -74,3 +74,9 @@ pub use crate::data::{
 pub use crate::front::document::{Declaration, Pipeline, build};
 pub use crate::publish::{Change, Event, EventStream, JsonPieces, Subscription};
 pub use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};
+#[cfg(feature = "durable")]
+pub use crate::storage::{
+    backup::{Backup, BackupFile},
+    files::{File, FileSystem},
+    repair::{Repair, repair},
+};

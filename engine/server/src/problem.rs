@@ -106,7 +106,7 @@ impl From<Error> for Problem {
             Code::InUse | Code::ViewFailed | Code::Cancelled => StatusCode::CONFLICT,
             Code::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Code::Limit => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::MemoryLimit => StatusCode::INSUFFICIENT_STORAGE,
+            Code::MemoryLimit | Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             Code::Storage | Code::Damaged | Code::Cluster | Code::Stopped => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };

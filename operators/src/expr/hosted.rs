@@ -53,7 +53,7 @@ pub struct Hosted<T: ?Sized> {
     code: Arc<T>,
 }
 
-static SERIALS: AtomicU64 = AtomicU64::new(0);
+static SERIALS: AtomicU64 = AtomicU64::new(1);
 
 thread_local! {
     /// Serde has no other way to tell a reader of something. A worker's thread belongs to one engine.
@@ -61,9 +61,14 @@ thread_local! {
 }
 
 impl<T: ?Sized> Hosted<T> {
-    /// Code that messages call `name`.
+    /// Code that is registered as `name`, as no other is in its engine.
     pub fn new(name: &str, code: Arc<T>) -> Self {
-        Hosted { name: name.into(), serial: SERIALS.fetch_add(1, Ordering::Relaxed), code }
+        Hosted { name: name.into(), serial: 0, code }
+    }
+
+    /// The same code, told from any other of its name.
+    pub fn unique(self) -> Self {
+        Hosted { serial: SERIALS.fetch_add(1, Ordering::Relaxed), ..self }
     }
 
     /// Lets the plans that this thread reads name it.

@@ -15,9 +15,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::ops::operator::{
-    Context, Edit, Failures, Measure, Operator, Persist, Piece, Refusal, Site, Tick,
-};
+use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Persist, Piece, Refusal, Site, Tick};
 use crate::state::edit::{growth_in_bytes, move_edits};
 use crate::value::Row;
 

@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, Scan, Section, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal,
+    Scan, Section, Site, Tick,
 };
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
@@ -354,7 +355,12 @@ impl Persist for Cells {
         Some(self.rows.len())
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         self.rows.scan_entries(cursor, limit, |(row, _)| visit(row.clone()));
         Ok(())
     }

@@ -78,14 +78,28 @@ impl<'scope> Circuit<'scope> {
     }
 
     /// Adds an operator, and returns its output. A guard that stops at it gives its `label`.
-    pub fn add(&mut self, operator: SharedOperator, tracker: Option<SharedTracker>, inputs: Vec<Wire>, label: usize) -> Wire {
+    pub fn add(
+        &mut self,
+        operator: SharedOperator,
+        tracker: Option<SharedTracker>,
+        inputs: Vec<Wire>,
+        label: usize,
+    ) -> Wire {
         for wire in &inputs {
             self.board.wires[*wire].readers += 1;
         }
         let output = self.board.new_wire();
         let bytes_to_settle = operator.borrow().bytes_to_settle();
-        let part =
-            WiredOperator { operator, inputs, output, unsettled: true, label, tracker, bytes_to_settle, waiting: 0 };
+        let part = WiredOperator {
+            operator,
+            inputs,
+            output,
+            unsettled: true,
+            label,
+            tracker,
+            bytes_to_settle,
+            waiting: 0,
+        };
         self.board.parts.push(part);
         output
     }

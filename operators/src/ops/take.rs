@@ -11,7 +11,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::ops::operator::{
-    Cursor, Debris, Edit, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, STRIDE, Scan, Section, Site, Tick,
+    Cursor, Debris, Edit, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, STRIDE, Scan, Section,
+    Site, Tick,
 };
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::KeyMap;
@@ -269,7 +270,12 @@ impl Persist for Take {
         Some(self.len)
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         self.partitions.scan_keys(cursor, limit, |RankedRows { rows, .. }, start, limit| {
             rows.scan_from(start, 0..rows.len(), limit, |row| visit(row.clone()))
         });

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Expr, Scope, Scratch};
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal, Scan, Section, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Place, Refusal,
+    Scan, Section, Site, Tick,
 };
 use crate::state::edit::move_edits;
 use crate::state::tree::Tree;
@@ -74,7 +75,8 @@ impl Threshold {
 
     fn scan_input(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
         if let Some(next) = &cursor.next {
-            let stop = self.rows.scan_from(&next.position, 0..self.rows.len(), limit, |row| visit(row.clone()));
+            let stop =
+                self.rows.scan_from(&next.position, 0..self.rows.len(), limit, |row| visit(row.clone()));
             cursor.next = stop.next.map(Place::at);
         }
     }
@@ -210,7 +212,12 @@ impl Persist for Threshold {
         Some(0)
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         self.scan_input(cursor, limit, visit);
         Ok(())
     }

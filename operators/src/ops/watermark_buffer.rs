@@ -10,7 +10,9 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ops::operator::{Edit, HeapSize, Measure, Operator, Persist, Piece, Refusal, Site, Tick, is_sparse};
+use crate::ops::operator::{
+    Edit, HeapSize, Measure, Operator, Persist, Piece, Refusal, Site, Tick, is_sparse,
+};
 use crate::state::tree::Tree;
 use crate::value::{Datum, Key, Row};
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::edit::Edit;
 use crate::state::memory::HeapSize;
+use crate::state::scan::{Cursor, Scan};
 use crate::state::table::{Table, Write, Writes};
 use crate::state::tree::{Item, Tree};
 use crate::value::Row;
@@ -34,7 +35,11 @@ pub struct Cutoff {
 
 /// One worker's rows of one table, by time.
 #[derive(Default)]
-pub struct Expiry(Tree<Timed>);
+pub struct Expiry {
+    rows: Tree<Timed>,
+    /// The position of their time, once it has any.
+    column: Option<usize>,
+}
 
 /// A row and its time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +64,9 @@ impl Expiry {
     /// Applies writes to the table, deletes a batch of its expired rows, and returns the net effect.
     pub fn apply(&mut self, table: &mut Table, writes: Writes, cutoff: &mut Cutoff) -> Vec<Edit> {
         let Cutoff { column, after, ref mut greatest, credible, spares_new_rows } = *cutoff;
+        if self.column != Some(column) {
+            self.start(table, column);
+        }
         let mut edits = table.apply_seeing(writes, |row| {
             if let Some(time) = row.time(column).filter(|time| *time <= credible) {
                 *greatest = time.max(*greatest);
@@ -70,7 +78,7 @@ impl Expiry {
         if spares_new_rows {
             before = edits.iter().filter_map(|edit| edit.new.as_ref()?.time(column)).fold(before, i64::min);
         }
-        let expired = self.0.iter().take_while(|Timed(time, _)| *time < before).take(BATCH);
+        let expired = self.rows.iter().take_while(|Timed(time, _)| *time < before).take(BATCH);
         let deletes = Vec::from_iter(expired.map(|Timed(_, row)| Write::Delete(row.clone())));
         let removals = table.apply(deletes);
         self.follow(&removals, column);
@@ -95,26 +103,41 @@ impl Expiry {
         edits
     }
 
+    /// Takes up the rows that a table had before they expired by this column.
+    fn start(&mut self, table: &Table, column: usize) {
+        let mut rows = Vec::new();
+        table.scan(&mut Cursor::default(), usize::MAX, &mut |row| {
+            rows.extend(row.time(column).map(|time| Timed(time, row)))
+        });
+        rows.sort_unstable();
+        *self = Expiry { rows: Tree::from_sorted(rows), column: Some(column) };
+    }
+
+    /// Whether it has been following a table.
+    pub fn is_started(&self) -> bool {
+        self.column.is_some()
+    }
+
     fn follow(&mut self, edits: &[Edit], column: usize) {
         for (row, diff) in edits.iter().flat_map(Edit::sides) {
             let Some(time) = row.time(column) else { continue };
             let entry = Timed(time, row.clone());
             if diff > 0 {
-                self.0.insert(entry);
+                self.rows.insert(entry);
             } else {
-                self.0.remove(&entry);
+                self.rows.remove(&entry);
             }
         }
     }
 
     /// The earliest time that a row has.
     pub fn earliest(&self) -> Option<i64> {
-        self.0.get(0).map(|Timed(time, _)| *time)
+        self.rows.get(0).map(|Timed(time, _)| *time)
     }
 }
 
 impl HeapSize for Expiry {
     fn heap_size(&self) -> usize {
-        self.0.heap_size()
+        self.rows.heap_size()
     }
 }

@@ -42,7 +42,12 @@ pub trait Persist {
     }
 
     /// Visits a slice of its body, as [`Scan::scan`](crate::state::scan::Scan::scan) does.
-    fn scan_body(&self, cursor: &mut Cursor, _limit: usize, _visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        _limit: usize,
+        _visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         cursor.finish();
         Ok(())
     }

@@ -177,7 +177,12 @@ impl Persist for RowSet {
         Some(self.len())
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         self.scan(cursor, limit, visit);
         Ok(())
     }

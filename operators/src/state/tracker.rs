@@ -77,7 +77,8 @@ impl Tracker {
     /// Starts to save the blocks that are `wanted`.
     pub fn begin(&mut self, checkpoint: u64, wanted: Vec<bool>) {
         self.start_from(checkpoint, wanted.len());
-        let mut saving = Saving { checkpoint, wanted, block: 0, cursor: Cursor::default(), changes: Vec::new() };
+        let mut saving =
+            Saving { checkpoint, wanted, block: 0, cursor: Cursor::default(), changes: Vec::new() };
         saving.find_block();
         self.saving = Some(saving);
     }
@@ -163,7 +164,8 @@ impl Saving {
         self.block += self.wanted[self.block..].iter().take_while(|is_wanted| !**is_wanted).count();
         let bits = self.wanted.len().ilog2();
         if let Some(start) = KeyHash::first_with(self.block, bits) {
-            self.cursor = Cursor { next: Some(Place::of_hash(start)), end: KeyHash::first_with(self.block + 1, bits) };
+            self.cursor =
+                Cursor { next: Some(Place::of_hash(start)), end: KeyHash::first_with(self.block + 1, bits) };
         }
     }
 

@@ -18,6 +18,8 @@ use crate::front::extension::{self, Aggregate, Compiler};
 use crate::front::language::{Language, Sheets};
 use crate::publish::Change;
 use crate::runtime::{Coordinator, Warnings};
+#[cfg(feature = "durable")]
+use crate::storage::{files::FileSystem, files::Native, folder::Folder};
 use crate::worker::{Halt, Workers};
 
 /// An engine's settings, and what its host adds to it. [`Engine::builder`] makes one.
@@ -41,7 +43,10 @@ pub struct EngineBuilder {
     cached_groups: usize,
     most_in_slice: Option<usize>,
     spill_dir: Option<PathBuf>,
-    dir: Option<PathBuf>,
+    #[cfg(feature = "durable")]
+    folder: Option<Folder>,
+    #[cfg(feature = "durable")]
+    checkpoint_bytes: Option<u64>,
     cluster: Cluster,
     on_stop: OnStop,
     warnings: Warnings,
@@ -66,7 +71,10 @@ impl EngineBuilder {
             cached_groups: usize::MAX,
             most_in_slice: None,
             spill_dir: None,
-            dir: None,
+            #[cfg(feature = "durable")]
+            folder: None,
+            #[cfg(feature = "durable")]
+            checkpoint_bytes: None,
             cluster: Cluster { addresses: Vec::new(), timeout: Duration::from_secs(60) },
             on_stop: OnStop::default(),
             warnings: Warnings::default(),
@@ -139,7 +147,31 @@ impl EngineBuilder {
     /// ```
     #[cfg(feature = "durable")]
     pub fn dir(self, folder: impl Into<PathBuf>) -> Self {
-        EngineBuilder { dir: Some(folder.into()), ..self }
+        self.dir_on(Arc::new(Native), folder)
+    }
+
+    /// Likewise on a simulated disk, for tests. It is no part of the API.
+    #[cfg(feature = "durable")]
+    #[doc(hidden)]
+    pub fn dir_on(self, files: Arc<dyn FileSystem>, folder: impl Into<PathBuf>) -> Self {
+        EngineBuilder { folder: Some(Folder { files, path: folder.into() }), ..self }
+    }
+
+    /// Has checkpoints be due after so many bytes of journal, for tests. It is no part of the API.
+    #[cfg(feature = "durable")]
+    #[doc(hidden)]
+    pub fn checkpoint_bytes(self, bytes: u64) -> Self {
+        EngineBuilder { checkpoint_bytes: Some(bytes), ..self }
+    }
+
+    /// Names the present form of all the functions, aggregates and orders that are registered. Give another whenever
+    /// any of them would give other results.
+    ///
+    /// A durable engine then loads the views that call them from its checkpoint, if that was taken by the same build
+    /// under the same version. Without one, it builds those views again each time that it is opened.
+    pub fn functions_version(mut self, version: impl Into<String>) -> Self {
+        self.language.functions_version = Some(version.into());
+        self
     }
 
     /// Shards rows and state over a process at each of these addresses, such as `10.0.0.1:7172`. The engine that is
@@ -367,16 +399,19 @@ impl EngineBuilder {
     /// Returns a function that makes the coordinator, to be called on the thread that will run it.
     fn starter(self) -> impl FnOnce(Workers) -> Result<Coordinator> + Send + 'static {
         move |workers| {
-            let mut coordinator = match self.dir {
-                #[cfg(feature = "durable")]
-                Some(folder) => Coordinator::open(workers, self.language, self.planning, &folder)?,
-                _ => Coordinator::new(workers, self.language, self.planning),
-            };
+            let mut coordinator = Coordinator::new(workers, self.language, self.planning);
+            coordinator.warnings = self.warnings;
+            #[cfg(feature = "durable")]
+            if let Some(folder) = self.folder {
+                coordinator = coordinator.open(folder)?;
+                if let Some(bytes) = self.checkpoint_bytes {
+                    coordinator.set_checkpoint_bytes(bytes);
+                }
+            }
             coordinator.sources = self.sources;
             if let Some(rows) = self.most_in_slice {
                 coordinator.set_slice_rows(rows);
             }
-            coordinator.warnings = self.warnings;
             Ok(coordinator)
         }
     }

@@ -39,7 +39,7 @@ impl<H: Host> Engine<H> {
     /// Installs a pipeline's datasets and views, all or none.
     ///
     /// A view replaces the one that has its name, whose subscribers and dependants carry on, unless it is
-    /// the same, which changes nothing. A dataset may be declared again, and differently while it has no rows. A
+    /// the same, which changes nothing. A dataset may be declared differently, if its rows fit that. A
     /// name that is read but never defined becomes an open bag.
     ///
     /// It returns when its views are ready. Until then writes go on, and any old definitions serve.
@@ -172,6 +172,12 @@ impl<H: Host> Engine<H> {
         let producer = producer.to_owned();
         let position = position.into();
         self.host.run(move |engine| engine.note_position(producer, position))
+    }
+
+    /// A consistent copy of a durable engine's folder, with all that has been committed so far. No write waits for it.
+    #[cfg(feature = "durable")]
+    pub fn backup(&self) -> Result<crate::Backup> {
+        crate::Backup::take(&self.host.run(|engine| engine.folder())?)
     }
 
     /// The stages, functions and aggregates that it has.

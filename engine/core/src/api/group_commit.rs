@@ -103,7 +103,10 @@ impl GroupCommit {
                     }
                 }
                 Err(TryRecvError::Empty) => owed = owed.saturating_sub(self.work_on_tasks()),
-                Err(TryRecvError::Disconnected) => return self.settle(false),
+                Err(TryRecvError::Disconnected) => {
+                    self.settle(false);
+                    return self.coordinator.close();
+                }
             }
             self.look_at_silences(inbox);
             self.pulse.rest();

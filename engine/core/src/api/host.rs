@@ -50,6 +50,14 @@ pub struct Threaded(Arc<Threads>);
 #[derive(Clone)]
 pub struct Inline(Rc<RefCell<Coordinator>>);
 
+impl Drop for Inline {
+    fn drop(&mut self) {
+        if let Some(coordinator) = Rc::get_mut(&mut self.0).filter(|_| !std::thread::panicking()) {
+            coordinator.get_mut().close();
+        }
+    }
+}
+
 impl Host for Threaded {}
 impl Host for Inline {}
 

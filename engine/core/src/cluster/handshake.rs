@@ -4,7 +4,6 @@
 //! one line of JSON. Timely's own set-up is not used, since it prints to standard output and waits for ever.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::operator::Settings;
 
 use super::Cluster;
-use crate::data::{Code, Error, Result};
+use crate::data::{Code, Error, Program, Result};
 
 /// How many workers each process has, and their settings.
 pub(super) type Terms = (usize, Settings);
@@ -52,7 +51,7 @@ pub(super) fn meet(
     let processes = cluster.addresses.len();
     // Nobody calls the last process.
     let listener = if process + 1 < processes { Some(listen(&cluster.addresses[process])?) } else { None };
-    let tallyflow = build().map_err(|cause| {
+    let tallyflow = Program::open().build().map(str::to_owned).map_err(|cause| {
         refusal(format!("cannot read this program, to compare it with the others: {cause}"))
     })?;
     let ours = Greeting { tallyflow, process, processes, registered, terms: serde_json::json!(terms) };
@@ -162,20 +161,6 @@ fn listen(address: &str) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).map_err(failed)?;
     listener.set_nonblocking(true).map_err(failed)?;
     Ok(listener)
-}
-
-/// What tells this program from any other. Plans, rows and the hashes that place them agree only within one build.
-fn build() -> io::Result<String> {
-    let mut program = BufReader::with_capacity(1 << 18, File::open(std::env::current_exe()?)?);
-    let mut checksum = crc32fast::Hasher::new();
-    let mut length = 0;
-    while let bytes @ [_, ..] = program.fill_buf()? {
-        let read = bytes.len();
-        checksum.update(bytes);
-        program.consume(read);
-        length += read;
-    }
-    Ok(format!("{}-{length}-{:08x}", env!("CARGO_PKG_VERSION"), checksum.finalize()))
 }
 
 fn refusal(message: String) -> Error {

@@ -100,6 +100,8 @@ codes! {
     HistoryGone = "history_gone",
     /// A durable engine could not read or write its folder. If it was running, it has stopped.
     Storage = "storage",
+    /// The disk has no room for it. Nothing was changed, and the engine goes on.
+    DiskFull = "disk_full",
     /// Another engine has the folder open.
     Locked = "locked",
     /// The stored data is cut off, or is not as it was written.

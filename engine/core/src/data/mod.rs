@@ -11,9 +11,10 @@ mod inferred;
 pub(crate) mod limits;
 mod machine;
 pub(crate) mod producer;
+pub(crate) mod program;
 pub(crate) mod row;
 mod snapshot;
-pub(crate) mod stale;
+mod stale;
 pub(crate) mod stats;
 pub(crate) mod table;
 pub(crate) mod transaction;
@@ -38,3 +39,4 @@ pub use value::{Json, Value};
 
 /// The name of a dataset or a view.
 pub(crate) type Name = std::sync::Arc<str>;
+pub(crate) use self::program::Program;

@@ -35,11 +35,11 @@ pub struct Stats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StorageStats {
-    /// The length of its journal.
+    /// The length of its journal and of its checkpoint's files.
     pub bytes: u64,
     /// How often it has waited for the disk to take a group of commits.
     pub syncs: u64,
-    /// How often it has written the journal anew, with only what is still needed.
+    /// How many checkpoints it has taken, each of which starts the journal anew.
     pub rewrites: u64,
     /// Why the last try at that failed, if it did. Nothing is lost, and the journal grows until a later one succeeds.
     pub rewrite_error: Option<Error>,

@@ -28,6 +28,8 @@ pub(crate) struct Language {
     /// What the host has switched off.
     pub stages_off: Vec<String>,
     pub functions_off: Vec<String>,
+    /// What the host calls the present form of its code, if anything.
+    pub functions_version: Option<String>,
 
     functions: Vec<Signature>,
     /// Each with its name in SQL, if a host gave one.
@@ -57,6 +59,7 @@ impl Default for Language {
             aggregates: AggregateFn::built_in().map(|function| (function, None)).into(),
             stages_off: Vec::new(),
             functions_off: Vec::new(),
+            functions_version: None,
 
             windows: Vec::new(),
             orders: Vec::new(),
@@ -122,6 +125,20 @@ impl Language {
             _ => None,
         });
         functions.chain(&self.orders)
+    }
+
+    /// Whether a definition may call code of the host's that could be different when the engine is next opened. It errs
+    /// towards yes.
+    #[cfg(feature = "durable")]
+    pub fn may_call_unversioned_code(&self, text: &str) -> bool {
+        let is_hosted = |function: &&AggregateFn| !AggregateFn::built_in().contains(function);
+        let aggregates =
+            self.aggregates.iter().map(|(function, _)| function).filter(is_hosted).map(AggregateFn::name);
+        let mut names =
+            self.scalars().map(Hosted::name).chain(self.windows.iter().map(Hosted::name)).chain(aggregates);
+        let is_named = |name: &str| text.to_lowercase().contains(&name.to_lowercase());
+        (matches!(self.sheets, Sheets::Hosted(_)) && text.contains("sheet"))
+            || (self.functions_version.is_none() && names.any(is_named))
     }
 
     /// All the code that the host has registered, in words, for the processes of a cluster to compare.

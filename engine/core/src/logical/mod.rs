@@ -20,12 +20,13 @@ pub(crate) use rel::{
     Demand, FlatMap, Get, Join, Op, Reduce, Rel, Route, Step, Threshold, TopK, Union, Window,
 };
 pub(crate) use reservoir::{
-    Boundary, Derivation, Entry, Fence, FenceSide, Inheritance, Keeper, KeptColumn, OldReservoir, Past, Reservoir, ReservoirId, Source,
+    Boundary, Derivation, Entry, Fence, FenceSide, Inheritance, Keeper, KeptColumn, OldReservoir, Origin,
+    Past, Reservoir, ReservoirId, Source,
 };
 pub(crate) use shape::{Holder, Shape, Slot};
 pub(crate) use sheet::{Cell, Level, Sheet, Totals};
 pub(crate) use site::{INPUT, SiteInfo};
 #[cfg(feature = "durable")]
 pub(crate) use timeline::back;
-pub(crate) use timeline::{Barrier, RightSide, Time, Timeline};
+pub(crate) use timeline::{Barrier, Time, Timeline};
 pub(crate) use view::{Lazy, Logical, Names, StageInfo, Unresolved};

@@ -56,7 +56,9 @@ impl Op {
     /// The columns that it makes, not counting those that a second input brings.
     pub fn adds(&self) -> Vec<ColumnId> {
         match self {
-            Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) | Op::Keep | Op::Fence(_) => Vec::new(),
+            Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) | Op::Keep | Op::Fence(_) => {
+                Vec::new()
+            }
             Op::Map(column, _) => vec![*column],
             Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element, flat_map.abridged],
             Op::Join(join) => join.presence.into_iter().flatten().collect(),

@@ -17,7 +17,7 @@ use super::columns::ColumnId;
 use super::reservoir::{Boundary, Fence};
 use super::shape::{Holder, Shape, Slot};
 use super::sheet::Sheet;
-use super::timeline::RightSide;
+use super::timeline::Time;
 use crate::data::Name;
 
 /// The steps are a list, and only a second input nests, so that a long pipeline needs no deep recursion.
@@ -113,8 +113,8 @@ pub(crate) struct Join {
     pub outer: [bool; 2],
     /// A column that is true where a side has a row, if its identity would not tell that from padding.
     pub presence: [Option<ColumnId>; 2],
-    /// In a final view, the right side as the timeline knows it.
-    pub stream: Option<RightSide>,
+    /// In a final view, the time of the right side.
+    pub stream: Option<Time>,
 }
 
 /// Gives a row for each group.

@@ -81,9 +81,14 @@ pub(crate) struct KeptColumn {
 pub(crate) enum Inheritance {
     Nothing,
     /// For each keeper, any old one whose state it takes. The backlogs that lead to those come too.
-    State { from: usize, keepers: Vec<Option<usize>> },
+    State {
+        from: usize,
+        keepers: Vec<Option<usize>>,
+    },
     /// The backlog of one that was halted by its first rows, and so has all that it ever had.
-    Backlog { from: usize },
+    Backlog {
+        from: usize,
+    },
 }
 
 /// Where rows enter steps that can fail, and so where a backlog keeps them. The numbers are part of the stored format.
@@ -105,8 +110,14 @@ pub(crate) struct Fence {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum FenceSide {
     /// Ahead of a keeper, which `holds_rows` as they come. The steps that lead here may be ones that `can_fail`.
-    Before { keeper: usize, holds_rows: bool, can_fail: bool },
-    After { keeper: usize },
+    Before {
+        keeper: usize,
+        holds_rows: bool,
+        can_fail: bool,
+    },
+    After {
+        keeper: usize,
+    },
     /// At the end of a final view, if its last steps can fail.
     End,
 }
@@ -148,4 +159,21 @@ pub(crate) struct OldReservoir {
     pub is_halted: bool,
     /// Whether its backlogs have every row that has come since it started.
     pub has_only_backlog: bool,
+}
+
+/// Where a reservoir began. Its fields are part of the stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// For each dataset, how many rows had come and gone before it.
+    pub missed: Vec<(Name, i64)>,
+    /// Whether any of its keepers has missed rows of a stream.
+    pub started_late: bool,
+    /// For each keeper, the time from which it has had every row.
+    pub floors: Vec<i64>,
+}
+
+impl Origin {
+    pub fn missed_of(&self, dataset: &Name) -> i64 {
+        self.missed.iter().find(|(name, _)| name == dataset).map_or(0, |(_, rows)| *rows)
+    }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Shape {
     pub scalars: Vec<Kind>,
     pub scalar_set: Option<usize>,
     pub holder: Holder,
+    /// It changes when a dataset's rows are all converted, so that nothing which has read the old ones is kept.
+    pub generation: u64,
     /// Whether that keeps the very rows that it gives out, and so counts their bytes.
     pub lends_rows: bool,
 }

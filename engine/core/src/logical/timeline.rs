@@ -37,16 +37,8 @@ pub(crate) struct Barrier {
     pub time: Time,
     /// How far behind a row its value is drawn from; `i64::MAX` if no time bounds that.
     pub lookback: i64,
-    /// If it is a lookup.
-    pub right: Option<RightSide>,
-}
-
-/// The right side of a lookup.
-#[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "durable"), expect(dead_code, reason = "only stored rows are sifted"))]
-pub(crate) struct RightSide {
-    pub input: Name,
-    pub time: Time,
+    /// If it is a lookup, the time of its right side.
+    pub right: Option<Time>,
 }
 
 impl Time {
@@ -71,7 +63,7 @@ impl Timeline {
     /// Whether its rows wait for a dataset's watermark, in a lookup or otherwise.
     pub fn waits_for(&self, dataset: &str) -> bool {
         let mut looked_up = self.barriers.iter().filter_map(|barrier| barrier.right.as_ref());
-        *self.dataset == *dataset || looked_up.any(|right| *right.time.dataset == *dataset)
+        *self.dataset == *dataset || looked_up.any(|right| *right.dataset == *dataset)
     }
 
     /// The time before which rows count as sent, in a view that replaces one that had got to `sent`.
@@ -104,7 +96,7 @@ impl Timeline {
         let mut earlier: &[TimeBucket] = &[];
         let mut frontiers = Vec::new();
         for (Barrier { time, right, .. }, &since) in self.barriers.iter().zip(starts) {
-            let theirs = right.as_ref().map(|right| right.time.earliest_from(watermark(&right.time.dataset)));
+            let theirs = right.as_ref().map(|right| right.earliest_from(watermark(&right.dataset)));
             until = time.earliest_given(earlier, until).min(theirs.unwrap_or(i64::MAX));
             earlier = &time.buckets;
             frontiers.push(Frontier { since, until });

@@ -10,7 +10,7 @@ use tallyflow_operators::value::SortKey;
 
 use super::node::{Fingerprint, Inlet, Node, NodeId, NodeOp};
 use crate::data::Name;
-use crate::logical::{ReservoirId, Route, Slot};
+use crate::logical::{Reservoir, ReservoirId, Route, Slot};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Dataflow {
@@ -63,6 +63,17 @@ pub(crate) struct SharedIndex {
 }
 
 impl Segment {
+    /// Whether every host's accumulator in it has a way to be saved.
+    #[cfg(feature = "durable")]
+    pub fn can_be_saved(&self) -> bool {
+        self.nodes.iter().all(|node| match &node.op {
+            NodeOp::Reduce(spec) | NodeOp::TumblingAggregate(spec, _) => {
+                spec.aggregates.iter().all(|aggregate| aggregate.function.can_be_saved())
+            }
+            _ => true,
+        })
+    }
+
     /// The reservoir that it is, if it is one.
     pub fn reservoir(&self) -> Option<ReservoirId> {
         self.nodes.iter().find_map(Node::reservoir)
@@ -71,8 +82,12 @@ impl Segment {
 
 impl Dataflow {
     /// The part that is a reservoir.
-    pub fn reservoir(&self, id: ReservoirId) -> &Part {
-        self.all_parts().find(|part| part.segment.reservoir() == Some(id)).expect("each reservoir is a part")
+    pub fn reservoir(&self, reservoir: &Reservoir) -> &Part {
+        let keeps = |part: &&Part| {
+            part.segment.reservoir().is_some() && part.sites.contains(&reservoir.keepers[0].site)
+        };
+        // That of a final view is its tail.
+        self.parts.iter().find(keeps).unwrap_or(&self.tail)
     }
 
     pub fn all_parts(&self) -> impl Iterator<Item = &Part> {

@@ -33,7 +33,8 @@ impl Planner<'_> {
                 frame.is_reserved = true;
             }
             FenceSide::After { keeper: number } => {
-                let node = self.nodes.iter().rposition(|node| is_keeper(&node.op)).expect("a keeper is just before");
+                let node =
+                    self.nodes.iter().rposition(|node| is_keeper(&node.op)).expect("a keeper is just before");
                 let reservoir = &mut self.reservoirs[fence.reservoir];
                 self.nodes[node].role = Some(Role::Keeper { reservoir: reservoir.id, number });
                 let keeper = &mut reservoir.keepers[number];
@@ -62,11 +63,16 @@ impl Planner<'_> {
         }
         let entries = std::mem::take(&mut frame.entries);
         let alarms = self.is_parallel.then(|| self.alarms(frame.node, &entries));
-        self.sites.push(SiteInfo { stage: self.sites[site].stage, op: self.sites[site].op, ..SiteInfo::default() });
+        self.sites.push(SiteInfo {
+            stage: self.sites[site].stage,
+            op: self.sites[site].op,
+            ..SiteInfo::default()
+        });
         let site = self.sites.len() - 1;
         for (entry, before) in entries {
             let inputs = [frame.node, before].into_iter().chain(alarms);
-            frame.node = self.node(NodeOp::Backlog(entry, site), inputs, "keeps the rows once one has failed".into());
+            frame.node =
+                self.node(NodeOp::Backlog(entry, site), inputs, "keeps the rows once one has failed".into());
         }
     }
 

@@ -114,7 +114,8 @@ impl<'a> Planner<'a> {
         self.add_shared(get, vec![Node::new(table, []), Node::new(index, [0])], columns)
     }
 
-    fn add_shared(&mut self, get: &Get, nodes: Vec<Node>, columns: Vec<String>) -> Fingerprint {
+    fn add_shared(&mut self, get: &Get, mut nodes: Vec<Node>, columns: Vec<String>) -> Fingerprint {
+        nodes[0].generation = get.shape.generation;
         let segment = Segment { nodes, sites: 1, is_index: true, failing: vec![FailingSpec::default()] };
         let id = fingerprint(&segment);
         let part = Part { id, segment: Arc::new(segment), sites: vec![get.site] };

@@ -38,8 +38,19 @@ pub(crate) struct Options<'a> {
 }
 
 pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
-    let Logical { rel, output: heading, columns, sites, stages, unresolved, warnings, names, lazy, awaits, reservoirs } =
-        view;
+    let Logical {
+        rel,
+        output: heading,
+        columns,
+        sites,
+        stages,
+        unresolved,
+        warnings,
+        names,
+        lazy,
+        awaits,
+        reservoirs,
+    } = view;
     let mut planner = Planner::new(columns, sites, rel.gets(), stages.len());
     planner.reservoirs = reservoirs;
     planner.is_parallel = options.is_parallel;
@@ -71,7 +82,13 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         is_final: planner.is_final,
         is_private: !options.shares,
         read_only_by_key: &planner.read_only_by_key,
-        failing: &Vec::from_iter(planner.sites.iter().zip(&error_rows).map(|(site, shown)| failing_at(site, shown.as_deref(), has_reservoirs))),
+        failing: &Vec::from_iter(
+            planner
+                .sites
+                .iter()
+                .zip(&error_rows)
+                .map(|(site, shown)| failing_at(site, shown.as_deref(), has_reservoirs)),
+        ),
     };
     let (parts, tail, ends) = share::cut(&graph);
     let lines = explain::lines(&planner.nodes, &planner.notes);

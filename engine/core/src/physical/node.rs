@@ -31,19 +31,28 @@ pub(crate) struct Node {
     /// If it keeps the very rows of its first input, and what gave those out counts their bytes, the site of its state.
     pub borrows_at: Option<Site>,
     pub role: Option<Role>,
+    /// If it is an input, the [generation](crate::logical::Shape::generation) of its rows.
+    pub generation: u64,
 }
 
 /// What a node is to a [reservoir](crate::logical::Reservoir).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Role {
     /// Its rows have their arrivals in a dataset, in this slot.
-    Source { number: usize, dataset: Name, arrival: Slot },
-    Keeper { reservoir: ReservoirId, number: usize },
+    Source {
+        number: usize,
+        dataset: Name,
+        arrival: Slot,
+    },
+    Keeper {
+        reservoir: ReservoirId,
+        number: usize,
+    },
 }
 
 impl Node {
     pub fn new(op: NodeOp, inputs: impl IntoIterator<Item = NodeId>) -> Node {
-        Node { inputs: inputs.into_iter().collect(), op, borrows_at: None, role: None }
+        Node { inputs: inputs.into_iter().collect(), op, borrows_at: None, role: None, generation: 0 }
     }
 
     /// The reservoir of which it is a keeper, if it is one.
@@ -190,11 +199,17 @@ impl NodeOp {
 
     fn sites_mut(&mut self) -> Vec<&mut Site> {
         match self {
-            NodeOp::Exchange(_) | NodeOp::Broadcast | NodeOp::Pair(_) | NodeOp::ChangedPartners(_) | NodeOp::Alarm => {
-                Vec::new()
-            }
+            NodeOp::Exchange(_)
+            | NodeOp::Broadcast
+            | NodeOp::Pair(_)
+            | NodeOp::ChangedPartners(_)
+            | NodeOp::Alarm => Vec::new(),
             NodeOp::Input(_, site) => site.iter_mut().collect(),
-            NodeOp::Union(site) | NodeOp::Fetch { site, .. } | NodeOp::WatermarkBuffer(_, site) | NodeOp::Keep(site) | NodeOp::Backlog(_, site) => vec![site],
+            NodeOp::Union(site)
+            | NodeOp::Fetch { site, .. }
+            | NodeOp::WatermarkBuffer(_, site)
+            | NodeOp::Keep(site)
+            | NodeOp::Backlog(_, site) => vec![site],
             NodeOp::Index(spec) | NodeOp::TableIndex(spec) => vec![&mut spec.site],
             NodeOp::Join(spec)
             | NodeOp::LookupJoin(spec)

@@ -41,7 +41,8 @@ pub(super) fn cut(graph: &Graph<'_>) -> (Vec<Part>, Part, Vec<NodeId>) {
     let mut is_private = Vec::<bool>::new();
     let mut parts = Vec::new();
     for (at, node) in graph.nodes.iter().enumerate() {
-        let is_own = graph.is_private || node.op.is_private() || node.inputs.iter().any(|input| is_private[*input]);
+        let is_own =
+            graph.is_private || node.op.is_private() || node.inputs.iter().any(|input| is_private[*input]);
         is_private.push(graph.is_final || (is_own && node.reservoir().is_none()));
         cutter.cuts.push(None);
         if is_private[at] || !node.op.keeps_rows() {

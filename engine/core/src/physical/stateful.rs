@@ -16,7 +16,7 @@ use super::planner::Planner;
 use super::ranks::Ranking;
 use crate::data::error::quoted_list;
 use crate::logical::{
-    Barrier, ColumnId, Reduce, RightSide, Step, Threshold, TopK, Window, ascending, total_order,
+    Barrier, ColumnId, Reduce, Step, Threshold, Time, TopK, Window, ascending, total_order,
 };
 
 impl Planner<'_> {
@@ -221,9 +221,9 @@ impl Planner<'_> {
     }
 
     /// Adds a barrier on the time in a column, and returns the node that gives its frontier.
-    pub(super) fn barrier(&mut self, column: ColumnId, lookback: i64, right: Option<RightSide>) -> NodeId {
+    pub(super) fn barrier(&mut self, column: ColumnId, lookback: i64, right: Option<Time>) -> NodeId {
         let time = self.columns.traits[column].time.clone().expect("the binder has checked a barrier's time");
-        let watermarks = [&time].into_iter().chain(right.iter().map(|right| &right.time));
+        let watermarks = [&time].into_iter().chain(&right);
         let watermarks = Vec::from_iter(watermarks.map(|time| format!("`{}`", time.dataset)));
         let note = format!(
             "of {}, from the watermark of {}",

@@ -49,6 +49,7 @@ impl Planner<'_> {
             note += &format!(", found by {}", shape.columns.labels[route.slot]);
         }
         let node = self.node(NodeOp::Input(inlet, Some(get.site)), [], note);
+        self.nodes[node].generation = shape.generation;
         let mut frame = Frame::of(node, *first..first + shape.width, get.site);
         for (column, expr) in (first + shape.width..).zip(&shape.deferred) {
             frame.defer(column, expr.substitute(&mut |slot| Expr::Column(first + slot)), INPUT);
@@ -88,7 +89,13 @@ impl Planner<'_> {
             Op::TopK(top) => self.top_k(frame, top, step),
             Op::Sheet(sheet) => self.sheet(frame, sheet, site),
             Op::Buffer(time) => self.buffer(frame, *time, site),
-            Op::Keep => frame.node = self.node(NodeOp::Keep(site), [frame.node], "every row, since the stream keeps none".into()),
+            Op::Keep => {
+                frame.node = self.node(
+                    NodeOp::Keep(site),
+                    [frame.node],
+                    "every row, since the stream keeps none".into(),
+                )
+            }
             Op::Fence(fence) => self.fence(frame, fence, site),
         }
     }

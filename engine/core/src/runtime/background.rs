@@ -67,7 +67,7 @@ impl Coordinator {
             Task::Gather(number) => self.gather_slice(*number),
             Task::Free => self.workers.free(FREED_AT_ONCE).map(|()| !self.workers.has_garbage()),
             #[cfg(feature = "durable")]
-            Task::Rewrite => self.rewrite_slice(),
+            Task::Checkpoint => self.checkpoint_slice(),
         });
         let has_ended = outcome.map_err(|error| self.fail(error))?;
         if has_ended {

@@ -15,8 +15,15 @@ impl Coordinator {
     /// Starts to build the views of a revision, and returns the build's number.
     pub(super) fn start_build(&mut self, purpose: Purpose, revision: Revision) -> Result<u64> {
         let number = self.tasks.number();
-        let build =
-            Build { purpose, revision, drafts: Vec::new(), undrafted: Vec::new(), finished: 0, time: Duration::ZERO, failure: None };
+        let build = Build {
+            purpose,
+            revision,
+            drafts: Vec::new(),
+            undrafted: Vec::new(),
+            finished: 0,
+            time: Duration::ZERO,
+            failure: None,
+        };
         self.builds.pending.insert(number, build);
         self.tasks.add(Task::Build(number));
         self.update_drafts()?;
@@ -73,6 +80,9 @@ impl Coordinator {
 
     /// Gives a draft a slice of rows, and returns how long that took.
     fn fill_draft(&mut self, id: ViewId) -> Result<Duration> {
+        if !std::mem::replace(&mut self.builds.drafts[&id].has_begun, true) && !self.load_draft(id)? {
+            return Ok(Duration::ZERO);
+        }
         self.tick += 1;
         let rows = self.slice_rows(self.builds.drafts[&id].pace);
         let start = Instant::now();
@@ -106,7 +116,7 @@ impl Coordinator {
     }
 
     /// Starts a draft again that has been stopped, along with any that may share the part where it was.
-    fn restart_draft(&mut self, id: ViewId) -> Result<()> {
+    pub(super) fn restart_draft(&mut self, id: ViewId) -> Result<()> {
         self.reset_drafts(self.first_unfilled_draft(id))?;
         self.workers.free_all()?;
         self.update_drafts()
@@ -127,14 +137,14 @@ impl Coordinator {
             return Ok(false);
         }
         let fit = self.require_fit(&self.builds.pending[&number]);
-        let mut revision = std::mem::take(&mut self.builds.pending.get_mut(&number).expect("it is pending").revision);
+        let mut revision =
+            std::mem::take(&mut self.builds.pending.get_mut(&number).expect("it is pending").revision);
         if let Err(error) = fit.and_then(|()| self.prepare_handovers(&mut revision)) {
             self.give_up_build(number, error)?;
             return Ok(true);
         }
 
-        let Build { purpose, drafts, .. } =
-            self.builds.pending.remove(&number).expect("it is pending");
+        let Build { purpose, drafts, .. } = self.builds.pending.remove(&number).expect("it is pending");
         let swapped = HashSet::<ViewId>::from_iter(drafts);
         let drafts = self.builds.drafts.extract_if(.., |id, _| swapped.contains(id)).collect();
         self.advance(Work { revision, drafts, ..Work::default() })?;
@@ -154,7 +164,8 @@ impl Coordinator {
             let name = &*view.name.value;
             let old = self.catalog.views.get(name);
             let is_undrafted = build.undrafted.iter().any(|undrafted| **undrafted == *name);
-            if is_built(plan.fingerprint) || is_undrafted || old.is_some_and(|old| old.runs(plan.fingerprint)) {
+            if is_built(plan.fingerprint) || is_undrafted || old.is_some_and(|old| old.runs(plan.fingerprint))
+            {
                 continue;
             }
             let what = match build.purpose {
@@ -227,7 +238,9 @@ impl Coordinator {
 
     /// Finishes the builds that read a stream, which cannot give its rows again, before that has any.
     pub(super) fn finish_builds_over(&mut self, stream: &str) -> Result<()> {
-        while let Some((&number, _)) = self.builds.pending.iter().find(|(_, build)| build.needs_all_of(stream)) {
+        while let Some((&number, _)) =
+            self.builds.pending.iter().find(|(_, build)| build.needs_all_of(stream))
+        {
             self.finish_task(&Task::Build(number))?;
         }
         Ok(())

@@ -62,6 +62,8 @@ pub(super) struct Draft {
     pub pace: Pace,
     pub time: Duration,
     pub state: DraftState,
+    /// Whether it has had a slice since the workers were last given it.
+    pub has_begun: bool,
 }
 
 pub(super) enum DraftState {
@@ -84,6 +86,7 @@ impl Draft {
             pace,
             time,
             state: DraftState::Planned,
+            has_begun: false,
         }
     }
 
@@ -125,7 +128,8 @@ impl Build {
 
     /// Whether any view that it plans must have a stream's rows from the first.
     pub fn needs_all_of(&self, stream: &str) -> bool {
-        let mut views = self.revision.views.iter().map(|(view, _)| view).filter(|view| view.starts_now.is_none());
+        let mut views =
+            self.revision.views.iter().map(|(view, _)| view).filter(|view| view.starts_now.is_none());
         views.any(|view| view.inputs().iter().any(|input| input.value == stream))
     }
 

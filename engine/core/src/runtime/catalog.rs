@@ -16,7 +16,7 @@ use crate::compile::Planning;
 use crate::connector::Provenance;
 use crate::data::error::quoted_list;
 use crate::data::{Code, Error, Name, Result, Stale};
-use crate::front::document::{Declaration, Definition, Pipeline};
+use crate::front::document::{Definition, Pipeline};
 use crate::logical::Timeline;
 use crate::physical::Plan;
 use crate::publish::{Lineage, Match};
@@ -91,14 +91,13 @@ impl Catalog {
         self.producers.entry(name.clone()).or_default().expect_all(clock, Duration::ZERO);
     }
 
-    /// Gives a dataset a declaration that differs only in how its times are judged.
-    pub fn redeclare(&mut self, name: &Name, declaration: &Declaration, now: Duration) {
-        let dataset = &mut self.datasets[name];
-        dataset.schema = declaration.schema.clone();
-        dataset.declaration = Some(declaration.text.clone());
-        if let Some(clock) = &dataset.schema.clock {
-            self.producers[name].expect_all(clock, now);
+    /// Gives a dataset another declaration, under which its producers carry on.
+    pub fn redeclare(&mut self, name: Name, dataset: Dataset, now: Duration) {
+        match &dataset.schema.clock {
+            Some(clock) => self.producers.entry(name.clone()).or_default().expect_all(clock, now),
+            None => _ = self.producers.swap_remove(&name),
         }
+        self.datasets.insert(name, dataset);
     }
 
     /// The dataset whose `time.late` names this bag, if there is any.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tallyflow_operators::state::table::Write;
+
 use super::check::{self, Batch};
 use super::idempotency::Use;
 use super::install::Revision;
@@ -43,7 +45,11 @@ impl Coordinator {
             key = Some((name, checksum, time));
         }
         if !self.builds.is_empty() {
-            let streams = self.catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows && !dataset.has_passed_rows());
+            let streams = self
+                .catalog
+                .datasets
+                .iter()
+                .filter(|(_, dataset)| dataset.schema.passes_rows && !dataset.has_passed_rows());
             let written = streams
                 .map(|(name, _)| name.clone())
                 .filter(|name| draft.headers.iter().any(|header| *header.dataset == **name));
@@ -65,6 +71,12 @@ impl Coordinator {
         self.prepare_handovers(&mut revision)?;
 
         let pinned_rows = self.require_room(&batches)?;
+        let writes = || batches.iter().flat_map(|batch| &batch.writes).flat_map(|writes| &writes.list);
+        let clears = batches.iter().flat_map(|batch| &batch.writes).any(|writes| writes.clears);
+        let only_deletes =
+            writes().all(|write| matches!(write, Write::Delete(_))) && (clears || writes().next().is_some());
+        self.require_disk_room(writes().map(Write::row), only_deletes)?;
+
         // Nothing is refused from here on.
         let emptied = self.drop_large_cleared(&batches)?;
         self.take_version();
@@ -129,6 +141,7 @@ impl Coordinator {
     pub(crate) fn note_position(&mut self, producer: String, position: Value) -> Result<()> {
         self.require_unsealed()?;
         self.check(&Transaction::new().position(&producer, position.clone()))?;
+        self.require_disk_room(std::iter::empty(), false)?;
         self.move_positions(vec![(producer, position)]);
         Ok(())
     }

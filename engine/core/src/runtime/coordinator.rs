@@ -8,10 +8,10 @@ use tallyflow_operators::ops::operator::Tick;
 
 use super::builds::Builds;
 use super::catalog::Catalog;
+#[cfg(feature = "durable")]
+use super::checkpointing::{Checkpoint, Opening};
 use super::gathering::Gathering;
 use super::idempotency::IdempotencyKeys;
-#[cfg(feature = "durable")]
-use super::rewriting::Rewrite;
 use super::stopwatch::Stopwatch;
 use super::swelling::Swelling;
 use super::system::random;
@@ -68,7 +68,9 @@ pub struct Coordinator {
     pub(super) has_epoch: bool,
     /// Before the store, so that it has ended when the folder is let go.
     #[cfg(feature = "durable")]
-    pub(super) rewrite: Option<Rewrite>,
+    pub(super) checkpoint: Option<Checkpoint>,
+    #[cfg(feature = "durable")]
+    pub(super) opening: Option<Opening>,
     #[cfg(feature = "durable")]
     pub(super) store: Option<Store>,
     /// Whether it has made a one-off run, after which it can only be read.
@@ -107,7 +109,9 @@ impl Coordinator {
             #[cfg(feature = "durable")]
             store: None,
             #[cfg(feature = "durable")]
-            rewrite: None,
+            checkpoint: None,
+            #[cfg(feature = "durable")]
+            opening: None,
             is_sealed: false,
             failure: None,
         }

@@ -23,8 +23,10 @@ pub(crate) struct Dataset {
     pub declaration: Option<String>,
     /// The declared columns, and then the others in the order first seen.
     pub columns: IndexMap<String, DatasetColumn, RandomState>,
-    /// The slots that are declared with an intrinsic order.
-    pub orders: Vec<(Slot, Function)>,
+    /// The columns that are declared with an intrinsic order.
+    pub orders: Vec<(String, Function)>,
+    /// How often its rows have been converted to other types since the engine started.
+    pub generation: u64,
     /// The columns that a source has given a list of labels to sort by.
     pub labels: BTreeMap<String, Vec<String>>,
     /// The slot of its time. Once it has one that never moves, since expiry finds old rows by it.
@@ -82,9 +84,52 @@ impl Dataset {
         for (name, ty) in &schema.columns {
             dataset.add_column(name, *ty);
         }
-        for (name, order) in &schema.orders {
-            dataset.orders.push((dataset.columns[name].slot, language.order(order)?));
+        dataset.orders = orders_of(schema, language)?;
+        Ok(dataset)
+    }
+
+    /// Whether another schema would be taken up in place, and not start it afresh.
+    pub fn is_redeclared_by(&self, schema: &Schema) -> bool {
+        let has_producers_to_keep = self.schema.clock.is_some()
+            && self.schema.has_columns_of(schema)
+            && self.schema.fixed_difference(schema).is_none();
+        self.schema != *schema
+            && (self.has_data() || self.progress.watermark > i64::MIN || has_producers_to_keep)
+    }
+
+    /// The same rows under another declaration. Each column keeps its slot, so only one whose type differs need be
+    /// converted. If it is closed, it loses those that it does not declare.
+    pub fn redeclared(
+        &self,
+        Declaration { schema, text, .. }: &Declaration,
+        language: &Language,
+    ) -> Result<Dataset> {
+        let mut dataset = Dataset {
+            schema: schema.clone(),
+            declaration: Some(text.clone()),
+            columns: IndexMap::default(),
+            orders: orders_of(schema, language)?,
+            time_slot: self.time_slot.filter(|_| {
+                self.schema.clock.as_ref().map(|clock| &clock.field)
+                    == schema.clock.as_ref().map(|clock| &clock.field)
+            }),
+            ..self.clone()
+        };
+        let mut unused = self.width..;
+        for (name, declared) in &schema.columns {
+            let old = self.columns.get(name);
+            let reserved = dataset.key_slot(name).or(dataset.time_slot.filter(|_| dataset.is_time(name)));
+            let slot =
+                old.map(|old| old.slot).or(reserved).or_else(|| unused.next()).expect("slots never end");
+            let inferred = old.and_then(|old| old.inferred).filter(|_| declared.ty == Type::Any);
+            dataset.put_column(name, DatasetColumn { slot, declared: *declared, inferred });
         }
+        for (name, old) in self.columns.iter().filter(|_| !schema.closed) {
+            if !dataset.columns.contains_key(name) {
+                dataset.put_column(name, DatasetColumn { declared: ColumnType::ANY, ..*old });
+            }
+        }
+        dataset.labels.retain(|name, _| dataset.columns.contains_key(name));
         Ok(dataset)
     }
 
@@ -95,6 +140,7 @@ impl Dataset {
             declaration: None,
             columns: IndexMap::default(),
             orders: Vec::new(),
+            generation: 0,
             labels: BTreeMap::new(),
             time_slot: None,
             width: 1,
@@ -139,8 +185,8 @@ impl Dataset {
     /// The first slot after those of the key and the other columns, that is not the time's.
     fn free_slot(&self) -> Slot {
         let first = self.schema.key.len().max(1);
-        let others = self.columns.values().rev().map(|field| field.slot);
-        let last = others.filter(|slot| *slot >= first).find(|slot| Some(*slot) != self.time_slot);
+        let others = self.columns.values().map(|field| field.slot);
+        let last = others.filter(|slot| *slot >= first && Some(*slot) != self.time_slot).max();
         let next = last.map_or(first, |last| last + 1);
         if Some(next) == self.time_slot { next + 1 } else { next }
     }
@@ -257,6 +303,11 @@ impl Dataset {
         Some(Cutoff { column: self.time_slot()?, after, greatest, credible, spares_new_rows: has_watermark })
     }
 
+    /// Whether its rows expire otherwise than those of another form.
+    pub fn cutoff_differs_from(&self, other: &Dataset) -> bool {
+        self.schema.expires_after() != other.schema.expires_after() || self.time_slot != other.time_slot
+    }
+
     /// The time from which no row has come yet.
     pub fn unseen_from(&self) -> i64 {
         if self.progress.arrivals == 0 { i64::MIN } else { self.progress.latest.saturating_add(1) }
@@ -264,7 +315,11 @@ impl Dataset {
 
     /// The time from which it has every row that has come.
     pub fn whole_from(&self) -> i64 {
-        if self.progress.arrivals == self.rows as i64 { i64::MIN } else { self.unseen_from().min(self.kept_from()) }
+        if self.progress.arrivals == self.rows as i64 {
+            i64::MIN
+        } else {
+            self.unseen_from().min(self.kept_from())
+        }
     }
 
     /// The time before which rows have gone.
@@ -305,7 +360,12 @@ impl Dataset {
 
     /// The rows, as the views see them that read it by this name.
     pub fn shape(&self, name: &str) -> Shape {
-        let mut shape = Shape { width: self.width, holder: self.holder(), ..Shape::default() };
+        let mut shape = Shape {
+            width: self.width,
+            holder: self.holder(),
+            generation: self.generation,
+            ..Shape::default()
+        };
         shape.lends_rows = self.keeps_rows();
         let Shape { columns, heading, .. } = &mut shape;
         heading.is_fixed = self.schema.closed;
@@ -332,8 +392,8 @@ impl Dataset {
             traits.order = self.labels.get(name).map(label_order);
             heading.named.push((columns.labels[field.slot].clone(), field.slot));
         }
-        for (slot, order) in &self.orders {
-            columns.traits[*slot].order = Some(order.clone());
+        for (name, order) in &self.orders {
+            columns.traits[self.columns[name].slot].order = Some(order.clone());
         }
         if self.schema.lateness().is_some()
             && let Some(slot) = self.time_slot()
@@ -351,4 +411,8 @@ impl Dataset {
             Keeping::None => Holder::Stream,
         }
     }
+}
+
+fn orders_of(schema: &Schema, language: &Language) -> Result<Vec<(String, Function)>> {
+    schema.orders.iter().map(|(name, order)| Ok((name.clone(), language.order(order)?))).collect()
 }

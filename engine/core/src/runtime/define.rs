@@ -3,19 +3,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tallyflow_operators::state::table::Write;
+
 use super::builds::{Build, Purpose};
 use super::install::{Revision, name_taken};
+use super::redeclare::Redeclaration;
 use super::tasks::Task;
 use super::ticket::Ticket;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Retired;
 use crate::data::{Code, Error, Name, Result};
-use crate::front::document::{Declaration, Definition, Pipeline};
+use crate::front::document::{Definition, Pipeline};
 
 impl Coordinator {
     /// Starts to install a pipeline. Its datasets are there at once, and its views when the ticket says so.
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<Ticket> {
-        let mut revision = self.revision(pipeline)?;
+        let changes = self.check_datasets(pipeline)?;
+        let mut revision = self.revision(pipeline, &changes)?;
         let is_superseded = |build: &Build| {
             let differs = |ours: &Definition| {
                 build
@@ -26,9 +30,12 @@ impl Coordinator {
             pipeline.views.iter().any(|view| differs(view))
         };
         if self.cancel_builds("another definition has come", is_superseded)? {
-            revision = self.revision(pipeline)?;
+            revision = self.revision(pipeline, &changes)?;
         }
         let written = self.catalog.news_in(pipeline);
+        if !written.is_empty() || !revision.datasets.is_empty() {
+            self.require_disk_room(std::iter::empty(), false)?;
+        }
         for (view, plan) in &revision.views {
             for warning in &plan.warnings {
                 self.warnings.tell(&format!("view `{}`: {warning}", view.name.value));
@@ -39,10 +46,8 @@ impl Coordinator {
         let drafted = if is_drafted { std::mem::take(&mut revision.views) } else { Vec::new() };
         let is_new = |name: &&Name| !self.catalog.datasets.contains_key(*name);
         let created = Vec::from_iter(revision.datasets.iter().map(|(name, _)| name).filter(is_new).cloned());
-        self.advance(Work::installing(revision))?;
-        for declaration in &pipeline.datasets {
-            self.retime(declaration);
-        }
+        let work = self.with_conversions(Work::installing(revision), &changes)?;
+        self.advance(work)?;
 
         let ticket = Ticket::default();
         if is_drafted {
@@ -69,36 +74,56 @@ impl Coordinator {
             && revision.datasets.iter().all(|(name, _)| !self.catalog.readers.contains_key(name))
     }
 
-    /// Takes up the keys of a dataset's `time` or `expire` that may change while it has rows.
-    fn retime(&mut self, declaration: &Declaration) {
-        let name = Name::from(declaration.name());
-        if self.catalog.datasets[&name].schema != declaration.schema {
-            self.record_declaration(&name, &declaration.text);
-            self.catalog.redeclare(&name, declaration, self.stopwatch.read());
+    /// Adds to an install what its redeclarations do to rows. That takes a version, if it may be anything.
+    fn with_conversions(&mut self, mut work: Work, changes: &[Redeclaration]) -> Result<Work> {
+        for change in changes {
+            let batch = work
+                .batches
+                .iter_mut()
+                .find(|batch| batch.name == change.name)
+                .expect("each dataset has a batch");
+            *batch = self.batch_for(change)?;
             self.next_look = Some(Instant::now());
         }
+        if changes.iter().any(|change| change.changes_rows) {
+            self.require_room(&work.batches)?;
+            let writes = work.batches.iter().flat_map(|batch| &batch.writes).flat_map(|writes| &writes.list);
+            self.require_disk_room(writes.map(Write::row), false)?;
+            self.prepare_handovers(&mut work.revision)?;
+            self.take_version();
+            work.occasion = Occasion::Version;
+        }
+        Ok(work)
     }
 
-    pub(crate) fn check_install(&self, pipeline: &Pipeline) -> Result<()> {
-        self.revision(pipeline).map(drop)
+    pub(crate) fn check_install(&mut self, pipeline: &Pipeline) -> Result<()> {
+        let changes = self.check_datasets(pipeline)?;
+        self.revision(pipeline, &changes).map(drop)
     }
 
-    fn revision(&self, pipeline: &Pipeline) -> Result<Revision> {
+    fn check_datasets(&mut self, pipeline: &Pipeline) -> Result<Vec<Redeclaration>> {
         self.require_unsealed()?;
         let locate = |error: Error| error.located_in(&pipeline.document);
         self.sources.check(pipeline).map_err(locate)?;
+        self.redeclarations(pipeline).map_err(locate)
+    }
+
+    fn revision(&self, pipeline: &Pipeline, changes: &[Redeclaration]) -> Result<Revision> {
+        let locate = |error: Error| error.located_in(&pipeline.document);
         let is_building = |name: &str| self.builds.pending.values().any(|build| build.writes(name));
         if let Some(dataset) = pipeline.datasets.iter().find(|dataset| is_building(dataset.name())) {
             return Err(locate(name_taken(&dataset.name, "view")));
         }
+        let redeclared = changes.iter().map(|change| (change.name.clone(), change.dataset.clone())).collect();
         let awaited = self.builds.awaited_by(&pipeline.views, u64::MAX);
-        Revision::installing(pipeline, &awaited, &self.catalog, &self.language).map_err(locate)
+        Revision::installing(pipeline, redeclared, &awaited, &self.catalog, &self.language).map_err(locate)
     }
 
     /// Drops a dataset. Returns the version that this takes, and any source that it had, which is to be released.
     pub(crate) fn drop_dataset(&mut self, name: &str) -> Result<(u64, Option<Retired>)> {
         self.require_unsealed()?;
         self.require_unawaited("dataset", name)?;
+        self.require_disk_room(std::iter::empty(), true)?;
         let name = self.catalog.remove_dataset(name)?;
         let retired = self.retire_source(&name);
         self.take_version();
@@ -114,6 +139,8 @@ impl Coordinator {
         if was_building && !self.catalog.views.contains_key(name) {
             return Ok(());
         }
+        self.require_disk_room(std::iter::empty(), true)?;
+        self.record_loss_of(name);
         let name = self.catalog.remove_view(name)?;
         self.drop_with_unused(vec![name], &[])
     }

@@ -82,7 +82,10 @@ impl Coordinator {
                 if has_unbuilt_input {
                     unbuilt.insert(name);
                 } else if catalog.must_move_state(name, plan)
-                    || view.inputs().iter().any(|input| build.undrafted.iter().any(|name| **name == *input.value))
+                    || view
+                        .inputs()
+                        .iter()
+                        .any(|input| build.undrafted.iter().any(|name| **name == *input.value))
                 {
                     build.undrafted.push(name.into());
                 } else if !catalog.views.get(name).is_some_and(|old| old.runs(id)) {
@@ -112,6 +115,7 @@ impl Coordinator {
                 draft.valves = workers.draft(plan.fingerprint, &plan.dataflow, &indexes)?;
                 draft.valves_left = draft.valves;
                 draft.rows_passed = 0;
+                draft.has_begun = false;
                 draft.state = DraftState::Started;
             }
         }

@@ -40,7 +40,12 @@ impl ErrorSource<'_> {
         let mut addresses = Vec::new();
         for at_site in failures.chunk_by(|left, right| left.site == right.site) {
             let Some(shown) = &plan.error_rows[at_site[0].site] else { continue };
-            let mut in_slots = Vec::from_iter(at_site.iter().filter(|failure| has_row(plan, failure)).map(|failure| shown.in_slots(&failure.row)));
+            let mut in_slots = Vec::from_iter(
+                at_site
+                    .iter()
+                    .filter(|failure| has_row(plan, failure))
+                    .map(|failure| shown.in_slots(&failure.row)),
+            );
             workers.fill(plan.fingerprint, &shown.rankings, &mut in_slots)?;
             for row in &in_slots {
                 addresses.extend(

@@ -23,6 +23,8 @@ use crate::physical::{Plan, Watched};
 pub(super) struct Revision {
     /// New datasets, and new forms of old ones.
     pub datasets: Vec<(Name, Dataset)>,
+    /// Those of them that keep their rows under another declaration.
+    pub redeclared: Vec<Name>,
     /// The views that are new or planned again, each after its inputs.
     pub views: Vec<(Arc<Definition>, Plan)>,
     /// How the reservoirs of those begin. It is worked out as the revision is made.
@@ -37,14 +39,18 @@ impl Revision {
 
     /// Plans the installing of a pipeline. What is installed already, in the same form, is left out.
     ///
-    /// It may read the views that are `awaited`, which other installs are building.
+    /// It may read the views that are `awaited`, which other installs are building. The datasets that are
+    /// `redeclared` have been checked.
     pub fn installing(
         pipeline: &Pipeline,
+        redeclared: Vec<(Name, Dataset)>,
         awaited: &[Arc<Definition>],
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
-        let mut datasets = declared_datasets(pipeline, catalog, language)?;
+        let names = Vec::from_iter(redeclared.iter().map(|(name, _)| name.clone()));
+        let mut datasets = IndexMap::<Name, Dataset>::from_iter(redeclared);
+        datasets.extend(created_datasets(pipeline, catalog, language)?);
         let defined: HashSet<&str> =
             pipeline.views().chain(awaited.iter().map(|view| &*view.name.value)).collect();
         let is_view = |name: &str| defined.contains(name) || catalog.views.contains_key(name);
@@ -78,13 +84,14 @@ impl Revision {
             }
         }
 
-        Revision::writing(
+        let revision = Revision::writing(
             datasets.into_iter().collect(),
             &catalog.news_in(pipeline),
             awaited,
             catalog,
             language,
-        )
+        )?;
+        Ok(Revision { redeclared: names, ..revision })
     }
 
     /// Plans the views that a pipeline has `written`, with those that are `awaited`.
@@ -100,6 +107,7 @@ impl Revision {
             datasets,
             &[written, awaited].concat(),
             blame,
+            None,
             catalog,
             [&language.installing(), language],
         )
@@ -130,9 +138,14 @@ impl Revision {
 
     /// Plans all the views that a durable engine had.
     #[cfg(feature = "durable")]
-    pub fn restoring(views: &[Arc<Definition>], catalog: &Catalog, language: &Language) -> Result<Revision> {
+    pub fn restoring(
+        views: &[Arc<Definition>],
+        pasts: &HashMap<Name, Past>,
+        catalog: &Catalog,
+        language: &Language,
+    ) -> Result<Revision> {
         let blame = |view: &str| Some(format!("the stored view `{view}` cannot be restored"));
-        Revision::blaming(Vec::new(), views, blame, catalog, [language; 2])
+        Revision::blaming(Vec::new(), views, blame, Some(pasts), catalog, [language; 2])
     }
 
     /// Plans the views `written`, and plans again every installed view that depends on them or on `datasets`.
@@ -142,17 +155,18 @@ impl Revision {
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
-        Revision::blaming(datasets, written, |view| would_break(view, written), catalog, [language; 2])
+        Revision::blaming(datasets, written, |view| would_break(view, written), None, catalog, [language; 2])
     }
 
     /// Does the work of [`Revision::new`].
     ///
     /// `blame` says what a view's refusal is about, if its place is not in the document at hand. The first language is
-    /// for the views that are `written`, and the second for the others.
+    /// for the views that are `written`, and the second for the others. Views that are being opened have their pasts `stored`.
     fn blaming(
         datasets: Vec<(Name, Dataset)>,
         written: &[Arc<Definition>],
         blame: impl Fn(&str) -> Option<String>,
+        stored: Option<&HashMap<Name, Past>>,
         catalog: &Catalog,
         languages: [&Language; 2],
     ) -> Result<Revision> {
@@ -185,7 +199,14 @@ impl Revision {
         let is_staged = |name: &Name| datasets.iter().any(|(staged, _)| staged == name);
         let present = catalog.datasets.iter().filter(|(name, _)| !is_staged(name));
         let lost = datasets.iter().map(|(name, dataset)| (name, dataset)).chain(present);
-        let lost = Vec::from_iter(lost.filter(|(_, dataset)| dataset.may_have_lost_rows()).map(|(name, _)| name.clone()));
+        let lost = Vec::from_iter(
+            lost.filter(|(_, dataset)| dataset.may_have_lost_rows()).map(|(name, _)| name.clone()),
+        );
+
+        let has_other_orders = |(name, new): &(Name, Dataset)| {
+            catalog.datasets.get(name).is_some_and(|old| old.schema.orders != new.schema.orders)
+        };
+        let is_reordered = datasets.iter().any(has_other_orders);
 
         let [written_language, other_language] = languages;
         let mut planned = Vec::<(Arc<Definition>, Plan)>::new();
@@ -212,7 +233,10 @@ impl Revision {
                 usage.watched = Watched::ALL;
                 usage.has_all_groups |= is_large || old.is_some_and(|old| old.plan.has_all_groups);
             }
-            usage.past = past_of(view, &lost, catalog);
+            usage.past = match stored {
+                Some(stored) => stored.get(&*view.name.value).cloned().unwrap_or_default(),
+                None => past_of(view, &lost, is_reordered, catalog),
+            };
             let plan = require_stream_to_start(view, dataset)
                 .and_then(|()| catalog.planning.plan(view, usage, &shape_of, language))
                 .map_err(|error| match blame(&view.name.value) {
@@ -222,12 +246,12 @@ impl Revision {
             positions.insert(&view.name.value, planned.len());
             planned.push((Arc::clone(view), plan));
         }
-        Ok(Revision { datasets, views: planned, handovers: HashMap::new() })
+        Ok(Revision { datasets, views: planned, ..Revision::default() })
     }
 }
 
-/// The datasets that a pipeline declares and that must be created afresh. It refuses to redeclare one that is in use.
-fn declared_datasets(
+/// The datasets that a pipeline declares and that must be created afresh.
+fn created_datasets(
     pipeline: &Pipeline,
     catalog: &Catalog,
     language: &Language,
@@ -238,22 +262,12 @@ fn declared_datasets(
         if catalog.views.contains_key(&*name.value) {
             return Err(name_taken(name, "view"));
         }
-        match catalog.datasets.get(&*name.value) {
-            Some(old) if old.schema == *schema && (old.declaration.is_some() || old.has_data()) => {}
-            // The coordinator takes up the rest of such a declaration in place.
-            Some(old) if old.schema.clock.is_some() && old.schema.has_form_of(schema) => {}
-            Some(old) if old.has_data() || old.progress.watermark > i64::MIN => {
-                let has = if old.has_data() { "rows" } else { "been advanced" };
-                let key = old.schema.difference(schema);
-                let message = format!(
-                    "dataset `{}` has {has}, so its `{key}` cannot be declared differently; use another name",
-                    name.value
-                );
-                return Err(Error::new(Code::InUse, message).at(&name.span));
-            }
-            _ => {
-                datasets.insert(name.value.as_str().into(), Dataset::declared(declaration, language)?);
-            }
+        let stays = |old: &Dataset| {
+            old.is_redeclared_by(schema)
+                || (old.schema == *schema && (old.declaration.is_some() || old.has_data()))
+        };
+        if !catalog.datasets.get(&*name.value).is_some_and(stays) {
+            datasets.insert(name.value.as_str().into(), Dataset::declared(declaration, language)?);
         }
     }
     Ok(datasets)
@@ -277,8 +291,9 @@ fn require_plain_bag(name: &Text, schema: &Schema) -> Result<()> {
     Err(Error::new(Code::InvalidParameter, message).at(&name.span))
 }
 
-/// What a view's reservoirs could take over, given the datasets that may have `lost` rows.
-fn past_of(view: &Definition, lost: &[Name], catalog: &Catalog) -> Past {
+/// What a view's reservoirs could take over, given the datasets that may have `lost` rows. If a column
+/// `is_reordered`, the same text no longer means the same.
+fn past_of(view: &Definition, lost: &[Name], is_reordered: bool, catalog: &Catalog) -> Past {
     if lost.is_empty() {
         return Past::Nothing;
     }
@@ -292,13 +307,16 @@ fn past_of(view: &Definition, lost: &[Name], catalog: &Catalog) -> Past {
     Past::Running {
         lost: lost.to_vec(),
         old: reservoirs.collect(),
-        has_same_text: old.is_some_and(|old| old.definition.text == view.text),
+        has_same_text: old.is_some_and(|old| old.definition.text == view.text) && !is_reordered,
         has_same_on_error: old.is_some_and(|old| old.definition.skips_errors == view.skips_errors),
     }
 }
 
 /// Refuses `start: now` in a view that would see every row anyway.
-fn require_stream_to_start<'a>(view: &Definition, dataset: impl Fn(&str) -> Option<&'a Dataset>) -> Result<()> {
+fn require_stream_to_start<'a>(
+    view: &Definition,
+    dataset: impl Fn(&str) -> Option<&'a Dataset>,
+) -> Result<()> {
     let is_stream = |input: &Text| dataset(&input.value).is_some_and(|dataset| dataset.schema.passes_rows);
     match &view.starts_now {
         Some(span) if !view.inputs().into_iter().any(is_stream) => {

@@ -5,10 +5,13 @@
 
 mod admission;
 mod background;
+mod backlogs;
 mod build;
 mod builds;
 mod catalog;
 mod check;
+#[cfg(feature = "durable")]
+mod checkpointing;
 mod commit;
 mod committed;
 mod coordinator;
@@ -30,15 +33,13 @@ mod leftovers;
 mod listing;
 mod memory;
 mod once;
-mod origin;
 mod outflow;
 mod pace;
 mod producers;
 mod progress;
 mod readers;
 mod reads;
-#[cfg(feature = "durable")]
-mod rewriting;
+mod redeclare;
 mod serve;
 mod sources;
 mod stopwatch;

@@ -51,6 +51,10 @@ impl Coordinator {
         if self.workers.has_garbage() {
             self.tasks.add(Task::Free);
         }
+        // One that has failed is tried again even if nothing is written.
+        if !self.owes_sync() {
+            self.compact();
+        }
         self.meet_demand(Occasion::Aside)
     }
 

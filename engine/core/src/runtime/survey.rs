@@ -1,5 +1,7 @@
 //! Scans stored rows for the [surveys](ColumnSurvey) that a load needs.
 
+use tallyflow_operators::value::Row;
+
 use super::Coordinator;
 use super::check::ColumnSurvey;
 use crate::data::transaction::Draft;
@@ -37,14 +39,19 @@ impl Coordinator {
         if surveys.is_empty() {
             return Ok(());
         }
+        self.for_each_row(dataset, |row| {
+            for survey in surveys.iter_mut() {
+                survey.see(row.get(survey.slot));
+            }
+        })
+    }
+
+    /// Visits every stored row of a dataset, with no write in between.
+    pub(super) fn for_each_row(&mut self, dataset: &Name, mut visit: impl FnMut(Row)) -> Result<()> {
         let number = self.tasks.number();
         loop {
             let scanned = self.workers.dump(dataset, number, Some(SLICE))?;
-            for row in &scanned.rows {
-                for survey in surveys.iter_mut() {
-                    survey.see(row.get(survey.slot));
-                }
-            }
+            scanned.rows.into_iter().for_each(&mut visit);
             if scanned.is_done {
                 return self.workers.dump(dataset, number, None).map(drop);
             }

@@ -21,9 +21,8 @@ pub(super) enum Task {
     Gather(u64),
     /// Freeing what has been dropped.
     Free,
-    /// The journal's rewrite.
     #[cfg(feature = "durable")]
-    Rewrite,
+    Checkpoint,
 }
 
 /// They take turns.

@@ -19,13 +19,14 @@ use super::install::Revision;
 use super::readers::Readers;
 use super::view::{Handover, Notification};
 use crate::data::{Name, Result};
+use crate::logical::Reservoir;
 use crate::worker::{TableReport, TableWork, TickWork, ViewId, ViewReport, ViewWork, Workers};
 
 /// What the workers are to do, besides telling lazy views how their demand has changed.
 #[derive(Default)]
 pub(super) struct Work {
     pub revision: Revision,
-    /// Whether the revision's datasets start afresh, and do not only have a new form.
+    /// Whether the revision's datasets start afresh, unless they are redeclared, and do not only have a new form.
     pub creates: bool,
     /// The drafts that have been made of the revision's views. Any other view is built within the tick.
     pub drafts: Vec<(ViewId, Draft)>,
@@ -76,11 +77,14 @@ impl Coordinator {
 
     fn run_ticks(&mut self, work: Work) -> Result<()> {
         let Work { revision, creates, drafts, mut dropped, emptied, batches, occasion } = work;
-        let is_plain_write = occasion == Occasion::Version && revision.views.is_empty() && dropped.is_empty();
+        let is_plain_write =
+            occasion == Occasion::Version && revision.views.is_empty() && dropped.is_empty() && !creates;
         let changes_catalog = !(revision.views.is_empty()
             && revision.datasets.is_empty()
             && dropped.is_empty()
             && emptied.is_empty());
+        let redeclared = revision.redeclared.clone();
+
         // These views must run even if none of their inputs changes.
         let mut roots = if changes_catalog { self.revise(revision, creates, drafts)? } else { Vec::new() };
         let Coordinator { workers, catalog, .. } = self;
@@ -96,7 +100,11 @@ impl Coordinator {
             let dataset = &mut catalog.datasets[&name];
             let had_data = dataset.has_data();
             dataset.progress = progress;
-            let mut table = catalog.table_work(&name, creates || emptied.contains(&name), occasion);
+            let mut table = catalog.table_work(
+                &name,
+                (creates && !redeclared.contains(&name)) || emptied.contains(&name),
+                occasion,
+            );
             // A dataset's first rows concern every view, and one whose rows expire may take more than a tick.
             if is_plain_write && had_data && table.cutoff.is_none() {
                 table.routed = catalog.readers.get(&name).map(Readers::routed_slots).unwrap_or_default();
@@ -143,6 +151,7 @@ impl Coordinator {
             self.tick += 1;
         }
         self.record_outcome(&written, &concerned, occasion);
+        self.record_reservoirs(&concerned)?;
         if changes_catalog && !self.builds.is_empty() {
             self.update_drafts()?;
         }
@@ -246,6 +255,10 @@ impl Coordinator {
         drafts: Vec<(ViewId, Draft)>,
     ) -> Result<Vec<Name>> {
         for (name, mut dataset) in revision.datasets {
+            if revision.redeclared.contains(&name) {
+                self.catalog.redeclare(name, dataset, self.stopwatch.read());
+                continue;
+            }
             if creates {
                 dataset.born = self.version;
                 self.catalog.start_producers(&name, &dataset);
@@ -262,10 +275,24 @@ impl Coordinator {
                 Some(Draft { time, .. }) => Arrival::Drafted(time),
                 None => Arrival::AtOnce,
             };
+            if !self.catalog.views.get(&*definition.name.value).is_some_and(|old| old.runs(plan.fingerprint))
+            {
+                self.record_loss_of(&definition.name.value);
+            }
             let name = self.catalog.put_view(definition, plan, arrival, &mut self.workers)?;
             if let Some(Handover { origins, starts }) = handovers.remove(&name) {
                 let view = &mut self.catalog.views[&name];
                 view.origins = origins;
+                // Opening gives no view the rows that a table had before it was redeclared.
+                let reads_redeclared = |reservoir: &&Reservoir| {
+                    reservoir
+                        .sources
+                        .iter()
+                        .any(|source| !source.is_stream && revision.redeclared.contains(&source.dataset))
+                };
+                let overtaken =
+                    view.plan.reservoirs.iter().filter(reads_redeclared).map(|reservoir| reservoir.id);
+                view.unrecorded = Some(starts.iter().map(|(id, _)| *id).chain(overtaken).collect());
                 view.starts = starts;
             }
             if is_final {

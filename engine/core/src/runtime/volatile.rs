@@ -1,9 +1,12 @@
 //! Stands in for `durable` when that feature is off, and stores nothing.
 
+use tallyflow_operators::value::Row;
+
 use super::idempotency::Use;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Provenance;
 use crate::data::{Name, Result, StorageStats, Value};
+use crate::worker::ViewId;
 
 impl Coordinator {
     pub(super) fn record_work(&mut self, _work: &Work) {}
@@ -15,8 +18,6 @@ impl Coordinator {
     pub(super) fn record_epoch(&mut self, _id: u64) {}
 
     pub(super) fn record_key(&mut self, _key: &str, _used: Use) {}
-
-    pub(super) fn record_declaration(&mut self, _dataset: &str, _declaration: &str) {}
 
     pub(super) fn record_provenance(&mut self, _dataset: &str, _provenance: Option<&Provenance>) {}
 
@@ -37,6 +38,26 @@ impl Coordinator {
     }
 
     pub(crate) fn compact(&mut self) {}
+
+    pub(crate) fn close(&mut self) {}
+
+    pub(super) fn record_reservoirs(&mut self, _views: &[usize]) -> Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn record_loss_of(&mut self, _view: &str) {}
+
+    pub(super) fn require_disk_room<'r>(
+        &mut self,
+        _rows: impl Iterator<Item = &'r Row>,
+        _frees: bool,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn load_draft(&mut self, _id: ViewId) -> Result<bool> {
+        Ok(true)
+    }
 
     pub(super) fn storage_stats(&self) -> Option<StorageStats> {
         None

@@ -1,13 +1,14 @@
 //! Waits until a journal's groups are on disk, on any thread.
 
-use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::files::File;
 
 /// A journal's file, and how much of it has been written and synced.
 pub(super) struct Disk {
-    pub file: File,
+    pub file: Arc<dyn File>,
     /// The length up to the end of the last group that has been written.
     pub ended: AtomicU64,
     /// The length that is known to be on disk.
@@ -19,7 +20,7 @@ pub(super) struct Disk {
 
 impl Disk {
     /// A file that is on disk up to a length.
-    pub fn new(file: File, len: u64) -> Disk {
+    pub fn new(file: Arc<dyn File>, len: u64) -> Disk {
         Disk { file, ended: len.into(), synced: len.into(), syncs: 0.into(), failure: Mutex::default() }
     }
 
@@ -32,7 +33,7 @@ impl Disk {
         if failure.is_none() {
             let ended = self.ended.load(Ordering::SeqCst);
             self.syncs.fetch_add(1, Ordering::Relaxed);
-            match self.file.sync_data() {
+            match self.file.sync() {
                 Ok(()) => self.synced.store(ended, Ordering::SeqCst),
                 Err(error) => *failure = Some(error),
             }

@@ -3,12 +3,17 @@
 //! Postcard writes a variant as its position and fields in their order, so neither may ever change.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tallyflow_operators::ops::operator::Section;
 use tallyflow_operators::state::table::Write;
 use tallyflow_operators::value::{Packed, Row, SortKey};
 
+use super::chunks::FileId;
+use super::manifest::{Maker, SavedMember, SavedName};
 use crate::connector::Provenance;
 use crate::data::row::Layout;
-use crate::data::{Column, Dropped, Inferred, Producer, Type};
+use crate::data::{Column, Dropped, Inferred, Name, Producer, Type};
+use crate::logical::{Origin, ReservoirId};
+use crate::worker::Member;
 
 /// The most rows in a record, and about the most in a tick while the engine is restored.
 pub(crate) const CHUNK: usize = 4_096;
@@ -119,6 +124,40 @@ pub(crate) enum Record<'a> {
     Declaration {
         dataset: &'a str,
         declaration: &'a str,
+    },
+    /// Follows a `Progress` whose greatest time is not that of the latest row.
+    Latest {
+        dataset: &'a str,
+        time: i64,
+    },
+    /// Comes before a checkpoint's states, with the length of each file that has their chunks.
+    Checkpoint {
+        number: u64,
+        maker: Maker,
+        files: Vec<(FileId, u64)>,
+    },
+    Saved {
+        name: SavedName,
+        members: Vec<SavedMember>,
+    },
+    /// Follows a view's definition, if it has any: each one's id, its boundary and its origin.
+    Reservoirs {
+        view: &'a str,
+        reservoirs: Vec<(ReservoirId, Option<usize>, Origin)>,
+    },
+    /// Empties a reservoir. With the state that follows, it has had each dataset's rows up to this arrival.
+    Start {
+        reservoir: ReservoirId,
+        after: Vec<(Name, i64)>,
+        maker: Maker,
+    },
+    /// A chunk of a reservoir's state, between checkpoints.
+    Piece {
+        reservoir: ReservoirId,
+        member: Member,
+        section: Section,
+        worker: usize,
+        bytes: &'a [u8],
     },
 }
 

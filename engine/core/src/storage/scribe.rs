@@ -1,5 +1,6 @@
-//! Writes a draft of the journal, on a thread of its own unless the engine has none.
+//! Writes a checkpoint and the journal that starts from it, on a thread of its own unless the engine has none.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -7,14 +8,25 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
+use super::chunks::{Chunk, ChunkWriter, FileId};
+use super::folder::Folder;
 use super::journal::Journal;
+use super::manifest::Manifest;
 use crate::data::{Code, Error, Result};
+use crate::worker::StateId;
 
 type Job = Box<dyn FnOnce(&mut Draft) -> Result<()> + Send>;
 
 /// What a job is given.
 pub(crate) struct Draft {
+    pub folder: Folder,
     pub journal: Journal,
+    pub state: ChunkWriter,
+    pub cache: ChunkWriter,
+    /// The chunks that have been written of each state.
+    pub chunks: HashMap<StateId, Vec<Chunk>>,
+    /// It has its states from the cut on.
+    pub manifest: Manifest,
     is_abandoned: Arc<AtomicBool>,
 }
 
@@ -44,12 +56,20 @@ struct Thread {
 }
 
 impl Scribe {
-    /// It does each job at once unless it `wants_thread`, and one can be had.
-    pub fn new(journal: Journal, wants_thread: bool) -> Scribe {
+    /// That of the checkpoint with this number. It does each job at once unless it `wants_thread`, and one can be had.
+    pub fn new(folder: &Folder, number: u64, wants_thread: bool) -> Result<Scribe> {
         let is_abandoned = Arc::<AtomicBool>::default();
-        let draft = Arc::new(Mutex::new(Ok(Draft { journal, is_abandoned: Arc::clone(&is_abandoned) })));
+        let draft = Arc::new(Mutex::new(Ok(Draft {
+            folder: folder.clone(),
+            journal: folder.draft()?,
+            state: ChunkWriter::new(FileId::State(number)),
+            cache: ChunkWriter::new(FileId::Cache(number)),
+            chunks: HashMap::new(),
+            manifest: Manifest { number, ..Manifest::default() },
+            is_abandoned: Arc::clone(&is_abandoned),
+        })));
         let thread = if wants_thread { Thread::start(Arc::clone(&draft)) } else { None };
-        Scribe { draft, is_abandoned, thread }
+        Ok(Scribe { draft, is_abandoned, thread })
     }
 
     pub fn give(&mut self, job: impl FnOnce(&mut Draft) -> Result<()> + Send + 'static) {
@@ -68,11 +88,16 @@ impl Scribe {
         thread.unfinished <= jobs
     }
 
+    /// Whether a job has failed, as far as can be told without waiting.
+    pub fn has_failed(&self) -> bool {
+        self.draft.try_lock().is_ok_and(|draft| draft.is_err())
+    }
+
     /// Gives up the draft, or the error of the job that failed. No job may be unfinished.
-    pub fn take(&mut self) -> Result<Journal> {
+    pub fn take(&mut self) -> Result<Draft> {
         let taken = Err(Error::new(Code::Cancelled, "the draft has been taken"));
         let mut draft = self.draft.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut *draft, taken).map(|draft| draft.journal)
+        std::mem::replace(&mut *draft, taken)
     }
 }
 
@@ -86,7 +111,7 @@ impl Thread {
                 _ = finished.send(());
             }
         };
-        let handle = std::thread::Builder::new().name("tallyflow rewrite".into()).spawn(work).ok()?;
+        let handle = std::thread::Builder::new().name("tallyflow checkpoint".into()).spawn(work).ok()?;
         Some(Thread { jobs, done, unfinished: 0, handle })
     }
 }

@@ -67,6 +67,9 @@ impl DatasetShard {
         routed: &[Slot],
     ) -> (Vec<Edit>, TableReport) {
         self.is_all_new = self.table.borrow().is_empty();
+        if cutoff.is_none() && self.expiry.is_started() {
+            self.expiry = Expiry::default();
+        }
         let edits = match &mut cutoff {
             _ if !self.keeps_rows => {
                 self.passing = writes.list;

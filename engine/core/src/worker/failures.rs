@@ -63,7 +63,9 @@ impl SegmentFailures {
                 saved.push(packer.pack([Datum::List(row.datums())]));
             }
             if rows.count() > rows.kept() {
-                saved.push(packer.pack(place.into_iter().chain([Datum::Int((rows.count() - rows.kept()) as i64)])));
+                saved.push(
+                    packer.pack(place.into_iter().chain([Datum::Int((rows.count() - rows.kept()) as i64)])),
+                );
             }
         }
         saved
@@ -73,14 +75,22 @@ impl SegmentFailures {
     /// is taken for the first like it.
     pub fn load(&mut self, piece: Piece, plan: &Segment, is_foreign: bool) {
         for saved in piece.into_rows() {
-            let [Datum::Int(site), Datum::Bool(halts), fault, row] = [0, 1, 2, 3].map(|at| saved.get(at)) else {
+            let [Datum::Int(site), Datum::Bool(halts), fault, row] = [0, 1, 2, 3].map(|at| saved.get(at))
+            else {
                 unreachable!("a failure is as it was saved")
             };
             let can_have_it = |site: &Site| {
-                !is_foreign || plan.failing.get(*site).is_some_and(|spec| spec.halts == halts && spec.most_kept.is_some())
+                !is_foreign
+                    || plan
+                        .failing
+                        .get(*site)
+                        .is_some_and(|spec| spec.halts == halts && spec.most_kept.is_some())
             };
-            let Some(site) = [site as Site].into_iter().chain(0..plan.sites).find(can_have_it) else { continue };
-            let rows = self.by_site.entry(site).or_insert_with(|| FailingRows::new(plan.failing[site].clone()));
+            let Some(site) = [site as Site].into_iter().chain(0..plan.sites).find(can_have_it) else {
+                continue;
+            };
+            let rows =
+                self.by_site.entry(site).or_insert_with(|| FailingRows::new(plan.failing[site].clone()));
             match (fault, row) {
                 (Datum::Int(count), _) => rows.count_more(count as usize),
                 (_, Datum::List(row)) if !is_foreign => rows.insert(Row::of(row), Fault::unpack(fault)),

@@ -72,7 +72,11 @@ impl Shard {
                 release.take_if(|release| release.node == input.node)
             {
                 send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?
-            } else if flow.is_new && valve.is_none() && !segment.is_loaded.get() && !self.is_filled_by_tick(&input.inlet) {
+            } else if flow.is_new
+                && valve.is_none()
+                && !segment.is_loaded.get()
+                && !self.is_filled_by_tick(&input.inlet)
+            {
                 self.fill(input, intake)?
             } else {
                 let is_first_worker = self.worker.index() == 0;

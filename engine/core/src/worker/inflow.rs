@@ -36,7 +36,9 @@ impl Inflow {
     #[inline]
     pub fn intake(&self, node: &Node) -> Option<Intake> {
         let Some(Role::Source { dataset, arrival, .. }) = &node.role else { return None };
-        let of_dataset = |after: &Vec<(Name, i64)>| after.iter().find(|(name, _)| name == dataset).map_or(0, |(_, last)| *last);
+        let of_dataset = |after: &Vec<(Name, i64)>| {
+            after.iter().find(|(name, _)| name == dataset).map_or(0, |(_, last)| *last)
+        };
         Some(Intake { arrival: *arrival, after: self.after.get().map(of_dataset) })
     }
 
@@ -63,7 +65,9 @@ impl Intake {
     pub fn of_passing(self, rows: &[Write]) -> &[Write] {
         match rows.first() {
             _ if self.after.is_none() => &[],
-            Some(first) if !self.is_later(first.row()) => &rows[rows.partition_point(|write| !self.is_later(write.row()))..],
+            Some(first) if !self.is_later(first.row()) => {
+                &rows[rows.partition_point(|write| !self.is_later(write.row()))..]
+            }
             _ => rows,
         }
     }

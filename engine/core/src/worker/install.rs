@@ -96,7 +96,14 @@ impl Shard {
             table: &|name| Rc::clone(&self.tables[name].table),
             rows: &|inlet| self.rows_of(inlet),
         };
-        Rc::new(Running::new(part, filling, self.worker.index() == 0, self.settings.clone(), &sources, &self.ledger))
+        Rc::new(Running::new(
+            part,
+            filling,
+            self.worker.index() == 0,
+            self.settings.clone(),
+            &sources,
+            &self.ledger,
+        ))
     }
 
     pub(super) fn acquire(&mut self, part: &Part, view: ViewId, filling: Filling) {
@@ -135,7 +142,9 @@ impl Shard {
         let segment = self.segment(id);
         match segment.home {
             // A reservoir may start with rows that it has inherited, and so its reader must be filled from it.
-            Home::New if segment.sole_reader().is_some() && segment.running.plan.reservoir().is_none() => segment.home = Home::View(view),
+            Home::New if segment.sole_reader().is_some() && segment.running.plan.reservoir().is_none() => {
+                segment.home = Home::View(view)
+            }
             Home::New => self.house_apart(id, Some(tick)),
             Home::Own(_) | Home::View(_) => return self.move_out(id),
         }

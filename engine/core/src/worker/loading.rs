@@ -12,14 +12,19 @@ impl Shard {
     pub(super) fn start_reservoir(&mut self, start: &ReservoirStart) -> Result<()> {
         let running = self.running(&start.owner).expect("its view has been installed");
         if running.inflow.start(&start.after) {
-            self.load(&start.owner, start.inherited.clone())
-                .map_err(|refusal| Error::new(Code::Storage, format!("a stream's state cannot be loaded: {refusal}")))?;
+            self.load(&start.owner, start.inherited.clone()).map_err(|refusal| {
+                Error::new(Code::Storage, format!("a stream's state cannot be loaded: {refusal}"))
+            })?;
         }
         Ok(())
     }
 
     /// Takes this worker's share of some pieces.
-    pub(super) fn load(&mut self, owner: &Owner, Loading { pieces, workers, is_foreign }: Loading) -> Result<(), Refusal> {
+    pub(super) fn load(
+        &mut self,
+        owner: &Owner,
+        Loading { pieces, workers, is_foreign }: Loading,
+    ) -> Result<(), Refusal> {
         let (index, peers) = (self.worker.index(), self.worker.peers());
         for SavedPiece { member, worker, mut piece, .. } in pieces {
             let state = (owner.clone(), member);
@@ -37,7 +42,9 @@ impl Shard {
                 });
             }
             match state {
-                (_, Member::Failures) if piece.section == Section::List(1) => self.owner(owner).context.failures.halt(),
+                (_, Member::Failures) if piece.section == Section::List(1) => {
+                    self.owner(owner).context.failures.halt()
+                }
                 _ if !is_ours => {}
                 (_, Member::Failures) => {
                     let running = self.owner(owner);
@@ -48,7 +55,9 @@ impl Shard {
                 (_, Member::Backlog(entry)) if member.node_in(&self.owner(owner).plan).is_none() => {
                     self.reenter(owner, Member::Reentry(entry), piece.edits);
                 }
-                _ => self.with_state(&state, |state| state.load(piece)).ok_or("it is not that of this plan")??,
+                _ => self
+                    .with_state(&state, |state| state.load(piece))
+                    .ok_or("it is not that of this plan")??,
             }
         }
         if let Some(running) = self.running(owner) {
@@ -71,7 +80,9 @@ impl Shard {
         let view = self.view(id);
         match piece.section {
             Section::List(0) => {
-                let lens = piece.into_rows().filter_map(|row| if let Datum::Int(len) = row.get(0) { Some(len) } else { None });
+                let lens = piece
+                    .into_rows()
+                    .filter_map(|row| if let Datum::Int(len) = row.get(0) { Some(len) } else { None });
                 view.store.set_len(lens.sum::<i64>() as usize);
             }
             Section::List(_) => view.scalars = piece.into_rows().collect(),

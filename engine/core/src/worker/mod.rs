@@ -32,6 +32,9 @@ pub(crate) use protocol::{
     ViewWork,
 };
 pub(crate) use saved::{Loading, Member, Owner, ReservoirStart, SavedPiece, SavingCommand};
-#[cfg(feature = "durable")]
-pub(crate) use {saved::{Saved, StateId}, saving::HAS_GONE};
 pub(crate) use workers::Workers;
+#[cfg(feature = "durable")]
+pub(crate) use {
+    saved::{Saved, StateId},
+    saving::HAS_GONE,
+};

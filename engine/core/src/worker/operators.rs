@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tallyflow_operators::ops::backlog::{Alarm, Backlog, Barrier};
-use tallyflow_operators::ops::keep::Keep;
 use tallyflow_operators::ops::cells::Cells;
 use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::flatten::Flatten;
 use tallyflow_operators::ops::gate::Gate;
 use tallyflow_operators::ops::join::{ChangedPartners, Fetch, Join, LookupJoin, Rejoin, StreamAsOfJoin};
+use tallyflow_operators::ops::keep::Keep;
 use tallyflow_operators::ops::map::{Map, Remap};
 use tallyflow_operators::ops::operator::{Context, Cursor, Operator, Place, Scan};
 use tallyflow_operators::ops::pair::Pair;
@@ -113,12 +113,18 @@ pub(super) fn operator_for(
         NodeOp::Keep(site) => shared(Keep::new(site)),
         NodeOp::Backlog(_, site) => shared(Backlog::new(site, context)),
         NodeOp::Alarm => shared(Alarm::new(context)),
-        NodeOp::WatermarkBuffer(slot, site) => shared(Barrier::new(WatermarkBuffer::new(slot, site), reentry(), context)),
+        NodeOp::WatermarkBuffer(slot, site) => {
+            shared(Barrier::new(WatermarkBuffer::new(slot, site), reentry(), context))
+        }
         NodeOp::TumblingAggregate(spec, bucket) => {
             shared(Barrier::new(TumblingAggregate::new(spec, bucket, context), reentry(), context))
         }
-        NodeOp::StreamWindow(spec) => shared(Barrier::new(StreamWindow::new(spec, context), reentry(), context)),
-        NodeOp::StreamAsOfJoin(spec) => shared(Barrier::new(StreamAsOfJoin::new(spec, context), reentry(), context)),
+        NodeOp::StreamWindow(spec) => {
+            shared(Barrier::new(StreamWindow::new(spec, context), reentry(), context))
+        }
+        NodeOp::StreamAsOfJoin(spec) => {
+            shared(Barrier::new(StreamAsOfJoin::new(spec, context), reentry(), context))
+        }
     })
 }
 

@@ -62,6 +62,8 @@ pub(crate) struct Survey {
     pub changed: Option<Vec<bool>>,
     /// Whether its owner is better built again than saved.
     pub is_unwanted: bool,
+    /// Whether that has been neither filled nor loaded.
+    pub is_empty: bool,
 }
 
 /// Some saved state on its way to an owner.
@@ -112,7 +114,8 @@ impl Saved {
 impl Survey {
     pub fn merge(&mut self, other: Survey) {
         self.rows = self.rows.zip(other.rows).map(|(ours, theirs)| ours + theirs);
-        let either = |(ours, theirs): (Vec<bool>, Vec<bool>)| ours.iter().zip(theirs).map(|(a, b)| a | b).collect();
+        let either =
+            |(ours, theirs): (Vec<bool>, Vec<bool>)| ours.iter().zip(theirs).map(|(a, b)| a | b).collect();
         self.changed = self.changed.take().zip(other.changed).map(either);
         self.is_unwanted |= other.is_unwanted;
     }
@@ -128,7 +131,11 @@ impl Member {
                 (_, NodeOp::Backlog(entry, _)) => members.push(Member::Backlog(*entry)),
                 // Demand is never saved, and addresses differ from one process to the next.
                 (_, NodeOp::Gate(_) | NodeOp::TableIndex(_)) => return None,
-                (_, op) if op.keeps_rows() || op.is_barrier() || matches!(op, NodeOp::Join(_) | NodeOp::LookupJoin(_)) => {
+                (_, op)
+                    if op.keeps_rows()
+                        || op.is_barrier()
+                        || matches!(op, NodeOp::Join(_) | NodeOp::LookupJoin(_)) =>
+                {
                     members.push(Member::Node(at));
                 }
                 _ => {}
@@ -142,7 +149,11 @@ impl Member {
         segment.nodes.iter().enumerate().position(|(at, node)| match (self, &node.role, &node.op) {
             (Member::Node(ours), ..) => ours == at,
             (Member::Backlog(ours), _, NodeOp::Backlog(entry, _)) => ours == *entry,
-            (Member::Keeper(ours) | Member::Reentry(Entry::Keeper(ours)), Some(Role::Keeper { number, .. }), _)
+            (
+                Member::Keeper(ours) | Member::Reentry(Entry::Keeper(ours)),
+                Some(Role::Keeper { number, .. }),
+                _,
+            )
             | (Member::Reentry(Entry::Source(ours)), Some(Role::Source { number, .. }), _) => ours == *number,
             _ => false,
         })

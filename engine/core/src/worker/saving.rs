@@ -23,7 +23,9 @@ impl Shard {
     pub(super) fn execute_saving(&mut self, command: SavingCommand) -> Reply {
         let mut saved = Saved::default();
         match command {
-            SavingCommand::Survey(state, checkpoint) => return Reply::Survey(self.survey(&state, checkpoint)),
+            SavingCommand::Survey(state, checkpoint) => {
+                return Reply::Survey(self.survey(&state, checkpoint));
+            }
             SavingCommand::Begin(state, checkpoint, wanted) => {
                 if let (Owner::Tail(id), Member::Rows) = state {
                     self.view(id).store.hold_saved_copy();
@@ -46,7 +48,9 @@ impl Shard {
             SavingCommand::Load(owner, loading) => {
                 saved.refusals.extend(self.load(&owner, loading).err().map(|refusal| (owner, refusal)));
             }
-            SavingCommand::Loaded(owner, checkpoint, bodies) => self.finish_loading(&owner, checkpoint, &bodies),
+            SavingCommand::Loaded(owner, checkpoint, bodies) => {
+                self.finish_loading(&owner, checkpoint, &bodies)
+            }
         }
         Reply::Saved(saved)
     }
@@ -72,10 +76,16 @@ impl Shard {
     }
 
     /// Lends some state to `work`, if it is there and is an operator's, a table's or a store's.
-    pub(super) fn with_state<T>(&self, (owner, member): &StateId, work: impl FnOnce(&mut dyn Persist) -> T) -> Option<T> {
+    pub(super) fn with_state<T>(
+        &self,
+        (owner, member): &StateId,
+        work: impl FnOnce(&mut dyn Persist) -> T,
+    ) -> Option<T> {
         match (owner, member) {
             (Owner::Table(name), _) => Some(work(&mut *self.tables.get(name)?.table.borrow_mut())),
-            (Owner::Tail(id), Member::Rows) => Some(work(&mut *self.views.get(id)?.store.saved_copy()?.borrow_mut())),
+            (Owner::Tail(id), Member::Rows) => {
+                Some(work(&mut *self.views.get(id)?.store.saved_copy()?.borrow_mut()))
+            }
             _ => {
                 let running = self.running(owner)?;
                 Some(work(running.operator(member.node_in(&running.plan)?)?.borrow_mut().state()?))
@@ -86,37 +96,49 @@ impl Shard {
     fn survey(&self, state: &StateId, checkpoint: u64) -> Survey {
         let mut rows = self.with_state(state, |state| state.body_len()).flatten();
         if let (Owner::Tail(id), Member::Rows) = state
-            && !self.views[id].store.would_save_plain_set()
+            && !self.views.get(id).is_some_and(|view| view.store.would_save_plain_set())
         {
             // Its blocks would not be those of the plain set into which it is loaded.
             rows = rows.map(|_| 0);
         }
-        let changed = self.tracker(state).and_then(|tracker| Some(tracker.borrow().changed_since(checkpoint)?.to_vec()));
-        Survey { rows, changed, is_unwanted: self.is_better_built(&state.0) }
+        let changed = self
+            .tracker(state)
+            .and_then(|tracker| Some(tracker.borrow().changed_since(checkpoint)?.to_vec()));
+        let is_empty = self
+            .running(&state.0)
+            .is_some_and(|running| running.is_dormant.get() && !running.is_loaded.get());
+        Survey { rows, changed, is_unwanted: self.is_better_built(&state.0), is_empty }
     }
 
     /// Whether an owner's state would take more memory loaded than built, or has failures that cannot be saved.
     fn is_better_built(&self, owner: &Owner) -> bool {
-        let Some(running) = self.running(owner).filter(|running| running.plan.reservoir().is_none()) else { return false };
-        let shares_rows = running.meters.iter().flatten().any(|meter| {
-            (&*meter.borrow() as &dyn Any).downcast_ref().is_some_and(BorrowedRows::has_any)
-        });
+        let Some(running) = self.running(owner).filter(|running| running.plan.reservoir().is_none()) else {
+            return false;
+        };
+        let shares_rows =
+            running.meters.iter().flatten().any(|meter| {
+                (&*meter.borrow() as &dyn Any).downcast_ref().is_some_and(BorrowedRows::has_any)
+            });
         let failures = running.failures.borrow();
         let has_failing_window = running.plan.nodes.iter().any(|node| {
-            matches!(node.op, NodeOp::Window(_)) && node.clone().sites_mut().any(|site| failures.has_any_at(*site))
+            matches!(node.op, NodeOp::Window(_))
+                && node.clone().sites_mut().any(|site| failures.has_any_at(*site))
         });
         let store_shares_rows = matches!(owner, Owner::Tail(id) if self.views[id].store.shares_rows());
         shares_rows || store_shares_rows || has_failing_window || failures.kept() > MOST_FAILURES
     }
 
     fn add(&self, (owner, member): &StateId, block: usize, piece: Piece, saved: &mut Saved) {
-        saved.pieces.push((owner.clone(), SavedPiece { member: *member, worker: self.worker.index(), block, piece }));
+        saved
+            .pieces
+            .push((owner.clone(), SavedPiece { member: *member, worker: self.worker.index(), block, piece }));
     }
 
     fn scan_slice(&self, limit: usize, saved: &mut Saved) {
         let Some((state, tracker)) = self.being_saved.last() else { return };
         let is_same = self.tracker(state).is_some_and(|present| SharedTracker::ptr_eq(&present, tracker));
-        let scanned = self.with_state(state, |body| tracker.borrow_mut().scan(body, limit)).filter(|_| is_same);
+        let scanned =
+            self.with_state(state, |body| tracker.borrow_mut().scan(body, limit)).filter(|_| is_same);
         match scanned.unwrap_or_else(|| Err(HAS_GONE.into())) {
             Ok(pieces) => {
                 for (block, piece) in pieces {
@@ -140,7 +162,8 @@ impl Shard {
         self.take_changes(saved);
         for state in states {
             let has_body = self.with_state(state, |state| state.body_len()).flatten().is_some();
-            if has_body && !self.tracker(state).is_some_and(|tracker| tracker.borrow().is_saving(checkpoint)) {
+            if has_body && !self.tracker(state).is_some_and(|tracker| tracker.borrow().is_saving(checkpoint))
+            {
                 saved.refusals.push((state.0.clone(), HAS_GONE.into()));
             } else if state.1 == Member::Failures && self.is_better_built(&state.0) {
                 saved.refusals.push((state.0.clone(), "it is better built again".into()));
@@ -162,7 +185,8 @@ impl Shard {
         let mut cursor = Cursor::default();
         while !cursor.is_done() {
             let mut rows = Vec::new();
-            match self.with_state(state, |body| body.scan_body(&mut cursor, PIECE, &mut |row| rows.push(row))) {
+            match self.with_state(state, |body| body.scan_body(&mut cursor, PIECE, &mut |row| rows.push(row)))
+            {
                 None => return,
                 Some(Err(refusal)) => return saved.refusals.push((state.0.clone(), refusal)),
                 Some(Ok(())) if rows.is_empty() => {}

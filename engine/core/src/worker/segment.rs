@@ -8,7 +8,9 @@ use std::sync::Arc;
 use tallyflow_operators::ops::backlog::Backlog;
 use tallyflow_operators::ops::borrowed::BorrowedRows;
 use tallyflow_operators::ops::circuit::SharedOperator;
-use tallyflow_operators::ops::operator::{Context, Failures, Measure, Operator, Piece, Section, Settings, Site, Tick};
+use tallyflow_operators::ops::operator::{
+    Context, Failures, Measure, Operator, Piece, Section, Settings, Site, Tick,
+};
 use tallyflow_operators::ops::window::Window;
 use tallyflow_operators::state::ledger::{Entry, Ledger};
 use tallyflow_operators::state::tracker::SharedTracker;
@@ -83,7 +85,15 @@ impl Running {
         let mask_of = |input| valves.of_inlet(input).as_ref().map(Mask::of).unwrap_or_default();
         let mut operators = Vec::new();
         while operators.len() < nodes.len() {
-            operators.push(operator_for(nodes, &operators, sources, mask_of, &inflow, is_first_worker, &context));
+            operators.push(operator_for(
+                nodes,
+                &operators,
+                sources,
+                mask_of,
+                &inflow,
+                is_first_worker,
+                &context,
+            ));
         }
         let tracker_for = |(node, operator): (&Node, &Option<SharedOperator>)| {
             let operator = operator.as_ref().filter(|_| !matches!(node.op, NodeOp::Input(..)))?;
@@ -126,8 +136,11 @@ impl Running {
         if !self.context.failures.is_halted() {
             return;
         }
+        // A view may have the same one twice.
+        let is_new = |id: &u64| report.backlogs.iter().all(|(reported, ..)| reported != id);
+        let Some(reservoir) = self.plan.reservoir().filter(is_new) else { return };
         for (node, operator) in self.plan.nodes.iter().zip(&self.operators) {
-            if let (NodeOp::Backlog(entry, _), Some(operator), Some(reservoir)) = (&node.op, operator, self.plan.reservoir()) {
+            if let (NodeOp::Backlog(entry, _), Some(operator)) = (&node.op, operator) {
                 let kept = (&*operator.borrow() as &dyn Any).downcast_ref().map_or(0, Backlog::kept);
                 report.backlogs.push((reservoir, *entry, kept));
             }

@@ -262,8 +262,30 @@ impl Workers {
     /// Has them save or load some state.
     pub fn save(&mut self, command: SavingCommand) -> Result<Saved> {
         let mut command = Some(Command::Saving(command));
-        let reply = self.ask(|worker| if worker == 0 { command.take() } else { command.clone() }.expect("the first is last"))?;
+        let reply = self.ask(|worker| {
+            if worker == 0 { command.take() } else { command.clone() }.expect("the first is last")
+        })?;
         let Reply::Saved(saved) = reply else { unreachable!("it is answered by what was saved") };
+        Ok(saved)
+    }
+
+    /// Gives each worker the pieces that it has saved, or all of them if another number of workers did.
+    #[cfg(feature = "durable")]
+    pub fn load(&mut self, owner: &super::Owner, mut loading: super::Loading) -> Result<Saved> {
+        let is_sorted = loading.workers == self.size();
+        let reply = self.ask(|worker| {
+            let pieces = match worker {
+                0 => std::mem::take(&mut loading.pieces),
+                _ if is_sorted => loading.pieces.extract_if(.., |saved| saved.worker == worker).collect(),
+                _ => loading.pieces.clone(),
+            };
+            Command::Saving(SavingCommand::Load(owner.clone(), super::Loading { pieces, ..loading }))
+        })?;
+        let Reply::Saved(saved) = reply else { unreachable!("it is answered by what was refused") };
+        // Between processes, only such a report says how full they are.
+        if self.is_networked() {
+            self.free(1)?;
+        }
         Ok(saved)
     }
 
@@ -271,7 +293,9 @@ impl Workers {
     #[cfg(feature = "durable")]
     pub fn survey(&mut self, state: &super::StateId, checkpoint: u64) -> Result<super::saved::Survey> {
         let command = Command::Saving(SavingCommand::Survey(state.clone(), checkpoint));
-        let Reply::Survey(survey) = self.ask(|_| command.clone())? else { unreachable!("it is answered by a survey") };
+        let Reply::Survey(survey) = self.ask(|_| command.clone())? else {
+            unreachable!("it is answered by a survey")
+        };
         Ok(survey)
     }
 

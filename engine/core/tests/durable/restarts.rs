@@ -293,6 +293,4 @@ fn stream_that_has_rows_can_be_given_producers_and_a_bag_for_late_rows() {
     engine.commit(row("a", 50).then(row("c", 5))).unwrap();
     let stats = engine.stats().unwrap().datasets;
     assert_eq!((stats[0].rows, stats[0].watermark, stats[1].rows), (2, Some(at(10)), 1));
-    let later = tallyflow::Pipeline::from_yaml(&document("lateness: 5s")).unwrap();
-    assert_eq!(engine.install(&later).unwrap_err().code(), tallyflow::Code::InUse);
 }

@@ -75,10 +75,6 @@ fn declarations_that_cannot_work_are_refused() {
         let error = refusal(&format!("datasets: {{t: {{{dataset}}}}}"));
         assert!(error.message().contains(words), "{error}");
     }
-    let error = refusal(&format!(
-        "{{datasets: {{{STREAM}}}, views: {{v: {{from: u}}, w: {{from: t, pipe: {{op: union, dataset: v}}}}}}}}"
-    ));
-    assert!(error.message().starts_with("`u` needs `closed: true`"), "{error}");
 }
 
 #[test]

@@ -156,7 +156,10 @@ impl Run {
     }
 
     fn open(&mut self) -> Engine {
-        let builder = Engine::builder().workers(self.rng.choice([1, 1, 3]).unwrap());
+        let mut builder = Engine::builder().workers(self.rng.choice([1, 1, 3]).unwrap());
+        if self.seed.is_multiple_of(2) {
+            builder = builder.checkpoint_bytes(0).slice_rows(1 + self.seed as usize % 3);
+        }
         let engine =
             self.folder.iter().fold(builder, |builder, folder| builder.dir(folder.path())).build().unwrap();
         engine.install(&Pipeline::from_yaml(&self.document.to_string()).unwrap()).unwrap();

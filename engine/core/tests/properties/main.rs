@@ -64,7 +64,7 @@ fn views_that_many_workers_build_a_row_at_a_time_are_equal() {
 }
 
 #[test]
-fn views_stay_equal_across_restarts_when_the_journal_is_rewritten_a_row_at_a_time() {
+fn views_stay_equal_across_restarts_when_checkpoints_are_taken_a_row_at_a_time() {
     for (seeds, has_stream) in [(7_400..7_430, false), (7_430..7_445, true)] {
         let setup = Setup { is_sliced: true, is_durable: true, has_stream, ..Setup::default() };
         let coverage = explore(seeds, setup, |builder| builder.build_inline().unwrap());

@@ -56,7 +56,7 @@ pub struct Coverage {
     pub refused: u64,
 }
 
-/// Makes a journal so much longer than what it needs to hold that it is written anew.
+/// Makes a journal so long that a checkpoint is due.
 pub fn padded(transaction: Transaction) -> Transaction {
     transaction.position("padding", " ".repeat(1 << 21)).position("padding", None::<i64>)
 }
@@ -113,7 +113,8 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         start: &'a dyn Fn(EngineBuilder) -> Engine<H>,
     ) -> Self {
         let folder = is_durable.then(|| TempDir::new().unwrap());
-        let mut builder = Engine::builder();
+        // Checkpoints come often, or else only with a padded transaction.
+        let mut builder = Engine::builder().checkpoint_bytes(if seed.is_multiple_of(3) { 1 << 20 } else { 0 });
         if is_sliced {
             builder = builder.slice_rows(1);
         }

@@ -1,5 +1,6 @@
 //! The routes, and the guards that stand before them.
 
+mod backup;
 mod definitions;
 mod events;
 mod metrics;
@@ -42,6 +43,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .route(CHANGES, get(reads::changes))
         .route("/v1/views/{name}/explain", get(reads::explain))
         .route(TOKENS, post(tokens::mint))
+        .route("/v1/backup", get(backup::send))
         .route("/metrics", get(metrics::scrape))
         .route_layer(from_fn(preconditions::refuse))
         // Those above need a token, if there is one. Those below show no data.

@@ -14,7 +14,9 @@ use foldhash::fast::RandomState;
 use super::buffers::Buffers;
 use super::spec::{JoinSpec, LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
-use crate::ops::operator::{Context, Edit, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Site, Tick};
+use crate::ops::operator::{
+    Context, Edit, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Site, Tick,
+};
 use crate::state::edit::{growth, move_edits};
 use crate::state::valve::Mask;
 use crate::value::{Datum, Key, Row};

@@ -28,7 +28,9 @@ use self::buffers::Buffers;
 use self::key_delta::{KeyDelta, KeyRows};
 use self::spec::{LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
-use crate::ops::operator::{Context, Edit, Failures, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Section, Site, Tick};
+use crate::ops::operator::{
+    Context, Edit, Failures, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Section, Site, Tick,
+};
 use crate::ops::pair::pair_up;
 use crate::state::edit::growth;
 use crate::state::valve::Mask;

@@ -6,7 +6,9 @@
 
 use super::buffers::Buffers;
 use super::spec::{AsOf, JoinSpec, LEFT, Matched, RIGHT};
-use crate::ops::operator::{Context, Edit, HeapSize, Measure, Operator, Persist, Piece, Refusal, Section, Site, Tick};
+use crate::ops::operator::{
+    Context, Edit, HeapSize, Measure, Operator, Persist, Piece, Refusal, Section, Site, Tick,
+};
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::ops::window::End;
 use crate::state::partitioned::KeyMap;

@@ -53,7 +53,8 @@ impl Accumulator {
         packer.push(Datum::Int(self.values));
         let list = packer.start_list();
         if let Some(state) = &self.state {
-            let saved = code.run(|_| state.save().ok_or_else(|| "its accumulator gave nothing to save".into()));
+            let saved =
+                code.run(|_| state.save().ok_or_else(|| "its accumulator gave nothing to save".into()));
             packer.push(saved.map_err(|fault| fault.message().to_owned())?.get(0));
         }
         packer.end_list(list);

@@ -293,7 +293,12 @@ impl Cache {
     }
 
     /// Likewise visits the packed accumulators and the states of each group that has rows.
-    pub fn scan_state(&self, cursor: &mut Cursor, limit: usize, mut visit: impl FnMut(Packed<'_>, &[AggregateState])) {
+    pub fn scan_state(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        mut visit: impl FnMut(Packed<'_>, &[AggregateState]),
+    ) {
         let mut packer = RowBuf::default();
         self.scan_groups(cursor, limit, |group| match group {
             Found::Cached(group) if group.accumulators.is_empty() => {}
@@ -314,7 +319,8 @@ impl Cache {
         while limit > 0
             && let Some(next) = &cursor.next
         {
-            let slice = self.arrangement.shorten(self.groups.slice_from(next.hash, limit).within(cursor), limit);
+            let slice =
+                self.arrangement.shorten(self.groups.slice_from(next.hash, limit).within(cursor), limit);
             let cached = self.groups.entries_in(slice).map(|(_, (_, group))| Found::Cached(group));
             let is_cached = |record: &Record<'_>| {
                 self.groups.find(record.hash, |(key, _)| key.as_bytes() == record.key).is_some()

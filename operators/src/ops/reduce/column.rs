@@ -113,7 +113,9 @@ impl Column {
         };
         match &self.body {
             ColumnStorage::Own(tree) => save(tree),
-            ColumnStorage::Pooled(lease) => lease.with(|tree| save(tree)).ok_or("a spilled column cannot be read")?,
+            ColumnStorage::Pooled(lease) => {
+                lease.with(|tree| save(tree)).ok_or("a spilled column cannot be read")?
+            }
         }
         Ok(())
     }

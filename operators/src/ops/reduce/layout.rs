@@ -142,7 +142,9 @@ impl AggregateLayout {
 
     /// The host's code for the state at a position, which must be an accumulator.
     pub fn code_of(&self, state: usize) -> &Hosted<Start> {
-        let StateKind::Accumulator(code) = &self.states[state].kind else { unreachable!("it is an accumulator") };
+        let StateKind::Accumulator(code) = &self.states[state].kind else {
+            unreachable!("it is an accumulator")
+        };
         code
     }
 

@@ -37,7 +37,8 @@ pub use tumbling::TumblingAggregate;
 use self::cache::Cache;
 use self::layout::AggregateLayout;
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, Keyed, Measure, Operator, Persist, Place, Rows, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, Keyed, Measure, Operator, Persist, Place, Rows, STRIDE, Scan,
+    Site, Tick,
 };
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::Guess;

@@ -74,7 +74,9 @@ impl Multiset {
     }
 
     pub fn load(&mut self, mut values: Packed<'_>) {
-        self.0 = Tree::from_sorted(std::iter::from_fn(|| Some((Form(Row::pack([values.next()?])), values.next_int()))));
+        self.0 = Tree::from_sorted(std::iter::from_fn(|| {
+            Some((Form(Row::pack([values.next()?])), values.next_int()))
+        }));
     }
 
     pub fn min(&self) -> Datum<'_> {

@@ -13,7 +13,12 @@ use crate::value::{Datum, Datums, Key, KeyBuf, Packed, Row, RowBuf};
 
 impl AggregateLayout {
     /// A group as it is saved.
-    pub fn save(&self, accumulators: Packed<'_>, states: &[AggregateState], packer: &mut RowBuf) -> Result<Row, Refusal> {
+    pub fn save(
+        &self,
+        accumulators: Packed<'_>,
+        states: &[AggregateState],
+        packer: &mut RowBuf,
+    ) -> Result<Row, Refusal> {
         packer.push(Datum::List(accumulators));
         for (at, state) in states.iter().enumerate() {
             let list = packer.start_list();
@@ -102,7 +107,12 @@ impl Persist for Reduce {
         Some(self.cache.groups())
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         let mut packer = RowBuf::default();
         let mut outcome = Ok(());
         self.cache.scan_state(cursor, limit, |accumulators, states| {
@@ -134,7 +144,10 @@ impl Persist for Reduce {
         match piece.section {
             Section::Changes(0) => {
                 for edit in &mut piece.edits {
-                    *edit = Edit { old: self.restored_input(edit.old.take()), new: self.restored_input(edit.new.take()) };
+                    *edit = Edit {
+                        old: self.restored_input(edit.old.take()),
+                        new: self.restored_input(edit.new.take()),
+                    };
                 }
                 self.absorb(0, &mut piece.edits, &mut Vec::new());
             }

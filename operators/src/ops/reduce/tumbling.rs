@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use super::layout::AggregateLayout;
 use super::{ReduceSpec, Tally};
-use crate::ops::operator::{Context, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Refusal, Section, Site, Tick};
+use crate::ops::operator::{
+    Context, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Refusal, Section, Site, Tick,
+};
 use crate::ops::watermark_buffer::{Frontier, timed};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::KeyMap;
@@ -43,7 +45,13 @@ struct OpenGroups {
 impl OpenGroups {
     /// Has `change` alter a group, which is added if it is not there.
     #[inline]
-    fn update<R>(&mut self, start: i64, key: &Key, layout: &AggregateLayout, change: impl FnOnce(&mut Tally) -> R) -> R {
+    fn update<R>(
+        &mut self,
+        start: i64,
+        key: &Key,
+        layout: &AggregateLayout,
+        change: impl FnOnce(&mut Tally) -> R,
+    ) -> R {
         let groups = self.buckets.entry(start).or_insert_with(|| {
             self.bytes += BUCKET_BYTES;
             KeyMap::default()
@@ -60,7 +68,8 @@ impl OpenGroups {
 
     /// Takes out the first bucket, if it starts before a time.
     fn pop_before(&mut self, until: i64) -> Option<(i64, KeyMap<Tally>)> {
-        let (start, groups) = self.buckets.first_entry().filter(|bucket| *bucket.key() < until)?.remove_entry();
+        let (start, groups) =
+            self.buckets.first_entry().filter(|bucket| *bucket.key() < until)?.remove_entry();
         self.len -= groups.len() as u64;
         self.bytes -= BUCKET_BYTES + groups.heap_size() as u64;
         Some((start, groups))
@@ -128,7 +137,8 @@ impl Operator for TumblingAggregate {
     }
 
     fn measure(&self, sites: &mut [Measure]) {
-        sites[self.layout.spec.site] += Measure { groups: self.groups.len, bytes: self.groups.bytes, ..self.measure };
+        sites[self.layout.spec.site] +=
+            Measure { groups: self.groups.len, bytes: self.groups.bytes, ..self.measure };
     }
 
     fn state(&mut self) -> Option<&mut dyn Persist> {
@@ -156,7 +166,8 @@ impl Persist for TumblingAggregate {
     fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
         for saved in piece.into_rows() {
             let accumulators = self.layout.saved_accumulators(&saved);
-            let start = accumulators.key().and_then(|key| key.time(self.bucket)).expect("a group has a bucket");
+            let start =
+                accumulators.key().and_then(|key| key.time(self.bucket)).expect("a group has a bucket");
             let key = self.layout.key_of(accumulators.key(), &mut self.keys);
             self.groups.update(start, &key, &self.layout, |tally| {
                 tally.0 = accumulators;

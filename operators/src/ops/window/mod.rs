@@ -40,7 +40,8 @@ use self::calculator::Calculator;
 use self::deferred::DeferredColumns;
 use self::partition::{Change, Partition};
 use crate::ops::operator::{
-    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Place, STRIDE, Scan, Site, Tick,
+    Context, Cursor, Debris, Edit, Failures, HeapSize, Measure, Operator, Persist, Place, STRIDE, Scan, Site,
+    Tick,
 };
 use crate::ops::pair::pair_up;
 use crate::state::hash::KeyHash;

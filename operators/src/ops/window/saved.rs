@@ -32,7 +32,8 @@ impl Window {
         self.len += run.len();
         let spot = self.partitions.find_or_insert(KeyHash::of(key), key, Partition::default);
         self.partitions.update(spot, |(_, partition)| {
-            partition.magnitude += run.iter().map(|(_, stored)| self.deferred.magnitude_of(&stored.row)).sum::<u128>();
+            partition.magnitude +=
+                run.iter().map(|(_, stored)| self.deferred.magnitude_of(&stored.row)).sum::<u128>();
             if partition.rows.is_empty() && run.is_sorted_by_key(|(position, _)| position) {
                 partition.rows = Tree::from_sorted(run.drain(..));
             }
@@ -61,7 +62,12 @@ impl Persist for Window {
         Some(self.len)
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         self.scan(cursor, limit, visit);
         Ok(())
     }

@@ -9,7 +9,8 @@
 
 use super::{Lookback, Source, Window, WindowSpec};
 use crate::ops::operator::{
-    Context, Edit, Failure, Failures, HeapSize, Measure, Operator, Persist, Piece, Refusal, STRIDE, Section, Site, Tick,
+    Context, Edit, Failure, Failures, HeapSize, Measure, Operator, Persist, Piece, Refusal, STRIDE, Section,
+    Site, Tick,
 };
 use crate::ops::watermark_buffer::{Frontier, Lapsing, Pending, timed};
 use crate::state::hash::KeyHash;

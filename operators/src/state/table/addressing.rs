@@ -35,7 +35,10 @@ impl Addressing {
             Addressing::Bag => Write::Delete(row),
         };
         // A row of a bag is never changed, and a keyed one that is inserted replaces its old form.
-        edits.into_iter().filter_map(|edit| edit.new.map(Write::Insert).or_else(|| edit.old.map(delete))).collect()
+        edits
+            .into_iter()
+            .filter_map(|edit| edit.new.map(Write::Insert).or_else(|| edit.old.map(delete)))
+            .collect()
     }
 
     #[inline]

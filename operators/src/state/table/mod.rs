@@ -270,7 +270,12 @@ impl Persist for Table {
         Some(self.len)
     }
 
-    fn scan_body(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) -> Result<(), Refusal> {
+    fn scan_body(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
+    ) -> Result<(), Refusal> {
         self.scan(cursor, limit, visit);
         Ok(())
     }

@@ -8,12 +8,12 @@ use tallyflow_operators::value::SortKey;
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
 use crate::front::document::{AsOf, Text};
-use crate::logical::{ColumnId, Heading, Join, Op, RightSide, Time, total_order};
+use crate::logical::{ColumnId, Heading, Join, Op, Time, total_order};
 
-/// The column of the right side's moment, and in a final view that side as the timeline knows it.
+/// The column of the right side's moment, and in a final view its time.
 pub(super) struct RightMoment {
     column: ColumnId,
-    stream: Option<RightSide>,
+    stream: Option<Time>,
 }
 
 impl Binder<'_> {
@@ -28,11 +28,7 @@ impl Binder<'_> {
     }
 
     /// Gives the rows so far, which are the right side's, their filter and their moment.
-    pub(super) fn right_moment(
-        &mut self,
-        as_of: &AsOf,
-        filter: Option<Expr>,
-    ) -> Result<RightMoment> {
+    pub(super) fn right_moment(&mut self, as_of: &AsOf, filter: Option<Expr>) -> Result<RightMoment> {
         // Ahead of the index, so that no search passes over rows that fail it.
         if let Some(filter) = filter {
             self.push(Op::Filter(filter), None);
@@ -40,8 +36,7 @@ impl Binder<'_> {
         let column = self.moment(&as_of.right, as_of.tolerance)?;
         let mut stream = None;
         if self.is_final() {
-            let time = self.time_of_moment(column, &as_of.right)?;
-            stream = Some(RightSide { input: self.rows.rel.get.source.clone(), time });
+            stream = Some(self.time_of_moment(column, &as_of.right)?);
         }
         Ok(RightMoment { column, stream })
     }

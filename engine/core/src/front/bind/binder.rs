@@ -68,7 +68,15 @@ impl Rows {
         columns.import(&shape.columns, 0..shape.columns.len());
         let heading = Arc::new(shape.heading.mapped(|column| first + column));
         let source = Name::from(&*source.value);
-        let get = Get { source: source.clone(), shape, first, route: None, drops: Vec::new(), site, boundaries: Vec::new() };
+        let get = Get {
+            source: source.clone(),
+            shape,
+            first,
+            route: None,
+            drops: Vec::new(),
+            site,
+            boundaries: Vec::new(),
+        };
         Ok(Rows { rel: Rel { get, steps: Vec::new() }, heading, under: vec![source], helpers: Vec::new() })
     }
 }

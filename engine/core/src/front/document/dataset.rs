@@ -47,16 +47,22 @@ pub(crate) struct ColumnType {
 }
 
 impl Schema {
-    /// Names a key of the declaration in which two schemas differ. They must not be equal.
-    pub fn difference(&self, other: &Schema) -> &'static str {
-        let clock = if self.lateness().or(other.lateness()).is_some() { "time" } else { "expire" };
+    /// The first key in which another differs in a way that no rows could follow, if there is any.
+    pub fn fixed_difference(&self, other: &Schema) -> Option<&'static str> {
+        let time = |schema: &Schema| schema.lateness().and(schema.clock.clone()).map(|clock| clock.field);
         let keys = [
-            ("key", self.key != other.key),
-            ("closed", self.closed != other.closed),
-            ("keepRows", self.passes_rows != other.passes_rows),
-            (clock, self.clock != other.clock),
+            ("`key`", self.key != other.key),
+            ("`keepRows`", self.passes_rows != other.passes_rows),
+            ("`time.field`", time(self) != time(other)),
         ];
-        keys.into_iter().find(|(_, differs)| *differs).map_or("columns", |(key, _)| key)
+        keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
+    }
+
+    /// Whether another differs at most in how it judges times.
+    pub fn has_columns_of(&self, other: &Schema) -> bool {
+        let field = |schema: &Schema| schema.clock.clone().map(|clock| clock.field);
+        Schema { clock: None, ..self.clone() } == Schema { clock: None, ..other.clone() }
+            && field(self) == field(other)
     }
 }
 

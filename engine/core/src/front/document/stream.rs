@@ -116,27 +116,6 @@ impl Schema {
         late.as_ref().map(|bag| &*bag.value)
     }
 
-    /// Whether another differs at most in how times are judged, on which neither a stored row nor a plan depends.
-    pub fn has_form_of(&self, other: &Schema) -> bool {
-        let form = |schema: &Schema| {
-            let mut form = schema.clone();
-            if let Some(clock) = &mut form.clock {
-                clock.max_ahead = None;
-                if let Timing::Watermark { lateness, .. } = clock.timing {
-                    clock.timing = Timing::Watermark {
-                        lateness,
-                        by: None,
-                        producers: Vec::new(),
-                        idle: USUAL_IDLE,
-                        late: None,
-                    };
-                }
-            }
-            form
-        };
-        form(self) == form(other)
-    }
-
     /// Whether it takes only inserts.
     pub fn only_grows(&self) -> bool {
         self.passes_rows || self.lateness().is_some()
@@ -147,11 +126,16 @@ impl Schema {
 fn share_clock(clock: &mut Clock, expire: &Fields<'_>) -> Result<()> {
     let field = expire.required("field", Node::text)?;
     if field.value != clock.field {
-        let message = format!("a dataset has one time, so `expire` must have the `field` of `time`, which is `{}`", clock.field);
+        let message = format!(
+            "a dataset has one time, so `expire` must have the `field` of `time`, which is `{}`",
+            clock.field
+        );
         return Err(Error::new(Code::InvalidParameter, message).at(&field.span));
     }
     match (clock.max_ahead, expire.optional("maxAhead", duration)?) {
-        (Some(ours), Some(theirs)) if ours != theirs => Err(expire.refuse(Code::InvalidParameter, "must have the `maxAhead` of `time`, or none")),
+        (Some(ours), Some(theirs)) if ours != theirs => {
+            Err(expire.refuse(Code::InvalidParameter, "must have the `maxAhead` of `time`, or none"))
+        }
         (ours, theirs) => {
             clock.max_ahead = ours.or(theirs);
             Ok(())

@@ -62,7 +62,10 @@ impl Compiled {
         inputs: impl IntoIterator<Item = Compiled>,
         function: impl Fn(&[Value]) -> Result<V, Failure> + Send + Sync + 'static,
     ) -> Self {
-        Compiled(CompiledForm::Call(Function::Hosted(scalar(name, function)), inputs.into_iter().collect()))
+        Compiled(CompiledForm::Call(
+            Function::Hosted(scalar(name, function).unique()),
+            inputs.into_iter().collect(),
+        ))
     }
 
     /// An aggregate that need not be registered, of `input` in every row. Errors call it `name`.

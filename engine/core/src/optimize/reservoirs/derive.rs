@@ -33,7 +33,10 @@ impl Derivations {
             let is_arrival = get.identity().next() == Some(column);
             hash((&get.source, &all.labels[column], is_arrival))
         };
-        Derivations { rows: hash(&get.source), columns: get.columns().map(|column| (column, derivation(column))).collect() }
+        Derivations {
+            rows: hash(&get.source),
+            columns: get.columns().map(|column| (column, derivation(column))).collect(),
+        }
     }
 
     /// Forgets the columns that nothing after a boundary can read.
@@ -76,7 +79,8 @@ impl Derivations {
             }
             Op::Filter(condition) => self.rows = hash((self.rows, "filters", self.expr(condition))),
             Op::FlatMap(flat_map) => {
-                self.rows = hash((self.rows, "flattens", self.column(flat_map.list), flat_map.preserve_empty));
+                self.rows =
+                    hash((self.rows, "flattens", self.column(flat_map.list), flat_map.preserve_empty));
                 self.add_from_rows(op.adds());
             }
             Op::Sheet(sheet) => {
@@ -92,17 +96,22 @@ impl Derivations {
                 }
             }
             Op::Union(union) => {
-                let sides = [std::mem::replace(self, Derivations { rows: 0, columns: BTreeMap::new() }), right.expect(RIGHT)];
+                let sides = [
+                    std::mem::replace(self, Derivations { rows: 0, columns: BTreeMap::new() }),
+                    right.expect(RIGHT),
+                ];
                 self.rows = hash((sides[0].rows, "unites", sides[1].rows));
                 self.add_from_rows([union.side]);
                 for (column, sources) in &union.columns {
-                    let derivations = [0, 1].map(|side| sources[side].map(|source| sides[side].column(source)));
+                    let derivations =
+                        [0, 1].map(|side| sources[side].map(|source| sides[side].column(source)));
                     self.columns.insert(*column, hash(derivations));
                 }
             }
             Op::Join(_) => {
                 let right = right.expect(RIGHT);
-                self.columns.extend(right.columns.iter().map(|(column, theirs)| (*column, hash(("right", theirs)))));
+                self.columns
+                    .extend(right.columns.iter().map(|(column, theirs)| (*column, hash(("right", theirs)))));
                 self.rows = hash((self.rows, right.rows, describe(op, &|column| self.column(column))));
                 self.add_from_rows(op.adds());
             }
@@ -129,7 +138,8 @@ const RIGHT: &str = "the second input has been followed";
 /// A hash of a keeper's step, given one for each column that it reads.
 pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
     let list = |columns: &[ColumnId]| Vec::from_iter(columns.iter().copied().map(of_column));
-    let order = |keys: &[SortKey]| Vec::from_iter(keys.iter().map(|key| (of_column(key.column), key.descending)));
+    let order =
+        |keys: &[SortKey]| Vec::from_iter(keys.iter().map(|key| (of_column(key.column), key.descending)));
     match op {
         Op::Reduce(reduce) => {
             // Aggregates that have the same column share their state.
@@ -137,7 +147,8 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
                 let first = reduce.aggregates.iter().position(|other| other.column == aggregate.column);
                 (&aggregate.function, aggregate.distinct, aggregate.column.map(|_| first))
             }));
-            let inputs = Vec::from_iter(reduce.aggregates.iter().map(|aggregate| aggregate.column.map(of_column)));
+            let inputs =
+                Vec::from_iter(reduce.aggregates.iter().map(|aggregate| aggregate.column.map(of_column)));
             hash((list(&reduce.keys), aggregates, inputs, order(&reduce.order), reduce.bucket))
         }
         Op::TopK(top) => hash((list(&top.partition), order(&top.order), top.ties, top.skip, top.limit)),
@@ -146,7 +157,9 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
             for column in &window.columns {
                 let input = |input| own.get(&input).copied().unwrap_or_else(|| of_column(input));
                 let source = match &column.source {
-                    Source::Row(expr) => hash(expr.substitute(&mut |read| Expr::Column(input(read) as usize))),
+                    Source::Row(expr) => {
+                        hash(expr.substitute(&mut |read| Expr::Column(input(read) as usize)))
+                    }
                     Source::Partition(function, read) => hash((function, read.map(input))),
                 };
                 own.insert(column.slot, source);
@@ -155,7 +168,12 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
         }
         Op::Join(join) => {
             let Matched::AsOf(as_of) = &join.matched else { unreachable!("no other join is a keeper") };
-            hash((join.keys.each_ref().map(|keys| list(keys)), list(&as_of.columns), as_of.tolerance, join.outer))
+            hash((
+                join.keys.each_ref().map(|keys| list(keys)),
+                list(&as_of.columns),
+                as_of.tolerance,
+                join.outer,
+            ))
         }
         Op::Buffer(time) => hash(("waits", of_column(*time))),
         _ => hash("keeps"),

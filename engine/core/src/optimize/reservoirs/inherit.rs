@@ -50,12 +50,14 @@ pub(super) fn inherit(mut new: Reservoir, position: usize, view: &Definition, pa
         }
     };
 
-    let offers = old.iter().enumerate().rev().filter(|(_, old)| !old.started_late || view.starts_now.is_some());
+    let offers =
+        old.iter().enumerate().rev().filter(|(_, old)| !old.started_late || view.starts_now.is_some());
     let can_keep_id = has_same_on_error && (has_same_text || !view.is_final);
     let offers = offers.map(|(from, old)| {
         offer(&new, old, from, from == position && (old.is_halted || has_same_text), !can_keep_id)
     });
-    let (fit, inheritance) = offers.max_by_key(|(fit, _)| *fit).unwrap_or((Fit::Lacking, Inheritance::Nothing));
+    let (fit, inheritance) =
+        offers.max_by_key(|(fit, _)| *fit).unwrap_or((Fit::Lacking, Inheritance::Nothing));
     let stream = new.sources.iter().position(|source| source.is_stream && lost.contains(&source.dataset));
 
     new.id = own_id(old);
@@ -80,7 +82,13 @@ pub(super) fn inherit(mut new: Reservoir, position: usize, view: &Definition, pa
 
 /// What one old reservoir has for a new one, whose steps `may_differ` from its own. Even the same state `is_moved`
 /// if it cannot keep its id.
-fn offer(new: &Reservoir, old: &OldReservoir, from: usize, may_differ: bool, is_moved: bool) -> (Fit, Inheritance) {
+fn offer(
+    new: &Reservoir,
+    old: &OldReservoir,
+    from: usize,
+    may_differ: bool,
+    is_moved: bool,
+) -> (Fit, Inheritance) {
     let has_same_sources = inputs(&new.sources).eq(inputs(&old.plan.sources));
     let mut fits = Vec::new();
     let mut keepers = Vec::new();
@@ -106,7 +114,8 @@ fn offer(new: &Reservoir, old: &OldReservoir, from: usize, may_differ: bool, is_
 
     // The journal has the rows for a reservoir that cannot be saved only if it had them for the last.
     let can_take_backlog = old.has_only_backlog && (new.can_be_saved || !old.plan.can_be_saved);
-    let has_backlog_of = |ours: &Source| !ours.is_stream || inputs(&old.plan.sources).any(|theirs| *theirs == *ours.input);
+    let has_backlog_of =
+        |ours: &Source| !ours.is_stream || inputs(&old.plan.sources).any(|theirs| *theirs == *ours.input);
     if fit < Fit::Backlog && can_take_backlog && new.sources.iter().all(has_backlog_of) {
         return (Fit::Backlog, Inheritance::Backlog { from });
     }
@@ -126,7 +135,9 @@ fn fit_of(ours: &Keeper, theirs: &Keeper, [new, old]: [&Reservoir; 2], may_diffe
         is_in(new) && !is_in(old)
     };
     let has_all = |is_same: fn(&KeptColumn, &KeptColumn) -> bool| {
-        let is_kept = |column| theirs.columns.iter().any(|kept| is_same(column, kept) && can_hold(column.kind, kept.kind));
+        let is_kept = |column| {
+            theirs.columns.iter().any(|kept| is_same(column, kept) && can_hold(column.kind, kept.kind))
+        };
         ours.columns.iter().all(|column| is_kept(column) || is_new(column))
     };
     let has_same_rows = ours.derivation == theirs.derivation;

@@ -18,8 +18,8 @@ use self::inherit::{Bequest, inherit};
 use crate::data::{Code, Error, Result};
 use crate::front::document::Definition;
 use crate::logical::{
-    Columns, Fence, FenceSide, Get, Holder, INPUT, Inheritance, Keeper, Logical, Op, Past, Rel, Reservoir, SiteInfo,
-    Source, Step,
+    Columns, Fence, FenceSide, Get, Holder, INPUT, Inheritance, Keeper, Logical, Op, Past, Rel, Reservoir,
+    SiteInfo, Source, Step,
 };
 
 /// Gives a view its reservoirs, or refuses it for needing rows that are gone.
@@ -94,7 +94,8 @@ impl Placer<'_> {
     fn cross(&self, flow: &mut Flow, rel: &Rel, at: usize) {
         // A rewrite may have moved a step past those of later stages.
         let first_site = rel.steps[at..].iter().map(|step| step.site).min().unwrap_or(Site::MAX);
-        while let Some(boundary) = rel.get.boundaries.get(flow.next_boundary).filter(|next| next.first_site <= first_site)
+        while let Some(boundary) =
+            rel.get.boundaries.get(flow.next_boundary).filter(|next| next.first_site <= first_site)
         {
             flow.derivations.cross(boundary);
             let mut crossed = std::mem::take(&mut flow.crossed);
@@ -109,7 +110,9 @@ impl Placer<'_> {
         flow.can_fail |= step.op.can_fail(self.columns) && !self.sites[step.site].tolerated;
         let right = right.map(|right| {
             let keeper = flow.reservoir.keepers.len();
-            flow.reservoir.sources.extend(right.reservoir.sources.into_iter().map(|source| Source { keeper, ..source }));
+            flow.reservoir
+                .sources
+                .extend(right.reservoir.sources.into_iter().map(|source| Source { keeper, ..source }));
             flow.can_fail |= right.can_fail;
             flow.crossed.clear();
             right.derivations
@@ -134,7 +137,9 @@ impl Placer<'_> {
                     self.keep_rows(right, right.steps.len(), theirs, site)?;
                 }
             }
-            if let Some(ours) = flow.as_mut().filter(|_| rel.steps[at].op.works_row_by_row() || right_flow.is_some()) {
+            if let Some(ours) =
+                flow.as_mut().filter(|_| rel.steps[at].op.works_row_by_row() || right_flow.is_some())
+            {
                 self.pass(ours, &rel.steps[at], right_flow);
             } else if let Some(ours) = flow.take() {
                 self.keep_rows(rel, at, ours, site)?;
@@ -182,7 +187,8 @@ impl Placer<'_> {
             self.choose(rel, Vec::new(), flow.crossed, op, site)?;
             let is_after = |step: &&Step| !matches!(step.op, Op::Fence(_));
             let mut last_steps = rel.steps.iter().rev().take_while(is_after);
-            flow.can_fail = last_steps.any(|step| step.op.can_fail(self.columns) && !self.sites[step.site].tolerated);
+            flow.can_fail =
+                last_steps.any(|step| step.op.can_fail(self.columns) && !self.sites[step.site].tolerated);
         } else {
             for (at, fence) in fences.into_iter().rev() {
                 rel.steps.insert(at, fence);
@@ -219,8 +225,8 @@ impl Placer<'_> {
 
         flow.can_fail = false;
         self.pass(flow, step, right.map(|right| Flow { can_fail: false, ..right }));
-        flow.reservoir.can_be_saved &=
-            reduce.is_none_or(|reduce| reduce.aggregates.iter().all(|aggregate| aggregate.function.can_be_saved()));
+        flow.reservoir.can_be_saved &= reduce
+            .is_none_or(|reduce| reduce.aggregates.iter().all(|aggregate| aggregate.function.can_be_saved()));
         flow.reservoir.keepers.push(Keeper {
             site: step.site,
             derivation: flow.derivations.rows,
@@ -257,7 +263,13 @@ impl Placer<'_> {
         op: Op,
         site: Site,
     ) -> Result<()> {
-        self.sites.push(SiteInfo { formula: None, input: None, tolerated: false, is_lasting: false, ..self.sites[site].clone() });
+        self.sites.push(SiteInfo {
+            formula: None,
+            input: None,
+            tolerated: false,
+            is_lasting: false,
+            ..self.sites[site].clone()
+        });
         let step = Step::new(op, self.sites.len() - 1);
         for (boundary, at, flow) in crossed.into_iter().rev() {
             choices.push(self.choice(flow, &step, at, Some(boundary)));
@@ -288,7 +300,8 @@ impl Placer<'_> {
     }
 
     fn needs_lost_rows(&self, keeper: &Keeper, source: &Source) -> Error {
-        let stage = self.sites[keeper.site].stage.checked_sub(1).map(|at| (at + 1, &self.definition.stages[at]));
+        let stage =
+            self.sites[keeper.site].stage.checked_sub(1).map(|at| (at + 1, &self.definition.stages[at]));
         let (needer, span) = match stage {
             Some((number, stage)) => (format!("stage {number} `{}`", stage.op), &stage.span),
             None => ("this view".into(), &self.definition.from.span),

@@ -10,7 +10,9 @@ use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
 use tallyflow_operators::value::Datum;
 
-use crate::logical::{ColumnId, Columns, Demand, Get, Holder, Logical, Op, Reduce, Rel, SiteInfo, Step, Union};
+use crate::logical::{
+    ColumnId, Columns, Demand, Get, Holder, Logical, Op, Reduce, Rel, SiteInfo, Step, Union,
+};
 
 pub(super) fn rewrite(view: &mut Logical) {
     view.rel.rewrite_each(&mut |rel| {
@@ -36,8 +38,10 @@ fn find(rel: &Rel) -> Option<[usize; 2]> {
         let is_plain = |step: &&Step| matches!(step.op, Op::Map(..) | Op::Filter(_));
         let end = at + 1 + rel.steps[at + 1..].iter().take_while(is_plain).count();
         let Op::Reduce(reduce) = &rel.steps.get(end)?.op else { return None };
-        let is_mixed = is_passing(&rel.get, &rel.steps[..at]) != is_passing(&union.right.get, &union.right.steps);
-        let can_be_split = reduce.demand == Demand::All && reduce.aggregates.iter().all(Aggregate::has_partials);
+        let is_mixed =
+            is_passing(&rel.get, &rel.steps[..at]) != is_passing(&union.right.get, &union.right.steps);
+        let can_be_split =
+            reduce.demand == Demand::All && reduce.aggregates.iter().all(Aggregate::has_partials);
         (is_mixed && can_be_split).then_some([at, end])
     })
 }
@@ -45,7 +49,9 @@ fn find(rel: &Rel) -> Option<[usize; 2]> {
 fn split(rel: &mut Rel, at: usize, end: usize, columns: &mut Columns, sites: &mut Vec<SiteInfo>) {
     let later = rel.steps.split_off(end + 1);
     let mut between = rel.steps.split_off(at);
-    let Some(Step { op: Op::Reduce(mut reduce), site, .. }) = between.pop() else { unreachable!("it was found there") };
+    let Some(Step { op: Op::Reduce(mut reduce), site, .. }) = between.pop() else {
+        unreachable!("it was found there")
+    };
     let Step { op: Op::Union(mut union), site: union_site, .. } = between.remove(0) else {
         unreachable!("it was found there")
     };
@@ -53,7 +59,8 @@ fn split(rel: &mut Rel, at: usize, end: usize, columns: &mut Columns, sites: &mu
 
     let mut outputs = reduce.keys.clone();
     outputs.push(columns.add("partial", Kind::ANY));
-    let first = Reduce { outputs: outputs.clone(), on_fault: OnFault::Append, phase: Phase::First, ..reduce.clone() };
+    let first =
+        Reduce { outputs: outputs.clone(), on_fault: OnFault::Append, phase: Phase::First, ..reduce.clone() };
     for (side, rel) in [&mut *rel, &mut union.right].into_iter().enumerate() {
         let is_lasting = is_passing(&rel.get, &rel.steps);
         rel.get.boundaries.retain(|boundary| boundary.first_site <= union_site);

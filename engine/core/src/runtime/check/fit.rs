@@ -64,6 +64,11 @@ fn digits(cell: Cell<'_>) -> Option<Digits> {
     }
 }
 
+/// A stored value as one of a type that its column is declared with later.
+pub(crate) fn as_declared(value: Datum<'_>, column: ColumnType) -> Result<Datum<'_>> {
+    declared(Cell::Typed(value), column)
+}
+
 /// The cell as a value of a declared type, unless that would lose something.
 pub(super) fn declared(cell: Cell<'_>, column: ColumnType) -> Result<Datum<'_>> {
     let from_epoch = || convert::from_epoch(digits(cell)?, column.epoch_places?);
@@ -160,7 +165,7 @@ fn wider(cell: Cell<'_>, ty: Type) -> Option<Type> {
 
 /// The microseconds of a value in a dataset's time column, unless it is null.
 #[inline]
-pub(super) fn time_of(value: Datum<'_>) -> Result<Option<i64>> {
+pub(crate) fn time_of(value: Datum<'_>) -> Result<Option<i64>> {
     match value.as_time() {
         None if !value.is_null() => {
             Err(Error::new(Code::WrongType, format!("{} is not a time", value.describe())))

@@ -17,7 +17,7 @@ use tallyflow_operators::state::hash::shard_of;
 use tallyflow_operators::state::table::{Addressing, Write, Writes};
 use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, json};
 
-use self::fit::time_of;
+pub(super) use self::fit::{as_declared, time_of};
 pub(super) use self::survey::ColumnSurvey;
 use self::time::Judge;
 pub(super) use self::time::{DropCause, TimeVerdict};
@@ -46,6 +46,25 @@ impl Batch {
     /// A batch that has no writes.
     pub fn empty(name: Name, progress: Progress) -> Batch {
         Batch { name, changed: None, progress, time: None, writes: Vec::new() }
+    }
+
+    /// One that gives each of some writes to the worker that owns its row.
+    pub fn routed(
+        name: Name,
+        progress: Progress,
+        all: Writes,
+        addressing: Addressing,
+        workers: usize,
+    ) -> Batch {
+        if workers == 1 {
+            return Batch { writes: vec![all], ..Batch::empty(name, progress) };
+        }
+        let mut keys = KeyBuf::default();
+        let mut writes = vec![Writes { clears: all.clears, list: Vec::new() }; workers];
+        for write in all.list {
+            writes[owner_of(keys.encode(addressing.address(write.row())), workers)].list.push(write);
+        }
+        Batch { writes, ..Batch::empty(name, progress) }
     }
 }
 
@@ -506,6 +525,6 @@ impl<'a> Checker<'a> {
 
 /// The worker that has the rows with this address.
 #[inline]
-pub(super) fn owner_of(address: &[u8], workers: usize) -> usize {
+fn owner_of(address: &[u8], workers: usize) -> usize {
     (shard_of(address) % workers as u64) as usize
 }

@@ -1,23 +1,44 @@
-//! Keeps a journal of all that changes the engine, from which it can be built again.
+//! Keeps a journal of all that changes the engine, and now and then a checkpoint from which that starts anew.
 //!
-//! Only inputs are stored: definitions and rows, and what final views have sent. No operator's state is, so the
-//! format does not depend on the operators. Work is applied as it comes, but its answers and events are held
-//! until a sync, which all the work since the last one shares. If that fails, the engine stops.
+//! Work is applied as it comes, but its answers and events are held until a sync, which all the work since the last one
+//! shares. Its room on the disk is reserved beforehand. If a write or a sync fails even so, the engine stops.
 
+mod checkpoint;
+mod head;
+mod load;
 mod migrate;
+mod outline;
 mod records;
+mod replay;
 mod restore;
 mod retention;
-mod rewrite;
+mod savable;
+mod stored_views;
+
+use std::time::Instant;
+
+use tallyflow_operators::value::Row;
 
 use self::records::Appendable;
+use self::savable::{maker_of, parts_of};
+use super::backlogs::owner_of;
 use super::idempotency::Use;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Provenance;
-use crate::data::{Name, Result, StorageStats, Value};
+use crate::data::{Code, Error, Name, Result, StorageStats, Value};
+use crate::storage::chunks::encode;
+use crate::storage::folder::Folder;
 use crate::storage::journal::Journal;
+use crate::storage::manifest::Maker;
 use crate::storage::record::{Bytes, CHUNK, Op, Record};
 use crate::storage::store::Store;
+use crate::worker::{Member, SavedPiece, SavingCommand};
+
+/// About how many bytes of journal take as long to replay as one row takes to build into a view.
+const BYTES_OF_A_BUILT_ROW: u64 = 32;
+
+/// About the most that a transaction records besides its rows. Any more comes out of the margin.
+const BYTES_OF_A_COMMIT: u64 = 512;
 
 const HAS_STOPPED: &str = "the engine has stopped, and must be opened again";
 
@@ -25,18 +46,20 @@ impl Coordinator {
     /// Notes what is about to be done.
     pub(super) fn record_work(
         &mut self,
-        Work { revision, creates, dropped, emptied, batches, occasion, .. }: &Work,
+        Work { revision, creates, dropped, drafts, batches, occasion, .. }: &Work,
     ) {
-        if self.rewrite.is_some() {
-            let created = revision.datasets.iter().map(|(name, _)| name).filter(|_| *creates);
-            self.end_rewrite_of(created.chain(dropped).chain(emptied));
-        }
-        let Some(Store { journal, has_dropped_data, has_lost_reader, .. }) = &mut self.store else { return };
+        let Some(Store { journal, debts, .. }) = &mut self.store else { return };
+        debts.bytes += drafts.iter().map(|(_, draft)| draft.rows as u64 * BYTES_OF_A_BUILT_ROW).sum::<u64>();
         if *occasion == Occasion::Version {
             journal.append(&Record::Version(self.version));
         }
         for (name, dataset) in &revision.datasets {
-            if *creates {
+            if let Some(declaration) =
+                dataset.declaration.as_deref().filter(|_| revision.redeclared.contains(name))
+            {
+                journal.append(&Record::columns(name, dataset));
+                journal.append(&Record::Declaration { dataset: name, declaration });
+            } else if *creates {
                 journal.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
             } else {
                 journal.append(&Record::columns(name, dataset));
@@ -50,11 +73,8 @@ impl Coordinator {
         for name in dropped {
             journal.append(&Record::Drop { name });
         }
-        if !dropped.is_empty() {
-            // Of all that is dropped, only a dataset takes a version.
-            *has_dropped_data |= *occasion == Occasion::Version;
-            *has_lost_reader |= self.catalog.datasets.values().any(|dataset| dataset.has_passed_rows());
-        }
+        // Of all that is dropped, only a dataset takes a version.
+        debts.has_dropped_data |= !dropped.is_empty() && *occasion == Occasion::Version;
         for batch in batches {
             let dataset = &*batch.name;
             if let Some(verdict) = &batch.time
@@ -88,7 +108,7 @@ impl Coordinator {
             return;
         }
         for name in written {
-            journal.append(&Record::progress(name, self.catalog.datasets[name].progress));
+            journal.append_progress(name, self.catalog.datasets[name].progress);
         }
         for view in views.iter().map(|at| &self.catalog.views[*at]) {
             let Some(outflow) = &view.outflow else { continue };
@@ -101,6 +121,89 @@ impl Coordinator {
                 journal.append_outflow(&view.name, outflow, sendings.len() - 1);
             }
         }
+    }
+
+    /// Notes how those of some views' reservoirs now stand that could not be had by replaying their rows.
+    pub(super) fn record_reservoirs(&mut self, views: &[usize]) -> Result<()> {
+        for at in views {
+            let Some(ids) = self.catalog.views[*at].unrecorded.take() else { continue };
+            let Some(store) = &mut self.store else { continue };
+            let view = &self.catalog.views[*at];
+            store.journal.append_reservoirs(view);
+            let begun = view.plan.reservoirs.iter().zip(&view.origins);
+            for (plan, origin) in
+                begun.filter(|(plan, _)| ids.contains(&plan.id) && view.suspension.is_none())
+            {
+                let owner = owner_of(&view.plan, plan);
+                let members =
+                    Member::all_of(&view.plan.dataflow.reservoir(plan).segment).filter(|_| plan.can_be_saved);
+                let states = members.into_iter().flatten().map(|member| (owner.clone(), member));
+                let mut saved = self.workers.save(SavingCommand::Whole(states.collect()))?;
+                if let Some((_, refusal)) = saved.refusals.first() {
+                    return Err(Error::new(
+                        Code::Storage,
+                        format!("the state of view `{}` cannot be saved: {refusal}", view.name),
+                    ));
+                }
+                let workers = self.workers.size();
+                let maker = if saved.pieces.is_empty() {
+                    Maker::default()
+                } else {
+                    maker_of(&store.program, &self.language, workers)()
+                };
+                store.journal.append(&Record::Start {
+                    reservoir: plan.id,
+                    after: self.catalog.saved_up_to(plan, origin),
+                    maker,
+                });
+                for (_, SavedPiece { member, worker, piece, .. }) in saved.pieces.drain(..) {
+                    let bytes = &encode(&piece, Vec::new());
+                    store.journal.append(&Record::Piece {
+                        reservoir: plan.id,
+                        member,
+                        section: piece.section,
+                        worker,
+                        bytes,
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a view is about to go, whose saved state the next checkpoint can free.
+    pub(super) fn record_loss_of(&mut self, view: &str) {
+        if let Some((store, view)) = self.store.as_mut().zip(self.catalog.views.get(view)) {
+            let retains_rows = view.plan.reservoirs.iter().any(|reservoir| !reservoir.can_be_saved);
+            let saved: u64 = parts_of(&view.plan).map(|(_, part)| store.manifest.bytes_of(&part.name)).sum();
+            store.debts.bytes += saved + if retains_rows { 2 * store.journal.len() } else { 0 };
+        }
+    }
+
+    /// Refuses some work if the disk has no room for its rows. Unless it only `frees` room, it must leave a margin.
+    #[inline]
+    pub(super) fn require_disk_room<'r>(
+        &mut self,
+        rows: impl Iterator<Item = &'r Row>,
+        frees: bool,
+    ) -> Result<()> {
+        let Some(store) = &mut self.store else { return Ok(()) };
+        let bytes: usize = rows.map(|row| row.datums().as_bytes().len() + 4).sum();
+        let margin = if frees { 0 } else { store.margin() };
+        let outcome = store.journal.reserve(bytes as u64 + BYTES_OF_A_COMMIT + margin);
+        if outcome.as_ref().is_err_and(|error| error.code() == Code::DiskFull) {
+            store.note_full_disk();
+            self.review_at(Instant::now());
+        }
+        outcome
+    }
+
+    /// The folder, of which a backup is to be taken.
+    pub(crate) fn folder(&self) -> Result<Folder> {
+        let folder = self.store.as_ref().map(|store| store.folder.clone());
+        folder.ok_or_else(|| {
+            Error::new(Code::Unavailable, "this engine has no folder, and so nothing to back up")
+        })
     }
 
     pub(super) fn record_position(&mut self, producer: &str, position: &Value) {
@@ -119,12 +222,6 @@ impl Coordinator {
     pub(super) fn record_key(&mut self, key: &str, used: Use) {
         if let Some(store) = &mut self.store {
             store.journal.append(&Record::key(key, used));
-        }
-    }
-
-    pub(super) fn record_declaration(&mut self, dataset: &str, declaration: &str) {
-        if let Some(store) = &mut self.store {
-            store.journal.append(&Record::Declaration { dataset, declaration });
         }
     }
 
@@ -169,15 +266,15 @@ impl Coordinator {
     }
 
     /// Releases the folder, and refuses all later work with this error.
-    fn stop(&mut self, error: crate::data::Error) -> crate::data::Error {
-        self.rewrite = None;
+    fn stop(&mut self, error: Error) -> Error {
+        self.checkpoint = None;
         self.store = None;
         self.fail(error.about(HAS_STOPPED))
     }
 
     pub(super) fn storage_stats(&self) -> Option<StorageStats> {
         self.store.as_ref().map(|store| StorageStats {
-            bytes: store.journal.len(),
+            bytes: store.journal.len() + store.manifest.bytes(),
             syncs: store.stats.syncs + store.journal.syncs(),
             ..store.stats.clone()
         })

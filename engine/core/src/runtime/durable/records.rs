@@ -10,6 +10,7 @@ use crate::runtime::dataset::Dataset;
 use crate::runtime::idempotency::Use;
 use crate::runtime::outflow::Outflow;
 use crate::runtime::progress::Progress;
+use crate::runtime::view::View;
 use crate::storage::journal::{Encoded, Journal};
 use crate::storage::record::{Bytes, Record, StoredColumn, counts};
 
@@ -22,13 +23,6 @@ impl<'a> Record<'a> {
             labels: dataset.labels.get(name).cloned(),
         });
         Record::Columns { dataset: name, columns: columns.collect() }
-    }
-
-    pub(super) fn progress(
-        dataset: &'a str,
-        Progress { arrivals, greatest, watermark, dropped, .. }: Progress,
-    ) -> Self {
-        Record::Progress { dataset, arrivals, greatest, watermark, dropped: counts(dropped) }
     }
 
     pub(super) fn key(key: &'a str, Use { committed, time, checksum }: Use) -> Self {
@@ -54,6 +48,23 @@ pub(super) trait Appendable {
 
     fn append_view(&mut self, Definition { name, text, is_final, .. }: &Definition) {
         self.append(&Record::View { name: &name.value, definition: text, is_final: *is_final });
+    }
+
+    fn append_progress(
+        &mut self,
+        dataset: &str,
+        Progress { arrivals, greatest, latest, watermark, dropped }: Progress,
+    ) {
+        self.append(&Record::Progress { dataset, arrivals, greatest, watermark, dropped: counts(dropped) });
+        if latest > greatest || (latest < greatest && watermark > i64::MIN) {
+            self.append(&Record::Latest { dataset, time: latest });
+        }
+    }
+
+    fn append_reservoirs(&mut self, view: &View) {
+        let begun = view.plan.reservoirs.iter().zip(&view.origins);
+        let reservoirs = begun.map(|(plan, origin)| (plan.id, plan.boundary, origin.clone())).collect();
+        self.append(&Record::Reservoirs { view: &view.name, reservoirs });
     }
 
     fn append_position(&mut self, producer: &str, position: &Value) {

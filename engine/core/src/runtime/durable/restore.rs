@@ -1,131 +1,115 @@
-//! Builds an engine again from its journal.
+//! Opens an engine from its folder.
 //!
-//! First the datasets are filled, with no view to keep up. Then the views are built over them, once. Last,
-//! the rows that were not kept in memory flow through again, as far as those views need them.
+//! 1. The datasets get their rows from the checkpoint. Those that no saved state depends on get the journal's too.
+//! 2. The views that have saved state are loaded.
+//! 3. The rest of the journal's writes flow through those.
+//! 4. The other views are built, once.
 
-use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use indexmap::IndexMap;
-use tallyflow_operators::state::table::{Write, Writes};
-use tallyflow_operators::value::KeyBuf;
-
-use super::retention::{RetainedRows, Retention};
-use crate::compile::Planning;
-use crate::data::row::Layout;
-use crate::data::{Error, Inferred, Limits, Name, Result, Spread, StorageStats, Type, Value};
+use super::BYTES_OF_A_BUILT_ROW;
+use super::outline::Outline;
+use super::replay::{Replayer, written_by};
+use super::savable::maker_of;
+use super::stored_views::{StoredViews, view_of};
+use crate::data::{Error, Inferred, Limits, Name, Program, Result, Spread, Type, Value};
 use crate::front::document::{ColumnType, Declaration, Pipeline, map_key};
-use crate::front::language::Language;
-use crate::publish::{History, Sending};
-use crate::runtime::builds::Purpose;
-use crate::runtime::check::{Batch, owner_of};
+use crate::runtime::checkpointing::{Opening, Stored};
 use crate::runtime::dataset::{Dataset, DatasetColumn};
 use crate::runtime::idempotency::Use;
 use crate::runtime::install::Revision;
 use crate::runtime::pace::Pace;
-use crate::runtime::progress::Progress;
 use crate::runtime::suspension::Suspension;
-use crate::runtime::tasks::Task;
-use crate::runtime::ticket::Ticket;
 use crate::runtime::{Committed, Coordinator, NOT_FOLLOWED, Work};
+use crate::storage::chunks::{Chunk, ChunkReader, FileId};
+use crate::storage::faults::damaged;
 use crate::storage::folder::Folder;
-use crate::storage::journal::{Journal, Records, damaged};
-use crate::storage::record::{self, CHUNK, Record, StoredColumn, StoredLayout};
-use crate::storage::store::Store;
-use crate::worker::Workers;
+use crate::storage::journal::{Journal, Records};
+use crate::storage::manifest::{Maker, Manifest, SavedMember, SavedName};
+use crate::storage::record::{self, CHUNK, Record, StoredColumn};
+use crate::storage::store::{Debts, Store};
 
-/// Replays a journal's records into a new coordinator.
+/// Reads a journal's records into a new coordinator.
 struct Restorer<'a> {
     engine: &'a mut Coordinator,
     journal: &'a Journal,
     records: &'a Records,
-    datasets: HashMap<Name, Filling>,
-    views: IndexMap<Name, StoredView>,
-    sizes: HashMap<Name, (usize, u64)>,
-    /// Whether the journal still has a dataset that was dropped.
-    has_dropped_data: bool,
-}
-
-/// The writes that a dataset has yet to be given.
-struct Filling {
-    /// The writes of the transactions that have been read to their end.
-    ended: Writes,
-    /// How far those transactions took the dataset.
-    progress: Progress,
-    /// The writes of the transaction that is being read.
-    open: Vec<Write>,
-}
-
-#[derive(Default)]
-struct StoredView {
-    definition: String,
-    sent: Option<i64>,
-    lineage: Option<u32>,
-    layout: Arc<Layout>,
-    history: History,
+    outline: &'a Outline,
+    program: &'a Program,
+    reader: ChunkReader,
+    replayer: Replayer,
+    manifest: Manifest,
+    /// What took the checkpoint.
+    maker: Maker,
+    /// The state that views could be loaded from.
+    states: HashMap<SavedName, Stored>,
+    views: StoredViews,
+    debts: Debts,
 }
 
 impl Coordinator {
-    /// The coordinator of a durable engine, as it was left in this folder.
-    pub(crate) fn open(
-        workers: Workers,
-        language: Language,
-        planning: Planning,
-        path: &Path,
-    ) -> Result<Coordinator> {
-        let (folder, journal) = Folder::open(path)?;
-        let mut engine = Coordinator::new(workers, language, planning);
-        let records = journal.records()?;
+    /// Gives a new coordinator all that was left in a folder.
+    pub(crate) fn open(mut self, folder: Folder) -> Result<Coordinator> {
+        let (lock, journal) = folder.open()?;
+        let (records, program) = (journal.records(), Program::open());
+        let outline = Outline::of(&records)?;
+
         // A stream's rows may have come in smaller transactions than the slices in which they are replayed.
-        let mut paces = [Pace::default(), Pace::up_to(16), Pace::up_to(1)].into_iter();
-        let (sizes, has_dropped_data) = loop {
-            engine.is_opening = true;
-            let mut restorer = Restorer {
-                engine: &mut engine,
+        let mut paces = [Pace::default(), Pace::up_to(16), Pace::up_to(1)];
+        if journal.needs_migration() {
+            // Format 1 does not say in which transaction a view failed. If that was the first, it must not be divided.
+            paces[0].raise_to(CHUNK);
+        }
+        let mut paces = paces.into_iter();
+        let (manifest, debts) = loop {
+            self.is_opening = true;
+            let restorer = Restorer {
+                engine: &mut self,
                 journal: &journal,
                 records: &records,
-                datasets: HashMap::new(),
-                views: IndexMap::new(),
-                sizes: HashMap::new(),
-                has_dropped_data: false,
+                outline: &outline,
+                program: &program,
+                reader: ChunkReader::new(&folder),
+                replayer: Replayer::default(),
+                manifest: Manifest::default(),
+                maker: Maker::default(),
+                states: HashMap::new(),
+                views: StoredViews::default(),
+                debts: Debts::default(),
             };
-            records.read(|record, offset| restorer.take(record, offset))?;
-            restorer.finish(paces.next().expect("the last pace ends the loop"))?;
-            let Restorer { sizes, has_dropped_data, .. } = restorer;
-            if paces.len() == 0 || !engine.was_stopped_by_a_slice() {
-                break (sizes, has_dropped_data);
+            let restored = restorer.restore(paces.next().expect("the last pace ends the loop"))?;
+            if paces.len() == 0 || !self.was_stopped_by_a_slice() {
+                break restored;
             }
-            engine = engine.emptied()?;
+            self = self.emptied()?;
         };
+        self.is_opening = false;
 
-        engine.is_opening = false;
         let needs_migration = journal.needs_migration();
-        let stats = StorageStats { bytes: 0, syncs: 0, rewrites: 0, rewrite_error: None };
-        engine.store = Some(Store {
-            journal,
-            folder,
-            sizes,
-            has_dropped_data,
-            has_lost_reader: false,
-            retry_at: 0,
-            stats,
-        });
+        self.store.insert(Store::new(folder, lock, journal, manifest, program)).debts = debts;
         if needs_migration {
-            engine.finish_migration()?;
+            self.finish_migration()?;
         }
+
         // Nobody follows a source yet, so the datasets that were followed start out stale.
-        let followed = engine.catalog.provenances.iter().filter(|(_, source)| source.mode.is_followed());
+        let followed = self.catalog.provenances.iter().filter(|(_, source)| source.mode.is_followed());
         let followed = Vec::from_iter(followed.map(|(name, _)| name.clone()));
-        engine.set_stale(&followed, Some(NOT_FOLLOWED))?;
-        if has_dropped_data {
-            engine.compact();
+        self.set_stale(&followed, Some(NOT_FOLLOWED))?;
+        if self.store.as_ref().is_some_and(|store| store.debts.has_dropped_data) {
+            self.compact();
         }
-        if let Some(failure) = &engine.failure {
-            return Err(failure.clone());
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(self),
         }
-        Ok(engine)
+    }
+
+    /// Has checkpoints be due after so many bytes of journal, for tests.
+    pub(crate) fn set_checkpoint_bytes(&mut self, bytes: u64) {
+        if let Some(store) = &mut self.store {
+            store.slack = bytes;
+        }
     }
 
     /// Whether a view of a stream was stopped in the middle of a tick, and so might fit in smaller slices.
@@ -143,36 +127,101 @@ impl Coordinator {
         let dropped = Vec::from_iter(self.catalog.datasets.keys().cloned());
         let mut engine = Coordinator::new(self.workers, self.language, self.catalog.planning);
         engine.tick = self.tick;
+        engine.warnings = self.warnings;
         engine.advance(Work { dropped, ..Work::default() })?;
         engine.workers.free_all()?;
         Ok(engine)
     }
-
-    /// Gives each write to the worker that owns its row.
-    fn batch(&self, name: &Name, progress: Progress, all: Writes) -> Batch {
-        let addressing = self.catalog.datasets[name].addressing();
-        let workers = self.workers.size();
-        let mut keys = KeyBuf::default();
-        let mut writes = vec![Writes { clears: all.clears, list: Vec::new() }; workers];
-        for write in all.list {
-            let owner =
-                if workers > 1 { owner_of(keys.encode(addressing.address(write.row())), workers) } else { 0 };
-            writes[owner].list.push(write);
-        }
-        Batch { writes, ..Batch::empty(name.clone(), progress) }
-    }
 }
 
 impl Restorer<'_> {
-    fn take(&mut self, record: Record<'_>, offset: u64) -> Result<()> {
-        let unknown = |name: &str| {
-            damaged(self.journal.path(), format_args!("it has a change to `{name}`, which it never defines"))
-        };
+    fn restore(mut self, pace: Pace) -> Result<(Manifest, Debts)> {
+        let records = self.records;
+        records.read(|record, end| self.take(record, end))?;
+        self.replayer.flush(self.engine)?;
+        if self.journal.needs_migration() {
+            self.engine.survey_inferred_types()?;
+        }
+
+        let revision = self.views.plan(self.engine, |name, error| self.unusable("view", name, error));
+        let revision = revision.map_err(|error| error.about(records.path().display()))?;
+        let datasets = self.engine.catalog.datasets.keys();
+        let delays = HashMap::<Name, u64>::from_iter(
+            datasets.clone().filter_map(|name| Some((name.clone(), self.delay(name)?))),
+        );
+        let moved_on =
+            HashSet::from_iter(datasets.filter(|name| self.has_moved_on(name)).map(|name| name.to_string()));
+        let early = self.views.choose_early(self.engine, &revision, moved_on, &mut self.states);
+        let (early, late): (Vec<_>, Vec<_>) =
+            revision.views.into_iter().partition(|(view, _)| early.contains(&view.name.value));
+
+        self.engine.opening =
+            Some(Opening { checkpoint: self.manifest.number, reader: self.reader, states: self.states });
+        self.views.build(self.engine, early)?;
+        self.engine.opening = None;
+        if !delays.is_empty() {
+            let mut replayer = Replayer::at(pace);
+            records.read(|record, end| match written_by(&record) {
+                Some(name) if delays.get(name).is_some_and(|delay| end > *delay) => {
+                    replayer.take(self.engine, name, record)
+                }
+                _ => Ok(()),
+            })?;
+            replayer.flush(self.engine)?;
+        }
+        let rows_built: usize = late.iter().map(|(view, _)| self.engine.catalog.rows_under(view)).sum();
+        self.debts.bytes += rows_built as u64 * BYTES_OF_A_BUILT_ROW;
+        self.views.build(self.engine, late)?;
+
+        for dataset in self.engine.catalog.datasets.values_mut() {
+            dataset.had_rows_before = dataset.has_data();
+        }
+        Ok((self.manifest, self.debts))
+    }
+
+    /// If some of a dataset's writes must wait for the views that have saved state, the offset after which those are.
+    fn delay(&self, name: &str) -> Option<u64> {
+        let (schema, course) = (&self.engine.catalog.datasets.get(name)?.schema, self.outline.course(name));
+        if schema.passes_rows {
+            return Some(course.created);
+        }
+        let is_lost_to_final_views = schema.expires_after().is_some() && schema.lateness().is_some();
+        (is_lost_to_final_views || !self.has_moved_on(name))
+            .then_some(course.reshaped.max(self.journal.base()))
+    }
+
+    /// Whether a dataset has changed so much since the checkpoint that its views are better built than brought up to date.
+    fn has_moved_on(&self, name: &str) -> bool {
+        const FEW_BYTES: u64 = 1 << 20;
+        let course = self.outline.course(name);
+        let saved = self.manifest.bytes_of(&SavedName::Table(name.into()));
+        self.manifest.number == 0
+            || course.reshaped > self.journal.base()
+            || course.written > FEW_BYTES.max(saved / 2)
+    }
+
+    /// Takes a record that ends at an offset.
+    fn take(&mut self, record: Record<'_>, end: u64) -> Result<()> {
+        let path = self.records.path();
+        let unknown =
+            |name: &str| damaged(path, format_args!("it has a change to `{name}`, which it never defines"));
+        if let Some(name) = written_by(&record) {
+            if !self.engine.catalog.datasets.contains_key(name) {
+                return Err(unknown(name));
+            }
+            let is_delayed = self.delay(name).is_some_and(|delay| end > delay);
+            // The rows of a stream that has since been dropped are of no use.
+            let is_skipped = is_delayed || matches!(record, Record::Passed { .. });
+            return if is_skipped { Ok(()) } else { self.replayer.take(self.engine, name, record) };
+        }
+        if let Some(name) = view_of(&record) {
+            return self.views.take(name, record, &self.engine.language.limits).ok_or_else(|| unknown(name));
+        }
         match record {
             Record::Version(version) => self.engine.version = version,
             Record::Epoch { first, id } => self.engine.outbox.log.borrow_mut().begin_epoch(first, id),
             Record::BareKey { key, version, time } => {
-                self.take(Record::Key { key, version, time, checksum: None, dropped: [0; 3] }, offset)?
+                self.take(Record::Key { key, version, time, checksum: None, dropped: [0; 3] }, end)?
             }
             Record::Key { key, version, time, checksum, dropped } => {
                 let committed = Committed { version, dropped: record::dropped(dropped) };
@@ -192,227 +241,152 @@ impl Restorer<'_> {
             }
             Record::Dataset { name, declaration } => self.declare(name.into(), declaration)?,
             Record::Declaration { dataset, declaration } => {
-                let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0;
-                let declaration = read_dataset(name, declaration)
-                    .map_err(|error| self.unusable("dataset", name, &error))?;
-                self.engine.catalog.redeclare(name, &declaration, Duration::ZERO);
+                self.engine.catalog.datasets.get(dataset).ok_or_else(|| unknown(dataset))?;
+                self.redeclare(&dataset.into(), declaration)?;
             }
             Record::Columns { dataset, columns } => {
-                let dataset =
-                    self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
-                dataset.forget_undeclared_columns();
-                for StoredColumn { name, slot, inferred, labels } in columns {
-                    let declared = dataset.columns.get(name).map_or(ColumnType::ANY, |field| field.declared);
-                    dataset.put_column(name, DatasetColumn { slot, declared, inferred });
-                    if let Some(labels) = labels {
-                        dataset.labels.insert(name.to_owned(), labels);
-                    }
-                }
+                take_columns(
+                    self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?,
+                    columns,
+                );
             }
             Record::ColumnNames { dataset, columns } => {
-                let dataset =
-                    self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
-                for (name, inferred) in columns {
-                    if !dataset.columns.contains_key(name) {
-                        dataset.add_column(name, ColumnType::ANY);
-                    }
-                    let ty = inferred.as_deref().and_then(Type::parse);
-                    dataset.columns[name].inferred = ty.map(|ty| Inferred { ty, spread: Spread::None });
-                }
+                take_column_names(
+                    self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?,
+                    columns,
+                );
             }
-            Record::Writes { dataset, writes } => {
-                // Only the rows that the last rewrite wrote count towards a dataset's size.
-                if offset <= self.journal.base() {
-                    let (rows, bytes) = self.sizes.entry(dataset.into()).or_default();
-                    *rows += writes.len();
-                    *bytes += writes.iter().map(|(_, row)| 2 + row.0.as_bytes().len() as u64).sum::<u64>();
-                }
-                let filling = self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
-                filling.open.extend(writes.into_iter().map(|(op, row)| op.write(row)));
-            }
-            Record::Clear { dataset } => {
-                let filling = self.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?;
-                filling.ended = Writes { clears: true, list: Vec::new() };
-            }
-            // These rows are read in a second pass, once the views are built.
-            Record::Passed { .. } => {}
-            Record::Progress { dataset, arrivals, greatest, watermark, dropped } => {
-                let name = self.datasets.get_key_value(dataset).ok_or_else(|| unknown(dataset))?.0.clone();
-                let progress = Progress { arrivals, greatest, latest: greatest, watermark, dropped: record::dropped(dropped) };
-                self.end_transaction(&name, progress)?;
-            }
-            Record::Drop { name } => {
-                self.views.shift_remove(name);
-                if let Some((name, filling)) = self.datasets.remove_entry(name) {
-                    self.has_dropped_data |= filling.progress.arrivals > 0;
-                    self.engine.catalog.producers.swap_remove(&name);
-                    self.engine.catalog.datasets.shift_remove(&name);
-                    self.engine.advance(Work { dropped: vec![name], ..Work::default() })?;
-                }
-            }
+            Record::Drop { name } => self.drop(name)?,
             Record::View { name, definition, is_final } => {
-                let view = self.views.entry(name.into()).or_default();
-                // A final view carries on from what it has sent, whatever its new definition is.
-                let kept = if is_final { std::mem::take(view) } else { StoredView::default() };
-                *view = StoredView { definition: definition.into(), ..kept };
+                self.views.define(name, definition, is_final, end > self.journal.base())
             }
-            Record::Lineage { view, checksum } => {
-                let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;
-                view.lineage = Some(checksum);
-            }
-            Record::Layout { view, layout } => {
-                let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;
-                view.layout = Arc::new(layout.into());
-            }
-            Record::Sent { view, version, rows } => {
-                let StoredView { layout, history, .. } =
-                    self.views.get_mut(view).ok_or_else(|| unknown(view))?;
-                let sending = Sending {
-                    version,
-                    layout: Arc::clone(layout),
-                    rows: rows.into_iter().map(|row| row.row()).collect(),
-                };
-                history.push(sending, &self.engine.language.limits);
-            }
-            Record::Frontier { view, sent, forgotten } => {
-                let view = self.views.get_mut(view).ok_or_else(|| unknown(view))?;
-                view.sent = Some(sent);
-                view.history.forget(forgotten);
-            }
+            saved => self.take_saved(saved, end)?,
         }
         Ok(())
     }
 
+    /// Takes a record that tells of saved state.
+    fn take_saved(&mut self, record: Record<'_>, end: u64) -> Result<()> {
+        match record {
+            Record::Checkpoint { number, maker, files } => {
+                self.manifest =
+                    Manifest { number, states: HashMap::new(), files: files.into_iter().collect() };
+                self.maker = maker;
+            }
+            Record::Saved { name, members } => {
+                let stored = Stored {
+                    members: members.clone(),
+                    is_in_checkpoint: true,
+                    ..self.nothing_by(&self.maker)
+                };
+                match &name {
+                    SavedName::Table(dataset) if self.outline.course(dataset).created < end => {
+                        self.engine.load_table(dataset, &members, self.manifest.number, &mut self.reader)?;
+                    }
+                    SavedName::Table(_) => {}
+                    _ if name.is_cache()
+                        && (stored.is_foreign || stored.workers != self.engine.workers.size()) => {}
+                    _ => _ = self.states.insert(name.clone(), stored),
+                }
+                self.manifest.states.insert(name, members);
+            }
+            Record::Start { reservoir, after, maker } => {
+                // With no state, it is filled from whatever rows its datasets have, unless it has had those.
+                let has_had_stored_rows = after
+                    .iter()
+                    .any(|(name, _)| self.engine.catalog.datasets.get(name).is_some_and(Dataset::keeps_rows));
+                self.states.remove(&SavedName::Reservoir(reservoir));
+                if has_had_stored_rows || maker != Maker::default() {
+                    self.states.insert(SavedName::Reservoir(reservoir), self.nothing_by(&maker));
+                }
+                self.views.starts.insert(reservoir, after);
+            }
+            Record::Piece { reservoir, member, section, worker, bytes } => {
+                let stored = self.states.get_mut(&SavedName::Reservoir(reservoir));
+                let stored = stored
+                    .ok_or_else(|| damaged(self.records.path(), "it has state that it never starts"))?;
+                let chunk = Chunk::of(bytes, FileId::Journal, end - bytes.len() as u64, section, worker);
+                stored.members.push(SavedMember { member, rows: 0, stale: Vec::new(), chunks: vec![chunk] });
+            }
+            _ => unreachable!("every other record has been taken"),
+        }
+        Ok(())
+    }
+
+    /// Empty state from a maker.
+    fn nothing_by(&self, maker: &Maker) -> Stored {
+        let ours = || maker_of(self.program, &self.engine.language, maker.workers)();
+        Stored {
+            members: Vec::new(),
+            workers: maker.workers,
+            is_foreign: maker.workers > 0 && *maker != ours(),
+            is_in_checkpoint: false,
+        }
+    }
+
     fn declare(&mut self, name: Name, declaration: Option<&str>) -> Result<()> {
+        self.replayer.flush(self.engine)?;
         let dataset = match declaration {
             Some(text) => read_dataset(&name, text)
                 .and_then(|declaration| Dataset::declared(&declaration, &self.engine.language))
                 .map_err(|error| self.unusable("dataset", &name, &error))?,
             None => Dataset::open_bag(),
         };
-        let filling = Filling { ended: Writes::default(), progress: Progress::START, open: Vec::new() };
-        self.datasets.insert(name.clone(), filling);
-        let revision = Revision::of_datasets(vec![(name, dataset)]);
-        self.engine.advance(Work::installing(revision))
+        self.engine.advance(Work::installing(Revision::of_datasets(vec![(name, dataset)])))
     }
 
-    /// Adds the open transaction to those that wait, so that many go in one tick.
-    ///
-    /// An update must not find a row that expired before it, so in that case those that wait are applied first.
-    fn end_transaction(&mut self, name: &Name, progress: Progress) -> Result<()> {
-        let expires = self.engine.catalog.datasets[name].cutoff().is_some();
-        let Filling { ended, open, .. } = &self.datasets[name];
-        let may_update_expired = expires && open.iter().any(|write| matches!(write, Write::Patch(_)));
-        if ended.list.len() >= CHUNK || may_update_expired {
-            self.fill(name)?;
-        }
-        let filling = self.datasets.get_mut(name).expect("it was just found");
-        filling.ended.list.append(&mut filling.open);
-        filling.progress = progress;
+    fn redeclare(&mut self, name: &Name, declaration: &str) -> Result<()> {
+        self.replayer.flush(self.engine)?;
+        let dataset = read_dataset(name, declaration)
+            .and_then(|declaration| {
+                self.engine.catalog.datasets[name].redeclared(&declaration, &self.engine.language)
+            })
+            .map_err(|error| self.unusable("dataset", name, &error))?;
+        self.engine.catalog.redeclare(name.clone(), dataset, Duration::ZERO);
         Ok(())
     }
 
-    /// Applies the transactions that wait for a dataset, in one tick.
-    fn fill(&mut self, name: &Name) -> Result<()> {
-        let Filling { ended, progress, .. } = self.datasets.get_mut(name).expect("it has been declared");
-        let batches = vec![self.engine.batch(name, *progress, std::mem::take(ended))];
-        self.engine.advance(Work { batches, ..Work::default() })
-    }
-
-    /// Fills the datasets, builds the views, and replays the rows that were not kept.
-    fn finish(&mut self, mut pace: Pace) -> Result<()> {
-        let names = Vec::from_iter(self.engine.catalog.datasets.keys().cloned());
-        for name in &names {
-            if !self.engine.catalog.datasets[name].schema.passes_rows {
-                self.fill(name)?;
-            }
-        }
-        if self.journal.needs_migration() {
-            self.engine.survey_inferred_types()?;
-        }
-        self.build_views()?;
-
-        let limits = self.engine.language.limits;
-        Retention::of(&self.engine.catalog)
-            .sift(self.records, &limits, |runs| self.replay(runs, &mut pace))?;
-        // A last tick, with no writes, brings every dataset to where the journal left it.
-        let batches = names.into_iter().map(|name| Batch::empty(name.clone(), self.datasets[&name].progress));
-        self.engine.advance(Work { batches: batches.collect(), ..Work::default() })?;
-        for dataset in self.engine.catalog.datasets.values_mut() {
-            dataset.had_rows_before = dataset.has_data();
-        }
-        Ok(())
-    }
-
-    /// Has some rows of streams flow through their views again. They go in slices, since a few rows can make many, and
-    /// each stream's watermark moves only after the last.
-    fn replay(&mut self, runs: &mut [RetainedRows], pace: &mut Pace) -> Result<()> {
-        let mut ends = Vec::new();
-        for run in runs {
-            let end = run.progress(self.datasets[&run.dataset].progress);
-            let watermark = self.engine.catalog.datasets[&run.dataset].progress.watermark;
-            let mut inserts = run.rows.drain(..).map(Write::Insert);
-            while inserts.len() > 0 {
-                let slice = Vec::from_iter(inserts.by_ref().take(pace.rows()));
-                let batches =
-                    vec![self.engine.batch(&run.dataset, Progress { watermark, ..end }, slice.into())];
-                let start = Instant::now();
-                self.engine.advance(Work { batches, ..Work::default() })?;
-                pace.follow(start.elapsed());
-            }
-            ends.push(Batch::empty(run.dataset.clone(), end));
-        }
-        self.engine.advance(Work { batches: ends, ..Work::default() })
-    }
-
-    fn build_views(&mut self) -> Result<()> {
-        let mut definitions = Vec::new();
-        for (name, view) in &self.views {
-            let document = format!("views: {{{}: {}}}", map_key(name), view.definition);
-            let pipeline = read(&document).map_err(|error| self.unusable("view", name, &error))?;
-            definitions.push(Arc::clone(&pipeline.views[0]));
-        }
-        let revision = Revision::restoring(&definitions, &self.engine.catalog, &self.engine.language);
-        let revision = revision.map_err(|error| error.about(self.journal.path().display()))?;
-        let ticket = Ticket::default();
-        let purpose = Purpose::Install { written: definitions, created: Vec::new(), ticket: ticket.clone() };
-        let number = self.engine.start_build(purpose, revision)?;
-        self.engine.finish_task(&Task::Build(number))?;
-        ticket.outcome().expect("the build has ended")?;
-
-        for (name, StoredView { sent, lineage, mut history, .. }) in self.views.drain(..) {
-            let view = &mut self.engine.catalog.views[&name];
-            view.lineage.checksum = lineage.unwrap_or(view.lineage.checksum);
-            // A stored layout has no intrinsic orders, so the view's own takes its place if that is the same.
-            let layout = &view.plan.output.layout;
-            let stored = StoredLayout::from(&**layout);
-            let sendings = history.sendings.make_contiguous();
-            let runs = sendings.chunk_by_mut(|one, next| Arc::ptr_eq(&one.layout, &next.layout));
-            for run in runs.filter(|run| StoredLayout::from(&*run[0].layout) == stored) {
-                for sending in run {
-                    sending.layout = Arc::clone(layout);
-                }
-            }
-            if let Some(outflow) = &mut view.outflow
-                && let Some(sent) = sent
-            {
-                outflow.resume(sent, history);
-            }
+    fn drop(&mut self, name: &str) -> Result<()> {
+        self.views.remove(name);
+        if self.engine.catalog.datasets.contains_key(name) {
+            self.replayer.flush(self.engine)?;
+            let (name, dataset) = self.engine.catalog.datasets.shift_remove_entry(name).expect("it is there");
+            self.debts.has_dropped_data |= dataset.declaration.is_some() || !dataset.columns.is_empty();
+            self.engine.catalog.producers.swap_remove(&name);
+            self.engine.advance(Work { dropped: vec![name], ..Work::default() })?;
         }
         Ok(())
     }
 
     fn unusable(&self, noun: &str, name: &str, error: &Error) -> Error {
-        let subject =
-            format!("{}: the stored {noun} `{name}` cannot be restored", self.journal.path().display());
-        Error::new(error.code(), error.message()).about(subject)
+        let subject = format!("the stored {noun} `{name}` cannot be restored");
+        let error = Error::new(error.code(), error.message()).about(subject);
+        if noun == "view" { error } else { error.about(self.records.path().display()) }
+    }
+}
+
+fn take_columns(dataset: &mut Dataset, columns: Vec<StoredColumn<'_>>) {
+    dataset.forget_undeclared_columns();
+    for StoredColumn { name, slot, inferred, labels } in columns {
+        let declared = dataset.columns.get(name).map_or(ColumnType::ANY, |field| field.declared);
+        dataset.put_column(name, DatasetColumn { slot, declared, inferred });
+        if let Some(labels) = labels {
+            dataset.labels.insert(name.to_owned(), labels);
+        }
+    }
+}
+
+fn take_column_names(dataset: &mut Dataset, columns: Vec<(&str, Option<String>)>) {
+    for (name, inferred) in columns {
+        if !dataset.columns.contains_key(name) {
+            dataset.add_column(name, ColumnType::ANY);
+        }
+        let ty = inferred.as_deref().and_then(Type::parse);
+        dataset.columns[name].inferred = ty.map(|ty| Inferred { ty, spread: Spread::None });
     }
 }
 
 fn read_dataset(name: &str, declaration: &str) -> Result<Declaration> {
-    Ok(read(&format!("datasets: {{{}: {declaration}}}", map_key(name)))?.datasets.remove(0))
-}
-
-fn read(document: &str) -> Result<Pipeline> {
-    Pipeline::from_yaml_with(document, &Limits::loosest())
+    let document = format!("datasets: {{{}: {declaration}}}", map_key(name));
+    Ok(Pipeline::from_yaml_with(&document, &Limits::loosest())?.datasets.remove(0))
 }

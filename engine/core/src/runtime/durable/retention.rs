@@ -1,148 +1,104 @@
-//! Which rows of the datasets that keep none must stay on disk, for their views to be built again.
+//! Keeps a stream's rows in the journal for the reservoirs that cannot be saved, to be filled again from.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-use tallyflow_operators::expr::{Scope, Scratch};
-use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, Row};
+use tallyflow_operators::value::Datum;
 
-use crate::data::{Limits, Name, Result};
+use super::records::Appendable;
+use crate::data::{Name, Result};
 use crate::logical::{Slot, back};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::progress::Progress;
 use crate::storage::journal::Records;
-use crate::storage::record::{CHUNK, Record};
+use crate::storage::record::{Bytes, Record};
+use crate::storage::scribe::Draft;
 
-/// What the views need of each dataset that keeps no rows. A dataset that no view reads has no entry.
-pub(super) struct Retention(IndexMap<Name, NeededRows, RandomState>);
+/// What is needed of each stream. One of which nothing is has no entry.
+pub(super) struct Retention(HashMap<Name, NeededRows>);
 
-/// What the views need of one dataset.
 struct NeededRows {
-    /// The slot of a row's time, if it has one.
+    /// The rows after this arrival are needed, if they are from this time on.
+    after: i64,
+    since: i64,
     time: Option<Slot>,
-    width: usize,
+    /// The version at which the stream was created.
     born: u64,
-    /// Every row from this time on is needed. It is `None` if no view reads the dataset.
-    since: Option<i64>,
-}
-
-/// Some rows of one dataset, and a watermark that no later one is behind.
-pub(super) struct RetainedRows {
-    pub dataset: Name,
-    pub rows: Vec<Row>,
-    pub watermark: i64,
-}
-
-impl RetainedRows {
-    /// Where a dataset was after these rows, as far as its views can tell.
-    pub fn progress(&self, now: Progress) -> Progress {
-        Progress { watermark: self.watermark, ..now }
-    }
+    progress: Progress,
 }
 
 impl Retention {
     pub fn of(catalog: &Catalog) -> Retention {
-        let streams = catalog.datasets.iter().filter(|(_, dataset)| dataset.schema.passes_rows);
-        let mut retention = Retention(IndexMap::default());
-        for (name, dataset) in streams {
-            let need = NeededRows {
-                time: dataset.time_slot(),
-                width: dataset.width,
-                born: dataset.born,
-                since: None,
-            };
-            retention.0.insert(name.clone(), need);
-        }
+        let mut needs = HashMap::<Name, NeededRows>::new();
         for view in catalog.views.values() {
-            let Some(outflow) = &view.outflow else {
-                // A view that is not final needs every row.
-                for input in &view.inputs {
-                    retention.need(input, i64::MIN);
+            let reservoirs = view
+                .plan
+                .reservoirs
+                .iter()
+                .zip(&view.origins)
+                .filter(|(reservoir, _)| !reservoir.can_be_saved);
+            for (reservoir, origin) in reservoirs {
+                for (number, source) in
+                    reservoir.sources.iter().enumerate().filter(|(_, source)| source.is_stream)
+                {
+                    // A final view needs none of its own rows from before what it has sent, but may look any up.
+                    let since = view.outflow.as_ref().filter(|_| number == 0).map_or(i64::MIN, |outflow| {
+                        back(outflow.timeline.starts(outflow.sent)[0], outflow.timeline.barriers[0].lookback)
+                    });
+                    let dataset = &catalog.datasets[&source.dataset];
+                    let after = origin.missed_of(&source.dataset);
+                    let first = NeededRows {
+                        after,
+                        since,
+                        time: dataset.time_slot(),
+                        born: dataset.born,
+                        progress: dataset.progress,
+                    };
+                    let need = needs.entry(source.dataset.clone()).or_insert(first);
+                    need.after = need.after.min(after);
+                    need.since = need.since.min(since);
                 }
-                continue;
-            };
-            let barriers = &outflow.timeline.barriers;
-            let starts = outflow.timeline.starts(outflow.sent);
-            retention.need(&view.inputs[0], back(starts[0], barriers[0].lookback));
-            for (barrier, start) in barriers.iter().zip(starts) {
-                let Some(right) = &barrier.right else { continue };
-                retention.need(&right.input, i64::MIN);
             }
         }
-        retention.0.retain(|_, need| need.since.is_some());
-        retention
+        Retention(needs)
     }
 
-    /// Notes that a view needs an input's rows from a time on. It returns `None` if the input keeps its own rows.
-    fn need(&mut self, input: &str, since: i64) -> Option<&mut NeededRows> {
-        let need = self.0.get_mut(input)?;
-        need.since = Some(need.since.unwrap_or(since).min(since));
-        Some(need)
-    }
-
-    /// Visits the rows that are needed, a few thousand at a time and in the order in which they came.
-    pub fn sift(
-        &self,
-        journal: &Records,
-        limits: &Limits,
-        mut visit: impl FnMut(&mut [RetainedRows]) -> Result<()>,
-    ) -> Result<()> {
+    /// Gives a draft the rows that are needed from the old journal, and now and then the watermark that they had reached.
+    pub fn copy(&self, old: &Records, draft: &mut Draft) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
-        let mut runs = Vec::from_iter(self.0.keys().map(|name| RetainedRows {
-            dataset: name.clone(),
-            rows: Vec::new(),
-            watermark: i64::MIN,
-        }));
-        self.read(journal, |at, need, record| {
+        let mut version = 0;
+        let mut unmarked = HashMap::<Name, usize>::new();
+        old.read(|record, _| {
+            // An earlier dataset may have had the same name.
+            let need_of = |dataset: &str| self.0.get(dataset).filter(|need| version >= need.born);
             match record {
-                Record::Passed { rows, .. } => {
-                    let is_needed = |row: &Row| {
-need.time.is_none_or(|slot| row.time(slot) >= need.since)
-                    };
-                    runs[at].rows.extend(rows.into_iter().map(|row| row.row()).filter(is_needed));
+                Record::Version(reached) => version = reached,
+                Record::Passed { dataset, mut rows } if let Some(need) = need_of(dataset) => {
+                    rows.retain(|row| need.includes(*row));
+                    if !rows.is_empty() {
+                        *unmarked.entry(dataset.into()).or_default() += rows.len();
+                        draft.journal.append(&Record::Passed { dataset, rows });
+                    }
                 }
-                Record::Progress { watermark, .. } => runs[at].watermark = watermark,
+                Record::Progress { dataset, watermark, .. }
+                    if let Some(need) = need_of(dataset)
+                        && let Some(rows) = unmarked.get_mut(dataset).filter(|rows| **rows >= 1_024) =>
+                {
+                    *rows = 0;
+                    draft.journal.append_progress(dataset, Progress { watermark, ..need.progress });
+                }
                 _ => {}
             }
-            if runs.iter().map(|run| run.rows.len()).sum::<usize>() >= CHUNK {
-                visit(&mut runs)?;
-                for run in &mut runs {
-                    run.rows.clear();
-                }
-            }
-            Ok(())
-        })?;
-        visit(&mut runs)
-    }
-
-    /// Visits the rows and the progress of the datasets that are needed, but not of earlier ones that had their names.
-    fn read(
-        &self,
-        journal: &Records,
-        mut visit: impl FnMut(usize, &NeededRows, Record<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let mut now = 0;
-        journal.read(|record, _| {
-            let found = match record {
-                Record::Version(version) => {
-                    now = version;
-                    None
-                }
-                Record::Passed { dataset, .. } | Record::Progress { dataset, .. } => self.0.get_full(dataset),
-                _ => None,
-            };
-            match found {
-                Some((at, _, need)) if now >= need.born => visit(at, need, record),
-                _ => Ok(()),
-            }
+            draft.journal.flush_draft()?;
+            draft.require_wanted()
         })
     }
-
 }
 
-fn arrival(row: &Row) -> i64 {
-    if let Datum::Int(arrival) = row.get(0) { arrival } else { 0 }
+impl NeededRows {
+    fn includes(&self, row: Bytes<'_>) -> bool {
+        let row = row.row();
+        row.get(0) > Datum::Int(self.after) && self.time.is_none_or(|slot| row.time(slot) >= Some(self.since))
+    }
 }

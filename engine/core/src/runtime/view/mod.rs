@@ -15,15 +15,15 @@ use tallyflow_operators::value::Row;
 
 pub(super) use self::leftovers::IndexState;
 use self::leftovers::{Effort, Indexes, LastUse, StoredCells};
+use super::backlogs::Backlogs;
 use super::demand::GroupDemand;
 use super::failures::{ErrorList, ErrorSource, StageFailures};
-use super::origin::{Backlogs, Origin};
 use super::outflow::Outflow;
 use super::suspension::Suspension;
 use crate::data::Name;
 use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, ViewErrors};
 use crate::front::document::Definition;
-use crate::logical::ReservoirId;
+use crate::logical::{Origin, ReservoirId};
 use crate::physical::Plan;
 use crate::publish::{
     Finisher, Gathered, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
@@ -54,6 +54,8 @@ pub(super) struct View {
     /// Those of them that its first tick is to start.
     pub starts: Vec<(ReservoirId, Arc<ReservoirStart>)>,
     pub backlogs: Backlogs,
+    /// If the journal has yet to hear of its origins, the reservoirs whose state it must have too.
+    pub unrecorded: Option<Vec<ReservoirId>>,
     /// Whether any dataset under it has rows.
     pub has_data: bool,
     /// Whether every dataset under it has rows.
@@ -146,6 +148,7 @@ impl View {
             origins: Vec::new(),
             starts: Vec::new(),
             backlogs: Backlogs::default(),
+            unrecorded: None,
             has_data: false,
             has_all_data: false,
             built: false,
@@ -285,7 +288,9 @@ impl View {
         };
         for (reservoir, origin) in self.plan.reservoirs.iter().zip(&self.origins) {
             // A bucket that began before its keeper did has been seen only in part.
-            for ((frontier, keeper), floor) in frontiers.iter_mut().zip(&reservoir.keepers).zip(&origin.floors) {
+            for ((frontier, keeper), floor) in
+                frontiers.iter_mut().zip(&reservoir.keepers).zip(&origin.floors)
+            {
                 if keeper.has_buckets {
                     frontier.since = frontier.since.max(*floor);
                 }
@@ -364,6 +369,12 @@ impl View {
         self.effort.time += report.time;
         self.effort.edits += report.edited;
         self.rows = report.rows;
+        // Replaying merges transactions, and so might not halt a reservoir at the same one.
+        for (reservoir, ..) in
+            report.backlogs.iter().filter(|(id, ..)| self.built && !self.backlogs.is_halted(*id))
+        {
+            self.unrecorded.get_or_insert_default().push(*reservoir);
+        }
         self.backlogs = Backlogs(std::mem::take(&mut report.backlogs));
         for (at, growth) in report.failures {
             let site = &self.plan.sites[at];

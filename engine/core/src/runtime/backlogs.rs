@@ -1,33 +1,14 @@
-//! Where each of a view's reservoirs began, and what it has kept since a row failed.
-
-use serde::{Deserialize, Serialize};
+//! What a view's reservoirs have kept since a row failed.
 
 use super::dataset::Dataset;
 use crate::data::Name;
-use crate::logical::{Entry, OldReservoir, Reservoir, ReservoirId};
+use crate::logical::{Entry, OldReservoir, Origin, Reservoir, ReservoirId, Source};
 use crate::physical::Plan;
 use crate::worker::Owner;
-
-/// Its fields are part of the stored format.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    /// For each dataset, how many rows had come and gone before it.
-    pub missed: Vec<(Name, i64)>,
-    /// Whether any of its keepers has missed rows of a stream.
-    pub started_late: bool,
-    /// For each keeper, the time from which it has had every row.
-    pub floors: Vec<i64>,
-}
 
 /// How many rows each backlog has, in a view's reservoirs that have been halted. Each worker adds its own.
 #[derive(Default)]
 pub(super) struct Backlogs(pub Vec<(ReservoirId, Entry, usize)>);
-
-impl Origin {
-    fn missed_of(&self, dataset: &Name) -> i64 {
-        self.missed.iter().find(|(name, _)| name == dataset).map_or(0, |(_, rows)| *rows)
-    }
-}
 
 impl Backlogs {
     pub fn is_empty(&self) -> bool {
@@ -39,9 +20,15 @@ impl Backlogs {
     }
 
     /// A reservoir, as the next definition finds it.
-    pub fn describe<'d>(&self, plan: &Reservoir, origin: &Origin, dataset: impl Fn(&Name) -> &'d Dataset) -> OldReservoir {
-        let has_all = |(number, source): (usize, &crate::logical::Source)| {
-            let ours = self.0.iter().filter(|(id, entry, _)| (*id, *entry) == (plan.id, Entry::Source(number)));
+    pub fn describe<'d>(
+        &self,
+        plan: &Reservoir,
+        origin: &Origin,
+        dataset: impl Fn(&Name) -> &'d Dataset,
+    ) -> OldReservoir {
+        let has_all = |(number, source): (usize, &Source)| {
+            let ours =
+                self.0.iter().filter(|(id, entry, _)| (*id, *entry) == (plan.id, Entry::Source(number)));
             let came = dataset(&source.dataset).progress.arrivals - origin.missed_of(&source.dataset);
             ours.map(|(.., rows)| *rows as i64).sum::<i64>() == came
         };
@@ -57,6 +44,6 @@ pub(super) fn owner_of(plan: &Plan, reservoir: &Reservoir) -> Owner {
     if plan.dataflow.is_final {
         Owner::Tail(plan.fingerprint)
     } else {
-        Owner::Segment(plan.dataflow.reservoir(reservoir.id).id)
+        Owner::Segment(plan.dataflow.reservoir(reservoir).id)
     }
 }

@@ -1,0 +1,126 @@
+//! Loads a checkpoint's state into the tables and the drafts of an engine that is opening.
+
+use tallyflow_operators::state::table::Writes;
+
+use super::savable::parts_of;
+use crate::data::{Code, Error, Name, Result};
+use crate::runtime::Coordinator;
+use crate::runtime::checkpointing::{Opening, Stored};
+use crate::storage::chunks::ChunkReader;
+use crate::storage::manifest::SavedMember;
+use crate::worker::{Loading, Member, Owner, SavingCommand, ViewId};
+
+/// About how many bytes of chunks the workers are given at once.
+const BATCH: u64 = 1 << 17;
+
+/// Each body that can be the base of the next checkpoint, with its number of blocks.
+fn bases(members: &[SavedMember]) -> Vec<(Member, usize)> {
+    members
+        .iter()
+        .filter(|saved| !saved.stale.is_empty())
+        .map(|saved| (saved.member, saved.stale.len()))
+        .collect()
+}
+
+impl Coordinator {
+    /// Gives a dataset the rows that a checkpoint has.
+    pub(super) fn load_table(
+        &mut self,
+        name: &Name,
+        members: &[SavedMember],
+        checkpoint: u64,
+        reader: &mut ChunkReader,
+    ) -> Result<()> {
+        let dataset = &self.catalog.datasets[name];
+        let (addressing, progress) = (dataset.addressing(), dataset.progress);
+        for saved in members {
+            for chunk in &saved.chunks {
+                let writes = addressing.writes_for(reader.read(saved.member, chunk)?.piece.edits);
+                self.replay(name, Writes::from(writes), progress)?;
+            }
+        }
+        self.workers
+            .save(SavingCommand::Loaded(Owner::Table(name.clone()), checkpoint, bases(members)))
+            .map(drop)
+    }
+
+    /// Loads the parts of a new draft that have been saved. Returns false if it has had to give the draft up, or to
+    /// start it again without a cache that is damaged.
+    pub(in crate::runtime) fn load_draft(&mut self, id: ViewId) -> Result<bool> {
+        let Some(mut opening) = self.opening.take() else { return Ok(true) };
+        let outcome = self.load_parts(id, &mut opening);
+        self.opening = Some(opening);
+        match outcome? {
+            Outcome::Loaded => return Ok(true),
+            Outcome::TooLarge => self.give_up_draft(id, None)?,
+            Outcome::Unusable => self.restart_draft(id)?,
+        }
+        Ok(false)
+    }
+
+    fn load_parts(
+        &mut self,
+        id: ViewId,
+        Opening { checkpoint, reader, states }: &mut Opening,
+    ) -> Result<Outcome> {
+        let mut planned = self.builds.pending.values().flat_map(|build| &build.revision.views);
+        let (view, plan) = planned.find(|(_, plan)| plan.fingerprint == id).expect("a build has planned it");
+        let view = view.name.value.clone();
+        for (owner, part) in Vec::from_iter(parts_of(plan)) {
+            let Some(stored) = states.get(&part.name) else { continue };
+            if !self.workers.survey(&(owner.clone(), Member::Failures), 0)?.is_empty {
+                continue;
+            }
+            match self.load_part(&owner, stored, reader) {
+                Ok(true) => {}
+                Ok(false) => return Ok(Outcome::TooLarge),
+                Err(error) if part.name.is_cache() => {
+                    // What a damaged file's error goes on to advise is not needed here.
+                    let cause = error.message().split("; ").next().unwrap_or_default();
+                    self.warnings.tell(&format!(
+                        "view `{view}` is built again, since its cache cannot be used: {cause}"
+                    ));
+                    states.remove(&part.name);
+                    return Ok(Outcome::Unusable);
+                }
+                Err(error) => return Err(error.about(format_args!("view `{view}`"))),
+            }
+            let is_base = stored.is_in_checkpoint && stored.workers == self.workers.size();
+            let bases = if is_base { bases(&stored.members) } else { Vec::new() };
+            self.workers.save(SavingCommand::Loaded(owner, *checkpoint, bases))?;
+        }
+        Ok(Outcome::Loaded)
+    }
+
+    /// Returns whether it has had room.
+    fn load_part(&mut self, owner: &Owner, stored: &Stored, reader: &mut ChunkReader) -> Result<bool> {
+        let chunks =
+            stored.members.iter().flat_map(|saved| saved.chunks.iter().map(|chunk| (saved.member, chunk)));
+        let mut chunks = chunks.peekable();
+        while chunks.peek().is_some() {
+            let mut loading =
+                Loading { pieces: Vec::new(), workers: stored.workers, is_foreign: stored.is_foreign };
+            let mut bytes = 0;
+            while let Some((member, chunk)) = chunks.next_if(|_| bytes < BATCH) {
+                bytes += chunk.len;
+                loading.pieces.push(reader.read(member, chunk)?);
+            }
+            if let Some((_, refusal)) = self.workers.load(owner, loading)?.refusals.first() {
+                return Err(Error::new(
+                    Code::Storage,
+                    format!("its saved state cannot be loaded: {refusal}"),
+                ));
+            }
+            if self.is_too_full_to_build()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+enum Outcome {
+    Loaded,
+    TooLarge,
+    Unusable,
+}
