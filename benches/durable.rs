@@ -1,7 +1,7 @@
 //! Durable upserts under a live aggregate, beside SQLite storing the same rows.
 //!
 //! Each waits for the disk once for each transaction. Times are totals, so that the pauses count in which
-//! tallyflow writes its journal anew and SQLite checkpoints its log.
+//! tallyflow and SQLite take checkpoints.
 
 use std::path::Path;
 use std::time::Duration;

@@ -20,6 +20,11 @@ pub fn time(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
+/// The processor time that all of this process's threads have had.
+pub fn cpu_time() -> Duration {
+    cpu_time::ProcessTime::now().as_duration()
+}
+
 /// The middle one of some timings.
 pub fn median(mut timings: Vec<Duration>) -> Duration {
     timings.sort();

@@ -78,5 +78,5 @@ pub use crate::runtime::{DatasetInfo, Definition, Listing, ViewInfo};
 pub use crate::storage::{
     backup::{Backup, BackupFile},
     files::{File, FileSystem},
-    repair::{Repair, repair},
+    repair::{Repair, repair, repair_on},
 };

@@ -73,6 +73,9 @@ pub struct Coordinator {
     pub(super) opening: Option<Opening>,
     #[cfg(feature = "durable")]
     pub(super) store: Option<Store>,
+    /// Whether it has stopped with some work not on disk, which must then never be acknowledged.
+    #[cfg(feature = "durable")]
+    pub(super) has_lost_work: bool,
     /// Whether it has made a one-off run, after which it can only be read.
     pub(super) is_sealed: bool,
     /// Why it takes no more work: it was halted, or what is in memory could not be stored.
@@ -108,6 +111,8 @@ impl Coordinator {
             has_epoch: false,
             #[cfg(feature = "durable")]
             store: None,
+            #[cfg(feature = "durable")]
+            has_lost_work: false,
             #[cfg(feature = "durable")]
             checkpoint: None,
             #[cfg(feature = "durable")]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::chunks::FileId;
 use super::faults::{damaged, io_error};
-use super::files::{File, Native, Span};
+use super::files::{File, FileSystem, Native, Span};
 use super::folder::{Folder, JOURNAL};
 use super::frames::{HEADER, Header};
 use super::journal::{BACKLOG, Records};
@@ -35,6 +35,7 @@ const TRIES: usize = 8;
 /// ```
 pub struct Backup {
     version: u64,
+    system: Arc<dyn FileSystem>,
     /// The journal is last, so that a copy which is cut short is never taken for a whole one.
     files: Vec<BackupFile>,
 }
@@ -83,7 +84,7 @@ impl Backup {
             size: records.end,
             bytes: Cursor::new(header).chain(groups),
         });
-        Ok(Backup { version, files })
+        Ok(Backup { version, system: Arc::clone(&folder.files), files })
     }
 
     /// The version that it has.
@@ -98,7 +99,7 @@ impl Backup {
 
     /// Writes it to a folder, which is created if need be and must have no journal. It returns when that is on disk.
     pub fn write_to(self, folder: impl AsRef<Path>) -> Result<()> {
-        let folder = Folder { files: Arc::new(Native), path: folder.as_ref().into() };
+        let folder = Folder { files: self.system, path: folder.as_ref().into() };
         folder.create_folder()?;
         let _lock = folder.lock()?;
         if folder.has_journal() {

@@ -31,6 +31,14 @@ impl Folder {
         let lock = self.lock()?;
         self.discard_draft();
         if !self.files.exists(&self.journal()).map_err(|error| self.unusable(&error))? {
+            if let Some(file) = self.checkpoint_files().first() {
+                let message = format!(
+                    "{} has {}, but its journal is missing; restore a whole backup, or give an empty folder",
+                    self.path.display(),
+                    file.name()
+                );
+                return Err(Error::new(Code::Damaged, message));
+            }
             let mut journal = self.draft()?;
             journal.complete()?;
             journal.seal()?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::backup::copy;
 use super::chunks::{ChunkReader, FileId};
 use super::faults::io_error;
-use super::files::{File, Native, Span};
+use super::files::{File, FileSystem, Native, Span};
 use super::folder::{Folder, JOURNAL};
 use super::frames::{FRAME, Frames, HEADER, Header, payload_len};
 use super::journal::Records;
@@ -40,7 +40,13 @@ pub struct Repair {
 ///
 /// If a checkpoint's only copy of some rows is damaged, no version can be had. It then says so, and changes nothing.
 pub fn repair(folder: impl AsRef<Path>) -> Result<Repair> {
-    let folder = Folder { files: Arc::new(Native), path: folder.as_ref().into() };
+    repair_on(Arc::new(Native), folder.as_ref())
+}
+
+/// Likewise on a simulated disk, for tests. It is no part of the API.
+#[doc(hidden)]
+pub fn repair_on(files: Arc<dyn FileSystem>, folder: &Path) -> Result<Repair> {
+    let folder = Folder { files, path: folder.into() };
     let path = folder.journal();
     let file = folder.open_file(JOURNAL, true)?;
     let _lock = folder.lock()?;
@@ -189,7 +195,7 @@ fn check_chunks(folder: &Folder, records: &Records) -> Result<Vec<FileId>> {
 /// Copies the rest of a journal to a file whose name no other has.
 fn set_aside(folder: &Folder, mut rest: Span) -> Result<PathBuf> {
     let mut names = (1..).map(|number| format!("{JOURNAL}.damaged-{number}"));
-    let name = names.find(|name| !folder.path.join(name).exists()).expect("the names never end");
+    let name = names.find(|name| !folder.files.exists(&folder.path.join(name)).unwrap_or(false)).expect("the names never end");
     let path = folder.path.join(&name);
     copy(&mut rest, &*folder.create_file(&name)?).map_err(|error| io_error("write to", &path, &error))?;
     folder.sync()?;

@@ -68,13 +68,16 @@ impl Shard {
             let intake = segment.inflow.intake(&segment.plan.nodes[input.node]);
             let reentry = segment.inflow.take_reentry(input.node);
             send(&mut input.handle, chunks(&reentry), &mut self.worker, &self.halt)?;
-            let count = if let Some(Release { edits, .. }) =
+            let count = if let Some(Release { mut edits, .. }) =
                 release.take_if(|release| release.node == input.node)
             {
+                if let Some(intake) = intake {
+                    edits.retain(|edit| intake.admits(edit));
+                }
                 send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?
             } else if flow.is_new
                 && valve.is_none()
-                && !segment.is_loaded.get()
+                && (!segment.is_loaded.get() || intake.is_some())
                 && !self.is_filled_by_tick(&input.inlet)
             {
                 self.fill(input, intake)?

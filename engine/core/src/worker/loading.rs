@@ -4,6 +4,7 @@ use tallyflow_operators::ops::operator::{Edit, Piece, Refusal, Section};
 use tallyflow_operators::value::{Datum, KeyBuf};
 
 use super::saved::{Loading, Member, Owner, ReservoirStart, SavedPiece};
+use super::segment::Running;
 use super::shard::Shard;
 use crate::data::{Code, Error, Result};
 
@@ -66,7 +67,7 @@ impl Shard {
         Ok(())
     }
 
-    fn owner(&self, owner: &Owner) -> &super::segment::Running {
+    pub(super) fn owner(&self, owner: &Owner) -> &Running {
         self.running(owner).expect("it has been made, to be loaded")
     }
 

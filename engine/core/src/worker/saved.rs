@@ -98,6 +98,8 @@ pub(crate) enum SavingCommand {
     /// Takes all of these at once.
     Whole(Vec<StateId>),
     Load(Owner, Loading),
+    /// Tells a reservoir that is being drafted the last arrivals that its loaded state has.
+    Resume(Owner, Vec<(Name, i64)>),
     /// Has an owner that is being drafted count as filled, or a table as loaded. The members that are listed are just as
     /// a checkpoint has them, in so many blocks.
     Loaded(Owner, u64, Vec<(Member, usize)>),

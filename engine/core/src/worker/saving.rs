@@ -48,6 +48,7 @@ impl Shard {
             SavingCommand::Load(owner, loading) => {
                 saved.refusals.extend(self.load(&owner, loading).err().map(|refusal| (owner, refusal)));
             }
+            SavingCommand::Resume(owner, after) => _ = self.owner(&owner).inflow.start(&after),
             SavingCommand::Loaded(owner, checkpoint, bodies) => {
                 self.finish_loading(&owner, checkpoint, &bodies)
             }

@@ -118,7 +118,7 @@ impl Running {
         }
     }
 
-    /// Notes that it has all its state, and needs a slice only to start.
+    /// Notes that it has all its state, but for any stored rows that have reached a reservoir's sources since.
     pub fn finish_loading(&self) {
         for operator in self.own_operators() {
             // A group that is there with no rows must not be given out as if it were new.
@@ -127,7 +127,8 @@ impl Running {
             }
         }
         self.is_loaded.set(true);
-        self.valves.borrow_mut().open_all();
+        let is_source = |node: NodeId| self.inflow.intake(&self.plan.nodes[node]).is_some();
+        self.valves.borrow_mut().open_all_but(is_source);
     }
 
     /// Adds how many rows each of its backlogs has, if it has been halted.

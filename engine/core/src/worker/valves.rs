@@ -53,9 +53,12 @@ impl Valves {
         Valves(valves)
     }
 
-    /// Leaves one valve, which holds nothing back.
-    pub fn open_all(&mut self) {
-        self.0 = [(0, Closure::Nothing)].into();
+    /// Opens all but those of some inlets. If there are none, it leaves one that holds nothing back.
+    pub fn open_all_but(&mut self, stays: impl Fn(NodeId) -> bool) {
+        self.0.retain(|(node, closure)| matches!(closure, Closure::Inlet(_)) && stays(*node));
+        if self.0.is_empty() {
+            self.0.push_back((0, Closure::Nothing));
+        }
     }
 
     pub fn len(&self) -> usize {

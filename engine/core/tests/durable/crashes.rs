@@ -1,7 +1,7 @@
 //! A writer in a process of its own, which is killed or runs out of room.
 //!
-//! Its transaction `n` has three payments, and a mark in a keyed dataset with enough text that the journal is
-//! often written anew. It prints each acknowledgement, and each final row as its subscriber handles it.
+//! Its transaction `n` has three payments, and a mark in a keyed dataset with enough text that checkpoints are
+//! frequent. It prints each acknowledgement, and each final row as its subscriber handles it.
 
 use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
@@ -52,7 +52,8 @@ fn writer() {
             .try_for_each(|receipt| receipt.wait().map(|version| println!("\nacknowledged {version}")));
         events.try_iter().for_each(|event| println!("\nheard {}", event.version()));
         if let Err(error) = outcome {
-            assert!(events.recv().is_none() && engine.version().unwrap_err().code() == Code::Storage);
+            assert_eq!(error.code(), Code::DiskFull);
+            engine.view("all").unwrap().snapshot().unwrap();
             return println!("\nfailed {error:?}");
         }
     }
@@ -101,7 +102,7 @@ fn every_acknowledged_transaction_outlives_a_kill_at_any_moment() {
     let (folder, mut rng, mut stored) = (tempdir().unwrap(), fastrand::Rng::with_seed(1), 0);
     for _ in 0..60 {
         let (mut child, mut lines) = start(folder.path(), "");
-        // Some die as they open, and most among their commits and rewrites.
+        // Some die as they open, and most among their commits and checkpoints.
         let mut said = Vec::from_iter(
             lines.by_ref().take(rng.choice([0, 2, 8, 8, 30, 60]).unwrap()).map(Result::unwrap),
         );
@@ -117,7 +118,7 @@ fn every_acknowledged_transaction_outlives_a_kill_at_any_moment() {
 
 #[test]
 #[cfg(unix)]
-fn write_that_fails_stops_the_engine_and_leaves_just_what_was_acknowledged() {
+fn write_that_has_no_room_is_refused_and_leaves_just_what_was_acknowledged() {
     let folder = tempdir().unwrap();
     // No file may grow past so many blocks, and a write that would gets an error and no signal.
     let (mut child, lines) = start(folder.path(), "trap '' XFSZ; ulimit -f 900;");
@@ -125,8 +126,7 @@ fn write_that_fails_stops_the_engine_and_leaves_just_what_was_acknowledged() {
     assert!(child.wait().unwrap().success());
     let failure = said.iter().find(|line| line.starts_with("failed")).unwrap();
     assert!(
-        failure.starts_with("failed [storage] the engine has stopped")
-            && failure.contains("tallyflow.journal"),
+        failure.contains("there is no room") && failure.contains("tallyflow.journal"),
         "{failure}"
     );
     assert!(last_told(&said) > 0);

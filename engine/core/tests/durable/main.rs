@@ -1,12 +1,20 @@
 //! The durable engine: what a restart brings back, and what becomes of crashes and bad files.
 
+mod checkpoints;
 mod crashes;
+#[path = "../properties/disk.rs"]
+#[expect(dead_code, reason = "here it only fills up")]
+mod disk;
 mod files;
 mod format;
+mod live_views;
 #[cfg(unix)]
 mod privacy;
+mod redeclaring;
 mod restarts;
 mod space;
+mod story;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 
@@ -46,8 +54,14 @@ fn insert(x: i64) -> Transaction {
     Transaction::new().insert("t", json!({"x": x}))
 }
 
-/// Has the journal written anew, by making it much longer than it need be.
-fn rewrite(engine: &Engine<Inline>) {
+/// The files of a folder that have this extension.
+fn files_named(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+/// Has a checkpoint taken, by making the journal much longer than it need be.
+fn checkpoint(engine: &Engine<Inline>) {
     let storage = || engine.stats().unwrap().storage.unwrap();
     let before = storage();
     let padding = " ".repeat(2 * before.bytes as usize + (1 << 20));

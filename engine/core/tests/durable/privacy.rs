@@ -8,7 +8,7 @@ use serde_json::json;
 use tallyflow::{Code, Transaction};
 use tempfile::tempdir;
 
-use crate::{insert, install, journal, open, rewrite, rows};
+use crate::{insert, install, journal, open, checkpoint, rows};
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
@@ -22,7 +22,7 @@ fn new_folder_is_private_and_a_rewrite_keeps_the_mode_that_was_set() {
     assert_eq!((mode(&folder), mode(&journal(&folder))), (0o700, 0o600));
     for wanted in [0o640, 0o600] {
         fs::set_permissions(journal(&folder), Permissions::from_mode(wanted)).unwrap();
-        rewrite(&engine);
+        checkpoint(&engine);
         assert_eq!(mode(&journal(&folder)), wanted);
     }
 }

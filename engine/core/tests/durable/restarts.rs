@@ -6,7 +6,7 @@ use serde_json::json;
 use tallyflow::{Code, Engine, Pipeline, Transaction, Type, Value};
 use tempfile::tempdir;
 
-use crate::{at, first_id, insert, install, journal, open, rewrite, rows};
+use crate::{at, checkpoint, first_id, insert, install, open, rows};
 
 #[test]
 fn position_is_stored_with_its_transaction_or_not_at_all() {
@@ -24,7 +24,7 @@ fn position_is_stored_with_its_transaction_or_not_at_all() {
 
 #[test]
 fn definitions_come_back_as_they_were_last_left() {
-    for is_rewritten in [false, true] {
+    for has_checkpoint in [false, true] {
         let folder = tempdir().unwrap();
         let name = format!("a name: {}", "long ".repeat(300));
         let document =
@@ -37,8 +37,8 @@ fn definitions_come_back_as_they_were_last_left() {
         load.load("t", "a file").column("x", Type::Decimal(2));
         engine.commit(insert(1)).unwrap();
         engine.commit(load).unwrap();
-        if is_rewritten {
-            rewrite(&engine);
+        if has_checkpoint {
+            checkpoint(&engine);
         }
         drop(engine);
 
@@ -110,7 +110,7 @@ fn failed_final_view_stays_failed_and_skips_no_row() {
     (0..6).for_each(|x| {
         _ = engine.commit(Transaction::new().insert("t", json!({"ts": at(x), "x": x}))).unwrap()
     });
-    rewrite(&engine);
+    checkpoint(&engine);
     drop(engine);
     let engine = install(folder.path(), document);
     engine.commit(Transaction::new().advance("t", at(100))).unwrap();
@@ -161,12 +161,12 @@ fn a_cleared_dataset_stays_cleared() {
 
 #[test]
 fn idempotency_keys_and_event_ids_outlast_a_restart() {
-    for is_rewritten in [false, true] {
+    for has_checkpoint in [false, true] {
         let folder = tempdir().unwrap();
         let engine = install(folder.path(), "from: t");
         engine.commit(insert(1).idempotency_key("once")).unwrap();
-        if is_rewritten {
-            rewrite(&engine);
+        if has_checkpoint {
+            checkpoint(&engine);
         }
         let id = first_id(&engine, None);
         drop(engine);
@@ -185,7 +185,7 @@ fn id_from_after_a_backup_is_not_taken_for_one_of_the_restored_copy() {
     let (folder, backup) = (tempdir().unwrap(), tempdir().unwrap());
     let engine = install(folder.path(), "from: t");
     engine.commit(insert(1)).unwrap();
-    std::fs::copy(journal(folder.path()), journal(backup.path())).unwrap();
+    engine.backup().unwrap().write_to(backup.path()).unwrap();
     engine.commit(insert(2)).unwrap();
     let (id, copy) = (first_id(&engine, None), open(backup.path()).unwrap());
     assert!(first_id(&copy, id.as_deref()).is_some());
@@ -200,15 +200,15 @@ fn dropped_stream_leaves_nothing_to_another_of_its_name() {
             "{{datasets: {{t: {{columns: {{{column}: int}}, closed: true, keepRows: false}}}}, from: t, pipe: {{op: aggregate, aggs: {{fn: sum, field: {column}}}}}}}"
         )
     };
-    for is_rewritten in [false, true] {
+    for has_checkpoint in [false, true] {
         let folder = tempdir().unwrap();
         let engine = install(folder.path(), &document("y"));
         engine.commit(Transaction::new().insert("t", json!({"y": 100}))).unwrap();
         engine.drop_view("main").and_then(|()| engine.drop_dataset("t")).unwrap();
         engine.install(&Pipeline::from_yaml(&document("x")).unwrap()).unwrap();
         engine.commit(insert(1)).unwrap();
-        if is_rewritten {
-            rewrite(&engine);
+        if has_checkpoint {
+            checkpoint(&engine);
         }
         drop(engine);
         let engine = open(folder.path()).unwrap();
@@ -242,7 +242,7 @@ fn producers_and_what_the_clock_decided_outlast_a_restart() {
             let row = json!({"who": who, "ts": at(time)});
             engine.commit(Transaction::new().insert("t", &row).insert("recent", &row)).unwrap();
             if restarts == 2 {
-                rewrite(&engine);
+                checkpoint(&engine);
             }
             if restarts > 0 {
                 drop(engine);

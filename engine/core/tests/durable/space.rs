@@ -1,10 +1,13 @@
-//! The journal follows what is still needed, and not the history.
+//! The disk follows what is still needed, and not the history.
+
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tallyflow::{Code, Engine, Inline, Limits, Pipeline, Transaction};
 use tempfile::tempdir;
 
-use crate::{at, install, open, rewrite, rows};
+use crate::disk::Disk;
+use crate::{at, install, open, checkpoint, rows};
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -40,7 +43,7 @@ fn room_comes_back_when_rows_expire_even_after_a_restart() {
     let folder = tempdir().unwrap();
     let engine = install(folder.path(), "datasets: {t: {expire: {field: ts, after: 1d}}}");
     (0..50).for_each(|round| write(&engine, "t", round * 100, |second| second));
-    rewrite(&engine);
+    checkpoint(&engine);
     drop(engine);
     let engine = open(folder.path()).unwrap();
     assert!(bytes(&engine) > 4 * MEGABYTE);
@@ -49,24 +52,17 @@ fn room_comes_back_when_rows_expire_even_after_a_restart() {
 }
 
 #[test]
-fn rows_of_a_stream_stay_only_while_a_view_needs_them() {
+fn rows_of_a_stream_take_no_room_under_any_view() {
     let stream =
         "{columns: {id: int, ts: timestamp, text: text}, closed: true, keepRows: false, time: {field: ts}}";
-    for (view, is_for_ever) in [
-        (
-            "emit: final, pipe: [{op: timeBucket, field: ts, interval: 1m, as: m}, {op: aggregate, keys: m}]",
-            false,
-        ),
-        (
-            "emit: final, pipe: {op: window, fn: count, as: n, orderBy: ts, frame: {mode: range, preceding: 1m}}",
-            false,
-        ),
-        (
-            "emit: final, pipe: {op: lookup, dataset: t, on: {left: id, right: id}, prefix: r, asOf: {left: ts, right: ts}}",
-            false,
-        ),
-        ("emit: final, pipe: {op: window, fn: lag, field: id, as: n, orderBy: ts}", true),
-        ("pipe: {op: aggregate, aggs: {fn: count}}", true),
+    for view in [
+        "emit: final, pipe: [{op: timeBucket, field: ts, interval: 1m, as: m}, {op: aggregate, keys: m}]",
+        "emit: final, pipe: {op: window, fn: count, as: n, orderBy: ts, frame: {mode: range, preceding: 1m}}",
+        "emit: final, pipe: {op: lookup, dataset: t, on: {left: id, right: id}, prefix: r, asOf: {left: ts, right: ts}}",
+        "emit: final, pipe: {op: window, fn: lag, field: id, as: n, orderBy: ts}",
+        "pipe: {op: aggregate, keys: id, aggs: [{fn: count}, {fn: max, field: ts}, {fn: last, field: text}]}",
+        "pipe: [{op: sort, by: {field: ts, dir: desc}}, {op: limit, n: 5}]",
+        "pipe: {op: distinct, by: id}",
     ] {
         let (folder, mut limits) = (tempdir().unwrap(), Limits::default());
         limits.history_rows = 0;
@@ -77,27 +73,52 @@ fn rows_of_a_stream_stay_only_while_a_view_needs_them() {
             )
             .unwrap();
         (0..30).for_each(|round| write(&engine, "t", round * 100, |second| second % 7));
-        rewrite(&engine);
-        assert!(
-            if is_for_ever { bytes(&engine) > 3_000_000 } else { bytes(&engine) < 400_000 },
-            "{view}: {}",
-            bytes(&engine)
-        );
-        engine.drop_view("main").unwrap();
-        assert!(bytes(&engine) < MEGABYTE, "{view}");
+        checkpoint(&engine);
+        assert!(bytes(&engine) < 300_000, "{view}: {}", bytes(&engine));
     }
 }
 
 #[test]
-fn rewrite_that_fails_loses_nothing_and_is_tried_again() {
-    let folder = tempdir().unwrap();
-    let engine = install(folder.path(), "datasets: {t: {key: id}}");
-    let (obstacle, storage) =
-        (folder.path().join("tallyflow.journal.new"), || engine.stats().unwrap().storage.unwrap());
+fn checkpoint_that_fails_is_told_of_once_and_tried_again_with_no_write() {
+    let (folder, (warn, warnings)) = (tempdir().unwrap(), std::sync::mpsc::channel());
+    let builder = Engine::builder().on_warning(move |warning| warn.send(warning.to_string()).unwrap());
+    let engine = builder.dir(folder.path()).checkpoint_bytes(0).build().unwrap();
+    let obstacle = folder.path().join("tallyflow.journal.new");
     std::fs::create_dir(&obstacle).unwrap();
-    (0..20).for_each(|round| write(&engine, "t", round * 100, |_| 1));
-    assert!(storage().rewrites == 0 && storage().rewrite_error.unwrap().code() == Code::Storage);
+    engine.install(&Pipeline::from_yaml("datasets: {t: {}}").unwrap()).unwrap();
+    (0..20).for_each(|x| _ = engine.commit(crate::insert(x)).unwrap());
+    assert_eq!(engine.stats().unwrap().storage.unwrap().rewrite_error.unwrap().code(), Code::Storage);
+    assert!(matches!(&Vec::from_iter(warnings.try_iter())[..], [only] if only.contains("a checkpoint has failed")));
     std::fs::remove_dir(obstacle).unwrap();
-    (0..8).for_each(|round| write(&engine, "t", round * 100, |_| 1));
-    assert!(storage().rewrites == 1 && storage().rewrite_error.is_none());
+    let has_checkpoint = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        !crate::files_named(folder.path(), "state").is_empty()
+    };
+    assert!((0..400).any(has_checkpoint));
+}
+
+#[test]
+fn full_disk_refuses_writes_serves_reads_and_heals_when_rows_are_deleted() {
+    let (disk, warnings) = (Disk::default(), Arc::new(Mutex::new(Vec::new())));
+    let told = Arc::clone(&warnings);
+    let builder = Engine::builder().on_warning(move |warning| told.lock().unwrap().push(warning.to_string()));
+    let engine = builder.dir_on(Arc::new(disk.clone()), "/data").build_inline().unwrap();
+    let document = "{datasets: {t: {key: id}}, from: t, pipe: {op: aggregate, aggs: {fn: count}}}";
+    engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
+    disk.state().capacity = Some(6 * MEGABYTE as usize);
+    let add = |id: i64| engine.commit(Transaction::new().insert("t", json!({"id": id, "text": "x".repeat(10_000)})));
+    let fill = |first| (first..).take_while(|id| add(*id).is_ok()).count() as i64;
+
+    for _ in 0..2 {
+        let count = fill(0);
+        assert!(count > 400, "{count}");
+        assert_eq!(add(count).unwrap_err().code(), Code::DiskFull);
+        assert_eq!(rows(&engine, "main"), format!(r#"[{{"count":{count}}}]"#));
+        assert!(warnings.lock().unwrap().pop().unwrap().contains("a checkpoint has failed"));
+        (0..count).for_each(|id| _ = engine.commit(Transaction::new().delete("t", id)).unwrap());
+        assert!(disk.state().used() < 2 * MEGABYTE as usize, "{}", disk.state().used());
+    }
+    let count = fill(0);
+    disk.state().capacity = None;
+    add(count).unwrap();
 }

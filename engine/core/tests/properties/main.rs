@@ -2,12 +2,14 @@
 //!
 //! Each run is seeded. `TALLYFLOW_SEEDS=1000..9000` runs other seeds than the usual ones.
 
+mod disk;
 mod expr;
 mod finals;
 mod generate;
 #[path = "../library/loopback.rs"]
 mod loopback;
 mod oracle;
+mod power;
 mod relations;
 mod replica;
 mod rewrites;

@@ -93,7 +93,7 @@ pub struct Run<'a, H: Host> {
     log: Vec<String>,
 }
 
-struct InOrder<'a>(&'a [(String, Val)]);
+pub struct InOrder<'a>(pub &'a [(String, Val)]);
 
 impl Serialize for InOrder<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -489,7 +489,7 @@ fn query<H: Host + 'static>(engine: &Engine<H>, view: &View, values: &[(String, 
 }
 
 /// A read must be identical to the evaluator's rows: in order, in type, and to the last bit.
-fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, offset: usize, limit: usize) {
+pub fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, offset: usize, limit: usize) {
     let snapshot = match read {
         Ok(snapshot) => snapshot,
         Err(error) => {

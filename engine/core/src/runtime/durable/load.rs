@@ -63,7 +63,10 @@ impl Coordinator {
         id: ViewId,
         Opening { checkpoint, reader, states }: &mut Opening,
     ) -> Result<Outcome> {
-        let mut planned = self.builds.pending.values().flat_map(|build| &build.revision.views);
+        let revisions = self.builds.pending.values().map(|build| &build.revision);
+        let handovers = revisions.clone().flat_map(|revision| revision.handovers.values());
+        let starts = Vec::from_iter(handovers.flat_map(|handover| handover.starts.clone()));
+        let mut planned = revisions.flat_map(|revision| &revision.views);
         let (view, plan) = planned.find(|(_, plan)| plan.fingerprint == id).expect("a build has planned it");
         let view = view.name.value.clone();
         for (owner, part) in Vec::from_iter(parts_of(plan)) {
@@ -84,6 +87,9 @@ impl Coordinator {
                     return Ok(Outcome::Unusable);
                 }
                 Err(error) => return Err(error.about(format_args!("view `{view}`"))),
+            }
+            if let Some((_, start)) = starts.iter().find(|(_, start)| start.owner == owner) {
+                self.workers.save(SavingCommand::Resume(owner.clone(), start.after.clone()))?;
             }
             let is_base = stored.is_in_checkpoint && stored.workers == self.workers.size();
             let bases = if is_base { bases(&stored.members) } else { Vec::new() };

@@ -234,7 +234,7 @@ impl Coordinator {
     /// Whether some work is not yet on disk.
     #[inline]
     pub(crate) fn owes_sync(&self) -> bool {
-        self.store.as_ref().is_some_and(|store| !store.journal.is_synced())
+        self.store.as_ref().map_or(self.has_lost_work, |store| !store.journal.is_synced())
     }
 
     /// Whether some has yet to be written even to the file.
@@ -256,7 +256,7 @@ impl Coordinator {
     /// Writes to the journal, if there is one. If that fails or the engine has, it stops.
     fn with_journal<T>(&mut self, write: impl FnOnce(&mut Journal) -> Result<T>) -> Result<Option<T>> {
         let Some(store) = self.store.as_mut().filter(|store| !store.journal.is_synced()) else {
-            return Ok(None);
+            return self.failure.clone().filter(|_| self.has_lost_work).map_or(Ok(None), Err);
         };
         let outcome = match &self.failure {
             Some(failure) => Err(failure.clone()),
@@ -267,6 +267,7 @@ impl Coordinator {
 
     /// Releases the folder, and refuses all later work with this error.
     fn stop(&mut self, error: Error) -> Error {
+        self.has_lost_work = self.owes_sync();
         self.checkpoint = None;
         self.store = None;
         self.fail(error.about(HAS_STOPPED))

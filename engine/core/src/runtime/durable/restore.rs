@@ -158,7 +158,9 @@ impl Restorer<'_> {
         self.engine.opening =
             Some(Opening { checkpoint: self.manifest.number, reader: self.reader, states: self.states });
         self.views.build(self.engine, early)?;
-        self.engine.opening = None;
+        let used = self.engine.opening.take().expect("it has just been set").states;
+        let unused = self.manifest.states.keys().filter(|name| name.is_cache() && !used.contains_key(name));
+        self.debts.bytes += unused.map(|name| self.manifest.bytes_of(name)).sum::<u64>();
         if !delays.is_empty() {
             let mut replayer = Replayer::at(pace);
             records.read(|record, end| match written_by(&record) {
