@@ -60,7 +60,8 @@ fn load(engine: &Engine, count: i64, groups: i64) {
 
 /// A number that depends on all of the view's rows.
 fn digest(engine: &Engine) -> f64 {
-    let rows: Vec<(String, i64, f64)> = engine.view("main").and_then(|view| view.read()).expect("it has rows");
+    let rows: Vec<(String, i64, f64)> =
+        engine.view("main").and_then(|view| view.read()).expect("it has rows");
     rows.iter().map(|(_, count, sum)| *count as f64 + sum).sum()
 }
 
@@ -93,7 +94,12 @@ fn run(step: &str, builder: EngineBuilder) -> Vec<f64> {
                 time(|| write(&engine, ids.into_iter(), GROUPS, &mut rng)).as_secs_f64()
             }));
             let checkpoints = engine.stats().expect("it runs").storage.expect("it is durable").rewrites;
-            vec![waits.iter().sum(), waits.into_iter().fold(0.0, f64::max), checkpoints as f64, peak_resident() as f64]
+            vec![
+                waits.iter().sum(),
+                waits.into_iter().fold(0.0, f64::max),
+                checkpoints as f64,
+                peak_resident() as f64,
+            ]
         }
     }
 }
@@ -123,14 +129,28 @@ fn stored_rows(folder: &Path) {
     let rebuilt = step("open", &uncached);
     assert!(opened[2] == built[2] && rebuilt[2] == built[2], "the rows differ");
 
-    println!("| {} rows, {} MB on disk | CPU, s | peak memory, MB |\n|---|--:|--:|", rows(), bytes_of(folder) >> 20);
-    for (name, figures) in [("opening", &opened), ("opening with no cache", &rebuilt), ("building the view alone", &built)] {
+    println!(
+        "| {} rows, {} MB on disk | CPU, s | peak memory, MB |\n|---|--:|--:|",
+        rows(),
+        bytes_of(folder) >> 20
+    );
+    for (name, figures) in
+        [("opening", &opened), ("opening with no cache", &rebuilt), ("building the view alone", &built)]
+    {
         println!("| {name} | {:.2} | {:.0} |", figures[0], figures[1] / 1e6);
     }
-    println!("\n| updating as many, 100 at a time | s | longest wait, ms | checkpoints | peak memory, MB |\n|---|--:|--:|--:|--:|");
+    println!(
+        "\n| updating as many, 100 at a time | s | longest wait, ms | checkpoints | peak memory, MB |\n|---|--:|--:|--:|--:|"
+    );
     for (name, what) in [("with checkpoints", "write"), ("with none", "journal")] {
         let figures = step(what, &copy_of(folder, what));
-        println!("| {name} | {:.1} | {:.0} | {} | {:.0} |", figures[0], figures[1] * 1e3, figures[2], figures[3] / 1e6);
+        println!(
+            "| {name} | {:.1} | {:.0} | {} | {:.0} |",
+            figures[0],
+            figures[1] * 1e3,
+            figures[2],
+            figures[3] / 1e6
+        );
     }
 }
 
@@ -168,7 +188,9 @@ fn main() {
     }
     let temporary = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("it is made");
     stored_rows(&temporary.path().join("rows"));
-    println!("\n| events | bytes after a stop | ms to open | most bytes after a crash | most ms to open |\n|--:|--:|--:|--:|--:|");
+    println!(
+        "\n| events | bytes after a stop | ms to open | most bytes after a crash | most ms to open |\n|--:|--:|--:|--:|--:|"
+    );
     for events in if is_quick() { [4_000, 40_000] } else { [300_000, 3_000_000] } {
         stream(&temporary.path().join(events.to_string()), events);
     }

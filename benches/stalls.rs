@@ -136,13 +136,13 @@ fn reads(engine: &Engine) {
     engine.drop_view("v").expect("it is dropped");
 }
 
-fn rewrite() {
+fn checkpoint() {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
     let engine = start(Engine::builder().dir(folder.path()));
     load(&engine);
     let rewrites = || engine.list().expect("it lists").storage.expect("it is durable").rewrites;
-    // Dropping a dataset has the journal written anew, after any rewrite that is under way.
-    let rewrite = || {
+    // Dropping a dataset has a checkpoint taken, after any that is under way.
+    let checkpoint = || {
         engine.drop_dataset("names").expect("it is dropped");
         let before = rewrites();
         while !is_quick() && rewrites() == before {
@@ -150,7 +150,7 @@ fn rewrite() {
         }
     };
     report("nothing, in a durable engine", beside_writer(&engine, "t", || ()), None);
-    report("the journal's rewrite", beside_writer(&engine, "t", rewrite), None);
+    report("a checkpoint", beside_writer(&engine, "t", checkpoint), None);
 }
 
 fn main() {
@@ -166,5 +166,5 @@ fn main() {
     builds(&engine);
     reads(&engine);
     drop(engine);
-    rewrite();
+    checkpoint();
 }

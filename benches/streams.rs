@@ -65,7 +65,7 @@ fn run(events: i64) {
     let openings = rounds(OPENINGS) as i64;
     let between = (1_000_000 / EACH_SECOND).min(seconds / 2) / openings;
     let (mut running, mut opening) = (Some(open(folder.path())), Duration::ZERO);
-    let (mut sent, mut journal, mut disk) = ([0; 3], 0, 0);
+    let (mut sent, mut stored, mut disk) = ([0; 3], 0, 0);
     for now in 0..=seconds {
         let (engine, subscriptions) = running.as_ref().unwrap();
         engine
@@ -74,12 +74,10 @@ fn run(events: i64) {
         for (sent, events) in sent.iter_mut().zip(subscriptions) {
             *sent += events.try_iter().map(|event| event.changes().len() as i64).sum::<i64>();
         }
-        // While it is written anew, there are two.
-        let before = std::mem::replace(
-            &mut journal,
-            folder.path().join("tallyflow.journal").metadata().unwrap().len(),
-        );
-        disk = disk.max(if journal < before / 10 * 9 { before + journal } else { journal });
+        // As a checkpoint ends, the disk has its files and those that they replace.
+        let files = folder.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len());
+        let before = std::mem::replace(&mut stored, files.sum());
+        disk = disk.max(if stored < before / 10 * 9 { before + stored } else { stored });
         if (1..=openings).any(|nth| now == seconds - nth * between) {
             drop(running.take());
             opening += time(|| running = Some(open(folder.path())));

@@ -17,7 +17,9 @@ pub fn backup(folder: &Path, copy: &Path) -> Result<(), Stop> {
 
 pub fn repair(folder: &Path) -> Result<(), Stop> {
     let Repair { version, lost, may_have_lost_more, set_aside, mended, .. } = tallyflow::repair(folder)?;
-    let mut lines = Vec::from_iter(mended.iter().map(|file| format!("{} was damaged; that lost nothing", file.display())));
+    let mut lines = Vec::from_iter(
+        mended.iter().map(|file| format!("{} was damaged; that lost nothing", file.display())),
+    );
     if let Some(file) = &set_aside {
         lines.push(format!("the journal was damaged; all from there on is now in {}", file.display()));
         let versions = match lost {

@@ -5,13 +5,15 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::ops::operator::{Debris, Edit, HeapSize, Keyed, Measure, Operator, Rows, Site};
+use crate::ops::operator::{
+    Debris, Edit, HeapSize, Keyed, Measure, Operator, Persist, Piece, Refusal, Rows, Site,
+};
 use crate::state::address_index::AddressIndex;
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
 use crate::state::index::IndexSpec;
 use crate::state::table::{Addressing, Table};
-use crate::value::{Key, SortKey};
+use crate::value::{Key, Row, SortKey};
 
 /// A table that its worker writes, and that operators read as a tick settles.
 pub type SharedTable = Rc<RefCell<Table>>;
@@ -73,8 +75,24 @@ impl Operator for TableIndex {
         sites[self.site].bytes += self.index.heap_size() as u64;
     }
 
+    fn state(&mut self) -> Option<&mut dyn Persist> {
+        Some(self)
+    }
+
     fn keyed(&self) -> Option<&dyn Keyed> {
         Some(self)
+    }
+}
+
+/// Hashes differ from one process to the next, so it saves only an empty row. On loading that, it reads its table.
+impl Persist for TableIndex {
+    fn lists(&self) -> Result<Vec<Vec<Row>>, Refusal> {
+        Ok(vec![vec![Row::default()]])
+    }
+
+    fn load(&mut self, _piece: Piece) -> Result<(), Refusal> {
+        self.index.fill(&self.table.borrow());
+        Ok(())
     }
 }
 

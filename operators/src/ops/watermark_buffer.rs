@@ -85,6 +85,8 @@ impl HeapSize for Pending {
 #[derive(Default)]
 pub(crate) struct Lapsing {
     keys: VecDeque<(i64, Key)>,
+    /// Those that are loaded come in any order, and are sorted once.
+    is_unsorted: bool,
     /// The bytes that the keys hold outside themselves.
     key_bytes: usize,
 }
@@ -93,10 +95,15 @@ impl Lapsing {
     pub fn push(&mut self, last: i64, key: Key) {
         self.key_bytes += key.heap_size();
         // The last instant is left for the end of the stream to pass.
-        self.keys.push_back((last.min(i64::MAX - 1), key));
+        let last = last.min(i64::MAX - 1);
+        self.is_unsorted |= self.keys.back().is_some_and(|(before, _)| *before > last);
+        self.keys.push_back((last, key));
     }
 
     pub fn pop_before(&mut self, until: i64) -> Option<(i64, Key)> {
+        if std::mem::take(&mut self.is_unsorted) {
+            self.keys.make_contiguous().sort_unstable_by_key(|(last, _)| *last);
+        }
         let next = self.keys.pop_front_if(|(last, _)| *last < until);
         self.key_bytes -= next.heap_size();
         if next.is_none() && (self.keys.is_empty() || is_sparse(self.keys.len(), self.keys.capacity())) {

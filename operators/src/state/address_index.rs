@@ -10,7 +10,7 @@ use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE, is_sparse};
-use crate::state::partitioned::Partitioned;
+use crate::state::partitioned::{Partitioned, Spot};
 use crate::state::table::Table;
 use crate::state::tree::Tree;
 use crate::value::{Key, KeyBuf, Row, SortKey};
@@ -55,6 +55,25 @@ impl AddressList {
                 }
             }
             AddressList::Many(tree) => _ = tree.insert(address),
+        }
+    }
+
+    /// Adds one to a list that is being filled, and must then be sorted.
+    #[inline]
+    fn push(&mut self, address: u32) {
+        let AddressList::Few(list) = self else { unreachable!("it has yet to be sorted") };
+        if list.len() == list.capacity() {
+            list.reserve_exact((list.len() / 4).max(2));
+        }
+        list.push(address);
+    }
+
+    fn sort(&mut self) {
+        if let AddressList::Few(list) = self {
+            list.sort_unstable();
+            if list.len() > FEW {
+                *self = AddressList::Many(Box::new(Tree::from_sorted(list.drain(..))));
+            }
         }
     }
 
@@ -110,6 +129,16 @@ impl AddressIndex {
         &self.columns
     }
 
+    /// Gives an empty index all of a table's rows at once, which takes a fraction of the time of [`apply`](Self::apply).
+    pub fn fill(&mut self, table: &Table) {
+        table.for_each_with_hash(|address, row| {
+            let key = KeyHash::of(&self.keys.position(row, &self.columns));
+            let spot = self.group(key);
+            self.groups.update(spot, |list| list.push(address.0));
+        });
+        self.groups.update_each(AddressList::sort);
+    }
+
     /// Follows the edits that a table has given out.
     pub fn apply(&mut self, edits: &[Edit], table: &Table) {
         let mut changes = SmallVec::<[(Entry, i64); 2 * STRIDE]>::new();
@@ -135,9 +164,15 @@ impl AddressIndex {
     }
 
     fn insert(&mut self, Entry { key, address }: Entry) {
-        let held = self.groups.find_hash(key, |_| true);
-        let spot = held.unwrap_or_else(|| self.groups.insert(key, AddressList::Few(SmallVec::new())));
+        let spot = self.group(key);
         self.groups.update(spot, |list| list.insert(address.0));
+    }
+
+    /// Where the list of a key is, which is added if it is new.
+    #[inline]
+    fn group(&mut self, key: KeyHash) -> Spot {
+        let held = self.groups.find_hash(key, |_| true);
+        held.unwrap_or_else(|| self.groups.insert(key, AddressList::Few(SmallVec::new())))
     }
 
     fn remove(&mut self, Entry { key, address }: Entry) {

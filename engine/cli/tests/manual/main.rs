@@ -43,6 +43,7 @@ fn no_block_is_left_out() {
         "docs/model.md json",
         "docs/postgres.md sql",
         "docs/serving.md sh",
+        "docs/upkeep.md sh",
     ];
     assert_eq!(BTreeSet::from_iter(others), BTreeSet::from(checked.map(String::from)));
 }

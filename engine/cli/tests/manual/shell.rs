@@ -60,3 +60,11 @@ fn server_and_cluster_start() {
         assert!(output.contains(answer), "{output}");
     }
 }
+
+#[test]
+#[ignore = "needs bash, curl and tar"]
+fn backup_is_taken_and_restored() {
+    let [commands] = blocks("docs/upkeep.md", "sh");
+    let output = session(&commands);
+    assert!(output.ends_with("restored is sound, and opens at version 1\n"), "{output}");
+}

@@ -15,3 +15,4 @@ mod guards;
 mod loopback;
 mod memory;
 mod support;
+mod upkeep;

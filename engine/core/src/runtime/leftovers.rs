@@ -102,7 +102,6 @@ impl Coordinator {
         {
             self.tasks.add(Task::Index(name.clone()));
         }
-        // A view over a stream cannot be built again, and so goes on storing them.
         let can_give_up = view.suspension.is_none() && self.builds.again(name).is_none() && !self.is_sealed;
         if can_give_up && view.give_up_stored(idle_before).is_some() {
             self.build_again(name)?;

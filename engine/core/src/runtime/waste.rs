@@ -33,7 +33,6 @@ impl Coordinator {
         while let Some(name) = self.catalog.wasteful.pop() {
             let Some(view) = self.catalog.views.get_mut(&name) else { continue };
             view.recalls = Recalls::GivenUp;
-            // It, or a view over it, may read a dataset that keeps no rows.
             if !self.build_again(&name)? {
                 self.catalog.views[&name].recalls = Recalls::Kept;
             }

@@ -43,7 +43,7 @@ pub(crate) struct Journal {
     confirmed: u64,
     /// When the header was last written.
     confirmed_at: Instant,
-    /// The length that it had when it was last written anew.
+    /// The length of its first group, which has its checkpoint.
     base: u64,
     /// The frame that is being filled.
     frame: Vec<u8>,

@@ -195,7 +195,9 @@ fn check_chunks(folder: &Folder, records: &Records) -> Result<Vec<FileId>> {
 /// Copies the rest of a journal to a file whose name no other has.
 fn set_aside(folder: &Folder, mut rest: Span) -> Result<PathBuf> {
     let mut names = (1..).map(|number| format!("{JOURNAL}.damaged-{number}"));
-    let name = names.find(|name| !folder.files.exists(&folder.path.join(name)).unwrap_or(false)).expect("the names never end");
+    let name = names
+        .find(|name| !folder.files.exists(&folder.path.join(name)).unwrap_or(false))
+        .expect("the names never end");
     let path = folder.path.join(&name);
     copy(&mut rest, &*folder.create_file(&name)?).map_err(|error| io_error("write to", &path, &error))?;
     folder.sync()?;

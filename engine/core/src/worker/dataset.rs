@@ -59,6 +59,12 @@ impl DatasetShard {
         }
     }
 
+    /// Makes it ready to load about so many rows, which the next tick takes account of.
+    pub fn prepare_for(&mut self, rows: usize) {
+        self.table.borrow_mut().prepare_for(rows);
+        self.expiry = Expiry::default();
+    }
+
     /// Applies writes, and deletes some of the rows that have expired, if any can. It groups the changes by each slot of `routed`.
     pub fn apply(
         &mut self,

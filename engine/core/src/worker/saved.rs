@@ -98,6 +98,8 @@ pub(crate) enum SavingCommand {
     /// Takes all of these at once.
     Whole(Vec<StateId>),
     Load(Owner, Loading),
+    /// Makes each worker's share of an empty table ready to load about so many rows.
+    Prepare(Name, usize),
     /// Tells a reservoir that is being drafted the last arrivals that its loaded state has.
     Resume(Owner, Vec<(Name, i64)>),
     /// Has an owner that is being drafted count as filled, or a table as loaded. The members that are listed are just as
@@ -131,12 +133,12 @@ impl Member {
             match (&node.role, &node.op) {
                 (Some(Role::Keeper { number, .. }), _) => members.push(Member::Keeper(*number)),
                 (_, NodeOp::Backlog(entry, _)) => members.push(Member::Backlog(*entry)),
-                // Demand is never saved, and addresses differ from one process to the next.
-                (_, NodeOp::Gate(_) | NodeOp::TableIndex(_)) => return None,
+                // Demand is never saved.
+                (_, NodeOp::Gate(_)) => return None,
                 (_, op)
                     if op.keeps_rows()
                         || op.is_barrier()
-                        || matches!(op, NodeOp::Join(_) | NodeOp::LookupJoin(_)) =>
+                        || matches!(op, NodeOp::Join(_) | NodeOp::LookupJoin(_) | NodeOp::TableIndex(_)) =>
                 {
                     members.push(Member::Node(at));
                 }

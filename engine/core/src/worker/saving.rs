@@ -48,6 +48,9 @@ impl Shard {
             SavingCommand::Load(owner, loading) => {
                 saved.refusals.extend(self.load(&owner, loading).err().map(|refusal| (owner, refusal)));
             }
+            SavingCommand::Prepare(name, rows) => {
+                self.tables.get_mut(&name).expect("it is declared").prepare_for(rows)
+            }
             SavingCommand::Resume(owner, after) => _ = self.owner(&owner).inflow.start(&after),
             SavingCommand::Loaded(owner, checkpoint, bodies) => {
                 self.finish_loading(&owner, checkpoint, &bodies)

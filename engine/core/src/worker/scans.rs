@@ -1,4 +1,4 @@
-//! Scans of a dataset or a view that go on from tick to tick, for a large read or the journal's rewrite.
+//! Scans of a dataset or a view that go on from tick to tick, for a large read or a dataset that is declared again.
 
 use std::rc::Rc;
 

@@ -33,11 +33,16 @@ impl Counted {
     const ROWS: u64 = 30_000;
 
     fn new() -> Counted {
-        let mut counted =
-            Counted { folder: tempdir().unwrap(), calls: Arc::default(), warnings: Arc::default(), rows: String::new() };
+        let mut counted = Counted {
+            folder: tempdir().unwrap(),
+            calls: Arc::default(),
+            warnings: Arc::default(),
+            rows: String::new(),
+        };
         let engine = counted.builder().functions_version("1").build_inline().unwrap();
         engine.install(&Pipeline::from_yaml(VIEW).unwrap()).unwrap();
-        let groups = (0..50).fold(Transaction::new(), |all, g| all.insert("groups", json!({"g": g, "region": g % 3})));
+        let groups =
+            (0..50).fold(Transaction::new(), |all, g| all.insert("groups", json!({"g": g, "region": g % 3})));
         let row = |id| json!({"id": id, "g": id % 50, "x": id % 7});
         engine.commit((0..Counted::ROWS).fold(groups, |all, id| all.insert("t", row(id)))).unwrap();
         counted.rows = rows(&engine, "main");
@@ -75,7 +80,8 @@ fn opening_works_only_on_the_rows_that_came_after_the_checkpoint() {
     let mut counted = Counted::new();
     assert_eq!(counted.calls_to_open(counted.builder().functions_version("1")), 0);
 
-    let (engine, crashed) = (counted.builder().functions_version("1").build_inline().unwrap(), tempdir().unwrap());
+    let (engine, crashed) =
+        (counted.builder().functions_version("1").build_inline().unwrap(), tempdir().unwrap());
     engine.commit(Transaction::new().insert("t", json!({"id": -1, "g": 1, "x": 500}))).unwrap();
     engine.backup().unwrap().write_to(crashed.path()).unwrap();
     counted.rows = rows(&engine, "main");
@@ -112,7 +118,9 @@ fn only_copy_that_is_damaged_or_has_no_journal_is_refused_and_left_as_it_is() {
     let counted = Counted::new();
     let state = files_named(counted.folder.path(), "state").remove(0);
     flip_a_bit(&state);
-    for error in [counted.builder().build().unwrap_err(), tallyflow::repair(counted.folder.path()).unwrap_err()] {
+    for error in
+        [counted.builder().build().unwrap_err(), tallyflow::repair(counted.folder.path()).unwrap_err()]
+    {
         assert!(error.code() == Code::Damaged && error.message().contains(".state"), "{error}");
     }
     std::fs::remove_file(journal(counted.folder.path())).unwrap();
@@ -175,7 +183,9 @@ impl Accumulator for Sum {
 fn rows_of_a_stream_stay_on_disk_only_for_an_accumulator_that_cannot_be_saved() {
     for can_be_saved in [true, false] {
         let folder = tempdir().unwrap();
-        let builder = Engine::builder().dir(folder.path()).aggregate("own", Aggregate::invertible(Sum(0, can_be_saved)));
+        let builder = Engine::builder()
+            .dir(folder.path())
+            .aggregate("own", Aggregate::invertible(Sum(0, can_be_saved)));
         let engine: Engine<Inline> = builder.clone().build_inline().unwrap();
         let document = "{datasets: {t: {columns: {x: int}, closed: true, keepRows: false}}, from: t, pipe: {op: aggregate, aggs: {fn: own, field: x}}}";
         engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
@@ -198,7 +208,12 @@ fn view_whose_rows_multiply_opens_in_the_memory_that_it_ran_in() {
     let document = "{datasets: {t: {key: id}}, from: t, pipe: [{op: join, dataset: t, on: {left: k, right: k}, prefix: r}, {op: aggregate, aggs: {fn: count}}]}";
     engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
     for first in (0..4_000).step_by(10) {
-        engine.commit((first..first + 10).fold(Transaction::new(), |all, id| all.insert("t", json!({"id": id, "k": 1})))).unwrap();
+        engine
+            .commit(
+                (first..first + 10)
+                    .fold(Transaction::new(), |all, id| all.insert("t", json!({"id": id, "k": 1}))),
+            )
+            .unwrap();
     }
     engine.backup().unwrap().write_to(crashed.path()).unwrap();
     drop(engine);
@@ -206,8 +221,25 @@ fn view_whose_rows_multiply_opens_in_the_memory_that_it_ran_in() {
         let allocated = allocation_counter::measure(|| {
             let engine = builder.clone().dir(folder.path()).build_inline().unwrap();
             assert_eq!(rows(&engine, "main"), r#"[{"count":16000000}]"#);
-            engine.install(&Pipeline::from_yaml("{from: t, pipe: {op: aggregate, aggs: {fn: count}}}").unwrap()).unwrap();
+            engine
+                .install(&Pipeline::from_yaml("{from: t, pipe: {op: aggregate, aggs: {fn: count}}}").unwrap())
+                .unwrap();
         });
         assert!(allocated.bytes_max < 21 << 20, "{allocated:?}");
     }
+}
+
+#[test]
+fn window_that_has_been_loaded_sheds_its_rows_as_ever() {
+    let document = "{datasets: {t: {columns: {ts: timestamp, card: int}, closed: true, keepRows: false, time: {field: ts}}}, from: t, emit: final,
+                     pipe: [{op: window, fn: count, as: n, partitionBy: card, orderBy: ts, frame: {mode: range, preceding: 5m}}, {op: filter, where: n > 1}]}";
+    let folder = tempdir().unwrap();
+    let partitions = Vec::from_iter((0..3).map(|round| {
+        let engine = install(folder.path(), document);
+        let payment = |card: i64| json!({"card": card, "ts": crate::at(card / 100)});
+        let cards = if round == 0 { 0..30_000 } else { 20_000 + round * 10_000..30_000 + round * 10_000 };
+        engine.commit(cards.fold(Transaction::new(), |all, card| all.insert("t", payment(card)))).unwrap();
+        engine.stats().unwrap().views[0].stages[0].groups
+    }));
+    assert_eq!(partitions, [29_900, 30_000, 30_000]);
 }

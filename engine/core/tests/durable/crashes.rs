@@ -125,10 +125,7 @@ fn write_that_has_no_room_is_refused_and_leaves_just_what_was_acknowledged() {
     let said = Vec::from_iter(lines.map(Result::unwrap));
     assert!(child.wait().unwrap().success());
     let failure = said.iter().find(|line| line.starts_with("failed")).unwrap();
-    assert!(
-        failure.contains("there is no room") && failure.contains("tallyflow.journal"),
-        "{failure}"
-    );
+    assert!(failure.contains("there is no room") && failure.contains("tallyflow.journal"), "{failure}");
     assert!(last_told(&said) > 0);
     assert_eq!(stored_version(folder.path()), last_told(&said));
 }

@@ -7,7 +7,8 @@ use crate::at;
 use crate::story::tell;
 
 const STREAM: &str = "datasets: {t: {columns: {g: text, x: int}, closed: true, keepRows: false}}";
-const TIMED: &str = "datasets: {t: {columns: {ts: timestamp, x: int}, closed: true, keepRows: false, time: {field: ts}}}";
+const TIMED: &str =
+    "datasets: {t: {columns: {ts: timestamp, x: int}, closed: true, keepRows: false, time: {field: ts}}}";
 const TOTAL: &str = "{op: aggregate, keys: g, aggs: {fn: sum, field: x}}";
 
 fn view(stages: &str) -> String {
@@ -57,7 +58,9 @@ fn final_view_that_starts_now_sends_no_bucket_that_it_saw_in_part() {
 fn stages_after_a_total_change_freely_and_the_total_stays() {
     tell(|story| {
         story.install(STREAM).install(&view(TOTAL)).insert("t", rows(&[("a", 1), ("b", 2)]));
-        story.install(&view(&format!("{TOTAL}, {{op: compute, as: twice, expr: 2 * sum}}"))).shows("main", "a 1 2; b 2 4");
+        story
+            .install(&view(&format!("{TOTAL}, {{op: compute, as: twice, expr: 2 * sum}}")))
+            .shows("main", "a 1 2; b 2 4");
         story.insert("t", rows(&[("a", 4)])).shows("main", "a 5 10; b 2 4");
         story.install(&view(&format!("{TOTAL}, {{op: filter, where: sum > 2}}, {{op: project, select: g}}")));
         story.shows("main", "a").insert("t", rows(&[("b", 1)])).shows("main", "a; b");
@@ -72,7 +75,10 @@ fn change_that_needs_rows_that_are_gone_is_refused_unless_it_starts_now() {
         let filtered = format!("pipe: [{{op: filter, where: x > 1}}, {TOTAL}]");
         story.refuses(&format!("{{from: t, {filtered}}}"), Code::InUse, "stage 2 `aggregate`");
         story.refuses(&view("{op: aggregate, keys: g, aggs: {fn: max, field: x}}"), Code::InUse, "stage 1");
-        story.shows("main", "a 1; b 2").install(&format!("{{from: t, start: now, {filtered}}}")).shows("main", "");
+        story
+            .shows("main", "a 1; b 2")
+            .install(&format!("{{from: t, start: now, {filtered}}}"))
+            .shows("main", "");
         story.insert("t", rows(&[("a", 1), ("b", 7)])).shows("main", "b 7");
     });
 }
@@ -80,16 +86,29 @@ fn change_that_needs_rows_that_are_gone_is_refused_unless_it_starts_now() {
 #[test]
 fn view_that_fails_on_its_first_row_is_corrected_in_any_way() {
     tell(|story| {
-        story.install(STREAM).install(&view("{op: compute, as: y, expr: 6 / x}, {op: aggregate, aggs: {fn: sum, field: y}}"));
-        story.insert("t", rows(&[("a", 0)])).insert("t", rows(&[("b", 3)])).shows("main", "error division_by_zero");
-        story.install(&view(TOTAL)).shows("main", "a 0; b 3").insert("t", rows(&[("a", 1)])).shows("main", "a 1; b 3");
+        story
+            .install(STREAM)
+            .install(&view("{op: compute, as: y, expr: 6 / x}, {op: aggregate, aggs: {fn: sum, field: y}}"));
+        story
+            .insert("t", rows(&[("a", 0)]))
+            .insert("t", rows(&[("b", 3)]))
+            .shows("main", "error division_by_zero");
+        story
+            .install(&view(TOTAL))
+            .shows("main", "a 0; b 3")
+            .insert("t", rows(&[("a", 1)]))
+            .shows("main", "a 1; b 3");
     });
 }
 
 #[test]
 fn rows_since_a_failing_one_are_kept_for_a_correction_or_a_skip() {
-    let checked = |check: &str, more: &str| format!("{{from: t, {more} pipe: [{{op: assert, expr: {check}}}, {TOTAL}]}}");
-    for (mended, wanted) in [(checked("x > -9", ""), "a 110; b -1"), (checked("x > 0", "onError: skip,"), "a 110")] {
+    let checked = |check: &str, more: &str| {
+        format!("{{from: t, {more} pipe: [{{op: assert, expr: {check}}}, {TOTAL}]}}")
+    };
+    for (mended, wanted) in
+        [(checked("x > -9", ""), "a 110; b -1"), (checked("x > 0", "onError: skip,"), "a 110")]
+    {
         tell(|story| {
             story.install(STREAM).install(&checked("x > 0", "")).insert("t", rows(&[("a", 100)]));
             story.insert("t", rows(&[("a", 3), ("b", -1)])).insert("t", rows(&[("a", 7)]));
@@ -115,7 +134,9 @@ fn stream_keeps_its_last_hour_and_a_new_view_starts_from_that() {
         story.install("datasets: {t: {time: {field: ts}, expire: {field: ts, after: 1h}}}");
         story.install(&minutes("x", "").replacen('{', "views: {early: {", 1).replace("]}", "]}}"));
         story.insert("t", timed(&[10, 20, 70, 80, 130])).insert("t", timed(&[3_675]));
-        story.install("views: {kept: {from: t, pipe: {op: project, select: x}}}").shows("kept", "80; 130; 3675");
+        story
+            .install("views: {kept: {from: t, pipe: {op: project, select: x}}}")
+            .shows("kept", "80; 130; 3675");
         story.install(&minutes("x", "")).commit(Transaction::new().end_streams());
         story.has_sent("early", "30; 150; 130; 3675").has_sent("main", "130; 3675");
     });
@@ -128,8 +149,14 @@ fn view_over_a_stream_and_a_table_keeps_its_total_and_follows_the_table() {
     };
     tell(|story| {
         story.install(STREAM).install("datasets: {names: {key: g}}").install(&named("long"));
-        story.insert("names", json!([{"g": "a", "long": "Ada", "short": "A"}])).insert("t", rows(&[("a", 1)]));
-        story.shows("main", "a 1 Ada").install(&named("short")).insert("t", rows(&[("a", 2)])).shows("main", "a 3 A");
+        story
+            .insert("names", json!([{"g": "a", "long": "Ada", "short": "A"}]))
+            .insert("t", rows(&[("a", 1)]));
+        story
+            .shows("main", "a 1 Ada")
+            .install(&named("short"))
+            .insert("t", rows(&[("a", 2)]))
+            .shows("main", "a 3 A");
         story.insert("names", json!([{"g": "a", "short": "Z"}])).shows("main", "a 3 Z");
     });
 }

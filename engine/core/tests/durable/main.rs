@@ -6,7 +6,8 @@ mod crashes;
 #[expect(dead_code, reason = "here it only fills up")]
 mod disk;
 mod files;
-mod format;
+mod format_1;
+mod format_2;
 mod live_views;
 #[cfg(unix)]
 mod privacy;

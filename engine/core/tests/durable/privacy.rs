@@ -8,7 +8,7 @@ use serde_json::json;
 use tallyflow::{Code, Transaction};
 use tempfile::tempdir;
 
-use crate::{insert, install, journal, open, checkpoint, rows};
+use crate::{checkpoint, insert, install, journal, open, rows};
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777

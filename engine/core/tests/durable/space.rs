@@ -7,7 +7,7 @@ use tallyflow::{Code, Engine, Inline, Limits, Pipeline, Transaction};
 use tempfile::tempdir;
 
 use crate::disk::Disk;
-use crate::{at, install, open, checkpoint, rows};
+use crate::{at, checkpoint, install, open, rows};
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -88,7 +88,9 @@ fn checkpoint_that_fails_is_told_of_once_and_tried_again_with_no_write() {
     engine.install(&Pipeline::from_yaml("datasets: {t: {}}").unwrap()).unwrap();
     (0..20).for_each(|x| _ = engine.commit(crate::insert(x)).unwrap());
     assert_eq!(engine.stats().unwrap().storage.unwrap().rewrite_error.unwrap().code(), Code::Storage);
-    assert!(matches!(&Vec::from_iter(warnings.try_iter())[..], [only] if only.contains("a checkpoint has failed")));
+    assert!(
+        matches!(&Vec::from_iter(warnings.try_iter())[..], [only] if only.contains("a checkpoint has failed"))
+    );
     std::fs::remove_dir(obstacle).unwrap();
     let has_checkpoint = |_| {
         std::thread::sleep(std::time::Duration::from_millis(50));
@@ -106,7 +108,9 @@ fn full_disk_refuses_writes_serves_reads_and_heals_when_rows_are_deleted() {
     let document = "{datasets: {t: {key: id}}, from: t, pipe: {op: aggregate, aggs: {fn: count}}}";
     engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
     disk.state().capacity = Some(6 * MEGABYTE as usize);
-    let add = |id: i64| engine.commit(Transaction::new().insert("t", json!({"id": id, "text": "x".repeat(10_000)})));
+    let add = |id: i64| {
+        engine.commit(Transaction::new().insert("t", json!({"id": id, "text": "x".repeat(10_000)})))
+    };
     let fill = |first| (first..).take_while(|id| add(*id).is_ok()).count() as i64;
 
     for _ in 0..2 {

@@ -75,7 +75,8 @@ impl Story {
 
     #[track_caller]
     pub fn refuses(&mut self, document: &str, code: Code, words: &str) -> &mut Story {
-        let error = Pipeline::from_yaml(document).and_then(|pipeline| self.engine().install(&pipeline)).unwrap_err();
+        let error =
+            Pipeline::from_yaml(document).and_then(|pipeline| self.engine().install(&pipeline)).unwrap_err();
         assert!(error.code() == code && error.to_string().contains(words), "{error:?}");
         self
     }
@@ -107,7 +108,8 @@ impl Story {
     /// Requires all the values that a final view has ever sent.
     #[track_caller]
     pub fn has_sent(&mut self, view: &str, wanted: &str) -> &mut Story {
-        let events = Vec::from_iter(self.engine().view(view).unwrap().after(0).subscribe().unwrap().try_iter());
+        let events =
+            Vec::from_iter(self.engine().view(view).unwrap().after(0).subscribe().unwrap().try_iter());
         assert_eq!(lines(events.iter().flat_map(|event| event.changes()).map(|change| change.row())), wanted);
         self
     }

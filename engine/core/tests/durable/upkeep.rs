@@ -15,11 +15,17 @@ const TOTAL: &str = "{from: t, pipe: {op: aggregate, aggs: {fn: sum, field: x}}}
 fn backup_among_writes_and_checkpoints_is_as_of_one_version() {
     let (folder, is_done) = (tempdir().unwrap(), AtomicBool::new(false));
     let engine = Engine::builder().dir(folder.path()).checkpoint_bytes(0).build().unwrap();
-    engine.install(&Pipeline::from_yaml(&TOTAL.replacen('{', "{datasets: {t: {key: id}}, ", 1)).unwrap()).unwrap();
-    let write = |x: i64| engine.commit((0..5).fold(Transaction::new(), |all, id| all.insert("t", json!({"id": id, "x": x}))));
+    engine
+        .install(&Pipeline::from_yaml(&TOTAL.replacen('{', "{datasets: {t: {key: id}}, ", 1)).unwrap())
+        .unwrap();
+    let write = |x: i64| {
+        engine.commit((0..5).fold(Transaction::new(), |all, id| all.insert("t", json!({"id": id, "x": x}))))
+    };
     write(1).unwrap();
     let copies = std::thread::scope(|scope| {
-        scope.spawn(|| (2..).take_while(|_| !is_done.load(Ordering::Relaxed)).for_each(|x| _ = write(x).unwrap()));
+        scope.spawn(|| {
+            (2..).take_while(|_| !is_done.load(Ordering::Relaxed)).for_each(|x| _ = write(x).unwrap())
+        });
         let copies = Vec::from_iter((0..30).map(|number| {
             let (copy, acknowledged) = (tempdir().unwrap(), engine.version().unwrap());
             let backup = if number % 2 == 0 { engine.backup() } else { Backup::of(folder.path()) };
@@ -62,7 +68,10 @@ fn written() -> (TempDir, Vec<usize>) {
 fn repair_keeps_all_that_precedes_a_flipped_bit() {
     let (folder, ends) = written();
     let whole = fs::read(journal(folder.path())).unwrap();
-    for (version, at) in [200, 120].into_iter().flat_map(|version| (ends[version - 1]..ends[version]).map(move |at| (version, at))) {
+    for (version, at) in [200, 120]
+        .into_iter()
+        .flat_map(|version| (ends[version - 1]..ends[version]).map(move |at| (version, at)))
+    {
         let mut damaged = whole.clone();
         damaged[at] ^= 1 << (at % 8);
         fs::write(journal(folder.path()), &damaged).unwrap();
@@ -71,7 +80,10 @@ fn repair_keeps_all_that_precedes_a_flipped_bit() {
 
         let repair = repair(folder.path()).unwrap();
         assert_eq!(repair.version as usize, version - 1);
-        assert!(repair.lost == Some(version as u64..=200) || (repair.lost.is_none() && repair.may_have_lost_more), "{repair:?}");
+        assert!(
+            repair.lost == Some(version as u64..=200) || (repair.lost.is_none() && repair.may_have_lost_more),
+            "{repair:?}"
+        );
         assert!(fs::read(repair.set_aside.unwrap()).unwrap() == damaged[ends[version - 1]..]);
         assert_eq!(rows(&open(folder.path()).unwrap(), "main"), format!(r#"[{{"sum":{}}}]"#, version - 1));
     }

@@ -42,14 +42,19 @@ fn something_is_lost_without_any_one_of_the_syncs() {
     let sites = BTreeSet::from_iter((0..30).flat_map(|seed| play(seed, None)));
     assert_eq!(sites.len(), 12, "{sites:#?}");
     for site in sites {
-        assert!((0..300).any(|seed| catch_unwind(|| play(seed, Some(site))).is_err()), "{site} is not needed");
+        assert!(
+            (0..300).any(|seed| catch_unwind(|| play(seed, Some(site))).is_err()),
+            "{site} is not needed"
+        );
     }
 }
 
 #[test]
 fn format_1_loses_nothing_wherever_its_migration_is_cut_short() {
     let folder = Path::new("/data");
-    let open = |disk: &Disk| Engine::builder().checkpoint_bytes(0).dir_on(Arc::new(disk.clone()), folder).build_inline();
+    let open = |disk: &Disk| {
+        Engine::builder().checkpoint_bytes(0).dir_on(Arc::new(disk.clone()), folder).build_inline()
+    };
     let old_disk = || {
         let disk = Disk::default();
         disk.state().put(&journal(folder), include_bytes!("../durable/format-1.journal").to_vec());
@@ -58,7 +63,8 @@ fn format_1_loses_nothing_wherever_its_migration_is_cut_short() {
     let contents = |engine: Engine<Inline>| {
         engine.commit(Transaction::new().end_streams()).unwrap();
         let sent = Vec::from_iter(engine.view("totals").unwrap().after(0).subscribe().unwrap().try_iter());
-        let rows = ["things", "notes", "recent"].map(|view| engine.view(view).unwrap().snapshot().unwrap().rows);
+        let rows =
+            ["things", "notes", "recent"].map(|view| engine.view(view).unwrap().snapshot().unwrap().rows);
         format!("{:?} {rows:?}", Vec::from_iter(sent.iter().map(ToString::to_string)))
     };
     let wanted = contents(open(&old_disk()).unwrap());
@@ -117,7 +123,8 @@ impl<H: Host + 'static> Run<H> {
         let declared = DECLARED.into_iter().chain(["id", "n", "m", "l"].map(|name| (name, "any")));
         let columns = Vec::from_iter(declared.clone().map(|(name, ty)| format!("{name}: {ty}"))).join(", ");
         let common = format!("columns: {{{columns}}}, closed: true");
-        let document = format!("datasets: {{t: {{key: id, {common}}}, b: {{keepRows: {}, {common}}}}}", !has_stream);
+        let document =
+            format!("datasets: {{t: {{key: id, {common}}}, b: {{keepRows: {}, {common}}}}}", !has_stream);
         let empty = Table {
             columns: declared.map(|(name, _)| name.into()).collect(),
             orders: [("g".into(), &["b", "unused"][..])].into(),
@@ -132,7 +139,10 @@ impl<H: Host + 'static> Run<H> {
             start,
             has_stream,
             declarations: Pipeline::from_yaml(&document).unwrap(),
-            world: World { datasets: [("t".into(), empty.clone()), ("b".into(), empty)].into(), ..World::default() },
+            world: World {
+                datasets: [("t".into(), empty.clone()), ("b".into(), empty)].into(),
+                ..World::default()
+            },
             log: vec![format!("seed {seed}")],
         }
     }
@@ -242,7 +252,10 @@ impl<H: Host + 'static> Run<H> {
         let state = &mut *self.disk.state();
         state.lose_power(&mut self.random.rng);
         assert_eq!(repair.version, self.world.version);
-        assert!([state.bytes(&path).unwrap(), state.bytes(&repair.set_aside.unwrap()).unwrap()].concat()[64..] == bytes[64..]);
+        assert!(
+            [state.bytes(&path).unwrap(), state.bytes(&repair.set_aside.unwrap()).unwrap()].concat()[64..]
+                == bytes[64..]
+        );
     }
 
     /// Tries one change, and returns the world that it would make.
@@ -284,7 +297,12 @@ impl<H: Host + 'static> Run<H> {
         world.version += 1;
         let mut transaction = Transaction::new().position("writer", world.version as i64);
         for _ in 0..self.random.pick(&[1, 2, 5]) {
-            let (name, op) = self.random.pick(&[("b", Op::Insert), ("t", Op::Insert), ("t", Op::Insert), ("t", Op::Delete)]);
+            let (name, op) = self.random.pick(&[
+                ("b", Op::Insert),
+                ("t", Op::Insert),
+                ("t", Op::Insert),
+                ("t", Op::Delete),
+            ]);
             let row = self.random.row(false);
             self.log.push(format!("{op:?} {name} {row:?}"));
             world.arrivals += 1;

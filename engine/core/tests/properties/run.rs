@@ -114,7 +114,8 @@ impl<'a, H: Host + 'static> Run<'a, H> {
     ) -> Self {
         let folder = is_durable.then(|| TempDir::new().unwrap());
         // Checkpoints come often, or else only with a padded transaction.
-        let mut builder = Engine::builder().checkpoint_bytes(if seed.is_multiple_of(3) { 1 << 20 } else { 0 });
+        let mut builder =
+            Engine::builder().checkpoint_bytes(if seed.is_multiple_of(3) { 1 << 20 } else { 0 });
         if is_sliced {
             builder = builder.slice_rows(1);
         }
@@ -489,7 +490,12 @@ fn query<H: Host + 'static>(engine: &Engine<H>, view: &View, values: &[(String, 
 }
 
 /// A read must be identical to the evaluator's rows: in order, in type, and to the last bit.
-pub fn check_read(read: tallyflow::Result<tallyflow::Snapshot>, expected: &Table, offset: usize, limit: usize) {
+pub fn check_read(
+    read: tallyflow::Result<tallyflow::Snapshot>,
+    expected: &Table,
+    offset: usize,
+    limit: usize,
+) {
     let snapshot = match read {
         Ok(snapshot) => snapshot,
         Err(error) => {

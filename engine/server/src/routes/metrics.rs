@@ -117,7 +117,7 @@ fn register_engine(registry: &mut Registry, listing: &Listing) {
         let is_failing = u64::from(storage.rewrite_error.is_some());
         registry.register(
             "journal_rewrite_failing",
-            "1 if the journal could not be written anew",
+            "1 if the last checkpoint failed",
             ConstGauge::new(is_failing),
         );
     }

@@ -140,12 +140,11 @@ impl Persist for StreamWindow {
 
     fn load(&mut self, mut piece: Piece) -> Result<(), Refusal> {
         let column = self.column();
-        let mut rows = Vec::from_iter(timed(&mut piece.edits, column));
+        let rows = Vec::from_iter(timed(&mut piece.edits, column));
         if piece.section == Section::List(0) {
             self.waiting.extend(rows);
             return Ok(());
         }
-        rows.sort_by_key(|(time, _)| *time);
         for (time, row) in &rows {
             let partition = self.window.keys.position(row, &self.window.spec.partition);
             self.leaving.push(time.saturating_add(self.lookback.micros), partition);

@@ -142,6 +142,11 @@ impl<E> Partitioned<E> {
         self.partitions.iter().flat_map(|partition| &partition.entries)
     }
 
+    /// Likewise, each with its hash.
+    pub(crate) fn iter_with_hashes(&self) -> impl Iterator<Item = (KeyHash, &E)> {
+        self.partitions.iter().flat_map(|partition| partition.hashes.iter().copied().zip(&partition.entries))
+    }
+
     /// Where the entries with some hashes probably are.
     ///
     /// The slots are read in a loop of their own, and no key is compared, so that all the waits for memory overlap.

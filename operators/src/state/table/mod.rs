@@ -17,10 +17,10 @@ use self::net_edits::NetEdits;
 pub use self::write::{Write, Writes};
 use crate::state::debris::Debris;
 use crate::state::edit::Edit;
-use crate::state::hash::KeyHash;
+use crate::state::hash::{KeyHash, shard_of};
 use crate::state::memory::{HeapSize, STRIDE};
 use crate::state::partitioned::{Guess, Guesses, Partitioned};
-use crate::state::persist::{Persist, Piece, Refusal};
+use crate::state::persist::{Persist, Piece, Refusal, Section};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
 use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf};
 
@@ -55,6 +55,13 @@ impl Table {
     /// Whether it has no rows.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Makes an empty table ready to load about so many rows. Those of a bag may all be equal, and so get no room.
+    pub fn prepare_for(&mut self, rows: usize) {
+        if self.addresses.addressing != Addressing::Bag {
+            self.rows.prepare_for(rows);
+        }
     }
 
     /// Applies a transaction's writes in order, and returns their net effect.
@@ -162,6 +169,16 @@ impl Table {
     #[inline]
     pub(crate) fn hash_of(&self, row: &Row) -> KeyHash {
         self.addresses.hash(row)
+    }
+
+    /// Visits every row with the hash of its address.
+    pub(crate) fn for_each_with_hash(&self, mut visit: impl FnMut(KeyHash, &Row)) {
+        for (hash, row) in self.rows.iter_with_hashes() {
+            visit(hash, row);
+        }
+        for (hash, duplicates) in self.duplicates.iter_with_hashes() {
+            duplicates.rows.iter().for_each(|row| visit(hash, row));
+        }
     }
 
     /// Every row whose address has this hash.
@@ -285,8 +302,24 @@ impl Persist for Table {
     }
 
     fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
-        self.apply(self.addresses.addressing.writes_for(piece.edits));
+        if piece.section != Section::Body {
+            self.apply(self.addresses.addressing.writes_for(piece.edits));
+            return Ok(());
+        }
+        for row in piece.into_rows() {
+            let hash = self.addresses.hash(&row);
+            match self.addresses.addressing {
+                // A body has no key twice.
+                Addressing::Key(_) => _ = self.rows.insert(hash, row),
+                Addressing::Bag => _ = self.write_bag(hash, Write::Insert(row)),
+            }
+            self.len += 1;
+        }
         Ok(())
+    }
+
+    fn shard_of_saved(&self, _section: Section, row: &Row, keys: &mut KeyBuf) -> Option<u64> {
+        Some(shard_of(keys.encode(self.addresses.addressing.address(row))))
     }
 }
 

@@ -23,9 +23,10 @@ impl Schema {
         if self.passes_rows {
             passing.forbid(["key", "expire"])?;
             if !self.closed {
-                return Err(
-                    passing.refuse(Code::MissingKey, "needs `closed: true`, since it cannot gain a column")
-                );
+                return Err(passing.refuse(
+                    Code::MissingKey,
+                    "needs `closed: true`, since its columns must be known before its rows pass",
+                ));
             }
         }
         if let Some(keys) = dataset.optional("time", |time| clock_keys(time, "`time`", TIME_KEYS))? {

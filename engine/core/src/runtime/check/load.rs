@@ -33,7 +33,7 @@ impl Checker<'_> {
         if is_cleared && !has_written {
             dataset.forget_undeclared_columns();
         }
-        // The views over rows that are not kept cannot be planned again.
+        // A stream's state has its values as they were, so only a declaration may change their types.
         if dataset.has_passed_rows() {
             return;
         }

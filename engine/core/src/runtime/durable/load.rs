@@ -6,20 +6,23 @@ use super::savable::parts_of;
 use crate::data::{Code, Error, Name, Result};
 use crate::runtime::Coordinator;
 use crate::runtime::checkpointing::{Opening, Stored};
-use crate::storage::chunks::ChunkReader;
+use crate::storage::chunks::{Chunk, ChunkReader};
 use crate::storage::manifest::SavedMember;
 use crate::worker::{Loading, Member, Owner, SavingCommand, ViewId};
 
 /// About how many bytes of chunks the workers are given at once.
 const BATCH: u64 = 1 << 17;
 
-/// Each body that can be the base of the next checkpoint, with its number of blocks.
-fn bases(members: &[SavedMember]) -> Vec<(Member, usize)> {
-    members
-        .iter()
-        .filter(|saved| !saved.stale.is_empty())
-        .map(|saved| (saved.member, saved.stale.len()))
-        .collect()
+/// Each body that can be the base of the next checkpoint by so many workers, with its number of blocks.
+fn bases(stored: &Stored, workers: usize) -> Vec<(Member, usize)> {
+    let is_base = |saved: &&SavedMember| {
+        stored.is_in_checkpoint && stored.workers == workers && !saved.stale.is_empty()
+    };
+    stored.members.iter().filter(is_base).map(|saved| (saved.member, saved.stale.len())).collect()
+}
+
+fn chunks_of(stored: &Stored) -> impl Iterator<Item = (Member, &Chunk)> {
+    stored.members.iter().flat_map(|saved| saved.chunks.iter().map(|chunk| (saved.member, chunk)))
 }
 
 impl Coordinator {
@@ -27,20 +30,18 @@ impl Coordinator {
     pub(super) fn load_table(
         &mut self,
         name: &Name,
-        members: &[SavedMember],
+        stored: &Stored,
         checkpoint: u64,
         reader: &mut ChunkReader,
     ) -> Result<()> {
-        let dataset = &self.catalog.datasets[name];
-        let (addressing, progress) = (dataset.addressing(), dataset.progress);
-        for saved in members {
-            for chunk in &saved.chunks {
-                let writes = addressing.writes_for(reader.read(saved.member, chunk)?.piece.edits);
-                self.replay(name, Writes::from(writes), progress)?;
-            }
-        }
+        let owner = Owner::Table(name.clone());
+        let rows: usize = stored.members.iter().map(|saved| saved.rows).sum();
+        self.workers.save(SavingCommand::Prepare(name.clone(), rows / self.workers.size()))?;
+        let mut chunks = chunks_of(stored);
+        while self.load_batch(&owner, stored, &mut chunks, reader)? {}
+        self.replay(name, Writes::default(), self.catalog.datasets[name].progress)?;
         self.workers
-            .save(SavingCommand::Loaded(Owner::Table(name.clone()), checkpoint, bases(members)))
+            .save(SavingCommand::Loaded(owner, checkpoint, bases(stored, self.workers.size())))
             .map(drop)
     }
 
@@ -91,8 +92,7 @@ impl Coordinator {
             if let Some((_, start)) = starts.iter().find(|(_, start)| start.owner == owner) {
                 self.workers.save(SavingCommand::Resume(owner.clone(), start.after.clone()))?;
             }
-            let is_base = stored.is_in_checkpoint && stored.workers == self.workers.size();
-            let bases = if is_base { bases(&stored.members) } else { Vec::new() };
+            let bases = bases(stored, self.workers.size());
             self.workers.save(SavingCommand::Loaded(owner, *checkpoint, bases))?;
         }
         Ok(Outcome::Loaded)
@@ -100,28 +100,41 @@ impl Coordinator {
 
     /// Returns whether it has had room.
     fn load_part(&mut self, owner: &Owner, stored: &Stored, reader: &mut ChunkReader) -> Result<bool> {
-        let chunks =
-            stored.members.iter().flat_map(|saved| saved.chunks.iter().map(|chunk| (saved.member, chunk)));
-        let mut chunks = chunks.peekable();
-        while chunks.peek().is_some() {
-            let mut loading =
-                Loading { pieces: Vec::new(), workers: stored.workers, is_foreign: stored.is_foreign };
-            let mut bytes = 0;
-            while let Some((member, chunk)) = chunks.next_if(|_| bytes < BATCH) {
-                bytes += chunk.len;
-                loading.pieces.push(reader.read(member, chunk)?);
-            }
-            if let Some((_, refusal)) = self.workers.load(owner, loading)?.refusals.first() {
-                return Err(Error::new(
-                    Code::Storage,
-                    format!("its saved state cannot be loaded: {refusal}"),
-                ));
-            }
+        let mut chunks = chunks_of(stored);
+        while self.load_batch(owner, stored, &mut chunks, reader)? {
             if self.is_too_full_to_build()? {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// Gives the workers the next few chunks, and returns whether there were any.
+    fn load_batch<'c>(
+        &mut self,
+        owner: &Owner,
+        stored: &Stored,
+        chunks: &mut impl Iterator<Item = (Member, &'c Chunk)>,
+        reader: &mut ChunkReader,
+    ) -> Result<bool> {
+        let mut loading =
+            Loading { pieces: Vec::new(), workers: stored.workers, is_foreign: stored.is_foreign };
+        let mut bytes = 0;
+        while bytes < BATCH
+            && let Some((member, chunk)) = chunks.next()
+        {
+            bytes += chunk.len;
+            loading.pieces.push(reader.read(member, chunk)?);
+        }
+        if loading.pieces.is_empty() {
+            return Ok(false);
+        }
+        match self.workers.load(owner, loading)?.refusals.first() {
+            Some((_, refusal)) => {
+                Err(Error::new(Code::Storage, format!("its saved state cannot be loaded: {refusal}")))
+            }
+            None => Ok(true),
+        }
     }
 }
 

@@ -283,7 +283,7 @@ impl Restorer<'_> {
                 };
                 match &name {
                     SavedName::Table(dataset) if self.outline.course(dataset).created < end => {
-                        self.engine.load_table(dataset, &members, self.manifest.number, &mut self.reader)?;
+                        self.engine.load_table(dataset, &stored, self.manifest.number, &mut self.reader)?;
                     }
                     SavedName::Table(_) => {}
                     _ if name.is_cache()
