@@ -13,6 +13,8 @@ use crate::front::document::Pipeline;
 use crate::front::language::Language;
 use crate::publish::Subscription;
 use crate::runtime::{DatasetInfo, Listing, ViewInfo};
+#[cfg(feature = "durable")]
+use crate::storage::backup::Backup;
 
 /// A handle to an engine, which holds datasets and keeps views over them exact.
 ///
@@ -176,8 +178,8 @@ impl<H: Host> Engine<H> {
 
     /// A consistent copy of a durable engine's folder, with all that has been committed so far. No write waits for it.
     #[cfg(feature = "durable")]
-    pub fn backup(&self) -> Result<crate::Backup> {
-        crate::Backup::take(&self.host.run(|engine| engine.folder())?)
+    pub fn backup(&self) -> Result<Backup> {
+        Backup::take(&self.host.run(|engine| engine.folder())?)
     }
 
     /// The stages, functions and aggregates that it has.

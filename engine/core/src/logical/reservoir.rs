@@ -28,6 +28,7 @@ pub(crate) type Derivation = u64;
 pub(crate) struct Reservoir {
     pub id: ReservoirId,
     /// If its keeper only keeps rows, the number of stages that those have been through.
+    #[cfg_attr(not(feature = "durable"), expect(dead_code, reason = "only the journal needs it"))]
     pub boundary: Option<usize>,
     pub sources: Vec<Source>,
     pub keepers: Vec<Keeper>,

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::pace::Pace;
-use crate::storage::chunks::{Chunk, ChunkReader, FileId};
-use crate::storage::manifest::{SavedMember, SavedName};
+use crate::storage::chunks::ChunkReader;
+use crate::storage::manifest::{Chunk, FileId, SavedMember, SavedName};
 use crate::storage::scribe::Scribe;
 use crate::storage::store::Debts;
 use crate::worker::{Member, Owner, StateId};

@@ -8,12 +8,12 @@ use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::chunks::FileId;
 use super::faults::{damaged, io_error};
 use super::files::{File, FileSystem, Native, Span};
-use super::folder::{Folder, JOURNAL};
+use super::folder::Folder;
 use super::frames::{HEADER, Header};
 use super::journal::{BACKLOG, Records};
+use super::manifest::{FileId, JOURNAL};
 use super::record::Record;
 use crate::data::{Code, Error, Result};
 

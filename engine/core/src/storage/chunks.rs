@@ -6,53 +6,16 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::operator::{Edit, Piece, Section};
 
 use super::faults::{damaged, io_error};
 use super::files::File;
-use super::folder::{Folder, JOURNAL};
+use super::folder::Folder;
 use super::journal::BACKLOG;
+use super::manifest::{Chunk, FileId};
 use super::record::Bytes;
 use crate::data::Result;
 use crate::worker::{Member, SavedPiece};
-
-/// The numbers are those of the checkpoints that wrote them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) enum FileId {
-    Journal,
-    /// Datasets' rows and streams' state, of which there is no other copy.
-    State(u64),
-    /// State that can be built again.
-    Cache(u64),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Chunk {
-    pub file: FileId,
-    pub offset: u64,
-    pub len: u64,
-    pub checksum: u32,
-    pub section: Section,
-    pub block: usize,
-    pub worker: usize,
-}
-
-impl FileId {
-    pub fn name(self) -> String {
-        match self {
-            FileId::Journal => JOURNAL.into(),
-            FileId::State(number) => format!("tallyflow.{number}.state"),
-            FileId::Cache(number) => format!("tallyflow.{number}.cache"),
-        }
-    }
-
-    /// The file of a checkpoint that has this name, if any does.
-    pub fn named(name: &str) -> Option<FileId> {
-        let number = name.split('.').nth(1)?.parse().ok()?;
-        [FileId::State(number), FileId::Cache(number)].into_iter().find(|file| file.name() == name)
-    }
-}
 
 /// A piece as a chunk has it: a list of rows, or of changes a list of an optional old row and an optional new one.
 pub(crate) fn encode(Piece { section, edits }: &Piece, bytes: Vec<u8>) -> Vec<u8> {
@@ -117,20 +80,6 @@ impl ChunkWriter {
     /// Its file and that one's length, if it has been created.
     pub fn size(&self) -> Option<(FileId, u64)> {
         self.file.as_ref().map(|_| (self.id, self.len))
-    }
-}
-
-impl Chunk {
-    pub fn of(bytes: &[u8], file: FileId, offset: u64, section: Section, worker: usize) -> Chunk {
-        Chunk {
-            file,
-            offset,
-            len: bytes.len() as u64,
-            checksum: crc32fast::hash(bytes),
-            section,
-            block: 0,
-            worker,
-        }
     }
 }
 

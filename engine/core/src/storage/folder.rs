@@ -4,14 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::chunks::FileId;
 use super::faults::io_error;
 use super::files::{File, FileSystem};
 use super::journal::Journal;
+use super::manifest::{FileId, JOURNAL};
 use crate::data::{Code, Error, Result};
 
 const LOCK: &str = "tallyflow.lock";
-pub(super) const JOURNAL: &str = "tallyflow.journal";
 const DRAFT: &str = "tallyflow.journal.new";
 
 /// A folder and the file system that has it. Any thread may have a copy.

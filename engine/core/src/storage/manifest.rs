@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::operator::Section;
 
-use super::chunks::{Chunk, FileId};
 use crate::data::Name;
 use crate::logical::ReservoirId;
 use crate::physical::Fingerprint;
 use crate::worker::Member;
+
+pub(super) const JOURNAL: &str = "tallyflow.journal";
 
 /// A file that is smaller than this is always written again, so that there are never many.
 const SMALL_FILE: u64 = 1 << 20;
@@ -49,6 +50,57 @@ pub(crate) struct Manifest {
     pub states: HashMap<SavedName, Vec<SavedMember>>,
     /// The length of each file that has any of their chunks.
     pub files: BTreeMap<FileId, u64>,
+}
+
+/// The numbers are those of the checkpoints that wrote them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum FileId {
+    Journal,
+    /// Datasets' rows and streams' state, of which there is no other copy.
+    State(u64),
+    /// State that can be built again.
+    Cache(u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub file: FileId,
+    pub offset: u64,
+    pub len: u64,
+    pub checksum: u32,
+    pub section: Section,
+    pub block: usize,
+    pub worker: usize,
+}
+
+impl FileId {
+    pub fn name(self) -> String {
+        match self {
+            FileId::Journal => JOURNAL.into(),
+            FileId::State(number) => format!("tallyflow.{number}.state"),
+            FileId::Cache(number) => format!("tallyflow.{number}.cache"),
+        }
+    }
+
+    /// The file of a checkpoint that has this name, if any does.
+    pub fn named(name: &str) -> Option<FileId> {
+        let number = name.split('.').nth(1)?.parse().ok()?;
+        [FileId::State(number), FileId::Cache(number)].into_iter().find(|file| file.name() == name)
+    }
+}
+
+impl Chunk {
+    pub fn of(bytes: &[u8], file: FileId, offset: u64, section: Section, worker: usize) -> Chunk {
+        Chunk {
+            file,
+            offset,
+            len: bytes.len() as u64,
+            checksum: crc32fast::hash(bytes),
+            section,
+            block: 0,
+            worker,
+        }
+    }
 }
 
 impl SavedName {

@@ -7,8 +7,7 @@ use tallyflow_operators::ops::operator::Section;
 use tallyflow_operators::state::table::Write;
 use tallyflow_operators::value::{Packed, Row, SortKey};
 
-use super::chunks::FileId;
-use super::manifest::{Maker, SavedMember, SavedName};
+use super::manifest::{FileId, Maker, SavedMember, SavedName};
 use crate::connector::Provenance;
 use crate::data::row::Layout;
 use crate::data::{Column, Dropped, Inferred, Name, Producer, Type};

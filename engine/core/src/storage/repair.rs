@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backup::copy;
-use super::chunks::{ChunkReader, FileId};
+use super::chunks::ChunkReader;
 use super::faults::io_error;
 use super::files::{File, FileSystem, Native, Span};
-use super::folder::{Folder, JOURNAL};
+use super::folder::Folder;
 use super::frames::{FRAME, Frames, HEADER, Header, payload_len};
 use super::journal::Records;
-use super::manifest::SavedName;
+use super::manifest::{FileId, JOURNAL, SavedName};
 use super::record::Record;
 use crate::data::{Code, Error, Result};
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::chunks::{Chunk, ChunkWriter, FileId};
+use super::chunks::ChunkWriter;
 use super::folder::Folder;
 use super::journal::Journal;
-use super::manifest::Manifest;
+use super::manifest::{Chunk, FileId, Manifest};
 use crate::data::{Code, Error, Result};
 use crate::worker::StateId;
 

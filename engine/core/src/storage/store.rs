@@ -5,10 +5,9 @@
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::chunks::FileId;
 use super::folder::{Folder, Lock};
 use super::journal::Journal;
-use super::manifest::{Manifest, SavedName};
+use super::manifest::{FileId, Manifest, SavedName};
 use crate::data::{Error, Name, Program, Result, StorageStats};
 use crate::worker::Member;
 

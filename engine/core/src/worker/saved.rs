@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::operator::{Piece, Refusal};
 
-use super::protocol::ViewId;
 use crate::data::Name;
 use crate::logical::Entry;
 use crate::physical::{Fingerprint, NodeId, NodeOp, Role, Segment};
@@ -14,7 +13,7 @@ pub(crate) enum Owner {
     Table(Name),
     Segment(Fingerprint),
     /// A view's tail and its store.
-    Tail(ViewId),
+    Tail(Fingerprint),
 }
 
 /// One piece of an owner's state. The numbers of the variants are part of the stored format.

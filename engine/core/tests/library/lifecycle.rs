@@ -36,7 +36,7 @@ fn a_failed_install_changes_nothing() {
             "view `on_top` would break: unknown column `x`",
         ),
         ("views: {main: {from: on_top}}", "cycle: `main` -> `on_top` -> `main`"),
-        ("datasets: {t: {key: x}}", "dataset `t` has rows"),
+        ("datasets: {t: {key: x}}", "dataset `t`: it has rows"),
         ("datasets: {main: {key: x}}", "already the name of a view"),
         ("views: {t: {from: main}}", "already the name of a dataset"),
     ];

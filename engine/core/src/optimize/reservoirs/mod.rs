@@ -287,15 +287,16 @@ impl Placer<'_> {
         self.accept(bequest)
     }
 
-    fn accept(&mut self, Bequest { mut reservoir, lack, .. }: Bequest) -> Result<()> {
+    fn accept(&mut self, Bequest { reservoir, lack, .. }: Bequest) -> Result<()> {
         if let Some((keeper, source)) = lack.filter(|_| self.definition.starts_now.is_none()) {
             return Err(self.needs_lost_rows(&reservoir.keepers[keeper], &reservoir.sources[source]));
         }
-        #[cfg(feature = "durable")]
-        if let Past::Stored(stored) = self.past {
-            reservoir.id = stored.get(self.reservoirs.len()).ok_or_else(not_as_stored)?.0;
-        }
-        self.reservoirs.push(reservoir);
+        let id = match self.past {
+            #[cfg(feature = "durable")]
+            Past::Stored(stored) => stored.get(self.reservoirs.len()).ok_or_else(not_as_stored)?.0,
+            _ => reservoir.id,
+        };
+        self.reservoirs.push(Reservoir { id, ..reservoir });
         Ok(())
     }
 

@@ -6,8 +6,8 @@ use super::savable::parts_of;
 use crate::data::{Code, Error, Name, Result};
 use crate::runtime::Coordinator;
 use crate::runtime::checkpointing::{Opening, Stored};
-use crate::storage::chunks::{Chunk, ChunkReader};
-use crate::storage::manifest::SavedMember;
+use crate::storage::chunks::ChunkReader;
+use crate::storage::manifest::{Chunk, SavedMember};
 use crate::worker::{Loading, Member, Owner, SavingCommand, ViewId};
 
 /// About how many bytes of chunks the workers are given at once.

@@ -22,11 +22,11 @@ use crate::runtime::install::Revision;
 use crate::runtime::pace::Pace;
 use crate::runtime::suspension::Suspension;
 use crate::runtime::{Committed, Coordinator, NOT_FOLLOWED, Work};
-use crate::storage::chunks::{Chunk, ChunkReader, FileId};
+use crate::storage::chunks::ChunkReader;
 use crate::storage::faults::damaged;
 use crate::storage::folder::Folder;
 use crate::storage::journal::{Journal, Records};
-use crate::storage::manifest::{Maker, Manifest, SavedMember, SavedName};
+use crate::storage::manifest::{Chunk, FileId, Maker, Manifest, SavedMember, SavedName};
 use crate::storage::record::{self, CHUNK, Record, StoredColumn};
 use crate::storage::store::{Debts, Store};
 

@@ -1,15 +1,16 @@
 //! A view as the coordinator knows it: its plan, its errors and its subscribers.
 
+mod errors;
 mod figures;
 mod leftovers;
 mod needs;
+mod readers;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tallyflow_operators::ops::operator::{Edit, Site, Tick};
+use tallyflow_operators::ops::operator::{Edit, Tick};
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::value::Row;
 
@@ -17,18 +18,14 @@ pub(super) use self::leftovers::IndexState;
 use self::leftovers::{Effort, Indexes, LastUse, StoredCells};
 use super::backlogs::Backlogs;
 use super::demand::GroupDemand;
-use super::failures::{ErrorList, ErrorSource, StageFailures};
+use super::failures::StageFailures;
 use super::outflow::Outflow;
 use super::suspension::Suspension;
-use crate::data::Name;
-use crate::data::{Code, Error, EvalError, Limits, Result, Snapshot, Stale, ViewErrors};
+use crate::data::{Error, EvalError, Limits, Name, Result, Stale, ViewErrors};
 use crate::front::document::Definition;
 use crate::logical::{Origin, ReservoirId};
 use crate::physical::Plan;
-use crate::publish::{
-    Finisher, Gathered, Lineage, Match, Moment, Outbox, PageRequest, Publishers, Subscribing, Subscription,
-    Succession, Unsorted,
-};
+use crate::publish::{Finisher, Lineage, Match, Moment, Publishers, Succession};
 use crate::worker::{ReservoirStart, ViewId, ViewReport, Workers};
 
 pub(super) struct View {
@@ -249,33 +246,6 @@ impl View {
         !self.built
     }
 
-    pub fn error_count(&self) -> u64 {
-        self.errors.as_ref().map_or(0, ViewErrors::count)
-    }
-
-    /// Whether any row fails in it, even if that is tolerated or hidden.
-    pub fn has_failing_rows(&self) -> bool {
-        self.failures.values().chain(self.blanks.values()).any(|failures| failures.count() > 0)
-    }
-
-    /// Whether it is lazy, and rows fail in any of the groups that are in demand.
-    #[inline]
-    pub fn has_failing_groups(&self) -> bool {
-        if !self.is_lazy() || !self.has_failing_rows() {
-            return false;
-        }
-        let lazy_sites = self
-            .plan
-            .sites
-            .iter()
-            .filter(|site| site.regime.as_deref().is_some_and(|regime| regime.starts_with("lazy")));
-        let first = (lazy_sites.map(|site| site.stage).min().unwrap_or(0), 0);
-        self.failures
-            .range(first..)
-            .chain(self.blanks.range(first..))
-            .any(|(_, failures)| failures.count() > 0)
-    }
-
     pub fn is_watched(&self) -> bool {
         !self.publishers.is_empty() || self.outflow.is_some()
     }
@@ -437,53 +407,6 @@ impl View {
         }
     }
 
-    /// Returns its own errors, and whether the list was cut short.
-    ///
-    /// The list stops at an unresolved name, at a stage that holds too many rows, or at a failure that leaves a
-    /// stand-in null. The errors of later stages might only follow from those.
-    fn own_errors(
-        &self,
-        unresolved: Vec<EvalError>,
-        held: &[(Site, usize)],
-        limits: &Limits,
-        workers: &mut Workers,
-    ) -> Result<(Option<ViewErrors>, bool)> {
-        let overfull = held.iter().filter(|(_, rows)| *rows > limits.stage_rows);
-        let overfull = overfull.map(|(site, _)| &self.plan.sites[*site]);
-        // These errors end the list.
-        let mut last = unresolved;
-        if let Some(site) = overfull.min_by_key(|site| site.stage) {
-            let error = Error::limit("the number of rows that it holds", "stage_rows", limits.stage_rows);
-            last.push(site.error(error.code(), error.message()));
-        }
-        let mut list = ErrorList::default();
-        let end = last.iter().map(|error| error.stage).min();
-        for (_, failures) in self.failures.range(..(end.unwrap_or(usize::MAX), 0)) {
-            let first = list.add_failures(failures, &mut self.error_source(workers))?;
-            if first.is_some_and(|site| self.plan.sites[site].stands_in) {
-                return Ok((list.finish(), true));
-            }
-        }
-        let count = last.len() as u64;
-        list.add(last, count);
-        Ok((list.finish(), end.is_some()))
-    }
-
-    fn error_source<'a>(&'a self, workers: &'a mut Workers) -> ErrorSource<'a> {
-        ErrorSource { plan: &self.plan, scalars: &self.scalars, workers }
-    }
-
-    /// Its own errors and those of the views under it, each of which says what view it is from.
-    fn all_errors(&self) -> Option<ViewErrors> {
-        let mut list = ErrorList::default();
-        for (name, errors) in &self.failed {
-            let view = (*name != self.name).then(|| name.to_string());
-            let shown = errors.first.iter().map(|error| EvalError { view: view.clone(), ..error.clone() });
-            list.add(shown, errors.count);
-        }
-        list.finish()
-    }
-
     /// Borrows its publishers, and apart from them what they need to know of it at a version.
     fn moment<'a>(&'a mut self, version: u64, workers: &'a mut Workers) -> (&'a mut Publishers, Moment<'a>) {
         let (publishers, _, moment) = self.parts(version, workers);
@@ -512,126 +435,5 @@ impl View {
             workers,
         };
         (publishers, outflow.as_ref(), moment)
-    }
-
-    pub fn read(
-        &mut self,
-        matching: &Match,
-        window: PageRequest,
-        version: u64,
-        workers: &mut Workers,
-    ) -> Result<Snapshot> {
-        if let Some(errors) = &self.errors {
-            let errors = errors.clone();
-            let (_, moment) = self.moment(version, workers);
-            let stale = moment.stale_for(window);
-            return Err(Error::view_failed(&self.name, errors, stale));
-        }
-        if self.outflow.is_some() && window.limit > 0 {
-            let message = format!(
-                "view `{}` has `emit: final`, so it keeps no rows to read; subscribe to it",
-                self.name
-            );
-            return Err(Error::new(Code::NotFinal, message));
-        }
-        let selection = matching.selection(&self.plan.shape);
-        let (_, mut moment) = self.moment(version, workers);
-        let rows = moment.read(&selection, window)?;
-        let stale = moment.stale_for(window);
-        let columns = self.plan.output.layout.columns.clone();
-        let errors = self.tolerated(0..usize::MAX, workers)?;
-        Ok(Snapshot { version, columns, rows, errors, stale })
-    }
-
-    /// The rows of a large read, for its caller to finish.
-    pub fn gathered(&mut self, rows: Unsorted, window: PageRequest, version: u64) -> Gathered {
-        Gathered {
-            version,
-            tick: self.last_tick,
-            finisher: self.finisher.lend(rows.len().saturating_sub(window.offset).min(window.limit)),
-            rows,
-            window,
-        }
-    }
-
-    /// Whether a new subscriber would need a page that no other has.
-    pub fn needs_new_page(&self, asked: &Subscribing) -> bool {
-        self.finisher.needs_page(asked.window)
-            && self.keeps_rows()
-            && !self.publishers.has(&asked.matching, asked.window, &self.plan.shape)
-    }
-
-    /// Whether a new subscriber would be sent a snapshot, and no page would be kept of that.
-    pub fn sends_plain_snapshot(&self, asked: &Subscribing, version: u64) -> bool {
-        let is_plain = !self.finisher.needs_page(asked.window) && self.keeps_rows() && self.has_all_rows();
-        is_plain && self.errors.is_none() && !self.publishers.can_resume(asked, &self.plan.shape, version)
-    }
-
-    /// The errors in these stages that only leave a null, or leave a row out.
-    fn tolerated(&self, stages: Range<usize>, workers: &mut Workers) -> Result<ViewErrors> {
-        let mut list = ErrorList::default();
-        for (_, blanks) in self.blanks.range((stages.start, 0)..(stages.end, 0)) {
-            list.add_failures(blanks, &mut self.error_source(workers))?;
-        }
-        Ok(list.finish().unwrap_or_default())
-    }
-
-    /// Refuses a subscription that asks for what this kind of view cannot give.
-    pub fn require_subscribable(
-        &self,
-        Subscribing { window, after, .. }: &Subscribing,
-        version: u64,
-    ) -> Result<()> {
-        let outcome = match (&self.outflow, after) {
-            (None, Some(_)) => Err(Error::new(
-                Code::NotFinal,
-                "only a view with `emit: final` can be resumed; this one gives a snapshot",
-            )),
-            (Some(_), _) if !window.is_whole() => {
-                Err(Error::new(Code::NotFinal, "a view with `emit: final` has no rows to take a page of"))
-            }
-            (Some(outflow), Some(after)) => outflow.history.require(*after, version),
-            _ => Ok(()),
-        };
-        outcome.map_err(|error| error.about(format_args!("view `{}`", self.name)))
-    }
-
-    /// Asks for the groups that a new subscriber needs, unless it will share a publisher that has them.
-    pub fn expect(&mut self, matching: &Match, window: PageRequest) {
-        if !self.publishers.has(matching, window, &self.plan.shape) {
-            self.ask(matching, 1);
-        }
-    }
-
-    pub fn subscribe(
-        &mut self,
-        asked: Subscribing,
-        outbox: &Outbox,
-        version: u64,
-        workers: &mut Workers,
-    ) -> Result<Subscription> {
-        let (sender, subscription) =
-            outbox.open(self.name.clone(), asked.matching.clone(), asked.buffer, self.outflow.is_some());
-        let shape = Arc::clone(&self.plan.shape);
-        let (publishers, outflow, mut moment) = self.parts(version, workers);
-        if let Some(outflow) = outflow {
-            outflow.history.replay(&asked, &sender, &moment, &outbox.log.borrow(), &shape);
-        }
-        publishers.subscribe(asked, sender, &shape, outbox, &mut moment)?;
-        Ok(subscription)
-    }
-
-    /// Ends the parked subscriptions whose pages have cost too much.
-    pub fn drop_wasted_publishers(&mut self) {
-        for matching in std::mem::take(&mut self.publishers.wasted) {
-            self.drop_subscribers(&matching);
-        }
-    }
-
-    /// Forgets the subscribers with this match who have gone.
-    pub fn drop_subscribers(&mut self, matching: &Match) {
-        for ended in self.publishers.prune(matching, &self.plan.shape) {
-            self.ask(&ended, -1);
-        }
     }
 }
