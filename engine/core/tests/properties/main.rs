@@ -98,7 +98,8 @@ fn views_stay_equal_when_accumulators_come_from_the_arrangement() {
 #[test]
 fn views_stay_equal_over_a_dataset_that_keeps_no_rows() {
     let setup = Setup { has_stream: true, ..Setup::default() };
-    explore(2_000..2_120, setup, |builder| builder.build_inline().unwrap());
+    let inline = explore(2_000..2_120, setup, |builder| builder.build_inline().unwrap());
+    assert!(inline.replaced > 20, "{inline:?}");
     explore(2_120..2_160, setup, |builder| builder.workers(3).build().unwrap());
 }
 

@@ -16,7 +16,7 @@ use crate::value::Val;
 
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
-    /// Whether `b` has `keepRows: false`. Both datasets are then closed, and the views all come first.
+    /// Whether `b` has `keepRows: false`. Both datasets are then closed, and views are added only at first.
     pub has_stream: bool,
     /// Whether the engine is closed and opened again now and then.
     pub is_durable: bool,
@@ -44,6 +44,8 @@ pub struct Coverage {
     pub as_of: u64,
     pub skipped: u64,
     pub rewrites: u64,
+    /// Views of the bag that were replaced once it may have had rows.
+    pub replaced: u64,
     /// Views that were right when their input had just had a large transaction.
     pub large: u64,
     /// Transactions that came while a view was being built, reads that its old definition served, and cancelled builds.
@@ -168,6 +170,9 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                     coverage.large += self.views.iter().filter(|view| view.from == "t").count() as u64;
                 }
                 0..=1 if self.views.len() < 3 && !self.has_stream => self.add_view(coverage),
+                0..=2 if self.has_stream && !self.last_is_failed() => {
+                    self.install(self.views.len() - 1, coverage)
+                }
                 2 if !self.has_stream => self.install(self.views.len() - 1, coverage),
                 6..=8 if self.is_sliced && !self.has_stream => self.install(self.views.len() - 1, coverage),
                 4..=5 if self.folder.is_some() => self.restart(coverage),
@@ -188,6 +193,11 @@ impl<'a, H: Host + 'static> Run<'a, H> {
             .flat_map(|view| &view.stages)
             .map(|stage| stage.arrangement_reads)
             .sum::<u64>();
+    }
+
+    /// A view over a stream that has failed can be corrected, after which it has had two definitions.
+    fn last_is_failed(&self) -> bool {
+        !self.evaluate_all()[&self.views.last().unwrap().name].errors.is_empty()
     }
 
     fn restart(&mut self, coverage: &mut Coverage) {
@@ -212,10 +222,19 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         let views =
             self.views[..at].iter().filter(is_small).map(|view| (view.name.clone(), view.columns.clone()));
         let inputs = Vec::from_iter(datasets.into_iter().chain(views.clone()).chain(views));
-        let (from, mut columns) = self.random.pick(&inputs);
+        let ((mut from, mut columns), mut stages) = (self.random.pick(&inputs), Vec::new());
+        // Over a stream, a view can mostly only gain stages.
+        let extended =
+            self.views.get(at).filter(|old| self.has_stream && old.stages.len() < 6 && is_small(old));
+        let extended = extended.filter(|_| !self.random.one_in(4));
+        if let Some(old) = extended {
+            (from, columns, stages) = (old.from.clone(), old.columns.clone(), old.stages.clone());
+        }
         let inputs = Vec::from_iter(inputs.into_iter().filter(|(name, _)| !self.is_large || name == "b"));
-        let (name, stages) = (format!("v{at}"), self.random.stages(&mut columns, &inputs));
-        let (skips, pipe) = (self.random.one_in(4), Vec::from_iter(stages.iter().map(Stage::document)));
+        stages.extend(self.random.stages(&mut columns, &inputs));
+        let (name, skips) =
+            (format!("v{at}"), extended.map_or_else(|| self.random.one_in(4), |old| old.skips));
+        let pipe = Vec::from_iter(stages.iter().map(Stage::document));
         let view = json!({"from": from, "pipe": pipe, "onError": skips.then_some("skip")});
         if self.has_impossible_types(&view) {
             return self.install(at, coverage);
@@ -223,8 +242,13 @@ impl<'a, H: Host + 'static> Run<'a, H> {
         let document = json!({"views": {&name: view}});
         self.log.push(document.to_string());
         let columns_before = self.columns_of(&name);
-        let install =
-            self.engine.start_install(&Pipeline::from_yaml(&document.to_string()).unwrap()).unwrap();
+        let install = match self.engine.start_install(&Pipeline::from_yaml(&document.to_string()).unwrap()) {
+            Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {
+                return self.log.push(refusal.to_string());
+            }
+            outcome => outcome.unwrap(),
+        };
+        coverage.replaced += u64::from(at < self.views.len() && self.arrivals > 0 && from == "b");
         if self.is_sliced && !self.disturb(&install, at, coverage) {
             return self.cancel(install, &name);
         }
@@ -298,7 +322,11 @@ impl<'a, H: Host + 'static> Run<'a, H> {
     /// Whether a view joins or compares types that can never be equal, which the evaluator does not know of.
     fn has_impossible_types(&self, view: &serde_json::Value) -> bool {
         let trial = json!({"views": {"trial": view}}).to_string();
-        let install = self.engine.start_install(&Pipeline::from_yaml(&trial).unwrap());
+        let start = |trial: &str| self.engine.start_install(&Pipeline::from_yaml(trial).unwrap());
+        let install = start(&trial).or_else(|refusal| match refusal.code() {
+            Code::InUse => start(&trial.replacen(r#""from""#, r#""start":"now","from""#, 1)),
+            _ => Err(refusal),
+        });
         if let Err(refusal) = &install {
             assert_eq!(refusal.code(), Code::WrongType, "{refusal}");
             return true;
@@ -339,8 +367,6 @@ impl<'a, H: Host + 'static> Run<'a, H> {
             match if resumes { query.clone().resumable(None) } else { query.clone() }.subscribe() {
                 Err(refusal) if matches!(refusal.code(), Code::UnknownColumn | Code::WrongType) => {}
                 Err(refusal) if refusal.code() == Code::MemoryLimit && self.is_tight => {}
-                // A view over a stream cannot be built again to store a deferred cell.
-                Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                 outcome => {
                     let mut replica = Replica::new(outcome.unwrap(), offset, limit, positions, values);
                     replica.may_be_suspended = self.is_tight;
@@ -455,7 +481,6 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                 view.was_suspended = is_suspended;
                 match snapshot {
                     _ if is_suspended && self.is_tight => {}
-                    Err(refusal) if refusal.code() == Code::InUse && self.has_stream => {}
                     Err(refusal) if refusal.code() == Code::UnknownColumn => {
                         assert!(values.iter().any(|(name, _)| !expected.columns.contains(name)))
                     }
