@@ -145,6 +145,8 @@ pub(crate) enum Past {
         /// Those of the definition that it replaces.
         old: Vec<OldReservoir>,
         has_same_text: bool,
+        /// Whether a column sorts otherwise, so that the same text no longer means the same.
+        is_reordered: bool,
         has_same_on_error: bool,
     },
     /// It is being opened, and had reservoirs with these ids and boundaries.
@@ -171,6 +173,17 @@ pub(crate) struct Origin {
     pub started_late: bool,
     /// For each keeper, the time from which it has had every row.
     pub floors: Vec<i64>,
+}
+
+impl Inheritance {
+    /// Whether some keeper starts empty.
+    pub fn is_partial(&self) -> bool {
+        match self {
+            Inheritance::Nothing => true,
+            Inheritance::State { keepers, .. } => keepers.contains(&None),
+            Inheritance::Backlog { .. } => false,
+        }
+    }
 }
 
 impl Origin {

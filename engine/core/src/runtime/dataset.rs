@@ -39,6 +39,8 @@ pub(crate) struct Dataset {
     pub bytes: usize,
     /// If they expire, the earliest time that any has.
     pub earliest: i64,
+    /// If it has a watermark, the time before which earlier declarations have had rows expire.
+    pub expired_before: i64,
     pub progress: Progress,
     /// The version at which it was created. Another of its name may have been dropped by then.
     pub born: u64,
@@ -109,6 +111,7 @@ impl Dataset {
             declaration: Some(text.clone()),
             columns: IndexMap::default(),
             orders: orders_of(schema, language)?,
+            expired_before: if self.has_final_rows() { self.whole_from() } else { i64::MIN },
             time_slot: self.time_slot.filter(|_| {
                 self.schema.clock.as_ref().map(|clock| &clock.field)
                     == schema.clock.as_ref().map(|clock| &clock.field)
@@ -147,6 +150,7 @@ impl Dataset {
             rows: 0,
             bytes: 0,
             earliest: i64::MAX,
+            expired_before: i64::MIN,
             progress: Progress::START,
             born: 0,
             had_rows_before: false,
@@ -315,21 +319,27 @@ impl Dataset {
 
     /// The time from which it has every row that has come.
     pub fn whole_from(&self) -> i64 {
-        if self.progress.arrivals == self.rows as i64 {
-            i64::MIN
-        } else {
-            self.unseen_from().min(self.kept_from())
+        if self.schema.passes_rows {
+            return self.unseen_from();
         }
+        let cutoff = self.cutoff().filter(|_| self.progress.arrivals > self.rows as i64);
+        let kept_from = cutoff.map_or(i64::MIN, |cutoff| cutoff.greatest.saturating_sub(cutoff.after));
+        kept_from.min(self.unseen_from()).max(self.expired_before)
     }
 
-    /// The time before which rows have gone.
-    fn kept_from(&self) -> i64 {
-        self.cutoff().map_or(i64::MAX, |cutoff| cutoff.greatest.saturating_sub(cutoff.after))
+    /// Whether it stores rows that a final view could read.
+    fn has_final_rows(&self) -> bool {
+        !self.schema.passes_rows && self.schema.lateness().is_some()
+    }
+
+    /// Whether its rows expire, or some have that a final view may have read.
+    fn expires(&self) -> bool {
+        self.schema.expires_after().is_some() || self.expired_before > i64::MIN
     }
 
     /// Whether a view may have had rows that it no longer has.
     pub fn may_have_lost_rows(&self) -> bool {
-        self.progress.arrivals > 0 && (self.schema.passes_rows || self.schema.expires_after().is_some())
+        self.progress.arrivals > 0 && (self.schema.passes_rows || self.expires())
     }
 
     /// Whether some rows that have expired are still to be deleted.
@@ -371,7 +381,7 @@ impl Dataset {
         heading.is_fixed = self.schema.closed;
         heading.is_always_identified = true;
         heading.only_grows = self.schema.only_grows();
-        heading.expires = self.schema.expires_after().is_some();
+        heading.expires = self.expires();
         if self.schema.key.is_empty() {
             heading.identify_also_by(columns.add("arrival", Kind::INT));
         }

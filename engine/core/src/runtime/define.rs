@@ -40,6 +40,12 @@ impl Coordinator {
             for warning in &plan.warnings {
                 self.warnings.tell(&format!("view `{}`: {warning}", view.name.value));
             }
+            if self.catalog.would_start_anew(view, plan) {
+                let name = &view.name.value;
+                self.warnings.tell(&format!(
+                    "view `{name}` cannot keep its state, and starts anew by its `start: now`"
+                ));
+            }
         }
 
         let is_drafted = !written.is_empty() && self.can_be_drafted(&revision);

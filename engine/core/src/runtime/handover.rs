@@ -14,6 +14,7 @@ use super::catalog::Catalog;
 use super::install::Revision;
 use super::view::{Handover, View};
 use crate::data::{Code, Error, Name, Result};
+use crate::front::document::Definition;
 use crate::logical::{ColumnId, Entry, Inheritance, KeptColumn, Origin, Reservoir, Source};
 use crate::physical::Plan;
 use crate::worker::{Loading, Member, ReservoirStart, SavedPiece, SavingCommand};
@@ -25,6 +26,14 @@ impl Catalog {
         plan.reservoirs
             .iter()
             .any(|reservoir| reservoir.inheritance != Inheritance::Nothing && !runs_on(old, plan, reservoir))
+    }
+
+    /// Whether a plan for a view would lose some of the state that the view has of a stream.
+    pub fn would_start_anew(&self, view: &Definition, plan: &Plan) -> bool {
+        let has_state = self.views.get(&*view.name.value).is_some_and(|old| self.has_lost_rows(old));
+        view.starts_now.is_some()
+            && has_state
+            && plan.reservoirs.iter().any(|new| new.inheritance.is_partial())
     }
 
     /// Whether a revision gives the rows that a final view has kept another try, which may send some.

@@ -291,8 +291,7 @@ fn require_plain_bag(name: &Text, schema: &Schema) -> Result<()> {
     Err(Error::new(Code::InvalidParameter, message).at(&name.span))
 }
 
-/// What a view's reservoirs could take over, given the datasets that may have `lost` rows. If a column
-/// `is_reordered`, the same text no longer means the same.
+/// What a view's reservoirs could take over, given the datasets that may have `lost` rows.
 fn past_of(view: &Definition, lost: &[Name], is_reordered: bool, catalog: &Catalog) -> Past {
     if lost.is_empty() {
         return Past::Nothing;
@@ -307,7 +306,8 @@ fn past_of(view: &Definition, lost: &[Name], is_reordered: bool, catalog: &Catal
     Past::Running {
         lost: lost.to_vec(),
         old: reservoirs.collect(),
-        has_same_text: old.is_some_and(|old| old.definition.text == view.text) && !is_reordered,
+        has_same_text: old.is_some_and(|old| old.definition.text == view.text),
+        is_reordered,
         has_same_on_error: old.is_some_and(|old| old.definition.skips_errors == view.skips_errors),
     }
 }

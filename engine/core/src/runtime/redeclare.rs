@@ -171,8 +171,10 @@ fn checks_for(old: &Dataset, new: &Dataset) -> Result<Vec<(String, Slot, Check)>
             Some(declared) => Check::OfType(declared),
         };
         if old.has_passed_rows() {
+            let limit =
+                if let Check::Null = check { "cannot be removed" } else { "can only be given a wider type" };
             let message = format!(
-                "it has `keepRows: false` and has had rows, so its column `{name}` can only be given a wider type; use another name"
+                "it has `keepRows: false` and has had rows, so its column `{name}` {limit}; use another name"
             );
             return Err(Error::new(Code::InUse, message));
         }

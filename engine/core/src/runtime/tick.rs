@@ -105,6 +105,10 @@ impl Coordinator {
                 (creates && !redeclared.contains(&name)) || emptied.contains(&name),
                 occasion,
             );
+            // The views that a declaration has built again must have its rows before any of those expire.
+            if let Some(cutoff) = table.cutoff.as_mut().filter(|_| redeclared.contains(&name)) {
+                cutoff.after = i64::MAX;
+            }
             // A dataset's first rows concern every view, and one whose rows expire may take more than a tick.
             if is_plain_write && had_data && table.cutoff.is_none() {
                 table.routed = catalog.readers.get(&name).map(Readers::routed_slots).unwrap_or_default();

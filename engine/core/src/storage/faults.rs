@@ -20,7 +20,6 @@ pub(super) fn is_for_want_of_room(error: &io::Error) -> bool {
 
 pub(crate) fn damaged(path: &Path, cause: impl Display) -> Error {
     let folder = path.parent().unwrap_or(path).display();
-    let remedy =
-        format!("restore a backup, or run `tallyflow repair {folder}` to keep what precedes the damage");
+    let remedy = format!("restore a backup, or run `tallyflow repair {folder}` to see what can be kept");
     Error::new(Code::Damaged, format!("{} is damaged: {cause}; {remedy}", path.display()))
 }

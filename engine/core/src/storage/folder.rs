@@ -30,14 +30,7 @@ impl Folder {
         let lock = self.lock()?;
         self.discard_draft();
         if !self.files.exists(&self.journal()).map_err(|error| self.unusable(&error))? {
-            if let Some(file) = self.checkpoint_files().first() {
-                let message = format!(
-                    "{} has {}, but its journal is missing; restore a whole backup, or give an empty folder",
-                    self.path.display(),
-                    file.name()
-                );
-                return Err(Error::new(Code::Damaged, message));
-            }
+            self.require_no_orphans()?;
             let mut journal = self.draft()?;
             journal.complete()?;
             journal.seal()?;
@@ -46,6 +39,17 @@ impl Folder {
         // The last engine may have been killed just after it had renamed a journal.
         self.sync()?;
         Ok((lock, Journal::open(&self.journal(), self.open_file(JOURNAL, true)?)?))
+    }
+
+    /// Refuses it if it has a checkpoint's files, but no journal.
+    pub(super) fn require_no_orphans(&self) -> Result<()> {
+        let has_journal = self.files.exists(&self.journal()).map_err(|error| self.unusable(&error))?;
+        let Some(file) = self.checkpoint_files().pop().filter(|_| !has_journal) else { return Ok(()) };
+        let (folder, file) = (self.path.display(), file.name());
+        let message = format!(
+            "{folder} has {file}, but its journal is missing; restore a whole backup, or give an empty folder"
+        );
+        Err(Error::new(Code::Damaged, message))
     }
 
     /// Creates it and those above it, so that they outlast a loss of power.

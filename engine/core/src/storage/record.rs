@@ -158,6 +158,11 @@ pub(crate) enum Record<'a> {
         worker: usize,
         bytes: &'a [u8],
     },
+    /// The time before which earlier declarations have had a dataset's rows expire.
+    Expired {
+        dataset: &'a str,
+        before: i64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

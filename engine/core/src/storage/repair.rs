@@ -48,6 +48,7 @@ pub fn repair(folder: impl AsRef<Path>) -> Result<Repair> {
 pub fn repair_on(files: Arc<dyn FileSystem>, folder: &Path) -> Result<Repair> {
     let folder = Folder { files, path: folder.into() };
     let path = folder.journal();
+    folder.require_no_orphans()?;
     let file = folder.open_file(JOURNAL, true)?;
     let _lock = folder.lock()?;
     let failed = |error| io_error("repair", &path, &error);
@@ -58,7 +59,7 @@ pub fn repair_on(files: Arc<dyn FileSystem>, folder: &Path) -> Result<Repair> {
     let len = file.size().map_err(failed)?;
     let sound = Sound::of(&file, HEADER, len).map_err(failed)?;
     let Some(base) = sound.first_end else {
-        return Err(beyond_repair(&path, "its first group, which says what else there is,"));
+        return Err(beyond_repair(&path, "its start, which lists what the folder has,"));
     };
     let records = Records { path: path.clone(), file: Arc::clone(&file), end: sound.end };
     let caches = check_chunks(&folder, &records)?;

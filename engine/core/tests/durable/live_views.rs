@@ -160,3 +160,42 @@ fn view_over_a_stream_and_a_table_keeps_its_total_and_follows_the_table() {
         story.insert("names", json!([{"g": "a", "short": "Z"}])).shows("main", "a 3 Z");
     });
 }
+
+#[test]
+fn final_view_sees_every_row_as_expiry_comes_changes_and_goes() {
+    let dataset =
+        |expire: &str| format!("datasets: {{t: {{columns: {{x: int}}, time: {{field: ts}}, {expire}}}}}");
+    let [never, soon, later] =
+        ["", "expire: {field: ts, after: 10s}", "expire: {field: ts, after: 1h}"].map(dataset);
+    tell(|story| {
+        story.install(&never).install(&minutes("1", ""));
+        for (third, declaration) in
+            (0..).zip([&never, &soon, &never, &never, &soon, &later, &soon, &later, &never])
+        {
+            story.install(declaration);
+            for pair in [[0, 10], [20, 30]] {
+                story.insert("t", timed(&pair.map(|second| 40 * third + second)));
+            }
+        }
+        // Its rows are whole only from 4:20 on.
+        story
+            .install(&format!("views: {{new: {}}}", minutes("1", "")))
+            .commit(Transaction::new().end_streams());
+        story.has_sent("main", "6; 6; 6; 6; 6; 6").has_sent("new", "6");
+    });
+}
+
+#[test]
+fn view_that_starts_now_loses_its_state_only_by_a_change_of_its_own() {
+    tell(|story| {
+        story
+            .install(STREAM)
+            .insert("t", rows(&[("early", 0)]))
+            .install("{from: t, start: now, pipe: {op: distinct}}");
+        story.insert("t", rows(&[("a", 1), ("a", 1)]));
+        story.refuses(&STREAM.replace("x: int", "x: int, y: int"), Code::InUse, "drop the view first");
+        story
+            .refuses(&view("{op: distinct}"), Code::InUse, "must go on saying `start: now`")
+            .shows("main", "a 1");
+    });
+}

@@ -137,3 +137,23 @@ fn streams_can_be_built_in_code() {
         r#"{"minute":"2026-03-01T09:00:00Z","count":1}"#
     );
 }
+
+#[test]
+fn view_that_starts_anew_is_warned_of() {
+    let (warn, warnings) = std::sync::mpsc::channel();
+    let builder =
+        tallyflow::Engine::builder().on_warning(move |warning| warn.send(warning.to_string()).unwrap());
+    let fixture = crate::support::built(builder, &format!("datasets: {{{STREAM}}}"));
+    for (stages, is_anew) in [
+        ("{op: aggregate, keys: g}", false),
+        ("[{op: aggregate, keys: g}, {op: limit, n: 1}]", false),
+        ("{op: aggregate, keys: x}", true),
+    ] {
+        fixture.insert(r#"{"g": 1}"#).install(&format!("{{from: t, start: now, pipe: {stages}}}")).unwrap();
+        assert_eq!(
+            warnings.try_recv().is_ok_and(|warning| warning.contains("starts anew")),
+            is_anew,
+            "{stages}"
+        );
+    }
+}

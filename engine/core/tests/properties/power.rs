@@ -321,7 +321,9 @@ impl<H: Host + 'static> Run<H> {
         let position = (world.version > 0).then_some(Value::Int(world.version as i64));
         assert_eq!(engine.position("writer").unwrap(), position);
         for (number, (from, stages)) in world.views.iter().enumerate() {
-            let expected = evaluate(from, stages, false, &world.datasets);
+            let mut expected = evaluate(from, stages, false, &world.datasets);
+            // A failing row keeps a stream's later rows from the later stages.
+            expected.errors_are_open |= self.has_stream;
             coverage.with_rows += u64::from(expected.errors.is_empty() && !expected.rows.is_empty());
             check_read(engine.view(&format!("v{number}")).unwrap().snapshot(), &expected, 0, usize::MAX);
         }

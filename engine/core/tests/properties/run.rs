@@ -445,7 +445,9 @@ impl<'a, H: Host + 'static> Run<'a, H> {
     fn check(&mut self, coverage: &mut Coverage) {
         let mut tables = self.datasets.clone();
         for view in &mut self.views {
-            let expected = evaluate(&view.from, &view.stages, view.skips, &tables);
+            let mut expected = evaluate(&view.from, &view.stages, view.skips, &tables);
+            // A failing row keeps a stream's later rows from the later stages.
+            expected.errors_are_open |= self.has_stream;
             coverage.failed += u64::from(!expected.errors.is_empty());
             if expected.errors.is_empty() && !expected.rows.is_empty() {
                 coverage.with_rows += 1;

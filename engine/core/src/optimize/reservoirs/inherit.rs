@@ -38,10 +38,10 @@ pub(super) fn inherit(mut new: Reservoir, position: usize, view: &Definition, pa
         hash((identity, &view.name.value, &view.text, Vec::from_iter(old.iter().map(|old| old.plan.id))))
     };
     let (lost, old, has_same_text, has_same_on_error) = match past {
-        Past::Running { lost, old, has_same_text, has_same_on_error }
+        Past::Running { lost, old, has_same_text, is_reordered, has_same_on_error }
             if new.sources.iter().any(|source| lost.contains(&source.dataset)) =>
         {
-            (lost, old, *has_same_text, *has_same_on_error)
+            (lost, old, *has_same_text && !is_reordered, *has_same_on_error)
         }
         _ => {
             // Views that start from the first row can share their reservoirs, unless they are final.

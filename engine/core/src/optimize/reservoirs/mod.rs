@@ -288,8 +288,8 @@ impl Placer<'_> {
     }
 
     fn accept(&mut self, Bequest { reservoir, lack, .. }: Bequest) -> Result<()> {
-        if let Some((keeper, source)) = lack.filter(|_| self.definition.starts_now.is_none()) {
-            return Err(self.needs_lost_rows(&reservoir.keepers[keeper], &reservoir.sources[source]));
+        if let Some(((keeper, source), remedy)) = lack.zip(self.remedy()) {
+            return Err(self.needs_lost_rows(&reservoir.keepers[keeper], &reservoir.sources[source], remedy));
         }
         let id = match self.past {
             #[cfg(feature = "durable")]
@@ -300,7 +300,21 @@ impl Placer<'_> {
         Ok(())
     }
 
-    fn needs_lost_rows(&self, keeper: &Keeper, source: &Source) -> Error {
+    /// What to do about a keeper that would start empty, unless the view's own definition has just asked for that.
+    fn remedy(&self) -> Option<&'static str> {
+        let Past::Running { old, has_same_text, .. } = self.past else { return None };
+        if *has_same_text && !old.is_empty() {
+            Some("drop the view first, or replace it with one that has `start: now`")
+        } else if self.definition.starts_now.is_some() {
+            None
+        } else if old.iter().any(|old| old.started_late) {
+            Some("the view did not start with the first row, so it must go on saying `start: now`")
+        } else {
+            Some("add `start: now` to the view, to start from its install")
+        }
+    }
+
+    fn needs_lost_rows(&self, keeper: &Keeper, source: &Source, remedy: &str) -> Error {
         let stage =
             self.sites[keeper.site].stage.checked_sub(1).map(|at| (at + 1, &self.definition.stages[at]));
         let (needer, span) = match stage {
@@ -308,7 +322,7 @@ impl Placer<'_> {
             None => ("this view".into(), &self.definition.from.span),
         };
         let message = format!(
-            "{needer} needs rows of `{}` that are gone, since that has `keepRows: false`; add `start: now` to the view, to start from its install",
+            "{needer} needs rows of `{}` that are gone, since that has `keepRows: false`; {remedy}",
             source.input
         );
         Error::new(Code::InUse, message).at(span)

@@ -27,6 +27,9 @@ impl Coordinator {
         for (name, dataset) in &self.catalog.datasets {
             records.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
             records.append(&Record::columns(name, dataset));
+            if dataset.expired_before > i64::MIN {
+                records.append(&Record::Expired { dataset: name, before: dataset.expired_before });
+            }
             if let Some(producers) = self.catalog.producers.get(name) {
                 records.append(&Record::Producers { dataset: name, producers: producers.iter().collect() });
             }

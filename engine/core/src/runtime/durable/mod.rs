@@ -59,6 +59,7 @@ impl Coordinator {
             {
                 journal.append(&Record::columns(name, dataset));
                 journal.append(&Record::Declaration { dataset: name, declaration });
+                journal.append(&Record::Expired { dataset: name, before: dataset.expired_before });
             } else if *creates {
                 journal.append(&Record::Dataset { name, declaration: dataset.declaration.as_deref() });
             } else {

@@ -246,6 +246,14 @@ impl Restorer<'_> {
                 self.engine.catalog.datasets.get(dataset).ok_or_else(|| unknown(dataset))?;
                 self.redeclare(&dataset.into(), declaration)?;
             }
+            Record::Expired { dataset, before } => {
+                self.engine
+                    .catalog
+                    .datasets
+                    .get_mut(dataset)
+                    .ok_or_else(|| unknown(dataset))?
+                    .expired_before = before;
+            }
             Record::Columns { dataset, columns } => {
                 take_columns(
                     self.engine.catalog.datasets.get_mut(dataset).ok_or_else(|| unknown(dataset))?,
