@@ -78,10 +78,13 @@ impl Journal {
         let (header, records) = Records::of(path, &file)?;
         let mut journal = Journal::new(path, file, records.end, header.base);
         journal.format = header.format;
-        if journal.disk.file.size().map_err(failed)? > header.confirmed {
+        let has_more = journal.disk.file.size().map_err(failed)? > header.confirmed;
+        if has_more {
             journal.disk.file.set_size(records.end).map_err(failed)?;
-            // The last engine may have been killed before it had synced the groups that are now to be relied on.
-            journal.disk.file.sync().map_err(failed)?;
+        }
+        // The last engine may not have synced its last groups, or the removal of one that failed.
+        journal.disk.file.sync().map_err(failed)?;
+        if has_more {
             journal.confirm().map_err(failed)?;
         }
         Ok(journal)
