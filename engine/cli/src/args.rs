@@ -55,7 +55,7 @@ Environment:
         #[arg(long, value_name = "NAME")]
         view: Option<String>,
     },
-    /// Copy the folder of a --dir, even while it is in use; to restore, open the copy
+    /// Copy a durable engine's folder, even while it is in use; to restore, open the copy
     Backup {
         /// The folder to copy
         #[arg(value_name = "DIR")]
@@ -64,7 +64,7 @@ Environment:
         #[arg(value_name = "COPY")]
         copy: PathBuf,
     },
-    /// Check the folder of a --dir; if it is damaged, keep all that precedes the damage
+    /// Check a durable engine's folder; if it is damaged, keep all that precedes the damage
     Repair {
         /// The folder, which must not be in use
         #[arg(value_name = "DIR")]

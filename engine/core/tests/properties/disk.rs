@@ -22,6 +22,8 @@ pub struct Disk(Arc<Mutex<State>>);
 pub struct State {
     /// The calls that will still succeed, and then whether all fail or only the next.
     pub fuse: Option<(u32, Fault)>,
+    /// Whether a file that is renamed burns it down at once, since that is when most hangs on the order of syncs.
+    pub is_blown_by_renaming: bool,
     /// How many bytes all files may have.
     pub capacity: Option<usize>,
     /// A sync that does nothing, and all that have been called.
@@ -232,6 +234,9 @@ impl FileSystem for Disk {
         let mut state = self.call()?;
         let number = state.number(from)?;
         state.rename(Renaming { from: Some(from.into()), to: Some((to.into(), Some(number))) });
+        if state.is_blown_by_renaming {
+            state.fuse = state.fuse.map(|(_, fault)| (0, fault));
+        }
         Ok(())
     }
 

@@ -181,7 +181,9 @@ impl<H: Host + 'static> Run<H> {
 
     fn light_fuse(&mut self, most_calls: u32) {
         let fault = self.random.pick(&[Fault::OneCall, Fault::EveryCall, Fault::EveryCall]);
-        self.disk.state().fuse = Some((self.random.rng.u32(..most_calls), fault));
+        let state = &mut *self.disk.state();
+        state.fuse = Some((self.random.rng.u32(..most_calls), fault));
+        state.is_blown_by_renaming = self.random.one_in(3);
     }
 
     /// Opens the folder, after any number of tries that fail.
