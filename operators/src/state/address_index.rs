@@ -35,6 +35,14 @@ enum AddressList {
     Many(Box<Tree<u32>>),
 }
 
+/// Grows a full list by a quarter, since doubling would often leave half of it unused.
+#[inline]
+fn make_room(list: &mut SmallVec<[u32; 4]>) {
+    if list.len() == list.capacity() {
+        list.reserve_exact((list.len() / 4).max(2));
+    }
+}
+
 impl AddressList {
     fn len(&self) -> usize {
         match self {
@@ -46,9 +54,7 @@ impl AddressList {
     fn insert(&mut self, address: u32) {
         match self {
             AddressList::Few(list) => {
-                if list.len() == list.capacity() {
-                    list.reserve_exact((list.len() / 4).max(2));
-                }
+                make_room(list);
                 list.insert(list.partition_point(|held| *held < address), address);
                 if list.len() > FEW {
                     *self = AddressList::Many(Box::new(Tree::from_sorted(list.drain(..))));
@@ -62,9 +68,7 @@ impl AddressList {
     #[inline]
     fn push(&mut self, address: u32) {
         let AddressList::Few(list) = self else { unreachable!("it has yet to be sorted") };
-        if list.len() == list.capacity() {
-            list.reserve_exact((list.len() / 4).max(2));
-        }
+        make_room(list);
         list.push(address);
     }
 

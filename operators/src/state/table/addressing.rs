@@ -29,7 +29,7 @@ impl Addressing {
     }
 
     /// The writes that repeat some edits of a table.
-    pub fn writes_for(self, edits: Vec<Edit>) -> Vec<Write> {
+    pub(super) fn writes_for(self, edits: Vec<Edit>) -> Vec<Write> {
         let delete = |row: Row| match self {
             Addressing::Key(_) => Write::Delete(Row::pack(self.address(&row))),
             Addressing::Bag => Write::Delete(row),

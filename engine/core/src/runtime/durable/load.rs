@@ -64,12 +64,14 @@ impl Coordinator {
         id: ViewId,
         Opening { checkpoint, reader, states }: &mut Opening,
     ) -> Result<Outcome> {
-        let revisions = self.builds.pending.values().map(|build| &build.revision);
-        let handovers = revisions.clone().flat_map(|revision| revision.handovers.values());
-        let starts = Vec::from_iter(handovers.flat_map(|handover| handover.starts.clone()));
-        let mut planned = revisions.flat_map(|revision| &revision.views);
-        let (view, plan) = planned.find(|(_, plan)| plan.fingerprint == id).expect("a build has planned it");
+        let mut revisions = self.builds.pending.values().map(|build| &build.revision);
+        let planned = revisions.find_map(|revision| {
+            Some((revision, revision.views.iter().find(|(_, plan)| plan.fingerprint == id)?))
+        });
+        let (revision, (view, plan)) = planned.expect("a build has planned it");
         let view = view.name.value.clone();
+        let starts =
+            revision.handovers.get(&*view).map(|handover| handover.starts.clone()).unwrap_or_default();
         for (owner, part) in Vec::from_iter(parts_of(plan)) {
             let Some(stored) = states.get(&part.name) else { continue };
             if !self.workers.survey(&(owner.clone(), Member::Failures), 0)?.is_empty {
