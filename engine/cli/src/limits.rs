@@ -21,6 +21,7 @@ const FIELDS: &[(&str, Field)] = &[
     ("stages", |limits| &mut limits.server.engine.stages),
     ("pattern_bytes", |limits| &mut limits.server.engine.pattern_bytes),
     ("memory_bytes", |limits| &mut limits.server.engine.memory_bytes),
+    ("recursion_depth", |limits| &mut limits.server.engine.recursion_depth),
     ("stage_rows", |limits| &mut limits.server.engine.stage_rows),
     ("history_rows", |limits| &mut limits.server.engine.history_rows),
     ("idle_seconds", |limits| &mut limits.server.engine.idle_seconds),

@@ -62,7 +62,7 @@ mod storage;
 mod worker;
 
 #[doc(inline)]
-pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
+pub use tallyflow_operators::value::{Date, Decimal, Interval, Timestamp, Type};
 
 pub use crate::api::{Engine, EngineBuilder, Health, Host, Inline, Install, Query, Receipt, Threaded};
 pub use crate::connector::Cancel;

@@ -1,7 +1,7 @@
 //! Reads the arguments of a call as the types that its function takes.
 
 use crate::value::fault::Fault;
-use crate::value::{Date, Datum, Timestamp};
+use crate::value::{Date, Datum, Decimal, Interval, Packed, Timestamp};
 
 /// A call's arguments, with the name to blame when one has the wrong type.
 #[derive(Clone, Copy)]
@@ -25,6 +25,24 @@ impl<'a> Arguments<'a, '_> {
 
     pub fn text(self, at: usize) -> Result<&'a str, Fault> {
         if let Datum::Text(text) = self.values[at] { Ok(text) } else { Err(self.wrong(at, "text")) }
+    }
+
+    /// An int or a decimal.
+    pub fn exact(self, at: usize) -> Result<Decimal, Fault> {
+        self.values[at].as_decimal().ok_or_else(|| self.wrong(at, "an int or a decimal"))
+    }
+
+    pub fn list(self, at: usize) -> Result<Packed<'a>, Fault> {
+        if let Datum::List(items) = self.values[at] { Ok(items) } else { Err(self.wrong(at, "a list")) }
+    }
+
+    /// An interval, or text that spells one.
+    pub fn interval(self, at: usize) -> Result<Interval, Fault> {
+        match self.values[at] {
+            Datum::Interval(interval) => Ok(interval),
+            Datum::Text(text) => Interval::parse(text).map_err(Fault::invalid),
+            _ => Err(self.wrong(at, "an interval")),
+        }
     }
 
     pub fn two_texts(self) -> Result<(&'a str, &'a str), Fault> {

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::Arguments;
 use super::calendar::{FIRST_MONDAY, checked_time};
-use super::{Arithmetic, Interval, Kind, Period};
+use super::{Arithmetic, Kind, Period};
 use crate::value::digits::Rounding;
 use crate::value::fault::Fault;
 use crate::value::time::{DAY, SECOND, clock_at};
-use crate::value::{Datum, Timestamp, Type};
+use crate::value::{Datum, Interval, Timestamp, Type};
 
 /// The rules are compiled in, so that answers are the same on every machine.
 static ZONES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
@@ -33,9 +33,19 @@ impl Zone {
     }
 
     /// What its clock shows at an instant, as the instant at which the UTC clock shows the same.
-    fn clock_at(&self, instant: Timestamp) -> Option<Timestamp> {
+    pub(super) fn clock_at(&self, instant: Timestamp) -> Option<Timestamp> {
         let offset = self.0.to_offset(for_jiff(instant.micros()));
         Timestamp::from_micros(instant.micros() + length(offset))
+    }
+
+    /// The instant at which its clock shows a time. If it does so twice or never, that is the later reading.
+    pub(super) fn instant_at(&self, clock: Timestamp) -> Option<Timestamp> {
+        let offset = match self.0.to_ambiguous_timestamp(clock_at(clock)).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset,
+            AmbiguousOffset::Gap { before, .. } => before,
+            AmbiguousOffset::Fold { after, .. } => after,
+        };
+        Timestamp::from_micros(clock.micros() - length(offset))
     }
 
     /// A time as its clock shows it. A date is the same in every zone.
@@ -87,12 +97,17 @@ pub struct TimeBucket {
 impl TimeBucket {
     /// Buckets as long as `interval`, counted from 1970-01-01, or from the Monday after if it is in weeks.
     pub fn new(interval: &str, zone: Zone) -> Result<TimeBucket, String> {
-        let period = Interval::parse(interval)?.period();
+        let period = Period::of(Interval::parse(interval)?);
         let period =
             period.ok_or("`interval` must be above zero, and not mix months or years with shorter units")?;
         let mut units = interval.split(|next: char| !next.is_alphabetic()).filter(|unit| !unit.is_empty());
         let in_weeks = units.all(|unit| Period::named(unit) == Period::named("week"));
         Ok(TimeBucket { period, origin: if in_weeks { FIRST_MONDAY } else { 0 }, zone })
+    }
+
+    /// Buckets of one unit, as `date_trunc` has them.
+    pub(super) fn of_unit(period: Period, zone: Zone) -> TimeBucket {
+        TimeBucket { period, origin: FIRST_MONDAY, zone }
     }
 
     fn is_whole_days(&self) -> bool {
@@ -149,7 +164,7 @@ impl TimeBucket {
     }
 
     /// The instant at which an instant's bucket starts: it is found on the zone's clock, and then converted back.
-    fn start_in_zone(&self, instant: Timestamp) -> Option<Timestamp> {
+    pub(super) fn start_in_zone(&self, instant: Timestamp) -> Option<Timestamp> {
         if self.zone.0 == TimeZone::UTC {
             return self.period.start(instant, self.origin);
         }

@@ -5,14 +5,10 @@ use jiff::civil::{self, Time};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::Arguments;
-use crate::value::digits::{Digits, Rounding};
 use crate::value::fault::Fault;
-use crate::value::time::{DAY, SECOND, clock_at, micros_of};
-use crate::value::{Datum, Decimal, Timestamp, Type, decimal};
+use crate::value::time::{DAY, HOUR, MINUTE, SECOND, clock_at, micros_of};
+use crate::value::{Date, Datum, Interval, Timestamp, Type, decimal, interval};
 
-const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
-const WEEK: i64 = 7 * DAY;
 pub(super) const FIRST_MONDAY: i64 = 4 * DAY;
 
 /// A length of the calendar or of the clock.
@@ -25,31 +21,18 @@ pub enum Period {
 }
 
 impl Period {
-    const UNITS: [(&[&str], Period); 10] = [
-        (&["year", "y"], Period::Months(12)),
-        (&["quarter"], Period::Months(3)),
-        (&["month", "mon", "mo"], Period::Months(1)),
-        (&["week", "w"], Period::Micros(WEEK)),
-        (&["day", "d"], Period::Micros(DAY)),
-        (&["hour", "h"], Period::Micros(HOUR)),
-        (&["minute", "min", "m"], Period::Micros(MINUTE)),
-        (&["second", "sec", "s"], Period::Micros(SECOND)),
-        (&["millisecond", "ms"], Period::Micros(1_000)),
-        (&["microsecond", "us"], Period::Micros(1)),
-    ];
-
     /// The unit with this name, in the singular or the plural, or says which there are.
     pub fn named(name: &str) -> Result<Period, String> {
-        let find =
-            |name: &str| Period::UNITS.iter().find(|(names, _)| names.contains(&name)).map(|unit| unit.1);
-        if name == "M" {
-            return Err("`M` could be months or minutes; write `mo` or `m`".into());
+        Ok(Period::of(interval::unit(name)?).expect("a unit has one field"))
+    }
+
+    /// An interval's length, if that is above zero and either all months or all fixed.
+    pub fn of(interval: Interval) -> Option<Period> {
+        match (interval.months(), fixed_part(interval)?) {
+            (months @ 1.., 0) => Some(Period::Months(months.into())),
+            (0, micros @ 1..) => Some(Period::Micros(micros)),
+            _ => None,
         }
-        let name = name.to_ascii_lowercase();
-        find(&name).or_else(|| find(name.strip_suffix('s')?)).ok_or_else(|| {
-            let units = Period::UNITS.map(|(names, _)| names[0]).join(", ");
-            format!("`{name:.40}` is not a unit of time; use {units}")
-        })
     }
 
     /// The start of the period that holds an instant, if fixed ones are counted from `origin` and months from 1970.
@@ -91,63 +74,15 @@ impl Period {
     }
 }
 
-/// A number of months and then a fixed length, either of which may be negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Interval {
-    months: i64,
-    micros: i64,
+/// The microseconds of an interval's days and time.
+fn fixed_part(interval: Interval) -> Option<i64> {
+    i64::from(interval.days()).checked_mul(DAY)?.checked_add(interval.micros())
 }
 
-impl Interval {
-    /// Reads counts and their units, such as `1 month -2 days`, `1.5 hours` or `1h30m`.
-    pub fn parse(text: &str) -> Result<Interval, String> {
-        let malformed = || {
-            format!(
-                "`{:.60}` is not an interval; write one like '2 days' or '1h30m', with whole months",
-                text.trim()
-            )
-        };
-        let mut interval = Interval::default();
-        let mut rest = text.trim();
-        loop {
-            let unit_start = rest.find(char::is_alphabetic).ok_or_else(malformed)?;
-            let (count, after) = rest.split_at(unit_start);
-            let unit_len = after.find(|next: char| !next.is_alphabetic()).unwrap_or(after.len());
-            let (unit, after) = after.split_at(unit_len);
-            let count = Decimal::parse(count.trim()).ok_or_else(malformed)?;
-            let (total, length) = match Period::named(unit)? {
-                Period::Months(length) => (&mut interval.months, length),
-                Period::Micros(length) => (&mut interval.micros, length),
-            };
-            // A count may have a fraction, so long as it comes to whole months or whole microseconds.
-            let added = decimal::multiply(count, length.into())
-                .and_then(|sum| Digits::from(sum).to_int(Rounding::Exact));
-            *total = added.and_then(|added| total.checked_add(added)).ok_or_else(malformed)?;
-            rest = after;
-            if rest.is_empty() {
-                return Ok(interval);
-            }
-        }
-    }
-
-    /// The same length in the other direction.
-    pub fn reversed(self) -> Interval {
-        Interval { months: self.months.saturating_neg(), micros: self.micros.saturating_neg() }
-    }
-
-    /// Its length, if that is above zero and either all months or all fixed.
-    pub fn period(self) -> Option<Period> {
-        match (self.months, self.micros) {
-            (1.., 0) => Some(Period::Months(self.months)),
-            (0, 1..) => Some(Period::Micros(self.micros)),
-            _ => None,
-        }
-    }
-
-    pub(super) fn after(self, instant: Timestamp) -> Result<Datum<'static>, Fault> {
-        let by_months = Period::Months(self.months).after(instant, 1);
-        checked_time(by_months.and_then(|instant| Period::Micros(self.micros).after(instant, 1)))
-    }
+/// The instant that is an interval later: first by its months, and then by the rest.
+pub(crate) fn shifted(instant: Timestamp, interval: Interval) -> Option<Timestamp> {
+    let by_months = Period::Months(interval.months().into()).after(instant, 1)?;
+    Period::Micros(fixed_part(interval)?).after(by_months, 1)
 }
 
 /// A field of a time.
@@ -166,10 +101,16 @@ pub enum Part {
     Minute,
     Second,
     Epoch,
+    IsoYear,
+    Decade,
+    Century,
+    Millennium,
+    Millisecond,
+    Microsecond,
 }
 
 impl Part {
-    const ALL: [(&str, Part); 12] = [
+    const ALL: [(&str, Part); 18] = [
         ("year", Part::Year),
         ("quarter", Part::Quarter),
         ("month", Part::Month),
@@ -182,11 +123,18 @@ impl Part {
         ("minute", Part::Minute),
         ("second", Part::Second),
         ("epoch", Part::Epoch),
+        ("isoyear", Part::IsoYear),
+        ("decade", Part::Decade),
+        ("century", Part::Century),
+        ("millennium", Part::Millennium),
+        ("millisecond", Part::Millisecond),
+        ("microsecond", Part::Microsecond),
     ];
 
     /// The part with this name, or says which there are.
     pub fn named(name: &str) -> Result<Part, String> {
-        let found = Part::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let singular = name.strip_suffix(['s', 'S']).unwrap_or(name);
+        let found = Part::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(singular));
         found.map(|(_, part)| *part).ok_or_else(|| {
             let parts = Part::ALL.map(|(name, _)| name).join(", ");
             format!("`{name:.40}` is not a part of a time; use {parts}")
@@ -198,12 +146,45 @@ impl Part {
     }
 
     pub(super) fn type_of(self) -> Type {
-        if matches!(self, Part::Second | Part::Epoch) { Type::Float } else { Type::Int }
+        if matches!(self, Part::Second | Part::Epoch | Part::Millisecond) { Type::Float } else { Type::Int }
     }
 
-    pub(super) fn of(self, instant: Timestamp) -> Datum<'static> {
-        let seconds = |micros: i64| Datum::Float(decimal::divide(micros.into(), SECOND.into()));
+    /// This part of the argument at a position, which is a time or an interval.
+    pub(super) fn of(self, arguments: Arguments<'_, '_>, at: usize) -> Result<Datum<'static>, Fault> {
+        match arguments.values[at] {
+            Datum::Interval(interval) => self.of_interval(interval),
+            _ => Ok(self.of_time(arguments.time(at)?)),
+        }
+    }
+
+    fn of_interval(self, interval: Interval) -> Result<Datum<'static>, Fault> {
+        let months = i64::from(interval.months());
+        let micros = interval.micros();
+        Ok(Datum::Int(match self {
+            Part::Millennium => months / 12_000,
+            Part::Century => months / 1_200,
+            Part::Decade => months / 120,
+            Part::Year => months / 12,
+            Part::Quarter => months % 12 / 3 + 1,
+            Part::Month => months % 12,
+            Part::Day => interval.days().into(),
+            Part::Hour => micros / HOUR,
+            Part::Minute => micros % HOUR / MINUTE,
+            Part::Second => return Ok(in_units(micros % MINUTE, SECOND)),
+            Part::Millisecond => return Ok(in_units(micros % MINUTE, 1_000)),
+            Part::Microsecond => micros % MINUTE,
+            Part::Epoch => {
+                // A whole year counts as 365.25 days, and not as twelve months of 30.
+                let beyond_months = i128::from(months / 12) * i128::from(5 * DAY + 6 * HOUR);
+                return Ok(Datum::Float((interval::length(interval) + beyond_months) as f64 / SECOND as f64));
+            }
+            _ => return Err(Fault::invalid(format!("an interval has no `{}`", self.name()))),
+        }))
+    }
+
+    fn of_time(self, instant: Timestamp) -> Datum<'static> {
         let clock = clock_at(instant);
+        let into_minute = instant.micros().rem_euclid(MINUTE);
         Datum::Int(match self {
             Part::Year => clock.year().into(),
             Part::Quarter => ((clock.month() + 2) / 3).into(),
@@ -215,22 +196,36 @@ impl Part {
             Part::Doy => clock.day_of_year().into(),
             Part::Hour => clock.hour().into(),
             Part::Minute => clock.minute().into(),
-            Part::Second => return seconds(instant.micros().rem_euclid(MINUTE)),
-            Part::Epoch => return seconds(instant.micros()),
+            Part::IsoYear => clock.date().iso_week_date().year().into(),
+            Part::Decade => (clock.year() / 10).into(),
+            Part::Century => ((clock.year() + 99) / 100).into(),
+            Part::Millennium => ((clock.year() + 999) / 1_000).into(),
+            Part::Microsecond => into_minute,
+            Part::Millisecond => return in_units(into_minute, 1_000),
+            Part::Second => return in_units(into_minute, SECOND),
+            Part::Epoch => return in_units(instant.micros(), SECOND),
         })
     }
 }
 
-pub(super) fn date_trunc(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
-    let period = Period::named(arguments.text(0)?).map_err(Fault::invalid)?;
-    checked_time(period.start(arguments.time(1)?, FIRST_MONDAY))
+fn in_units(micros: i64, unit: i64) -> Datum<'static> {
+    Datum::Float(decimal::divide(micros.into(), unit.into()))
 }
 
 pub(super) fn extract(arguments: Arguments<'_, '_>) -> Result<Datum<'static>, Fault> {
     let part = Part::named(arguments.text(0)?).map_err(Fault::invalid)?;
-    Ok(part.of(arguments.time(1)?))
+    part.of(arguments, 1)
 }
 
 pub(super) fn checked_time(instant: Option<Timestamp>) -> Result<Datum<'static>, Fault> {
     instant.map(Datum::Timestamp).ok_or_else(|| Fault::overflow("the years 0 to 9999"))
+}
+
+pub(super) fn calendar_date(year: i64, month: i64, day: i64) -> Result<Date, Fault> {
+    let found = || {
+        let date =
+            civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok()?;
+        Timestamp::from_micros(micros_of(date.into())).map(Timestamp::date)
+    };
+    found().ok_or_else(|| Fault::invalid(format!("there is no date {year:04}-{month:02}-{day:02}")))
 }

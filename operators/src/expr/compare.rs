@@ -20,6 +20,12 @@ pub enum Comparison {
 }
 
 impl Comparison {
+    /// The one that is false where this is true, and true where this is false.
+    pub fn negated(self) -> Comparison {
+        use Comparison::*;
+        [NotEqual, Equal, GreaterOrEqual, Greater, LessOrEqual, Less][self as usize]
+    }
+
     /// Whether it holds; unknown if either side is null.
     #[inline]
     pub(super) fn test(self, left: Datum<'_>, right: Datum<'_>) -> Result<Option<bool>, Fault> {

@@ -2,7 +2,7 @@
 
 use super::{Arithmetic, Comparison, Expr, Function, Kind, Kinds, Op, Scope, Scratch};
 use crate::value::fault::{Cause, Fault};
-use crate::value::{Datum, Timestamp, Type, convert};
+use crate::value::{Datum, Interval, Timestamp, Type, convert};
 
 /// The longest text that may be made while a constant is tried.
 const TRIAL_BYTES: usize = 64;
@@ -46,19 +46,24 @@ impl Expr {
         if !goes_by_type(op) {
             return None;
         }
-        // Text is also tried as a time, since ISO text is read as one wherever one is needed.
-        let [as_text, as_time] = ["text", "2000-01-01"].map(|text| {
+        // Text is also tried as a time and as an interval, since it is read as one wherever one is needed.
+        let [as_text, as_time, as_interval] = ["text", "2000-01-01", "1 day"].map(|text| {
             let samples = operands.iter().map(|operand| sample(operand, known, text));
             let fault = Expr::Call(op.clone(), samples.collect::<Option<_>>()?).trial().err()?;
             (fault.cause() == Cause::WrongType).then_some(fault)
         });
-        as_time.and(as_text)
+        as_time.and(as_interval).and(as_text)
+    }
+
+    /// The value of an expression that reads nothing, as a literal.
+    pub fn folded(&self, most_bytes: usize) -> Result<Expr, Fault> {
+        let scratch = Scratch::new(most_bytes);
+        self.eval(&Scope { columns: &[], scalars: &[], scratch: &scratch }).map(Expr::literal)
     }
 
     /// Evaluates a constant.
     fn trial(&self) -> Result<(), Fault> {
-        let scratch = Scratch::new(TRIAL_BYTES);
-        self.eval(&Scope { columns: &[], scalars: &[], scratch: &scratch }).map(drop)
+        self.folded(TRIAL_BYTES).map(drop)
     }
 }
 
@@ -72,9 +77,9 @@ fn is_total(op: &Op, operands: &[Expr], kinds: &[Kind]) -> bool {
     let are_numbers = all_are(Kind::is_number);
     match op {
         Op::Coalesce | Op::In | Op::Switch | Op::Compare(Comparison::Equal | Comparison::NotEqual) => true,
-        Op::Apply(IsNull | IsDistinct | NullIf | TryCast(_) | Place(_)) => true,
+        Op::Apply(IsNull | IsDistinct | NullIf | TryCast(_) | Place(_) | Tuple) => true,
         Op::Compare(_) | Op::Between | Op::Apply(Least | Greatest) => {
-            are_numbers || are_texts || are_times || are_bools
+            are_numbers || are_texts || are_times || are_bools || all_are(|kind| kind == Kind::INTERVAL)
         }
         Op::And | Op::Or | Op::Apply(Not) => are_bools,
         Op::Case => kinds.as_chunks().0.iter().all(|[test, _]| matches!(*test, Kind::BOOL | Kind::Null)),
@@ -82,6 +87,7 @@ fn is_total(op: &Op, operands: &[Expr], kinds: &[Kind]) -> bool {
         Op::Apply(Negate | Abs | Floor | Ceil) => kinds == [Kind::FLOAT],
         Op::Apply(Length | StartsWith | EndsWith | Contains | Matches(_, Some(_))) => are_texts,
         Op::Apply(Extract(_)) => are_times,
+        Op::Apply(Cast(to)) => kinds[0] == Kind::Of(*to) || (*to == Type::Float && are_numbers),
         Op::Apply(Element) => matches!(kinds[1], Kind::INT | Kind::Of(Type::Text)),
         _ => false,
     }
@@ -110,7 +116,7 @@ fn may_be_zero(divisor: &Expr) -> bool {
 /// Whether an operation's complaints about types hold for every value of those types.
 fn goes_by_type(op: &Op) -> bool {
     use Function::*;
-    !matches!(op, Op::Apply(Hosted(_) | Raise | Cast(_) | DateTrunc | ExtractNamed))
+    !matches!(op, Op::Apply(Hosted(_) | Raise | Cast(_) | ExtractNamed | Native(_) | Searches(..)))
 }
 
 /// A constant of an operand's kind, if that is a single type.
@@ -121,6 +127,7 @@ fn sample(operand: &Expr, known: Kinds<'_>, text: &str) -> Option<Expr> {
         Kind::Of(Type::Int) => Datum::Int(1),
         Kind::Of(Type::Float) => Datum::Float(1.0),
         Kind::Of(Type::Text) => Datum::Text(text),
+        Kind::INTERVAL => Datum::Interval(Interval::default()),
         Kind::Of(Type::Timestamp) => Datum::Timestamp(Timestamp::from_micros(0)?),
         Kind::Of(ty @ Type::Decimal(_)) => convert::losslessly(Datum::Int(0), ty)?,
         Kind::Of(Type::Date) => convert::losslessly(Datum::Text("2000-01-01"), Type::Date)?,

@@ -7,14 +7,14 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::Arguments;
-use super::logic::{ternary, truth};
+use super::logic::{ternary, truth, until};
 use super::{
-    Interval, Kind, Need, Part, Pattern, Scratch, Syntax, TimeBucket, Zone, bucket, calendar, cast, compare,
-    math, text,
+    Comparison, Kind, Native, Need, Part, Pattern, Scratch, Search, Syntax, TimeBucket, Zone, bucket,
+    calendar, cast, compare, math, text,
 };
 use crate::expr::hosted::{Hosted, Scalar};
 use crate::value::fault::{Cause, Fault};
-use crate::value::{Datum, Packed, RowBuf, Type};
+use crate::value::{Datum, KeyBuf, Packed, RowBuf, SortKey, Type};
 
 /// A function whose arguments are all evaluated first. Most give null if any argument is null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,7 @@ pub enum Function {
     Abs,
     Sign,
     Round,
+    Trunc,
     Floor,
     Ceil,
     Sqrt,
@@ -55,12 +56,11 @@ pub enum Function {
     /// Whether text matches a pattern, which is compiled ahead if it is a constant.
     Matches(Syntax, Option<Pattern>),
 
-    DateTrunc,
+    /// Searches text likewise.
+    Searches(Search, Option<Pattern>),
     /// The part of a time that the first argument names.
     ExtractNamed,
     Extract(Part),
-    /// Adds an interval to a time.
-    Shift(Interval),
     /// A time as a zone's clock shows it. Errors blame the operation that it names.
     Clock(Zone, String),
     TimeBucket(TimeBucket),
@@ -73,6 +73,14 @@ pub enum Function {
     TryCast(Type),
     /// A list's element or an object's entry.
     Element,
+    /// A list of its arguments, by which they are one key, and one that is never null. It cannot fail.
+    Tuple,
+    /// Sorts a list of tuples by these of their values, and gives a list of the first value of each.
+    InOrder(Vec<SortKey>),
+    /// Whether a value compares so with any element of a list.
+    Any(Comparison),
+    /// One of the [library](super::library) that no plan needs to know more of.
+    Native(Native),
     /// Its argument, if that is what the operation that it names needs.
     Require(Need, String),
     /// A host's function. It is given nulls too.
@@ -101,12 +109,25 @@ impl Function {
             Append => text::append(named("||"), scratch),
             Hosted(function) => scratch.value(&function.run(|function| function(arguments))?),
 
+            Native(function) => function.apply(arguments, scratch),
+            Tuple => {
+                let mut tuple = RowBuf::default();
+                for value in arguments {
+                    tuple.push(*value);
+                }
+                Ok(scratch.packed_list(&tuple))
+            }
+            Any(comparison) if !arguments[1].is_null() => {
+                until(true, named("any").list(1)?.map(|item| comparison.test(first, item)))
+            }
+            Any(_) => Ok(Datum::Null),
             _ if arguments.iter().any(|argument| argument.is_null()) => Ok(Datum::Null),
 
             Negate => math::negate(named("-")),
             Abs => math::abs(named("abs")),
             Sign => math::sign(named("sign")),
             Round => math::round(named("round")),
+            Trunc => math::trunc(named("trunc")),
             Floor => math::floor(named("floor")),
             Ceil => math::ceil(named("ceil")),
             Sqrt => math::sqrt(named("sqrt")),
@@ -129,10 +150,9 @@ impl Function {
             Contains => named("contains").two_texts().map(|(text, part)| text.contains(part).into()),
             Matches(syntax, compiled) => text::matches(named(syntax.name()), *syntax, compiled.as_ref()),
 
-            DateTrunc => calendar::date_trunc(named("date_trunc")),
+            Searches(search, compiled) => search.apply(named(search.name()), compiled.as_ref(), scratch),
             ExtractNamed => calendar::extract(named("extract")),
-            Extract(part) => Ok(part.of(named(part.name()).time(0)?)),
-            Shift(interval) => interval.after(named("interval").time(0)?),
+            Extract(part) => part.of(named(part.name()), 0),
             Clock(zone, operation) => zone.clock(named(operation)),
             TimeBucket(buckets) => buckets.start(named("timeBucket")),
             LowerEdge => bucket::lower_edge(named("bucket")),
@@ -144,6 +164,7 @@ impl Function {
             Cast(to) => cast::cast(first, *to, scratch),
             TryCast(to) => Ok(cast::cast(first, *to, scratch).unwrap_or(Datum::Null)),
             Element => element(first, arguments[1]),
+            InOrder(order) => in_order(named("order by").list(0)?, order, scratch),
             Require(need, _) if need.is_met_by(Kind::Of(first.type_of())) => Ok(first),
             Require(need, operation) => Err(Fault::wrong_type(operation, need.describe(), first)),
             Raise => Err(Fault::unpack(first)),
@@ -156,6 +177,18 @@ fn extreme<'a>(arguments: &[Datum<'a>], wanted: Ordering) -> Result<Datum<'a>, F
     let first = values.next().unwrap_or(Datum::Null);
     values
         .try_fold(first, |best, value| Ok(if compare::order(value, best)? == wanted { value } else { best }))
+}
+
+fn in_order<'a>(tuples: Packed<'_>, order: &[SortKey], scratch: &'a Scratch) -> Result<Datum<'a>, Fault> {
+    let mut keys = KeyBuf::default();
+    let mut placed = Vec::new();
+    for tuple in tuples {
+        let Datum::List(values) = tuple else { unreachable!("the plan has made each a tuple") };
+        let values = Vec::from_iter(values);
+        placed.push((keys.position_of(&values, order), values[0]));
+    }
+    placed.sort_by(|left, right| left.0.cmp(&right.0));
+    scratch.list(placed.into_iter().map(|(_, value)| value))
 }
 
 /// Null when the path leads nowhere, since one row's JSON need not have another's shape.

@@ -46,6 +46,32 @@ impl Expr {
         self.columns().next().is_none()
     }
 
+    /// The hazards of a column over a scalar, in ints or decimals, which may be rounded. It can overflow only if the
+    /// divisor is small, since it is otherwise shorter than the dividend.
+    fn hazards_of_quotient(&self, known: Kinds<'_>) -> Option<Vec<Expr>> {
+        let (quotient, places) = match self {
+            Expr::Call(Op::Apply(Function::Round), operands) => match operands.get(1).map(Expr::as_literal) {
+                None => (&operands[0], 0),
+                Some(Some(Datum::Int(places @ 0..=12))) => (&operands[0], places as u32),
+                Some(_) => return None,
+            },
+            _ => (self, 0),
+        };
+        let Expr::Call(Op::Arithmetic(operators), operands) = quotient else { return None };
+        let ([Arithmetic::Quotient | Arithmetic::DecimalQuotient], [dividend @ Expr::Column(_), divisor]) =
+            (&operators[..], &operands[..])
+        else {
+            return None;
+        };
+        let are_numbers = dividend.kind(known).is_number() && divisor.kind(known).is_number();
+        if !are_numbers || !divisor.reads_no_column() {
+            return None;
+        }
+        let [least, most] = [-1, 1].map(|sign| Expr::literal(Datum::Int(sign * 10i64.pow(places))));
+        let is_small = Expr::call(Op::Between, [divisor.clone(), least, most]);
+        Some(vec![Expr::call(Op::Fails, [divisor.clone()]), is_small])
+    }
+
     fn collect_hazards(&self, known: Kinds<'_>, hazards: &mut Vec<Expr>) -> Option<()> {
         let (op, operands) = match self {
             Expr::Call(op, operands) if !matches!(op, Op::OrNull | Op::Fails | Op::TrueOrFails) => {
@@ -55,6 +81,10 @@ impl Expr {
         };
         if self.reads_no_column() {
             hazards.push(Expr::call(Op::Fails, [self.clone()]));
+            return Some(());
+        }
+        if let Some(found) = self.hazards_of_quotient(known) {
+            hazards.extend(found);
             return Some(());
         }
         operands.iter().try_for_each(|operand| operand.collect_hazards(known, hazards))?;

@@ -41,20 +41,23 @@ impl Expr {
             Op::Apply(Negate | Abs) => first().numbers(),
             Op::Apply(Require(need, _)) => need.narrow(first()),
             Op::Apply(Sign | Floor | Ceil) => first().rounded(Some(0)),
-            Op::Apply(Round) => first().rounded(match operands.get(1).map(Expr::as_literal) {
+            Op::Apply(Round | Trunc) => first().rounded(match operands.get(1).map(Expr::as_literal) {
                 None => Some(0),
                 Some(Some(Datum::Int(places))) => Some(rounded_scale(places)),
                 Some(_) => None,
             }),
-            Op::Apply(Not | IsNull | IsDistinct | StartsWith | EndsWith | Contains | Matches(..)) => {
-                Kind::BOOL
-            }
+            Op::Apply(
+                Not | IsNull | IsDistinct | StartsWith | EndsWith | Contains | Matches(..) | Any(_),
+            ) => Kind::BOOL,
             Op::Apply(Sqrt | Power | Exp | Ln | Log10) => Kind::FLOAT,
             Op::Apply(Length) => Kind::INT,
             Op::Apply(Lower | Upper | Trim | Substr | Replace | Concat | Append | SplitPart) => {
                 Kind::Of(Type::Text)
             }
-            Op::Apply(DateTrunc | Shift(_) | Clock(..)) => Kind::Of(Type::Timestamp),
+            Op::Apply(Clock(..)) => Kind::TIMESTAMP,
+            Op::Apply(Searches(search, _)) => search.kind(),
+            Op::Apply(Native(function)) => function.kind(),
+            Op::Apply(Tuple | InOrder(_)) => Kind::JSON,
             Op::Apply(TimeBucket(buckets)) => buckets.kind(first()),
             Op::Apply(LowerEdge) => first().combine(Arithmetic::Subtract, operands[1].kind(known)),
             Op::Apply(Extract(part)) => Kind::Of(part.type_of()),

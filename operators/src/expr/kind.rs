@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Arithmetic;
+use super::{Arithmetic, TimeOp};
 use crate::value::digits::MAX_DIGITS;
 use crate::value::{Datum, Type};
 
@@ -60,6 +60,17 @@ impl Kind {
     /// Floats.
     pub const FLOAT: Kind = Kind::Of(Type::Float);
 
+    /// Text.
+    pub const TEXT: Kind = Kind::Of(Type::Text);
+    /// Dates.
+    pub const DATE: Kind = Kind::Of(Type::Date);
+    /// Timestamps.
+    pub const TIMESTAMP: Kind = Kind::Of(Type::Timestamp);
+    /// Intervals.
+    pub const INTERVAL: Kind = Kind::Of(Type::Interval);
+    /// Lists and objects.
+    pub const JSON: Kind = Kind::Of(Type::Json);
+
     /// The kind of one value.
     pub fn of(value: Datum<'_>) -> Kind {
         if value.is_null() { Kind::Null } else { Kind::Of(value.type_of()) }
@@ -77,7 +88,7 @@ impl Kind {
 
     /// Whether equal values are always identical, unlike `1` and `1.0`, or `0.0` and `-0.0`.
     pub fn has_one_form(self) -> bool {
-        !matches!(self, Kind::Number | Kind::Of(Type::Any | Type::Float | Type::Json))
+        !matches!(self, Kind::Number | Kind::Of(Type::Any | Type::Float | Type::Json | Type::Interval))
     }
 
     pub(super) fn numbers(self) -> Kind {
@@ -103,14 +114,37 @@ impl Kind {
     }
 
     /// The kind of `self operator right`.
-    pub(super) fn combine(self, operator: Arithmetic, right: Kind) -> Kind {
+    pub fn combine(self, operator: Arithmetic, right: Kind) -> Kind {
+        if let Arithmetic::Time(op) = operator {
+            return self.combine_times(op, right);
+        }
         let decimal = |scale: u8| Kind::Of(Type::Decimal(scale.min(MAX_DIGITS)));
         match (self.scale(), right.scale()) {
             _ if operator == Arithmetic::Divide || self == Kind::FLOAT || right == Kind::FLOAT => Kind::FLOAT,
+            _ if operator == Arithmetic::DecimalQuotient => Kind::Number,
             _ if self == Kind::INT && right == Kind::INT => Kind::INT,
+            _ if !matches!(
+                operator,
+                Arithmetic::Add | Arithmetic::Subtract | Arithmetic::Multiply | Arithmetic::Remainder
+            ) =>
+            {
+                Kind::Number
+            }
             (Some(left), Some(right)) if operator == Arithmetic::Multiply => decimal(left + right),
             (Some(left), Some(right)) => decimal(left.max(right)),
             _ => Kind::Number,
+        }
+    }
+
+    fn combine_times(self, op: TimeOp, right: Kind) -> Kind {
+        use TimeOp::*;
+        match (op, self, right) {
+            (Later | Earlier, ..) => Kind::TIMESTAMP,
+            (Multiply | Divide, ..) | (Add | Subtract, Kind::INTERVAL, Kind::INTERVAL) => Kind::INTERVAL,
+            (Add, Kind::INT, _) | (Add | Subtract, _, Kind::INT) => Kind::DATE,
+            (Subtract, Kind::DATE, Kind::DATE) => Kind::INT,
+            (Subtract, Kind::DATE | Kind::TIMESTAMP, Kind::DATE | Kind::TIMESTAMP) => Kind::INTERVAL,
+            _ => Kind::ANY,
         }
     }
 

@@ -53,6 +53,15 @@ pub(super) fn round(arguments: Arguments<'_, '_>) -> Number {
     round_to(arguments, places, Rounding::Nearest)
 }
 
+pub(super) fn trunc(arguments: Arguments<'_, '_>) -> Number {
+    let places = arguments.optional(1, Arguments::int)?.unwrap_or(0);
+    let is_negative = arguments.float(0)? < 0.0;
+    match arguments.values[0] {
+        Datum::Float(float) if places == 0 => Ok(Datum::Float(float.trunc())),
+        _ => round_to(arguments, places, if is_negative { Rounding::Ceiling } else { Rounding::Floor }),
+    }
+}
+
 /// The scale of a decimal that was rounded to `places`.
 pub(super) fn rounded_scale(places: i64) -> u8 {
     places.clamp(0, MAX_DIGITS.into()) as u8

@@ -1,4 +1,4 @@
-//! `like`, `ilike` and `regexp_like` patterns, all compiled to regular expressions, which match in linear time.
+//! Patterns of every syntax, all compiled to regular expressions, which match in linear time.
 
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
@@ -12,11 +12,15 @@ pub enum Syntax {
     ILike,
     /// The `regex` crate's.
     Regex,
+    /// As `Regex`, ignoring case.
+    IRegex,
+    /// SQL's `similar to`: a regular expression for the whole text, with `%` and `_` as in `Like`.
+    Similar,
 }
 
 impl Syntax {
     pub(super) fn name(self) -> &'static str {
-        ["like", "ilike", "regexp_like"][self as usize]
+        ["like", "ilike", "regexp_like", "~*", "similar to"][self as usize]
     }
 }
 
@@ -35,12 +39,18 @@ impl Pattern {
             Syntax::Like => format!("(?s)^{}$", translate_like(pattern)?),
             Syntax::ILike => format!("(?si)^{}$", translate_like(pattern)?),
             Syntax::Regex => pattern.into(),
+            Syntax::IRegex => format!("(?i){pattern}"),
+            Syntax::Similar => format!("(?s)^(?:{})$", translate_similar(pattern)),
         })
     }
 
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         self.regex.memory_usage()
+    }
+
+    pub(super) fn regex(&self) -> &Regex {
+        &self.regex
     }
 
     pub(super) fn matches(&self, text: &str) -> bool {
@@ -62,6 +72,27 @@ fn translate_like(pattern: &str) -> Result<String, String> {
         };
     }
     Ok(regex)
+}
+
+/// The regular expression for a `similar to` pattern: `(a|b)%.` gives `(a|b).*\.`.
+fn translate_similar(pattern: &str) -> String {
+    let mut regex = String::new();
+    let mut is_in_class = false;
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => regex.extend(['\\'].into_iter().chain(characters.next())),
+            '[' | ']' => {
+                is_in_class = character == '[';
+                regex.push(character);
+            }
+            '%' if !is_in_class => regex += ".*",
+            '_' if !is_in_class => regex.push('.'),
+            '.' | '^' | '$' if !is_in_class => regex.extend(['\\', character]),
+            _ => regex.push(character),
+        }
+    }
+    regex
 }
 
 impl TryFrom<String> for Pattern {

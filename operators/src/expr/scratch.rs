@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 
 use crate::value::fault::Fault;
-use crate::value::{Datum, Packed, Row};
+use crate::value::{Datum, Packed, Row, RowBuf};
 
 /// Room for the text and JSON that expressions make. Clear it between rows.
 #[derive(Debug)]
@@ -33,6 +33,21 @@ impl Scratch {
     pub fn text(&self, text: &str) -> Result<Datum<'_>, Fault> {
         self.admit(text.len())?;
         Ok(Datum::Text(self.arena.alloc_str(text)))
+    }
+
+    /// Keeps a list of values.
+    pub(crate) fn list<'v>(&self, items: impl IntoIterator<Item = Datum<'v>>) -> Result<Datum<'_>, Fault> {
+        let mut list = RowBuf::default();
+        for item in items {
+            list.push(item);
+            self.admit(list.as_bytes().len())?;
+        }
+        Ok(self.packed_list(&list))
+    }
+
+    /// Keeps the values that have been pushed as a list, however long.
+    pub(crate) fn packed_list(&self, list: &RowBuf) -> Datum<'_> {
+        Datum::List(Packed::new(self.arena.alloc_slice_copy(list.as_bytes())))
     }
 
     /// Keeps the one value of a row.

@@ -1,14 +1,16 @@
-//! The built-in functions by name, and how many arguments each takes.
+//! What a call of each built-in function compiles to.
 
 use std::ops::RangeInclusive;
 
-use super::{Function, Op, Part, Syntax};
+use super::{Arithmetic, Function, Op, Part, Search, library};
 
 /// A function that an expression can call by name.
 #[derive(Clone, Debug)]
 pub struct Signature {
     /// Calls may write it in any case.
     pub name: String,
+    /// What the manual calls its parameters, if it is built in.
+    pub parameters: Option<&'static str>,
     /// How many arguments it takes.
     pub arity: RangeInclusive<usize>,
     /// What a call compiles to.
@@ -16,46 +18,68 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// Every built-in function.
+    /// Every built-in function, under each of its names.
     pub fn built_in() -> impl Iterator<Item = Signature> {
+        library::callable().flat_map(|entry| {
+            [&entry.name].into_iter().chain(entry.aliases).map(|name| Signature {
+                name: name.to_string(),
+                parameters: Some(entry.parameters),
+                arity: entry.arity(),
+                op: Op::built_in(entry.name),
+            })
+        })
+    }
+}
+
+impl Op {
+    /// The operation of a function in the [table](library), by its first name, whatever a host has registered.
+    pub fn built_in(name: &str) -> Op {
         use Function::*;
-        const MANY: usize = usize::MAX;
-        let functions = [
-            ("abs", 1..=1, Abs),
-            ("ceil", 1..=1, Ceil),
-            ("concat", 1..=MANY, Concat),
-            ("contains", 2..=2, Contains),
-            ("date_trunc", 2..=2, DateTrunc),
-            ("day", 1..=1, Extract(Part::Day)),
-            ("ends_with", 2..=2, EndsWith),
-            ("epoch", 1..=1, Extract(Part::Epoch)),
-            ("exp", 1..=1, Exp),
-            ("extract", 2..=2, ExtractNamed),
-            ("floor", 1..=1, Floor),
-            ("greatest", 1..=MANY, Greatest),
-            ("hour", 1..=1, Extract(Part::Hour)),
-            ("least", 1..=MANY, Least),
-            ("length", 1..=1, Length),
-            ("ln", 1..=1, Ln),
-            ("log10", 1..=1, Log10),
-            ("lower", 1..=1, Lower),
-            ("month", 1..=1, Extract(Part::Month)),
-            ("nullif", 2..=2, NullIf),
-            ("power", 2..=2, Power),
-            ("regexp_like", 2..=2, Matches(Syntax::Regex, None)),
-            ("replace", 3..=3, Replace),
-            ("round", 1..=2, Round),
-            ("sign", 1..=1, Sign),
-            ("split_part", 3..=3, SplitPart),
-            ("sqrt", 1..=1, Sqrt),
-            ("starts_with", 2..=2, StartsWith),
-            ("substr", 2..=3, Substr),
-            ("trim", 1..=2, Trim),
-            ("upper", 1..=1, Upper),
-            ("year", 1..=1, Extract(Part::Year)),
-        ];
-        let lazy = [("coalesce", 1..=MANY, Op::Coalesce), ("if", 3..=3, Op::Case)];
-        let eager = functions.into_iter().map(|(name, arity, function)| (name, arity, Op::Apply(function)));
-        eager.chain(lazy).map(|(name, arity, op)| Signature { name: name.into(), arity, op })
+        Op::Apply(match name {
+            "abs" => Abs,
+            "ceil" => Ceil,
+            "coalesce" => return Op::Coalesce,
+            "concat" => Concat,
+            "contains" => Contains,
+            "day" => Extract(Part::Day),
+            "divide" => return Op::Arithmetic(vec![Arithmetic::DecimalQuotient]),
+            "ends_with" => EndsWith,
+            "epoch" => Extract(Part::Epoch),
+            "exp" => Exp,
+            "extract" => ExtractNamed,
+            "floor" => Floor,
+            "greatest" => Greatest,
+            "hour" => Extract(Part::Hour),
+            "if" => return Op::Case,
+            "least" => Least,
+            "length" => Length,
+            "ln" => Ln,
+            "log10" => Log10,
+            "lower" => Lower,
+            "mod" => return Op::Arithmetic(vec![Arithmetic::Remainder]),
+            "month" => Extract(Part::Month),
+            "nullif" => NullIf,
+            "power" => Power,
+            "regexp_count" => Searches(Search::Count, None),
+            "regexp_like" => Searches(Search::Like, None),
+            "regexp_match" => Searches(Search::Match, None),
+            "regexp_replace" => Searches(Search::Replace, None),
+            "regexp_split_to_array" => Searches(Search::Split, None),
+            "regexp_substr" => Searches(Search::Substr, None),
+            "replace" => Replace,
+            "round" => Round,
+            "sign" => Sign,
+            "split_part" => SplitPart,
+            "sqrt" => Sqrt,
+            "starts_with" => StartsWith,
+            "substr" => Substr,
+            "trim" => Trim,
+            "trunc" => Trunc,
+            "upper" => Upper,
+            "year" => Extract(Part::Year),
+            _ => Native(
+                library::Native::named(name).expect("a plan names only functions that are in the table"),
+            ),
+        })
     }
 }

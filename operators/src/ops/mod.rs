@@ -15,6 +15,7 @@ pub mod keep;
 pub mod map;
 pub mod operator;
 pub mod pair;
+pub mod recursion;
 pub mod reduce;
 pub mod staging;
 pub mod table;

@@ -37,6 +37,8 @@ pub struct Settings {
     pub row_bytes: usize,
     /// The most rows that a stage may hold.
     pub stage_rows: usize,
+    /// The most rounds of a recursion.
+    pub recursion_depth: usize,
     /// The most bytes of state that each process may hold between ticks.
     pub memory_bytes: usize,
     /// The most bytes of groups that each Reduce keeps unpacked in front of its arrangement.

@@ -12,6 +12,7 @@ use crate::state::address_index::AddressIndex;
 use crate::state::edit::move_edits;
 use crate::state::hash::KeyHash;
 use crate::state::index::IndexSpec;
+use crate::state::scan::{Cursor, Place, Scan};
 use crate::state::table::{Addressing, Table};
 use crate::value::{Key, Row, SortKey};
 
@@ -30,6 +31,23 @@ impl Operator for TableReader {
 
     fn keyed(&self) -> Option<&dyn Keyed> {
         Some(self)
+    }
+}
+
+/// The rows of a table that have some keys. A new reader that wants no others is filled from these, with no scan.
+pub struct RowsWithKeys(pub SharedTable, pub Vec<Key>);
+
+impl Scan for RowsWithKeys {
+    fn scan(&self, cursor: &mut Cursor, _limit: usize, visit: &mut dyn FnMut(Row)) {
+        if !cursor.is_done() {
+            let table = self.0.borrow();
+            self.1.iter().filter_map(|key| table.by_key(key)).cloned().for_each(visit);
+            cursor.finish();
+        }
+    }
+
+    fn place(&self, row: &Row) -> Place {
+        self.0.borrow().place(row)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Conversions that lose nothing: what a declared column makes of the values it is given.
 
 use super::digits::{Digits, MAX_DIGITS, Rounding};
-use super::{Datum, Timestamp, Type};
+use super::{Datum, Interval, Timestamp, Type};
 
 /// The value as one of type `to`, or `None` if it is not one or something would be lost.
 #[inline]
@@ -24,6 +24,7 @@ pub fn parse(text: &str, to: Type) -> Option<Datum<'static>> {
     match to {
         Type::Bool => text.parse().ok().map(Datum::Bool),
         Type::Date | Type::Timestamp => time(Timestamp::parse(text)?, to),
+        Type::Interval => Interval::parse(text).ok().map(Datum::Interval),
         Type::Float => parse_float(text).map(Datum::Float),
         _ => exact_number(Digits::parse(text)?, to),
     }

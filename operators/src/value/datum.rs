@@ -5,16 +5,16 @@ use std::fmt;
 
 use super::digits::Digits;
 use super::packed::{
-    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, LIST, NULL, OBJECT,
-    Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
+    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, INTERVAL, LIST, NULL,
+    OBJECT, Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
 };
 use super::round::EXACT_FLOAT_LIMIT;
-use super::{Date, Decimal, Timestamp, Type};
+use super::{Date, Decimal, Interval, Timestamp, Type};
 
 /// A value, borrowed from a row or an arena.
 ///
 /// `Ord` and `Eq` are the one comparator: numbers by value whatever their type, a date as its
-/// midnight, and across types bool, number, text, time, list, object, null.
+/// midnight, and across types bool, number, text, time, list, object, interval, null.
 #[derive(Clone, Copy, Debug)]
 // A whole word for the tag starts every payload on a word, which makes copies cheaper.
 #[repr(u64)]
@@ -31,6 +31,7 @@ pub enum Datum<'a> {
     List(Packed<'a>),
     /// Names and values in turn, sorted by name.
     Object(Packed<'a>),
+    Interval(Interval),
 }
 
 impl Datum<'_> {
@@ -57,6 +58,7 @@ impl Datum<'_> {
             Datum::Text(_) => Type::Text,
             Datum::Date(_) => Type::Date,
             Datum::Timestamp(_) => Type::Timestamp,
+            Datum::Interval(_) => Type::Interval,
             Datum::List(_) | Datum::Object(_) => Type::Json,
         }
     }
@@ -115,6 +117,9 @@ impl Datum<'_> {
             (Datum::List(left), Datum::List(right)) | (Datum::Object(left), Datum::Object(right)) => {
                 left.as_bytes() == right.as_bytes()
             }
+            (Datum::Interval(left), Datum::Interval(right)) => {
+                left == right && left.months() == right.months() && left.days() == right.days()
+            }
             _ => self.type_of() == other.type_of() && self == other,
         }
     }
@@ -129,7 +134,8 @@ impl Datum<'_> {
             Datum::Date(_) | Datum::Timestamp(_) => 3,
             Datum::List(_) => 4,
             Datum::Object(_) => 5,
-            Datum::Null => 6,
+            Datum::Interval(_) => 6,
+            Datum::Null => 7,
         }
     }
 
@@ -171,6 +177,7 @@ impl fmt::Display for Datum<'_> {
             Datum::Text(text) => f.write_str(text),
             Datum::Date(date) => write!(f, "{date}"),
             Datum::Timestamp(instant) => write!(f, "{instant}"),
+            Datum::Interval(interval) => write!(f, "{interval}"),
             Datum::List(_) | Datum::Object(_) => {
                 f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
             }
@@ -197,6 +204,7 @@ fn compare_others(left: Datum<'_>, right: Datum<'_>) -> Ordering {
         (Datum::List(left), Datum::List(right)) | (Datum::Object(left), Datum::Object(right)) => {
             left.cmp(right)
         }
+        (Datum::Interval(left), Datum::Interval(right)) => left.cmp(&right),
         (exact, Datum::Float(float)) => compare_with_float(exact, float),
         (Datum::Float(float), exact) => compare_with_float(exact, float).reverse(),
         _ if left.is_number() => left.as_decimal().cmp(&right.as_decimal()),
@@ -261,6 +269,14 @@ impl<'a> Packed<'a> {
         Datum::Decimal(Decimal::new(units(self.fixed()), scale).expect("a packed decimal is in range"))
     }
 
+    #[cold]
+    fn interval(&mut self) -> Interval {
+        let mut fields = Packed(self.sized());
+        let months = i32::from_le_bytes(fields.fixed());
+        let days = i32::from_le_bytes(fields.fixed());
+        Interval::new(months, days, i64::from_le_bytes(fields.fixed()))
+    }
+
     #[inline(always)]
     fn value(&mut self, tag: u8) -> Datum<'a> {
         match tag {
@@ -281,6 +297,7 @@ impl<'a> Packed<'a> {
                 let len = u32::from_le_bytes(self.fixed());
                 Datum::Text(self.text(len as usize))
             }
+            INTERVAL => Datum::Interval(self.interval()),
             LIST => Datum::List(Packed(self.sized())),
             OBJECT => Datum::Object(Packed(self.sized())),
             tag => Datum::Text(self.text(usize::from(tag - SHORT_TEXT))),

@@ -129,6 +129,70 @@ pub fn divide(dividend: Decimal, divisor: Decimal) -> f64 {
     quotient(dividend, divisor)
 }
 
+/// The quotient with as many places as PostgreSQL gives it, which is at least 16 significant digits, or with as many of
+/// those as fit. The divisor must not be zero.
+pub fn divide_to_places(dividend: Decimal, divisor: Decimal) -> Option<Decimal> {
+    const SIGNIFICANT_DIGITS: i32 = 16;
+    let (our_weight, our_group) = leading_group(dividend);
+    let (their_weight, their_group) = leading_group(divisor);
+    let weight = our_weight - their_weight - i32::from(our_group <= their_group);
+    let wanted = (SIGNIFICANT_DIGITS - 4 * weight).max(dividend.scale.max(divisor.scale).into());
+    let most_whole_digits = (whole_digits(dividend) - whole_digits(divisor) + 1).max(0);
+    let scale = wanted.min(i32::from(MAX_DIGITS) - most_whole_digits).max(0);
+
+    let shift = scale + i32::from(divisor.scale) - i32::from(dividend.scale);
+    let raised = |decimal: Decimal, places: i32| I256::new(decimal.units).checked_mul(ten_to(places.max(0)));
+    narrowed(nearest_quotient(raised(dividend, shift)?, raised(divisor, -shift)?), scale as u8)
+}
+
+/// How many digits come before the point. It is negative if zeros follow the point.
+fn whole_digits(decimal: Decimal) -> i32 {
+    let digits = decimal.units().unsigned_abs().checked_ilog10().map_or(0, |log| log as i32 + 1);
+    digits - i32::from(decimal.scale)
+}
+
+/// In base 10,000, in which PostgreSQL reckons, the place of the first digit and that digit.
+fn leading_group(decimal: Decimal) -> (i32, I256) {
+    if decimal.units() == 0 {
+        return (0, I256::ZERO);
+    }
+    let weight = (whole_digits(decimal) - 1).div_euclid(4);
+    let places = 4 * weight + i32::from(decimal.scale);
+    (weight, I256::new(decimal.units().abs()) * ten_to((-places).max(0)) / ten_to(places.max(0)))
+}
+
+fn ten_to(exponent: i32) -> I256 {
+    I256::new(10).saturating_pow(exponent.unsigned_abs())
+}
+
+/// Halves go away from zero.
+fn nearest_quotient(dividend: I256, divisor: I256) -> I256 {
+    let is_half_or_more = (dividend % divisor).abs() * 2 >= divisor.abs();
+    dividend / divisor + if is_half_or_more { dividend.signum() * divisor.signum() } else { I256::ZERO }
+}
+
+/// The quotient without its fraction. The divisor must not be zero.
+pub fn divide_to_whole(dividend: Decimal, divisor: Decimal) -> Option<Decimal> {
+    let (dividend, divisor, _) = aligned(dividend, divisor);
+    narrowed(dividend / divisor, 0)
+}
+
+/// The sum, with as many of its places as fit.
+pub fn add_to_fit(left: Decimal, right: Decimal) -> Option<Decimal> {
+    let (left, right, scale) = aligned(left, right);
+    fitted(left + right, scale)
+}
+
+/// The product, with as many of its places as fit.
+pub fn multiply_to_fit(left: Decimal, right: Decimal) -> Option<Decimal> {
+    fitted(I256::new(left.units) * I256::new(right.units), left.scale + right.scale)
+}
+
+fn fitted(units: I256, scale: u8) -> Option<Decimal> {
+    let without = |dropped: u8| narrowed(nearest_quotient(units, ten_to(dropped.into())), scale - dropped);
+    narrowed(units, scale).or_else(|| (scale.saturating_sub(MAX_DIGITS)..=scale).find_map(without))
+}
+
 impl Ord for Decimal {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {

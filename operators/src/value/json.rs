@@ -8,7 +8,7 @@ use serde::ser::{self, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::digits::Digits;
-use super::{Date, Datum, Decimal, RowBuf, Timestamp};
+use super::{Date, Datum, Decimal, Interval, RowBuf, Timestamp};
 
 /// The deepest nesting that can be handled at all, whatever the limit is set to.
 pub const DEEPEST: usize = 256;
@@ -21,6 +21,8 @@ pub const FLOAT: &str = "$tallyflow::Float";
 pub const DATE: &str = "$tallyflow::Date";
 /// The newtype name that wraps the text of a timestamp.
 pub const TIMESTAMP: &str = "$tallyflow::Timestamp";
+/// Likewise for an interval.
+pub const INTERVAL: &str = "$tallyflow::Interval";
 
 /// Packs the value that JSON text spells, and returns how deeply it nests.
 pub fn pack(text: &str, into: &mut RowBuf) -> Result<usize, String> {
@@ -156,6 +158,7 @@ impl Serialize for Datum<'_> {
             Datum::Text(text) => serializer.serialize_str(text),
             Datum::Date(date) => date.serialize(serializer),
             Datum::Timestamp(instant) => instant.serialize(serializer),
+            Datum::Interval(interval) => interval.serialize(serializer),
             Datum::List(items) => serializer.collect_seq(items),
             Datum::Object(entries) => serializer.collect_map(entries.entries()),
         }
@@ -200,6 +203,12 @@ pub fn decimal_of(bytes: &[u8]) -> Option<Decimal> {
 impl Serialize for Date {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_newtype_struct(DATE, &self.to_string())
+    }
+}
+
+impl Serialize for Interval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(INTERVAL, &self.to_string())
     }
 }
 
@@ -263,6 +272,14 @@ impl<'de> Deserialize<'de> for Date {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expected = "a date such as 2026-03-01";
         deserializer.deserialize_str(Parsing { expected, from_text: Date::parse, from_bytes: |_| None })
+    }
+}
+
+impl<'de> Deserialize<'de> for Interval {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let expected = "an interval such as 2 days";
+        let from_text = |text: &str| Interval::parse(text).ok();
+        deserializer.deserialize_str(Parsing { expected, from_text, from_bytes: |_| None })
     }
 }
 

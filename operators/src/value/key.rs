@@ -22,7 +22,7 @@ use smallvec::SmallVec;
 use super::bytes::Bytes;
 use super::digits::{Digits, power_of_ten};
 use super::round::EXACT_FLOAT_LIMIT;
-use super::{Datum, Packed, Row, SortKey};
+use super::{Datum, Packed, Row, SortKey, interval};
 
 /// Ends text, digits, a list or an object, and so sorts before any more of them.
 const END: u8 = 0;
@@ -35,6 +35,7 @@ const TEXT: u8 = 0x30;
 const TIME: u8 = 0x31;
 const LIST: u8 = 0x32;
 const OBJECT: u8 = 0x33;
+const INTERVAL: u8 = 0x34;
 /// Above every other tag, inverted or not.
 const NULL: u8 = 0xff;
 
@@ -131,8 +132,9 @@ impl KeyBuf {
             let start = self.0.len();
             let datum = value(key.column);
             self.push(datum);
-            // Nulls come last in both directions.
-            if key.descending && !datum.is_null() {
+            // Inverted, the tag of a null is below every other.
+            let is_reversed = if datum.is_null() { key.nulls_first } else { key.descending };
+            if is_reversed {
                 self.invert_from(start);
             }
         }
@@ -178,6 +180,10 @@ impl KeyBuf {
             Datum::Bool(truth) => self.0.push(if truth { TRUE } else { FALSE }),
             Datum::Date(date) => self.push_time(date.midnight().micros()),
             Datum::Timestamp(instant) => self.push_time(instant.micros()),
+            Datum::Interval(length) => {
+                self.0.push(INTERVAL);
+                self.0.extend_from_slice(&(interval::length(length) ^ i128::MIN).to_be_bytes());
+            }
             Datum::List(items) => self.push_nested(LIST, items),
             Datum::Object(entries) => self.push_nested(OBJECT, entries),
             Datum::Float(float) if float.is_nan() => self.0.push(NAN),
@@ -330,7 +336,7 @@ mod tests {
     }
 
     fn key(row: &Row, descending: bool) -> Key {
-        KeyBuf::default().position(row, &[SortKey { column: 0, descending }])
+        KeyBuf::default().position(row, &[SortKey { descending, ..SortKey::ascending(0) }])
     }
 
     #[test]

@@ -11,6 +11,7 @@ pub mod decimal;
 pub mod digits;
 pub mod exact;
 pub mod fault;
+pub mod interval;
 pub mod json;
 mod key;
 mod packed;
@@ -23,6 +24,7 @@ mod types;
 
 pub use datum::Datum;
 pub use decimal::Decimal;
+pub use interval::Interval;
 pub use key::{Key, KeyBuf};
 pub use packed::Packed;
 pub use reader::RowReader;

@@ -23,6 +23,8 @@ pub(super) const TIMESTAMP: u8 = 12;
 pub(super) const TEXT: u8 = 13;
 pub(super) const LIST: u8 = 14;
 pub(super) const OBJECT: u8 = 15;
+/// A length as those have, which is always 16, and then months, days and microseconds.
+pub(super) const INTERVAL: u8 = 16;
 /// This tag and those above it are text, with the length in the low seven bits.
 pub(super) const SHORT_TEXT: u8 = 128;
 
@@ -58,6 +60,7 @@ impl<'a> Packed<'a> {
                 ..TEXT => LENGTHS[usize::from(tag)].into(),
                 TEXT | LIST | OBJECT => u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?) as usize,
                 SHORT_TEXT.. => usize::from(tag - SHORT_TEXT),
+                INTERVAL if rest.split_off(..4)? == 16u32.to_le_bytes() => 16,
                 _ => return None,
             };
             let payload = rest.split_off(..len)?;
@@ -100,6 +103,7 @@ impl<'a> Packed<'a> {
                 | ([DATE, ..], Type::Date)
                 | ([TIMESTAMP, ..], Type::Timestamp) => true,
                 ([TEXT | SHORT_TEXT..=u8::MAX, ..], Type::Text) | ([LIST | OBJECT, ..], Type::Json) => true,
+                ([INTERVAL, ..], Type::Interval) => true,
                 ([DECIMAL32..=DECIMAL128, scale, ..], Type::Decimal(wanted)) => scale == wanted,
                 _ => false,
             };

@@ -11,10 +11,10 @@ use smallvec::SmallVec;
 
 use super::bytes::Bytes;
 use super::packed::{
-    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, LIST, NULL, OBJECT,
-    Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
+    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, INTERVAL, LIST, NULL,
+    OBJECT, Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
 };
-use super::{Datum, Decimal, RowReader, SortKey, Timestamp};
+use super::{Datum, Decimal, Interval, RowReader, SortKey, Timestamp};
 
 /// A row's values, unpacked so that expressions can reach them by position.
 pub type Datums<'a> = SmallVec<[Datum<'a>; 16]>;
@@ -241,6 +241,7 @@ impl RowBuf {
                 self.tagged(SHORT_TEXT + text.len() as u8, text.as_bytes())
             }
             Datum::Text(text) => self.push_sized(TEXT, text.as_bytes()),
+            Datum::Interval(interval) => self.push_interval(interval),
             Datum::List(items) => self.push_sized(LIST, items.0),
             Datum::Object(entries) => self.push_sized(OBJECT, entries.0),
         }
@@ -316,6 +317,12 @@ impl RowBuf {
         };
         self.tagged(tag, &[decimal.scale()]);
         self.bytes.extend_from_slice(&units.to_le_bytes()[..len]);
+    }
+
+    #[cold]
+    fn push_interval(&mut self, interval: Interval) {
+        let calendar = [interval.months().to_le_bytes(), interval.days().to_le_bytes()];
+        self.push_sized(INTERVAL, &[calendar.as_flattened(), &interval.micros().to_le_bytes()].concat());
     }
 
     fn push_sized(&mut self, tag: u8, payload: &[u8]) {

@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 pub struct SortKey {
     /// The position in the row.
     pub column: usize,
-    /// Whether greater values come first. Nulls come last either way.
+    /// Whether greater values come first.
     pub descending: bool,
+    /// Whether nulls come first, in either direction.
+    pub nulls_first: bool,
 }
 
 impl SortKey {
-    /// Smallest first.
+    /// Smallest first, and nulls last.
     pub fn ascending(column: usize) -> Self {
-        SortKey { column, descending: false }
+        SortKey { column, descending: false, nulls_first: false }
     }
 }

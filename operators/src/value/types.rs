@@ -28,6 +28,8 @@ pub enum Type {
     Timestamp,
     /// A list or an object.
     Json,
+    /// A length of time.
+    Interval,
 }
 
 impl Type {
@@ -41,7 +43,9 @@ impl Type {
         if let Some(scale) = text.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) {
             return scale.trim().parse().ok().map(Decimal);
         }
-        [Any, Bool, Int, Float, Text, Date, Timestamp, Json].into_iter().find(|ty| ty.to_string() == text)
+        [Any, Bool, Int, Float, Text, Date, Timestamp, Json, Interval]
+            .into_iter()
+            .find(|ty| ty.to_string() == text)
     }
 }
 
@@ -57,6 +61,7 @@ impl fmt::Display for Type {
             Type::Date => "date",
             Type::Timestamp => "timestamp",
             Type::Json => "json",
+            Type::Interval => "interval",
         })
     }
 }

@@ -439,6 +439,7 @@ impl EngineBuilder {
         Ok(Settings {
             row_bytes: self.language.limits.row_bytes,
             stage_rows: self.language.limits.stage_rows,
+            recursion_depth: self.language.limits.recursion_depth,
             memory_bytes: self.language.limits.memory_bytes,
             cache_bytes: self.cache_bytes.min(self.language.limits.memory_bytes / 8 / self.workers),
             cached_groups: self.cached_groups,

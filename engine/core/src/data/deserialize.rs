@@ -210,7 +210,9 @@ impl<'de> Deserializer<'de> for CellDeserializer<'de> {
                 _ => self.text(visitor),
             },
             Datum::Text(text) => visitor.visit_borrowed_str(text),
-            Datum::Date(_) | Datum::Timestamp(_) => visitor.visit_string(self.value.to_string()),
+            Datum::Date(_) | Datum::Timestamp(_) | Datum::Interval(_) => {
+                visitor.visit_string(self.value.to_string())
+            }
             Datum::List(items) => {
                 SeqDeserializer::new(items.map(CellDeserializer::new)).deserialize_any(visitor)
             }

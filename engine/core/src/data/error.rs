@@ -64,9 +64,11 @@ codes! {
     /// What a view reads cannot be dropped, nor a dataset that has rows be declared otherwise, nor a view
     /// be built over rows that were not kept, nor a dataset be written to that follows a database or a topic.
     InUse = "in_use",
+    /// SQL that PostgreSQL runs and this engine does not.
+    Unsupported = "unsupported",
     /// A change is not a row, lacks its key, or has an op that its dataset does not take.
     InvalidChange = "invalid_change",
-    /// A key occurs twice in one load.
+    /// A key occurs twice in one load, or SQL would insert one that is there.
     DuplicateKey = "duplicate_key",
     /// An idempotency key was used before, for other changes.
     KeyReused = "key_reused",
@@ -246,6 +248,11 @@ impl Error {
     pub(crate) fn at(mut self, span: &Range<usize>) -> Self {
         self.0.span = Some(span.clone());
         self
+    }
+
+    /// Likewise, unless it points somewhere already.
+    pub(crate) fn or_at(self, span: impl FnOnce() -> Range<usize>) -> Self {
+        if self.0.span.is_some() { self } else { self.at(&span()) }
     }
 
     /// Works out the line and column, given the document that it points into.

@@ -37,6 +37,8 @@ pub struct Limits {
     pub memory_bytes: usize,
     /// Rows or groups held by one stage: 100 million. More is an evaluation error of its view.
     pub stage_rows: usize,
+    /// The rounds of a `with recursive`. More is an evaluation error.
+    pub recursion_depth: usize,
     /// The latest rows that each final view keeps for subscribers who [resume](crate::Query::after): 100,000.
     /// It keeps whole events, and always the last. All the [resumable](crate::Query::resumable) subscribers of other
     /// views share as many changes. Either also holds at most 64 MB, or a sixteenth of `memory_bytes` if that is less.
@@ -65,6 +67,7 @@ impl Default for Limits {
             pattern_bytes: 64 << 20,
             memory_bytes: *SAFE_SHARE,
             stage_rows: 100_000_000,
+            recursion_depth: 10_000,
             history_rows: 100_000,
             idle_seconds: 60,
             idempotency_seconds: 86_400,

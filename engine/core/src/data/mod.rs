@@ -33,7 +33,7 @@ pub use snapshot::Snapshot;
 pub use stale::Stale;
 pub use stats::{DatasetStats, IndexStats, StageStats, Stats, StorageStats, ViewStats};
 pub use table::{Dialect, Table};
-pub use tallyflow_operators::value::{Date, Decimal, Timestamp, Type};
+pub use tallyflow_operators::value::{Date, Decimal, Interval, Timestamp, Type};
 pub use transaction::{Load, Transaction, ValueRef};
 pub use value::{Json, Value};
 

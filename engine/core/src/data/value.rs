@@ -6,13 +6,13 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 use tallyflow_operators::value::{self as packed, Datum};
 
-use crate::data::{Date, Decimal, Timestamp};
+use crate::data::{Date, Decimal, Interval, Timestamp};
 
 /// One cell's value.
 ///
 /// Values compare as the engine compares them in sorts and groups: numbers by value whatever their
 /// type, with NaN above the rest; a date as its midnight; and across types bool, number, text,
-/// time, json, null.
+/// time, json, interval, null.
 ///
 /// ```
 /// use tallyflow::Value;
@@ -41,6 +41,8 @@ pub enum Value {
     Timestamp(Timestamp),
     /// A list or an object.
     Json(Json),
+    /// A length of time.
+    Interval(Interval),
 }
 
 /// A list or an object. It prints as JSON, with an object's names in order.
@@ -75,6 +77,7 @@ impl Value {
             Datum::Text(text) => Value::Text(text.into()),
             Datum::Date(date) => Value::Date(date),
             Datum::Timestamp(instant) => Value::Timestamp(instant),
+            Datum::Interval(length) => Value::Interval(length),
             Datum::List(_) | Datum::Object(_) => Value::Json(Json(packed::Row::pack([datum]))),
         }
     }
@@ -90,6 +93,7 @@ impl Value {
             Value::Text(text) => Datum::Text(text),
             Value::Date(date) => Datum::Date(*date),
             Value::Timestamp(instant) => Datum::Timestamp(*instant),
+            Value::Interval(length) => Datum::Interval(*length),
             Value::Json(json) => json.0.get(0),
         }
     }
@@ -106,7 +110,7 @@ macro_rules! from {
 }
 
 from!(bool => Bool, i32 => Int, i64 => Int, f64 => Float, &str => Text, String => Text);
-from!(Decimal => Decimal, Date => Date, Timestamp => Timestamp);
+from!(Decimal => Decimal, Date => Date, Timestamp => Timestamp, Interval => Interval);
 
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(source: Option<T>) -> Value {

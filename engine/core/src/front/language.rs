@@ -17,6 +17,44 @@ use crate::data::{Code, Error, Limits, Result};
 /// Words that the parser would not take for a function's name.
 const KEYWORDS: [&str; 8] = ["cast", "try_cast", "case", "not", "null", "true", "false", "distinct"];
 
+/// The scalar functions that were built in from the first. A host's function takes the place of any other.
+const FIRST_FUNCTIONS: [&str; 34] = [
+    "abs",
+    "ceil",
+    "coalesce",
+    "concat",
+    "contains",
+    "date_trunc",
+    "day",
+    "ends_with",
+    "epoch",
+    "exp",
+    "extract",
+    "floor",
+    "greatest",
+    "hour",
+    "if",
+    "least",
+    "length",
+    "ln",
+    "log10",
+    "lower",
+    "month",
+    "nullif",
+    "power",
+    "regexp_like",
+    "replace",
+    "round",
+    "sign",
+    "split_part",
+    "sqrt",
+    "starts_with",
+    "substr",
+    "trim",
+    "upper",
+    "year",
+];
+
 /// A pattern that compiles to fewer bytes than this is not held to any limit, so that many views can each have
 /// their own.
 const LARGE_PATTERN: usize = 64 << 10;
@@ -99,7 +137,12 @@ impl Language {
         self.claim_unless(function.name(), self.orders.iter().any(|known| known.name() == function.name()));
         let name = function.name().into();
         let arity = arguments..=arguments;
-        self.functions.push(Signature { name, arity, op: Op::Apply(Function::Hosted(function)) });
+        self.functions.push(Signature {
+            name,
+            parameters: None,
+            arity,
+            op: Op::Apply(Function::Hosted(function)),
+        });
     }
 
     pub fn add_aggregate(&mut self, name: &str, aggregate: Aggregate) {
@@ -187,6 +230,13 @@ impl Language {
 
     /// Claims a name for a function. Functions of every kind share one set of names.
     fn claim(&mut self, name: &str) {
+        let gives_way = |function: &Signature| {
+            let is_built_in = function.parameters.is_some();
+            is_built_in
+                && function.name.eq_ignore_ascii_case(name)
+                && !FIRST_FUNCTIONS.contains(&&*function.name)
+        };
+        self.functions.retain(|function| !gives_way(function));
         self.claim_unless(name, is_reserved(name) || self.has(name));
     }
 

@@ -3,6 +3,7 @@
 use tallyflow_operators::expr::{Expr, Function, Kind, Kinds};
 use tallyflow_operators::value::{Datum, convert};
 
+use super::sql_type::{self, SqlType};
 use super::timeline::Time;
 use crate::data::{Name, Type};
 
@@ -35,6 +36,7 @@ pub(crate) struct Traits {
     pub time: Option<Time>,
     /// Whether they follow from a sheet's totals alone, and so are the same in each of its rows.
     pub is_scalar: bool,
+    pub sql_type: Option<SqlType>,
 }
 
 impl Traits {
@@ -46,6 +48,7 @@ impl Traits {
             epoch_places: self.epoch_places.or(other.epoch_places),
             time: None,
             is_scalar: false,
+            sql_type: self.sql_type.or(other.sql_type),
         }
     }
 }
@@ -78,7 +81,13 @@ impl Columns {
 
     /// Adds a column for the values of an expression over the others.
     pub fn add_for(&mut self, label: &str, expr: &Expr) -> ColumnId {
-        self.add_both(label, expr.kind(self.known()), expr.kind(self.apparently()))
+        let column = self.add_both(label, expr.kind(self.known()), expr.kind(self.apparently()));
+        self.traits[column].sql_type = self.sql_type(expr);
+        column
+    }
+
+    pub fn sql_type(&self, expr: &Expr) -> Option<SqlType> {
+        sql_type::of(expr, self.apparently(), &|column| self.traits[column].sql_type)
     }
 
     /// Adds a column for the values of another.

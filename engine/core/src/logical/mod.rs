@@ -11,13 +11,15 @@ mod reservoir;
 mod shape;
 mod sheet;
 mod site;
+mod sql_type;
 mod timeline;
 mod view;
 
 pub(crate) use columns::{ColumnId, Columns, Traits, family, never_equal, spelt};
 pub(crate) use heading::{Heading, ascending, ids, total_order};
 pub(crate) use rel::{
-    Demand, FlatMap, Get, Join, Op, Reduce, Rel, Route, Step, Threshold, TopK, Union, Window,
+    Demand, FlatMap, Get, Join, Op, Recursion, Reduce, Rel, Route, Scalars, Step, Threshold, TopK, Union,
+    Window,
 };
 pub(crate) use reservoir::{
     Boundary, Derivation, Entry, Fence, FenceSide, Inheritance, Keeper, KeptColumn, OldReservoir, Origin,
@@ -26,6 +28,7 @@ pub(crate) use reservoir::{
 pub(crate) use shape::{Holder, Shape, Slot};
 pub(crate) use sheet::{Cell, Level, Sheet, Totals};
 pub(crate) use site::{INPUT, SiteInfo};
+pub(crate) use sql_type::SqlType;
 #[cfg(feature = "durable")]
 pub(crate) use timeline::back;
 pub(crate) use timeline::{Barrier, Time, Timeline};

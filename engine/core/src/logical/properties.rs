@@ -19,12 +19,16 @@ impl Op {
             Op::Map(_, expr) | Op::Filter(expr) => reads.extend(expr.columns()),
             Op::Threshold(threshold) => reads.extend(threshold.condition.columns()),
             Op::FlatMap(flat_map) => reads.push(flat_map.list),
-            Op::Buffer(time) => reads.push(*time),
+            Op::Buffer(column) | Op::Domain(column) => reads.push(*column),
+            Op::Scalars(scalars) => reads.extend(scalars.columns.iter().map(|(_, theirs)| *theirs)),
+            Op::Recursion(recursion) => reads.extend(recursion.start.iter().chain(&recursion.results)),
             Op::Keep => {}
             Op::Fence(fence) => reads.extend(&fence.columns),
             Op::Join(join) => {
                 reads.extend(join.keys.concat());
-                reads.extend(join.filter.iter().flat_map(|filter| filter.columns()));
+                reads.extend(
+                    join.filter.iter().chain(&join.residual).flat_map(|condition| condition.columns()),
+                );
                 match &join.matched {
                     Matched::Last(order) => reads.extend(ids(order)),
                     Matched::AsOf(as_of) => reads.extend(ids(&as_of.order).chain(as_of.columns)),
@@ -59,6 +63,9 @@ impl Op {
             Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) | Op::Keep | Op::Fence(_) => {
                 Vec::new()
             }
+            Op::Domain(_) => Vec::new(),
+            Op::Scalars(scalars) => scalars.columns.iter().map(|(ours, _)| *ours).collect(),
+            Op::Recursion(recursion) => recursion.outputs.clone(),
             Op::Map(column, _) => vec![*column],
             Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element, flat_map.abridged],
             Op::Join(join) => join.presence.into_iter().flatten().collect(),
@@ -101,9 +108,12 @@ impl Op {
             Op::Map(_, expr) => expr.can_fail(columns.known()),
             Op::Filter(condition) => condition.can_fail_as_condition(columns.known()),
             Op::Threshold(threshold) => threshold.condition.can_fail_as_condition(columns.known()),
-            Op::FlatMap(_) | Op::Sheet(_) => true,
+            Op::FlatMap(_) | Op::Sheet(_) | Op::Recursion(_) => true,
+            Op::Scalars(_) | Op::Domain(_) => false,
             // Its right side fails or not whatever the left has, unless the left asks for its groups.
-            Op::Join(join) => join.is_lazy() && join.right.can_fail(columns),
+            Op::Join(join) => {
+                join.residual_can_fail(columns) || (join.is_lazy() && join.right.can_fail(columns))
+            }
             Op::Reduce(reduce) if reduce.phase == Phase::First => false,
             Op::Reduce(reduce) => reduce.aggregates.iter().any(|aggregate| aggregate.function.can_fail()),
             Op::Window(window) => window.columns.iter().any(|column| columns.can_fail_in_window(column)),
@@ -117,7 +127,9 @@ impl Columns {
         use WindowFn::*;
         match &column.source {
             Source::Row(expr) => expr.can_fail(self.known()),
-            Source::Partition(Aggregate(function, ..), _) => function.can_fail(),
+            Source::Partition(function @ (Aggregate(..) | Irregular(..)), _) => {
+                function.aggregate().is_some_and(|(function, _)| function.can_fail())
+            }
             Source::Partition(RowNumber | Rank | DenseRank | Ntile(_), _) => false,
             Source::Partition(Offset(..) | Nth(..) | Last(_), _) => false,
             Source::Partition(Earlier(_) | Weighted(..) | Smoothed(_) | Hosted(..), _) => true,
@@ -179,6 +191,7 @@ impl Rel {
                 }
                 Op::Reduce(reduce) => identity = reduce.outputs[..reduce.keys.len()].to_vec(),
                 Op::Union(union) => identity.clone_from(&union.identity),
+                Op::Recursion(recursion) => identity.clone_from(&recursion.outputs),
                 _ => {}
             }
         }
@@ -206,6 +219,10 @@ impl Join {
     /// Whether some of the right side's rows are left out before they can match.
     pub fn is_filtered(&self) -> bool {
         self.filter.is_some() || self.right.is_filtered()
+    }
+
+    pub fn residual_can_fail(&self, columns: &Columns) -> bool {
+        self.residual.as_ref().is_some_and(|residual| residual.can_fail_as_condition(columns.known()))
     }
 
     pub fn filter_can_fail(&self, columns: &Columns) -> bool {

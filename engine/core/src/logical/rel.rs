@@ -73,6 +73,10 @@ pub(crate) enum Op {
     TopK(TopK),
     Union(Box<Union>),
     Sheet(Sheet),
+    Scalars(Box<Scalars>),
+    Recursion(Box<Recursion>),
+    /// Changes no row. It offers the distinct values of a column to the second inputs of later steps.
+    Domain(ColumnId),
     /// Holds each row until the watermark passes the time in this column.
     Buffer(ColumnId),
     /// Stores every row of a stream.
@@ -108,6 +112,8 @@ pub(crate) struct Join {
     pub keys: [Vec<ColumnId>; 2],
     /// Right rows for which this is not true are as good as absent.
     pub filter: Option<Expr>,
+    /// What must also be true of a pair for it to match.
+    pub residual: Option<Expr>,
     pub matched: Matched,
     /// Whether a row that has no match is given out alone.
     pub outer: [bool; 2],
@@ -179,6 +185,28 @@ pub(crate) struct Union {
     pub identity: Vec<ColumnId>,
 }
 
+/// Gives every row the values of the one row of `right`, which has that row always, and under one identity.
+#[derive(Clone, Debug)]
+pub(crate) struct Scalars {
+    pub right: Rel,
+    /// Each new column, and the right side's column that it has the value of.
+    pub columns: Vec<(ColumnId, ColumnId)>,
+}
+
+/// Gives the rows so far, those that `round` makes of them, those that it makes of these, and so on.
+#[derive(Clone, Debug)]
+pub(crate) struct Recursion {
+    /// The columns of the rows so far that it starts from.
+    pub start: Vec<ColumnId>,
+    /// Its source is the rows of the last round. Its steps work row by row, or join.
+    pub round: Rel,
+    /// The columns in which that gives the next rows.
+    pub results: Vec<ColumnId>,
+    pub is_distinct: bool,
+    /// Its own columns: a row's number among those that equal it, and then its values. Together they identify it.
+    pub outputs: Vec<ColumnId>,
+}
+
 impl Get {
     pub fn columns(&self) -> Range<ColumnId> {
         self.first..self.first + self.shape.columns.len()
@@ -206,6 +234,8 @@ impl Op {
         match self {
             Op::Join(join) => Some(&join.right),
             Op::Union(union) => Some(&union.right),
+            Op::Scalars(scalars) => Some(&scalars.right),
+            Op::Recursion(recursion) => Some(&recursion.round),
             _ => None,
         }
     }
@@ -214,6 +244,8 @@ impl Op {
         match self {
             Op::Join(join) => Some(&mut join.right),
             Op::Union(union) => Some(&mut union.right),
+            Op::Scalars(scalars) => Some(&mut scalars.right),
+            Op::Recursion(recursion) => Some(&mut recursion.round),
             _ => None,
         }
     }

@@ -2,6 +2,8 @@
 
 use tallyflow_operators::expr::{Expr, Kind};
 
+use tallyflow_operators::ops::operator::Site;
+
 use super::columns::{ColumnId, Columns};
 use super::heading::Heading;
 
@@ -41,6 +43,14 @@ pub(crate) enum Holder {
     View(u128),
     /// A final view, which keeps no rows.
     FinalView,
+    /// Nothing has, since there are never any.
+    Nothing,
+    /// The view's own subscribers, each of which asks for one key.
+    Askers,
+    /// The `Op::Domain` at this site.
+    Domain(Site),
+    /// The recursion whose round it starts.
+    LastRound,
 }
 
 impl Shape {

@@ -30,6 +30,8 @@ pub(crate) struct SiteInfo {
     pub is_lasting: bool,
     /// Whether a failure here stops no row, and leaves a null that later phases may trip over.
     pub stands_in: bool,
+    /// Whether it is a filter for which a guard has been sent ahead already.
+    pub is_guarded: bool,
 }
 
 impl SiteInfo {

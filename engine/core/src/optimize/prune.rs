@@ -93,7 +93,9 @@ impl Pruner<'_> {
     /// The sites at which a step can fail in a row of one of its inputs.
     fn failing_sites(&self, step: &Step) -> Vec<Site> {
         match &step.op {
-            Op::Join(join) if join.filter_can_fail(self.columns) => vec![step.site],
+            Op::Join(join) if join.filter_can_fail(self.columns) || join.residual_can_fail(self.columns) => {
+                vec![step.site]
+            }
             // A group's errors show only its key.
             Op::Join(_) | Op::Reduce(_) => Vec::new(),
             Op::Window(window) => {

@@ -34,7 +34,9 @@ pub(super) fn rewrite(view: &mut Logical) {
     view.rel.rewrite_each(&mut |rel| {
         for step in std::mem::take(&mut rel.steps) {
             match &step.op {
-                Op::Filter(condition) => pusher.place_filter(rel, condition, step.site),
+                Op::Filter(condition) if !pusher.sites[step.site].is_guarded => {
+                    pusher.place_filter(rel, condition, step.site)
+                }
                 _ => rel.steps.push(step),
             }
         }
@@ -142,7 +144,7 @@ impl Pusher<'_> {
             Op::Map(_, expr) if can_fail => or_fails(test, expr.clone()),
             Op::Filter(condition) if can_fail => or_fails(test, as_condition(condition)),
             _ if can_fail => None,
-            Op::Map(..) | Op::Filter(_) => Some(test.clone()),
+            Op::Map(..) | Op::Filter(_) | Op::Scalars(_) => Some(test.clone()),
             // Without its left row, a right row would be given out alone.
             Op::Join(join) if !join.outer[1] => Some(test.clone()),
             Op::Window(window) if self.goes_by_group(&test.expr, &window.partition) => Some(test.clone()),

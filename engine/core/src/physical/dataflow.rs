@@ -98,7 +98,14 @@ impl Dataflow {
     pub fn waits_to_settle(&self) -> bool {
         let mut nodes = self.all_parts().flat_map(|part| &part.segment.nodes);
         nodes.any(|node| {
-            matches!(node.op, NodeOp::Window(_) | NodeOp::Join(_) | NodeOp::LookupJoin(_) | NodeOp::Cells(_))
+            matches!(
+                node.op,
+                NodeOp::Window(_)
+                    | NodeOp::Join(_)
+                    | NodeOp::LookupJoin(_)
+                    | NodeOp::Cells(_)
+                    | NodeOp::Recursion(_)
+            )
         })
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::node::{Inlet, Node, NodeOp};
 use super::plan::Plan;
-use super::planner::list;
+use super::planner::{direction, list};
 use crate::data::Code;
 use crate::data::error::quoted_list;
 
@@ -35,6 +35,8 @@ fn kind(op: &NodeOp) -> &'static str {
         NodeOp::Remap(_) => "remap",
         NodeOp::Rejoin(_) => "rejoin",
         NodeOp::Join(_) | NodeOp::LookupJoin(_) | NodeOp::StreamAsOfJoin(_) => "join",
+        NodeOp::Input(Inlet::Nothing, _) => "nothing",
+        NodeOp::Recursion(_) => "recursion",
         NodeOp::Keep(_) => "keep",
         NodeOp::Backlog(..) => "backlog",
         NodeOp::Alarm => "alarm",
@@ -67,7 +69,7 @@ impl fmt::Display for Plan {
         }
         writeln!(f, "  identity: {}", list(shape.heading.identity.iter().map(|slot| shape.describe(*slot))))?;
         let order = shape.heading.order.iter();
-        let order = order.map(|key| shape.describe(key.column) + if key.descending { " desc" } else { "" });
+        let order = order.map(|key| shape.describe(key.column) + direction(key));
         writeln!(f, "  order:    {}", list(order))?;
         for mistake in &self.unresolved {
             let label = if mistake.error.code == Code::WrongType { "fails: " } else { "awaits:" };

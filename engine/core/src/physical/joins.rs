@@ -8,7 +8,7 @@
 //! ```
 
 use tallyflow_operators::expr::{Expr, Kind};
-use tallyflow_operators::ops::join::{AsOf, JoinSpec, Matched, Side};
+use tallyflow_operators::ops::join::{AsOf, JoinSpec, Matched, Residual, Side};
 use tallyflow_operators::ops::map::Action;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::{Datum, SortKey};
@@ -28,6 +28,8 @@ impl<'a> Planner<'a> {
         if join.outer[1] {
             self.store_all(left, site);
         }
+        let tested = Vec::from_iter(join.residual.iter().flat_map(Expr::columns));
+        self.store(left, tested.iter().copied(), site);
         let moment = match &join.matched {
             Matched::AsOf(as_of) => vec![SortKey::ascending(as_of.columns[0])],
             _ => Vec::new(),
@@ -63,18 +65,27 @@ impl<'a> Planner<'a> {
             Matched::Last(_) | Matched::AsOf(_) => right.identity.clear(),
             Matched::Alone | Matched::Nothing => {
                 right.identity.clear();
-                right.live.clear();
+                right.live.retain(|column| tested.contains(column));
             }
         }
-        let sides = [kept_side(left, join, 0, step), Side { filter, ..kept_side(&mut right, join, 1, step) }];
+        let drops = Vec::from_iter(step.drops.iter().copied().filter(|column| !tested.contains(column)));
+        let sides =
+            [kept_side(left, join, 0, &drops), Side { filter, ..kept_side(&mut right, join, 1, &drops) }];
         left.identity.extend(&right.identity);
         let kept = self.describe_slots(&right, &Vec::from_iter(0..right.width()));
         left.extend(right);
         left.only_grows &= join.stream.is_some();
         left.outlet = site;
 
-        let note = format!("{}: {}; takes {kept}", self.sites[site], describe(join));
-        let spec = JoinSpec { sides, matched, identity: left.keys(&left.identity), site };
+        let tests = if join.residual.is_some() { ", testing each pair" } else { "" };
+        let note = format!("{}: {}{tests}; takes {kept}", self.sites[site], describe(join));
+        let can_fail = join.residual_can_fail(&self.columns);
+        let residual =
+            join.residual.as_ref().map(|residual| Residual { condition: left.in_slots(residual), can_fail });
+        if can_fail {
+            self.show_failures(site, left, Reporter::Other);
+        }
+        let spec = JoinSpec { sides, matched, residual, identity: left.keys(&left.identity), site };
         if join.stream.is_some() {
             return left.moved_to(self.node(NodeOp::StreamAsOfJoin(spec), inputs, note));
         }
@@ -94,7 +105,7 @@ impl<'a> Planner<'a> {
 
     /// Whether all that a join does follows from each left row and its one partner.
     fn needs_only_partner(&self, join: &Join) -> bool {
-        let is_plain = !matches!(join.matched, Matched::AsOf(_)) && !join.outer[1];
+        let is_plain = !matches!(join.matched, Matched::AsOf(_)) && !join.outer[1] && join.residual.is_none();
         is_plain && join.has_unique_right() && !join.filter_can_fail(&self.columns)
     }
 
@@ -197,9 +208,9 @@ impl<'a> Planner<'a> {
 }
 
 /// Narrows a frame to what a join keeps of that side, and returns the side's plan.
-fn kept_side(frame: &mut Frame, join: &Join, side: usize, step: &Step) -> Side {
+fn kept_side(frame: &mut Frame, join: &Join, side: usize, drops: &[ColumnId]) -> Side {
     let keys = frame.keys(&join.keys[side]);
-    frame.drop_columns(&step.drops);
+    frame.drop_columns(drops);
     let keep = frame.needed_slots();
     frame.narrow(&keep);
     if let Some(presence) = join.presence[side] {

@@ -18,10 +18,12 @@ mod plan;
 mod planner;
 mod ranks;
 mod recall;
+mod recursion;
 mod share;
 mod sheets;
 mod stateful;
 mod steps;
+mod subqueries;
 
 pub(crate) use dataflow::{Dataflow, Part, Segment};
 pub(crate) use lower::{Options, plan};

@@ -7,6 +7,7 @@ use tallyflow_operators::ops::gate::GateSpec;
 use tallyflow_operators::ops::join::{JoinSpec, Side};
 use tallyflow_operators::ops::map::MapSpec;
 use tallyflow_operators::ops::operator::Site;
+use tallyflow_operators::ops::recursion::RecursionSpec;
 use tallyflow_operators::ops::reduce::{OnFault, ReduceSpec};
 use tallyflow_operators::ops::take::{self, TakeSpec};
 use tallyflow_operators::ops::threshold::ThresholdSpec;
@@ -121,6 +122,8 @@ pub(crate) enum NodeOp {
     Cells(CellsSpec),
     /// Reads rows, and then scalars.
     Threshold(ThresholdSpec),
+    /// Reads the rows to start from, and then the right side of each of its joins.
+    Recursion(RecursionSpec),
     /// Stores every row of a stream.
     Keep(Site),
     /// Reads the rows after some steps that can fail, those at this entry to them, and on many workers the alarms.
@@ -151,6 +154,8 @@ pub(crate) enum Inlet {
     Keys,
     /// A row for each that asks for all the groups.
     Everything,
+    /// Never any rows.
+    Nothing,
     /// The frontier of one of a final view's barriers.
     Frontier(usize),
 }
@@ -215,6 +220,9 @@ impl NodeOp {
             | NodeOp::LookupJoin(spec)
             | NodeOp::Rejoin(spec)
             | NodeOp::StreamAsOfJoin(spec) => vec![&mut spec.site],
+            NodeOp::Recursion(spec) => {
+                spec.stages.iter_mut().map(|stage| &mut stage.site).chain([&mut spec.site]).collect()
+            }
             NodeOp::Gate(spec) => vec![&mut spec.site],
             NodeOp::Take(spec, _) => vec![&mut spec.site],
             NodeOp::Threshold(spec) => vec![&mut spec.site],

@@ -46,6 +46,8 @@ pub(super) struct Planner<'a> {
     pub read_only_by_key: BTreeSet<NodeId>,
     /// The joins that are likely to keep most of their left rows, and so are worth running again to recall those.
     pub repeatable_joins: BTreeSet<NodeId>,
+    /// The site of each domain so far, and the node that has its values.
+    pub domains: Vec<(Site, NodeId)>,
     pub barriers: Vec<Barrier>,
     pub reservoirs: Vec<Reservoir>,
     /// How to show a row that fails at each site that can have one.
@@ -79,6 +81,7 @@ impl<'a> Planner<'a> {
             indexes: Vec::new(),
             read_only_by_key: BTreeSet::new(),
             repeatable_joins: BTreeSet::new(),
+            domains: Vec::new(),
             barriers: Vec::new(),
             reservoirs: Vec::new(),
             error_rows: Vec::new(),
@@ -269,12 +272,21 @@ impl<'a> Planner<'a> {
     /// How an operator keeps its rows.
     pub fn describe_order(&self, partition: &[ColumnId], order: &[SortKey]) -> String {
         let label = |column: ColumnId| self.columns.labels[column].to_string();
-        let order =
-            list(order.iter().map(|key| label(key.column) + if key.descending { " desc" } else { "" }));
+        let order = list(order.iter().map(|key| label(key.column) + direction(key)));
         match partition {
             [] => format!("by {order}"),
             _ => format!("for each {} by {order}", list(partition.iter().copied().map(label))),
         }
+    }
+}
+
+/// What follows the name of a sort key.
+pub(super) fn direction(key: &SortKey) -> &'static str {
+    match (key.descending, key.nulls_first) {
+        (false, false) => "",
+        (false, true) => " nulls first",
+        (true, false) => " desc",
+        (true, true) => " desc nulls first",
     }
 }
 

@@ -79,7 +79,7 @@ pub(super) fn most_rows(rel: &Rel) -> usize {
         match &step.op {
             Op::TopK(top) if top.partition.is_empty() && top.ties.is_none() => most = most.min(top.limit),
             Op::Join(join) if join.outer[1] || !join.never_multiplies() => most = usize::MAX,
-            Op::FlatMap(_) | Op::Union(_) => most = usize::MAX,
+            Op::FlatMap(_) | Op::Union(_) | Op::Recursion(_) => most = usize::MAX,
             _ => {}
         }
     }
@@ -103,7 +103,7 @@ pub(super) fn deferrable(
     for step in rel.steps.iter().rev() {
         match &step.op {
             // Past these, a row is no longer one of the window's.
-            Op::Reduce(_) | Op::Union(_) => break,
+            Op::Reduce(_) | Op::Union(_) | Op::Recursion(_) => break,
             Op::Join(join) if join.outer[1] => break,
             Op::Window(window) => deferred.extend(deferrable_in(window, &mut read, columns)),
             Op::Sheet(sheet) => {

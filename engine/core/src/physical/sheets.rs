@@ -209,7 +209,7 @@ impl Planner<'_> {
     }
 
     /// A node that has the one row of another on every worker, and keeps it there for whatever is built on it later.
-    fn on_every_worker(&mut self, node: NodeId, site: Site) -> NodeId {
+    pub(super) fn on_every_worker(&mut self, node: NodeId, site: Site) -> NodeId {
         if !self.is_parallel {
             return node;
         }

@@ -39,6 +39,9 @@ impl Planner<'_> {
     }
 
     fn get(&mut self, get: &Get) -> Frame {
+        if let Some(frame) = self.get_within_view(get) {
+            return frame;
+        }
         let Get { source, shape, first, route, .. } = get;
         let mut note = format!("`{source}`");
         let inlet = match shape.holder {
@@ -88,6 +91,9 @@ impl Planner<'_> {
             Op::Window(window) => self.window(frame, window, step),
             Op::TopK(top) => self.top_k(frame, top, step),
             Op::Sheet(sheet) => self.sheet(frame, sheet, site),
+            Op::Scalars(scalars) => self.scalars_of(frame, scalars, site),
+            Op::Domain(column) => self.domain(frame, *column, site),
+            Op::Recursion(recursion) => self.recursion(frame, recursion, site),
             Op::Buffer(time) => self.buffer(frame, *time, site),
             Op::Keep => {
                 frame.node = self.node(

@@ -241,7 +241,7 @@ pub(crate) struct StoredLayout {
     /// Each one's name, type and slot.
     columns: Vec<(String, String, usize)>,
     identity: Vec<usize>,
-    /// Slots, and whether each descends.
+    /// Slots, and whether each descends. Nulls come last, as they do in every final view.
     order: Vec<(usize, bool)>,
     key: Option<Vec<String>>,
 }
@@ -274,7 +274,10 @@ impl From<StoredLayout> for Layout {
             shown: (0..width).map(|slot| slots.contains(&slot)).collect(),
             slots,
             identity: identity.into_iter().map(SortKey::ascending).collect(),
-            order: order.into_iter().map(|(column, descending)| SortKey { column, descending }).collect(),
+            order: order
+                .into_iter()
+                .map(|(column, descending)| SortKey { descending, ..SortKey::ascending(column) })
+                .collect(),
             key,
         }
     }

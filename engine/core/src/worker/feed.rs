@@ -5,8 +5,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tallyflow_operators::ops::operator::{Cursor, Edit, Scan, Tick};
+use tallyflow_operators::ops::table::RowsWithKeys;
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::state::row_set::RowSet;
+use tallyflow_operators::state::table::Addressing;
 use tallyflow_operators::state::table::Write;
 use timely::dataflow::InputHandleVec;
 use timely::worker::Worker;
@@ -48,6 +50,7 @@ impl Shard {
                 Inlet::View(_, id) => views.get(id).is_some_and(|changes| is_news(&changes.edits)),
                 Inlet::Segment { id, .. } => segments.get(id).is_some_and(is_news),
                 Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) => true,
+                Inlet::Nothing => false,
             })
     }
 
@@ -123,7 +126,7 @@ impl Shard {
     fn is_filled_by_tick(&self, inlet: &Inlet) -> bool {
         match inlet {
             Inlet::Dataset(name, _) | Inlet::Table { name, filled: true } => self.tables[name].is_all_new,
-            Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) => true,
+            Inlet::Keys | Inlet::Everything | Inlet::Frontier(_) | Inlet::Nothing => true,
             Inlet::Table { .. } | Inlet::View(..) | Inlet::Scalars(..) | Inlet::Segment { .. } => false,
         }
     }
@@ -145,6 +148,11 @@ impl Shard {
     /// The rows that a new reader of an inlet must be given. There are none if it finds them by key.
     pub(super) fn rows_of(&self, inlet: &Inlet) -> Option<Rc<dyn Scan>> {
         match inlet {
+            Inlet::Dataset(name, Some(route))
+                if route.slot == 0 && self.tables[name].table.borrow().addressing() == Addressing::Key(1) =>
+            {
+                Some(Rc::new(RowsWithKeys(self.tables[name].table.clone(), route.keys.clone())))
+            }
             Inlet::Dataset(name, _) | Inlet::Table { name, filled: true } => {
                 Some(self.tables[name].table.clone())
             }
@@ -211,6 +219,7 @@ fn news_for<'t>(
         }
         // Keys go to their owners from the first worker, but every worker must know who wants everything.
         Inlet::Keys if !is_first_worker => Cow::default(),
+        Inlet::Nothing => Cow::default(),
         Inlet::Keys => Cow::from(&work.asks.keys),
         Inlet::Everything => Cow::from(&work.asks.everything),
         Inlet::Frontier(barrier) => vec![work.frontiers.get(*barrier).unwrap_or(&HOLD).edit()].into(),

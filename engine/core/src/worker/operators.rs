@@ -13,6 +13,7 @@ use tallyflow_operators::ops::keep::Keep;
 use tallyflow_operators::ops::map::{Map, Remap};
 use tallyflow_operators::ops::operator::{Context, Cursor, Operator, Place, Scan};
 use tallyflow_operators::ops::pair::Pair;
+use tallyflow_operators::ops::recursion::Recursion;
 use tallyflow_operators::ops::reduce::{Reduce, TumblingAggregate};
 use tallyflow_operators::ops::table::{SharedTable, TableIndex, TableReader};
 use tallyflow_operators::ops::take::Take;
@@ -110,6 +111,7 @@ pub(super) fn operator_for(
         NodeOp::Window(spec) => shared(Window::new(spec, context)),
         NodeOp::Cells(spec) => shared(Cells::new(spec, node.inputs.len() > 1, context)),
         NodeOp::Threshold(spec) => shared(Threshold::new(spec, context)),
+        NodeOp::Recursion(spec) => shared(Recursion::new(spec, context)),
         NodeOp::Keep(site) => shared(Keep::new(site)),
         NodeOp::Backlog(_, site) => shared(Backlog::new(site, context)),
         NodeOp::Alarm => shared(Alarm::new(context)),

@@ -5,7 +5,7 @@ use tallyflow_operators::ops::operator::{Piece, Refusal};
 
 use crate::data::Name;
 use crate::logical::Entry;
-use crate::physical::{Fingerprint, NodeId, NodeOp, Role, Segment};
+use crate::physical::{Fingerprint, Inlet, NodeId, NodeOp, Role, Segment};
 
 /// What has some state on the workers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -132,8 +132,8 @@ impl Member {
             match (&node.role, &node.op) {
                 (Some(Role::Keeper { number, .. }), _) => members.push(Member::Keeper(*number)),
                 (_, NodeOp::Backlog(entry, _)) => members.push(Member::Backlog(*entry)),
-                // Demand is never saved.
-                (_, NodeOp::Gate(_)) => return None,
+                // Demand is never saved, nor are the traces of a recursion.
+                (_, NodeOp::Gate(_) | NodeOp::Recursion(_) | NodeOp::Input(Inlet::Keys, _)) => return None,
                 (_, op)
                     if op.keeps_rows()
                         || op.is_barrier()

@@ -24,7 +24,7 @@ pub(super) struct KeyRows<'a> {
     source: &'a dyn Keyed,
     mask: &'a Mask,
     /// The tick's changes to those rows, cut down to the columns that are kept.
-    parts: SmallVec<[Edit; 1]>,
+    pub parts: SmallVec<[Edit; 1]>,
     /// The whole rows that those changes took away.
     old: SmallVec<[&'a Row; 2]>,
     /// The whole rows that they brought, sorted.
@@ -65,7 +65,7 @@ impl<'a> KeyRows<'a> {
     }
 
     /// Visits the steady rows, from the last, until `visit` gives something.
-    fn find_steady<T>(
+    pub fn find_steady<T>(
         &self,
         buffers: &mut Buffers,
         mut visit: impl FnMut(&Row, &mut Buffers) -> Option<T>,
@@ -93,7 +93,7 @@ impl<'a> KeyRows<'a> {
     }
 
     /// Visits what is kept of every steady row.
-    fn for_each_steady(&self, buffers: &mut Buffers, mut visit: impl FnMut(&Row, &mut Buffers)) {
+    pub fn for_each_steady(&self, buffers: &mut Buffers, mut visit: impl FnMut(&Row, &mut Buffers)) {
         self.find_steady::<()>(buffers, |row, buffers| {
             visit(&self.side.part(row, buffers), buffers);
             allowance::is_spent().then_some(())
@@ -207,13 +207,20 @@ impl KeyDelta<'_, '_> {
 }
 
 /// The old form and the new.
-fn forms(edit: &Edit) -> [Option<&Row>; 2] {
+pub(super) fn forms(edit: &Edit) -> [Option<&Row>; 2] {
     [edit.old.as_ref(), edit.new.as_ref()]
 }
 
 impl JoinSpec {
+    #[inline]
+    pub(super) fn joined(&self, left: &Row, right: &Row, buffers: &mut Buffers) -> Row {
+        buffers.packer.push_row(left, self.sides[LEFT].width());
+        buffers.packer.extend(right.datums());
+        buffers.packer.finish()
+    }
+
     /// The change to the output row that has `ours` from this side and `theirs` from the other, each old and new.
-    fn edit(
+    pub(super) fn edit(
         &self,
         side: usize,
         ours: [Option<&Row>; 2],
@@ -226,9 +233,7 @@ impl JoinSpec {
         let (left, right) = if side == LEFT { (ours, theirs) } else { (theirs, ours) };
         let mut joined = |left: Option<&Row>, right: Option<&Row>| {
             let (left, right) = left.zip(right)?;
-            buffers.packer.push_row(left, self.sides[LEFT].width());
-            buffers.packer.extend(right.datums());
-            Some(buffers.packer.finish())
+            Some(self.joined(left, right, buffers))
         };
         let old = joined(left[0], right[0]);
         let new = joined(left[1], right[1]);

@@ -12,6 +12,7 @@ mod buffers;
 mod key_delta;
 mod lookup;
 mod recall;
+mod residual;
 mod spec;
 mod stream;
 
@@ -21,11 +22,12 @@ use foldhash::fast::RandomState;
 
 pub use lookup::LookupJoin;
 pub use recall::{ChangedPartners, Fetch, Rejoin};
-pub use spec::{AsOf, JoinSpec, Matched, Side};
+pub use spec::{AsOf, JoinSpec, Matched, Residual, Side};
 pub use stream::StreamAsOfJoin;
 
 use self::buffers::Buffers;
 use self::key_delta::{KeyDelta, KeyRows};
+use self::residual::ResidualDelta;
 use self::spec::{LEFT, RIGHT};
 use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{
@@ -140,6 +142,17 @@ impl Operator for Join {
                     &mut self.buffers,
                 )
             });
+            if let Some(residual) = &self.spec.residual {
+                let delta = ResidualDelta {
+                    spec: &self.spec,
+                    residual,
+                    inputs: &inputs,
+                    failures: &self.failures,
+                    is_null,
+                };
+                delta.give_out(&mut self.buffers, out);
+                continue;
+            }
             let room = self.limit.saturating_sub(self.len + out.len());
             let mut delta = KeyDelta { spec: &self.spec, inputs: &inputs, buffers: &mut self.buffers, out };
             delta.singles(is_null);

@@ -19,10 +19,21 @@ pub struct JoinSpec {
     pub sides: [Side; 2],
     /// What a left row gives when it has matches.
     pub matched: Matched,
+    /// What must be true of two rows with equal keys for them to match.
+    pub residual: Option<Residual>,
     /// The columns of an output row's identity.
     pub identity: Vec<SortKey>,
     /// The site that its errors and work are attributed to.
     pub site: Site,
+}
+
+/// A condition on the row that a pair would give. It goes with every [`Matched`] but `Last` and `AsOf`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Residual {
+    /// A pair for which it fails is reported, and does not match.
+    pub condition: Expr,
+    /// Whether it can, so that every pair must be tested.
+    pub can_fail: bool,
 }
 
 /// One input of a [`Join`](super::Join).

@@ -15,6 +15,8 @@ pub enum AggregateFn {
     Count,
     Sum,
     Avg,
+    /// The `avg` of SQL, which is a decimal unless some value is a float.
+    DecimalAvg,
     Variance,
     Stddev,
     VarPop,
@@ -99,7 +101,7 @@ impl AggregateFn {
         match self {
             Count => "count",
             Sum => "sum",
-            Avg => "avg",
+            Avg | DecimalAvg => "avg",
             Variance => "variance",
             Stddev => "stddev",
             VarPop => "var_pop",
@@ -124,9 +126,8 @@ impl AggregateFn {
     pub fn needs(&self) -> Option<Need> {
         use AggregateFn::*;
         match self {
-            Sum | Avg | Variance | Stddev | VarPop | StddevPop | Median | Percentile(_) | FloatKernel(..) => {
-                Some(Need::Numbers)
-            }
+            Sum | Avg | DecimalAvg | Variance | Stddev | VarPop | StddevPop | Median | Percentile(_)
+            | FloatKernel(..) => Some(Need::Numbers),
             IntKernel(..) => Some(Need::Ints),
             BoolAnd | BoolOr => Some(Need::Bools),
             StringAgg(_) => Some(Need::Text),
@@ -144,7 +145,7 @@ impl AggregateFn {
         use AggregateFn::*;
         match self {
             Count => Some(Power::Count),
-            Sum | Avg => Some(Power::Sum),
+            Sum | Avg | DecimalAvg => Some(Power::Sum),
             Variance | Stddev | VarPop | StddevPop => Some(Power::Squares),
             _ => None,
         }
@@ -158,6 +159,7 @@ impl AggregateFn {
             Count => Datum::Int(moments.count()),
             Sum => moments.sum()?,
             Avg => moments.mean(),
+            DecimalAvg => moments.decimal_mean(),
             _ => {
                 let of_sample = matches!(self, Variance | Stddev);
                 let root = matches!(self, Stddev | StddevPop);
@@ -186,6 +188,8 @@ impl AggregateFn {
         match self {
             Count => Kind::INT,
             Sum => Need::Numbers.narrow(input),
+            DecimalAvg if input == Kind::FLOAT => input,
+            DecimalAvg => Kind::Number,
             Min | Max | First | Last => input,
             Avg | Variance | Stddev | VarPop | StddevPop | Median | Percentile(_) => Kind::FLOAT,
             BoolAnd | BoolOr => Kind::BOOL,

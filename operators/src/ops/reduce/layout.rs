@@ -102,7 +102,7 @@ impl AggregateLayout {
             self.keep(every, StateKind::Multiset);
         }
         let at = match &aggregate.function {
-            function @ (Count | Sum | Avg | Variance | Stddev | VarPop | StddevPop) => {
+            function @ (Count | Sum | Avg | DecimalAvg | Variance | Stddev | VarPop | StddevPop) => {
                 return self.keep_moments(input, function.power().expect("these come from moments"));
             }
             Min | BoolAnd if self.spec.only_grows => self.keep(every, StateKind::Extreme(Ordering::Less)),

@@ -50,8 +50,8 @@ impl End {
     }
 
     /// What the position of a row exactly this far away would start with.
-    fn bound(self, pass: &mut Pass<'_>, row: &Row, backwards: bool) -> Key {
-        if let Some(&SortKey { column, descending }) = pass.order.first() {
+    pub(super) fn bound(self, pass: &mut Pass<'_>, row: &Row, backwards: bool) -> Key {
+        if let Some(&SortKey { column, descending, .. }) = pass.order.first() {
             let below = backwards != descending;
             if let Some(bound) = self.away_from(row.get(column), below, descending, pass.keys) {
                 return bound;

@@ -9,6 +9,7 @@ use super::pass::{Mark, Pass};
 use super::sliding::Sliding;
 use super::summary::{Fold, MemoBytes};
 use super::summing::Summing;
+use super::{FrameFn, irregular};
 use super::{Source, WindowColumn, WindowFn, WindowSpec, framed, lags, ranks};
 use crate::expr::{Scope, Scratch};
 use crate::ops::operator::{Context, Measure};
@@ -32,10 +33,11 @@ pub(super) struct Calculator {
 impl Calculator {
     pub fn new(column: &WindowColumn, spec: &WindowSpec, context: &Context) -> Self {
         let tallier = match &column.source {
-            Source::Partition(WindowFn::Aggregate(function, distinct, _), input)
-                if Fold::of(function, *distinct).is_none() =>
+            Source::Partition(function, input)
+                if let Some((function, distinct)) = function.aggregate()
+                    && Fold::of(function, distinct).is_none() =>
             {
-                let aggregate = Aggregate { function: function.clone(), column: *input, distinct: *distinct };
+                let aggregate = Aggregate { function: function.clone(), column: *input, distinct };
                 Some(Tallier::new(aggregate, &spec.order, context))
             }
             _ => None,
@@ -106,6 +108,20 @@ impl Calculator {
             WindowFn::Nth(before, frame) => framed::refresh(&mut pass, frame, framed::Nth(*before)),
             WindowFn::Last(frame) => framed::refresh(&mut pass, frame, framed::Last),
             WindowFn::Hosted(code, frame) => framed::hosted(&mut pass, frame, code),
+            WindowFn::Irregular(FrameFn::Nth(before), extent) => {
+                irregular::refresh(&mut pass, extent, framed::Nth(*before))
+            }
+            WindowFn::Irregular(FrameFn::Last, extent) => irregular::refresh(&mut pass, extent, framed::Last),
+            WindowFn::Irregular(FrameFn::Aggregate(function, distinct), extent) => {
+                match Fold::of(function, *distinct) {
+                    Some(fold) => irregular::refresh(&mut pass, extent, Summing::new(function, fold, reader)),
+                    None => {
+                        let tallier = tallier.expect("it has no summary, so it has a tallier");
+                        let sliding = Sliding::resume(function, tallier, sliders, &mut pass);
+                        irregular::refresh(&mut pass, extent, sliding);
+                    }
+                }
+            }
             WindowFn::Aggregate(function, distinct, frame) => match Fold::of(function, *distinct) {
                 Some(fold) => framed::refresh(&mut pass, frame, Summing::new(function, fold, reader)),
                 None => {

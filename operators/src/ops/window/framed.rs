@@ -29,6 +29,9 @@ pub(super) trait Reading<'a> {
     /// Its value over these ranks, which are usually near the last ones.
     fn over(&mut self, pass: &mut Pass<'a>, frame: Range<usize>) -> Cell;
 
+    /// Its value over two or more runs of ranks, which are in order.
+    fn over_runs(&mut self, pass: &mut Pass<'a>, runs: &[Range<usize>]) -> Cell;
+
     /// Whether a frame of `len` rows that has kept this value shows that all those that contain it have kept theirs.
     fn decides(&self, _pass: &Pass<'a>, _value: Datum<'_>, _len: usize) -> bool {
         false
@@ -210,6 +213,10 @@ impl<'a> Reading<'a> for Nth {
         Ok(value_at(pass, frame.nth(self.0)))
     }
 
+    fn over_runs(&mut self, pass: &mut Pass<'a>, runs: &[Range<usize>]) -> Cell {
+        Ok(value_at(pass, runs.iter().cloned().flatten().nth(self.0)))
+    }
+
     /// A null might have stood for a frame that was too short.
     fn decides(&self, pass: &Pass<'a>, value: Datum<'_>, len: usize) -> bool {
         !value.is_null() || len > self.0.saturating_add(pass.marks.len())
@@ -230,6 +237,10 @@ pub(super) struct Last;
 impl<'a> Reading<'a> for Last {
     fn over(&mut self, pass: &mut Pass<'a>, mut frame: Range<usize>) -> Cell {
         Ok(value_at(pass, frame.next_back()))
+    }
+
+    fn over_runs(&mut self, pass: &mut Pass<'a>, runs: &[Range<usize>]) -> Cell {
+        self.over(pass, runs[runs.len() - 1].clone())
     }
 
     fn decides(&self, _pass: &Pass<'a>, _value: Datum<'_>, _len: usize) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, Frame};
+use super::{End, Extent, Frame};
 use crate::expr::hosted::{Framewise, Hosted};
 use crate::expr::{Kind, Need, Period};
 use crate::ops::reduce::AggregateFn;
@@ -36,6 +36,31 @@ pub enum WindowFn {
     Aggregate(AggregateFn, bool, Frame),
     /// A host's function of the frame.
     Hosted(Hosted<Framewise>, Frame),
+    /// A function over rows that are no plain frame.
+    Irregular(FrameFn, Extent),
+}
+
+/// A function of the values in a frame, as [`WindowFn`] has each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the type's own line says it")]
+pub enum FrameFn {
+    Nth(usize),
+    Last,
+    Aggregate(AggregateFn, bool),
+}
+
+impl FrameFn {
+    /// The window function that it is over some rows.
+    pub fn over(self, extent: Extent) -> WindowFn {
+        match (self, extent.as_frame()) {
+            (FrameFn::Nth(before), Some(frame)) => WindowFn::Nth(before, frame),
+            (FrameFn::Last, Some(frame)) => WindowFn::Last(frame),
+            (FrameFn::Aggregate(function, distinct), Some(frame)) => {
+                WindowFn::Aggregate(function, distinct, frame)
+            }
+            (function, None) => WindowFn::Irregular(function, extent),
+        }
+    }
 }
 
 /// How far behind a row its value is drawn from: so many rows, and all those within so many microseconds.
@@ -51,7 +76,9 @@ impl WindowFn {
     pub fn lookback(&self) -> Option<Lookback> {
         use WindowFn::*;
         let (rows, micros) = match self {
-            RowNumber | Rank | DenseRank | Ntile(_) | Smoothed(_) | Offset(1.., _) => return None,
+            RowNumber | Rank | DenseRank | Ntile(_) | Smoothed(_) | Offset(1.., _) | Irregular(..) => {
+                return None;
+            }
             Offset(behind, _) => (behind.unsigned_abs(), 0),
             // A month before 31 March is 28 February.
             Earlier(period @ Period::Months(_)) => (0, period.longest().saturating_add(3 * DAY)),
@@ -69,12 +96,30 @@ impl WindowFn {
         Some(Lookback { rows, micros })
     }
 
+    /// Its aggregate, if it is one, and whether equal values count once.
+    pub fn aggregate(&self) -> Option<(&AggregateFn, bool)> {
+        match self {
+            WindowFn::Aggregate(function, distinct, _)
+            | WindowFn::Irregular(FrameFn::Aggregate(function, distinct), _) => Some((function, *distinct)),
+            _ => None,
+        }
+    }
+
+    /// The rows that it is over, if it takes a frame.
+    pub fn extent(&self) -> Option<Extent> {
+        use WindowFn::*;
+        match self {
+            Nth(_, frame) | Last(frame) | Aggregate(.., frame) | Hosted(_, frame) => Some((*frame).into()),
+            Irregular(_, extent) => Some(*extent),
+            _ => None,
+        }
+    }
+
     /// What its input must be.
     pub fn needs(&self) -> Option<Need> {
         match self {
-            WindowFn::Aggregate(aggregate, ..) => aggregate.needs(),
             WindowFn::Weighted(..) | WindowFn::Smoothed(_) => Some(Need::Numbers),
-            _ => None,
+            _ => self.aggregate()?.0.needs(),
         }
     }
 
@@ -84,9 +129,9 @@ impl WindowFn {
         match self {
             RowNumber | Rank | DenseRank | Ntile(_) => Kind::INT,
             Offset(_, default) => input.or(Kind::of(default.get(0))),
-            Earlier(_) | Nth(..) | Last(_) => input,
+            Earlier(_) | Nth(..) | Last(_) | Irregular(FrameFn::Nth(_) | FrameFn::Last, _) => input,
             Weighted(..) | Smoothed(_) => Kind::FLOAT,
-            Aggregate(function, ..) => function.kind(input),
+            Aggregate(function, ..) | Irregular(FrameFn::Aggregate(function, _), _) => function.kind(input),
             Hosted(..) => Kind::ANY,
         }
     }

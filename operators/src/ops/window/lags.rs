@@ -36,7 +36,7 @@ pub(super) fn offset(pass: &mut Pass<'_>, offset: isize, default: &Row) {
 
 /// The value a period earlier. A mark is seen by the rows that are a period after it.
 pub(super) fn earlier(pass: &mut Pass<'_>, period: Period) {
-    let SortKey { column, descending } = pass.order[0];
+    let SortKey { column, descending, .. } = pass.order[0];
     let ranks_at = |pass: &mut Pass<'_>, time: Timestamp| {
         let peers = pass.keys.position_of_time(time.micros(), descending);
         let start = pass.rows.rank(|position| *position < peers);

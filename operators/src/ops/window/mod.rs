@@ -11,9 +11,11 @@
 mod bounds;
 mod calculator;
 mod deferred;
+mod extent;
 mod frame;
 mod framed;
 mod function;
+mod irregular;
 mod lags;
 mod partition;
 mod pass;
@@ -31,7 +33,9 @@ use std::vec::Drain;
 use smallvec::SmallVec;
 
 pub use deferred::{Shifts, WindowPlace};
+pub use extent::{Bound, Distance, Exclusion, Extent};
 pub use frame::{End, Frame};
+pub use function::FrameFn;
 pub use function::{Lookback, WindowFn};
 pub use spec::{Source, WindowColumn, WindowSpec};
 pub use stream::StreamWindow;

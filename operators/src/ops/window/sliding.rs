@@ -50,14 +50,7 @@ impl<'s> Sliding<'s> {
         sliding
     }
 
-    fn fold(&mut self, pass: &mut Pass<'_>, row: &Row, diff: i64) {
-        pass.measure.folds += 1;
-        self.tallier.fold(&mut self.slider.tally, row, diff);
-    }
-}
-
-impl<'a> Reading<'a> for Sliding<'_> {
-    fn over(&mut self, pass: &mut Pass<'a>, to: Range<usize>) -> Cell {
+    fn slide(&mut self, pass: &mut Pass<'_>, to: Range<usize>) {
         let mut from = std::mem::replace(&mut self.slider.ranks, to.clone());
         let distance = from.start.abs_diff(to.start) + from.end.abs_diff(to.end);
         if distance > to.len() {
@@ -75,7 +68,35 @@ impl<'a> Reading<'a> for Sliding<'_> {
         for (ranks, diff) in moves {
             pass.rows.range(ranks).for_each(|(_, stored)| self.fold(pass, &stored.row, diff));
         }
+    }
+
+    /// Adds or removes the rows between some runs.
+    fn fold_gaps(&mut self, pass: &mut Pass<'_>, runs: &[Range<usize>], diff: i64) {
+        for [before, after] in runs.array_windows() {
+            pass.rows
+                .range(before.end..after.start)
+                .for_each(|(_, stored)| self.fold(pass, &stored.row, diff));
+        }
+    }
+
+    fn fold(&mut self, pass: &mut Pass<'_>, row: &Row, diff: i64) {
+        pass.measure.folds += 1;
+        self.tallier.fold(&mut self.slider.tally, row, diff);
+    }
+}
+
+impl<'a> Reading<'a> for Sliding<'_> {
+    fn over(&mut self, pass: &mut Pass<'a>, to: Range<usize>) -> Cell {
+        self.slide(pass, to);
         self.tallier.result(&mut self.slider.tally)
+    }
+
+    fn over_runs(&mut self, pass: &mut Pass<'a>, runs: &[Range<usize>]) -> Cell {
+        self.slide(pass, runs[0].start..runs[runs.len() - 1].end);
+        self.fold_gaps(pass, runs, -1);
+        let cell = self.tallier.result(&mut self.slider.tally);
+        self.fold_gaps(pass, runs, 1);
+        cell
     }
 
     fn is_symmetric(&self) -> bool {

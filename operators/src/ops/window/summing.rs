@@ -93,6 +93,13 @@ impl<'a> Summing<'a> {
         Summing { function, fold, ranks: 0..0, summary, leaving: reader, entering: reader, rivals: None }
     }
 
+    fn result(&self, pass: &mut Pass<'a>, summary: &Summary) -> Cell {
+        match self.fold {
+            Fold::Moments(_) => Ok(pass.pack(self.function.of_moments(&summary.moments)?)),
+            _ => Ok(summary.best.clone()),
+        }
+    }
+
     /// Moves the summary to a frame nearby a row at a time, and returns whether it could.
     fn slide(&mut self, pass: &mut Pass<'a>, to: &Range<usize>) -> bool {
         let Summing { fold, ranks, summary, leaving, entering, .. } = self;
@@ -130,18 +137,23 @@ impl<'a> Reading<'a> for Summing<'a> {
             self.summary = self.fold.over(pass, pass.rows, frame.clone());
         }
         self.ranks = frame;
-        match self.fold {
-            Fold::Moments(_) => {
-                let value = self.function.of_moments(&self.summary.moments)?;
-                Ok(pass.pack(value))
-            }
-            _ => Ok(self.summary.best.clone()),
+        self.result(pass, &self.summary)
+    }
+
+    fn over_runs(&mut self, pass: &mut Pass<'a>, runs: &[Range<usize>]) -> Cell {
+        let mut summary = Summary::default();
+        for run in runs {
+            let part = self.fold.over(pass, pass.rows, run.clone());
+            summary.moments.merge(&part.moments);
+            self.fold.compete(&mut summary, &part.best, part.ties);
         }
+        self.result(pass, &summary)
     }
 
     /// The value must be all that the rest of a larger frame is combined with. A rounded one is not.
     fn decides(&self, _pass: &Pass<'a>, value: Datum<'_>, _len: usize) -> bool {
-        !matches!(self.fold, Fold::Moments(_)) || value.as_decimal().is_some()
+        let is_exact = value.as_decimal().is_some() && *self.function != AggregateFn::DecimalAvg;
+        !matches!(self.fold, Fold::Moments(_)) || is_exact
     }
 
     fn is_symmetric(&self) -> bool {

@@ -7,7 +7,7 @@ use super::wide::Wide;
 use crate::value::digits::power_of_ten;
 use crate::value::fault::Fault;
 use crate::value::round::{Dyadic, LEAST_EXPONENT, quotient};
-use crate::value::{Datum, Decimal, Packed, RowBuf};
+use crate::value::{Datum, Decimal, Packed, RowBuf, decimal};
 
 /// An invertible accumulator over numbers of any mix of types. Its size does not depend on how many.
 ///
@@ -204,6 +204,17 @@ impl Moments {
     #[inline]
     pub fn mean(&self) -> Datum<'static> {
         if self.count == 0 { Datum::Null } else { Datum::Float(self.sum_over(self.count as u64)) }
+    }
+
+    /// The mean as a decimal, as SQL has it. It is a float if any value is one, or if their sum fits no decimal.
+    pub fn decimal_mean(&self) -> Datum<'static> {
+        let sum = match self.widest() {
+            NumberKind::Int => Decimal::new(self.ints, 0),
+            _ => self.sum().ok().and_then(Datum::as_decimal),
+        };
+        let sum = sum.filter(|_| self.count > 0);
+        let mean = sum.and_then(|sum| decimal::divide_to_places(sum, self.count.into()));
+        mean.map_or_else(|| self.mean(), Datum::Decimal)
     }
 
     /// The variance of a `sample` or of a population, or with `root` the standard deviation.

@@ -375,6 +375,7 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
             json::FLOAT => Some(StringMeaning::Typed(Type::Float)),
             json::DATE => Some(StringMeaning::Typed(Type::Date)),
             json::TIMESTAMP => Some(StringMeaning::Typed(Type::Timestamp)),
+            json::INTERVAL => Some(StringMeaning::Typed(Type::Interval)),
             _ => None,
         };
         value.serialize(self)

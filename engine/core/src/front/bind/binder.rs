@@ -8,7 +8,7 @@ use tallyflow_operators::ops::operator::Site;
 
 use crate::data::{Code, Error, Name, Result};
 use crate::front::document::{Definition, Span, Text};
-use crate::front::expression::Parsed;
+use crate::front::expression::{Parsed, type_operations};
 use crate::front::language::Language;
 use crate::logical::{
     Boundary, ColumnId, Columns, Get, Heading, Holder, INPUT, Lazy, Logical, Names, Op, Rel, Shape, SiteInfo,
@@ -299,9 +299,10 @@ impl<'a> Binder<'a> {
         Ok(self.checked(expr, parsed))
     }
 
-    /// Types the comparisons of an expression that was bound from `parsed`, and warns if it can only fail.
+    /// Types the comparisons and the operators of an expression that was bound from `parsed`, and warns if it can only fail.
     pub fn checked(&mut self, mut expr: Expr, parsed: &Parsed) -> Expr {
         self.type_comparisons(&mut expr, &parsed.expr, parsed);
+        type_operations(&mut expr, &self.columns);
         self.warn_if_hopeless(&expr);
         expr
     }

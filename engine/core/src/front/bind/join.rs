@@ -46,6 +46,7 @@ impl Binder<'_> {
             },
             outer: [matches!(mode, Mode::Left | Mode::Full | Mode::Anti), mode.keeps_right()],
             presence: [None, None],
+            residual: None,
             stream: None,
         };
         if let (Some(as_of), Some(ours), Some(theirs)) = (as_of, left_moment, right_moment) {
@@ -154,6 +155,7 @@ impl Binder<'_> {
             matched: Matched::Last(Vec::new()),
             outer: [true, false],
             presence: [None, None],
+            residual: None,
             stream: None,
         };
         self.push_join(link, join, &right)?;

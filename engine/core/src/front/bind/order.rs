@@ -6,11 +6,11 @@ use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
 use crate::data::Result;
-use crate::front::document::Text;
+use crate::front::document::{SortBy, Text};
 use crate::logical::{Op, Step, TopK, ascending, ids, total_order};
 
 impl Binder<'_> {
-    pub(super) fn sort(&mut self, keys: &[(Text, bool)]) -> Result<()> {
+    pub(super) fn sort(&mut self, keys: &[SortBy]) -> Result<()> {
         let keys = self.sort_keys(keys)?;
         let mut plain = Vec::new();
         for key in self.intrinsic(&keys) {
@@ -58,10 +58,10 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn sort_keys(&mut self, keys: &[(Text, bool)]) -> Result<Vec<SortKey>> {
+    pub(super) fn sort_keys(&mut self, keys: &[SortBy]) -> Result<Vec<SortKey>> {
         let mut bound = Vec::new();
-        for (name, descending) in keys {
-            bound.push(SortKey { column: self.column(name)?, descending: *descending });
+        for &SortBy { ref field, descending, nulls_first } in keys {
+            bound.push(SortKey { column: self.column(field)?, descending, nulls_first });
         }
         Ok(bound)
     }
@@ -94,12 +94,7 @@ impl Binder<'_> {
         self.top_k(TopK { partition: Vec::new(), order, ties: None, skip, limit });
     }
 
-    pub(super) fn top_per_group(
-        &mut self,
-        limit: usize,
-        keys: &[(Text, bool)],
-        partition: &[Text],
-    ) -> Result<()> {
+    pub(super) fn top_per_group(&mut self, limit: usize, keys: &[SortBy], partition: &[Text]) -> Result<()> {
         let partition = self.columns_of(partition)?;
         let keys = self.sort_keys(keys)?;
         let order = self.order_from(&keys);

@@ -189,6 +189,6 @@ pub(crate) fn unknown_type(name: &str) -> Error {
         let message = "write `decimal(2)`, with the number of digits after the point, from 0 to 38";
         return Error::new(Code::InvalidParameter, message);
     }
-    let known = ["bool", "int", "float", "decimal(2)", "text", "date", "timestamp", "json"];
+    let known = ["bool", "int", "float", "decimal(2)", "text", "date", "timestamp", "interval", "json"];
     Error::unknown(Code::InvalidParameter, "type", name, known)
 }

@@ -5,8 +5,8 @@ use tallyflow_operators::ops::window::End;
 use super::aggregate::{Agg, aggs, is_lazy};
 use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
+use super::frame::distance;
 use super::tree::{Node, Text};
-use super::window::distance;
 use crate::data::{Code, Result};
 
 /// Which rows of a stage's second input belong to a row.

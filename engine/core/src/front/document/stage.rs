@@ -6,7 +6,7 @@ use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
 use super::join::{self, Join, Related};
 use super::sheet::Sheet;
-use super::sort::sort_key;
+use super::sort::{SortBy, sort_key};
 use super::tree::{Node, Span, Text};
 use super::window::{self, Window};
 use crate::data::{Code, Error, Result};
@@ -30,7 +30,7 @@ pub(crate) enum Action {
         expr: Text,
     },
     /// Columns, and whether each descends.
-    Sort(Vec<(Text, bool)>),
+    Sort(Vec<SortBy>),
     Limit(usize),
     Skip(usize),
     GroupBy(Vec<Text>),
@@ -55,7 +55,7 @@ pub(crate) enum Action {
     Bucket(Bucket),
     TopPerGroup {
         count: usize,
-        order: Vec<(Text, bool)>,
+        order: Vec<SortBy>,
         partition: Vec<Text>,
     },
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tallyflow_operators::expr::{Interval, Period};
+use tallyflow_operators::expr::Period;
+use tallyflow_operators::value::Interval;
 
 use super::clock::{Clock, Timing};
 use super::fields::Fields;
@@ -159,7 +160,7 @@ fn duration(node: &Node) -> Result<i64> {
         return Ok(0);
     }
     if let Ok(interval) = Interval::parse(&text) {
-        if let Some(Period::Micros(micros)) = interval.period() {
+        if let Some(Period::Micros(micros)) = Period::of(interval) {
             return Ok(micros);
         }
         if interval == Interval::default() {

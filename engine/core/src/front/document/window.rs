@@ -1,14 +1,16 @@
 //! The `window` stage, as it is written.
 
-use tallyflow_operators::expr::{Expr, Interval, Period, Zone};
+use tallyflow_operators::expr::{Expr, Zone};
 use tallyflow_operators::ops::reduce::AggregateFn;
-use tallyflow_operators::ops::window::{End, Frame, WindowFn};
-use tallyflow_operators::value::{Datum, Row};
+use tallyflow_operators::ops::window::{Distance, End, Extent, Frame, FrameFn, WindowFn};
+use tallyflow_operators::value::Row;
 
 use super::aggregate::constants;
 use super::bucket::zone;
+use super::condition::Condition;
 use super::fields::Fields;
-use super::sort::sort_key;
+use super::frame::{frame, period};
+use super::sort::{SortBy, sort_key};
 use super::tree::{Node, Text};
 use crate::data::error::did_you_mean;
 use crate::data::{Code, Error, Result};
@@ -20,8 +22,9 @@ pub(crate) struct Window {
     pub calculation: Calculation,
     pub field: Option<Text>,
     pub partition: Vec<Text>,
-    /// Columns, and whether each descends.
-    pub order: Vec<(Text, bool)>,
+    pub order: Vec<SortBy>,
+    /// The rows that an aggregate takes, if not all.
+    pub filter: Option<Condition>,
     /// The zone on whose clock `periods` is counted, if not UTC.
     pub zone: Option<Zone>,
 }
@@ -46,7 +49,7 @@ pub(crate) enum Calculation {
     },
     /// An aggregate or a registered function, which only the engine knows.
     Named {
-        frame: Option<Frame>,
+        frame: Option<Extent>,
         constants: Vec<Expr>,
         distinct: bool,
     },
@@ -66,6 +69,7 @@ pub(super) const KEYS: &[&str] = &[
     "tz",
     "args",
     "distinct",
+    "where",
     "alpha",
     "cumulative",
     "base",
@@ -96,11 +100,11 @@ const FUNCTIONS: [(&str, &[&str], ReadCalculation); 20] = [
     ("lead", &["field", "offset", "default"], |keys| offset(keys, 1)),
     ("delta", &["field", "periods", "tz"], |keys| delta(keys, false)),
     ("pct_change", &["field", "periods", "tz"], |keys| delta(keys, true)),
-    ("first_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, |frame| WindowFn::Nth(0, frame))),
-    ("last_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, WindowFn::Last)),
+    ("first_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, FrameFn::Nth(0))),
+    ("last_value", &["field", "frame"], |keys| framed(keys, Frame::WHOLE, FrameFn::Last)),
     ("nth_value", &["field", "frame", "n"], nth_value),
-    ("running_sum", &["field", "frame"], |keys| framed(keys, Frame::RUNNING, sum)),
-    ("running_avg", &["field", "frame"], |keys| framed(keys, Frame::RUNNING, avg)),
+    ("running_sum", &["field", "frame"], |keys| framed(keys, Frame::RUNNING, SUM)),
+    ("running_avg", &["field", "frame"], |keys| framed(keys, Frame::RUNNING, AVG)),
     ("moving_avg", &["field", "frame"], moving_avg),
     ("ewma", &["field", "alpha"], ewma),
     ("share", &["field", "cumulative"], |keys| share(keys, None)),
@@ -140,6 +144,7 @@ impl Window {
             field: keys.optional("field", Node::text)?.filter(|field| field.value != "*"),
             partition: keys.optional("partitionBy", Node::names)?.unwrap_or_default(),
             order: keys.optional("orderBy", |keys| keys.list(sort_key))?.unwrap_or_default(),
+            filter: keys.optional("where", Condition::read)?,
             zone: zone(&keys)?,
         };
         if !window.measures_time() {
@@ -152,26 +157,25 @@ impl Window {
         if window.order.is_empty() && !is_unordered {
             return Err(keys.refuse(Code::MissingKey, "needs `orderBy`"));
         }
-        let is_range = window.ends().any(|end| matches!(end, End::Peers | End::Number(_) | End::Micros(_)));
+        let is_range = window.ends().any(|end| matches!(end, End::Number(_) | End::Micros(_)));
         if window.order.len() > 1 && (is_range || window.measures_time()) {
             let measure = if is_range { "a `range` frame" } else { "a duration in `periods`" };
             let message =
                 format!("{measure} measures one sort key, but `orderBy` has {}", window.order.len());
-            return Err(Error::new(Code::InvalidParameter, message).at(&window.order[1].0.span));
+            return Err(Error::new(Code::InvalidParameter, message).at(&window.order[1].field.span));
         }
         Ok(window)
     }
 
     /// The ends of its frame, if it has one.
     fn ends(&self) -> impl Iterator<Item = End> {
-        let frame = match &self.calculation {
-            Calculation::Plain(
-                WindowFn::Nth(_, frame) | WindowFn::Last(frame) | WindowFn::Aggregate(.., frame),
-            ) => Some(*frame),
+        let extent = match &self.calculation {
+            Calculation::Plain(function) => function.extent(),
             Calculation::Named { frame, .. } => *frame,
             _ => None,
         };
-        frame.into_iter().flat_map(|frame| [frame.preceding, frame.following])
+        let bounds = extent.into_iter().flat_map(|extent| [extent.start, extent.end]);
+        bounds.filter_map(|bound| if let Distance::Plain(end) = bound.distance() { Some(end) } else { None })
     }
 
     /// Whether its sort key must be a time.
@@ -188,12 +192,12 @@ impl Window {
     /// The columns that it reads.
     pub fn names(&self) -> impl Iterator<Item = &Text> {
         let base = if let Calculation::Share { base, .. } = &self.calculation { base.as_ref() } else { None };
-        self.partition.iter().chain(self.order.iter().map(|(name, _)| name)).chain(&self.field).chain(base)
+        self.partition.iter().chain(self.order.iter().map(|key| &key.field)).chain(&self.field).chain(base)
     }
 }
 
 fn named(keys: &Fields<'_>) -> Result<Calculation> {
-    let own = ["field", "frame", "args", "distinct"];
+    let own = ["field", "frame", "args", "distinct", "where"];
     let function = keys.required("fn", Node::text)?;
     if let Err(refusal) = keys.forbid(KEYS[COMMON..].iter().copied().filter(|key| !own.contains(key))) {
         // A key that only a window function takes most likely means that the name of one is misspelt.
@@ -229,39 +233,26 @@ fn delta(keys: &Fields<'_>, relative: bool) -> Result<Calculation> {
     Ok(Calculation::Delta { earlier: earlier.unwrap_or(back(1)), relative })
 }
 
-fn period(node: &Node) -> Option<Period> {
-    Interval::parse(&node.text().ok()?.value).ok()?.period()
+fn framed(keys: &Fields<'_>, default: Frame, function: FrameFn) -> Result<Calculation> {
+    Ok(Calculation::Plain(function.over(keys.optional("frame", frame)?.unwrap_or(default.into()))))
 }
 
-fn framed(
-    keys: &Fields<'_>,
-    default: Frame,
-    function: impl FnOnce(Frame) -> WindowFn,
-) -> Result<Calculation> {
-    Ok(Calculation::Plain(function(keys.optional("frame", frame)?.unwrap_or(default))))
-}
-
-fn sum(frame: Frame) -> WindowFn {
-    WindowFn::Aggregate(AggregateFn::Sum, false, frame)
-}
-
-fn avg(frame: Frame) -> WindowFn {
-    WindowFn::Aggregate(AggregateFn::Avg, false, frame)
-}
+const SUM: FrameFn = FrameFn::Aggregate(AggregateFn::Sum, false);
+const AVG: FrameFn = FrameFn::Aggregate(AggregateFn::Avg, false);
 
 fn nth_value(keys: &Fields<'_>) -> Result<Calculation> {
     let before = keys.required("n", Node::positive_count)? - 1;
-    framed(keys, Frame::WHOLE, |frame| WindowFn::Nth(before, frame))
+    framed(keys, Frame::WHOLE, FrameFn::Nth(before))
 }
 
 fn moving_avg(keys: &Fields<'_>) -> Result<Calculation> {
     let frame = keys.required("frame", frame)?;
-    if [frame.preceding, frame.following].contains(&End::Unbounded) {
+    if [frame.start.distance(), frame.end.distance()].contains(&Distance::Plain(End::Unbounded)) {
         let predicate =
             "needs a size for both ends of its `frame`, and `preceding` is unbounded unless it is given";
         return Err(keys.refuse(Code::InvalidParameter, predicate));
     }
-    Ok(Calculation::Plain(avg(frame)))
+    Ok(Calculation::Plain(AVG.over(frame)))
 }
 
 fn ewma(keys: &Fields<'_>) -> Result<Calculation> {
@@ -319,51 +310,4 @@ fn weibull_pdf(lag: f64, shape: f64, scale: f64) -> f64 {
     // Far out, the second factor overflows and the third is zero.
     let tail = libm::exp(-libm::pow(z, shape));
     if tail == 0.0 { 0.0 } else { shape / scale * libm::pow(z, shape - 1.0) * tail }
-}
-
-fn frame(node: &Node) -> Result<Frame> {
-    let keys = node.fields("a frame", &["mode", "preceding", "following"])?;
-    let modes = [("rows", false), ("range", true)];
-    let is_range =
-        keys.optional("mode", |mode| mode.choice(Code::InvalidParameter, "mode", &modes))? == Some(true);
-    let end = |node: &Node| frame_end(node, is_range);
-    let preceding = keys.optional("preceding", end)?.unwrap_or(End::Unbounded);
-    let following =
-        keys.optional("following", end)?.unwrap_or(if is_range { End::Peers } else { End::Rows(0) });
-    if let (End::Number(_), End::Micros(_)) | (End::Micros(_), End::Number(_)) = (preceding, following) {
-        return Err(keys.refuse(Code::InvalidParameter, "is measured in numbers or in durations, not both"));
-    }
-    Ok(Frame { preceding, following })
-}
-
-/// Reads a frame's `preceding` or `following`.
-fn frame_end(node: &Node, is_range: bool) -> Result<End> {
-    if node.text().is_ok_and(|text| text.value == "unbounded") {
-        return Ok(End::Unbounded);
-    }
-    if is_range {
-        let wanted = "`unbounded`, a number of 0 or more, or a fixed duration such as `90s` or `2d`, \
-                      and so no months or years";
-        return distance(node).ok_or_else(|| node.expected(wanted));
-    }
-    let wanted = "`unbounded` or a number of rows, 0 or more (for other sizes, give `mode: range`)";
-    node.count().map(End::Rows).map_err(|_| node.expected(wanted))
-}
-
-/// Reads a distance along a sort key: a number of 0 or more, or a fixed duration. Zero reaches only a row's peers.
-pub(super) fn distance(node: &Node) -> Option<End> {
-    match node.value().ok()?.get(0) {
-        Datum::Text(text) if Interval::parse(text) == Ok(Interval::default()) => Some(End::Peers),
-        Datum::Text(_) => {
-            if let Period::Micros(micros) = period(node)? {
-                Some(End::Micros(micros))
-            } else {
-                None
-            }
-        }
-        number => {
-            let size = number.as_digits().filter(|size| !size.negative)?;
-            Some(if size.significand == 0 { End::Peers } else { End::Number(size) })
-        }
-    }
 }

@@ -1,70 +1,51 @@
-//! Calls of functions and aggregates.
+//! Calls of scalar functions.
 
-use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use tallyflow_operators::expr::{Expr, Signature};
 
 use super::convert::Converter;
-use super::prepare::prepared;
-use super::{AggregateCall, Parsed, Reference, tokens};
+use super::syntax::word;
 use crate::data::{Code, Error, Result};
 use crate::front::document::Text;
 
 impl Converter<'_> {
-    pub(super) fn call(&mut self, call: ast::Function) -> Result<Expr> {
+    pub(super) fn call(&mut self, call: &ast::Function) -> Result<Expr> {
         let ([name], FunctionArguments::List(list)) = (&call.name.0[..], &call.args) else {
             return Err(self.unsupported(call));
         };
-        let name = name.as_ident().ok_or_else(|| self.unsupported(&call))?;
-        let name = self.word(name.clone());
-        if self.language.is_window_function(&name.value) {
-            return Err(tokens::window_function(&name.value, &name.span));
-        }
+        let name = word(self.text, name.as_ident().ok_or_else(|| self.unsupported(call))?);
         self.language.require_function(&name)?;
-        // An `==` on any part of the tree would compile the comparison of all of SQL, a sixth of this crate.
-        let is_plain = matches!(call.parameters, FunctionArguments::None) && call.null_treatment.is_none();
-        if !is_plain || call.over.is_some() || !list.clauses.is_empty() || !call.within_group.is_empty() {
-            return Err(self.unsupported(call));
-        }
-        let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
-
-        if let Some(function) = self.language.find_aggregate(&name.value) {
-            let written = format!("{}{}", call.name, call.args);
-            let mut arguments = self.arguments(call.args, true)?.into_iter();
-            let argument = arguments.next().map(|argument| self.within_aggregate(argument)).transpose()?;
-            let filter = call.filter.map(|filter| self.within_aggregate(*filter)).transpose()?;
-            let call = AggregateCall { function, distinct, argument, filter, written, span: name.span };
-            let constants = self.all(arguments)?;
-            let call = call.with_constants(&constants)?;
-            return Ok(self.refer(Reference::Aggregate(call.into())));
-        }
         let signature = self.language.function(&name)?;
-        if distinct || call.filter.is_some() {
+        if list.duplicate_treatment.is_some() || call.filter.is_some() {
             let message =
                 format!("`{}` is not an aggregate, so it takes no `distinct` or `filter`", name.value);
             return Err(Error::new(Code::InvalidParameter, message).at(&name.span));
         }
-        let arguments = self.arguments(call.args, false)?;
+        let is_plain = call.over.is_none() && list.clauses.is_empty() && call.within_group.is_empty();
+        let arguments =
+            plain_arguments(call, false).filter(|_| is_plain).ok_or_else(|| self.unsupported(call))?;
         require_arity(&name, arguments.len(), signature)?;
         let operands = self.all(arguments)?;
-        prepared(signature.op.clone(), operands, self.language).map_err(|error| error.at(&name.span))
+        self.apply(signature.op.clone(), operands).map_err(|error| error.at(&name.span))
     }
+}
 
-    /// The arguments of a call. A lone `*`, where it is allowed, is the same as no argument.
-    fn arguments(&self, arguments: FunctionArguments, allow_star: bool) -> Result<Vec<ast::Expr>> {
-        let FunctionArguments::List(list) = arguments else { return Ok(Vec::new()) };
-        if allow_star && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) {
-            return Ok(Vec::new());
-        }
-        let plain = list.args.into_iter().map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Ok(argument),
-            other => Err(self.unsupported(other)),
-        });
-        plain.collect()
+/// The arguments of a call, if each is just an expression. A lone `*`, where it is allowed, is the same as none.
+pub(in crate::front) fn plain_arguments(call: &ast::Function, allow_star: bool) -> Option<Vec<&ast::Expr>> {
+    // An `==` on any part of the tree would compile the comparison of all of SQL, a sixth of this crate.
+    let (FunctionArguments::List(list), FunctionArguments::None, None) =
+        (&call.args, &call.parameters, call.null_treatment)
+    else {
+        return None;
+    };
+    if allow_star && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) {
+        return Some(Vec::new());
     }
-
-    fn within_aggregate(&self, tree: ast::Expr) -> Result<Parsed> {
-        Converter::new(self.text, self.language, self.depth).finish(tree)?.within_aggregate()
-    }
+    let plain = list.args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Some(argument),
+        _ => None,
+    });
+    plain.collect()
 }
 
 fn require_arity(name: &Text, given: usize, function: &Signature) -> Result<()> {
@@ -75,8 +56,10 @@ fn require_arity(name: &Text, given: usize, function: &Signature) -> Result<()> 
         (least, usize::MAX) => format!("at least {least} argument"),
         (1, 1) => "1 argument".into(),
         (least, most) if least == most => format!("{least} arguments"),
-        (least, most) => format!("{least} or {most} arguments"),
+        (least, most) if least + 1 == most => format!("{least} or {most} arguments"),
+        (least, most) => format!("{least} to {most} arguments"),
     };
-    let message = format!("`{}` takes {wanted}, not {given}", name.value);
+    let usage = function.parameters.map(|parameters| format!(": `{}({parameters})`", function.name));
+    let message = format!("`{}` takes {wanted}, not {given}{}", name.value, usage.unwrap_or_default());
     Err(Error::new(Code::InvalidParameter, message).at(&name.span))
 }

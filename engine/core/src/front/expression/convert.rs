@@ -1,274 +1,299 @@
-//! Turns a SQL syntax tree into an expression, and refuses the parts of SQL that the language lacks.
+//! Turns a syntax tree into an expression: all that means the same in a pipeline and in SQL.
 
-use sqlparser::ast::{self, AccessExpr, BinaryOperator, CastKind, InTarget, Subscript, UnaryOperator};
-use tallyflow_operators::expr::{Arithmetic, Comparison, Expr, Function, Interval, Need, Op, Syntax};
-use tallyflow_operators::value::{Datum, convert};
+use sqlparser::ast::{
+    self, BinaryOperator, CeilFloorKind, DateTimeField, InTarget, TimezoneInfo, TrimWhereField, UnaryOperator,
+};
+use tallyflow_operators::expr::{Expr, Function, Need, Op, Syntax};
+use tallyflow_operators::value::Datum;
 
-use super::prepare::prepared;
-use super::{Parsed, Reference, tokens};
-use crate::data::{Code, Error, Result, Type};
-use crate::front::document::{Text, unknown_type};
+use super::literal;
+use super::operators::{Operation, comparison, operation};
+use super::prepare::{prepared, read_as_list};
+use super::syntax::{place_of, too_deep};
+use crate::data::{Error, Result};
+use crate::front::document::Text;
 use crate::front::language::Language;
-use crate::front::number::number_literal;
 
-/// Walks one syntax tree, and gathers the names and the aggregates that it refers to.
-pub(super) struct Converter<'a> {
+/// Where an expression stands: in a pipeline, or in SQL.
+pub(in crate::front) trait Context {
+    /// The value of a name, an aggregate, a cast or whatever else it has a meaning of its own for. That is so deep.
+    fn resolve(&mut self, tree: &ast::Expr, depth: usize) -> Result<Option<Expr>>;
+
+    /// Applies an operation to operands that have been converted.
+    fn finish(&mut self, op: Op, operands: Vec<Expr>) -> Result<Expr>;
+
+    /// Refuses what nobody has a meaning for.
+    fn unsupported(&self, what: &str) -> Error;
+}
+
+/// Walks one syntax tree.
+pub(in crate::front) struct Converter<'a> {
     pub text: &'a Text,
     pub language: &'a Language,
     pub depth: usize,
-    references: Vec<Reference>,
+    pub context: &'a mut dyn Context,
 }
 
-impl<'a> Converter<'a> {
-    pub fn new(text: &'a Text, language: &'a Language, depth: usize) -> Self {
-        Converter { text, language, depth, references: Vec::new() }
+impl Converter<'_> {
+    pub fn convert(&mut self, tree: &ast::Expr) -> Result<Expr> {
+        let depth = self.depth;
+        let expr = self.descend().and_then(|()| match self.context.resolve(tree, self.depth)? {
+            Some(resolved) => Ok(resolved),
+            None => self.node(tree),
+        });
+        self.depth = depth;
+        expr.map_err(|error| error.or_at(|| place_of(self.text, tree)))
     }
 
-    pub fn finish(mut self, tree: ast::Expr) -> Result<Parsed> {
-        let expr = self.convert(tree)?;
-        Ok(Parsed { expr, references: self.references })
-    }
-
-    /// Notes a reference, and returns the column that stands for it.
-    pub fn refer(&mut self, reference: Reference) -> Expr {
-        self.references.push(reference);
-        Expr::Column(self.references.len() - 1)
-    }
-
-    pub fn word(&self, word: ast::Ident) -> Text {
-        Text { span: tokens::place(self.text, word.span), value: word.value }
-    }
-
-    pub fn unsupported(&self, what: impl std::fmt::Display) -> Error {
-        let message = format!("`{:.60}` is not part of the expression language", what.to_string());
-        Error::new(Code::Syntax, message).at(&self.text.span)
-    }
-
-    pub fn all(&mut self, trees: impl IntoIterator<Item = ast::Expr>) -> Result<Vec<Expr>> {
+    pub(super) fn all<'t>(&mut self, trees: impl IntoIterator<Item = &'t ast::Expr>) -> Result<Vec<Expr>> {
         trees.into_iter().map(|tree| self.convert(tree)).collect()
     }
 
-    fn convert(&mut self, tree: ast::Expr) -> Result<Expr> {
-        let depth = self.depth;
-        let expr = self.descend().and_then(|()| self.node(tree));
-        self.depth = depth;
-        expr
+    pub(super) fn unsupported(&self, what: impl std::fmt::Display) -> Error {
+        self.context.unsupported(&what.to_string())
     }
 
     /// Counts one more level, until the node being converted is done.
     fn descend(&mut self) -> Result<()> {
         if self.depth > self.language.limits.expression_depth {
-            return Err(tokens::too_deep(self.text, &self.language.limits));
+            return Err(too_deep(self.text, &self.language.limits));
         }
         self.depth += 1;
         Ok(())
     }
 
-    fn node(&mut self, tree: ast::Expr) -> Result<Expr> {
+    /// Applies an operation, with its constants prepared and as the context has it.
+    pub fn apply(&mut self, op: Op, operands: Vec<Expr>) -> Result<Expr> {
+        match prepared(op, operands, self.language)? {
+            Expr::Call(op, operands) => self.context.finish(op, operands),
+            other => Ok(other),
+        }
+    }
+
+    fn apply_to<'t>(&mut self, op: Op, trees: impl IntoIterator<Item = &'t Box<ast::Expr>>) -> Result<Expr> {
+        let operands = self.all(trees.into_iter().map(|tree| &**tree))?;
+        self.apply(op, operands)
+    }
+
+    /// The operation of a function that has a syntax of its own.
+    fn built_in(&self, name: &str) -> Result<Op> {
+        self.language.require_function(&Text { value: name.into(), span: self.text.span.clone() })?;
+        Ok(Op::built_in(name))
+    }
+
+    fn not_if(&mut self, is_negated: bool, test: Expr) -> Result<Expr> {
+        if is_negated { self.apply(Op::Apply(Function::Not), vec![test]) } else { Ok(test) }
+    }
+
+    fn node(&mut self, tree: &ast::Expr) -> Result<Expr> {
         use ast::Expr as Sql;
-        let apply = Op::Apply;
-        let (op, operands, negated) = match tree {
-            Sql::Identifier(name) => return Ok(self.refer(Reference::Name(self.word(name)))),
-            Sql::Nested(inner) => return self.convert(*inner),
-            Sql::Value(value) => return self.literal("", value),
-            Sql::TypedString(typed) => return self.typed_literal(typed),
-            Sql::BinaryOp { .. } => return self.run_of_operators(tree),
-            Sql::Function(call) => return self.call(call),
-            Sql::CompoundIdentifier(mut names) => {
-                let root = Sql::Identifier(names.remove(0));
-                return self.path(root, names.into_iter().map(|name| AccessExpr::Dot(Sql::Identifier(name))));
-            }
-            Sql::CompoundFieldAccess { root, access_chain } => return self.path(*root, access_chain),
-            Sql::UnaryOp { op, expr } => match (op, *expr) {
-                (UnaryOperator::Minus, Sql::Value(value))
-                    if matches!(value.value, ast::Value::Number(..)) =>
-                {
-                    return self.literal("-", value);
-                }
-                (UnaryOperator::Minus, operand) => (apply(Function::Negate), vec![operand], false),
-                (UnaryOperator::Plus, operand) => {
-                    (apply(Function::Require(Need::Numbers, "+".into())), vec![operand], false)
-                }
-                (UnaryOperator::Not, operand) => (apply(Function::Not), vec![operand], false),
-                (op, _) => return Err(self.unsupported(op)),
-            },
-            Sql::IsNull(operand) => (apply(Function::IsNull), vec![*operand], false),
-            Sql::IsNotNull(operand) => (apply(Function::IsNull), vec![*operand], true),
-            Sql::IsDistinctFrom(left, right) => (apply(Function::IsDistinct), vec![*left, *right], false),
-            Sql::IsNotDistinctFrom(left, right) => (apply(Function::IsDistinct), vec![*left, *right], true),
-            Sql::Between { expr, negated, low, high } => (Op::Between, vec![*expr, *low, *high], negated),
-            Sql::In { expr, target: InTarget::List(items), negated, .. } => {
-                (Op::In, std::iter::once(*expr).chain(items).collect(), negated)
-            }
-            Sql::Like { negated, any: false, expr, pattern, escape_char: None } => {
-                (apply(Function::Matches(Syntax::Like, None)), vec![*expr, *pattern], negated)
-            }
-            Sql::ILike { negated, any: false, expr, pattern, escape_char: None } => {
-                (apply(Function::Matches(Syntax::ILike, None)), vec![*expr, *pattern], negated)
-            }
-            Sql::Cast { kind, expr, data_type, format: None } => {
-                let cast = if kind == CastKind::TryCast { Function::TryCast } else { Function::Cast };
-                (apply(cast(self.type_named(&data_type)?)), vec![*expr], false)
-            }
+        match tree {
+            Sql::Nested(inner) => self.convert(inner),
+            Sql::Value(value) => literal::value("", &value.value)?.ok_or_else(|| self.unsupported(value)),
+            Sql::Interval(written) => literal::interval(written)?.ok_or_else(|| self.unsupported(written)),
+            Sql::BinaryOp { .. } => self.run_of_operators(tree),
+            Sql::UnaryOp { op, expr } => self.unary(op, expr),
+            Sql::Function(call) => self.call(call),
             Sql::Case { operand, conditions, else_result, .. } => {
-                let op = if operand.is_some() { Op::Switch } else { Op::Case };
-                let branches = conditions.into_iter().flat_map(|branch| [branch.condition, branch.result]);
-                let otherwise = else_result.map_or(Sql::value(ast::Value::Null), |result| *result);
-                let subject = operand.map(|subject| *subject);
-                let operands = subject.into_iter().chain(branches).chain([otherwise]).collect();
-                (op, operands, false)
+                let branches = conditions.iter().flat_map(|branch| [&branch.condition, &branch.result]);
+                let mut operands =
+                    self.all(operand.as_deref().into_iter().chain(branches).chain(else_result.as_deref()))?;
+                if else_result.is_none() {
+                    operands.push(Expr::null());
+                }
+                self.apply(if operand.is_some() { Op::Switch } else { Op::Case }, operands)
             }
-            Sql::Interval(_) => {
-                let message = "an interval can only follow a time, as in `ts + interval '1 day'`";
-                return Err(Error::new(Code::Syntax, message).at(&self.text.span));
+            _ => match self.test(tree)? {
+                Some((test, is_negated)) => self.not_if(is_negated, test),
+                None => self.worded_call(tree),
+            },
+        }
+    }
+
+    fn unary(&mut self, op: &UnaryOperator, operand: &ast::Expr) -> Result<Expr> {
+        let function = match (op, operand) {
+            (UnaryOperator::Minus, ast::Expr::Value(value))
+                if matches!(value.value, ast::Value::Number(..)) =>
+            {
+                return literal::value("-", &value.value)?.ok_or_else(|| self.unsupported(value));
             }
-            other => return Err(self.unsupported(other)),
+            (UnaryOperator::Minus, _) => Function::Negate,
+            (UnaryOperator::Plus, _) => Function::Require(Need::Numbers, "+".into()),
+            (UnaryOperator::Not, _) => Function::Not,
+            _ => return Err(self.unsupported(op)),
         };
-        let expr =
-            prepared(op, self.all(operands)?, self.language).map_err(|error| error.at(&self.text.span))?;
-        Ok(if negated { Expr::apply(Function::Not, [expr]) } else { expr })
+        let operand = self.convert(operand)?;
+        self.apply(Op::Apply(function), vec![operand])
+    }
+
+    /// Converts a tree if it is a test that is written in words, and says whether that has a `not`.
+    fn test(&mut self, tree: &ast::Expr) -> Result<Option<(Expr, bool)>> {
+        use ast::Expr as Sql;
+        let is_null = Op::Apply(Function::IsNull);
+        let is_distinct = Op::Apply(Function::IsDistinct);
+        Ok(Some(match tree {
+            Sql::IsNull(operand) | Sql::IsUnknown(operand) => (self.apply_to(is_null, [operand])?, false),
+            Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => {
+                (self.apply_to(is_null, [operand])?, true)
+            }
+            Sql::IsTrue(operand) => (self.is(operand, true)?, false),
+            Sql::IsNotTrue(operand) => (self.is(operand, true)?, true),
+            Sql::IsFalse(operand) => (self.is(operand, false)?, false),
+            Sql::IsNotFalse(operand) => (self.is(operand, false)?, true),
+            Sql::IsDistinctFrom(left, right) => (self.apply_to(is_distinct, [left, right])?, false),
+            Sql::IsNotDistinctFrom(left, right) => (self.apply_to(is_distinct, [left, right])?, true),
+            Sql::Between { expr, negated, low, high } => {
+                (self.apply_to(Op::Between, [expr, low, high])?, *negated)
+            }
+            Sql::In { expr, target: InTarget::List(items), negated, global: false } => {
+                let operands = self.all([&**expr].into_iter().chain(items))?;
+                (self.apply(Op::In, operands)?, *negated)
+            }
+            Sql::Like { negated, any: false, expr, pattern, escape_char } => {
+                (self.matches(Syntax::Like, expr, pattern, escape_char.as_deref())?, *negated)
+            }
+            Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
+                (self.matches(Syntax::ILike, expr, pattern, escape_char.as_deref())?, *negated)
+            }
+            Sql::SimilarTo { negated, expr, pattern, escape_char } => {
+                (self.matches(Syntax::Similar, expr, pattern, escape_char.as_deref())?, *negated)
+            }
+            Sql::AnyOp { left, compare_op, right, .. } | Sql::AllOp { left, compare_op, right } => {
+                // What holds for all fails for none.
+                let is_all = matches!(tree, Sql::AllOp { .. });
+                let written = comparison(compare_op).ok_or_else(|| self.unsupported(tree))?;
+                let any = Function::Any(if is_all { written.negated() } else { written });
+                (self.apply_to(Op::Apply(any), [left, right])?, is_all)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// `is true` or `is false`, which is never null.
+    fn is(&mut self, operand: &ast::Expr, truth: bool) -> Result<Expr> {
+        let operand = self.convert(operand)?;
+        let test = self.not_if(!truth, operand)?;
+        self.apply(Op::Case, vec![test, Expr::literal(true.into()), Expr::literal(false.into())])
+    }
+
+    fn matches(
+        &mut self,
+        syntax: Syntax,
+        text: &ast::Expr,
+        pattern: &ast::Expr,
+        escape: Option<&ast::Expr>,
+    ) -> Result<Expr> {
+        let mut operands = self.all([text, pattern])?;
+        if let Some(escape) = escape {
+            let escape = self.convert(escape)?;
+            operands[1] = literal::with_backslashes(&operands[1], &escape)?;
+        }
+        self.apply(Op::Apply(Function::Matches(syntax, None)), operands)
+    }
+
+    /// Converts a call that has words between its arguments, or a name that the parser knows.
+    fn worded_call(&mut self, tree: &ast::Expr) -> Result<Expr> {
+        use ast::Expr as Sql;
+        const NO_FIELD: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        match tree {
+            Sql::Ceil { expr, field: NO_FIELD } => self.apply_to(self.built_in("ceil")?, [expr]),
+            Sql::Floor { expr, field: NO_FIELD } => self.apply_to(self.built_in("floor")?, [expr]),
+            Sql::Position { expr, r#in } => self.apply_to(self.built_in("strpos")?, [r#in, expr]),
+            Sql::Extract { field, expr, .. } => {
+                let part = Expr::literal(Datum::Text(field.to_string().trim_matches('\'')));
+                let operands = vec![part, self.convert(expr)?];
+                self.apply(self.built_in("extract")?, operands)
+            }
+            Sql::Substring { expr, substring_from, substring_for, .. } => {
+                let first = Box::new(Sql::value(ast::Value::Number("1".into(), false)));
+                let operands =
+                    [expr, substring_from.as_ref().unwrap_or(&first)].into_iter().chain(substring_for);
+                self.apply_to(self.built_in("substr")?, operands)
+            }
+            Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => self.apply_to(
+                self.built_in("overlay")?,
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for),
+            ),
+            Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    _ => "trim",
+                };
+                let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                match self.all([&**expr].into_iter().chain(characters))? {
+                    operands if operands.len() <= 2 => self.apply(self.built_in(name)?, operands),
+                    _ => Err(self.unsupported(tree)),
+                }
+            }
+            Sql::AtTimeZone { timestamp, time_zone } => {
+                let op = if has_no_zone(timestamp) {
+                    Op::built_in("at time zone")
+                } else {
+                    self.built_in("timezone")?
+                };
+                self.apply_to(op, [time_zone, timestamp])
+            }
+            _ => Err(self.unsupported(tree)),
+        }
     }
 
     /// Converts `a + b - c` from the left, without recursing down it, and keeps it one level deep.
-    fn run_of_operators(&mut self, mut tree: ast::Expr) -> Result<Expr> {
+    fn run_of_operators(&mut self, mut tree: &ast::Expr) -> Result<Expr> {
         let mut steps = Vec::new();
-        while let ast::Expr::BinaryOp { left, op, right } = tree {
-            steps.push((op, bare_interval(*right)));
-            tree = *left;
-        }
-        // `interval '1 day' + ts` is read as `ts + interval '1 day'`.
-        if let (ast::Expr::Interval(_), Some((BinaryOperator::Plus, time))) = (&tree, steps.last_mut()) {
-            std::mem::swap(&mut tree, time);
+        // A comparison of rows is for the context to resolve.
+        while let ast::Expr::BinaryOp { left, op, right } = tree
+            && (steps.is_empty() || !matches!(**left, ast::Expr::Tuple(_)))
+        {
+            steps.push((op, &**right));
+            tree = left;
         }
         let mut left = self.convert(tree)?;
         for (at, (operator, right)) in steps.into_iter().rev().enumerate() {
-            let (op, right) = match (operator, right) {
-                (BinaryOperator::Plus, ast::Expr::Interval(interval)) => (self.shift(interval, false)?, None),
-                (BinaryOperator::Minus, ast::Expr::Interval(interval)) => (self.shift(interval, true)?, None),
-                (operator, right) => (self.operation(operator)?, Some(self.convert(right)?)),
-            };
-            // A step joins the call on its left if that is of the same kind, and otherwise wraps it.
-            match (&mut left, op) {
-                (Expr::Call(Op::Arithmetic(operators), operands), Op::Arithmetic(next)) => {
-                    operators.extend(next);
-                    operands.extend(right);
-                }
-                (Expr::Call(same, operands), op @ (Op::And | Op::Or | Op::Apply(Function::Append)))
-                    if *same == op =>
-                {
-                    operands.extend(right);
-                }
-                (_, op) => {
-                    if at > 0 {
-                        self.descend()?;
-                    }
-                    left = Expr::Call(op, std::iter::once(left).chain(right).collect());
-                }
+            let Operation { op, is_negated, is_mirrored } =
+                operation(operator).ok_or_else(|| self.unsupported(operator))?;
+            let mut operands = vec![left, self.convert(right)?];
+            if matches!(operator, BinaryOperator::HashArrow | BinaryOperator::HashLongArrow) {
+                read_as_list(&mut operands[1])?;
+            }
+            if is_mirrored {
+                operands.reverse();
+            }
+            let applied =
+                self.apply(op, operands).map_err(|error| error.or_at(|| place_of(self.text, right)))?;
+            left = self.not_if(is_negated, applied)?;
+            if !join_first_operand(&mut left) && at > 0 && left.as_literal().is_none() {
+                self.descend()?;
             }
         }
         Ok(left)
     }
-
-    fn operation(&self, operator: BinaryOperator) -> Result<Op> {
-        let arithmetic = |operator| Op::Arithmetic(vec![operator]);
-        Ok(match operator {
-            BinaryOperator::Plus => arithmetic(Arithmetic::Add),
-            BinaryOperator::Minus => arithmetic(Arithmetic::Subtract),
-            BinaryOperator::Multiply => arithmetic(Arithmetic::Multiply),
-            BinaryOperator::Divide => arithmetic(Arithmetic::Divide),
-            BinaryOperator::Modulo => arithmetic(Arithmetic::Remainder),
-            BinaryOperator::Eq => Op::Compare(Comparison::Equal),
-            BinaryOperator::NotEq => Op::Compare(Comparison::NotEqual),
-            BinaryOperator::Lt => Op::Compare(Comparison::Less),
-            BinaryOperator::LtEq => Op::Compare(Comparison::LessOrEqual),
-            BinaryOperator::Gt => Op::Compare(Comparison::Greater),
-            BinaryOperator::GtEq => Op::Compare(Comparison::GreaterOrEqual),
-            BinaryOperator::And => Op::And,
-            BinaryOperator::Or => Op::Or,
-            BinaryOperator::StringConcat => Op::Apply(Function::Append),
-            other => return Err(self.unsupported(other)),
-        })
-    }
-
-    fn shift(&self, written: ast::Interval, backwards: bool) -> Result<Op> {
-        let (ast::Expr::Value(value), None) = (&*written.value, &written.last_field) else {
-            return Err(self.unsupported(written));
-        };
-        let unit = written.leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
-        let amount = value.value.clone().into_string().unwrap_or_default();
-        let interval = Interval::parse(&format!("{amount} {unit}")).map_err(|message| {
-            Error::new(Code::InvalidParameter, message).at(&tokens::place(self.text, value.span))
-        })?;
-        Ok(Op::Apply(Function::Shift(if backwards { interval.reversed() } else { interval })))
-    }
-
-    /// Converts a path into a JSON value, such as `order.items[0]`.
-    fn path(&mut self, root: ast::Expr, steps: impl IntoIterator<Item = AccessExpr>) -> Result<Expr> {
-        let mut container = self.convert(root)?;
-        for step in steps {
-            self.descend()?;
-            let step = match step {
-                AccessExpr::Dot(ast::Expr::Identifier(name)) => Expr::literal(Datum::Text(&name.value)),
-                AccessExpr::Subscript(Subscript::Index { index }) => self.convert(index)?,
-                other => return Err(self.unsupported(other)),
-            };
-            container = Expr::apply(Function::Element, [container, step]);
-        }
-        Ok(container)
-    }
-
-    fn literal(&self, sign: &str, literal: ast::ValueWithSpan) -> Result<Expr> {
-        Ok(Expr::literal(match &literal.value {
-            ast::Value::Null => Datum::Null,
-            ast::Value::Boolean(truth) => Datum::Bool(*truth),
-            ast::Value::SingleQuotedString(text) => Datum::Text(text),
-            ast::Value::Number(digits, false) => {
-                number_literal(&format!("{sign}{digits}")).ok_or_else(|| {
-                    let message =
-                        format!("the number {digits:.60} fits neither a decimal of 38 digits nor a float");
-                    Error::new(Code::InvalidParameter, message).at(&tokens::place(self.text, literal.span))
-                })?
-            }
-            other => return Err(self.unsupported(other)),
-        }))
-    }
-
-    /// Converts a literal that names its type, such as `date '2026-03-01'`.
-    fn typed_literal(&self, literal: ast::TypedString) -> Result<Expr> {
-        let ty = self.type_named(&literal.data_type)?;
-        let text = literal.value.value.into_string().unwrap_or_default();
-        let Some(datum) = convert::parse(&text, ty) else {
-            let message = format!("`{text:.60}` is not a {ty}");
-            return Err(Error::new(Code::InvalidParameter, message).at(&self.text.span));
-        };
-        Ok(Expr::literal(datum))
-    }
-
-    /// A document's name for a type, or SQL's.
-    fn type_named(&self, written: &ast::DataType) -> Result<Type> {
-        let written = written.to_string().to_lowercase();
-        let (name, sizes) = written.trim_end_matches(')').split_once('(').unwrap_or((&written, ""));
-        let ty = match name {
-            "boolean" => Some(Type::Bool),
-            "integer" | "bigint" => Some(Type::Int),
-            "double" | "real" => Some(Type::Float),
-            "varchar" | "string" if sizes.is_empty() => Some(Type::Text),
-            "timestamptz" => Some(Type::Timestamp),
-            // In SQL a lone size is the precision, and in a document it is the scale.
-            "numeric" if !sizes.contains(',') => None,
-            "decimal" | "numeric" => {
-                Type::parse(&format!("decimal({})", sizes.rsplit(',').next().unwrap_or("")))
-            }
-            _ => Type::parse(&written).filter(|ty| *ty != Type::Any),
-        };
-        ty.ok_or_else(|| unknown_type(&written.replace("numeric", "decimal")).at(&self.text.span))
-    }
 }
 
-/// An interval without the brackets around it, or else the tree as it is.
-fn bare_interval(tree: ast::Expr) -> ast::Expr {
+/// Makes one call of a call and its first operand, if they are of the same kind, and returns whether they are.
+fn join_first_operand(call: &mut Expr) -> bool {
+    let Expr::Call(op, operands) = call else { return false };
+    let Some((Expr::Call(earlier_op, earlier), rest)) = operands.split_first_mut() else { return false };
+    match (&mut *earlier_op, &*op) {
+        (Op::Arithmetic(operators), Op::Arithmetic(next)) => operators.extend(next),
+        (same, Op::And | Op::Or | Op::Apply(Function::Append)) if same == op => {}
+        _ => return false,
+    }
+    earlier.extend(rest.iter_mut().map(|operand| std::mem::replace(operand, Expr::null())));
+    *call = operands.swap_remove(0);
+    true
+}
+
+/// Whether a tree says that it is a `timestamp`, which in SQL is what a clock shows and no instant.
+fn has_no_zone(tree: &ast::Expr) -> bool {
     match tree {
-        ast::Expr::Nested(inner) if matches!(*inner, ast::Expr::Interval(_)) => *inner,
-        other => other,
+        ast::Expr::Nested(inner) => has_no_zone(inner),
+        ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
+            matches!(
+                data_type,
+                ast::DataType::Timestamp(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
+            )
+        }
+        _ => false,
     }
 }

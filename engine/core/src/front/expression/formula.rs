@@ -4,7 +4,7 @@ use tallyflow_operators::expr::Op;
 use tallyflow_operators::expr::hosted::guarded;
 
 use super::parsed::{AggregateCall, Parsed};
-use super::tokens::too_deep;
+use super::syntax::too_deep;
 use crate::data::{Code, Error, Result};
 use crate::front::document::Text;
 use crate::front::extension::{Compiled, CompiledForm, Compiler};

@@ -1,11 +1,21 @@
-//! Turns the text of an expression into an operator tree and the names that it reads.
+//! Turns the text of an expression into an operator tree. Pipelines and SQL share all but what a name means.
 
 mod call;
 mod convert;
 mod formula;
+mod literal;
+mod operators;
 mod parse;
 mod parsed;
 mod prepare;
+mod references;
+pub(super) mod syntax;
 mod tokens;
+mod typing;
 
+pub(super) use call::plain_arguments;
+pub(super) use convert::{Context, Converter};
+pub(super) use literal::{array_literal, type_named};
+pub(super) use operators::comparison;
 pub(crate) use parsed::{AggregateCall, Parsed, Reference};
+pub(super) use typing::{type_operation, type_operations};

@@ -2,9 +2,9 @@
 
 use tallyflow_operators::expr::{Expr, Function, Op};
 
-use super::convert::Converter;
 use super::parsed::{AggregateCall, Parsed};
 use super::prepare::prepared;
+use super::references::parse_tree;
 use super::tokens;
 use crate::data::Result;
 use crate::front::document::{Agg, Condition, Input, Text};
@@ -13,7 +13,7 @@ use crate::front::language::Language;
 impl Parsed {
     /// Parses an expression that may have aggregates in it.
     pub fn with_aggregates(text: &Text, language: &Language) -> Result<Parsed> {
-        tokens::with_tree(text, &language.limits, |tree| Converter::new(text, language, 0).finish(tree))
+        tokens::with_tree(text, &language.limits, |tree| parse_tree(tree, text, language, 0))
     }
 
     /// Parses an expression over one row.

@@ -7,8 +7,9 @@ use sqlparser::ast;
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::syntax::{self, place, reworded, too_deep, too_long};
 use crate::data::{Code, Error, Limits, Result};
 use crate::front::document::{Span, Text};
 
@@ -47,34 +48,17 @@ impl Dialect for Expressions {
 pub(super) fn with_tree<T: Send>(
     text: &Text,
     limits: &Limits,
-    convert: impl FnOnce(ast::Expr) -> Result<T> + Send,
+    convert: impl FnOnce(&ast::Expr) -> Result<T> + Send,
 ) -> Result<T> {
     let tokens = tokenize(text, limits)?;
-    // The parser spends a level on each precedence that it passes, so the true depth is checked in `convert`.
-    let levels = (4 * limits.expression_depth + 8).min(tokens.len() + 2);
-    // Its frames are large, and a long run of operators is a deep tree even to drop.
-    let stack = (levels << 17) + (tokens.len() << 10);
-    let run = move || convert(parse(text, tokens, levels, limits)?);
-    if levels <= 8 {
-        return run();
-    }
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(stack).spawn_scoped(scope, run);
-        let thread =
-            thread.map_err(|error| Error::new(Code::Stopped, format!("cannot start a thread: {error}")))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    let levels = syntax::most_levels(&tokens, limits);
+    syntax::with_stack(levels, tokens.len(), move || convert(&parse(text, tokens, levels, limits)?))
 }
 
 fn tokenize(text: &Text, limits: &Limits) -> Result<Vec<TokenWithSpan>> {
-    let mut tokens = Tokenizer::new(&Expressions, &text.value).tokenize_with_location().map_err(|error| {
-        let start = offset(&text.value, error.location);
-        Error::new(Code::Syntax, error.message.to_lowercase()).at(&text.place_of(start..start))
-    })?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut tokens = syntax::tokenize(text, &Expressions)?;
     if tokens.len() > limits.expression_tokens {
-        return Err(Error::limit("the expression's length", "expression_tokens", limits.expression_tokens)
-            .at(&text.span));
+        return Err(too_long(&text.span, limits));
     }
     let is_over = |token: &Token| matches!(token, Token::Word(word) if word.keyword == Keyword::OVER);
     if let Some([_, over]) =
@@ -111,6 +95,10 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
         let stays_keyword = match keyword(near(0)) {
             _ if *near(-1) == Token::Period => false,
             _ if after_operand => true,
+            SUBSTRING | POSITION | OVERLAY | TRIM => has_words_between_arguments(&tokens[at + 1..]),
+            BOTH | LEADING | TRAILING => keyword(near(-2)) == TRIM,
+            FROM => matches!(keyword(near(-1)), BOTH | LEADING | TRAILING),
+            ANY | ALL => *near(1) == Token::LParen && is_comparison(near(-1)),
             NOT | CASE | NULL | TRUE | FALSE => true,
             WHEN => keyword(near(-1)) == CASE,
             WHERE => keyword(near(-2)) == FILTER,
@@ -128,7 +116,21 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
             Token::Word(word) if matches!(word.keyword, NOT | DISTINCT) => after_operand,
             Token::Word(word) if after_operand => !matches!(
                 word.keyword,
-                AND | OR | IN | BETWEEN | LIKE | ILIKE | WHEN | THEN | ELSE | AS | FROM
+                AND | OR
+                    | IN
+                    | BETWEEN
+                    | LIKE
+                    | ILIKE
+                    | WHEN
+                    | THEN
+                    | ELSE
+                    | AS
+                    | FROM
+                    | FOR
+                    | PLACING
+                    | ZONE
+                    | TO
+                    | ESCAPE
             ),
             Token::Word(word) => matches!(word.keyword, NULL | TRUE | FALSE),
             token => matches!(
@@ -139,12 +141,43 @@ fn free_names(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+/// Whether some tokens start with arguments as only SQL writes them, such as `(s from 2)` or `('a' in s)`.
+fn has_words_between_arguments(tokens: &[TokenWithSpan]) -> bool {
+    let mut depth = 0;
+    for (at, token) in tokens.iter().enumerate() {
+        match &token.token {
+            Token::LParen => depth += 1,
+            Token::RParen | Token::Comma if depth == 1 => return false,
+            Token::RParen if depth > 1 => depth -= 1,
+            _ if depth == 0 => return false,
+            Token::Word(word) if depth == 1 && at > 1 => {
+                let is_last =
+                    tokens.get(at + 1).is_none_or(|next| matches!(next.token, Token::RParen | Token::Comma));
+                if !is_last && matches!(word.keyword, Keyword::FROM | Keyword::FOR | Keyword::IN) {
+                    return true;
+                }
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
+fn is_comparison(token: &Token) -> bool {
+    matches!(
+        token,
+        Token::Eq | Token::DoubleEq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq
+    )
+}
+
 fn parse(text: &Text, tokens: Vec<TokenWithSpan>, levels: usize, limits: &Limits) -> Result<ast::Expr> {
     let mut parser =
         Parser::new(&Expressions).with_recursion_limit(levels).with_tokens_with_locations(tokens);
     let tree = parser.parse_expr().map_err(|error| match error {
         ParserError::RecursionLimitExceeded => too_deep(text, limits),
-        ParserError::ParserError(message) | ParserError::TokenizerError(message) => reworded(text, &message),
+        ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+            reworded(text, "expression", &message)
+        }
     })?;
     match parser.peek_token() {
         TokenWithSpan { token: Token::EOF, .. } => Ok(tree),
@@ -158,42 +191,4 @@ fn parse(text: &Text, tokens: Vec<TokenWithSpan>, levels: usize, limits: &Limits
 pub(super) fn window_function(word: &str, span: &Span) -> Error {
     let message = format!("`{word}` needs a window, which an expression cannot have; use a `window` stage");
     Error::new(Code::MisplacedAggregate, message).at(span)
-}
-
-pub(super) fn too_deep(text: &Text, limits: &Limits) -> Error {
-    Error::limit("the expression's nesting", "expression_depth", limits.expression_depth).at(&text.span)
-}
-
-/// Turns "Expected: x, found: y at Line: 1, Column: 2" into an error that points into the document.
-fn reworded(text: &Text, message: &str) -> Error {
-    let (cause, location) = message.rsplit_once(" at Line: ").unwrap_or((message, ""));
-    let location = location.split_once(", Column: ");
-    let location =
-        location.and_then(|(line, column)| Some(Location::new(line.parse().ok()?, column.parse().ok()?)));
-    let start = location.map_or(text.value.len(), |location| offset(&text.value, location));
-    let cause = match cause.strip_prefix("Expected: ").and_then(|rest| rest.split_once(", found: ")) {
-        Some((wanted, "EOF")) => format!("expected {wanted}, but the expression ends"),
-        Some((wanted, found)) => format!("expected {wanted}, but found `{found:.60}`"),
-        None if cause.starts_with("No infix parser") => {
-            "this operator is not part of the expression language".into()
-        }
-        None => cause.into(),
-    };
-    Error::new(Code::Syntax, cause).at(&text.place_of(start..start))
-}
-
-/// The place in the document of a token.
-pub(super) fn place(text: &Text, span: tokenizer::Span) -> Span {
-    let start = offset(&text.value, span.start);
-    let end = offset(&text.value, span.end);
-    text.place_of(start..end.max(start))
-}
-
-/// The byte at a line and a character, both counted from 1.
-fn offset(text: &str, location: Location) -> usize {
-    let lines_before = location.line.saturating_sub(1) as usize;
-    let characters_before = location.column.saturating_sub(1) as usize;
-    let line_start: usize = text.split_inclusive('\n').take(lines_before).map(str::len).sum();
-    let character = text[line_start..].char_indices().nth(characters_before);
-    character.map_or(text.len(), |(offset, _)| line_start + offset)
 }

@@ -198,7 +198,9 @@ fn delegate(plan: &Logical, number: usize, sql: &mut Speller<'_>) -> Option<bool
 fn sort(before: &Heading, after: &Heading, sql: &mut Speller<'_>) -> Option<()> {
     let count = (0..=after.order.len())
         .find(|count| total_order(&after.order[..*count], &before.order) == after.order)?;
-    let keys = after.order[..count].iter().map(|key| Some((sql.plain(key.column)?, key.descending)));
+    let keys = after.order[..count]
+        .iter()
+        .map(|key| Some((sql.plain(key.column).filter(|_| !key.nulls_first)?, key.descending)));
     let keys = keys.collect::<Option<Vec<_>>>()?;
     sql.query.select.sort(keys);
     Some(())

@@ -138,8 +138,9 @@ const RIGHT: &str = "the second input has been followed";
 /// A hash of a keeper's step, given one for each column that it reads.
 pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
     let list = |columns: &[ColumnId]| Vec::from_iter(columns.iter().copied().map(of_column));
-    let order =
-        |keys: &[SortKey]| Vec::from_iter(keys.iter().map(|key| (of_column(key.column), key.descending)));
+    let order = |keys: &[SortKey]| {
+        Vec::from_iter(keys.iter().map(|key| (of_column(key.column), key.descending, key.nulls_first)))
+    };
     match op {
         Op::Reduce(reduce) => {
             // Aggregates that have the same column share their state.

@@ -7,7 +7,7 @@ use tallyflow_operators::value::Datum;
 use super::levels::Levels;
 use crate::data::Result;
 use crate::front::bind::aggregate::{only_if, same_input};
-use crate::front::expression::{AggregateCall, Reference};
+use crate::front::expression::{AggregateCall, Reference, type_operations};
 use crate::logical::{Cell, ColumnId, Level, Totals};
 
 /// The first aggregate of each level counts its rows.
@@ -142,10 +142,11 @@ impl Levels<'_, '_> {
     /// Binds a reduce, whose `calls` have been gathered.
     fn total(&mut self, at: usize, calls: &[Call], totals: &Totals) -> Result<Cell> {
         let mut results = calls.iter().map(|call| totals.results[call.result]);
-        let expr = self.formulas.parsed[at].bind(|reference| match reference {
+        let mut expr = self.formulas.parsed[at].bind(|reference| match reference {
             Reference::Aggregate(_) => Ok(Expr::Column(results.next().expect("each call was gathered"))),
             Reference::Name(name) => self.resolve(name),
         })?;
+        type_operations(&mut expr, &self.binder.columns);
         let name = self.formulas.name(at);
         let column = self.binder.columns.add_for(name, &expr);
         self.binder.columns.traits[column].is_scalar = true;

@@ -2,7 +2,7 @@
 
 use tallyflow_operators::expr::{Arithmetic, Expr, Function, Kind, Need, Op};
 use tallyflow_operators::ops::reduce::AggregateFn;
-use tallyflow_operators::ops::window::{End, Frame, Source, WindowColumn, WindowFn};
+use tallyflow_operators::ops::window::{End, Extent, Frame, FrameFn, Source, WindowColumn, WindowFn};
 use tallyflow_operators::value::{Datum, Row, convert};
 
 use crate::data::{Code, Error, Result};
@@ -85,17 +85,23 @@ impl Functions<'_, '_> {
         Ok(self.row(value))
     }
 
-    fn named(&self, frame: Option<Frame>, constants: &[Expr], distinct: bool) -> Result<WindowFn> {
-        let document::Window { function: name, field, order, .. } = self.written;
-        let frame = frame.unwrap_or(Frame::WHOLE);
+    fn named(&self, frame: Option<Extent>, constants: &[Expr], distinct: bool) -> Result<WindowFn> {
+        let document::Window { function: name, field, order, filter, .. } = self.written;
+        let frame = frame.unwrap_or(Frame::WHOLE.into());
         if let Some(code) = self.binder.language.window_function(&name.value) {
             return match () {
                 () if field.is_none() => Err(self.refuse(Code::MissingKey, "needs `field`")),
                 () if order.is_empty() => Err(self.refuse(Code::MissingKey, "needs `orderBy`")),
-                () if distinct || !constants.is_empty() => {
-                    Err(self.refuse(Code::InvalidParameter, "takes no `args` or `distinct`"))
+                () if distinct || !constants.is_empty() || filter.is_some() => {
+                    Err(self.refuse(Code::InvalidParameter, "takes no `args` or `distinct`, nor `where`"))
                 }
-                () => Ok(WindowFn::Hosted(code, frame)),
+                () => match frame.as_frame() {
+                    Some(frame) => Ok(WindowFn::Hosted(code, frame)),
+                    None => Err(self.refuse(
+                        Code::InvalidParameter,
+                        "takes only a frame of rows or a range around its row",
+                    )),
+                },
             };
         }
         let call = AggregateCall {
@@ -106,7 +112,7 @@ impl Functions<'_, '_> {
             written: name.value.clone(),
             span: name.span.clone(),
         };
-        Ok(WindowFn::Aggregate(call.with_constants(constants)?.function, distinct, frame))
+        Ok(FrameFn::Aggregate(call.with_constants(constants)?.function, distinct).over(frame))
     }
 
     fn refuse(&self, code: Code, predicate: &str) -> Error {

@@ -6,9 +6,11 @@ use tallyflow_operators::expr::{Expr, Function, Kind, Need, Zone};
 use tallyflow_operators::value::SortKey;
 
 use self::functions::Functions;
+use super::aggregate::only_if;
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
-use crate::front::document;
+use crate::front::document::{self, SortBy};
+use crate::front::expression::Parsed;
 use crate::logical::{ColumnId, Op, Step, Window, total_order};
 
 impl Binder<'_> {
@@ -17,7 +19,13 @@ impl Binder<'_> {
         let partition = self.columns_of(&written.partition)?;
         let keys = self.window_order(written)?;
         // Its `field` and then its `base`, so far as it has them.
-        let inputs = self.columns_of(written.names().skip(written.partition.len() + written.order.len()))?;
+        let mut inputs =
+            self.columns_of(written.names().skip(written.partition.len() + written.order.len()))?;
+        if let Some(filter) = &written.filter {
+            let condition = self.bind(&Parsed::condition(filter, self.language)?)?;
+            let value = inputs.first().map_or(Expr::literal(true.into()), |field| Expr::Column(*field));
+            inputs = vec![self.column_for(only_if(condition, value), &written.name.value)];
+        }
         if self.skips_errors {
             self.check_rows_for(written, &keys, &inputs)?;
         }
@@ -73,7 +81,7 @@ impl Binder<'_> {
             _ if window.measures_numbers() && !kind.is_number() => Some("a number, so it must be one"),
             _ => None,
         };
-        if let (Some(wanted), Some((name, _))) = (wanted, window.order.first()) {
+        if let (Some(wanted), Some(SortBy { field: name, .. })) = (wanted, window.order.first()) {
             let message = format!("`{}` is measured by {wanted}", name.value);
             return Err(Error::new(Code::WrongType, message).at(&name.span));
         }

@@ -49,6 +49,11 @@ impl Window {
         self.frame("range", preceding.into(), following.into())
     }
 
+    /// Gives it a frame in which each end is a number of sets of peers, or `"unbounded"`.
+    pub fn groups(self, preceding: impl Into<Value>, following: impl Into<Value>) -> Self {
+        self.frame("groups", preceding.into(), following.into())
+    }
+
     /// Gives one of the function's own keys, such as `offset` or `alpha`.
     pub fn with(self, key: &str, value: impl Into<Value>) -> Self {
         Window(format!("{}, {}: {}", self.0, quoted(key), literal(value.into())))

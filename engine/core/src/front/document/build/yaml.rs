@@ -6,7 +6,9 @@ pub(super) use crate::front::document::fields::quoted;
 /// A value as YAML spells it.
 pub(super) fn literal(value: Value) -> String {
     match value {
-        Value::Text(_) | Value::Date(_) | Value::Timestamp(_) => quoted(&value.to_string()),
+        Value::Text(_) | Value::Date(_) | Value::Timestamp(_) | Value::Interval(_) => {
+            quoted(&value.to_string())
+        }
         Value::Float(float) if float.is_nan() => ".nan".into(),
         Value::Float(float) => format!("{float:e}").replace("inf", ".inf"),
         other => other.to_string(),
