@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::{Binding, Context, Provenance, Request, Retired, Source};
 use crate::data::{Code, Error, Failure, Result};
-use crate::front::document::{Declaration, Pipeline, Text};
+use crate::front::document::{Declaration, Pipeline};
+use crate::front::text::Text;
 
 #[derive(Clone, Default)]
 pub(crate) struct Registry(Vec<(String, Arc<dyn Source>)>);

@@ -10,7 +10,8 @@ use super::Cancel;
 use crate::data::error::quoted_list;
 use crate::data::producer::source_producer;
 use crate::data::{Budget, Code, Error, Failure, Name, Result, Transaction, Value};
-use crate::front::document::{Declaration, Text};
+use crate::front::document::Declaration;
+use crate::front::text::Text;
 
 /// Something that a source has to tell the host, which [`Intake::on_notice`](crate::source::Intake::on_notice) receives.
 #[derive(Clone, Debug)]

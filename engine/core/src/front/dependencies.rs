@@ -1,7 +1,7 @@
 //! Orders things that read each other: views, and the formulas of a sheet.
 
 use crate::data::{Code, Error, Result};
-use crate::front::document::Text;
+use crate::front::text::Text;
 
 /// The positions of `names`, each after all that it `reads`. Refuses a cycle, naming those on it and no other.
 pub(crate) fn dependency_order(names: &[&Text], noun: &str, reads: &[Vec<usize>]) -> Result<Vec<usize>> {

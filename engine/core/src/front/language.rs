@@ -10,9 +10,10 @@ use tallyflow_operators::expr::{Function, Op, Signature};
 use tallyflow_operators::ops::reduce::AggregateFn;
 
 use super::capabilities::{AggregateInfo, Capabilities};
-use super::document::{Order, Stage, Text, label_order, stage_ops, window_functions};
+use super::document::{Order, Stage, label_order, stage_ops, window_functions};
 use super::extension::{Aggregate, Compiler};
 use crate::data::{Code, Error, Limits, Result};
+use crate::front::text::Text;
 
 /// Words that the parser would not take for a function's name.
 const KEYWORDS: [&str; 8] = ["cast", "try_cast", "case", "not", "null", "true", "false", "distinct"];
@@ -302,6 +303,14 @@ impl Language {
     /// Refuses a function of any kind that is switched off.
     pub fn require_function(&self, name: &Text) -> Result<()> {
         if self.is_on(&name.value) { Ok(()) } else { Err(switched_off(&name.value).at(&name.span)) }
+    }
+
+    /// Whether a name is that of a function of any kind which the host has registered.
+    pub fn is_registered(&self, name: &str) -> bool {
+        let is_hosted = |function: AggregateFn| !AggregateFn::built_in().contains(&function);
+        self.scalars().any(|known| known.name().eq_ignore_ascii_case(name))
+            || self.window_function(name).is_some()
+            || self.find_aggregate(name).is_some_and(is_hosted)
     }
 
     pub fn is_window_function(&self, name: &str) -> bool {

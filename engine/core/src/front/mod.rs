@@ -8,3 +8,6 @@ pub(crate) mod expression;
 pub(crate) mod extension;
 pub(crate) mod language;
 mod number;
+pub(crate) mod sql;
+pub(crate) mod syntax;
+pub(crate) mod text;

@@ -1,6 +1,6 @@
 //! What is known of each column of a plan before any row is seen.
 
-use tallyflow_operators::expr::{Expr, Function, Kind, Kinds};
+use tallyflow_operators::expr::{Expr, Function, Kind, Kinds, Op};
 use tallyflow_operators::value::{Datum, convert};
 
 use super::sql_type::{self, SqlType};
@@ -138,6 +138,24 @@ impl Columns {
             Kind::Number if self.traits[column].usual.is_none() => Kind::ANY,
             kind => kind,
         }
+    }
+
+    /// What a join's key must be to meet another, if not just itself: beside times, ISO text of no type is read as one.
+    pub fn key_to_meet(&self, ours: ColumnId, theirs: ColumnId) -> Option<Expr> {
+        let has_no_type = self.apparent[ours] == Kind::ANY && !self.has_times(ours);
+        let time = Expr::apply(Function::TryCast(Type::Timestamp), [Expr::Column(ours)]);
+        (has_no_type && self.has_times(theirs)).then(|| Expr::call(Op::Coalesce, [time, Expr::Column(ours)]))
+    }
+
+    /// Adds a column for the values of a union's two sides.
+    pub fn add_for_both(&mut self, label: &str, sources: [Option<ColumnId>; 2]) -> ColumnId {
+        let column = self.add(label, Kind::Null);
+        for source in sources.into_iter().flatten() {
+            self.kinds[column] = self.kinds[column].or(self.kinds[source]);
+            self.apparent[column] = self.apparent[column].or(self.apparent[source]);
+            self.traits[column] = self.traits[column].or(&self.traits[source]);
+        }
+        column
     }
 
     /// Whether a column has times, wherever its values could be those.

@@ -4,7 +4,9 @@
 //! that only renames, drops or sorts leaves no step: whatever needs an order has that order written into it.
 
 mod columns;
+mod correlation;
 mod heading;
+mod order;
 mod properties;
 mod rel;
 mod reservoir;

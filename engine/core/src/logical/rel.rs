@@ -13,7 +13,7 @@ use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
 use tallyflow_operators::ops::window::WindowColumn;
 use tallyflow_operators::value::{Key, SortKey};
 
-use super::columns::ColumnId;
+use super::columns::{ColumnId, Columns};
 use super::reservoir::{Boundary, Fence};
 use super::shape::{Holder, Shape, Slot};
 use super::sheet::Sheet;
@@ -208,6 +208,21 @@ pub(crate) struct Recursion {
 }
 
 impl Get {
+    /// Reads all of a source, whose columns are added to `columns`.
+    pub fn new(source: &str, shape: Arc<Shape>, site: Site, columns: &mut Columns) -> Get {
+        let first = columns.len();
+        columns.import(&shape.columns, 0..shape.columns.len());
+        Get {
+            source: source.into(),
+            shape,
+            first,
+            route: None,
+            drops: Vec::new(),
+            site,
+            boundaries: Vec::new(),
+        }
+    }
+
     pub fn columns(&self) -> Range<ColumnId> {
         self.first..self.first + self.shape.columns.len()
     }
@@ -252,6 +267,10 @@ impl Op {
 }
 
 impl Rel {
+    pub fn of(get: Get) -> Rel {
+        Rel { get, steps: Vec::new() }
+    }
+
     /// Has `rewrite` change each relation within this one, and then this one.
     pub fn rewrite_each(&mut self, rewrite: &mut impl FnMut(&mut Rel)) {
         for right in self.steps.iter_mut().filter_map(|step| step.op.right_mut()) {

@@ -6,6 +6,7 @@ use tallyflow_operators::ops::operator::Site;
 
 use super::columns::{ColumnId, Columns};
 use super::heading::Heading;
+use crate::data::{Code, Error, Result};
 
 /// A position in a packed row.
 pub(crate) type Slot = usize;
@@ -56,6 +57,17 @@ pub(crate) enum Holder {
 impl Shape {
     pub fn is_dataset(&self) -> bool {
         matches!(self.holder, Holder::KeyedDataset | Holder::Bag | Holder::Stream | Holder::ReadOnce)
+    }
+
+    /// Refuses to be read under a name, if it is a final view.
+    pub fn require_rows(&self, name: &str) -> Result<()> {
+        if self.holder != Holder::FinalView {
+            return Ok(());
+        }
+        let message = format!(
+            "`{name}` has `emit: final`, so it keeps no rows for a view to read; repeat its stages here"
+        );
+        Err(Error::new(Code::NotFinal, message))
     }
 
     pub fn has(&self, name: &str) -> bool {

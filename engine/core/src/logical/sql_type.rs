@@ -12,6 +12,8 @@ pub(crate) enum SqlType {
     Array(Kind),
     /// A timestamp that is what some zone's clock shows, and no instant.
     WallClock,
+    /// A part of some JSON, which may be a plain value.
+    Jsonb,
 }
 
 /// That of an expression's values, given that of each column.
@@ -47,6 +49,7 @@ pub(super) fn of(
         Op::Apply(Searches(Search::Match | Search::Split, _)) => Some(SqlType::Array(Kind::TEXT)),
         Op::Apply(Native(function)) => match function.name() {
             "div" | "::numeric" => Some(SqlType::Numeric),
+            "::jsonb" | "to_jsonb" | "jsonb_extract_path" => Some(SqlType::Jsonb),
             "timezone" => Some(SqlType::WallClock),
             "date_trunc" | "date_bin" => inner(&operands[1]),
             "string_to_array" => Some(SqlType::Array(Kind::TEXT)),
@@ -55,7 +58,12 @@ pub(super) fn of(
                 Some(SqlType::Array(elements))
             }
             "array_remove" | "[:]" => inner(&operands[0]).or(Some(SqlType::Array(Kind::ANY))),
-            "::array" | "array_append" | "array_prepend" | "array_cat" => Some(SqlType::Array(Kind::ANY)),
+            // A second argument names the type of the elements.
+            "::array" => {
+                let named = operands.get(1).and_then(|name| Type::parse(&name.as_literal()?.to_string()));
+                Some(SqlType::Array(named.map_or(Kind::ANY, Kind::Of)))
+            }
+            "array_append" | "array_prepend" | "array_cat" => Some(SqlType::Array(Kind::ANY)),
             _ => None,
         },
         _ => None,

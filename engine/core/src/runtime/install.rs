@@ -13,8 +13,9 @@ use super::dataset::Dataset;
 use super::view::{Handover, View};
 use crate::data::{Code, Error, Name, Result};
 use crate::front::dependencies::dependency_order;
-use crate::front::document::{Declaration, Definition, Pipeline, Schema, Text, Timing};
+use crate::front::document::{Declaration, Definition, Pipeline, Schema, Timing};
 use crate::front::language::Language;
+use crate::front::text::Text;
 use crate::logical::Past;
 use crate::physical::{Plan, Watched};
 

@@ -10,7 +10,7 @@ use super::{Coordinator, Work};
 use crate::compile::Usage;
 use crate::data::Name;
 use crate::data::{Code, Error, Result, Transaction};
-use crate::front::document::{ColumnType, Definition};
+use crate::front::document::{Body, ColumnType, Definition};
 use crate::physical::Watched;
 
 /// What a database has done for the one view that reads a dataset.
@@ -35,9 +35,13 @@ impl Coordinator {
     pub(crate) fn sole_reader(&self, dataset: &str) -> Option<Arc<Definition>> {
         let view = &self.catalog.sole_reader(dataset)?.definition;
         let reads_it_again =
-            view.stages.iter().flat_map(|stage| stage.other_sources()).any(|input| input.value == dataset);
+            view.stages().iter().flat_map(|stage| stage.other_sources()).any(|input| input.value == dataset);
         let is_untouched = self.catalog.datasets[dataset].progress == Progress::START;
-        if is_untouched && !reads_it_again { Some(Arc::clone(view)) } else { None }
+        if is_untouched && !reads_it_again && matches!(view.body, Body::Pipe(_)) {
+            Some(Arc::clone(view))
+        } else {
+            None
+        }
     }
 
     pub(crate) fn run_once(&mut self, transaction: Transaction, delegated: Vec<Delegated>) -> Result<u64> {
@@ -48,7 +52,7 @@ impl Coordinator {
             let stages = view.delegated.stages;
             if stages > 0 {
                 let dataset = self.after_stages(&view, stages, columns)?;
-                datasets.push((view.from.value.as_str().into(), dataset.read_once(has_rows)));
+                datasets.push((view.inputs()[0].value.as_str().into(), dataset.read_once(has_rows)));
             }
             views.push(Arc::new(view));
         }
@@ -93,7 +97,7 @@ impl Coordinator {
 
     /// A bag of the rows that a view has after so many stages, over a table with these columns.
     fn after_stages(&self, view: &Definition, stages: usize, columns: Vec<String>) -> Result<Dataset> {
-        let name = &*view.from.value;
+        let name = &*view.inputs()[0].value;
         let installed = &self.catalog.datasets[name];
         let mut table = installed.clone();
         for column in &columns {
@@ -101,8 +105,8 @@ impl Coordinator {
                 table.add_column(column, ColumnType::ANY);
             }
         }
-        let mut first = Definition::clone(&self.catalog.views[&*view.name.value].definition);
-        first.stages.truncate(stages);
+        let written = &self.catalog.views[&*view.name.value].definition;
+        let first = written.with_stages(&written.stages()[..stages]);
         let plan = self.catalog.planning.plan(
             &first,
             Usage { watched: Watched::ALL, ..Usage::default() },

@@ -7,10 +7,11 @@ use super::times::zone;
 use crate::expr::arguments::Arguments;
 use crate::expr::arithmetic::checked_decimal;
 use crate::expr::calendar::checked_time;
+use crate::expr::time_arithmetic::checked_interval;
 use crate::expr::{Arithmetic, Kind, Scratch, TimeOp};
 use crate::value::digits::{Digits, MAX_DIGITS, Rounding};
 use crate::value::fault::Fault;
-use crate::value::{Datum, Decimal, RowBuf, json};
+use crate::value::{Datum, Decimal, Interval, RowBuf, json};
 
 const fn internal(name: &'static str, gives: Kind, run: Run) -> Entry {
     native(name, "", "", gives, run)
@@ -42,6 +43,17 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     internal("jsonb_object_agg", Kind::JSON, object_of_tuples),
     internal("percentile_disc", Kind::ANY, percentile_disc),
     internal("mode", Kind::ANY, mode),
+    internal("interval field", Kind::INT, |arguments, _| {
+        let length = arguments.interval(0)?;
+        Ok(Datum::Int(
+            [length.months().into(), length.days().into(), length.micros()][arguments.int(1)? as usize],
+        ))
+    }),
+    internal("interval of fields", Kind::INTERVAL, |arguments, _| {
+        let (months, days) = (arguments.int(0)?.try_into().ok(), arguments.int(1)?.try_into().ok());
+        let micros = arguments.int(2)?;
+        checked_interval(months.zip(days).map(|(months, days)| Interval::new(months, days, micros)))
+    }),
 ];
 
 /// A decimal with the places that the value has. A float has those of its first 15 digits.

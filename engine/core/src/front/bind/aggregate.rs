@@ -8,8 +8,9 @@ use tallyflow_operators::value::{Datum, SortKey};
 
 use super::binder::Binder;
 use crate::data::Result;
-use crate::front::document::{Agg, Stage, Text};
+use crate::front::document::{Agg, Stage};
 use crate::front::expression::{AggregateCall, Parsed};
+use crate::front::text::Text;
 use crate::logical::{ColumnId, Demand, Heading, Lazy, Op, Reduce};
 
 /// Why the aggregates of a stream are never lazy.

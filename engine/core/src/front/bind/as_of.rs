@@ -7,7 +7,8 @@ use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
-use crate::front::document::{AsOf, Text};
+use crate::front::document::AsOf;
+use crate::front::text::Text;
 use crate::logical::{ColumnId, Heading, Join, Op, Time, total_order};
 
 /// The column of the right side's moment, and in a final view its time.

@@ -7,11 +7,12 @@ use tallyflow_operators::expr::Expr;
 use tallyflow_operators::ops::operator::Site;
 
 use crate::data::{Code, Error, Name, Result};
-use crate::front::document::{Definition, Span, Text};
+use crate::front::document::Definition;
 use crate::front::expression::{Parsed, type_operations};
 use crate::front::language::Language;
+use crate::front::text::{Span, Text};
 use crate::logical::{
-    Boundary, ColumnId, Columns, Get, Heading, Holder, INPUT, Lazy, Logical, Names, Op, Rel, Shape, SiteInfo,
+    Boundary, ColumnId, Columns, Get, Heading, INPUT, Lazy, Logical, Names, Op, Rel, Shape, SiteInfo,
     StageInfo, Step, Unresolved,
 };
 
@@ -57,38 +58,22 @@ pub(super) struct Rows {
 impl Rows {
     /// The rows of a dataset or a view, whose columns are added to `columns`.
     pub fn of(source: &Text, shape: Arc<Shape>, site: Site, columns: &mut Columns) -> Result<Rows> {
-        if shape.holder == Holder::FinalView {
-            let message = format!(
-                "`{}` has `emit: final`, so it keeps no rows for a view to read; repeat its stages here",
-                source.value
-            );
-            return Err(Error::new(Code::NotFinal, message).at(&source.span));
-        }
-        let first = columns.len();
-        columns.import(&shape.columns, 0..shape.columns.len());
-        let heading = Arc::new(shape.heading.mapped(|column| first + column));
-        let source = Name::from(&*source.value);
-        let get = Get {
-            source: source.clone(),
-            shape,
-            first,
-            route: None,
-            drops: Vec::new(),
-            site,
-            boundaries: Vec::new(),
-        };
-        Ok(Rows { rel: Rel { get, steps: Vec::new() }, heading, under: vec![source], helpers: Vec::new() })
+        shape.require_rows(&source.value).map_err(|error| error.at(&source.span))?;
+        let heading = Arc::new(shape.heading.mapped(|column| columns.len() + column));
+        let get = Get::new(&source.value, shape, site, columns);
+        Ok(Rows { under: vec![get.source.clone()], rel: Rel::of(get), heading, helpers: Vec::new() })
     }
 }
 
 impl<'a> Binder<'a> {
     pub fn new(
         view: &Definition,
+        from: &Text,
         shape_of: &'a dyn Fn(&str) -> Arc<Shape>,
         language: &'a Language,
     ) -> Result<Self> {
         let mut columns = Columns::default();
-        let rows = Rows::of(&view.from, shape_of(&view.from.value), INPUT, &mut columns)?;
+        let rows = Rows::of(from, shape_of(&from.value), INPUT, &mut columns)?;
         let mut binder = Binder {
             language,
             shape_of,
@@ -97,7 +82,7 @@ impl<'a> Binder<'a> {
             rows,
             waiting: Vec::new(),
             current: SiteInfo { op: "from", tolerated: view.skips_errors, ..SiteInfo::default() },
-            span: view.from.span.clone(),
+            span: from.span.clone(),
             stages: Vec::new(),
             stage_count: 0,
             unresolved: Vec::new(),

@@ -8,8 +8,8 @@ use tallyflow_operators::value::Datum;
 
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
-use crate::front::document::Text;
 use crate::front::expression::Parsed;
+use crate::front::text::Text;
 use crate::logical::{ColumnId, family, never_equal, spelt};
 
 impl Binder<'_> {
@@ -66,17 +66,13 @@ impl Binder<'_> {
         self.fail_with_data(&Error::new(Code::WrongType, message));
     }
 
-    /// The keys of one side of a join, ready to meet `theirs`. Where the other side has times and this one no type, its
-    /// ISO text is read as a time.
+    /// The keys of one side of a join, ready to meet `theirs`.
     pub(super) fn keys_to_meet(&mut self, ours: &[ColumnId], theirs: &[ColumnId]) -> Vec<ColumnId> {
         let mut keys = ours.to_vec();
         for (key, theirs) in keys.iter_mut().zip(theirs) {
-            let has_no_type = self.columns.apparent[*key] == Kind::ANY && !self.columns.has_times(*key);
-            if has_no_type && self.columns.has_times(*theirs) {
-                let value = Expr::Column(*key);
-                let time = Expr::apply(Function::TryCast(Type::Timestamp), [value.clone()]);
+            if let Some(met) = self.columns.key_to_meet(*key, *theirs) {
                 let label = self.columns.labels[*key].clone();
-                *key = self.column_for(Expr::call(Op::Coalesce, [time, value]), &label);
+                *key = self.column_for(met, &label);
             }
         }
         keys

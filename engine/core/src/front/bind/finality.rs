@@ -4,7 +4,8 @@ use tallyflow_operators::ops::window::Source;
 
 use super::binder::Binder;
 use crate::data::{Code, Error, Result};
-use crate::front::document::{Action, Stage, Text};
+use crate::front::document::{Action, Stage};
+use crate::front::text::Text;
 use crate::logical::{ColumnId, Time, Window};
 
 impl Binder<'_> {

@@ -8,8 +8,9 @@ use tallyflow_operators::value::Datum;
 use super::aggregate::{Grouping, STREAMED};
 use super::binder::{Binder, Rows};
 use crate::data::{Code, Error, Result, Type};
-use crate::front::document::{self, Link, Mode, Related, Relation, Text};
+use crate::front::document::{self, Link, Mode, Related, Relation};
 use crate::front::expression::Parsed;
+use crate::front::text::Text;
 use crate::logical::{ColumnId, Demand, Heading, Join, Op};
 
 impl Binder<'_> {

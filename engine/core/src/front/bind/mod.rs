@@ -18,8 +18,9 @@ use std::sync::Arc;
 
 use self::binder::Binder;
 use crate::data::Result;
-use crate::front::document::Definition;
+use crate::front::document::{Body, Definition};
 use crate::front::language::Language;
+use crate::front::sql;
 use crate::logical::{Logical, Shape};
 
 /// The logical plan of a view, given the shape of whatever it reads.
@@ -28,9 +29,13 @@ pub(crate) fn bind(
     shape_of: &dyn Fn(&str) -> Arc<Shape>,
     language: &Language,
 ) -> Result<Logical> {
-    let mut binder = Binder::new(view, shape_of, language)?;
+    let pipe = match &view.body {
+        Body::Pipe(pipe) => pipe,
+        Body::Sql(sql) => return sql::bind(view, sql, shape_of, language),
+    };
+    let mut binder = Binder::new(view, &pipe.from, shape_of, language)?;
     if view.is_final {
-        binder.await_time(&view.from)?;
+        binder.await_time(&pipe.from)?;
     }
     binder.view_stages(view)?;
     Ok(binder.finish())

@@ -1,46 +1,22 @@
 //! Binds the stages that order rows, or that keep some by their place in an order.
 
 use tallyflow_operators::expr::Expr;
-use tallyflow_operators::ops::window::{Source, WindowFn};
 use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
 use crate::data::Result;
-use crate::front::document::{SortBy, Text};
-use crate::logical::{Op, Step, TopK, ascending, ids, total_order};
+use crate::front::document::SortBy;
+use crate::front::text::Text;
+use crate::logical::{Op, TopK, ascending, total_order};
 
 impl Binder<'_> {
     pub(super) fn sort(&mut self, keys: &[SortBy]) -> Result<()> {
         let keys = self.sort_keys(keys)?;
-        let mut plain = Vec::new();
-        for key in self.intrinsic(&keys) {
-            match self.order_behind_rank(key, &plain) {
-                Some(order) => plain.extend_from_slice(order),
-                None => plain.push(key),
-            }
-        }
+        let keys = self.intrinsic(&keys);
+        let plain = self.rows.rel.without_ranks(&keys);
+
         self.heading_mut().order = total_order(&plain, &self.heading().order);
         Ok(())
-    }
-
-    /// If a key is an ascending rank, the window's own keys that give the same order among rows which tie in the
-    /// `earlier` keys. Sorting by those leaves the rank unread, so that it can be deferred.
-    fn order_behind_rank(&self, key: SortKey, earlier: &[SortKey]) -> Option<&[SortKey]> {
-        // Past any other step, a row may be padded, or no longer have the window's keys.
-        let keeps_keys =
-            |step: &&Step| matches!(step.op, Op::Window(_) | Op::Map(..) | Op::Filter(_) | Op::TopK(_));
-        self.rows.rel.steps.iter().rev().take_while(keeps_keys).find_map(|step| {
-            let Op::Window(window) = &step.op else { return None };
-            let column = window.columns.iter().find(|column| column.slot == key.column)?;
-            let is_within_partition =
-                window.partition.iter().all(|column| ids(earlier).any(|key| key == *column));
-            match column.source {
-                _ if key.descending || !is_within_partition => None,
-                Source::Partition(WindowFn::RowNumber, _) => Some(&window.order[..]),
-                Source::Partition(WindowFn::Rank, _) => Some(&window.order[..window.peers]),
-                _ => None,
-            }
-        })
     }
 
     /// The total order that `keys` start, heeding the intrinsic orders of their columns.

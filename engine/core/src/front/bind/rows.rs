@@ -6,8 +6,9 @@ use tallyflow_operators::value::{Datum, RowBuf};
 
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
-use crate::front::document::{Bucket, Condition, Flatten, Input, Text};
+use crate::front::document::{Bucket, Condition, Flatten, Input};
 use crate::front::expression::Parsed;
+use crate::front::text::Text;
 use crate::logical::{ColumnId, FlatMap, Op, Traits};
 
 impl Binder<'_> {

@@ -10,10 +10,10 @@ use crate::logical::{SiteInfo, StageInfo};
 impl Binder<'_> {
     pub(super) fn view_stages(&mut self, view: &Definition) -> Result<()> {
         self.note_boundary();
-        for (at, stage) in view.stages.iter().enumerate() {
+        for (at, stage) in view.stages().iter().enumerate() {
             self.current = SiteInfo { stage: at + 1, ..SiteInfo::default() };
             if at >= view.delegated.stages {
-                self.stage(stage, &view.stages[at + 1..])?;
+                self.stage(stage, &view.stages()[at + 1..])?;
             }
             self.stages.push(StageInfo { op: stage.op, output: Arc::clone(&self.rows.heading) });
         }

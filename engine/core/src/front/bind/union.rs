@@ -8,7 +8,7 @@ use tallyflow_operators::value::SortKey;
 use super::binder::{Binder, Rows};
 use crate::data::Result;
 use crate::front::document::Relation;
-use crate::logical::{ColumnId, Heading, Op, Traits, Union};
+use crate::logical::{Heading, Op, Union};
 
 impl Binder<'_> {
     pub(super) fn union(&mut self, input: &Relation) -> Result<()> {
@@ -31,7 +31,7 @@ impl Binder<'_> {
                 let mut sources = [None, None];
                 sources[at] = Some(key.column);
                 let label = self.columns.labels[key.column].clone();
-                let column = self.column_of_both(&label, sources);
+                let column = self.columns.add_for_both(&label, sources);
                 heading.order.push(SortKey { column, ..*key });
                 if ours.identity.contains(&key.column) {
                     heading.identity.push(column);
@@ -41,7 +41,7 @@ impl Binder<'_> {
         }
         for name in left.names().chain(right.names().filter(|name| left.find(name).is_none())) {
             let sources = [left.find(name), right.find(name)];
-            let column = self.column_of_both(name, sources);
+            let column = self.columns.add_for_both(name, sources);
             heading.named.push((name.into(), column));
             columns.push((column, sources));
         }
@@ -51,19 +51,5 @@ impl Binder<'_> {
         self.rows.helpers.clear();
         self.push(Op::Union(Union { right: rel, side, columns, identity }.into()), None);
         Ok(())
-    }
-
-    /// A new column for the values of a left one and a right one.
-    fn column_of_both(&mut self, label: &str, sources: [Option<ColumnId>; 2]) -> ColumnId {
-        let columns = &mut self.columns;
-        let column = columns.add(label, Kind::Null);
-        let mut traits = Traits::default();
-        for source in sources.into_iter().flatten() {
-            columns.kinds[column] = columns.kinds[column].or(columns.kinds[source]);
-            columns.apparent[column] = columns.apparent[column].or(columns.apparent[source]);
-            traits = traits.or(&columns.traits[source]);
-        }
-        columns.traits[column] = traits;
-        column
     }
 }

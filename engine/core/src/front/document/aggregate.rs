@@ -4,8 +4,9 @@ use tallyflow_operators::expr::Expr;
 
 use super::condition::Condition;
 use super::fields::Fields;
-use super::tree::{Node, Text};
+use super::tree::Node;
 use crate::data::{Code, Result};
+use crate::front::text::Text;
 
 /// A column by name, or an expression.
 #[derive(Clone, Debug)]

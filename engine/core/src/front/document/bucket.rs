@@ -6,8 +6,9 @@ use tallyflow_operators::expr::{Comparison, Expr, Function, Op, Part, TimeBucket
 use tallyflow_operators::value::{Datum, Row};
 
 use super::fields::Fields;
-use super::tree::{Node, Text};
+use super::tree::Node;
 use crate::data::{Code, Error, Result, Timestamp};
+use crate::front::text::Text;
 
 const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 const MONTHS: [&str; 12] = [

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::tree::Text;
+use crate::front::text::Text;
 
 /// The column by which a dataset tells the time. Durations are in microseconds.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,9 @@ use tallyflow_operators::expr::{Comparison, Function, Op, Syntax};
 use tallyflow_operators::value::Row;
 
 use super::fields::Fields;
-use super::tree::{Content, Node, Text};
+use super::tree::{Content, Node};
 use crate::data::{Code, Result};
+use crate::front::text::Text;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Condition {

@@ -1,9 +1,10 @@
 //! A dataset's declaration.
 
 use super::fields::require_distinct;
-use super::tree::{Content, Node, Text};
+use super::tree::{Content, Node};
 use super::{Clock, Timing};
 use crate::data::{Code, Error, Limits, Result, Type};
+use crate::front::text::Text;
 
 /// What a pipeline declares about a dataset.
 #[derive(Clone, Debug)]

@@ -2,9 +2,10 @@
 
 use tallyflow_operators::value::{Datum, Row, RowBuf};
 
-use super::tree::{Content, Node, Span, Text};
+use super::tree::{Content, Node};
 use crate::data::{Code, Error, Result};
 use crate::front::number::number_literal;
+use crate::front::text::{Span, Text};
 
 /// A map whose keys have been checked.
 pub(super) struct Fields<'a> {

@@ -6,8 +6,9 @@ use super::aggregate::{Agg, aggs, is_lazy};
 use super::condition::Condition;
 use super::fields::{Fields, require_distinct};
 use super::frame::distance;
-use super::tree::{Node, Text};
+use super::tree::Node;
 use crate::data::{Code, Result};
+use crate::front::text::Text;
 
 /// Which rows of a stage's second input belong to a row.
 #[derive(Clone, Debug)]

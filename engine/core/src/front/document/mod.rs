@@ -36,6 +36,5 @@ pub(crate) use schema::schema;
 pub(crate) use sheet::{Formula, Sheet};
 pub(crate) use sort::SortBy;
 pub(crate) use stage::{Action, Flatten, Relation, Stage, stage_ops};
-pub(crate) use tree::{Span, Text};
-pub(crate) use view::Definition;
+pub(crate) use view::{Body, Definition};
 pub(crate) use window::{Calculation, Window, window_functions};

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::dataset::Declaration;
 use super::fields::require_distinct;
-use super::tree::{self, Node, Text};
+use super::tree::{self, Node};
 use super::view::{Definition, VIEW_KEYS, read_view};
 use crate::data::{Code, Error, Limits, Result};
+use crate::front::text::Text;
 
 /// Datasets and views, ready to install. It prints as its document.
 ///
@@ -44,7 +45,7 @@ impl Pipeline {
     /// Reads what a document has under one name of its `views`. The places in errors are places in that text.
     pub fn of_view(name: &str, definition: &str, limits: &Limits) -> Result<Pipeline> {
         Pipeline::of_one(name, definition, limits, |name, root| {
-            Ok((Vec::new(), vec![read_view(name, &root.fields("a view", VIEW_KEYS)?)?]))
+            Ok((Vec::new(), vec![read_view(name, &root.fields("a view", VIEW_KEYS)?, definition, limits)?]))
         })
     }
 
@@ -114,21 +115,31 @@ impl Pipeline {
             datasets.push(Declaration::read(name, node, limits)?);
         }
 
-        let has_main = fields.written("from").or(fields.written("pipe")).is_some();
+        let has_main = ["from", "pipe", "sql"].into_iter().any(|key| fields.written(key).is_some());
         let views = match fields.optional("views", Node::entries)? {
-            Some(_) if has_main => {
+            Some(_) if has_main && fields.written("sql").is_none() => {
                 return Err(fields.refuse(Code::InvalidParameter, "has either `from` and `pipe`, or `views`"));
             }
             Some(entries) => {
                 fields.called("a document with `views`").forbid(VIEW_KEYS.iter().copied())?;
                 let mut views = Vec::new();
                 for (name, node) in entries {
-                    views.push(read_view(name.clone(), &node.fields("a view", VIEW_KEYS)?)?);
+                    views.push(read_view(
+                        name.clone(),
+                        &node.fields("a view", VIEW_KEYS)?,
+                        document,
+                        limits,
+                    )?);
                 }
                 views
             }
             None if has_main || datasets.is_empty() => {
-                vec![read_view(Text { value: "main".into(), span: fields.span.clone() }, &fields)?]
+                vec![read_view(
+                    Text { value: "main".into(), span: fields.span.clone() },
+                    &fields,
+                    document,
+                    limits,
+                )?]
             }
             None => Vec::new(),
         };

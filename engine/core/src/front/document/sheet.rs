@@ -3,8 +3,9 @@
 use tallyflow_operators::value::Row;
 
 use super::fields::{Fields, require_distinct};
-use super::tree::{Node, Text};
+use super::tree::Node;
 use crate::data::{Code, Error, Result};
+use crate::front::text::Text;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sheet {

@@ -1,7 +1,8 @@
 //! Sort keys, as they are written.
 
-use super::tree::{Node, Text};
+use super::tree::Node;
 use crate::data::{Code, Result};
+use crate::front::text::Text;
 
 pub(super) const KEYS: &[&str] = &["field", "dir", "nulls"];
 

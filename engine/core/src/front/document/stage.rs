@@ -7,9 +7,10 @@ use super::fields::{Fields, require_distinct};
 use super::join::{self, Join, Related};
 use super::sheet::Sheet;
 use super::sort::{SortBy, sort_key};
-use super::tree::{Node, Span, Text};
+use super::tree::Node;
 use super::window::{self, Window};
 use crate::data::{Code, Error, Result};
+use crate::front::text::{Span, Text};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stage {

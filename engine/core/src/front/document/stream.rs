@@ -7,9 +7,10 @@ use tallyflow_operators::value::Interval;
 
 use super::clock::{Clock, Timing};
 use super::fields::Fields;
-use super::tree::{Node, Text};
+use super::tree::Node;
 use super::{ColumnType, Schema};
 use crate::data::{Code, Error, Result, Type};
+use crate::front::text::Text;
 
 pub(super) const TIME_KEYS: &[&str] = &["field", "lateness", "maxAhead", "by", "producers", "idle", "late"];
 pub(super) const EXPIRE_KEYS: &[&str] = &["field", "after", "maxAhead"];

@@ -1,39 +1,11 @@
 //! A YAML or JSON document as a tree that remembers where everything was written.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
 use crate::data::{Code, Error, Limits, Result};
-
-/// Some bytes of a document.
-pub(crate) type Span = Range<usize>;
-
-/// Text from a document, and its place there.
-#[derive(Clone, Debug)]
-pub(crate) struct Text {
-    pub value: String,
-    pub span: Span,
-}
-
-/// The same words are the same wherever they stand.
-impl PartialEq for Text {
-    fn eq(&self, other: &Text) -> bool {
-        self.value == other.value
-    }
-}
-
-impl Text {
-    /// The place of some bytes of the value. If escapes or folding hide that, the place of all of it.
-    pub fn place_of(&self, part: Range<usize>) -> Span {
-        if self.span.len() == self.value.len() {
-            self.span.start + part.start..self.span.start + part.end
-        } else {
-            self.span.clone()
-        }
-    }
-}
+use crate::front::text::{Span, Text};
 
 #[derive(Clone, Debug)]
 pub(super) struct Node {

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use super::fields::Fields;
 use super::stage::{self, Stage};
-use super::tree::{Node, Span, Text};
-use crate::data::{Code, Result};
+use super::tree::Node;
+use crate::data::{Code, Limits, Result};
+use crate::front::syntax::Sql;
+use crate::front::text::{Span, Text};
 
 /// A view, as it is written.
 #[derive(Clone, Debug)]
 pub(crate) struct Definition {
     pub name: Text,
-    pub from: Text,
-    pub stages: Vec<Stage>,
+    pub body: Body,
     /// Whether it has `onError: skip`.
     pub skips_errors: bool,
     /// Whether it has `emit: final`.
@@ -24,6 +25,18 @@ pub(crate) struct Definition {
     pub delegated: DelegatedStages,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Pipe(Pipe),
+    Sql(Sql),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pipe {
+    pub from: Text,
+    pub stages: Vec<Stage>,
+}
+
 /// What a database has done of a view, in a one-off run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DelegatedStages {
@@ -33,22 +46,41 @@ pub(crate) struct DelegatedStages {
     pub notes: Vec<String>,
 }
 
-pub(super) const VIEW_KEYS: &[&str] = &["from", "pipe", "onError", "emit", "start"];
+pub(super) const VIEW_KEYS: &[&str] = &["from", "pipe", "sql", "onError", "emit", "start"];
 
 impl Definition {
     /// The datasets and views that it reads, `from` first, and each once.
     pub fn inputs(&self) -> Vec<&Text> {
-        let mut inputs = vec![&self.from];
-        for input in self.stages.iter().flat_map(Stage::other_sources) {
+        let pipe = match &self.body {
+            Body::Pipe(pipe) => pipe,
+            Body::Sql(sql) => return sql.inputs.iter().collect(),
+        };
+        let mut inputs = vec![&pipe.from];
+        for input in pipe.stages.iter().flat_map(Stage::other_sources) {
             if !inputs.contains(&input) {
                 inputs.push(input);
             }
         }
         inputs
     }
+
+    /// SQL has none.
+    pub fn stages(&self) -> &[Stage] {
+        if let Body::Pipe(pipe) = &self.body { &pipe.stages } else { &[] }
+    }
+
+    /// The same view of the same input, with other stages.
+    pub fn with_stages(&self, stages: &[Stage]) -> Definition {
+        let body = Body::Pipe(Pipe { from: self.inputs()[0].clone(), stages: stages.to_vec() });
+        Definition { body, ..self.clone() }
+    }
 }
 
-pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definition>> {
+fn read_body(fields: &Fields<'_>, document: &str, limits: &Limits) -> Result<Body> {
+    if let Some(text) = fields.optional("sql", Node::text)? {
+        fields.called("a view with `sql`").forbid(["from", "pipe"])?;
+        return Ok(Body::Sql(Sql::of_view(&text, document, limits)?));
+    }
     let from = fields.required("from", |from| {
         if from.is_map() {
             from.fields("`from`", &["dataset"])?.required("dataset", Node::text)
@@ -56,6 +88,15 @@ pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definitio
             from.text()
         }
     })?;
+    Ok(Body::Pipe(Pipe { from, stages: fields.optional("pipe", stage::read_pipe)?.unwrap_or_default() }))
+}
+
+pub(super) fn read_view(
+    name: Text,
+    fields: &Fields<'_>,
+    document: &str,
+    limits: &Limits,
+) -> Result<Arc<Definition>> {
     // Reads a key that has two modes, and is off unless it is given.
     let is_on = |key, off: &str, on: &str| {
         let modes = [(off, false), (on, true)];
@@ -64,8 +105,7 @@ pub(super) fn read_view(name: Text, fields: &Fields<'_>) -> Result<Arc<Definitio
     };
     Ok(Arc::new(Definition {
         name,
-        from,
-        stages: fields.optional("pipe", stage::read_pipe)?.unwrap_or_default(),
+        body: read_body(fields, document, limits)?,
         skips_errors: is_on("onError", "fail", "skip")?,
         is_final: is_on("emit", "changes", "final")?,
         starts_now: fields.optional("start", |start| {

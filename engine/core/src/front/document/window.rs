@@ -11,9 +11,10 @@ use super::condition::Condition;
 use super::fields::Fields;
 use super::frame::{frame, period};
 use super::sort::{SortBy, sort_key};
-use super::tree::{Node, Text};
+use super::tree::Node;
 use crate::data::error::did_you_mean;
 use crate::data::{Code, Error, Result};
+use crate::front::text::Text;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Window {

@@ -4,12 +4,12 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use tallyflow_operators::expr::{Expr, Signature};
 
 use super::convert::Converter;
-use super::syntax::word;
 use crate::data::{Code, Error, Result};
-use crate::front::document::Text;
+use crate::front::syntax::word;
+use crate::front::text::Text;
 
-impl Converter<'_> {
-    pub(super) fn call(&mut self, call: &ast::Function) -> Result<Expr> {
+impl<'t> Converter<'_, 't> {
+    pub(super) fn call(&mut self, call: &'t ast::Function) -> Result<Expr> {
         let ([name], FunctionArguments::List(list)) = (&call.name.0[..], &call.args) else {
             return Err(self.unsupported(call));
         };

@@ -9,15 +9,15 @@ use tallyflow_operators::value::Datum;
 use super::literal;
 use super::operators::{Operation, comparison, operation};
 use super::prepare::{prepared, read_as_list};
-use super::syntax::{place_of, too_deep};
 use crate::data::{Error, Result};
-use crate::front::document::Text;
 use crate::front::language::Language;
+use crate::front::syntax::{place_of, too_deep};
+use crate::front::text::Text;
 
 /// Where an expression stands: in a pipeline, or in SQL.
-pub(in crate::front) trait Context {
+pub(in crate::front) trait Context<'t> {
     /// The value of a name, an aggregate, a cast or whatever else it has a meaning of its own for. That is so deep.
-    fn resolve(&mut self, tree: &ast::Expr, depth: usize) -> Result<Option<Expr>>;
+    fn resolve(&mut self, tree: &'t ast::Expr, depth: usize) -> Result<Option<Expr>>;
 
     /// Applies an operation to operands that have been converted.
     fn finish(&mut self, op: Op, operands: Vec<Expr>) -> Result<Expr>;
@@ -27,15 +27,15 @@ pub(in crate::front) trait Context {
 }
 
 /// Walks one syntax tree.
-pub(in crate::front) struct Converter<'a> {
+pub(in crate::front) struct Converter<'a, 't> {
     pub text: &'a Text,
     pub language: &'a Language,
     pub depth: usize,
-    pub context: &'a mut dyn Context,
+    pub context: &'a mut dyn Context<'t>,
 }
 
-impl Converter<'_> {
-    pub fn convert(&mut self, tree: &ast::Expr) -> Result<Expr> {
+impl<'t> Converter<'_, 't> {
+    pub fn convert(&mut self, tree: &'t ast::Expr) -> Result<Expr> {
         let depth = self.depth;
         let expr = self.descend().and_then(|()| match self.context.resolve(tree, self.depth)? {
             Some(resolved) => Ok(resolved),
@@ -45,7 +45,7 @@ impl Converter<'_> {
         expr.map_err(|error| error.or_at(|| place_of(self.text, tree)))
     }
 
-    pub(super) fn all<'t>(&mut self, trees: impl IntoIterator<Item = &'t ast::Expr>) -> Result<Vec<Expr>> {
+    pub(super) fn all(&mut self, trees: impl IntoIterator<Item = &'t ast::Expr>) -> Result<Vec<Expr>> {
         trees.into_iter().map(|tree| self.convert(tree)).collect()
     }
 
@@ -70,7 +70,7 @@ impl Converter<'_> {
         }
     }
 
-    fn apply_to<'t>(&mut self, op: Op, trees: impl IntoIterator<Item = &'t Box<ast::Expr>>) -> Result<Expr> {
+    fn apply_to(&mut self, op: Op, trees: impl IntoIterator<Item = &'t Box<ast::Expr>>) -> Result<Expr> {
         let operands = self.all(trees.into_iter().map(|tree| &**tree))?;
         self.apply(op, operands)
     }
@@ -85,7 +85,7 @@ impl Converter<'_> {
         if is_negated { self.apply(Op::Apply(Function::Not), vec![test]) } else { Ok(test) }
     }
 
-    fn node(&mut self, tree: &ast::Expr) -> Result<Expr> {
+    fn node(&mut self, tree: &'t ast::Expr) -> Result<Expr> {
         use ast::Expr as Sql;
         match tree {
             Sql::Nested(inner) => self.convert(inner),
@@ -110,7 +110,7 @@ impl Converter<'_> {
         }
     }
 
-    fn unary(&mut self, op: &UnaryOperator, operand: &ast::Expr) -> Result<Expr> {
+    fn unary(&mut self, op: &UnaryOperator, operand: &'t ast::Expr) -> Result<Expr> {
         let function = match (op, operand) {
             (UnaryOperator::Minus, ast::Expr::Value(value))
                 if matches!(value.value, ast::Value::Number(..)) =>
@@ -127,7 +127,7 @@ impl Converter<'_> {
     }
 
     /// Converts a tree if it is a test that is written in words, and says whether that has a `not`.
-    fn test(&mut self, tree: &ast::Expr) -> Result<Option<(Expr, bool)>> {
+    fn test(&mut self, tree: &'t ast::Expr) -> Result<Option<(Expr, bool)>> {
         use ast::Expr as Sql;
         let is_null = Op::Apply(Function::IsNull);
         let is_distinct = Op::Apply(Function::IsDistinct);
@@ -170,7 +170,7 @@ impl Converter<'_> {
     }
 
     /// `is true` or `is false`, which is never null.
-    fn is(&mut self, operand: &ast::Expr, truth: bool) -> Result<Expr> {
+    fn is(&mut self, operand: &'t ast::Expr, truth: bool) -> Result<Expr> {
         let operand = self.convert(operand)?;
         let test = self.not_if(!truth, operand)?;
         self.apply(Op::Case, vec![test, Expr::literal(true.into()), Expr::literal(false.into())])
@@ -179,9 +179,9 @@ impl Converter<'_> {
     fn matches(
         &mut self,
         syntax: Syntax,
-        text: &ast::Expr,
-        pattern: &ast::Expr,
-        escape: Option<&ast::Expr>,
+        text: &'t ast::Expr,
+        pattern: &'t ast::Expr,
+        escape: Option<&'t ast::Expr>,
     ) -> Result<Expr> {
         let mut operands = self.all([text, pattern])?;
         if let Some(escape) = escape {
@@ -192,7 +192,7 @@ impl Converter<'_> {
     }
 
     /// Converts a call that has words between its arguments, or a name that the parser knows.
-    fn worded_call(&mut self, tree: &ast::Expr) -> Result<Expr> {
+    fn worded_call(&mut self, tree: &'t ast::Expr) -> Result<Expr> {
         use ast::Expr as Sql;
         const NO_FIELD: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
         match tree {
@@ -205,10 +205,15 @@ impl Converter<'_> {
                 self.apply(self.built_in("extract")?, operands)
             }
             Sql::Substring { expr, substring_from, substring_for, .. } => {
-                let first = Box::new(Sql::value(ast::Value::Number("1".into(), false)));
-                let operands =
-                    [expr, substring_from.as_ref().unwrap_or(&first)].into_iter().chain(substring_for);
-                self.apply_to(self.built_in("substr")?, operands)
+                let mut operands = self.all(
+                    [Some(&**expr), substring_from.as_deref(), substring_for.as_deref()]
+                        .into_iter()
+                        .flatten(),
+                )?;
+                if substring_from.is_none() {
+                    operands.insert(1, Expr::literal(Datum::Int(1)));
+                }
+                self.apply(self.built_in("substr")?, operands)
             }
             Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => self.apply_to(
                 self.built_in("overlay")?,
@@ -239,7 +244,7 @@ impl Converter<'_> {
     }
 
     /// Converts `a + b - c` from the left, without recursing down it, and keeps it one level deep.
-    fn run_of_operators(&mut self, mut tree: &ast::Expr) -> Result<Expr> {
+    fn run_of_operators(&mut self, mut tree: &'t ast::Expr) -> Result<Expr> {
         let mut steps = Vec::new();
         // A comparison of rows is for the context to resolve.
         while let ast::Expr::BinaryOp { left, op, right } = tree

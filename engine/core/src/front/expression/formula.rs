@@ -4,11 +4,11 @@ use tallyflow_operators::expr::Op;
 use tallyflow_operators::expr::hosted::guarded;
 
 use super::parsed::{AggregateCall, Parsed};
-use super::syntax::too_deep;
 use crate::data::{Code, Error, Result};
-use crate::front::document::Text;
 use crate::front::extension::{Compiled, CompiledForm, Compiler};
 use crate::front::language::{Language, Sheets};
+use crate::front::syntax::too_deep;
+use crate::front::text::Text;
 
 impl Language {
     /// Prepares the text of a sheet's formula.

@@ -9,7 +9,6 @@ mod parse;
 mod parsed;
 mod prepare;
 mod references;
-pub(super) mod syntax;
 mod tokens;
 mod typing;
 

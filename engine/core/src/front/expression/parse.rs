@@ -7,8 +7,9 @@ use super::prepare::prepared;
 use super::references::parse_tree;
 use super::tokens;
 use crate::data::Result;
-use crate::front::document::{Agg, Condition, Input, Text};
+use crate::front::document::{Agg, Condition, Input};
 use crate::front::language::Language;
+use crate::front::text::Text;
 
 impl Parsed {
     /// Parses an expression that may have aggregates in it.

@@ -5,7 +5,7 @@ use tallyflow_operators::ops::reduce::AggregateFn;
 use tallyflow_operators::value::{Datum, Row};
 
 use crate::data::{Code, Error, Result};
-use crate::front::document::{Span, Text};
+use crate::front::text::{Span, Text};
 
 /// An expression whose names are not yet resolved.
 #[derive(Clone, Debug)]

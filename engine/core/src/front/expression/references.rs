@@ -7,11 +7,11 @@ use tallyflow_operators::value::{Datum, convert};
 use super::call::plain_arguments;
 use super::convert::{Context, Converter};
 use super::literal::type_named;
-use super::syntax::{too_deep, word};
 use super::{AggregateCall, Parsed, Reference, tokens};
 use crate::data::{Code, Error, Result};
-use crate::front::document::Text;
 use crate::front::language::Language;
+use crate::front::syntax::{too_deep, word};
+use crate::front::text::Text;
 
 /// Converts a tree that is so deep within its text, and gathers what it refers to.
 pub(super) fn parse_tree(tree: &ast::Expr, text: &Text, language: &Language, depth: usize) -> Result<Parsed> {
@@ -26,7 +26,7 @@ struct References<'a> {
     found: Vec<Reference>,
 }
 
-impl Context for References<'_> {
+impl Context<'_> for References<'_> {
     fn resolve(&mut self, tree: &ast::Expr, depth: usize) -> Result<Option<Expr>> {
         use ast::Expr as Sql;
         Ok(Some(match tree {

@@ -9,9 +9,9 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::syntax::{self, place, reworded, too_deep, too_long};
 use crate::data::{Code, Error, Limits, Result};
-use crate::front::document::{Span, Text};
+use crate::front::syntax::{self, place, reworded, too_deep, too_long};
+use crate::front::text::{Span, Text};
 
 /// The dialect of SQL in which expressions are written.
 #[derive(Debug)]

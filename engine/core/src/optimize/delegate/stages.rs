@@ -39,10 +39,9 @@ impl<'a> Delegator<'a> {
         view: &Definition,
         select: Select,
     ) -> Self {
-        let mut first = view.clone();
-        let leading = first.stages.iter().take_while(|stage| OPS.contains(&stage.op)).count();
-        let has_sheet = first.stages.get(leading).is_some_and(|stage| stage.op == "sheet");
-        first.stages.truncate(leading + usize::from(has_sheet));
+        let leading = view.stages().iter().take_while(|stage| OPS.contains(&stage.op)).count();
+        let has_sheet = view.stages().get(leading).is_some_and(|stage| stage.op == "sheet");
+        let first = view.with_stages(&view.stages()[..leading + usize::from(has_sheet)]);
         let shape = Arc::new(shape_of(table));
         Delegator {
             table,

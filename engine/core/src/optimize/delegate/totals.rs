@@ -19,7 +19,7 @@ pub(crate) fn places(view: &Definition) -> Vec<String> {
         return view.delegated.notes.clone();
     }
     let mut places = Vec::new();
-    for (number, stage) in (1..).zip(&view.stages) {
+    for (number, stage) in (1..).zip(view.stages()) {
         let Action::Sheet(sheet) = &stage.action else { continue };
         for formula in sheet.formulas.iter().filter(|formula| formula.is_reduce) {
             places.push(locally(
@@ -44,8 +44,9 @@ pub(crate) fn exactly(value: &Value, ty: Type) -> Result<Value, Failure> {
 impl Delegator<'_> {
     /// Has the database work out the reduces that it can, all in one query, if that `is_run`.
     pub fn totals(&mut self, database: &mut dyn Database, is_run: bool) {
-        for at in 0..self.view.stages.len() {
-            let Action::Sheet(mut sheet) = self.view.stages[at].action.clone() else { continue };
+        let mut stages = self.view.stages().to_vec();
+        for (at, stage) in stages.iter_mut().enumerate() {
+            let Action::Sheet(sheet) = &mut stage.action else { continue };
             let is_next = at == self.view.delegated.stages;
             let obstacle = self
                 .obstacle
@@ -71,8 +72,8 @@ impl Delegator<'_> {
                     }
                 });
             }
-            self.view.stages[at].action = Action::Sheet(sheet);
         }
+        self.view = self.view.with_stages(&stages);
     }
 
     /// The result of each of some aggregates.

@@ -315,11 +315,10 @@ impl Placer<'_> {
     }
 
     fn needs_lost_rows(&self, keeper: &Keeper, source: &Source, remedy: &str) -> Error {
-        let stage =
-            self.sites[keeper.site].stage.checked_sub(1).map(|at| (at + 1, &self.definition.stages[at]));
-        let (needer, span) = match stage {
-            Some((number, stage)) => (format!("stage {number} `{}`", stage.op), &stage.span),
-            None => ("this view".into(), &self.definition.from.span),
+        let SiteInfo { stage, op, .. } = self.sites[keeper.site];
+        let (needer, span) = match stage.checked_sub(1).and_then(|at| self.definition.stages().get(at)) {
+            Some(written) => (format!("stage {stage} `{op}`"), &written.span),
+            None => ("this view".into(), &self.definition.inputs()[0].span),
         };
         let message = format!(
             "{needer} needs rows of `{}` that are gone, since that has `keepRows: false`; {remedy}",

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use crate::data::error::did_you_mean;
 use crate::data::{Code, Error, Result};
 use crate::front::dependencies::dependency_order;
-use crate::front::document::{Formula, Sheet, Text};
+use crate::front::document::{Formula, Sheet};
 use crate::front::expression::Parsed;
 use crate::front::language::Language;
+use crate::front::text::Text;
 
 pub(super) struct Formulas<'a> {
     pub written: &'a [Formula],

@@ -5,8 +5,8 @@ use tallyflow_operators::expr::Expr;
 use super::formulas::Formulas;
 use crate::data::Result;
 use crate::front::bind::binder::Binder;
-use crate::front::document::Text;
 use crate::front::expression::Parsed;
+use crate::front::text::Text;
 use crate::logical::{Cell, ColumnId, Level};
 
 pub(super) struct Levels<'s, 'a> {

@@ -5,7 +5,7 @@ use sqlparser::dialect::Dialect;
 use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::data::{Code, Error, Limits, Result};
-use crate::front::document::{Span, Text};
+use crate::front::text::{Span, Text};
 
 /// The tokens of a text, without its spaces and comments.
 ///

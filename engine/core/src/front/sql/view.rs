@@ -1,0 +1,74 @@
+//! Binds a view that is written in SQL.
+
+use std::sync::Arc;
+
+use sqlparser::ast::Statement;
+use tallyflow_operators::expr::Kind;
+
+use super::binder::{Binder, Shapes};
+use super::refusals::unsupported;
+use super::scope::Rows;
+use crate::data::{Code, Error, Name, Result};
+use crate::front::document::Definition;
+use crate::front::language::Language;
+use crate::front::syntax::Sql;
+use crate::logical::{Holder, Logical, Shape, Unresolved};
+
+pub(super) fn shapes_of(sql: &Sql, shape_of: &dyn Fn(&str) -> Arc<Shape>) -> Shapes {
+    sql.inputs.iter().map(|input| (input.value.clone(), shape_of(&input.value))).collect()
+}
+
+/// The logical plan of a view, given the shape of whatever it reads.
+pub(crate) fn bind(
+    view: &Definition,
+    sql: &Sql,
+    shape_of: &dyn Fn(&str) -> Arc<Shape>,
+    language: &Language,
+) -> Result<Logical> {
+    let shapes = shapes_of(sql, shape_of);
+    sql.with_tree(&language.limits, |statement| {
+        if view.is_final {
+            return Err(unsupported("`emit: final` in a view with `sql`"));
+        }
+        let mut binder = Binder::new(sql, &shapes, language);
+        binder.skips_errors = view.skips_errors;
+        let Statement::Query(query) = statement else { unreachable!() };
+        match binder.query(query) {
+            Ok(rows) => binder.finish(rows),
+            Err(error) if binder.may_come_right(&error) => {
+                Binder::new(sql, &shapes, language).failing_with(&error)
+            }
+            Err(error) => Err(error),
+        }
+    })
+}
+
+impl Binder<'_> {
+    /// Whether a mistake may come of the columns that the data has brought so far, and so must fail the view and not
+    /// the write. A view of a stream cannot do without its plan, which has the only copy of its state.
+    fn may_come_right(&self, error: &Error) -> bool {
+        let shapes = || self.shapes.values();
+        let has_loose_types = shapes()
+            .any(|shape| shape.columns.kinds.iter().any(|kind| [Kind::ANY, Kind::Number].contains(kind)));
+        let is_open = shapes().any(|shape| !shape.heading.is_fixed);
+        let is_blank = shapes().any(|shape| !shape.heading.is_fixed && shape.heading.named.is_empty());
+        match error.code() {
+            _ if shapes().any(|shape| shape.holder == Holder::Stream) => false,
+            Code::InvalidParameter if self.language.is_installing() => {
+                self.counts_on_open_columns && is_blank
+            }
+            _ if self.language.is_installing() => false,
+            Code::WrongType => has_loose_types || is_open,
+            _ => is_open,
+        }
+    }
+
+    /// A plan with no rows, which is failed for as long as its inputs have any.
+    fn failing_with(mut self, error: &Error) -> Result<Logical> {
+        let under = Vec::from_iter(self.sql.inputs.iter().map(|input| Name::from(&*input.value)));
+        let rel = self.source(Holder::Nothing, Shape::default());
+        let error = self.sites[rel.get.site].error(error.code(), error.message());
+        self.unresolved.push(Unresolved { error, under: under.clone() });
+        self.finish(Rows { open: under, ..Rows::new(rel, Vec::new()) })
+    }
+}
