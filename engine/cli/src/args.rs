@@ -24,6 +24,8 @@ pub struct Args {
 pub enum Command {
     /// Load data, apply changes, and print a view or its events
     Run(Run),
+    /// Run a query over files, such as "select * from 'sales.csv'", once or as they change
+    Sql(Sql),
     /// Serve datasets and live views over HTTP, with a console
     #[command(after_help = "\
 Environment:
@@ -97,15 +99,8 @@ pub struct Run {
     /// The view to print [default: main, or else the last one written]
     #[arg(long, value_name = "NAME")]
     pub view: Option<String>,
-    /// What to print
-    #[arg(long, value_enum, default_value_t = Emit::Rows)]
-    pub emit: Emit,
-    /// How to print it [default: for rows, table on a terminal and csv otherwise; for changes, ndjson]
-    #[arg(long, value_enum)]
-    pub format: Option<Format>,
-    /// In CSV, do not escape text that a spreadsheet would run as a formula
-    #[arg(long)]
-    pub raw_text: bool,
+    #[command(flatten)]
+    pub printing: Printing,
     /// Report a line of changes that is refused, and go on
     #[arg(long)]
     pub skip_bad: bool,
@@ -117,6 +112,60 @@ pub struct Run {
     /// At the end, write each stage's statistics to standard error
     #[arg(long)]
     pub stats: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Sql {
+    /// A query in PostgreSQL's dialect; a table may be a file's path in single quotes
+    #[arg(value_name = "QUERY")]
+    pub query: String,
+    /// Load a file as a table of this name; `-` is standard input
+    #[arg(long, value_name = "NAME=FILE", value_parser = data)]
+    pub data: Vec<(String, PathBuf)>,
+    /// Say how the files are written: format, encoding, delimiter, quote, escape, headerRow, nulls, decimal, dateOrder, tz
+    /// or sheet
+    #[arg(long, value_name = "KEY=VALUE", value_parser = option)]
+    pub data_option: Vec<(String, String)>,
+    /// Keep reading the files that the query names, and print the result as it changes
+    #[arg(long)]
+    pub follow: bool,
+    #[command(flatten)]
+    pub printing: Printing,
+    /// How many threads share the rows and the work
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub workers: usize,
+}
+
+impl Sql {
+    /// The same as a run of a document, which is called `query`.
+    pub fn as_run(&self) -> Run {
+        Run {
+            document: "query".into(),
+            data: self.data.clone(),
+            data_option: self.data_option.clone(),
+            changes: None,
+            follow: self.follow,
+            view: None,
+            printing: self.printing,
+            skip_bad: false,
+            after: None,
+            engine: Placement { dir: None, workers: self.workers, cluster: Cluster::default() },
+            stats: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Printing {
+    /// What to print
+    #[arg(long, value_enum, default_value_t = Emit::Rows)]
+    pub emit: Emit,
+    /// How to print it [default: for rows, table on a terminal and csv otherwise; for changes, ndjson]
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+    /// In CSV, do not escape text that a spreadsheet would run as a formula
+    #[arg(long)]
+    pub raw_text: bool,
 }
 
 #[derive(clap::Args)]
@@ -147,7 +196,7 @@ pub struct Placement {
     pub cluster: Cluster,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(skip)]
 pub struct Cluster {
     /// The address of each process of a cluster, in order; `run` or `serve` is the first
@@ -188,6 +237,16 @@ pub enum Format {
     Csv,
     Json,
     Ndjson,
+}
+
+impl Command {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    pub fn is_one_process_run(&self) -> bool {
+        match self {
+            Command::Run(run) => run.engine.cluster.cluster.is_empty(),
+            other => matches!(other, Command::Sql(_)),
+        }
+    }
 }
 
 impl Args {

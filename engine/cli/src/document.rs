@@ -18,6 +18,8 @@ pub struct Document {
     pub path: PathBuf,
     pub pipeline: Pipeline,
     pub limits: tallyflow::Limits,
+    /// Whether it is just a query, from the command line.
+    pub is_query: bool,
 }
 
 impl Document {
@@ -36,8 +38,23 @@ impl Document {
         }
         let text = String::from_utf8_lossy(&bytes);
         match Pipeline::from_yaml_with(&text, &limits) {
-            Ok(pipeline) => Ok(Document { path: path.into(), pipeline, limits }),
+            Ok(pipeline) => Ok(Document { path: path.into(), pipeline, limits, is_query: false }),
             Err(error) => Err(Stop::Mistake(report(Level::ERROR, &error, None, path, &text))),
+        }
+    }
+
+    /// A query, which messages call `name`, over files that have these options.
+    pub fn of_query(
+        name: &Path,
+        query: &str,
+        options: &[(String, String)],
+        limits: &Limits,
+    ) -> Result<Document, Stop> {
+        let limits = limits.engine();
+        let options = Vec::from_iter(options.iter().map(|(key, value)| (&**key, &**value)));
+        match Pipeline::from_sql(query, &options, &limits) {
+            Ok(pipeline) => Ok(Document { path: name.into(), pipeline, limits, is_query: true }),
+            Err(error) => Err(Stop::Mistake(report(Level::ERROR, &error, None, name, query))),
         }
     }
 

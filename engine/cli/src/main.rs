@@ -30,11 +30,12 @@ use crate::stop::Stop;
 fn main() -> ExitCode {
     let args = Args::parse();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    if !matches!(&args.command, Command::Run(run) if run.engine.cluster.cluster.is_empty()) {
+    if !args.command.is_one_process_run() {
         memory::return_promptly();
     }
     let outcome = match &args.command {
         Command::Run(options) => run::run(options, &args.limits()),
+        Command::Sql(options) => run::sql(options, &args.limits()),
         Command::Serve(options) => serve::serve(options, &args.limits()),
         Command::Worker { cluster, process } => {
             cluster.apply(Engine::builder()).work(*process).map_err(Stop::from)

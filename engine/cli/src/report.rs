@@ -24,12 +24,12 @@ impl<H: Host> Report<H> {
     pub fn new(query: Query<H>, started: u64, options: &Run, format: Format) -> Result<Self, Stop> {
         let events = match options.after.or(query.is_final().then_some(started)) {
             Some(version) => Some(query.clone().after(version).subscribe()?),
-            None if options.emit == Emit::Changes => Some(query.subscribe()?),
+            None if options.printing.emit == Emit::Changes => Some(query.subscribe()?),
             None => None,
         };
         let out = BufWriter::new(io::stdout());
-        let printer = Printer::new(format, options.raw_text);
-        Ok(Report { out, query, events, printer, emit: options.emit, format })
+        let printer = Printer::new(format, options.printing.raw_text);
+        Ok(Report { out, query, events, printer, emit: options.printing.emit, format })
     }
 
     /// Prints the events that are waiting.

@@ -1,4 +1,4 @@
-//! `tallyflow run`.
+//! `tallyflow run` and `tallyflow sql`.
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
@@ -7,7 +7,7 @@ use std::path::Path;
 use tallyflow::{Budget, Declaration, Engine, Host, Query, Snapshot, Stats, Threaded, Transaction};
 use tallyflow_sources::File;
 
-use crate::args::{Emit, Format, Run};
+use crate::args::{Emit, Format, Run, Sql};
 use crate::bookmark::{self, Bookmark};
 use crate::changes::Changes;
 use crate::document::Document;
@@ -19,7 +19,20 @@ use crate::stop::Stop;
 use crate::{output, stats};
 
 pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
-    let format = match (options.emit, options.format) {
+    run_document(&Document::open(&options.document, limits)?, options, limits)
+}
+
+pub fn sql(options: &Sql, limits: &Limits) -> Result<(), Stop> {
+    let run = options.as_run();
+    run_document(
+        &Document::of_query(&run.document, &options.query, &options.data_option, limits)?,
+        &run,
+        limits,
+    )
+}
+
+fn run_document(document: &Document, options: &Run, limits: &Limits) -> Result<(), Stop> {
+    let format = match (options.printing.emit, options.printing.format) {
         (Emit::Changes, Some(Format::Csv | Format::Json)) => {
             return Err(Stop::refused("`--emit changes` prints as `ndjson` or as `table`"));
         }
@@ -33,7 +46,6 @@ pub fn run(options: &Run, limits: &Limits) -> Result<(), Stop> {
         return Err(Stop::refused("standard input can be read only once, but `-` is given twice"));
     }
 
-    let document = &Document::open(&options.document, limits)?;
     let changes = match &options.changes {
         Some(path) => Some(Changes::open(path, options, limits.line_bytes)?),
         None => None,
@@ -129,7 +141,7 @@ impl<'a, H: Host> Session<'a, H> {
         let query = self.query()?;
         let data = self.data()?;
         let intake = self.document.intake(&self.engine);
-        let is_once = changes.is_none() && options.emit == Emit::Rows && !query.is_final();
+        let is_once = changes.is_none() && options.printing.emit == Emit::Rows && !query.is_final();
         let loaded = if is_once { intake.once(data) } else { intake.load(data) };
         screen::end_progress();
         loaded?;
@@ -200,7 +212,12 @@ impl<'a, H: Host> Session<'a, H> {
     }
 
     fn require_inputs(&self) -> Result<(), Stop> {
-        let help = "declare it under `datasets`, or give it data with `--data NAME=FILE`";
+        let help = match self.document.is_query {
+            true => {
+                "name a file in single quotes, as in `from 'sales.csv'`, or give one with `--data NAME=FILE`"
+            }
+            false => "declare it under `datasets`, or give it data with `--data NAME=FILE`",
+        };
         let supplied: Vec<&str> = self.supplied.iter().map(String::as_str).collect();
         self.document
             .pipeline
@@ -275,7 +292,8 @@ impl<'a, H: Host> Session<'a, H> {
 impl Session<'_, Threaded> {
     /// Runs as [`Session::run`] does, but also prints the events that come between two lines of changes.
     fn watch(self, changes: Option<Changes>) -> Result<(), Stop> {
-        let has_events = self.options.emit == Emit::Changes || self.engine.view(self.view)?.is_final();
+        let has_events =
+            self.options.printing.emit == Emit::Changes || self.engine.view(self.view)?.is_final();
         if has_events { self.follow(changes) } else { self.run(changes) }
     }
 
@@ -289,7 +307,7 @@ impl Session<'_, Threaded> {
             changes.resume(&self.engine)?;
             inputs.apply(changes, self.engine.clone());
         }
-        let outcome = inputs.print(&mut report, self.format, self.options.raw_text);
+        let outcome = inputs.print(&mut report, self.format, self.options.printing.raw_text);
         self.finish(report, outcome)
     }
 }

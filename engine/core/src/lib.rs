@@ -49,6 +49,7 @@ mod cluster;
 mod compile;
 mod connector;
 mod data;
+mod direct;
 pub mod extend;
 mod front;
 mod logical;
@@ -64,7 +65,10 @@ mod worker;
 #[doc(inline)]
 pub use tallyflow_operators::value::{Date, Decimal, Interval, Timestamp, Type};
 
-pub use crate::api::{Engine, EngineBuilder, Health, Host, Inline, Install, Query, Receipt, Threaded};
+pub use crate::api::{
+    Answer, Engine, EngineBuilder, Health, Host, Inline, Install, Query, Receipt, Running, Statement,
+    Threaded,
+};
 pub use crate::connector::Cancel;
 pub use crate::data::{
     Budget, Code, Column, Comparator, Counters, DatasetCounters, DatasetStats, Dropped, Error, EvalError,

@@ -12,7 +12,7 @@ use crate::api::host::{Inline, Threaded};
 use crate::cluster::Cluster;
 use crate::compile::Planning;
 use crate::connector::{Cancel, Registry, Source};
-use crate::data::{Budget, Code, Error, Failure, Limits, Result, Snapshot, Transaction, Value};
+use crate::data::{Code, Error, Failure, Limits, Result, Snapshot, Transaction, Value};
 use crate::front::document::{self, Pipeline};
 use crate::front::extension::{self, Aggregate, Compiler};
 use crate::front::language::{Language, Sheets};
@@ -310,9 +310,9 @@ impl EngineBuilder {
     pub fn build(self) -> Result<Engine> {
         let crew = self.cluster.crew(0, self.workers, self.settings(256)?, &self.language)?;
         let sources = self.sources.clone();
-        let budget = Budget::new(&self.language.limits);
+        let limits = self.language.limits;
         let host = Threaded::start(crew, self.queue, self.on_stop.clone(), self.starter())?;
-        Ok(Engine::on(host, sources, budget))
+        Ok(Engine::on(host, sources, limits))
     }
 
     /// Works as this process of a [cluster](EngineBuilder::cluster), from 1 up, until the engine in process 0 is
@@ -391,9 +391,9 @@ impl EngineBuilder {
             ));
         }
         let sources = self.sources.clone();
-        let budget = Budget::new(&self.language.limits);
+        let limits = self.language.limits;
         let host = Inline::start(self.settings(1)?, self.starter(), halt)?;
-        Ok(Engine::on(host, sources, budget))
+        Ok(Engine::on(host, sources, limits))
     }
 
     /// Returns a function that makes the coordinator, to be called on the thread that will run it.

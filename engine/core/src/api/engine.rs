@@ -6,11 +6,13 @@ use std::sync::Arc;
 use crate::api::host::{Host, Threaded};
 use crate::api::refusals::Refusals;
 use crate::api::{Health, Install, Query, Receipt};
-use crate::connector::{Context, Registry};
-use crate::data::{Budget, Counters, Result, Stats, Transaction, Value};
+use crate::connector::{Context, Registry, Retired};
+use crate::data::{Budget, Counters, Limits, Result, Stats, Transaction, Value};
 use crate::front::capabilities::Capabilities;
 use crate::front::document::Pipeline;
 use crate::front::language::Language;
+use crate::front::sql::Shapes;
+use crate::front::syntax::Sql;
 use crate::publish::Subscription;
 use crate::runtime::{DatasetInfo, Listing, ViewInfo};
 #[cfg(feature = "durable")]
@@ -26,12 +28,27 @@ pub struct Engine<H: Host = Threaded> {
     /// The kinds of source that the host has registered. They run on the threads that use this handle.
     pub(crate) sources: Arc<Registry>,
     pub(crate) budget: Budget,
+    pub(crate) limits: Limits,
     refusals: Refusals,
 }
 
 impl<H: Host> Engine<H> {
-    pub(crate) fn on(host: H, sources: Registry, budget: Budget) -> Self {
-        Engine { host, sources: Arc::new(sources), budget, refusals: Refusals::default() }
+    pub(crate) fn on(host: H, sources: Registry, limits: Limits) -> Self {
+        Engine {
+            host,
+            sources: Arc::new(sources),
+            budget: Budget::new(&limits),
+            limits,
+            refusals: Refusals::default(),
+        }
+    }
+
+    /// The shapes of the tables that a statement names, and the language to bind it in.
+    pub(super) fn context_of(&self, sql: &Sql) -> Result<(Shapes, Language)> {
+        let own = sql.clone();
+        let context =
+            self.host.run(move |engine| Ok((engine.shapes_for(&own)?, engine.language().installing())));
+        context.map_err(|error| error.located_in(&sql.text.value))
     }
 
     pub(crate) fn host_language(&self) -> Result<Language> {
@@ -69,16 +86,20 @@ impl<H: Host> Engine<H> {
     pub fn drop_dataset(&self, name: &str) -> Result<u64> {
         let name = name.to_owned();
         let (version, retired) = self.host.run(move |engine| engine.drop_dataset(&name))?;
-        // If its source cannot be released now, the next intake tries again, and can warn.
-        if let Some(retired) = retired
-            && self.sources.release(&retired, &Context::default()).is_ok()
-        {
-            self.host.run(move |engine| {
-                engine.forget_source(&retired.dataset);
-                Ok(())
-            })?;
-        }
+
+        retired.map_or(Ok(()), |retired| self.release(retired))?;
         Ok(version)
+    }
+
+    /// Lets go of the source of a dataset that has been dropped. If that fails, the next intake tries again, and can warn.
+    pub(super) fn release(&self, retired: Retired) -> Result<()> {
+        if self.sources.release(&retired, &Context::default()).is_err() {
+            return Ok(());
+        }
+        self.host.run(move |engine| {
+            engine.forget_source(&retired.dataset);
+            Ok(())
+        })
     }
 
     /// Drops a view that no other reads, frees its state, and ends its subscriptions. Any install of it is cancelled.

@@ -11,6 +11,9 @@ mod intake;
 pub(crate) mod query;
 pub(crate) mod receipt;
 pub(crate) mod refusals;
+mod running;
+mod sql;
+mod statement;
 
 pub use builder::EngineBuilder;
 pub use engine::Engine;
@@ -20,3 +23,5 @@ pub use install::Install;
 pub use intake::{Following, Intake};
 pub use query::Query;
 pub use receipt::Receipt;
+pub use running::Running;
+pub use statement::{Answer, Statement};

@@ -244,6 +244,18 @@ impl Error {
         error
     }
 
+    /// The failure of the view that answers a query, as that query's own.
+    pub(crate) fn of_query(mut self) -> Self {
+        if let Some(errors) = &self.0.view_errors {
+            let first = &errors.first[0];
+            let others =
+                if errors.count > 1 { format!(" (and {} more)", errors.count - 1) } else { String::new() };
+            self.0.code = first.code;
+            self.0.message = format!("{first}{others}");
+        }
+        self
+    }
+
     /// Points at some bytes of a document.
     pub(crate) fn at(mut self, span: &Range<usize>) -> Self {
         self.0.span = Some(span.clone());

@@ -107,6 +107,16 @@ impl Row {
         self.packed.heap_size()
     }
 
+    /// The values of some columns, or null for one that it lacks.
+    pub(crate) fn datums_of<'r>(&'r self, columns: &'r [Arc<str>]) -> impl Iterator<Item = Datum<'r>> {
+        let mut cells = self.cells();
+        // They are most often its own, in order.
+        columns.iter().map(move |wanted| match cells.next() {
+            Some((name, value)) if *name == **wanted => value,
+            _ => self.datum(wanted).unwrap_or(Datum::Null),
+        })
+    }
+
     pub(crate) fn order_key(&self) -> Key {
         KeyBuf::default().position(&self.packed, &self.layout.order)
     }

@@ -1,7 +1,7 @@
 //! What is known of each column of a plan before any row is seen.
 
 use tallyflow_operators::expr::{Expr, Function, Kind, Kinds, Op};
-use tallyflow_operators::value::{Datum, convert};
+use tallyflow_operators::value::{Datum, Timestamp, convert};
 
 use super::sql_type::{self, SqlType};
 use super::timeline::Time;
@@ -145,6 +145,13 @@ impl Columns {
         let has_no_type = self.apparent[ours] == Kind::ANY && !self.has_times(ours);
         let time = Expr::apply(Function::TryCast(Type::Timestamp), [Expr::Column(ours)]);
         (has_no_type && self.has_times(theirs)).then(|| Expr::call(Op::Coalesce, [time, Expr::Column(ours)]))
+    }
+
+    /// Whether the values of a column that equal a constant all have its key. A time also equals the ISO text for it.
+    pub fn has_one_key_for(&self, column: ColumnId, value: Datum<'_>) -> bool {
+        let is_time = value.as_instant().is_some()
+            || matches!(value, Datum::Text(text) if Timestamp::parse(text).is_some());
+        !is_time || family(self.apparent[column]) == family(Kind::of(value))
     }
 
     /// Adds a column for the values of a union's two sides.

@@ -23,9 +23,14 @@ pub(crate) struct Heading {
     pub only_grows: bool,
     /// Whether they do go after all, as they expire. A final view takes no notice of that.
     pub expires: bool,
+    /// Whether its last name is not shown, and is that of the values which a subscriber has asked for.
+    pub is_asked: bool,
 }
 
 impl Heading {
+    /// That name.
+    pub const ASKED: &str = "\0";
+
     /// Whether a view never sees a row change or go.
     pub fn never_retracts(&self, is_final: bool) -> bool {
         self.only_grows && (is_final || !self.expires)

@@ -70,6 +70,16 @@ impl Shape {
         Err(Error::new(Code::NotFinal, message))
     }
 
+    /// Whether a statement that was bound over another is as good for this.
+    pub fn is_like(&self, other: &Shape) -> bool {
+        let parts = |shape: &Shape| (shape.holder, shape.generation, shape.heading.is_fixed);
+        parts(self) == parts(other)
+            && (&self.heading.named, &self.heading.identity)
+                == (&other.heading.named, &other.heading.identity)
+            && (&self.columns.kinds, &self.columns.apparent)
+                == (&other.columns.kinds, &other.columns.apparent)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.heading.find(name).is_some()
     }

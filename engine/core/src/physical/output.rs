@@ -90,15 +90,15 @@ pub(crate) fn layout(heading: &Heading, columns: &Columns, width: usize) -> Layo
         order: heading.order.clone(),
         ..Layout::default()
     };
-    for (name, slot) in &heading.named {
+    let shown = &heading.named[..heading.named.len() - usize::from(heading.is_asked)];
+    for (name, slot) in shown {
         layout.columns.push(Column { name: name.to_string(), ty: columns.apparent[*slot].type_of() });
         layout.slots.push(*slot);
         layout.orders.push(columns.traits[*slot].order.clone());
         layout.epoch_places.push(columns.traits[*slot].epoch_places);
         layout.shown[*slot] = true;
     }
-    let name_of =
-        |slot: &Slot| heading.named.iter().find(|(_, shown)| shown == slot).map(|(name, _)| name.to_string());
-    layout.key = heading.identity.iter().map(name_of).collect();
+    let name_of = |slot: &Slot| shown.iter().find(|(_, own)| own == slot).map(|(name, _)| name.to_string());
+    layout.key = heading.identity[usize::from(heading.is_asked)..].iter().map(name_of).collect();
     layout
 }

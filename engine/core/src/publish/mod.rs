@@ -25,7 +25,7 @@ pub(crate) use history::{History, Sending};
 pub(crate) use id::{Id, Lineage};
 pub(crate) use matching::Match;
 pub(crate) use moment::Moment;
-pub(crate) use outbox::{Messages, Outbox};
+pub(crate) use outbox::{Lease, Messages, Outbox};
 pub(crate) use page::bytes_of_a_page;
 pub(crate) use publisher::Succession;
 pub(crate) use publishers::Publishers;

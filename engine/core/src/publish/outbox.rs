@@ -33,6 +33,18 @@ pub(crate) struct EventSender {
     has_begun: Cell<bool>,
 }
 
+/// A statement's claim on the view that answers it.
+pub(crate) struct Lease {
+    pub view: Name,
+    departures: Sender<(Name, Match)>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        _ = self.departures.send((self.view.clone(), Match::default()));
+    }
+}
+
 impl Outbox {
     /// One that keeps as much for subscribers who resume as the limits allow.
     pub fn new(limits: &Limits, state: &Ledger) -> Self {
@@ -44,6 +56,11 @@ impl Outbox {
             backlogs: Backlogs::beside(state),
             log: Rc::new(RefCell::new(Log::new(limits))),
         }
+    }
+
+    /// Something whose dropping the engine hears of as it does of a view's subscriber.
+    pub fn lease(&self, view: Name) -> Lease {
+        Lease { view, departures: self.departing.clone() }
     }
 
     /// Opens a subscription whose queue holds so many events.

@@ -74,8 +74,13 @@ impl Catalog {
                 format!("`{name}` is a dataset; to see its rows, make a view with `from: {name}`"),
             ));
         }
-        let known = self.views.keys().map(|name| &**name);
+        let known = self.lasting_views().map(|(name, _)| &**name);
         self.views.get_index_of(name).ok_or_else(|| Error::unknown(Code::UnknownView, "view", name, known))
+    }
+
+    /// Those that are not [transient](Definition::is_transient).
+    pub fn lasting_views(&self) -> impl Iterator<Item = (&Name, &View)> {
+        self.views.iter().filter(|(_, view)| !view.definition.is_transient)
     }
 
     /// The view that reads a dataset, if there is just one.

@@ -7,13 +7,14 @@ use indexmap::IndexMap;
 use tallyflow_operators::expr::{Function, Kind};
 use tallyflow_operators::state::expiry::Cutoff;
 use tallyflow_operators::state::table::Addressing;
+use tallyflow_operators::value::SortKey;
 
 use super::progress::Progress;
 use crate::data::{Code, Column, DatasetStats, Error, Inferred, Result, Spread, Timestamp, Type};
 use crate::front::document::Declaration;
 use crate::front::document::{ColumnType, Schema, Timing, label_order};
 use crate::front::language::Language;
-use crate::logical::{Holder, Shape, Slot, Time};
+use crate::logical::{Holder, Shape, Slot, SqlType, Time};
 use crate::worker::Keeping;
 
 #[derive(Clone, Debug)]
@@ -66,7 +67,8 @@ impl DatasetColumn {
     /// The kind that all its values have, or have been widened to.
     pub fn apparent_kind(self) -> Kind {
         match self.inferred.map(|inferred| inferred.spread) {
-            None | Some(Spread::None) => Kind::Of(self.usual_type()),
+            None => self.declared.kind(),
+            Some(Spread::None) => Kind::Of(self.usual_type()),
             Some(Spread::Numbers) => Kind::Number,
             Some(Spread::Mixed) => Kind::ANY,
         }
@@ -124,7 +126,7 @@ impl Dataset {
             let reserved = dataset.key_slot(name).or(dataset.time_slot.filter(|_| dataset.is_time(name)));
             let slot =
                 old.map(|old| old.slot).or(reserved).or_else(|| unused.next()).expect("slots never end");
-            let inferred = old.and_then(|old| old.inferred).filter(|_| declared.ty == Type::Any);
+            let inferred = old.and_then(|old| old.inferred).filter(|_| !declared.has_type());
             dataset.put_column(name, DatasetColumn { slot, declared: *declared, inferred });
         }
         for (name, old) in self.columns.iter().filter(|_| !schema.closed) {
@@ -244,6 +246,20 @@ impl Dataset {
 
     pub fn addressing(&self) -> Addressing {
         if self.schema.key.is_empty() { Addressing::Bag } else { Addressing::Key(self.schema.key.len()) }
+    }
+
+    /// The slots in which no row may be null, apart from the key's.
+    pub fn required_slots(&self) -> Vec<SortKey> {
+        let required = self.columns.values().filter(|field| field.declared.is_required);
+        required.map(|field| SortKey::ascending(field.slot)).collect()
+    }
+
+    /// The refusal of a null in the first required column for whose slot `is_null` holds.
+    #[cold]
+    pub fn missing_value(&self, is_null: impl Fn(Slot) -> bool) -> Error {
+        let mut required = self.columns.iter().filter(|(_, field)| field.declared.is_required);
+        let name = required.find(|(_, field)| is_null(field.slot)).map_or("", |(name, _)| name);
+        Error::new(Code::InvalidChange, format!("column `{name}` is required, and is missing or null"))
     }
 
     /// Refuses to do something to its rows, if it takes only inserts.
@@ -394,10 +410,11 @@ impl Dataset {
         }
         for (name, field) in &self.columns {
             columns.labels[field.slot] = name.as_str().into();
-            columns.kinds[field.slot] = Kind::Of(field.declared.ty);
+            columns.kinds[field.slot] = field.declared.kind();
             columns.apparent[field.slot] = field.apparent_kind();
             let traits = &mut columns.traits[field.slot];
             traits.usual = field.inferred.map(|inferred| inferred.ty);
+            traits.sql_type = field.declared.is_numeric.then_some(SqlType::Numeric);
             traits.epoch_places = field.declared.epoch_places;
             traits.order = self.labels.get(name).map(label_order);
             heading.named.push((columns.labels[field.slot].clone(), field.slot));

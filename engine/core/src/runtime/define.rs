@@ -33,7 +33,7 @@ impl Coordinator {
             revision = self.revision(pipeline, &changes)?;
         }
         let written = self.catalog.news_in(pipeline);
-        if !written.is_empty() || !revision.datasets.is_empty() {
+        if written.iter().any(|view| !view.is_transient) || !revision.datasets.is_empty() {
             self.require_disk_room(std::iter::empty(), false)?;
         }
         for (view, plan) in &revision.views {
@@ -145,6 +145,9 @@ impl Coordinator {
         if was_building && !self.catalog.views.contains_key(name) {
             return Ok(());
         }
+        if self.catalog.views.get(name).is_some_and(|view| view.definition.is_transient) {
+            return self.drop_transient(name);
+        }
         self.require_disk_room(std::iter::empty(), true)?;
         self.record_loss_of(name);
         let name = self.catalog.remove_view(name)?;
@@ -152,7 +155,7 @@ impl Coordinator {
     }
 
     /// Refuses to drop what a view reads that is being installed, unless that goes with it.
-    fn require_unawaited(&self, noun: &str, name: &str) -> Result<()> {
+    pub(super) fn require_unawaited(&self, noun: &str, name: &str) -> Result<()> {
         let installs = self
             .builds
             .pending

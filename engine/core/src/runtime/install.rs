@@ -13,7 +13,7 @@ use super::dataset::Dataset;
 use super::view::{Handover, View};
 use crate::data::{Code, Error, Name, Result};
 use crate::front::dependencies::dependency_order;
-use crate::front::document::{Declaration, Definition, Pipeline, Schema, Timing};
+use crate::front::document::{Body, Declaration, Definition, Pipeline, Schema, Timing};
 use crate::front::language::Language;
 use crate::front::text::Text;
 use crate::logical::Past;
@@ -80,7 +80,16 @@ impl Revision {
             }
             for input in view.inputs().into_iter().map(|input| &*input.value) {
                 if !is_view(input) && !catalog.datasets.contains_key(input) {
-                    datasets.entry(input.into()).or_insert_with(Dataset::open_bag);
+                    if !datasets.contains_key(input) {
+                        let known =
+                            datasets.keys().chain(catalog.datasets.keys()).chain(catalog.views.keys());
+                        require_meant_as_new(
+                            view,
+                            input,
+                            known.map(|name| &**name).chain(defined.iter().copied()),
+                        )?;
+                        datasets.insert(input.into(), Dataset::open_bag());
+                    }
                 }
             }
         }
@@ -272,6 +281,16 @@ fn created_datasets(
         }
     }
     Ok(datasets)
+}
+
+/// Refuses a name in SQL that nothing defines, if it cannot be meant for a new bag.
+fn require_meant_as_new<'k>(
+    view: &Definition,
+    name: &str,
+    known: impl Iterator<Item = &'k str>,
+) -> Result<()> {
+    let Body::Sql(sql) = &view.body else { return Ok(()) };
+    sql.misnamed(name, known).map_or(Ok(()), Err)
 }
 
 pub(super) fn name_taken(name: &Text, noun: &str) -> Error {

@@ -20,9 +20,9 @@ impl Coordinator {
         let datasets =
             self.catalog.datasets.iter().map(|(name, dataset)| self.describe_dataset(name, dataset));
         let building = self.builds.progress_by_view();
-        let mut views = Vec::from_iter(self.catalog.views.values().map(describe_view));
+        let mut views = Vec::from_iter(self.catalog.lasting_views().map(|(_, view)| describe_view(view)));
         let mut listed = HashSet::new();
-        for (view, plan) in self.builds.being_installed() {
+        for (view, plan) in self.builds.being_installed().filter(|(view, _)| !view.is_transient) {
             if !self.catalog.views.contains_key(&*view.name.value) && listed.insert(&view.name.value) {
                 views.push(describe_plan(view, plan));
             }
@@ -90,6 +90,7 @@ impl Coordinator {
             views: views
                 .values()
                 .zip(in_views)
+                .filter(|(view, _)| !view.definition.is_transient)
                 .map(|(view, held)| view.counters(*held, self.version))
                 .collect(),
         })

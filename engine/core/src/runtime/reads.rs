@@ -82,6 +82,12 @@ impl Coordinator {
         Ok(Some(rows))
     }
 
+    /// All the rows of a view that has them all, however many they are, between two ticks.
+    pub(crate) fn read_whole(&mut self, name: &str) -> Result<Snapshot> {
+        let at = self.find_view(name)?;
+        self.read_now(at, &Match::default(), PageRequest::WHOLE)
+    }
+
     fn read_now(&mut self, at: usize, matching: &Match, window: PageRequest) -> Result<Snapshot> {
         self.catalog.views[at].read(matching, window, self.version, &mut self.workers)
     }

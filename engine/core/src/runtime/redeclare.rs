@@ -26,6 +26,7 @@ pub(super) struct Redeclaration {
 enum Check {
     OfType(ColumnType),
     Null,
+    NotNull,
     Times,
 }
 
@@ -140,6 +141,10 @@ impl Redeclaration {
 impl Check {
     fn apply<'a>(&self, value: Datum<'a>, is_key: bool) -> Result<Datum<'a>> {
         match self {
+            Check::NotNull if value.is_null() => {
+                Err(Error::new(Code::InvalidChange, "it is null, but would be required"))
+            }
+            Check::NotNull => Ok(value),
             _ if value.is_null() => Ok(value),
             Check::OfType(column) => match as_declared(value, *column)? {
                 converted if is_key && converted != value => Err(Error::new(
@@ -166,7 +171,7 @@ fn checks_for(old: &Dataset, new: &Dataset) -> Result<Vec<(String, Slot, Check)>
     for (name, was) in &old.columns {
         let check = match new.columns.get(name).map(|column| column.declared) {
             None => Check::Null,
-            Some(declared) if declared.ty == was.declared.ty || declared.ty == Type::Any => continue,
+            Some(declared) if declared.kind() == was.declared.kind() || !declared.has_type() => continue,
             Some(declared) if old.has_passed_rows() && is_wider(declared.ty, was.declared.ty) => continue,
             Some(declared) => Check::OfType(declared),
         };
@@ -179,6 +184,11 @@ fn checks_for(old: &Dataset, new: &Dataset) -> Result<Vec<(String, Slot, Check)>
             return Err(Error::new(Code::InUse, message));
         }
         checks.push((name.clone(), was.slot, check));
+    }
+    for (name, column) in new.columns.iter().filter(|(_, column)| column.declared.is_required) {
+        if !old.columns.get(name).is_some_and(|was| was.declared.is_required) {
+            checks.push((name.clone(), column.slot, Check::NotNull));
+        }
     }
     if let Some((clock, slot)) =
         new.schema.clock.as_ref().zip(new.time_slot()).filter(|_| new.time_slot() != old.time_slot())

@@ -13,9 +13,11 @@ impl Coordinator {
     /// While the coordinator [owes a sync](Coordinator::owes_sync), the outcome must be kept from the host.
     #[inline]
     pub(crate) fn serve<T>(&mut self, job: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut unwanted = Vec::new();
         while let Ok((view, matching)) = self.outbox.departures.try_recv() {
             if let Some(at) = self.catalog.views.get_index_of(&view) {
                 self.catalog.ask(at, |view| view.drop_subscribers(&matching));
+                unwanted.extend(self.catalog.views[at].definition.is_transient.then_some(view));
             }
         }
         if let Some(failure) = &self.failure {
@@ -23,6 +25,9 @@ impl Coordinator {
         }
         if let Err(error) = self.workers.halt().check() {
             return Err(self.fail(error));
+        }
+        for view in unwanted {
+            self.drop_if_unwanted(&view)?;
         }
         self.meet_demand(Occasion::Aside)?;
         let outcome = job(self);

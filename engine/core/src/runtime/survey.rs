@@ -22,7 +22,7 @@ impl Coordinator {
             let mut surveys = Vec::new();
             for (column, ty) in &load.columns {
                 let Some(field) = dataset.columns.get(column) else { continue };
-                let is_untyped = field.declared.ty == Type::Any && field.inferred.is_none();
+                let is_untyped = !field.declared.has_type() && field.inferred.is_none();
                 if is_untyped && *ty != Type::Any {
                     surveys.push(ColumnSurvey::new(field.slot, *ty));
                 }

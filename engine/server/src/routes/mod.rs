@@ -8,6 +8,7 @@ mod pages;
 mod probes;
 mod reads;
 mod rows_body;
+mod sql;
 mod tokens;
 mod writes;
 
@@ -28,12 +29,14 @@ use crate::problem::Problem;
 
 const ROWS: &str = "/v1/views/{name}/rows";
 const CHANGES: &str = "/v1/views/{name}/changes";
+const SQL: &str = "/v1/sql";
 const TOKENS: &str = "/v1/tokens";
 
 /// A layer wraps all that is above it, so a request meets the last one first.
 pub fn router(app: &Arc<App>) -> Router {
     Router::new()
         .route("/v1/transactions", post(writes::transaction))
+        .route(SQL, post(sql::run))
         .route("/v1/datasets", get(definitions::datasets))
         .route("/v1/datasets/{name}", definitions::router(Kind::Dataset))
         .route("/v1/datasets/{name}/rows", post(writes::rows))
@@ -73,8 +76,8 @@ async fn authorize(
     let is_read = [Method::GET, Method::HEAD].contains(request.method());
     match &access {
         Access::Write => {}
-        // Minting is a `POST`, but what it gives can only read.
-        Access::Read if is_read || route.as_str() == TOKENS => {}
+        // Both are a `POST`. What is minted can only read, and a statement is checked once it has been parsed.
+        Access::Read if is_read || [TOKENS, SQL].contains(&route.as_str()) => {}
         Access::Read => return Err(Problem::forbidden("this token may only read")),
         Access::Granted(_) if is_read && [ROWS, CHANGES].contains(&route.as_str()) => {}
         Access::Granted(_) => {

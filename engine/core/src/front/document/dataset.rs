@@ -5,6 +5,7 @@ use super::tree::{Content, Node};
 use super::{Clock, Timing};
 use crate::data::{Code, Error, Limits, Result, Type};
 use crate::front::text::Text;
+use tallyflow_operators::expr::Kind;
 
 /// What a pipeline declares about a dataset.
 #[derive(Clone, Debug)]
@@ -45,6 +46,10 @@ pub(crate) struct ColumnType {
     pub ty: Type,
     /// If a timestamp may be given as a count since 1970, its unit is `10^-places` seconds.
     pub epoch_places: Option<u8>,
+    /// Whether it is declared `numeric`, and so has decimals with whatever places they come with.
+    pub is_numeric: bool,
+    /// Whether it takes no null.
+    pub is_required: bool,
 }
 
 impl Schema {
@@ -68,7 +73,17 @@ impl Schema {
 }
 
 impl ColumnType {
-    pub const ANY: ColumnType = ColumnType { ty: Type::Any, epoch_places: None };
+    pub const ANY: ColumnType =
+        ColumnType { ty: Type::Any, epoch_places: None, is_numeric: false, is_required: false };
+
+    /// The kind of all its values.
+    pub fn kind(self) -> Kind {
+        if self.is_numeric { Kind::Number } else { Kind::Of(self.ty) }
+    }
+
+    pub fn has_type(self) -> bool {
+        self.kind() != Kind::ANY
+    }
 }
 
 impl Declaration {
@@ -155,19 +170,21 @@ impl Declaration {
 
 fn column_type(node: &Node) -> Result<(ColumnType, Option<Order>)> {
     if !node.is_map() {
-        return Ok((ColumnType { ty: type_name(node)?, epoch_places: None }, None));
+        return Ok((type_name(node)?, None));
     }
-    let fields = node.fields("a column", &["type", "unit", "order"])?;
+    let fields = node.fields("a column", &["type", "unit", "order", "required"])?;
     let units = [("s", 0), ("ms", 3), ("us", 6), ("ns", 9)];
     let epoch_places = fields.optional("unit", |unit| unit.choice(Code::InvalidParameter, "unit", &units))?;
-    match (fields.required("type", type_name)?, fields.optional("order", order)?) {
+    let is_required = fields.optional("required", Node::flag)?.unwrap_or(false);
+    let column = ColumnType { epoch_places, is_required, ..fields.required("type", type_name)? };
+    match (column.ty, fields.optional("order", order)?) {
         (ty, _) if ty != Type::Timestamp && epoch_places.is_some() => {
             Err(fields.refuse(Code::InvalidParameter, "has a `unit` only if it is a timestamp"))
         }
         (ty, Some(Order::Labels(_))) if ty != Type::Text => {
             Err(fields.refuse(Code::InvalidParameter, "has labels for its `order` only if it is text"))
         }
-        (ty, order) => Ok((ColumnType { ty, epoch_places }, order)),
+        (_, order) => Ok((column, order)),
     }
 }
 
@@ -180,9 +197,13 @@ fn order(node: &Node) -> Result<Order> {
     Ok(Order::Labels(labels))
 }
 
-fn type_name(node: &Node) -> Result<Type> {
+fn type_name(node: &Node) -> Result<ColumnType> {
     let name = node.text().map_err(|_| node.expected("a type"))?.value;
-    Type::parse(&name).ok_or_else(|| unknown_type(&name).at(&node.span))
+    if name == "numeric" {
+        return Ok(ColumnType { is_numeric: true, ..ColumnType::ANY });
+    }
+    let ty = Type::parse(&name).ok_or_else(|| unknown_type(&name).at(&node.span))?;
+    Ok(ColumnType { ty, ..ColumnType::ANY })
 }
 
 pub(crate) fn unknown_type(name: &str) -> Error {

@@ -73,7 +73,7 @@ pub(crate) fn map_key(key: &str) -> String {
 }
 
 /// A string that is both YAML and JSON, with everything that YAML would not take as it stands escaped.
-pub(super) fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     let escaped = text.chars().map(|character| match character {
         '"' | '\\' => format!("\\{character}"),
         _ if character.is_control() || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {

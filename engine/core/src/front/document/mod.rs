@@ -27,8 +27,7 @@ pub(crate) use clock::{Clock, Timing};
 pub(crate) use condition::Condition;
 pub use dataset::Declaration;
 pub(crate) use dataset::{ColumnType, Order, Schema, unknown_type};
-#[cfg(feature = "durable")]
-pub(crate) use fields::map_key;
+pub(crate) use fields::{map_key, quoted};
 pub(crate) use join::{AsOf, Join, Link, Mode, Related};
 pub use pipeline::Pipeline;
 pub(crate) use print::{to_json, to_yaml};

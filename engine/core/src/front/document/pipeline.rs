@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::dataset::Declaration;
+use super::dataset::{Declaration, Schema};
 use super::fields::require_distinct;
 use super::tree::{self, Node};
 use super::view::{Definition, VIEW_KEYS, read_view};
 use crate::data::{Code, Error, Limits, Result};
+use crate::front::syntax::Sql;
 use crate::front::text::Text;
 
 /// Datasets and views, ready to install. It prints as its document.
@@ -74,6 +75,29 @@ impl Pipeline {
             .and_then(|root| read(Text { value: name.into(), span: 0..0 }, &root));
         let (datasets, views) = parts.map_err(|error| error.located_in(document))?;
         Ok(Pipeline { document: document.into(), datasets, views })
+    }
+
+    /// Makes a view called `main` of a query. Each path that it names in single quotes, as in `from 'sales.csv'`,
+    /// becomes a dataset whose source is that file, with these options. So the query must come from someone who may
+    /// read files. The places in errors are places in the query.
+    pub fn from_sql(query: &str, file_options: &[(&str, &str)], limits: &Limits) -> Result<Pipeline> {
+        limits.validate()?;
+        let whole = Text { value: query.into(), span: 0..query.len() };
+        let sql = Sql::of_view(&whole, query, limits).map_err(|error| error.located_in(query))?;
+        let declare = |path: &Text| {
+            let text = |value: &str| Text { value: value.into(), span: path.span.clone() };
+            let keys = [("file", &*path.value)].into_iter().chain(file_options.iter().copied());
+            let source = keys.map(|(key, value)| (text(key), text(value))).collect();
+            Declaration { name: path.clone(), schema: Schema::default(), text: "{}".into(), source }
+        };
+        let datasets = sql.files.iter().map(declare).collect();
+        let view = Definition::of_sql(Text { value: "main".into(), span: 0..0 }, sql, false);
+        Ok(Pipeline { datasets, ..Pipeline::of_definition(query, view) })
+    }
+
+    /// One that has just a view, whose places are in a `document`.
+    pub(crate) fn of_definition(document: &str, view: Definition) -> Pipeline {
+        Pipeline { document: document.into(), datasets: Vec::new(), views: vec![Arc::new(view)] }
     }
 
     /// The names of its views, in the order written.

@@ -67,7 +67,20 @@ fn form(owner: &str, key: &str) -> Value {
     let choice = |names: &[&str]| json!({"enum": names});
     let named = |form: Value| json!({"type": "object", "additionalProperties": any_of([form, json!({"type": "null"})])});
     let text_or = |keys: &[&str]| any_of([text(), object(key, keys)]);
-    let types = || suggested(&["bool", "int", "float", "decimal(2)", "text", "date", "timestamp", "json"]);
+    let types = || {
+        suggested(&[
+            "bool",
+            "int",
+            "float",
+            "decimal(2)",
+            "numeric",
+            "text",
+            "date",
+            "timestamp",
+            "interval",
+            "json",
+        ])
+    };
     match (owner, key) {
         (_, "onBadRecord") => choice(&["stop", "skip"]),
         ("source", _) => text(),
@@ -80,7 +93,9 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "and" | "or") => list(defined("condition")),
         ("document" | "view", "from") => text_or(&["dataset"]),
         ("join" | "lookup" | "related" | "union", "dataset") => text_or(&["from", "pipe"]),
-        ("dataset", "columns") => named(any_of([types(), object(key, &["type", "unit", "order"])])),
+        ("dataset", "columns") => {
+            named(any_of([types(), object(key, &["type", "unit", "order", "required"])]))
+        }
         (_, "type") => types(),
         (_, "time") => object(key, TIME_KEYS),
         (_, "expire") => object(key, EXPIRE_KEYS),
@@ -110,7 +125,10 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "dir") => choice(&["asc", "desc"]),
         (_, "unit") => choice(&["s", "ms", "us", "ns"]),
         (_, "kernel") => choice(&["geometric", "weibull_cdf", "weibull_pdf"]),
-        (_, "closed" | "keepRows" | "distinct" | "preserveEmpty" | "cumulative" | "normalize") => {
+        (
+            _,
+            "closed" | "required" | "keepRows" | "distinct" | "preserveEmpty" | "cumulative" | "normalize",
+        ) => {
             json!({"type": "boolean"})
         }
         (_, "n" | "offset" | "maxGroups" | "maxLag" | "columnBudgetBytes") => {

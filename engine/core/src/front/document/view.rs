@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::fields::Fields;
+use super::fields::{Fields, quoted};
 use super::stage::{self, Stage};
 use super::tree::Node;
 use crate::data::{Code, Limits, Result};
@@ -23,6 +23,8 @@ pub(crate) struct Definition {
     /// Its keys and their values, in a form that is the same however the document is laid out.
     pub text: String,
     pub delegated: DelegatedStages,
+    /// Whether it is there only while a statement or a subscriber needs it. It is then neither listed nor stored.
+    pub is_transient: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +51,23 @@ pub(crate) struct DelegatedStages {
 pub(super) const VIEW_KEYS: &[&str] = &["from", "pipe", "sql", "onError", "emit", "start"];
 
 impl Definition {
+    /// The view of a query that comes in no document.
+    pub fn of_sql(name: Text, sql: Sql, is_transient: bool) -> Definition {
+        Definition {
+            text: format!(
+                "{{\"sql\": {}}}",
+                quoted(if is_transient { &name.value } else { &sql.text.value })
+            ),
+            name,
+            body: Body::Sql(sql),
+            skips_errors: false,
+            is_final: false,
+            starts_now: None,
+            delegated: DelegatedStages::default(),
+            is_transient,
+        }
+    }
+
     /// The datasets and views that it reads, `from` first, and each once.
     pub fn inputs(&self) -> Vec<&Text> {
         let pipe = match &self.body {
@@ -113,5 +132,6 @@ pub(super) fn read_view(
         })?,
         text: fields.canonical(VIEW_KEYS),
         delegated: DelegatedStages::default(),
+        is_transient: false,
     }))
 }

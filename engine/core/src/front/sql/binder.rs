@@ -15,7 +15,7 @@ use crate::front::syntax::{Sql, place, place_of, too_deep};
 use crate::front::text::Span;
 use crate::logical::{ColumnId, Columns, Shape, SiteInfo, Unresolved};
 
-pub(super) type Shapes = HashMap<String, Arc<Shape>>;
+pub(crate) type Shapes = HashMap<String, Arc<Shape>>;
 
 /// It borrows from the syntax tree for `'t`.
 pub(super) struct Binder<'t> {
@@ -29,8 +29,7 @@ pub(super) struct Binder<'t> {
     pub clause: Clause,
     /// `onError: skip`.
     pub skips_errors: bool,
-    /// Whether a column that is not there now is a mistake, even in a table that may gain it.
-    pub is_strict: bool,
+
     /// The `select`s around the present place, the outermost first.
     pub levels: Vec<Level<'t>>,
     pub common_tables: Vec<CommonTable<'t>>,
@@ -67,7 +66,7 @@ impl<'t> Binder<'t> {
             stages: Vec::new(),
             clause: Clause { op: "select", stage: None },
             skips_errors: false,
-            is_strict: false,
+
             levels: Vec::new(),
             common_tables: Vec::new(),
             subqueries: HashMap::new(),

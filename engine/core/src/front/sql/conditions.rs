@@ -2,7 +2,6 @@
 
 use sqlparser::ast::{self, BinaryOperator, InTarget};
 use tallyflow_operators::expr::{self, Comparison, Expr, Function, Kind};
-use tallyflow_operators::value::{Datum, Timestamp, Type};
 
 use super::binder::Binder;
 use super::exprs::{all, any, not, truth, tuple};
@@ -10,7 +9,7 @@ use super::join::JoinKind;
 use super::level::Subquery;
 use crate::data::{Code, Error, Result, Value};
 use crate::front::syntax::place;
-use crate::logical::{ColumnId, Op, Rel, family, spelt};
+use crate::logical::{ColumnId, Op, Rel, spelt};
 
 impl<'t> Binder<'t> {
     pub fn condition(&mut self, tree: &'t ast::Expr) -> Result<Expr> {
@@ -67,10 +66,7 @@ impl<'t> Binder<'t> {
         };
         let (Some(value), Some(token)) = (constant.as_literal(), constant_token(written)) else { return };
         let start = place(&self.sql.text, token.span).start;
-        // A time and its ISO text are equal, and yet are not one key.
-        let is_time = value.as_instant().is_some()
-            || matches!(value, Datum::Text(text) if Timestamp::parse(text).is_some());
-        if !is_time || family(self.columns.apparent[column]) == Some(Type::Timestamp) {
+        if self.columns.has_one_key_for(column, value) {
             self.equalities.push((start, Value::owning(value)));
         }
         if self.sql.asked.contains(&start) {

@@ -79,8 +79,13 @@ impl Binder<'_> {
         shape.heading.identify_also_by(shape.columns.add("key", Kind::JSON));
         shape.heading.is_fixed = true;
         shape.heading.is_always_identified = true;
-        let rel = self.source(domain.holder, shape);
-        Keyed { key: rel.get.first, rel, domain, copies: HashMap::new() }
+        let mut rel = self.source(domain.holder, shape);
+        let mut key = rel.get.first;
+        // Several may ask for the same.
+        if domain.holder == Holder::Askers {
+            key = self.distinct_rows(&mut rel, &[key])[0];
+        }
+        Keyed { rel, domain, key, copies: HashMap::new() }
     }
 
     /// An expression with each outer column taken from the key.

@@ -102,7 +102,7 @@ impl<'t> Binder<'t> {
             Sql::CompoundIdentifier(path) => self.name(&Vec::from_iter(path))?,
             Sql::CompoundFieldAccess { root, access_chain } => self.subscripts(root, access_chain)?,
             Sql::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => {
-                self.parameter(name)?
+                Expr::literal(self.sql.parameter(name)?.datum())
             }
             Sql::Cast { kind, expr, data_type, format: None } => {
                 let value = self.expr(expr)?;
@@ -139,18 +139,6 @@ impl<'t> Binder<'t> {
             }
             _ => return self.test_of_rows(tree),
         }))
-    }
-
-    fn parameter(&self, name: &str) -> Result<Expr> {
-        let Some(number) = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()) else {
-            return Err(Error::new(
-                Code::Syntax,
-                format!("write a parameter as `$1`, and not as `{name:.60}`"),
-            ));
-        };
-        let value = number.checked_sub(1).and_then(|at| self.sql.params.get(at));
-        let value = value.ok_or_else(|| invalid(format!("no value is given for the parameter `{name}`")))?;
-        Ok(Expr::literal(value.datum()))
     }
 
     /// Binds `list[1]`, `list[2:3]` or `t.object['name']`.

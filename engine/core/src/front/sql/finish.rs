@@ -32,15 +32,18 @@ impl Binder<'_> {
         identity.extend(rest);
         self.require_few_columns(identity.len())?;
 
+        let mut named = told_apart(fields.into_iter().map(|field| (field.name.into(), field.column)));
+        named.extend(lazy.map(|_| (Heading::ASKED.into(), identity[0])));
         let source = &rel.get.shape.heading;
         let output = Heading {
-            named: told_apart(fields.into_iter().map(|field| (field.name.into(), field.column))),
+            named,
             identity,
             is_always_identified: is_always_identified(&rel),
             order: whole_order(&rel, &order),
             is_fixed: open.is_empty(),
             only_grows: source.only_grows && rel.steps.iter().all(|step| step.op.works_row_by_row()),
             expires: source.expires,
+            is_asked: lazy.is_some(),
         };
         self.describe_sites(&rel);
         let mut reads = Vec::from_iter(output.columns());

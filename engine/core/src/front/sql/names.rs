@@ -2,13 +2,14 @@
 
 use sqlparser::ast::{self, Ident};
 use tallyflow_operators::expr::Expr;
+use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::Datum;
 
 use super::binder::Binder;
 use super::exprs::built_in;
 use super::refusals::unsupported;
 use super::scope::{Field, Table, find};
-use crate::data::{Code, Error, Name, Result};
+use crate::data::{Code, Error, EvalError, Name, Result};
 use crate::front::syntax::folded;
 use crate::logical::Unresolved;
 
@@ -70,21 +71,29 @@ impl Binder<'_> {
     /// Refuses an unknown column, unless some `open` inputs may yet have it. Then it is null, and an evaluation error
     /// for as long as they have rows.
     pub fn await_column(&mut self, error: Error, mut open: Vec<Name>) -> Result<Expr> {
-        if open.is_empty() || self.is_strict {
-            return Err(error);
-        }
         // One that has yet to say what its columns are may well have it.
         let is_blank = |input: &Name| self.shapes[&**input].heading.named.is_empty();
-        if open.iter().any(is_blank) {
+        if open.iter().any(is_blank) || (self.sql.is_strict && self.language.is_installing()) {
             open.retain(is_blank);
         }
+        if open.is_empty() {
+            return Err(error);
+        }
         let site = self.site(None);
-        let mistake =
-            Unresolved { error: self.sites[site].error(error.code(), error.message()), under: open };
+        let mistake = Unresolved { error: self.as_evaluation_error(error, site), under: open };
         if !self.unresolved.contains(&mistake) {
             self.unresolved.push(mistake);
         }
         Ok(Expr::null())
+    }
+
+    /// A mistake as an error at a site. It says where it is in the query, since it can point at no document.
+    pub fn as_evaluation_error(&self, error: Error, site: Site) -> EvalError {
+        let message = match error.clone().located_in(&self.sql.text.value).line_and_column() {
+            Some((line, column)) => format!("line {line}, column {column} of the query: {}", error.message()),
+            None => error.message().into(),
+        };
+        self.sites[site].error(error.code(), &message)
     }
 
     /// What PostgreSQL calls the column of an expression that has no `as`, given its value.

@@ -181,7 +181,7 @@ pub(super) fn keeps_copies(quantifier: SetQuantifier) -> Result<bool> {
 }
 
 /// A column, or the constant that a query's last steps give it, which may yet take another type.
-fn as_written(rel: &Rel, column: ColumnId) -> Expr {
+pub(super) fn as_written(rel: &Rel, column: ColumnId) -> Expr {
     let mut maps = rel
         .steps
         .iter()

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sqlparser::ast::Statement;
 use tallyflow_operators::expr::Kind;
 
 use super::binder::{Binder, Shapes};
@@ -14,10 +13,6 @@ use crate::front::language::Language;
 use crate::front::syntax::Sql;
 use crate::logical::{Holder, Logical, Shape, Unresolved};
 
-pub(super) fn shapes_of(sql: &Sql, shape_of: &dyn Fn(&str) -> Arc<Shape>) -> Shapes {
-    sql.inputs.iter().map(|input| (input.value.clone(), shape_of(&input.value))).collect()
-}
-
 /// The logical plan of a view, given the shape of whatever it reads.
 pub(crate) fn bind(
     view: &Definition,
@@ -25,18 +20,18 @@ pub(crate) fn bind(
     shape_of: &dyn Fn(&str) -> Arc<Shape>,
     language: &Language,
 ) -> Result<Logical> {
-    let shapes = shapes_of(sql, shape_of);
+    let shapes =
+        Shapes::from_iter(sql.inputs.iter().map(|input| (input.value.clone(), shape_of(&input.value))));
     sql.with_tree(&language.limits, |statement| {
         if view.is_final {
             return Err(unsupported("`emit: final` in a view with `sql`"));
         }
         let mut binder = Binder::new(sql, &shapes, language);
         binder.skips_errors = view.skips_errors;
-        let Statement::Query(query) = statement else { unreachable!() };
-        match binder.query(query) {
+        match binder.rows_of(statement) {
             Ok(rows) => binder.finish(rows),
             Err(error) if binder.may_come_right(&error) => {
-                Binder::new(sql, &shapes, language).failing_with(&error)
+                Binder::new(sql, &shapes, language).failing_with(error)
             }
             Err(error) => Err(error),
         }
@@ -64,10 +59,10 @@ impl Binder<'_> {
     }
 
     /// A plan with no rows, which is failed for as long as its inputs have any.
-    fn failing_with(mut self, error: &Error) -> Result<Logical> {
+    fn failing_with(mut self, error: Error) -> Result<Logical> {
         let under = Vec::from_iter(self.sql.inputs.iter().map(|input| Name::from(&*input.value)));
         let rel = self.source(Holder::Nothing, Shape::default());
-        let error = self.sites[rel.get.site].error(error.code(), error.message());
+        let error = self.as_evaluation_error(error, rel.get.site);
         self.unresolved.push(Unresolved { error, under: under.clone() });
         self.finish(Rows { open: under, ..Rows::new(rel, Vec::new()) })
     }

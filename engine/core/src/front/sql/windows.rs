@@ -148,7 +148,10 @@ impl<'t> Binder<'t> {
                 Datum::Int(rows) => rows.clamp(-(1 << 40), 1 << 40) as isize,
                 Datum::Null => return Ok(Expr::null()),
                 _ => {
-                    return Err(Error::new(Code::WrongType, format!("the offset of `{name}` must be an int")));
+                    return Err(Error::new(
+                        Code::WrongType,
+                        format!("the offset of `{name}` must be an int"),
+                    ));
                 }
             },
         };

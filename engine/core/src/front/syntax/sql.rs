@@ -2,10 +2,13 @@
 
 use indexmap::IndexMap;
 use sqlparser::ast::Statement;
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::Token;
 
 use super::statement::with_statement;
 use super::tables::{folded, tables_of};
-use super::tokens::place;
+use super::tokens::{place, tokenize};
 use crate::data::{Code, Error, Limits, Result, Value};
 use crate::front::text::{Span, Text};
 
@@ -14,8 +17,8 @@ pub(crate) struct Sql {
     /// Places in it count from its own start.
     pub text: Text,
     /// The same as its document spells it, with any quotes, escapes and indents, and where that starts.
-    written: String,
-    start: usize,
+    pub(in crate::front) written: String,
+    pub(in crate::front) start: usize,
     /// The tables that it names, each once, with their places in the document.
     pub inputs: Vec<Text>,
     /// Those of them that are in single quotes, as the paths of files are.
@@ -24,6 +27,8 @@ pub(crate) struct Sql {
     pub params: Vec<Value>,
     /// Where it has the constants for which each subscriber gives a value of its own.
     pub asked: Vec<usize>,
+    /// Whether it is part of a statement, which is refused for a column that its tables do not have now.
+    pub is_strict: bool,
 }
 
 impl Sql {
@@ -33,7 +38,7 @@ impl Sql {
         let mut sql = Sql { written, start: text.span.start, ..Sql::unread(&text.value) };
         sql.read(limits, |statement, _| match statement {
             Statement::Query(_) => Ok(()),
-            _ => Err(Error::new(Code::Syntax, "a view's `sql` must be a query")),
+            _ => Err(Error::new(Code::Syntax, "this must be a query, such as a `select`")),
         })
         .map_err(|error| error.or_at(|| text.span.clone()))?;
         Ok(sql)
@@ -49,6 +54,7 @@ impl Sql {
             files: Vec::new(),
             params: Vec::new(),
             asked: Vec::new(),
+            is_strict: false,
         }
     }
 
@@ -56,7 +62,7 @@ impl Sql {
     pub(in crate::front) fn read<T: Send>(
         &mut self,
         limits: &Limits,
-        inspect: impl FnOnce(&Statement, &Text) -> Result<T> + Send,
+        inspect: impl FnOnce(&Statement, &Sql) -> Result<T> + Send,
     ) -> Result<T> {
         let (found, outcome) = self.with_tree(limits, |statement| {
             let mut found = IndexMap::new();
@@ -68,7 +74,7 @@ impl Sql {
             if found.len() > limits.stages {
                 return Err(Error::limit("the number of tables", "stages", limits.stages));
             }
-            Ok((found, inspect(statement, &self.text)?))
+            Ok((found, inspect(statement, self)?))
         })?;
         for (value, (span, is_file)) in found {
             let input = Text { value, span: self.in_document(&span) };
@@ -88,6 +94,83 @@ impl Sql {
             let span = error.span().unwrap_or(self.text.span.clone());
             error.at(&self.in_document(&span))
         })
+    }
+
+    /// What is wrong with an input that is not there, if it is a file, or one of those `known` in another case.
+    pub fn misnamed<'k>(&self, name: &str, mut known: impl Iterator<Item = &'k str>) -> Option<Error> {
+        let input = self.inputs.iter().find(|input| input.value == name)?;
+        let remedy = if self.files.contains(input) {
+            "only `tallyflow sql` reads a file that a query names, so load it into a dataset".into()
+        } else {
+            let other = known.find(|known| known.to_lowercase() == name.to_lowercase())?;
+            format!("a name is in lower case unless it is in double quotes, so write \"{other}\"")
+        };
+        Some(
+            Error::new(Code::UnknownDataset, format!("unknown table `{name:.100}`; {remedy}"))
+                .at(&input.span),
+        )
+    }
+
+    /// Its tokens, with `?` for the constants that are asked for, and each other parameter's value. Two queries for which
+    /// this is the same can have one plan.
+    pub fn pattern(&self) -> Result<String> {
+        let mut words = Vec::new();
+        for token in tokenize(&self.text, &PostgreSqlDialect {})? {
+            let span = place(&self.text, token.span);
+            words.push(match token.token {
+                _ if self.asked.contains(&span.start) => "?".into(),
+                Token::Placeholder(name) => format!("{:?}", self.parameter(&name)?),
+                Token::Word(word) if word.quote_style.is_none() => word.value.to_lowercase(),
+                Token::SemiColon => continue,
+                _ => self.text.value[span].into(),
+            });
+        }
+        Ok(words.join(" "))
+    }
+
+    /// The value of `$1` or the like.
+    pub fn parameter(&self, name: &str) -> Result<&Value> {
+        let Some(number) = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()) else {
+            return Err(Error::new(
+                Code::Syntax,
+                format!("write a parameter as `$1`, and not as `{name:.60}`"),
+            ));
+        };
+        let value = number.checked_sub(1).and_then(|at| self.params.get(at));
+        value.ok_or_else(|| {
+            Error::new(Code::InvalidParameter, format!("no value is given for the parameter `{name}`"))
+        })
+    }
+
+    /// Refuses values for which it has no parameter.
+    pub fn require_no_spare_values(&self) -> Result<()> {
+        if self.params.is_empty() {
+            return Ok(());
+        }
+        let last = Token::Placeholder(format!("${}", self.params.len()));
+        if tokenize(&self.text, &PostgreSqlDialect {})?.iter().any(|token| token.token == last) {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::InvalidParameter,
+            format!("a value is given for `{last}`, but there is no such parameter"),
+        ))
+    }
+
+    /// What follows the first `as` that is not in brackets: the query of a `create view`.
+    pub fn after_as(&self) -> Result<Text> {
+        let tokens = tokenize(&self.text, &PostgreSqlDialect {})?;
+        let mut depth = 0;
+        let mut rest = tokens.iter().skip_while(|token| {
+            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            depth > 0 || !matches!(&token.token, Token::Word(word) if word.keyword == Keyword::AS)
+        });
+        let start = rest.nth(1).map_or(0, |first| place(&self.text, first.span).start);
+        let end = tokens
+            .iter()
+            .rfind(|token| token.token != Token::SemiColon)
+            .map_or(0, |last| place(&self.text, last.span).end);
+        Ok(Text { value: self.text.value[start..end].into(), span: start..end })
     }
 
     /// Where the document has some bytes of the text. YAML only adds characters, so each is the next that is alike.

@@ -10,6 +10,7 @@ use tallyflow_operators::value::{Datum, Timestamp, convert, json};
 use crate::data::transaction::Cell;
 use crate::data::{Code, Decimal, Error, Inferred, Result, Spread, Type};
 use crate::front::document::ColumnType;
+use crate::logical::spelt;
 use crate::runtime::dataset::DatasetColumn;
 
 /// A number with more places than this is a measurement, and is not worth giving a whole column that scale.
@@ -22,7 +23,7 @@ pub(super) type Fitted<'a> = (Datum<'a>, Option<Inferred>);
 pub(super) fn fit<'a>(cell: Cell<'a>, field: &DatasetColumn) -> Result<Fitted<'a>> {
     match (cell, field.inferred) {
         (Cell::Typed(datum), _) if datum.type_of() == field.usual_type() => Ok((datum, None)),
-        _ if field.declared.ty != Type::Any => Ok((declared(cell, field.declared)?, None)),
+        _ if field.declared.has_type() => Ok((declared(cell, field.declared)?, None)),
         (_, Some(column)) => inferred(cell, column),
         (_, None) => Ok((as_given(cell)?, None)),
     }
@@ -72,13 +73,27 @@ pub(crate) fn as_declared(value: Datum<'_>, column: ColumnType) -> Result<Datum<
 /// The cell as a value of a declared type, unless that would lose something.
 pub(super) fn declared(cell: Cell<'_>, column: ColumnType) -> Result<Datum<'_>> {
     let from_epoch = || convert::from_epoch(digits(cell)?, column.epoch_places?);
-    convert(cell, column.ty).or_else(from_epoch).ok_or_else(|| {
+    let converted =
+        if column.is_numeric { as_numeric(cell) } else { convert(cell, column.ty).or_else(from_epoch) };
+    converted.ok_or_else(|| {
         let value = match cell {
             Cell::Typed(datum) => datum.describe(),
             Cell::Spelt(number) => format!("the number {number:.60}"),
         };
-        Error::new(Code::WrongType, format!("{value} does not fit the type {}", column.ty))
+        Error::new(Code::WrongType, format!("{value} does not fit the type {}", spelt(column.kind())))
     })
+}
+
+/// A number as a decimal with the places that it has.
+fn as_numeric(cell: Cell<'_>) -> Option<Datum<'_>> {
+    match cell {
+        Cell::Typed(Datum::Null) => Some(Datum::Null),
+        Cell::Typed(number @ (Datum::Int(_) | Datum::Decimal(_))) => number.as_decimal().map(Datum::Decimal),
+        Cell::Spelt(text) | Cell::Typed(Datum::Text(text)) if let Some(number) = Decimal::parse(text) => {
+            Some(Datum::Decimal(number))
+        }
+        _ => convert(cell, Type::parse(&format!("decimal({})", -digits(cell)?.exponent.min(0)))?),
+    }
 }
 
 /// The cell as a value of an inferred type if it can be, or else of a wider one, or else as it was given.

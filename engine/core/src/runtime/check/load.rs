@@ -47,7 +47,7 @@ impl Checker<'_> {
                 dataset.add_column(name, ColumnType::ANY);
             }
             let field = dataset.columns[name];
-            if field.declared.ty != Type::Any {
+            if field.declared.has_type() {
                 continue;
             }
             let mut given = match *ty {

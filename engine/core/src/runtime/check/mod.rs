@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 use tallyflow_operators::expr::Scratch;
 use tallyflow_operators::state::hash::shard_of;
 use tallyflow_operators::state::table::{Addressing, Write, Writes};
-use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, json};
+use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, SortKey, json};
 
 pub(super) use self::fit::{as_declared, time_of};
 pub(super) use self::survey::ColumnSurvey;
@@ -102,6 +102,8 @@ struct Resolved {
     /// The type that each value needs for the fast path, which copies a row as it is. It is `None` unless the header
     /// inserts into a dataset with no clock, and names the columns in the order of their slots.
     as_given: Option<Vec<Type>>,
+    /// The slots that it must leave without a null.
+    required: Vec<SortKey>,
 }
 
 /// Goes through a transaction's changes in order, and gathers the writes for each dataset.
@@ -223,7 +225,7 @@ impl<'a> Checker<'a> {
             return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
         }
 
-        let Resolved { target, fields, author, as_given } =
+        let Resolved { target, fields, author, as_given, required } =
             self.resolved[entry.header].as_ref().expect("it was just resolved");
         let at_target = *target;
         let target = &mut self.targets[at_target];
@@ -239,8 +241,11 @@ impl<'a> Checker<'a> {
                     self.packer.push(Datum::Int(target.progress.arrivals));
                 }
                 self.packer.extend(values);
-                let write = Write::Insert(self.packer.finish());
-                return self.route(at_target, write, at, is_strict);
+                let row = self.packer.finish();
+                if !required.is_empty() && row.has_null(required) {
+                    return Err(target.dataset.missing_value(|slot| row.get(slot).is_null()));
+                }
+                return self.route(at_target, Write::Insert(row), at, is_strict);
             }
         }
 
@@ -292,6 +297,10 @@ impl<'a> Checker<'a> {
         if let Some(missing) = row[..key.len()].iter().position(|datum| datum.is_null()) {
             let message = format!("the key `{}` of `{}` is missing or null", key[missing], target.name);
             return Err(Error::new(Code::InvalidChange, message));
+        }
+
+        if let Some(null) = required.iter().find(|key| row[key.column].is_null()) {
+            return Err(target.dataset.missing_value(|slot| slot == null.column));
         }
 
         // A dataset with a clock may drop the row for its time.
@@ -381,7 +390,7 @@ impl<'a> Checker<'a> {
         let column = dataset.columns.get(judge.column()).map_or(ColumnType::ANY, |field| field.declared);
         let to = match cells[..] {
             [cell] if header.columns.is_none() => {
-                fit::declared(cell, ColumnType { ty: Type::Timestamp, ..column })?
+                fit::declared(cell, ColumnType { ty: Type::Timestamp, is_numeric: false, ..column })?
             }
             _ => Datum::Null,
         };
@@ -517,9 +526,12 @@ impl<'a> Checker<'a> {
             .map(|(field, slot)| field.filter(|field| field.slot == slot).map(DatasetColumn::usual_type));
         let is_plain = header.op == Op::Insert
             && dataset.schema.clock.is_none()
-            && fields.len() >= dataset.schema.key.len();
+            && fields.len() >= dataset.schema.key.len()
+            && !fields.iter().flatten().any(|field| field.declared.is_numeric);
         let as_given = if is_plain { as_given.collect() } else { None };
-        Ok(Resolved { target, fields, author: dataset.author_slot(), as_given })
+        let mut required = if header.op == Op::Delete { Vec::new() } else { dataset.required_slots() };
+        required.retain(|key| header.op == Op::Insert || taken.get(key.column) == Some(&true));
+        Ok(Resolved { target, fields, author: dataset.author_slot(), as_given, required })
     }
 }
 

@@ -50,7 +50,7 @@ impl Coordinator {
         for (name, dataset) in &self.catalog.datasets {
             records.append_progress(name, dataset.progress);
         }
-        for (name, view) in &self.catalog.views {
+        for (name, view) in self.catalog.lasting_views() {
             records.append_view(&view.definition);
             if !view.origins.is_empty() {
                 records.append_reservoirs(view);

@@ -49,7 +49,12 @@ impl Coordinator {
         Work { revision, creates, dropped, drafts, batches, occasion, .. }: &Work,
     ) {
         let Some(Store { journal, debts, .. }) = &mut self.store else { return };
-        debts.bytes += drafts.iter().map(|(_, draft)| draft.rows as u64 * BYTES_OF_A_BUILT_ROW).sum::<u64>();
+        let is_stored = revision.views.iter().any(|(view, _)| !view.is_transient);
+        debts.bytes += drafts
+            .iter()
+            .filter(|_| is_stored)
+            .map(|(_, draft)| draft.rows as u64 * BYTES_OF_A_BUILT_ROW)
+            .sum::<u64>();
         if *occasion == Occasion::Version {
             journal.append(&Record::Version(self.version));
         }
@@ -66,7 +71,7 @@ impl Coordinator {
                 journal.append(&Record::columns(name, dataset));
             }
         }
-        for (view, _) in &revision.views {
+        for (view, _) in revision.views.iter().filter(|(view, _)| !view.is_transient) {
             if self.catalog.views.get(&*view.name.value).is_none_or(|old| old.definition.text != view.text) {
                 journal.append_view(view);
             }

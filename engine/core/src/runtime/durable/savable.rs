@@ -57,6 +57,9 @@ impl Coordinator {
         let mut uncached = HashSet::new();
         for at in self.catalog.downstream(&Vec::from_iter(self.catalog.datasets.keys().cloned()), &[]) {
             let view = &self.catalog.views[at];
+            if view.definition.is_transient {
+                continue;
+            }
             let is_lost = view.outflow.is_some() && view.error_count() > 0;
             let has_cache =
                 self.note_cache(&view.definition, &view.plan, &mut uncached) && with_caches && !is_lost;

@@ -70,6 +70,12 @@ impl Builder {
         self
     }
 
+    /// Adds a view that is written in SQL.
+    pub fn sql(mut self, name: &str, query: &str) -> Self {
+        self.views += &format!("  {}:\n    sql: {}\n", quoted(name), quoted(query));
+        self
+    }
+
     /// Checks the form of the pipeline.
     pub fn build(self) -> Result<Pipeline> {
         Pipeline::from_yaml(&format!("datasets:\n{}views:\n{}", self.datasets, self.views))

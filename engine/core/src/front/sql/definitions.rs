@@ -1,0 +1,137 @@
+//! Turns `create table` and `create view` into the definitions that a document would have.
+
+use sqlparser::ast::{self, ColumnOption, CreateTableOptions, TableConstraint};
+use tallyflow_operators::value::Type;
+
+use super::casts::{Target, target};
+use super::refusals::{forbid, invalid, unsupported};
+use crate::data::{Code, Error, Limits, Result};
+use crate::front::document::{Definition, Pipeline, map_key, quoted};
+use crate::front::syntax::{Sql, folded, place, place_of, table_name};
+use crate::front::text::Text;
+
+/// What to do if the name is taken by one of the same kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum IfThere {
+    Refuse,
+    Keep,
+    Replace,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Dropping {
+    pub names: Vec<Text>,
+    /// Otherwise they are views.
+    pub are_tables: bool,
+    pub may_be_missing: bool,
+    /// Whether the views that read them go too.
+    pub takes_readers: bool,
+}
+
+fn word(name: &ast::Ident, sql: &Sql) -> Text {
+    Text { value: folded(name), span: place(&sql.text, name.span) }
+}
+
+pub(super) fn name(written: &ast::ObjectName, sql: &Sql) -> Result<Text> {
+    let refuse = || unsupported("a schema other than `public`").at(&place_of(&sql.text, written));
+    Ok(word(table_name(written).ok_or_else(refuse)?, sql))
+}
+
+/// The columns of a key or an index.
+pub(super) fn columns(written: &[ast::IndexColumn], sql: &Sql) -> Result<Vec<Text>> {
+    let column = |written: &ast::IndexColumn| match &written.column.expr {
+        ast::Expr::Identifier(name) => Ok(word(name, sql)),
+        other => Err(unsupported("an expression in a key or an index").at(&place_of(&sql.text, other))),
+    };
+    written.iter().map(column).collect()
+}
+
+/// A closed dataset. With no primary key it is a bag.
+pub(super) fn table(written: &ast::CreateTable, sql: &Sql, limits: &Limits) -> Result<Pipeline> {
+    forbid([("create table … as", written.query.is_some()), ("temporary", written.temporary)])?;
+    require_only_columns(written)?;
+    let mut keys = Vec::new();
+    let mut declared = Vec::new();
+    for column in &written.columns {
+        let name = word(&column.name, sql);
+        let mut is_required = false;
+        for option in &column.options {
+            match &option.option {
+                ColumnOption::Null => {}
+                ColumnOption::Default(value) if value.to_string() == "NULL" => {}
+                ColumnOption::NotNull => is_required = true,
+                ColumnOption::PrimaryKey(_) => keys.push(vec![name.clone()]),
+                other => return Err(unsupported_rule(other).at(&name.span)),
+            }
+        }
+        let ty = column_type(&column.data_type).map_err(|error| error.at(&name.span))?;
+        let ty = if is_required { format!("{{type: {ty}, required: true}}") } else { ty };
+        declared.push(format!("{}: {ty}", map_key(&name.value)));
+    }
+    for constraint in &written.constraints {
+        match constraint {
+            TableConstraint::PrimaryKey(key) => keys.push(columns(&key.columns, sql)?),
+            other => return Err(unsupported_rule(other).at(&place_of(&sql.text, other))),
+        }
+    }
+    if let Some(second) = keys.get(1) {
+        return Err(invalid("a table can have only one primary key").at(&second[0].span));
+    }
+
+    let name = name(&written.name, sql)?;
+    let key = Vec::from_iter(keys.iter().flatten().map(|column| quoted(&column.value))).join(", ");
+    let key = if keys.is_empty() { key } else { format!("key: [{key}], ") };
+    let declaration = format!("{{{key}columns: {{{}}}, closed: true}}", declared.join(", "));
+    // A place in that text would mean nothing to the statement's author.
+    let pipeline = Pipeline::of_dataset(&name.value, &declaration, limits);
+    let pipeline = pipeline.map_err(|error| Error::new(error.code(), error.message()).at(&name.span))?;
+    Ok(Pipeline { document: sql.text.value.as_str().into(), ..pipeline })
+}
+
+/// The parser takes some fifty other clauses, which all show when the statement is printed again.
+fn require_only_columns(written: &ast::CreateTable) -> Result<()> {
+    let parts = written
+        .columns
+        .iter()
+        .map(ToString::to_string)
+        .chain(written.constraints.iter().map(ToString::to_string));
+    let if_missing = if written.if_not_exists { "IF NOT EXISTS " } else { "" };
+    let plain = format!("CREATE TABLE {if_missing}{} ({})", written.name, Vec::from_iter(parts).join(", "));
+    let printed = written.to_string();
+    if printed == plain {
+        return Ok(());
+    }
+    let other = printed.strip_prefix(&plain).unwrap_or(&printed);
+    Err(unsupported(format_args!("`{:.60}`", other.trim().to_lowercase())))
+}
+
+fn unsupported_rule(rule: &impl ToString) -> Error {
+    let rule = rule.to_string().to_lowercase();
+    Error::new(
+        Code::Unsupported,
+        format!("`{rule:.60}` is not supported; a table can have a `primary key` and `not null`"),
+    )
+}
+
+/// A type as a document spells it.
+fn column_type(written: &ast::DataType) -> Result<String> {
+    Ok(match target(written)? {
+        Target::Plain(ty) => ty.to_string(),
+        Target::Text(_) => Type::Text.to_string(),
+        Target::Array(_) => Type::Json.to_string(),
+        Target::Numeric => "numeric".into(),
+    })
+}
+
+pub(super) fn view(written: &ast::CreateView, sql: &Sql, limits: &Limits) -> Result<Pipeline> {
+    let has_options = !matches!(written.options, CreateTableOptions::None) || !written.cluster_by.is_empty();
+    forbid([("temporary", written.temporary), ("with (…)", has_options), ("or alter", written.or_alter)])?;
+    let name = name(&written.name, sql)?;
+    let mut query = sql.after_as()?;
+    if !written.columns.is_empty() {
+        let columns = Vec::from_iter(written.columns.iter().map(|column| column.name.to_string()));
+        query.value = format!("select * from ({}\n) as named ({})", query.value, columns.join(", "));
+    }
+    let query = Sql { is_strict: true, ..Sql::of_view(&query, &sql.text.value, limits)? };
+    Ok(Pipeline::of_definition(&sql.text.value, Definition::of_sql(name, query, false)))
+}
