@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use tallyflow::source::Intake;
-use tallyflow::{Engine, EngineBuilder, Error, Host, Pipeline};
+use tallyflow::{Engine, EngineBuilder, Error, Host, Pipeline, Statement};
 
 use crate::limits::Limits;
 use crate::screen;
@@ -67,6 +67,15 @@ impl Document {
         }
         screen::clear_progress();
         Ok(())
+    }
+
+    /// If it is a query, refuses any mistake that shows now that its files have given their columns.
+    pub fn require_sound_query(&self, engine: &Engine<impl Host>) -> Result<(), Stop> {
+        if !self.is_query {
+            return Ok(());
+        }
+        let statement = Statement::new(&self.pipeline.to_string(), &[], &self.limits)?;
+        engine.check_sql(&statement).map_err(|error| self.refusal(&error, None))
     }
 
     pub fn refusal(&self, error: &Error, help: Option<&str>) -> Stop {

@@ -145,6 +145,7 @@ impl<'a, H: Host> Session<'a, H> {
         let loaded = if is_once { intake.once(data) } else { intake.load(data) };
         screen::end_progress();
         loaded?;
+        self.document.require_sound_query(&self.engine)?;
         let mut report = Report::new(query, self.before.version, options, self.format)?;
         let outcome = self.apply_changes(changes, &mut report);
         self.finish(report, outcome)

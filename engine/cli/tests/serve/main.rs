@@ -14,5 +14,6 @@ mod guards;
 #[path = "../../../core/tests/library/loopback.rs"]
 mod loopback;
 mod memory;
+mod sql;
 mod support;
 mod upkeep;

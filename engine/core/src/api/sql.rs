@@ -32,6 +32,17 @@ impl<H: Host> Engine<H> {
         Running::new(self.clone(), statement.clone())
     }
 
+    /// Refuses a query or a write that has a mistake over the tables as they now are, and does not run it.
+    pub fn check_sql(&self, statement: &Statement) -> Result<()> {
+        let parsed = &statement.0;
+        if !matches!(parsed.action, Action::Query | Action::Write) {
+            return Ok(());
+        }
+        let bound =
+            self.context_of(&parsed.sql).and_then(|(shapes, language)| parsed.bind(&shapes, &language));
+        bound.map(drop).map_err(|error| error.located_in(&parsed.sql.text.value))
+    }
+
     /// Subscribes to a query that has no name. It is kept up to date for as long as it has a subscriber.
     ///
     /// Queries that differ only in the values which they say that columns equal are one dataflow, which computes just

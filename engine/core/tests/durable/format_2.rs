@@ -15,6 +15,7 @@ const DATASETS: &str = "
 datasets:
   names: {key: g}
   notes: {}
+  waits: {columns: {wait: {type: interval, required: true}, fee: numeric}}
   t: {columns: {ts: timestamp, g: text, x: int, d: decimal(2), f: float}, closed: true, keepRows: false, time: {field: ts}}";
 
 const VIEWS: &str = "
@@ -39,7 +40,9 @@ views:
       - {op: timeBucket, field: ts, interval: 1m, as: ts}
       - {op: aggregate, keys: ts, aggs: [{fn: sum, field: rx}, {fn: min, field: d}]}
       - {op: window, fn: sum, field: sum, as: both, orderBy: ts, frame: {preceding: 1}}
-  passing: {from: t, emit: final}";
+  passing: {from: t, emit: final}
+  queried: {sql: 'select g, avg(d), sum(x / 2) filter (where f > 0.2), array_agg(x order by f) from t where x <> 3 group by rollup (g)'}
+  waited: {sql: 'select sum(wait), sum(fee) from waits'}";
 
 fn install(engine: &Engine, document: &str) {
     engine.install(&Pipeline::from_yaml(document).unwrap()).unwrap();
@@ -50,6 +53,8 @@ fn write(engine: &Engine, numbers: std::ops::Range<i64>) {
         let g = ["a", "b", "c"][n as usize % 3];
         let row = json!({"ts": at(25 * n), "g": g, "x": n % 5, "d": n as f64 / 4.0, "f": (n * 7 % 11) as f64 / 10.0});
         let transaction = Transaction::new().insert("t", row).insert("notes", json!({"g": g, "x": n % 2}));
+        let transaction =
+            transaction.insert("waits", json!({"wait": format!("{n} days 1h"), "fee": n as f64 / 8.0}));
         engine.commit(transaction.insert("names", json!({"g": g, "name": n})).position("log", n)).unwrap();
     }
 }
@@ -76,10 +81,11 @@ fn outcome(engine: &Engine) -> Vec<String> {
     install(engine, "views: {halted: {from: t, pipe: {op: aggregate, aggs: {fn: sum, field: d}}}}");
     engine.commit(Transaction::new().end_streams()).unwrap();
     let view = |name| engine.view(name).unwrap();
-    let read = ["named", "totals", "best", "kept", "skipping", "halted", "late"].map(|name| {
-        let snapshot = view(name).snapshot().unwrap();
-        format!("{} {:?} {}", snapshot.version, snapshot.rows, snapshot.errors.count())
-    });
+    let read =
+        ["named", "totals", "best", "kept", "skipping", "halted", "late", "queried", "waited"].map(|name| {
+            let snapshot = view(name).snapshot().unwrap();
+            format!("{} {:?} {}", snapshot.version, snapshot.rows, snapshot.errors.count())
+        });
     let sent = ["minutes", "passing"]
         .map(|name| Vec::from_iter(view(name).after(0).subscribe().unwrap().try_iter()));
     read.into_iter().chain(sent.iter().flatten().map(ToString::to_string)).collect()

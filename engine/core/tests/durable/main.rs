@@ -14,6 +14,7 @@ mod privacy;
 mod redeclaring;
 mod restarts;
 mod space;
+mod sql;
 mod story;
 mod upkeep;
 

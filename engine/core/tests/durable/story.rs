@@ -81,6 +81,12 @@ impl Story {
         self
     }
 
+    #[track_caller]
+    pub fn sql(&mut self, statement: &str) -> &mut Story {
+        self.engine().sql(statement, &[]).unwrap();
+        self.end_step()
+    }
+
     /// Inserts a JSON list of rows.
     #[track_caller]
     pub fn insert(&mut self, dataset: &str, rows: serde_json::Value) -> &mut Story {

@@ -36,6 +36,7 @@ mod serde_types;
 mod sheets;
 mod skipping;
 mod spill;
+mod sql;
 mod stale;
 mod streams;
 mod support;

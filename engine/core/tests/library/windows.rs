@@ -282,3 +282,29 @@ fn windows_and_buckets_can_be_built_in_code() {
     fixture.insert(r#"[{"tier": "low", "at": "2026-03-01", "x": 2}, {"tier": "high", "at": "2026-03-01T16:00Z", "x": 8}]"#);
     assert_eq!(fixture.rows(), "2026-03-01T15:00:00Z Sunday large 10 5.0");
 }
+
+#[test]
+fn frames_count_groups_lie_to_one_side_and_leave_rows_out() {
+    for (keys, wanted) in [
+        ("frame: {mode: groups, preceding: 1}", "3; 3; 7; 28; 28"),
+        ("frame: {preceding: 2, to: {preceding: 1}}", "null; 1; 3; 6; 12"),
+        ("frame: {from: {following: 1}, following: unbounded}", "30; 28; 24; 16; null"),
+        ("frame: {mode: range, preceding: 1, exclude: row}", "2; 1; 3; 16; 8"),
+        ("frame: {following: unbounded, exclude: group}", "28; 28; 27; 7; 7"),
+        ("frame: {following: unbounded, exclude: ties}", "29; 30; 31; 15; 23"),
+        ("frame: {preceding: 1}, where: x <> 4", "1; 3; 2; 8; 24"),
+    ] {
+        let fixture = only("k: int, x: int", &format!("fn: sum, field: x, orderBy: k, {keys}"));
+        fixture.fill(5, |id| json!({"id": id, "k": ([1, 1, 2, 5, 5][id as usize]), "x": 1 << id}));
+        assert_eq!(fixture.rows(), wanted, "{keys}");
+    }
+}
+
+#[test]
+fn nulls_come_first_where_a_key_says_so() {
+    let rows = r#"[{"id": 1, "x": 2}, {"id": 2}, {"id": 3, "x": 5}]"#;
+    assert_eq!(only("x: int", "fn: rank, orderBy: {field: x, nulls: first}").insert(rows).rows(), "2; 1; 3");
+    let sorted =
+        typed("id: int, x: int", "{op: sort, by: {field: x, dir: desc, nulls: first}}, {op: limit, n: 2}");
+    assert_eq!(sorted.insert(rows).rows(), "2 null; 3 5");
+}

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tallyflow::{Answer, Code, Column, Stale, Statement, Value};
+use tallyflow::{Answer, Code, Column, Decimal, Stale, Statement, Value};
 
 use crate::access::Access;
 use crate::app::App;
@@ -77,8 +77,16 @@ fn parse(app: &App, body: &str) -> Result<Statement, Problem> {
         Problem::bad(Code::Syntax, format!("the body must be SQL, or JSON with `sql` and `params`: {cause}"))
     };
     let WithParams { sql, params } = serde_json::from_str(body).map_err(refuse)?;
-    let params = params.iter().map(|value| Value::from_json(value.get())).collect::<Result<Vec<_>, _>>()?;
+    let params = params.iter().map(|value| parameter(value.get())).collect::<Result<Vec<_>, _>>()?;
     Ok(Statement::new(&sql, &params, limits)?)
+}
+
+/// A number with a point is a decimal, as it would be in the statement, so it keeps every digit.
+fn parameter(json: &str) -> tallyflow::Result<Value> {
+    match Decimal::parse(json) {
+        Some(number) if json.contains('.') => Ok(number.into()),
+        _ => Value::from_json(json),
+    }
 }
 
 fn reply_with(

@@ -6,6 +6,7 @@ mod joins;
 mod logic;
 mod random;
 mod reference;
+mod samples;
 #[path = "../sources/server.rs"]
 mod server;
 mod subject;

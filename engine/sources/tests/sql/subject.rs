@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tallyflow::{Engine, Inline, Row, Value};
+use tallyflow::{Engine, EngineBuilder, Event, Inline, Row, Subscription, Value};
 
 use crate::tables::Changes;
 
@@ -16,10 +16,25 @@ pub enum Subject {
 impl Subject {
     /// With no workers, the engine is inline.
     pub fn new(workers: usize) -> Subject {
+        Subject::built(Engine::builder(), workers)
+    }
+
+    pub fn built(builder: EngineBuilder, workers: usize) -> Subject {
         match workers {
-            0 => Subject::Inline(Engine::builder().build_inline().unwrap()),
-            _ => Subject::Threaded(Engine::builder().workers(workers).build().unwrap()),
+            0 => Subject::Inline(builder.build_inline().unwrap()),
+            _ => Subject::Threaded(builder.workers(workers).build().unwrap()),
         }
+    }
+
+    /// Subscribes to a query, and gives the rows of its snapshot too.
+    pub fn watch(&self, query: &str) -> Result<(Subscription, Rows), String> {
+        let subscription = attempt(|| match self {
+            Subject::Inline(engine) => engine.watch(query, &[]),
+            Subject::Threaded(engine) => engine.watch(query, &[]),
+        })?;
+        let first = subscription.try_recv().filter(Event::is_snapshot).ok_or("there is no snapshot")?;
+        let rows = first.changes().iter().map(|change| change.row().values().collect()).collect();
+        Ok((subscription, rows))
     }
 
     pub fn sql(&self, text: &str) -> Result<Rows, String> {

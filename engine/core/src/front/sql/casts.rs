@@ -59,7 +59,7 @@ impl Binder<'_> {
         let is_constant_text = text_of(&value).is_some();
         let cast = match target(written)? {
             Target::Plain(Type::Json) => built_in("::jsonb", [value]),
-            Target::Plain(ty) if value.kind(self.columns.known()) == Kind::Of(ty) => value,
+            Target::Plain(ty) if value.kind(self.columns.known()) == Kind::Of(ty) && ty != Type::Int => value,
             Target::Plain(ty) => Expr::apply(Function::Cast(ty), [value]),
             Target::Numeric => built_in("::numeric", [value]),
             Target::Text(most) => {

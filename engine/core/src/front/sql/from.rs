@@ -8,7 +8,7 @@ use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
 use super::exprs::either;
-use super::join::JoinKind;
+
 use super::join_order::{Input, Inputs};
 use super::refusals::{count_of_columns, forbid, invalid, unsupported};
 use super::scope::{Field, Rows, Scope, Table, find};
@@ -123,13 +123,8 @@ impl<'t> Binder<'t> {
                 inputs.list.push(Input { rel: self.join_all(optional), optional_on: Some(tests) });
             }
             Kept::Both => {
-                if tests.iter().any(|test| self.has_subquery(test)) {
-                    return Err(unsupported("a subquery in the `on` of a full join"));
-                }
-                let [mut rel, right] = [inputs, right.inputs].map(|side| self.join_all(side));
-                self.start_clause("join");
-                self.join(&mut rel, right, tests, JoinKind::Full);
-                inputs = Inputs::of(rel);
+                let sides = [inputs, right.inputs].map(|side| self.join_all(side));
+                inputs = Inputs::of(self.full_join(sides, &tests)?);
             }
         }
 
@@ -266,8 +261,19 @@ impl<'t> Binder<'t> {
         }
         let is_table = rel.steps.is_empty() && rel.get.shape.is_dataset();
         let key = if is_table { rel.identity() } else { Vec::new() };
+        let is_function = matches!(
+            factor,
+            TableFactor::Table { args: Some(_), .. }
+                | TableFactor::Function { .. }
+                | TableFactor::UNNEST { .. }
+        );
+        let is_value = is_function && fields.len() == 1;
         let name = alias.as_ref().map(|alias| folded(&alias.name)).or(name);
-        Ok(Tables { inputs: Inputs::of(rel), scope: Scope::of(Table { name, fields, key, open }), order })
+        Ok(Tables {
+            inputs: Inputs::of(rel),
+            scope: Scope::of(Table { name, fields, key, is_value, open }),
+            order,
+        })
     }
 
     fn nested(&mut self, item: &'t ast::TableWithJoins, earlier: &[&Scope]) -> Result<Tables> {

@@ -11,7 +11,7 @@ use tallyflow_operators::ops::reduce::{Aggregate, AggregateFn};
 use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
-use super::conditions::as_column;
+use super::equalities::as_column;
 use super::exprs::{int, is_constant, only_if, truth, tuple};
 use super::level::{AggregateCall, Item, Subquery, WindowPart};
 use super::refusals::invalid;

@@ -4,8 +4,10 @@ use tallyflow_operators::expr::{Expr, Kind};
 use tallyflow_operators::ops::join::Matched;
 
 use super::binder::Binder;
-use super::conditions::{as_column, equated_across, guard};
+use super::equalities::{as_column, equated_across, guard};
 use super::exprs::all;
+use super::refusals::unsupported;
+use crate::data::Result;
 use crate::logical::{ColumnId, Join, Op, Rel, ascending};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +67,24 @@ impl Binder<'_> {
         } else {
             self.join_by_keys(left, right, keys, (!others.is_empty()).then(|| all(others)), kind);
         }
+    }
+
+    /// Neither side can have rows left out, so a subquery among the tests is joined to the side that it reads.
+    pub fn full_join(&mut self, mut sides: [Rel; 2], tests: &[Expr]) -> Result<Rel> {
+        self.start_clause("join");
+        let own = sides.each_ref().map(Rel::own_columns);
+        for column in tests.iter().flat_map(Expr::columns) {
+            let reads = self.columns_read(&Expr::Column(column));
+            let side = [0, 1].into_iter().find(|side| reads.is_disjoint(&own[1 - side]));
+            let side = side.ok_or_else(|| {
+                unsupported("a subquery that reads both sides of a full join, in its `on`,")
+            })?;
+            self.join_subqueries(&mut sides[side], &Expr::Column(column));
+        }
+        let [mut left, right] = sides;
+        let tests = tests.iter().map(|test| self.join_subqueries(&mut left, test)).collect();
+        self.join(&mut left, right, tests, JoinKind::Full);
+        Ok(left)
     }
 
     pub fn key_to_meet(&mut self, rel: &mut Rel, ours: ColumnId, theirs: ColumnId) -> ColumnId {

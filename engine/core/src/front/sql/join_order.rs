@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use tallyflow_operators::expr::Expr;
 
 use super::binder::Binder;
-use super::conditions::{as_column, equated, guard};
+use super::equalities::{as_column, equated, guard};
 use super::join::JoinKind;
 use crate::logical::{ColumnId, Holder, Op, Rel};
 

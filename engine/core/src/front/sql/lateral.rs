@@ -18,8 +18,8 @@ use std::collections::BTreeSet;
 use tallyflow_operators::expr::Expr;
 
 use super::binder::Binder;
-use super::conditions::equated_across;
 use super::domain::Domain;
+use super::equalities::equated_across;
 use super::exprs::tuple;
 use super::join::JoinKind;
 use super::steps::{is_one_row, lone_group};
@@ -145,6 +145,8 @@ impl Binder<'_> {
         let can_be_gated =
             can_be_lazy && after.iter().all(|step| matches!(step.op, Op::Map(..) | Op::Filter(_)));
         let must_be_gated = !others.is_empty() || after.iter().any(|step| step.op.can_fail(&self.columns));
+        // A recursion's round has no other way.
+        let must_be_gated = must_be_gated && left.get.shape.holder != Holder::LastRound;
         if pairs.is_empty() || !after.iter().all(takes_keys) || (must_be_gated && !can_be_gated) {
             return None;
         }

@@ -11,6 +11,7 @@ mod casts;
 mod conditions;
 mod definitions;
 mod domain;
+mod equalities;
 mod expression;
 mod exprs;
 mod finish;

@@ -1,5 +1,6 @@
 //! What a name means: a column of the nearest query that has it, or a table's whole row.
 
+use indexmap::IndexSet;
 use sqlparser::ast::{self, Ident};
 use tallyflow_operators::expr::Expr;
 use tallyflow_operators::ops::operator::Site;
@@ -32,7 +33,8 @@ impl Binder<'_> {
             None => self.levels.iter().rev().flat_map(|level| &level.scope.tables).collect(),
         };
         let open = Vec::from_iter(tables.iter().flat_map(|table| table.open.iter().cloned()));
-        let known = tables.iter().flat_map(|table| &table.fields).map(|field| &*field.name);
+        let fields = tables.iter().flat_map(|table| &table.fields);
+        let known = IndexSet::<&str>::from_iter(fields.map(|field| &*field.name));
         let error = Error::unknown(Code::UnknownColumn, "column", &word.value, known).at(&place);
         self.await_column(error, open)
     }
@@ -61,8 +63,12 @@ impl Binder<'_> {
     }
 
     /// A table's row as an object, as in `jsonb_agg(t)`.
-    pub fn whole_row(&mut self, name: &Ident) -> Result<Expr> {
-        let fields = self.table_named(name)?.fields.iter();
+    fn whole_row(&self, name: &Ident) -> Result<Expr> {
+        let table = self.table_named(name)?;
+        if table.is_value {
+            return Ok(Expr::Column(table.fields[0].column));
+        }
+        let fields = table.fields.iter();
         let entries =
             fields.flat_map(|field| [Expr::literal(Datum::Text(&field.name)), Expr::Column(field.column)]);
         Ok(built_in("jsonb_build_object", Vec::from_iter(entries)))

@@ -33,12 +33,14 @@ impl Rows {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Table {
     pub name: Option<String>,
     pub fields: Vec<Field>,
     /// Its primary key, which decides all its other columns.
     pub key: Vec<ColumnId>,
+    /// Whether it is a function's one column, which its own name then means too.
+    pub is_value: bool,
     pub open: Vec<Name>,
 }
 

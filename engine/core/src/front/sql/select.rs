@@ -95,7 +95,7 @@ impl<'t> Binder<'t> {
         }
         let Rows { rel, fields, order, open } = rows;
         let items = items_of(&fields);
-        let mut scope = Scope::of(Table { name: None, fields, key: Vec::new(), open: open.clone() });
+        let mut scope = Scope::of(Table { fields, open: open.clone(), ..Table::default() });
         self.within(&mut scope, "this `order by`", |binder| {
             let output = Output { order: binder.order_of(ending.order, &items)?, items, open };
             binder.end(rel, &order, output, ending)

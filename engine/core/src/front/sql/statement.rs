@@ -9,7 +9,7 @@ use super::writes::Write;
 use crate::data::{Limits, Result, Value};
 use crate::front::document::Pipeline;
 use crate::front::language::Language;
-use crate::front::syntax::Sql;
+use crate::front::syntax::{Sql, write_after_with};
 use crate::front::text::Text;
 use crate::logical::Logical;
 
@@ -67,12 +67,13 @@ impl Parsed {
 
 fn action_of(statement: &Statement, sql: &Sql, limits: &Limits) -> Result<Action> {
     Ok(match statement {
+        Statement::Query(_) if write_after_with(statement).is_some() => Action::Write,
         Statement::Query(_) => Action::Query,
         Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_) => Action::Write,
         Statement::Explain { analyze, format, options, statement, .. } => {
             forbid([("explain analyze", *analyze), ("explain (…)", format.is_some() || options.is_some())])?;
             match **statement {
-                Statement::Query(_) => Action::Explain,
+                Statement::Query(_) if write_after_with(statement).is_none() => Action::Explain,
                 _ => return Err(unsupported("`explain` of anything but a query")),
             }
         }

@@ -10,7 +10,7 @@ use tallyflow_operators::value::fault::{Cause, Fault};
 
 use super::aggregates::array_of;
 use super::binder::Binder;
-use super::conditions::{as_column, equated};
+use super::equalities::{as_column, equated};
 use super::exprs::{
     all, any, built_in, choose, compare, either, int, is_constant, is_null, is_positive, raise, truth, tuple,
 };

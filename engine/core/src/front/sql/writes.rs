@@ -14,7 +14,7 @@ use super::scope::{Field, Rows, Scope, Table, find, meant_by};
 use super::sets::as_written;
 use super::steps::whole_order;
 use crate::data::{Code, Error, Result};
-use crate::front::syntax::{folded, table_name};
+use crate::front::syntax::{folded, table_name, write_after_with};
 use crate::logical::{Holder, Logical, Op, Rel, Shape, TopK, never_equal, spelt};
 
 /// What becomes of each row of a statement's query. That has the table's old values, unless it is an insert, and then
@@ -91,6 +91,7 @@ impl Written<'_> {
 impl Write {
     /// That of a statement whose rows a binder has bound, if it writes.
     pub(super) fn of<'t>(statement: &'t Statement, binder: &Binder<'t>) -> Result<Option<Write>> {
+        let statement = write_after_with(statement).map_or(statement, |(_, write)| write);
         let fresh = || Binder::new(binder.sql, binder.shapes, binder.language);
         let Some(mut table) = binder.written_by(statement)? else { return Ok(None) };
         let mut conflict = Conflict::Refuse;
@@ -123,6 +124,10 @@ impl Write {
 impl<'t> Binder<'t> {
     /// The result of a query, or the rows that a statement is to write.
     pub fn rows_of(&mut self, statement: &'t Statement) -> Result<Rows> {
+        if let Some((query, write)) = write_after_with(statement) {
+            forbid([("order by", query.order_by.is_some()), ("limit", query.limit_clause.is_some())])?;
+            return self.with_common_tables(query, |binder| binder.rows_of(write));
+        }
         match (statement, self.written_by(statement)?) {
             (Statement::Query(query), _) => self.query(query),
             (Statement::Explain { statement, .. }, _) => self.rows_of(statement),
@@ -195,6 +200,10 @@ impl<'t> Binder<'t> {
         let (name, alias) =
             named.ok_or_else(|| unsupported("writing to anything but one table, by its name,"))?;
         let name = table_name(name).ok_or_else(|| unsupported("a schema other than `public`"))?;
+        if self.common_tables.iter().any(|table| table.name == folded(name)) {
+            return Err(unsupported("a `with` query that has the name of the table that is written")
+                .at(&self.place(name)));
+        }
         let shape = &self.shapes[&folded(name)];
         if !shape.is_dataset() {
             let message = format!("`{}` is a view, and only a table can be changed", folded(name));
@@ -393,8 +402,7 @@ impl<'t> Binder<'t> {
             scope.extend(Scope::of(Table {
                 name: Some(name.clone()),
                 fields: fields.collect(),
-                key: Vec::new(),
-                open: Vec::new(),
+                ..Table::default()
             }))?;
         }
         // A name by itself is that of the stored row.

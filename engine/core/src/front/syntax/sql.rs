@@ -7,7 +7,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
 use super::statement::with_statement;
-use super::tables::{folded, tables_of};
+use super::tables::{folded, tables_of, write_after_with};
 use super::tokens::{place, tokenize};
 use crate::data::{Code, Error, Limits, Result, Value};
 use crate::front::text::{Span, Text};
@@ -37,7 +37,7 @@ impl Sql {
         let written = document.get(text.span.clone()).unwrap_or_default().into();
         let mut sql = Sql { written, start: text.span.start, ..Sql::unread(&text.value) };
         sql.read(limits, |statement, _| match statement {
-            Statement::Query(_) => Ok(()),
+            Statement::Query(_) if write_after_with(statement).is_none() => Ok(()),
             _ => Err(Error::new(Code::Syntax, "this must be a query, such as a `select`")),
         })
         .map_err(|error| error.or_at(|| text.span.clone()))?;

@@ -24,6 +24,15 @@ pub(in crate::front) fn table_name(name: &ObjectName) -> Option<&Ident> {
     }
 }
 
+/// The parser takes `with … insert` for a query. This gives that, and the write within it.
+pub(in crate::front) fn write_after_with(statement: &Statement) -> Option<(&Query, &Statement)> {
+    let Statement::Query(query) = statement else { return None };
+    match &*query.body {
+        SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => Some((query, write)),
+        _ => None,
+    }
+}
+
 /// Each mention of a table, in order.
 pub(super) fn tables_of(statement: &Statement) -> Vec<&Ident> {
     let mut search = Search::default();
@@ -103,6 +112,7 @@ impl<'t> Search<'t> {
             }
             SetExpr::Values(values) => self.all(values.rows.iter().flat_map(|row| &row.content)),
             SetExpr::Table(table) => self.table(table.table_name.as_ref()),
+            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => self.statement(write),
             _ => {}
         }
     }

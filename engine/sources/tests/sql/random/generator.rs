@@ -14,7 +14,7 @@ pub struct Generator {
     /// Those that are in scope.
     pub with_queries: Vec<Relation>,
     /// How many more subqueries and joins the query may have. This bounds its length and its cost.
-    budget: usize,
+    pub budget: usize,
     names: usize,
 }
 

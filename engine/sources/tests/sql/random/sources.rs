@@ -140,6 +140,9 @@ impl Generator {
         match self.rng.u8(..if join == "full join" { 7 } else { 12 }) {
             0..4 => equality,
             4 => format!("{equality} and {inequality}"),
+            5 | 6 if join == "full join" => {
+                format!("{equality} and {}", self.condition_of_full_join([left, right]))
+            }
             5 | 6 => format!("{equality} and {}", self.condition(&both, 1)),
             7 => inequality,
             8 => null_safe,
@@ -149,6 +152,18 @@ impl Generator {
     }
 
     /// Two tables joined by `using` or `natural`. The columns that they share can be used with no alias.
+    /// A subquery there can read only one of the sides.
+    fn condition_of_full_join(&mut self, sides: [&Scope; 2]) -> String {
+        if self.chance(50) {
+            let side = self.pick(&sides);
+            return self.condition(side, 1);
+        }
+        let budget = std::mem::take(&mut self.budget);
+        let condition = self.condition(&sides[0].joined(sides[1]), 1);
+        self.budget = budget;
+        condition
+    }
+
     fn join_by_names(&mut self, outer: &[Column]) -> (String, Scope) {
         let (left, right) = (self.table(), self.table());
         let (left_from, left_scope) = self.aliased(&left, outer);

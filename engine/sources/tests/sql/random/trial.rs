@@ -1,6 +1,7 @@
 //! One seed's queries and transactions, with PostgreSQL's answer to each query at each version.
 
 use fastrand::Rng;
+use tallyflow::Engine;
 
 use super::data;
 use super::generator::Generator;
@@ -35,6 +36,15 @@ struct Version {
     changes: Changes,
     /// For each table, its name and the SQL that makes it as it then is.
     dumps: Vec<(String, String)>,
+}
+
+/// How a seed's queries are run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Manner {
+    Plain,
+    InSlices,
+    Watched,
+    Reopened,
 }
 
 pub struct Failure {
@@ -102,17 +112,44 @@ impl Trial {
         [0, 1, 3][(self.seed % 3) as usize]
     }
 
+    fn manner(&self) -> Manner {
+        [Manner::Plain, Manner::InSlices, Manner::Watched, Manner::Reopened][(self.seed % 4) as usize]
+    }
+
     fn replay(&self, cases: &[&Case]) -> Vec<Failure> {
-        let subject = Subject::new(self.workers());
+        let folder = tempfile::tempdir().unwrap();
+        let open = || {
+            let builder = match self.manner() {
+                Manner::InSlices => Engine::builder().slice_rows(2),
+                Manner::Reopened => Engine::builder().dir(folder.path()).checkpoint_bytes(1),
+                Manner::Plain | Manner::Watched => Engine::builder(),
+            };
+            Subject::built(builder, self.workers())
+        };
+        let mut subject = open();
+        let mut subscriptions = Vec::new();
         for definition in data::tables().iter().map(Table::definition) {
             subject.sql(&definition).unwrap();
         }
         let mut failures = Vec::new();
         let mut sound = Vec::from_iter(cases.iter().enumerate());
         for (version, Version { changes, .. }) in self.versions.iter().enumerate() {
+            if self.manner() == Manner::Reopened && version % 4 == 3 {
+                drop(subject);
+                subject = open();
+            }
             let commit = if version == 0 { Ok(()) } else { subject.commit(changes) };
             for (index, case) in std::mem::take(&mut sound) {
-                match commit.clone().and_then(|()| case.check(&subject, &format!("v{index}"), version)) {
+                let check = |()| match self.manner() {
+                    // Each subscription is kept, so that the next snapshot is of rows that have followed the changes.
+                    Manner::Watched if version >= case.installed_at => {
+                        let (subscription, rows) = subject.watch(&case.query.sql)?;
+                        subscriptions.push(subscription);
+                        case.compare("Watched", version, Ok(rows))
+                    }
+                    _ => case.check(&subject, &format!("v{index}"), version),
+                };
+                match commit.clone().and_then(check) {
                     Ok(()) => sound.push((index, case)),
                     Err(problem) => failures.push(self.failure(case, version, &problem)),
                 }
@@ -124,9 +161,10 @@ impl Trial {
     fn failure(&self, case: &Case, version: usize, problem: &str) -> Failure {
         let sql = case.query.sql.clone();
         let mut report = format!(
-            "-- seed {}, version {version}, {} workers, a view since version {}\n",
+            "-- seed {}, version {version}, {} workers, {:?}, a view since version {}\n",
             self.seed,
             self.workers(),
+            self.manner(),
             case.installed_at
         );
         for (table, dump) in &self.versions[version].dumps {
@@ -145,20 +183,21 @@ impl Trial {
 }
 
 impl Case {
-    fn check(&self, subject: &Subject, view: &str, version: usize) -> Result<(), String> {
+    fn compare(&self, how: &str, version: usize, rows: Result<Rows, String>) -> Result<(), String> {
         let ordered_columns = &self.query.ordered_columns;
         let expected = Expected { rows: &self.answers[version], ordered_columns, limit: None };
-        let compare = |how: &str, rows: Result<Rows, String>| {
-            rows.and_then(|rows| expected.check(&rows)).map_err(|problem| format!("{how}: {problem}"))
-        };
+        rows.and_then(|rows| expected.check(&rows)).map_err(|problem| format!("{how}: {problem}"))
+    }
+
+    fn check(&self, subject: &Subject, view: &str, version: usize) -> Result<(), String> {
         if version == self.installed_at {
             subject.install(view, &self.query.sql).map_err(|problem| format!("Installed: {problem}"))?;
         }
         if version >= self.installed_at {
-            compare("As a view", subject.read(view))?;
+            self.compare("As a view", version, subject.read(view))?;
         }
         if self.run_at == Some(version) {
-            compare("Run once", subject.sql(&self.query.sql))?;
+            self.compare("Run once", version, subject.sql(&self.query.sql))?;
         }
         Ok(())
     }

@@ -45,8 +45,12 @@ impl Generator {
             next.push(format!("{steps} + 1"));
             conditions.push(format!("{steps} < {}", self.rng.u8(1..4)));
         }
-        for &(_, kind) in &relation.columns[first.len()..] {
-            first.push(self.anchored(kind, &start));
+        let kinds = Vec::from_iter(relation.columns[first.len()..].iter().map(|(_, kind)| *kind));
+        first.extend(kinds.iter().map(|kind| self.anchored(*kind, &start)));
+
+        // The recursive part can have only subqueries that equalities tie to its rows.
+        let budget = std::mem::take(&mut self.budget);
+        for kind in kinds {
             next.push(if is_counted {
                 self.expression(kind, &step, 1)
             } else {
@@ -56,6 +60,10 @@ impl Generator {
         if self.chance(30) {
             conditions.push(self.condition(&step, 1));
         }
+        if self.chance(25) {
+            conditions.push(self.test_by_equality(&previous.columns[1].sql));
+        }
+        self.budget = budget;
         if !conditions.is_empty() {
             step_from += &format!(" where {}", conditions.join(" and "));
         }
@@ -67,6 +75,17 @@ impl Generator {
         });
         let union = if is_counted && self.chance(70) { "union all" } else { "union" };
         format!("select {first} from {start_from}{start_filter} {union} select {next} from {step_from}")
+    }
+
+    fn test_by_equality(&mut self, value: &str) -> String {
+        let bag = self.name("t");
+        match self.rng.u8(..5) {
+            0 => format!("exists (select 1 from bag as {bag} where {bag}.a = {value})"),
+            1 => format!("not exists (select 1 from bag as {bag} where {bag}.b = {value} and {bag}.ok)"),
+            2 => format!("{value} not in (select {bag}.a from bag as {bag} where {bag}.a > 2)"),
+            3 => format!("(select count(*) from bag as {bag} where {bag}.a = {value}) < 2"),
+            _ => format!("{value} <= (select sum({bag}.a + 1) from bag as {bag} where {bag}.b = {value})"),
+        }
     }
 
     fn value_of_finite_set(&mut self, kind: Kind, scope: &Scope) -> String {
