@@ -5,6 +5,7 @@
 mod loopback;
 mod pages;
 mod shell;
+mod sql;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -43,6 +44,7 @@ fn no_block_is_left_out() {
         "docs/model.md json",
         "docs/postgres.md sql",
         "docs/serving.md sh",
+        "docs/sql.md sql",
         "docs/upkeep.md sh",
     ];
     assert_eq!(BTreeSet::from_iter(others), BTreeSet::from(checked.map(String::from)));
@@ -71,15 +73,15 @@ fn every_document_and_list_of_stages_passes_the_check() {
 }
 
 #[test]
-fn first_example_prints_the_table_that_is_shown() {
-    let ([run, ..], [table]) = (blocks::<3>("README.md", "sh"), blocks("README.md", "text"));
+fn pipeline_example_prints_the_table_that_is_shown() {
+    let ([_, _, run, _], [_, table]) = (blocks("README.md", "sh"), blocks("README.md", "text"));
     let output = tallyflow(run.strip_prefix("cargo run -- ").unwrap(), &[]);
     assert!(output.contains(&table), "{output}");
 }
 
 #[test]
 fn other_cargo_commands_are_those_that_ci_runs() {
-    let ([_, commands, _], [example]) = (blocks("README.md", "sh"), blocks("docs/embedding.md", "sh"));
+    let ([_, commands, _, _], [example]) = (blocks("README.md", "sh"), blocks("docs/embedding.md", "sh"));
     let scripts = read(".ci/run") + &read(".ci/ship");
     for command in commands.lines() {
         assert!(scripts.contains(command.split('#').next().unwrap().trim()), "{command}");

@@ -35,13 +35,15 @@ fn session(script: &str) -> String {
 #[test]
 #[ignore = "needs bash and curl"]
 fn requests_get_the_event_that_is_shown() {
-    let ([first, load, mint], [stream]) = (blocks("docs/http.md", "sh"), blocks("docs/http.md", "text"));
+    let ([first, load, sql, mint], [stream]) = (blocks("docs/http.md", "sh"), blocks("docs/http.md", "text"));
     let subscribed = "&\nfor _ in {1..600}; do curl localhost:7171/metrics | grep -q 'subscribers 1' && break; sleep 0.1; done\n";
-    let output = session(&format!("tallyflow serve &\n{}{load}", first.replace("&\n", subscribed)));
+    let output = session(&format!("tallyflow serve &\n{}{load}{sql}", first.replace("&\n", subscribed)));
     assert!(
         output.contains(stream.lines().nth(1).unwrap()) && output.contains(r#"{"version":2}"#),
         "{output}"
     );
+
+    assert!(output.contains(r#""rows":[{"sum":641.00}]"#), "{output}");
 
     let define = first.lines().nth(1).unwrap();
     let bearer = r#"-H "Authorization: Bearer $TALLYFLOW_TOKEN""#;
@@ -53,7 +55,7 @@ fn requests_get_the_event_that_is_shown() {
 #[test]
 #[ignore = "needs bash and curl"]
 fn server_and_cluster_start() {
-    let ([.., serve], [cluster]) = (blocks::<3>("README.md", "sh"), blocks("docs/serving.md", "sh"));
+    let ([.., serve], [cluster]) = (blocks::<4>("README.md", "sh"), blocks("docs/serving.md", "sh"));
     for (start, answer) in [(serve, "total_profit"), (cluster, r#""views":[]"#)] {
         let start = start.split('#').next().unwrap().trim_end();
         let output = session(&format!("{start} &\ncurl localhost:7171/v1/views"));
