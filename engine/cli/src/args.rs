@@ -117,7 +117,7 @@ pub struct Run {
 #[derive(clap::Args)]
 pub struct Sql {
     /// A query in PostgreSQL's dialect; a table may be a file's path in single quotes
-    #[arg(value_name = "QUERY")]
+    #[arg(value_name = "QUERY", allow_hyphen_values = true)]
     pub query: String,
     /// Load a file as a table of this name; `-` is standard input
     #[arg(long, value_name = "NAME=FILE", value_parser = data)]

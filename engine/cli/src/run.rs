@@ -215,7 +215,7 @@ impl<'a, H: Host> Session<'a, H> {
     fn require_inputs(&self) -> Result<(), Stop> {
         let help = match self.document.is_query {
             true => {
-                "name a file in single quotes, as in `from 'sales.csv'`, or give one with `--data NAME=FILE`"
+                "name a file in single quotes, as in `from 'sales.csv'`, or give one with `--data NAME=FILE`; a name with capitals needs double quotes"
             }
             false => "declare it under `datasets`, or give it data with `--data NAME=FILE`",
         };

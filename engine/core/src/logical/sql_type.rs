@@ -35,7 +35,10 @@ pub(super) fn of(
         Op::Switch => branches(&operands[1..]),
         Op::Arithmetic(operators) => match operators.last() {
             Some(Arithmetic::Time(TimeOp::Later | TimeOp::Earlier)) => {
-                operands.iter().filter_map(inner).find(|found| *found == SqlType::WallClock)
+                let has_no_zone = |operand: &Expr| {
+                    operand.kind(kinds) == Kind::DATE || inner(operand) == Some(SqlType::WallClock)
+                };
+                operands.iter().any(has_no_zone).then_some(SqlType::WallClock)
             }
             Some(Arithmetic::Time(_)) => None,
             _ if operators.contains(&Arithmetic::DecimalQuotient) => Some(SqlType::Numeric),
@@ -50,7 +53,7 @@ pub(super) fn of(
         Op::Apply(Native(function)) => match function.name() {
             "div" | "::numeric" => Some(SqlType::Numeric),
             "::jsonb" | "to_jsonb" | "jsonb_extract_path" => Some(SqlType::Jsonb),
-            "timezone" => Some(SqlType::WallClock),
+            "timezone" | "::timestamp" | "make_timestamp" => Some(SqlType::WallClock),
             "date_trunc" | "date_bin" => inner(&operands[1]),
             "string_to_array" => Some(SqlType::Array(Kind::TEXT)),
             "array" => {

@@ -414,7 +414,11 @@ impl Dataset {
             columns.apparent[field.slot] = field.apparent_kind();
             let traits = &mut columns.traits[field.slot];
             traits.usual = field.inferred.map(|inferred| inferred.ty);
-            traits.sql_type = field.declared.is_numeric.then_some(SqlType::Numeric);
+            traits.sql_type = match field.declared {
+                ColumnType { is_numeric: true, .. } => Some(SqlType::Numeric),
+                ColumnType { is_wall_clock: true, .. } => Some(SqlType::WallClock),
+                ColumnType { elements, .. } => elements.map(|ty| SqlType::Array(Kind::Of(ty))),
+            };
             traits.epoch_places = field.declared.epoch_places;
             traits.order = self.labels.get(name).map(label_order);
             heading.named.push((columns.labels[field.slot].clone(), field.slot));

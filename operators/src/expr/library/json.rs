@@ -21,7 +21,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     native("jsonb_exists", "j, name", "whether an object has a name, or a list that text. In SQL, also `j ? name`", Kind::BOOL, exists),
     native("jsonb_concat", "j, k", "two objects merged, or else one list of both. In SQL, also `j \\|\\| k`", Kind::JSON, concat),
     native("jsonb_delete", "j, step", "it without a name or an index. In SQL, also `j - step`", Kind::JSON, delete),
-    native("jsonb_set", "j, path, value", "it with the value at a path, which is a list, replaced or added", Kind::JSON, set),
+    native("jsonb_set", "j, path, value[, adds]", "it with the value at a path, which is a list, replaced, or added unless `adds` is false. A null value is set like any other", Kind::JSON, set).taking_nulls(),
     native("jsonb_strip_nulls", "j", "it without the entries that are null, at any depth", Kind::ANY, |arguments, scratch| strip_nulls(arguments.values[0], scratch)).or(&["json_strip_nulls"]),
 ];
 
@@ -146,6 +146,9 @@ fn concat<'a>(arguments: Arguments<'a, '_>, scratch: &'a Scratch) -> Outcome<'a>
 
 fn delete<'a>(arguments: Arguments<'a, '_>, scratch: &'a Scratch) -> Outcome<'a> {
     match (arguments.values[0], arguments.values[1]) {
+        (container, Datum::List(mut names)) => names.try_fold(container, |rest, name| {
+            delete(Arguments { values: &[rest, name], ..arguments }, scratch)
+        }),
         (Datum::Object(entries), _) => {
             let unwanted = arguments.text(1)?;
             object(entries.entries().filter(|(name, _)| *name != unwanted), scratch)
@@ -184,7 +187,13 @@ fn set<'a>(arguments: Arguments<'a, '_>, scratch: &'a Scratch) -> Outcome<'a> {
             _ => Ok(container),
         }
     }
+    let adds = arguments.values.get(3).copied().unwrap_or(Datum::Bool(true));
+    if arguments.values[0].is_null() || arguments.values[1].is_null() || adds.is_null() {
+        return Ok(Datum::Null);
+    }
+    let Datum::Bool(adds) = adds else { return Err(arguments.wrong(3, "a bool")) };
     match (arguments.values[0], arguments.list(1)?) {
+        (container, path) if !adds && step_into(container, Datum::List(path)).is_none() => Ok(container),
         (container @ (Datum::List(_) | Datum::Object(_)), path) if path.as_bytes().is_empty() => {
             Ok(container)
         }

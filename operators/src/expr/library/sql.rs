@@ -21,6 +21,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     internal("::text", Kind::TEXT, |arguments, scratch| as_text(arguments.values[0], scratch)),
     internal("::numeric", Kind::Number, as_numeric),
     internal("::jsonb", Kind::ANY, as_json),
+    internal("::timestamp", Kind::TIMESTAMP, |arguments, _| Ok(arguments.values[0])),
     internal("at time zone", Kind::TIMESTAMP, instant_in_zone),
     internal("array", Kind::JSON, |arguments, scratch| {
         nesting(scratch.list(arguments.values.iter().copied())?)

@@ -86,7 +86,11 @@ fn after<'t>(text: &'t str, prefix: &str) -> Option<(&'t str, &'t str)> {
     text.split_at_checked(prefix.len()).filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
 }
 
-fn pieces(mut template: &str) -> Vec<Piece<'_>> {
+/// How the patterns start that PostgreSQL has and this lacks.
+const UNSUPPORTED: [&str; 11] = ["TM", "RM", "FX", "BC", "AD", "A.M.", "P.M.", "A.D.", "B.C.", "Y", "I"];
+
+fn pieces(mut template: &str) -> Result<Vec<Piece<'_>>, Fault> {
+    let whole = template;
     let mut pieces = Vec::new();
     while let Some(first) = template.chars().next() {
         let unpadded = after(template, "FM").map(|(_, rest)| rest);
@@ -107,6 +111,11 @@ fn pieces(mut template: &str) -> Vec<Piece<'_>> {
             }));
             continue;
         }
+        if UNSUPPORTED.iter().any(|pattern| after(start, pattern).is_some()) {
+            return Err(Fault::invalid(format!(
+                "the template `{whole:.60}` has a pattern that is not supported, at `{start:.8}`; put plain text in double quotes"
+            )));
+        }
         let (text, rest) = match template.strip_prefix('"') {
             Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
             None => template.split_at(first.len_utf8()),
@@ -114,7 +123,7 @@ fn pieces(mut template: &str) -> Vec<Piece<'_>> {
         pieces.push(Piece::Text(text));
         template = rest;
     }
-    pieces
+    Ok(pieces)
 }
 
 impl Field<'_> {
@@ -196,16 +205,16 @@ impl Field<'_> {
 
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
-pub(super) fn write(time: Timestamp, template: &str) -> String {
-    String::from_iter(pieces(template).iter().map(|piece| match piece {
+pub(super) fn write(time: Timestamp, template: &str) -> Result<String, Fault> {
+    Ok(String::from_iter(pieces(template)?.iter().map(|piece| match piece {
         Piece::Text(text) => text.to_string(),
         Piece::Field(field) => field.of_time(time),
-    }))
+    })))
 }
 
 pub(super) fn write_interval(length: Interval, template: &str) -> Result<String, Fault> {
     let mut text = String::new();
-    for piece in pieces(template) {
+    for piece in pieces(template)? {
         match piece {
             Piece::Text(piece) => text += piece,
             Piece::Field(field) => {
@@ -243,7 +252,7 @@ struct Reading {
 }
 
 pub(super) fn read(text: &str, template: &str) -> Result<Timestamp, Fault> {
-    let pieces = pieces(template);
+    let pieces = pieces(template)?;
     let mut reading = Reading::default();
     let mut rest = text;
     for (at, piece) in pieces.iter().enumerate() {

@@ -36,6 +36,9 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         Kind::TIMESTAMP,
         date_bin,
     ),
+    native("date", "t", "the date of a time", Kind::DATE, |arguments, _| {
+        Ok(Datum::Date(arguments.time(0)?.date()))
+    }),
     native("last_day", "t", "the last date of the month", Kind::DATE, last_day),
     native(
         "timezone",
@@ -208,7 +211,7 @@ fn to_char<'a>(arguments: Arguments<'a, '_>, scratch: &'a Scratch) -> Outcome<'a
     scratch.text(&match arguments.values[0] {
         number if number.is_number() => number_format::write(number, template)?,
         Datum::Interval(length) => time_format::write_interval(length, template)?,
-        _ => time_format::write(arguments.time(0)?, template),
+        _ => time_format::write(arguments.time(0)?, template)?,
     })
 }
 

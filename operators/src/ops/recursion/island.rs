@@ -41,11 +41,13 @@ type Index<'s> = Arranged<'s, Trace>;
 /// About the bytes of one row in an arrangement.
 pub(super) const ARRANGED_ROW: usize = size_of::<(Key, Row, Time, isize)>() + 2 * size_of::<usize>();
 
+type FailingRow = (Site, Row, Fault);
+
 /// What the dataflow has given out since this was last emptied.
 #[derive(Default)]
 pub(super) struct Yield {
     pub rows: RefCell<Vec<(Row, isize)>>,
-    pub failures: RefCell<Vec<((Site, Row, Fault), isize)>>,
+    pub failures: RefCell<Vec<(FailingRow, isize)>>,
     /// These two are totals: the rows that are past the last round, and those that the stages have taken.
     pub too_deep: Cell<isize>,
     pub touched: Cell<u64>,

@@ -209,7 +209,9 @@ impl Moments {
     /// The mean as a decimal, as SQL has it. It is a float if any value is one, or if their sum fits no decimal.
     pub fn decimal_mean(&self) -> Datum<'static> {
         let sum = match self.widest() {
-            NumberKind::Int => Decimal::new(self.ints, 0),
+            NumberKind::Int => {
+                self.small_total().or_else(|| self.large_total()).and_then(|total| Decimal::new(total, 0))
+            }
             _ => self.sum().ok().and_then(Datum::as_decimal),
         };
         let sum = sum.filter(|_| self.count > 0);

@@ -48,6 +48,10 @@ pub(crate) struct ColumnType {
     pub epoch_places: Option<u8>,
     /// Whether it is declared `numeric`, and so has decimals with whatever places they come with.
     pub is_numeric: bool,
+    /// If it is declared a list, the type of its elements.
+    pub elements: Option<Type>,
+    /// Whether its timestamps are what some clock shows, and no instants.
+    pub is_wall_clock: bool,
     /// Whether it takes no null.
     pub is_required: bool,
 }
@@ -73,8 +77,14 @@ impl Schema {
 }
 
 impl ColumnType {
-    pub const ANY: ColumnType =
-        ColumnType { ty: Type::Any, epoch_places: None, is_numeric: false, is_required: false };
+    pub const ANY: ColumnType = ColumnType {
+        ty: Type::Any,
+        epoch_places: None,
+        is_numeric: false,
+        elements: None,
+        is_wall_clock: false,
+        is_required: false,
+    };
 
     /// The kind of all its values.
     pub fn kind(self) -> Kind {
@@ -172,14 +182,19 @@ fn column_type(node: &Node) -> Result<(ColumnType, Option<Order>)> {
     if !node.is_map() {
         return Ok((type_name(node)?, None));
     }
-    let fields = node.fields("a column", &["type", "unit", "order", "required"])?;
+    let fields = node.fields("a column", &["type", "unit", "order", "required", "wallClock"])?;
     let units = [("s", 0), ("ms", 3), ("us", 6), ("ns", 9)];
     let epoch_places = fields.optional("unit", |unit| unit.choice(Code::InvalidParameter, "unit", &units))?;
     let is_required = fields.optional("required", Node::flag)?.unwrap_or(false);
-    let column = ColumnType { epoch_places, is_required, ..fields.required("type", type_name)? };
+    let is_wall_clock = fields.optional("wallClock", Node::flag)?.unwrap_or(false);
+    let column =
+        ColumnType { epoch_places, is_required, is_wall_clock, ..fields.required("type", type_name)? };
     match (column.ty, fields.optional("order", order)?) {
         (ty, _) if ty != Type::Timestamp && epoch_places.is_some() => {
             Err(fields.refuse(Code::InvalidParameter, "has a `unit` only if it is a timestamp"))
+        }
+        (ty, _) if ty != Type::Timestamp && is_wall_clock => {
+            Err(fields.refuse(Code::InvalidParameter, "has `wallClock` only if it is a timestamp"))
         }
         (ty, Some(Order::Labels(_))) if ty != Type::Text => {
             Err(fields.refuse(Code::InvalidParameter, "has labels for its `order` only if it is text"))
@@ -202,8 +217,11 @@ fn type_name(node: &Node) -> Result<ColumnType> {
     if name == "numeric" {
         return Ok(ColumnType { is_numeric: true, ..ColumnType::ANY });
     }
-    let ty = Type::parse(&name).ok_or_else(|| unknown_type(&name).at(&node.span))?;
-    Ok(ColumnType { ty, ..ColumnType::ANY })
+    let parse = |name| Type::parse(name).ok_or_else(|| unknown_type(name).at(&node.span));
+    Ok(match name.strip_prefix("list(").and_then(|rest| rest.strip_suffix(')')) {
+        Some(elements) => ColumnType { ty: Type::Json, elements: Some(parse(elements)?), ..ColumnType::ANY },
+        None => ColumnType { ty: parse(&name)?, ..ColumnType::ANY },
+    })
 }
 
 pub(crate) fn unknown_type(name: &str) -> Error {

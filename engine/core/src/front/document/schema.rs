@@ -79,6 +79,7 @@ fn form(owner: &str, key: &str) -> Value {
             "timestamp",
             "interval",
             "json",
+            "list(text)",
         ])
     };
     match (owner, key) {
@@ -94,7 +95,7 @@ fn form(owner: &str, key: &str) -> Value {
         ("document" | "view", "from") => text_or(&["dataset"]),
         ("join" | "lookup" | "related" | "union", "dataset") => text_or(&["from", "pipe"]),
         ("dataset", "columns") => {
-            named(any_of([types(), object(key, &["type", "unit", "order", "required"])]))
+            named(any_of([types(), object(key, &["type", "unit", "order", "required", "wallClock"])]))
         }
         (_, "type") => types(),
         (_, "time") => object(key, TIME_KEYS),
@@ -127,7 +128,8 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "kernel") => choice(&["geometric", "weibull_cdf", "weibull_pdf"]),
         (
             _,
-            "closed" | "required" | "keepRows" | "distinct" | "preserveEmpty" | "cumulative" | "normalize",
+            "closed" | "required" | "wallClock" | "keepRows" | "distinct" | "preserveEmpty" | "cumulative"
+            | "normalize",
         ) => {
             json!({"type": "boolean"})
         }

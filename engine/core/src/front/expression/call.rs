@@ -1,16 +1,19 @@
 //! Calls of scalar functions.
 
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
-use tallyflow_operators::expr::{Expr, Signature};
+use tallyflow_operators::expr::{Expr, Op, Signature};
 
-use super::convert::Converter;
+use super::convert::{Converter, has_no_zone};
 use crate::data::{Code, Error, Result};
 use crate::front::syntax::word;
 use crate::front::text::Text;
 
 impl<'t> Converter<'_, 't> {
     pub(super) fn call(&mut self, call: &'t ast::Function) -> Result<Expr> {
-        let ([name], FunctionArguments::List(list)) = (&call.name.0[..], &call.args) else {
+        let in_catalog =
+            call.name.0.len() == 2 && call.name.0[0].to_string().eq_ignore_ascii_case("pg_catalog");
+        let ([name], FunctionArguments::List(list)) = (&call.name.0[usize::from(in_catalog)..], &call.args)
+        else {
             return Err(self.unsupported(call));
         };
         let name = word(self.text, name.as_ident().ok_or_else(|| self.unsupported(call))?);
@@ -25,8 +28,12 @@ impl<'t> Converter<'_, 't> {
         let arguments =
             plain_arguments(call, false).filter(|_| is_plain).ok_or_else(|| self.unsupported(call))?;
         require_arity(&name, arguments.len(), signature)?;
+        let mut op = signature.op.clone();
+        if op == Op::built_in("timezone") && has_no_zone(arguments[1]) {
+            op = Op::built_in("at time zone");
+        }
         let operands = self.all(arguments)?;
-        self.apply(signature.op.clone(), operands).map_err(|error| error.at(&name.span))
+        self.apply(op, operands).map_err(|error| error.at(&name.span))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns a syntax tree into an expression: all that means the same in a pipeline and in SQL.
 
 use sqlparser::ast::{
-    self, BinaryOperator, CeilFloorKind, DateTimeField, InTarget, TimezoneInfo, TrimWhereField, UnaryOperator,
+    self, BinaryOperator, CeilFloorKind, DateTimeField, InTarget, TrimWhereField, UnaryOperator,
 };
 use tallyflow_operators::expr::{Expr, Function, Need, Op, Syntax};
 use tallyflow_operators::value::Datum;
@@ -155,6 +155,11 @@ impl<'t> Converter<'_, 't> {
             Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
                 (self.matches(Syntax::ILike, expr, pattern, escape_char.as_deref())?, *negated)
             }
+            Sql::Like { negated, any: true, expr, pattern, escape_char: None }
+            | Sql::ILike { negated, any: true, expr, pattern, escape_char: None } => {
+                let syntax = if matches!(tree, Sql::Like { .. }) { Syntax::Like } else { Syntax::ILike };
+                (self.matches_any(syntax, expr, pattern, *negated)?, false)
+            }
             Sql::SimilarTo { negated, expr, pattern, escape_char } => {
                 (self.matches(Syntax::Similar, expr, pattern, escape_char.as_deref())?, *negated)
             }
@@ -189,6 +194,27 @@ impl<'t> Converter<'_, 't> {
             operands[1] = literal::with_backslashes(&operands[1], &escape)?;
         }
         self.apply(Op::Apply(Function::Matches(syntax, None)), operands)
+    }
+
+    /// `like any (array[…])`.
+    fn matches_any(
+        &mut self,
+        syntax: Syntax,
+        text: &'t ast::Expr,
+        patterns: &'t ast::Expr,
+        is_negated: bool,
+    ) -> Result<Expr> {
+        let patterns = match patterns {
+            ast::Expr::Nested(inner) => return self.matches_any(syntax, text, inner, is_negated),
+            ast::Expr::Array(array) => &array.elem,
+            _ => return Err(self.unsupported("like any, of anything but array[…]")),
+        };
+        let mut tests = Vec::new();
+        for pattern in patterns {
+            let test = self.matches(syntax, text, pattern, None)?;
+            tests.push(self.not_if(is_negated, test)?);
+        }
+        self.apply(Op::Or, tests)
     }
 
     /// Converts a call that has words between its arguments, or a name that the parser knows.
@@ -290,14 +316,11 @@ fn join_first_operand(call: &mut Expr) -> bool {
 }
 
 /// Whether a tree says that it is a `timestamp`, which in SQL is what a clock shows and no instant.
-fn has_no_zone(tree: &ast::Expr) -> bool {
+pub(super) fn has_no_zone(tree: &ast::Expr) -> bool {
     match tree {
         ast::Expr::Nested(inner) => has_no_zone(inner),
         ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
-            matches!(
-                data_type,
-                ast::DataType::Timestamp(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
-            )
+            literal::is_wall_clock(data_type)
         }
         _ => false,
     }

@@ -119,3 +119,11 @@ pub(in crate::front) fn type_named(written: &ast::DataType) -> Result<Type> {
     };
     ty.ok_or_else(|| unknown_type(&written.replace("numeric", "decimal")))
 }
+
+/// Whether a type is SQL's `timestamp` with no zone.
+pub(in crate::front) fn is_wall_clock(written: &ast::DataType) -> bool {
+    matches!(
+        written,
+        ast::DataType::Timestamp(_, ast::TimezoneInfo::None | ast::TimezoneInfo::WithoutTimeZone)
+    )
+}

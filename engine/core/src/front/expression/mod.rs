@@ -14,7 +14,7 @@ mod typing;
 
 pub(super) use call::plain_arguments;
 pub(super) use convert::{Context, Converter};
-pub(super) use literal::{array_literal, type_named};
+pub(super) use literal::{array_literal, is_wall_clock, type_named};
 pub(super) use operators::comparison;
 pub(crate) use parsed::{AggregateCall, Parsed, Reference};
 pub(super) use typing::{type_operation, type_operations};

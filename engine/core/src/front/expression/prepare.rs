@@ -68,6 +68,10 @@ fn prepare_arguments(function: &str, operands: &mut [Expr]) -> Result<()> {
                 ));
             }
             ("jsonb_set", 1) => read_as_list(operand)?,
+            // Beside an array, it is one too.
+            ("jsonb_contains", _)
+                if text_of(Some(operand))
+                    .is_some_and(|text| text.starts_with('{') && !text.contains(':')) => {}
             ("jsonb_contains" | "jsonb_concat", _) | ("jsonb_set", 2) => read_as_json(operand)?,
             ("jsonb_build_object" | "jsonb_build_array" | "jsonb_object_agg", _) => {}
             (_, 0) if function.starts_with("jsonb_") => read_as_json(operand)?,

@@ -91,9 +91,13 @@ impl<'t> Binder<'t> {
             [FunctionArgumentClause::OrderBy(keys)] if written.within_group.is_empty() => keys,
             _ => return Err(refuse()),
         };
+        let arguments = match arguments[..] {
+            [ast::Expr::Tuple(values)] if name.value == "count" => vec![tuple(self.exprs(values)?)],
+            _ => self.exprs(arguments)?,
+        };
         Ok(Call {
             name: name.value.clone(),
-            arguments: self.exprs(arguments)?,
+            arguments,
             distinct: list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
             filter: written.filter.as_deref().map(|filter| self.condition(filter)).transpose()?,
             order: self.order_keys(order)?,

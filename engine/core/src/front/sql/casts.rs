@@ -4,11 +4,13 @@ use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, DataType, ExactNum
 use tallyflow_operators::expr::{Expr, Function, Kind, Op};
 use tallyflow_operators::value::{Datum, Type};
 
+use super::aggregates::array_of;
 use super::binder::Binder;
-use super::exprs::{built_in, int, text_of};
+use super::exprs::{built_in, int, is_constant, text_of};
 use super::refusals::{invalid, unsupported};
 use crate::data::Result;
-use crate::front::expression::{array_literal, type_named};
+use crate::front::expression::{array_literal, is_wall_clock, type_named};
+use crate::logical::SqlType;
 
 /// A type, as far as it decides what a cast does.
 pub(super) enum Target<'t> {
@@ -59,6 +61,13 @@ impl Binder<'_> {
         let is_constant_text = text_of(&value).is_some();
         let cast = match target(written)? {
             Target::Plain(Type::Json) => built_in("::jsonb", [value]),
+            Target::Plain(Type::Timestamp) if !is_constant(&value) => {
+                let has_zone = self.columns.sql_type(&value) != Some(SqlType::WallClock);
+                if !has_zone || value.kind(self.columns.known()) != Kind::TIMESTAMP {
+                    value = Expr::apply(Function::Cast(Type::Timestamp), [value]);
+                }
+                if is_wall_clock(written) { built_in("::timestamp", [value]) } else { value }
+            }
             Target::Plain(ty) if value.kind(self.columns.known()) == Kind::Of(ty) && ty != Type::Int => value,
             Target::Plain(ty) => Expr::apply(Function::Cast(ty), [value]),
             Target::Numeric => built_in("::numeric", [value]),
@@ -78,7 +87,11 @@ impl Binder<'_> {
                         let elements = elements.into_iter().map(|value| self.cast(value, element));
                         Expr::call(op, elements.collect::<Result<Vec<_>>>()?)
                     }
-                    list => built_in("::array", [list]),
+                    list => match target(element)? {
+                        Target::Plain(ty) => array_of(list, Kind::Of(ty)),
+                        Target::Text(_) => array_of(list, Kind::TEXT),
+                        _ => array_of(list, Kind::ANY),
+                    },
                 }
             }
         };

@@ -1,5 +1,6 @@
 //! Turns `create table` and `create view` into the definitions that a document would have.
 
+use crate::front::expression::is_wall_clock;
 use sqlparser::ast::{self, ColumnOption, CreateTableOptions, TableConstraint};
 use tallyflow_operators::value::Type;
 
@@ -65,7 +66,11 @@ pub(super) fn table(written: &ast::CreateTable, sql: &Sql, limits: &Limits) -> R
             }
         }
         let ty = column_type(&column.data_type).map_err(|error| error.at(&name.span))?;
-        let ty = if is_required { format!("{{type: {ty}, required: true}}") } else { ty };
+        let mut options = String::from(if is_required { ", required: true" } else { "" });
+        if is_wall_clock(&column.data_type) {
+            options += ", wallClock: true";
+        }
+        let ty = if options.is_empty() { ty } else { format!("{{type: {ty}{options}}}") };
         declared.push(format!("{}: {ty}", map_key(&name.value)));
     }
     for constraint in &written.constraints {
@@ -115,10 +120,18 @@ fn unsupported_rule(rule: &impl ToString) -> Error {
 
 /// A type as a document spells it.
 fn column_type(written: &ast::DataType) -> Result<String> {
+    // Like the length of text, the precision of a column's times is not enforced.
+    if let ast::DataType::Timestamp(..) = written {
+        return Ok(Type::Timestamp.to_string());
+    }
     Ok(match target(written)? {
         Target::Plain(ty) => ty.to_string(),
         Target::Text(_) => Type::Text.to_string(),
-        Target::Array(_) => Type::Json.to_string(),
+        Target::Array(elements) => match target(elements)? {
+            Target::Plain(ty) => format!("list({ty})"),
+            Target::Text(_) => "list(text)".into(),
+            Target::Numeric | Target::Array(_) => "list(any)".into(),
+        },
         Target::Numeric => "numeric".into(),
     })
 }

@@ -158,7 +158,7 @@ impl<'t> Binder<'t> {
             value = match step {
                 AccessExpr::Subscript(Subscript::Index { index }) => match self.columns.sql_type(&value) {
                     Some(SqlType::Array(kind)) => narrowed(built_in("[]", [value, self.expr(index)?]), kind),
-                    _ => Expr::apply(Function::Element, [value, self.expr(index)?]),
+                    _ => self.part_of_json(value, index)?,
                 },
                 AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
                     let first = lower_bound.as_ref().map_or(Ok(int(1)), |bound| self.expr(bound))?;
@@ -170,6 +170,19 @@ impl<'t> Binder<'t> {
             };
         }
         Ok(value)
+    }
+
+    /// JSON's indexes count from 0 and an array's from 1, so a list that may be either takes none.
+    fn part_of_json(&mut self, value: Expr, step: &'t ast::Expr) -> Result<Expr> {
+        let step = self.expr(step)?;
+        let is_json = value.kind(self.columns.known()) == Kind::JSON
+            || self.columns.sql_type(&value) == Some(SqlType::Jsonb);
+        if !is_json && self.kind(&step) != Kind::TEXT {
+            return Err(invalid(
+                "this is not declared to be an array or JSON; write `(x::text[])[1]` to count from 1, or `x -> 0` to count from 0",
+            ));
+        }
+        self.apply(Op::built_in("jsonb_extract_path"), [value, step])
     }
 
     /// The values of `(a, b)`, or the one value of anything else.

@@ -172,13 +172,16 @@ impl<'t> Binder<'t> {
                     .ok_or_else(|| invalid("`using` takes the plain names of columns"))?
             }
             Some(JoinConstraint::Natural) => {
-                let is_shared = |field: &&Field| sides[1].fields.iter().any(|other| other.name == field.name);
-                sides[0]
-                    .fields
-                    .iter()
-                    .filter(is_shared)
-                    .map(|field| Ident::with_quote('"', &field.name))
-                    .collect()
+                let word_for = |field: &Field| {
+                    let has = |is_same: fn(&str, &str) -> bool| {
+                        sides[1].fields.iter().any(|other| is_same(&other.name, &field.name))
+                    };
+                    if has(str::eq) {
+                        return Some(Ident::with_quote('"', &field.name));
+                    }
+                    has(str::eq_ignore_ascii_case).then(|| Ident::new(&field.name))
+                };
+                sides[0].fields.iter().filter_map(word_for).collect()
             }
         };
         let mut shared = Vec::new();
@@ -224,7 +227,9 @@ impl<'t> Binder<'t> {
                     ("partition", !partitions.is_empty()),
                     ("with ordinality", *with_ordinality),
                 ])?;
-                let word = table_name(name).ok_or_else(|| unsupported("a schema other than `public`"))?;
+                let word = table_name(name).ok_or_else(|| {
+                    unsupported("a schema other than `public`, or a file's name without single quotes,")
+                })?;
                 let rows = if name.0.len() == 1 { self.named_rows(word)? } else { self.stored_rows(word)? };
                 (rows, Some(own_name(word)), alias)
             }

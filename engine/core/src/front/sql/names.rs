@@ -7,7 +7,7 @@ use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::Datum;
 
 use super::binder::Binder;
-use super::exprs::built_in;
+use super::exprs::{all, built_in, choose, is_null};
 use super::refusals::unsupported;
 use super::scope::{Field, Table, find};
 use crate::data::{Code, Error, EvalError, Name, Result};
@@ -36,6 +36,12 @@ impl Binder<'_> {
         let fields = tables.iter().flat_map(|table| &table.fields);
         let known = IndexSet::<&str>::from_iter(fields.map(|field| &*field.name));
         let error = Error::unknown(Code::UnknownColumn, "column", &word.value, known).at(&place);
+        let error = match word.quote_style {
+            Some('"') if table.is_none() && !error.message().contains("did you mean") => {
+                error.about("text goes in single quotes, and a name in double ones")
+            }
+            _ => error,
+        };
         self.await_column(error, open)
     }
 
@@ -71,7 +77,9 @@ impl Binder<'_> {
         let fields = table.fields.iter();
         let entries =
             fields.flat_map(|field| [Expr::literal(Datum::Text(&field.name)), Expr::Column(field.column)]);
-        Ok(built_in("jsonb_build_object", Vec::from_iter(entries)))
+        // That is what an outer join pads a row with.
+        let is_absent = all(table.fields.iter().map(|field| is_null(Expr::Column(field.column))).collect());
+        Ok(choose(is_absent, Expr::null(), built_in("jsonb_build_object", Vec::from_iter(entries))))
     }
 
     /// Refuses an unknown column, unless some `open` inputs may yet have it. Then it is null, and an evaluation error

@@ -33,6 +33,19 @@ impl Binder<'_> {
             Op::Apply(Native(function)) if ARRAY_FUNCTIONS.contains(&function.name()) => {
                 self.read_as_array(&mut operands[0], Kind::ANY)?;
             }
+            Op::Apply(Native(function)) if ["array_overlap", "jsonb_contains"].contains(&function.name()) => {
+                let [left, right] = &mut operands[..] else { unreachable!("each takes two") };
+                self.coerce(left, right)?;
+                self.coerce(right, left)?;
+            }
+            Op::Apply(Native(function)) if function.name().starts_with("jsonb_extract_path") => {
+                if text_of(&operands[0]).is_none() && self.kind(&operands[0]) == Kind::TEXT {
+                    return Err(Error::new(
+                        Code::WrongType,
+                        "this is text, and not JSON; put `::jsonb` after it",
+                    ));
+                }
+            }
             Op::Apply(Any(comparison)) => return self.any_of_list(*comparison, operands),
             Op::Apply(Append) => op = self.concatenation(&mut operands)?,
             Op::Arithmetic(operators) => op = self.arithmetic(operators[0], &mut operands)?,
@@ -56,7 +69,16 @@ impl Binder<'_> {
         };
         let call = Expr::call(op.clone(), Vec::from_iter(operands.iter().map(&mut stand_in)));
         match call.certain_fault(Kinds { columns: &kinds, scalars: &[] }) {
-            Some(fault) => Err(Error::new(Code::WrongType, fault.message())),
+            Some(fault) => {
+                // The fault is about values that were made up to try it.
+                let name = fault.message().split('`').nth(1).unwrap_or("this");
+                let given =
+                    Vec::from_iter(operands.iter().map(|operand| self.describe(operand))).join(" and ");
+                Err(Error::new(
+                    Code::WrongType,
+                    format!("`{name}` cannot take {}", given.trim_end_matches(',')),
+                ))
+            }
             None => Ok(()),
         }
     }
@@ -175,7 +197,8 @@ impl Binder<'_> {
         let is_numeric =
             [left, right].iter().any(|side| self.columns.sql_type(side) == Some(SqlType::Numeric));
         // A quotient has all the places that fit, and gives some up to make room for more digits.
-        let may_be_long = kinds.contains(&Kind::Number) && is_numeric;
+        let may_be_long = is_numeric
+            && kinds.iter().any(|kind| matches!(kind, Kind::Number | Kind::Of(Type::Decimal(16..))));
         Ok(Op::Arithmetic(vec![match operator {
             _ if has_times => operator,
             Arithmetic::Divide if is_numeric || kinds.contains(&Kind::FLOAT) => Arithmetic::DecimalQuotient,
@@ -256,6 +279,7 @@ impl Binder<'_> {
         use AggregateFn::*;
         let Some(input) = input else { return };
         match function {
+            Some(Sum) if is_small_int(input) => {}
             Some(Sum | DecimalAvg) if self.kind(input) != Kind::FLOAT => {
                 self.columns.traits[result].sql_type = Some(SqlType::Numeric);
             }
@@ -267,6 +291,20 @@ impl Binder<'_> {
             }
             Some(_) => {}
         }
+    }
+}
+
+/// Whether each value is one of some constants that PostgreSQL takes for an `integer`, whose sum is no `numeric`.
+fn is_small_int(value: &Expr) -> bool {
+    match value {
+        Expr::Call(Op::Case, operands) => operands.chunks(2).filter_map(<[Expr]>::last).all(is_small_int),
+        Expr::Call(Op::Switch, operands) => {
+            operands[1..].chunks(2).filter_map(<[Expr]>::last).all(is_small_int)
+        }
+        _ => match value.as_literal() {
+            Some(Datum::Int(int)) => i32::try_from(int).is_ok(),
+            other => other == Some(Datum::Null),
+        },
     }
 }
 

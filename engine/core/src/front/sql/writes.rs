@@ -15,7 +15,7 @@ use super::sets::as_written;
 use super::steps::whole_order;
 use crate::data::{Code, Error, Result};
 use crate::front::syntax::{folded, table_name, write_after_with};
-use crate::logical::{Holder, Logical, Op, Rel, Shape, TopK, never_equal, spelt};
+use crate::logical::{Holder, Logical, Op, Rel, Shape, SqlType, TopK, never_equal, spelt};
 
 /// What becomes of each row of a statement's query. That has the table's old values, unless it is an insert, and then
 /// the new ones.
@@ -280,6 +280,15 @@ impl<'t> Binder<'t> {
     fn assigned(&mut self, mut value: Expr, table: &Written<'t>, at: usize) -> Result<Expr> {
         let wanted = table.kind(at);
         let about = |error: Error| error.about(format_args!("column `{}`", table.columns[at]));
+        let declared = table
+            .shape
+            .heading
+            .named
+            .get(at)
+            .and_then(|(_, slot)| table.shape.columns.traits[*slot].sql_type);
+        if let Some(SqlType::Array(elements)) = declared {
+            return self.assigned_array(value, elements).map_err(about);
+        }
         if let Some(text) = text_of(&value) {
             // An array's own spelling is no JSON.
             value = match self.read_as(text, wanted) {
@@ -308,6 +317,18 @@ impl<'t> Binder<'t> {
     }
 
     /// The position of each column that is set, and its value.
+    fn assigned_array(&mut self, mut value: Expr, wanted: Kind) -> Result<Expr> {
+        self.read_as_array(&mut value, wanted)?;
+        match self.columns.sql_type(&value) {
+            Some(SqlType::Array(given)) if never_equal(given, wanted) => {
+                let message =
+                    format!("its elements are {}, but the value's are {}", spelt(wanted), spelt(given));
+                Err(Error::new(Code::WrongType, message))
+            }
+            _ => Ok(value),
+        }
+    }
+
     fn assignments(
         &self,
         written: &'t [ast::Assignment],

@@ -102,7 +102,7 @@ impl Sql {
         let remedy = if self.files.contains(input) {
             "only `tallyflow sql` reads a file that a query names, so load it into a dataset".into()
         } else {
-            let other = known.find(|known| known.to_lowercase() == name.to_lowercase())?;
+            let other = known.find(|known| known.to_lowercase() == name)?;
             format!("a name is in lower case unless it is in double quotes, so write \"{other}\"")
         };
         Some(
@@ -148,7 +148,8 @@ impl Sql {
             return Ok(());
         }
         let last = Token::Placeholder(format!("${}", self.params.len()));
-        if tokenize(&self.text, &PostgreSqlDialect {})?.iter().any(|token| token.token == last) {
+        let is_as_late = |token: &Token| matches!(token, Token::Placeholder(name) if name[1..].parse().is_ok_and(|number: usize| number >= self.params.len()));
+        if tokenize(&self.text, &PostgreSqlDialect {})?.iter().any(|token| is_as_late(&token.token)) {
             return Ok(());
         }
         Err(Error::new(

@@ -75,12 +75,14 @@ pub(super) fn declared(cell: Cell<'_>, column: ColumnType) -> Result<Datum<'_>> 
     let from_epoch = || convert::from_epoch(digits(cell)?, column.epoch_places?);
     let converted =
         if column.is_numeric { as_numeric(cell) } else { convert(cell, column.ty).or_else(from_epoch) };
-    converted.ok_or_else(|| {
+    let is_no_list = |value: &Datum<'_>| column.elements.is_some() && matches!(value, Datum::Object(_));
+    converted.filter(|value| !is_no_list(value)).ok_or_else(|| {
+        let wanted = column.elements.map_or_else(|| spelt(column.kind()), |ty| format!("list({ty})"));
         let value = match cell {
             Cell::Typed(datum) => datum.describe(),
             Cell::Spelt(number) => format!("the number {number:.60}"),
         };
-        Error::new(Code::WrongType, format!("{value} does not fit the type {}", spelt(column.kind())))
+        Error::new(Code::WrongType, format!("{value} does not fit the type {wanted}"))
     })
 }
 

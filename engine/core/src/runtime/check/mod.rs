@@ -527,7 +527,10 @@ impl<'a> Checker<'a> {
         let is_plain = header.op == Op::Insert
             && dataset.schema.clock.is_none()
             && fields.len() >= dataset.schema.key.len()
-            && !fields.iter().flatten().any(|field| field.declared.is_numeric);
+            && !fields
+                .iter()
+                .flatten()
+                .any(|field| field.declared.is_numeric || field.declared.elements.is_some());
         let as_given = if is_plain { as_given.collect() } else { None };
         let mut required = if header.op == Op::Delete { Vec::new() } else { dataset.required_slots() };
         required.retain(|key| header.op == Op::Insert || taken.get(key.column) == Some(&true));

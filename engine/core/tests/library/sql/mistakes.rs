@@ -26,6 +26,7 @@ fn a_mistake_is_shown_at_its_place() {
             "`region`, which is text, cannot be compared with int",
         ),
         ("select id from sales where id = 'x'", "'x'", "'x' cannot be read as int"),
+        ("select sum(region) from sales", "sum", "`sum` cannot take `region`, which is text"),
         ("select id from sales order by 2", "2", "there is no column 2"),
         ("select id from sales where id = $1", "$1", "no value is given for the parameter `$1`"),
         ("select id from sales where", "", "but the statement ends"),

@@ -45,6 +45,8 @@ fn a_name_without_quotes_finds_the_one_column_in_another_case() {
         ["Region", "sum", "sum_2", "Revenue"]
     );
 
+    assert_eq!(fixture.select("select count(*) from t natural join (values ('south')) other (region)"), "0");
+
     fixture.insert(r#"{"Region": "south", "REGION": "s"}"#);
     let message = &fixture.errors().first()[0].message.clone();
     assert!(message.ends_with("`region` is ambiguous; write \"Region\" or \"REGION\""), "{message}");
