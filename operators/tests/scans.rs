@@ -143,6 +143,7 @@ fn every_kind() -> Vec<(&'static str, Box<dyn State>)> {
         site: 0,
     };
     let window = WindowSpec {
+        hazard: None,
         partition,
         order: order.clone(),
         peers: 1,

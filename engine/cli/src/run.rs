@@ -63,7 +63,10 @@ fn run_document(document: &Document, options: &Run, limits: &Limits) -> Result<(
     let has_producers = document.pipeline.datasets().iter().any(Declaration::has_producers);
     let may_wait = changes.as_ref().is_some_and(|changes| !changes.is_file());
     match options.engine.workers {
-        _ if options.follow => Session::start(builder.build()?, document, options, format)?.follow(changes),
+        _ if options.follow => {
+            Session::start(builder.follow_machine_clock().build()?, document, options, format)?
+                .follow(changes)
+        }
         _ if has_producers && may_wait => {
             Session::start(builder.build()?, document, options, format)?.watch(changes)
         }

@@ -34,7 +34,8 @@ pub fn serve(flags: &Serve, limits: &Limits) -> Result<(), Stop> {
         tracing::info!("waiting for the other processes of the cluster");
     }
     let (failed, mut failures) = mpsc::unbounded_channel();
-    let builder = tallyflow_sources::register(Engine::builder()).limits(limits.engine());
+    let builder =
+        tallyflow_sources::register(Engine::builder()).limits(limits.engine()).follow_machine_clock();
     let builder = builder.on_warning(|warning| tracing::warn!("{warning}"));
     let engine = flags.engine.apply(builder).on_stop(move |error| _ = failed.send(error.clone())).build()?;
     let mut sources = None;

@@ -7,7 +7,7 @@ use crate::front::bind::bind;
 use crate::front::document::Definition;
 use crate::front::language::Language;
 use crate::logical::{Past, Shape};
-use crate::optimize::{optimize, reservoirs, rewrite_names, settle_windows};
+use crate::optimize::{optimize, reservoirs, rewrite_names, settle};
 use crate::physical::{self, Options, Plan, Watched};
 
 /// The rewrites that work on the physical plan.
@@ -59,7 +59,7 @@ impl Planning {
         language: &Language,
     ) -> Result<Plan> {
         let mut logical = bind(view, shape_of, language)?;
-        settle_windows(&mut logical);
+        settle(&mut logical, view)?;
         reservoirs::place(&mut logical, view, &past)?;
         optimize(&mut logical, &self.rewrites_off);
         let is_on = |rewrite: &str| !self.rewrites_off.iter().any(|off| off == rewrite);

@@ -40,7 +40,7 @@ impl Arithmetic {
     }
 
     /// Whether a zero on the right is an error.
-    pub(super) fn divides(self) -> bool {
+    pub fn divides(self) -> bool {
         use Arithmetic::*;
         matches!(self, Divide | Remainder | Quotient | DecimalQuotient)
     }

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::arguments::Arguments;
 use super::calendar::{FIRST_MONDAY, checked_time};
 use super::{Arithmetic, Kind, Period};
-use crate::value::digits::Rounding;
 use crate::value::fault::Fault;
 use crate::value::time::{DAY, SECOND, clock_at};
 use crate::value::{Datum, Interval, Timestamp, Type};
@@ -91,6 +90,8 @@ fn for_jiff(micros: i64) -> jiff::Timestamp {
 pub struct TimeBucket {
     period: Period,
     origin: i64,
+    /// How much later on the clock each starts, in microseconds.
+    offset: i64,
     zone: Zone,
 }
 
@@ -102,16 +103,46 @@ impl TimeBucket {
             period.ok_or("`interval` must be above zero, and not mix months or years with shorter units")?;
         let mut units = interval.split(|next: char| !next.is_alphabetic()).filter(|unit| !unit.is_empty());
         let in_weeks = units.all(|unit| Period::named(unit) == Period::named("week"));
-        Ok(TimeBucket { period, origin: if in_weeks { FIRST_MONDAY } else { 0 }, zone })
+        Ok(TimeBucket { period, origin: if in_weeks { FIRST_MONDAY } else { 0 }, offset: 0, zone })
     }
 
     /// Buckets of one unit, as `date_trunc` has them.
-    pub(super) fn of_unit(period: Period, zone: Zone) -> TimeBucket {
-        TimeBucket { period, origin: FIRST_MONDAY, zone }
+    pub fn of_unit(period: Period, zone: Zone) -> TimeBucket {
+        TimeBucket { period, origin: FIRST_MONDAY, offset: 0, zone }
     }
 
-    fn is_whole_days(&self) -> bool {
-        !matches!(self.period, Period::Micros(length) if length % DAY != 0)
+    /// Buckets of a period on the clock of UTC. Fixed ones are counted from `origin`.
+    pub fn counted_from(period: Period, origin: i64) -> TimeBucket {
+        TimeBucket { period, origin, offset: 0, zone: Zone::default() }
+    }
+
+    /// The same buckets, but starting so many microseconds later on their clock.
+    pub fn with_offset(self, offset: i64) -> TimeBucket {
+        TimeBucket { offset, ..self }
+    }
+
+    /// Buckets of a fixed length, one of which starts where one of these does.
+    pub(super) fn cut_into(&self, micros: i64) -> TimeBucket {
+        TimeBucket { period: Period::Micros(micros), ..self.clone() }
+    }
+
+    /// The length of each, if all have the same.
+    pub fn fixed_length(&self) -> Option<i64> {
+        if let Period::Micros(length) = self.period { Some(length) } else { None }
+    }
+
+    /// The start of the bucket that holds a time on their clock.
+    fn start_on_clock(&self, clock: Timestamp) -> Option<Timestamp> {
+        let moved = |time: Timestamp, micros: i64| Timestamp::from_micros(time.micros().checked_add(micros)?);
+        match self.offset {
+            0 => self.period.start(clock, self.origin),
+            offset => moved(self.period.start(moved(clock, -offset)?, self.origin)?, offset),
+        }
+    }
+
+    /// Whether each starts at midnight.
+    pub fn is_whole_days(&self) -> bool {
+        self.offset % DAY == 0 && self.fixed_length().is_none_or(|length| length % DAY == 0)
     }
 
     pub(super) fn kind(&self, input: Kind) -> Kind {
@@ -127,7 +158,7 @@ impl TimeBucket {
         let Some(date) = arguments.date(0) else {
             return checked_time(self.start_in_zone(arguments.time(0)?));
         };
-        match self.period.start(date.midnight(), self.origin) {
+        match self.start_on_clock(date.midnight()) {
             Some(start) if self.is_whole_days() => Ok(Datum::Date(start.date())),
             start => checked_time(start),
         }
@@ -152,9 +183,9 @@ impl TimeBucket {
         }
     }
 
-    /// About how long a bucket is, in microseconds.
-    pub fn length(&self) -> i64 {
-        self.period.longest()
+    /// The most microseconds that a bucket can span. A clock may go back by up to a day.
+    pub fn longest(&self) -> i64 {
+        self.period.longest().saturating_add(if self.zone.0 == TimeZone::UTC { 0 } else { DAY })
     }
 
     /// When the zone's clock next changes after a time. Both are in microseconds.
@@ -166,14 +197,17 @@ impl TimeBucket {
     /// The instant at which an instant's bucket starts: it is found on the zone's clock, and then converted back.
     pub(super) fn start_in_zone(&self, instant: Timestamp) -> Option<Timestamp> {
         if self.zone.0 == TimeZone::UTC {
-            return self.period.start(instant, self.origin);
+            return self.start_on_clock(instant);
         }
-        let start = self.period.start(self.zone.clock_at(instant)?, self.origin)?;
+        let start = self.start_on_clock(self.zone.clock_at(instant)?)?;
         let at = |offset| start.micros() - length(offset);
         Timestamp::from_micros(match self.zone.0.to_ambiguous_timestamp(clock_at(start)).offset() {
             AmbiguousOffset::Unambiguous { offset } => at(offset),
             // The clock shows the start twice. An hour then has two buckets, but a day has only one.
-            AmbiguousOffset::Fold { after, .. } if !self.is_whole_days() && at(after) <= instant.micros() => {
+            AmbiguousOffset::Fold { after, .. }
+                if self.fixed_length().is_some_and(|length| length % DAY != 0)
+                    && at(after) <= instant.micros() =>
+            {
                 at(after)
             }
             AmbiguousOffset::Fold { before, .. } => at(before),
@@ -190,11 +224,7 @@ pub(super) fn lower_edge(arguments: Arguments<'_, '_>) -> Result<Datum<'static>,
     if number.as_decimal().is_some() && width.as_decimal().is_some() {
         return exact_edge(number, width);
     }
-    let as_printed = |number: Datum<'_>| {
-        let digits = number.as_digits()?;
-        let scale = digits.exponent.min(0).unsigned_abs().try_into().ok()?;
-        digits.to_decimal(scale, Rounding::Exact).map(Datum::Decimal)
-    };
+    let as_printed = |number: Datum<'_>| number.as_printed().map(Datum::Decimal);
     let exact = match (as_printed(number), as_printed(width)) {
         (Some(number), Some(width)) => exact_edge(number, width).ok().and_then(Datum::as_float),
         _ => None,

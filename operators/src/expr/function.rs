@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::arguments::Arguments;
 use super::logic::{ternary, truth, until};
 use super::{
-    Comparison, Kind, Native, Need, Part, Pattern, Scratch, Search, Syntax, TimeBucket, Zone, bucket,
-    calendar, cast, compare, math, text,
+    Comparison, Hop, Kind, Native, Need, Part, Pattern, Scratch, Search, Step, Syntax, TimeBucket, Zone,
+    bucket, calendar, cast, compare, math, text,
 };
 use crate::expr::hosted::{Hosted, Scalar};
 use crate::value::fault::{Cause, Fault};
@@ -64,6 +64,12 @@ pub enum Function {
     /// A time as a zone's clock shows it. Errors blame the operation that it names.
     Clock(Zone, String),
     TimeBucket(TimeBucket),
+    /// A list of the starts of the windows that hold a time.
+    Hop(Hop),
+    /// A value from which these steps are the same as from its argument.
+    StepOrigin(Step),
+    /// A list of the steps from an origin that lie between two values.
+    StepsBetween(Step),
     /// The lower edge of a number's bucket, given the width.
     LowerEdge,
     /// What text sorts by under a list of labels: its place in the list, or else itself, since text follows numbers.
@@ -155,6 +161,9 @@ impl Function {
             Extract(part) => part.of(named(part.name()), 0),
             Clock(zone, operation) => zone.clock(named(operation)),
             TimeBucket(buckets) => buckets.start(named("timeBucket")),
+            Hop(hop) => hop.windows(named("hop"), scratch),
+            StepOrigin(step) => step.origin(named("fill")),
+            StepsBetween(step) => step.between(named("fill"), scratch),
             LowerEdge => bucket::lower_edge(named("bucket")),
             Place(labels) => {
                 let place = named("order").text(0).ok().and_then(|text| labels.get_index_of(text));

@@ -18,6 +18,11 @@ impl Scratch {
         Scratch { arena: Bump::new(), row_bytes }
     }
 
+    /// More room, which can be cleared apart from this.
+    pub(crate) fn with_same_limit(&self) -> Scratch {
+        Scratch::new(self.row_bytes)
+    }
+
     /// Frees the values made so far.
     #[inline]
     pub fn clear(&mut self) {

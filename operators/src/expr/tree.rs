@@ -110,6 +110,18 @@ impl Expr {
         self.nodes().any(|node| matches!(node, Expr::Call(Op::Apply(Function::Hosted(_)), _)))
     }
 
+    /// A copy that reads each scalar from the column at its position in a list.
+    pub fn with_scalars_in(&self, columns: &[usize]) -> Expr {
+        match self {
+            Expr::Scalar(at) => Expr::Column(columns[*at]),
+            Expr::Call(op, operands) => Expr::Call(
+                op.clone(),
+                operands.iter().map(|operand| operand.with_scalars_in(columns)).collect(),
+            ),
+            leaf => leaf.clone(),
+        }
+    }
+
     /// A copy with each column replaced by the expression that `replace` gives for its position.
     pub fn substitute(&self, replace: &mut impl FnMut(usize) -> Expr) -> Expr {
         match self {

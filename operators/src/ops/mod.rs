@@ -18,6 +18,7 @@ pub mod pair;
 pub mod recursion;
 pub mod reduce;
 pub mod staging;
+pub mod stream_take;
 pub mod table;
 pub mod take;
 pub mod threshold;

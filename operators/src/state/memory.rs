@@ -74,7 +74,7 @@ macro_rules! holds_nothing {
     )*};
 }
 
-holds_nothing!((), i64, u32, u64, usize);
+holds_nothing!((), bool, i64, u32, u64, usize);
 
 /// Whether a collection has so much spare room that it should give some back.
 #[inline]

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use super::digits::Digits;
+use super::digits::{Digits, Rounding};
 use super::packed::{
     DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, INTERVAL, LIST, NULL,
     OBJECT, Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
@@ -90,6 +90,12 @@ impl Datum<'_> {
             Datum::Float(float) => Digits::of_float(float),
             other => other.as_decimal().map(Digits::from),
         }
+    }
+
+    /// A number as the decimal that prints it, if there is one.
+    pub fn as_printed(self) -> Option<Decimal> {
+        let digits = self.as_digits()?;
+        digits.to_decimal(digits.exponent.min(0).unsigned_abs().try_into().ok()?, Rounding::Exact)
     }
 
     /// A date or a timestamp, as an instant.

@@ -61,6 +61,14 @@ impl Interval {
         self.micros
     }
 
+    /// Its whole length in microseconds, with 24 hours to a day. One with months has no fixed length.
+    pub fn fixed_micros(self) -> Option<i64> {
+        if self.months != 0 {
+            return None;
+        }
+        i64::from(self.days).checked_mul(DAY)?.checked_add(self.micros)
+    }
+
     /// Reads counts and their units, such as `1 month -2 days`, `1h30m`, `2 days 03:04:05` or `P1DT2H`. The error says
     /// what is wrong.
     pub fn parse(text: &str) -> Result<Interval, String> {

@@ -66,6 +66,9 @@ impl Date {
 }
 
 impl Timestamp {
+    /// The last instant of the year 9999.
+    pub(crate) const MAX: Timestamp = Timestamp((*DAYS.end() + 1) * DAY - 1);
+
     /// The instant this many microseconds after 1970-01-01 UTC, if its year is from 0 to 9999.
     pub fn from_micros(micros: i64) -> Option<Self> {
         DAYS.contains(&micros.div_euclid(DAY)).then_some(Timestamp(micros))

@@ -50,6 +50,7 @@ pub struct EngineBuilder {
     cluster: Cluster,
     on_stop: OnStop,
     warnings: Warnings,
+    follows_machine_clock: bool,
 }
 
 impl Engine {
@@ -78,6 +79,7 @@ impl EngineBuilder {
             cluster: Cluster { addresses: Vec::new(), timeout: Duration::from_secs(60) },
             on_stop: OnStop::default(),
             warnings: Warnings::default(),
+            follows_machine_clock: false,
         }
     }
 
@@ -108,6 +110,11 @@ impl EngineBuilder {
     /// The most groups that each aggregate keeps unpacked, however few [bytes](Self::cache_bytes) they take.
     pub fn cached_groups(self, cached_groups: usize) -> Self {
         EngineBuilder { cached_groups, ..self }
+    }
+
+    /// Has an engine with its own threads set `now()` to the machine's time each second, while any view reads it.
+    pub fn follow_machine_clock(self) -> Self {
+        EngineBuilder { follows_machine_clock: true, ..self }
     }
 
     /// Plans without one rewrite, for tests and benchmarks to compare with. It is no part of the API.
@@ -409,6 +416,9 @@ impl EngineBuilder {
                 }
             }
             coordinator.sources = self.sources;
+            if self.follows_machine_clock {
+                coordinator.follow_machine_clock();
+            }
             if let Some(rows) = self.most_in_slice {
                 coordinator.set_slice_rows(rows);
             }

@@ -7,12 +7,12 @@ use crate::api::host::{Host, Threaded};
 use crate::api::refusals::Refusals;
 use crate::api::{Health, Install, Query, Receipt};
 use crate::connector::{Context, Registry, Retired};
-use crate::data::{Budget, Counters, Limits, Result, Stats, Transaction, Value};
+use crate::data::{Budget, Counters, Limits, Result, Stats, Timestamp, Transaction, Value};
 use crate::front::capabilities::Capabilities;
 use crate::front::document::Pipeline;
 use crate::front::language::Language;
-use crate::front::sql::Shapes;
-use crate::front::syntax::Sql;
+use crate::front::sql::{Parsed, Shapes};
+use crate::front::syntax::{Sql, may_read_clock};
 use crate::publish::Subscription;
 use crate::runtime::{DatasetInfo, Listing, ViewInfo};
 #[cfg(feature = "durable")]
@@ -49,6 +49,16 @@ impl<H: Host> Engine<H> {
         let context =
             self.host.run(move |engine| Ok((engine.shapes_for(&own)?, engine.language().installing())));
         context.map_err(|error| error.located_in(&sql.text.value))
+    }
+
+    /// A statement in which `now()` has one value, as it does in one that is run once.
+    pub(super) fn at_present(&self, parsed: &Arc<Parsed>) -> Result<Arc<Parsed>> {
+        if !may_read_clock(&parsed.sql.text.value) {
+            return Ok(Arc::clone(parsed));
+        }
+        let mut parsed = Parsed::clone(parsed);
+        parsed.sql.now = Some(self.host.run(|engine| engine.now())?);
+        Ok(Arc::new(parsed))
     }
 
     pub(crate) fn host_language(&self) -> Result<Language> {
@@ -165,6 +175,26 @@ impl<H: Host> Engine<H> {
             Some(refusal) => Err(refusal),
             None => Ok(version),
         }
+    }
+
+    /// Sets the clock that `now()` reads, as one transaction, and returns its version.
+    ///
+    /// Until this is called, a statement has the machine's time, and views have the time at which the first of them
+    /// was installed. See also [`EngineBuilder::follow_machine_clock`](crate::EngineBuilder::follow_machine_clock).
+    ///
+    /// ```
+    /// # use tallyflow::{Engine, Timestamp};
+    /// # let engine = Engine::builder().build()?;
+    /// engine.sql("create table bills (id int primary key, due date)", &[])?;
+    /// engine.sql("insert into bills values (1, '2026-03-01'), (2, '2026-04-01')", &[])?;
+    /// engine.sql("create view overdue as select id from bills where due < now()", &[])?;
+    ///
+    /// engine.set_now(Timestamp::parse("2026-03-15T00:00:00Z").unwrap())?;
+    /// assert_eq!(engine.view("overdue")?.read::<(i64,)>()?, [(1,)]);
+    /// # Ok::<(), tallyflow::Error>(())
+    /// ```
+    pub fn set_now(&self, time: Timestamp) -> Result<u64> {
+        self.host.run(move |engine| engine.set_now(time))
     }
 
     /// Starts a read or a subscription.

@@ -137,8 +137,8 @@ impl GroupCommit {
         self.report_failure();
     }
 
-    /// Stops waiting for the producers that have become idle, if any may have. The jobs that are queued may be
-    /// theirs, so those go first.
+    /// Does what the time that has passed calls for. The jobs that are queued may end a producer's silence, so those
+    /// go first.
     fn look_at_silences(&mut self, inbox: &Receiver<Job>) {
         if self.coordinator.next_look().is_none_or(|look| look > Instant::now()) {
             return;
@@ -149,8 +149,7 @@ impl GroupCommit {
         for job in inbox.try_iter().take(queued) {
             self.work(job, inbox);
         }
-        let look =
-            move |group: &mut GroupCommit| group.serve(|engine| engine.pass_idle_producers(moment), drop);
+        let look = move |group: &mut GroupCommit| group.serve(|engine| engine.follow_time(moment), drop);
         self.work(Job::Call(Box::new(look)), inbox);
     }
 

@@ -209,7 +209,8 @@ impl<H: Host> Running<H> {
     }
 
     fn start_rows(&self) -> Result<State<H>> {
-        let Running { engine: Engine { host, limits, .. }, parsed, .. } = self;
+        let Engine { host, limits, .. } = &self.engine;
+        let parsed = self.engine.at_present(&self.parsed)?;
         let row_bytes = limits.row_bytes;
         let (shapes, language) = self.engine.context_of(&parsed.sql)?;
         let Bound { rows: plan, write, .. } = parsed.bind(&shapes, &language)?;
@@ -255,9 +256,10 @@ impl<H: Host> Running<H> {
 
     /// A row for each line of a query's plan.
     fn explain(&self) -> Result<Answer> {
-        let sql = self.parsed.sql.clone();
+        let parsed = self.engine.at_present(&self.parsed)?;
+        let sql = parsed.sql.clone();
         let (shapes, language) = self.engine.context_of(&sql)?;
-        let plan = match Direct::of(&self.parsed.bind(&shapes, &language)?.rows).map(|direct| direct.source) {
+        let plan = match Direct::of(&parsed.bind(&shapes, &language)?.rows).map(|direct| direct.source) {
             Some(Source::Nothing) => "evaluates constants".into(),
             Some(Source::Key(table, _)) => format!("finds a row of `{table}` by its key"),
             Some(Source::View { name, matching, .. }) if matching.is_empty() => {

@@ -1,5 +1,7 @@
 //! An engine's methods for SQL.
 
+use std::sync::Arc;
+
 use super::engine::Engine;
 use super::host::Host;
 use super::install::Install;
@@ -38,6 +40,7 @@ impl<H: Host> Engine<H> {
         if !matches!(parsed.action, Action::Query | Action::Write) {
             return Ok(());
         }
+        let parsed = self.at_present(parsed)?;
         let bound =
             self.context_of(&parsed.sql).and_then(|(shapes, language)| parsed.bind(&shapes, &language));
         bound.map(drop).map_err(|error| error.located_in(&parsed.sql.text.value))
@@ -59,19 +62,22 @@ impl<H: Host> Engine<H> {
     /// # Ok::<(), tallyflow::Error>(())
     /// ```
     pub fn watch(&self, query: &str, params: &[Value]) -> Result<Subscription> {
-        let mut parsed = Parsed::new(query, params, &self.limits)?;
+        let parsed = Arc::new(Parsed::new(query, params, &self.limits)?);
         if !matches!(parsed.action, Action::Query) {
             return Err(Error::new(Code::InvalidParameter, "only a query can be watched"));
         }
         let (shapes, language) = self.context_of(&parsed.sql)?;
+        let mut trial = Arc::unwrap_or_clone(self.at_present(&parsed)?);
         let values: Vec<Value>;
-        (parsed.sql.asked, values) = parsed.bind(&shapes, &language)?.equalities.into_iter().unzip();
+        (trial.sql.asked, values) = trial.bind(&shapes, &language)?.equalities.into_iter().unzip();
         // Not every part of a query can be run for each subscriber's values.
-        if !values.is_empty() && parsed.bind(&shapes, &language).is_err() {
-            parsed.sql.asked.clear();
+        if !values.is_empty() && trial.bind(&shapes, &language).is_err() {
+            trial.sql.asked.clear();
         }
+        let mut sql = trial.sql;
+        sql.now = None;
         loop {
-            match self.subscribe_to(&parsed.sql, &values) {
+            match self.subscribe_to(&sql, &values) {
                 // Its last other subscriber has left meanwhile.
                 Err(error) if error.code() == Code::UnknownView => {}
                 outcome => return outcome,

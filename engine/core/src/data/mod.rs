@@ -40,3 +40,6 @@ pub use value::{Json, Value};
 /// The name of a dataset or a view.
 pub(crate) type Name = std::sync::Arc<str>;
 pub(crate) use self::program::Program;
+
+/// The name of the dataset whose one row has the value of `now()`. No listing shows it.
+pub(crate) const CLOCK: &str = "now()";

@@ -36,6 +36,8 @@ pub(crate) struct Traits {
     pub time: Option<Time>,
     /// Whether they follow from a sheet's totals alone, and so are the same in each of its rows.
     pub is_scalar: bool,
+    /// If they are the starts of sessions, the microseconds of a pause that ends one.
+    pub session_gap: Option<i64>,
     pub sql_type: Option<SqlType>,
 }
 
@@ -48,6 +50,7 @@ impl Traits {
             epoch_places: self.epoch_places.or(other.epoch_places),
             time: None,
             is_scalar: false,
+            session_gap: None,
             sql_type: self.sql_type.or(other.sql_type),
         }
     }

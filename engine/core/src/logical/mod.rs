@@ -3,6 +3,8 @@
 //! It has no names, since the binder has resolved them, and no slots, which the physical planner will choose. A stage
 //! that only renames, drops or sorts leaves no step: whatever needs an order has that order written into it.
 
+mod carry;
+mod clock;
 mod columns;
 mod correlation;
 mod heading;
@@ -17,11 +19,13 @@ mod sql_type;
 mod timeline;
 mod view;
 
+pub(crate) use carry::Carried;
+pub(crate) use clock::clock_into;
 pub(crate) use columns::{ColumnId, Columns, Traits, family, never_equal, spelt};
 pub(crate) use heading::{Heading, ascending, ids, total_order};
 pub(crate) use rel::{
     Demand, FlatMap, Get, Join, Op, Recursion, Reduce, Rel, Route, Scalars, Step, Threshold, TopK, Union,
-    Window,
+    Wait, Window,
 };
 pub(crate) use reservoir::{
     Boundary, Derivation, Entry, Fence, FenceSide, Inheritance, Keeper, KeptColumn, OldReservoir, Origin,
@@ -31,7 +35,5 @@ pub(crate) use shape::{Holder, Shape, Slot};
 pub(crate) use sheet::{Cell, Level, Sheet, Totals};
 pub(crate) use site::{INPUT, SiteInfo};
 pub(crate) use sql_type::SqlType;
-#[cfg(feature = "durable")]
-pub(crate) use timeline::back;
-pub(crate) use timeline::{Barrier, Time, Timeline};
+pub(crate) use timeline::{Barrier, Feed, Shift, Time, Timeline, Upstream};
 pub(crate) use view::{Lazy, Logical, Names, StageInfo, Unresolved};

@@ -26,6 +26,8 @@ impl Op {
             Op::Fence(fence) => reads.extend(&fence.columns),
             Op::Join(join) => {
                 reads.extend(join.keys.concat());
+                reads.extend(join.band.0.iter().flat_map(|test| test.columns));
+                reads.extend(join.within.iter().flat_map(|(within, _)| within.times));
                 reads.extend(
                     join.filter.iter().chain(&join.residual).flat_map(|condition| condition.columns()),
                 );
@@ -36,7 +38,7 @@ impl Op {
                 }
             }
             Op::Reduce(reduce) => {
-                reads.extend(&reduce.keys);
+                reads.extend(reduce.keys.iter().chain(&reduce.session));
                 match reduce.phase {
                     Phase::Second(partial) => reads.push(partial),
                     _ => reads.extend(reduce.aggregates.iter().filter_map(|aggregate| aggregate.column)),
@@ -68,7 +70,9 @@ impl Op {
             Op::Recursion(recursion) => recursion.outputs.clone(),
             Op::Map(column, _) => vec![*column],
             Op::FlatMap(flat_map) => vec![flat_map.index, flat_map.element, flat_map.abridged],
-            Op::Join(join) => join.presence.into_iter().flatten().collect(),
+            Op::Join(join) => {
+                join.presence.into_iter().flatten().chain(join.within.map(|(_, due)| due)).collect()
+            }
             Op::Reduce(reduce) => reduce.outputs.clone(),
             Op::Window(window) => window.columns.iter().map(|column| column.slot).collect(),
             Op::Union(union) => union.columns.iter().map(|(column, _)| *column).chain([union.side]).collect(),
@@ -89,6 +93,7 @@ impl Op {
         match self {
             Op::Map(..) | Op::Filter(_) | Op::FlatMap(_) => true,
             Op::Sheet(sheet) => sheet.totals().next().is_none(),
+            Op::Join(join) => join.is_at_arrival(),
             _ => false,
         }
     }
@@ -131,7 +136,7 @@ impl Columns {
                 function.aggregate().is_some_and(|(function, _)| function.can_fail())
             }
             Source::Partition(RowNumber | Rank | DenseRank | Ntile(_), _) => false,
-            Source::Partition(Offset(..) | Nth(..) | Last(_), _) => false,
+            Source::Partition(Offset(..) | Nth(..) | Last(_) | Carried(_), _) => false,
             Source::Partition(Earlier(_) | Weighted(..) | Smoothed(_) | Hosted(..), _) => true,
         }
     }
@@ -204,6 +209,16 @@ impl Join {
     pub fn is_lazy(&self) -> bool {
         let last = self.right.steps.last().map(|step| &step.op);
         matches!(last, Some(Op::Reduce(reduce)) if reduce.demand == Demand::Parents)
+    }
+
+    /// Whether each left row keeps the match that it had as it arrived.
+    pub fn is_at_arrival(&self) -> bool {
+        self.right.get.at_arrival
+    }
+
+    /// Whether rows with equal keys may yet not match.
+    pub fn tests_pairs(&self) -> bool {
+        self.residual.is_some() || !self.band.0.is_empty()
     }
 
     /// Whether no two right rows have the same key.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tallyflow_operators::expr::Expr;
-use tallyflow_operators::ops::join::Matched;
+use tallyflow_operators::ops::join::{Band, Matched, Within};
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
 use tallyflow_operators::ops::window::WindowColumn;
@@ -17,7 +17,6 @@ use super::columns::{ColumnId, Columns};
 use super::reservoir::{Boundary, Fence};
 use super::shape::{Holder, Shape, Slot};
 use super::sheet::Sheet;
-use super::timeline::Time;
 use crate::data::Name;
 
 /// The steps are a list, and only a second input nests, so that a long pipeline needs no deep recursion.
@@ -36,6 +35,8 @@ pub(crate) struct Get {
     pub first: ColumnId,
     /// The only rows that can pass the steps, or fail in them.
     pub route: Option<Route>,
+    /// Whether it is the right side of a join, and is read just as each left row arrives.
+    pub at_arrival: bool,
     /// The columns that nothing reads.
     pub drops: Vec<ColumnId>,
     pub site: Site,
@@ -55,8 +56,21 @@ pub(crate) struct Route {
 pub(crate) struct Step {
     pub op: Op,
     pub site: Site,
+    /// In a final view, what it waits for, if it does.
+    pub waits: Option<Wait>,
     /// The columns that nothing reads after it. Rows keep their identity even so.
     pub drops: Vec<ColumnId>,
+}
+
+/// What makes a step a barrier.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    /// Its position in the view's timeline.
+    pub barrier: usize,
+    /// The column that its frontier is of.
+    pub time: ColumnId,
+    /// Whether all the rows that have one such time make a whole, which may have been seen only in part.
+    pub is_bucket: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +126,8 @@ pub(crate) struct Join {
     pub keys: [Vec<ColumnId>; 2],
     /// Right rows for which this is not true are as good as absent.
     pub filter: Option<Expr>,
+    /// Comparisons of a column on each side, which must be true of a pair.
+    pub band: Band,
     /// What must also be true of a pair for it to match.
     pub residual: Option<Expr>,
     pub matched: Matched,
@@ -119,8 +135,8 @@ pub(crate) struct Join {
     pub outer: [bool; 2],
     /// A column that is true where a side has a row, if its identity would not tell that from padding.
     pub presence: [Option<ColumnId>; 2],
-    /// In a final view, the time of the right side.
-    pub stream: Option<Time>,
+    /// In a final view, how near in time its matches are, and the column that has the time at which each row was due.
+    pub within: Option<(Within, ColumnId)>,
 }
 
 /// Gives a row for each group.
@@ -139,6 +155,8 @@ pub(crate) struct Reduce {
     pub demand: Demand,
     /// In a final view, which of the keys is the bucket of time that closes a group.
     pub bucket: Option<usize>,
+    /// Or else the time of the rows of its sessions. Its last column is then the latest of those.
+    pub session: Option<ColumnId>,
 }
 
 /// Which groups a [`Reduce`] folds.
@@ -217,6 +235,7 @@ impl Get {
             shape,
             first,
             route: None,
+            at_arrival: false,
             drops: Vec::new(),
             site,
             boundaries: Vec::new(),
@@ -239,7 +258,7 @@ impl Get {
 
 impl Step {
     pub fn new(op: Op, site: Site) -> Step {
-        Step { op, site, drops: Vec::new() }
+        Step { op, site, waits: None, drops: Vec::new() }
     }
 }
 
@@ -283,6 +302,23 @@ impl Rel {
     pub fn gets(&self) -> Vec<&Get> {
         let within = self.steps.iter().filter_map(|step| step.op.right()).flat_map(Rel::gets);
         [&self.get].into_iter().chain(within).collect()
+    }
+}
+
+impl Join {
+    /// One that gives every pair of rows with equal keys.
+    pub fn on(right: Rel, keys: [Vec<ColumnId>; 2]) -> Join {
+        Join {
+            right,
+            keys,
+            filter: None,
+            band: Band::default(),
+            residual: None,
+            matched: Matched::Pairs,
+            outer: [false; 2],
+            presence: [None; 2],
+            within: None,
+        }
     }
 }
 

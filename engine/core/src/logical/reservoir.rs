@@ -32,6 +32,8 @@ pub(crate) struct Reservoir {
     pub boundary: Option<usize>,
     pub sources: Vec<Source>,
     pub keepers: Vec<Keeper>,
+    /// The tables in which it looks its rows up as they arrive, each with the names of its columns.
+    pub lookups: Vec<(Name, Vec<Name>)>,
     pub inheritance: Inheritance,
     /// Whether its state can be saved, as it can unless a host's accumulator has no way to.
     pub can_be_saved: bool,

@@ -1,5 +1,6 @@
 //! What a dataset or a view offers to whatever reads it.
 
+use super::timeline::Time;
 use tallyflow_operators::expr::{Expr, Kind};
 
 use tallyflow_operators::ops::operator::Site;
@@ -78,6 +79,11 @@ impl Shape {
                 == (&other.heading.named, &other.heading.identity)
             && (&self.columns.kinds, &self.columns.apparent)
                 == (&other.columns.kinds, &other.columns.apparent)
+    }
+
+    /// The time that has a watermark, if its rows only ever come and have one.
+    pub fn time(&self) -> Option<&Time> {
+        self.columns.traits.iter().find_map(|traits| traits.time.as_ref()).filter(|_| self.heading.only_grows)
     }
 
     pub fn has(&self, name: &str) -> bool {

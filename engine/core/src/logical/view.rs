@@ -10,6 +10,7 @@ use super::heading::Heading;
 use super::rel::Rel;
 use super::reservoir::Reservoir;
 use super::site::SiteInfo;
+use super::timeline::Timeline;
 use crate::data::{EvalError, Name};
 
 #[derive(Debug)]
@@ -27,8 +28,8 @@ pub(crate) struct Logical {
     /// Unless some stage reads whatever columns there are.
     pub names: Option<Names>,
     pub lazy: Option<Lazy>,
-    /// If it is final, the dataset whose watermark its rows wait for.
-    pub awaits: Option<Name>,
+    /// If it is final, when its rows are due.
+    pub timeline: Option<Timeline>,
     pub reservoirs: Vec<Reservoir>,
 }
 

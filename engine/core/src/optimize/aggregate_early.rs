@@ -49,12 +49,13 @@ struct Split {
 /// The earliest place for the partial of a Reduce that is to follow a relation's steps.
 fn find_split(rel: &Rel, reduce: &Reduce, columns: &Columns) -> Option<Split> {
     let has_partials = reduce.aggregates.iter().all(Aggregate::has_partials);
-    if !has_partials || reduce.demand != Demand::All || reduce.bucket.is_some() {
+    let waits = reduce.bucket.is_some() || reduce.session.is_some();
+    if !has_partials || reduce.demand != Demand::All || reduce.phase != Phase::Only || waits {
         return None;
     }
     let passes_partials = |step: &&Step| match &step.op {
         op if op.can_fail(columns) => false,
-        Op::Join(join) => !join.outer[RIGHT] && join.stream.is_none(),
+        Op::Join(join) => !join.outer[RIGHT] && !join.is_at_arrival(),
         op => matches!(op, Op::Map(..) | Op::Filter(_)),
     };
     let passed = rel.steps.iter().rev().take(FURTHEST).take_while(passes_partials).count();

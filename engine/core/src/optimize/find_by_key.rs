@@ -16,7 +16,7 @@ use crate::logical::{ColumnId, Columns, Logical, Op, Rel, Route};
 
 pub(super) fn rewrite(view: &mut Logical) {
     // Every write may move a final view's watermark.
-    if view.awaits.is_none() {
+    if view.timeline.is_none() {
         view.rel.rewrite_each(&mut |rel| rel.get.route = route(rel, &view.columns));
     }
 }

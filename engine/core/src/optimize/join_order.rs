@@ -15,7 +15,7 @@ use tallyflow_operators::ops::join::Matched;
 use crate::logical::{Columns, Join, Logical, Op, Rel, Step};
 
 pub(super) fn rewrite(view: &mut Logical) {
-    if view.awaits.is_some() {
+    if view.timeline.is_some() {
         return;
     }
     view.rel.rewrite_each(&mut |rel| {
@@ -46,7 +46,7 @@ fn effect(join: &Join) -> Effect {
 /// The join of a step, if it can change places with another.
 fn movable<'s>(step: &'s Step, columns: &Columns) -> Option<&'s Join> {
     match &step.op {
-        Op::Join(join) if !join.outer[1] && !step.op.can_fail(columns) => Some(join),
+        Op::Join(join) if !join.outer[1] && !join.is_at_arrival() && !step.op.can_fail(columns) => Some(join),
         _ => None,
     }
 }

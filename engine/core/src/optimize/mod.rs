@@ -1,10 +1,14 @@
 //! Rewrites, a file each. Each takes a logical plan to one with the same rows, order and errors that costs less.
 
 mod aggregate_early;
+mod arrivals;
+mod bands;
 pub(crate) mod delegate;
+mod finality;
 mod find_by_key;
 mod join_order;
 mod merge_windows;
+mod panes;
 mod prune;
 mod push_down;
 mod push_limits;
@@ -12,6 +16,8 @@ pub(crate) mod reservoirs;
 mod threshold;
 mod top_k;
 
+use crate::data::Result;
+use crate::front::document::Definition;
 use crate::logical::Logical;
 
 type Rewrite = fn(&mut Logical);
@@ -32,11 +38,14 @@ pub(crate) fn rewrite_names() -> impl Iterator<Item = &'static str> {
     REWRITES.into_iter().map(|(name, _)| name)
 }
 
-/// Runs the rewrites that are part of what a view means, since an error in a window shows only the columns that are
-/// filled by then.
-pub(crate) fn settle_windows(view: &mut Logical) {
+/// Runs the rewrites that are part of what a view means, since they decide which rows its errors show or what it waits for.
+pub(crate) fn settle(view: &mut Logical, definition: &Definition) -> Result<()> {
     merge_windows::rewrite(view);
     top_k::rewrite(view);
+    panes::rewrite(view);
+    arrivals::rewrite(view, definition)?;
+    bands::rewrite(view, definition.is_final);
+    if definition.is_final { finality::rewrite(view, definition) } else { Ok(()) }
 }
 
 /// Runs every other rewrite but those that are `off`.

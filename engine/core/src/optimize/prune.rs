@@ -22,7 +22,7 @@ pub(super) fn rewrite(view: &mut Logical) {
         fetchable: keyed.map(|get| (get.columns(), get.identity().collect())).collect(),
         columns: &view.columns,
         sites: &view.sites,
-        is_final: view.awaits.is_some(),
+        is_final: view.timeline.is_some(),
         is_read: vec![false; view.columns.len()],
         last_shown: None,
     };

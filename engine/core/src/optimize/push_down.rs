@@ -27,7 +27,7 @@ const MOST_PARTS: usize = 16;
 
 pub(super) fn rewrite(view: &mut Logical) {
     // A final view's barriers decide which rows are late, so nothing moves past them.
-    if view.awaits.is_some() {
+    if view.timeline.is_some() {
         return;
     }
     let mut pusher = Pusher { columns: &view.columns, sites: &mut view.sites };
@@ -181,6 +181,7 @@ impl Pusher<'_> {
         reads_only_right
             && keeps_the_others
             && !reads_groups
+            && !join.is_at_arrival()
             && !join.outer[1]
             && !(join.outer[0] && (test.expr.calls_host() || test.expr.holds_of_nulls()))
             && !join.filter_can_fail(self.columns)

@@ -67,7 +67,7 @@ impl Segment {
     #[cfg(feature = "durable")]
     pub fn can_be_saved(&self) -> bool {
         self.nodes.iter().all(|node| match &node.op {
-            NodeOp::Reduce(spec) | NodeOp::TumblingAggregate(spec, _) => {
+            NodeOp::Reduce(spec) | NodeOp::TumblingAggregate(spec, _) | NodeOp::SessionAggregate(spec, _) => {
                 spec.aggregates.iter().all(|aggregate| aggregate.function.can_be_saved())
             }
             _ => true,
@@ -106,6 +106,13 @@ impl Dataflow {
                     | NodeOp::Cells(_)
                     | NodeOp::Recursion(_)
             )
+        })
+    }
+
+    pub fn reads(&self, dataset: &str) -> bool {
+        self.all_parts().flat_map(|part| &part.segment.nodes).any(|node| match &node.op {
+            NodeOp::Input(Inlet::Dataset(name, _) | Inlet::Table { name, .. }, _) => **name == *dataset,
+            _ => false,
         })
     }
 

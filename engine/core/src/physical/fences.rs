@@ -39,8 +39,11 @@ impl Planner<'_> {
                 self.nodes[node].role = Some(Role::Keeper { reservoir: reservoir.id, number });
                 let keeper = &mut reservoir.keepers[number];
                 keeper.output.clone_from(&frame.stored);
-                if let NodeOp::StreamWindow(_) = self.nodes[node].op {
-                    keeper.layouts.push(frame.stored.clone());
+                match self.nodes[node].op {
+                    NodeOp::StreamWindow(..) => keeper.layouts.push(frame.stored.clone()),
+                    // It has three lists for each side.
+                    NodeOp::StreamJoin(..) => keeper.layouts = [&keeper.layouts[..]; 3].concat(),
+                    _ => {}
                 }
                 frame.entries = vec![(Entry::Keeper(number), node)];
                 frame.is_reserved = false;

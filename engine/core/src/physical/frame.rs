@@ -11,7 +11,7 @@ use tallyflow_operators::value::SortKey;
 
 use super::node::NodeId;
 use super::ranks::Ranking;
-use crate::logical::{ColumnId, Entry, Heading, Slot, ids};
+use crate::logical::{ColumnId, Entry, Heading, INPUT, Slot, ids};
 
 #[derive(Default)]
 pub(super) struct Frame {
@@ -34,6 +34,8 @@ pub(super) struct Frame {
     /// The kind of each scalar that a deferred column can read, and which of the dataflow's sets has them.
     pub scalars: Vec<Kind>,
     pub scalar_set: Option<usize>,
+    /// Which of them each total is, whether or not the rows have since stored it.
+    pub totals: HashMap<ColumnId, usize, RandomState>,
     /// Whether no row ever changes or goes.
     pub only_grows: bool,
     /// Whether the rows may one day have more slots than these, since they are as an open input has them.
@@ -92,6 +94,13 @@ impl Frame {
     pub fn defer(&mut self, column: ColumnId, expr: Expr, site: Site) {
         self.deferred.insert(column, Deferred { expr, site });
         self.live.insert(column);
+    }
+
+    /// Makes a column the next scalar.
+    pub fn add_scalar(&mut self, column: ColumnId, kind: Kind) {
+        self.defer(column, Expr::Scalar(self.scalars.len()), INPUT);
+        self.totals.insert(column, self.scalars.len());
+        self.scalars.push(kind);
     }
 
     /// Has a new column be wherever an old one with the same values is.

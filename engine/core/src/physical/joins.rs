@@ -8,7 +8,7 @@
 //! ```
 
 use tallyflow_operators::expr::{Expr, Kind};
-use tallyflow_operators::ops::join::{AsOf, JoinSpec, Matched, Residual, Side};
+use tallyflow_operators::ops::join::{AsOf, Band, BandTest, JoinSpec, Matched, Residual, Side, Within};
 use tallyflow_operators::ops::map::Action;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::value::{Datum, SortKey};
@@ -19,7 +19,7 @@ use super::keyed::{Parents, Wanted};
 use super::node::{NodeId, NodeOp};
 use super::planner::Planner;
 use super::recall::Recall;
-use crate::logical::{ColumnId, Join, Step, Union};
+use crate::logical::{ColumnId, Join, Step, Union, ids, total_order};
 
 impl<'a> Planner<'a> {
     pub(super) fn join(&mut self, left: &mut Frame, join: &Join, step: &Step) {
@@ -28,67 +28,44 @@ impl<'a> Planner<'a> {
         if join.outer[1] {
             self.store_all(left, site);
         }
-        let tested = Vec::from_iter(join.residual.iter().flat_map(Expr::columns));
+        let tested = self.tested_columns(join, site);
         self.store(left, tested.iter().copied(), site);
-        let moment = match &join.matched {
+        let order = match &join.matched {
             Matched::AsOf(as_of) => vec![SortKey::ascending(as_of.columns[0])],
-            _ => Vec::new(),
+            _ => band_order(join, 0),
         };
-        let recall =
-            self.ready_left(left, join, Wanted { keys: &join.keys[0], order: &moment, filled: true, site });
+        let wanted = Wanted { keys: &join.keys[0], order: &order, filled: true, site };
+        let is_streamed = step.waits.is_some() || join.is_at_arrival();
+        let mut recall = None;
+        if is_streamed {
+            self.stream_side(left, wanted)
+        } else {
+            recall = self.ready_left(left, join, wanted)
+        }
         let parents = join.is_lazy().then(|| Parents { node: left.node, keys: left.keys(&join.keys[0]) });
         let mut right = self.rel(&join.right, parents);
-        self.ready_right(&mut right, join, site);
+        self.ready_right(&mut right, join, step);
 
-        let matched = match &join.matched {
-            Matched::Last(order) => Matched::Last(right.order(order)),
-            Matched::AsOf(AsOf { columns, tolerance, order }) => Matched::AsOf(AsOf {
-                columns: [left.slot(columns[0]), right.slot(columns[1])],
-                tolerance: *tolerance,
-                order: right.order(order),
-            }),
-            other => other.clone(),
-        };
-        let filter = join.filter.as_ref().map(|filter| {
-            let filter = right.in_slots(filter);
-            let width = filter.columns().max().map_or(0, |last| last + 1);
-            (filter, width)
+        let within = join.within.map(|(Within { times, reach }, _)| Within {
+            times: [left.slot(times[0]), right.slot(times[1])],
+            reach,
         });
         let mut inputs = vec![left.node, right.node];
-        if let (Some(stream), Matched::AsOf(as_of)) = (&join.stream, &join.matched) {
-            inputs.push(self.barrier(as_of.columns[0], 0, Some(stream.clone())));
-        }
-
-        // From here on each frame is what the join keeps of its side.
-        match join.matched {
-            Matched::Pairs => {}
-            Matched::Last(_) | Matched::AsOf(_) => right.identity.clear(),
-            Matched::Alone | Matched::Nothing => {
-                right.identity.clear();
-                right.live.retain(|column| tested.contains(column));
+        inputs.extend(step.waits.map(|wait| self.frontier(wait)));
+        let (spec, note) = self.join_frames(left, right, join, step, &tested);
+        left.only_grows &= is_streamed;
+        if is_streamed {
+            let op = match within {
+                Some(within) => NodeOp::StreamJoin(spec, within),
+                None if join.is_at_arrival() => NodeOp::ArrivalLookup(spec),
+                None => NodeOp::StreamAsOfJoin(spec),
+            };
+            if let Some((_, due)) = join.within {
+                left.append(due);
             }
+            return left.moved_to(self.node(op, inputs, note));
         }
-        let drops = Vec::from_iter(step.drops.iter().copied().filter(|column| !tested.contains(column)));
-        let sides =
-            [kept_side(left, join, 0, &drops), Side { filter, ..kept_side(&mut right, join, 1, &drops) }];
-        left.identity.extend(&right.identity);
-        let kept = self.describe_slots(&right, &Vec::from_iter(0..right.width()));
-        left.extend(right);
-        left.only_grows &= join.stream.is_some();
-        left.outlet = site;
 
-        let tests = if join.residual.is_some() { ", testing each pair" } else { "" };
-        let note = format!("{}: {}{tests}; takes {kept}", self.sites[site], describe(join));
-        let can_fail = join.residual_can_fail(&self.columns);
-        let residual =
-            join.residual.as_ref().map(|residual| Residual { condition: left.in_slots(residual), can_fail });
-        if can_fail {
-            self.show_failures(site, left, Reporter::Other);
-        }
-        let spec = JoinSpec { sides, matched, residual, identity: left.keys(&left.identity), site };
-        if join.stream.is_some() {
-            return left.moved_to(self.node(NodeOp::StreamAsOfJoin(spec), inputs, note));
-        }
         if let Some(way) = recall {
             let recalled = self.recall(way, inputs[1], &spec.sides[1], site);
             inputs.push(self.exchanged(recalled, &spec.sides[0].keys));
@@ -103,9 +80,86 @@ impl<'a> Planner<'a> {
         self.pair(left);
     }
 
+    /// The columns of either side that a pair must have to be tested, chosen among others, or shown if it fails.
+    fn tested_columns(&self, join: &Join, site: Site) -> Vec<ColumnId> {
+        let mut tested = Vec::from_iter(join.residual.iter().flat_map(Expr::columns));
+        tested.extend(join.band.0.iter().flat_map(|test| test.columns));
+        if let Matched::Last(order) = &join.matched
+            && join.tests_pairs()
+        {
+            tested.extend(ids(order));
+        }
+        if let Some(shown) = self.sites[site].input.as_ref().filter(|_| join.residual_can_fail(&self.columns))
+        {
+            tested.extend(shown.columns());
+        }
+        tested
+    }
+
+    /// Makes the left frame that of a join's output, and returns the join's plan and its note.
+    fn join_frames(
+        &mut self,
+        left: &mut Frame,
+        mut right: Frame,
+        join: &Join,
+        step: &Step,
+        tested: &[ColumnId],
+    ) -> (JoinSpec, String) {
+        let site = step.site;
+        let mut matched = match &join.matched {
+            Matched::Last(order) => Matched::Last(right.order(order)),
+            Matched::AsOf(AsOf { columns, tolerance, order }) => Matched::AsOf(AsOf {
+                columns: [left.slot(columns[0]), right.slot(columns[1])],
+                tolerance: *tolerance,
+                order: right.order(order),
+            }),
+            other => other.clone(),
+        };
+        let filter = join.filter.as_ref().map(|filter| {
+            let filter = right.in_slots(filter);
+            let width = filter.columns().max().map_or(0, |last| last + 1);
+            (filter, width)
+        });
+
+        // From here on each frame is what the join keeps of its side.
+        if join.matched != Matched::Pairs {
+            right.identity.clear();
+        }
+        if matches!(join.matched, Matched::Alone | Matched::Nothing) {
+            right.live.retain(|column| tested.contains(column));
+        }
+        let drops = Vec::from_iter(step.drops.iter().copied().filter(|column| !tested.contains(column)));
+        let sides =
+            [kept_side(left, join, 0, &drops), Side { filter, ..kept_side(&mut right, join, 1, &drops) }];
+        if let Matched::Last(order) = &join.matched
+            && join.tests_pairs()
+        {
+            matched = Matched::Last(right.order(order));
+        }
+        let in_parts = |test: &BandTest| BandTest {
+            columns: [left.slot(test.columns[0]), right.slot(test.columns[1])],
+            ..*test
+        };
+        let band = Band(join.band.0.iter().map(in_parts).collect());
+
+        left.identity.extend(&right.identity);
+        let kept = self.describe_slots(&right, &Vec::from_iter(0..right.width()));
+        left.extend(right);
+        left.outlet = site;
+        let can_fail = join.residual_can_fail(&self.columns);
+        if can_fail {
+            self.show_failures(site, left, Reporter::Other);
+        }
+        let condition =
+            join.residual.as_ref().map_or(Expr::literal(true.into()), |residual| left.in_slots(residual));
+        let residual = join.tests_pairs().then_some(Residual { band, condition, can_fail });
+        let note = format!("{}: {}{}; takes {kept}", self.sites[site], describe(join), describe_tests(join));
+        (JoinSpec { sides, matched, residual, identity: left.keys(&left.identity), site }, note)
+    }
+
     /// Whether all that a join does follows from each left row and its one partner.
     fn needs_only_partner(&self, join: &Join) -> bool {
-        let is_plain = !matches!(join.matched, Matched::AsOf(_)) && !join.outer[1] && join.residual.is_none();
+        let is_plain = !matches!(join.matched, Matched::AsOf(_)) && !join.outer[1] && !join.tests_pairs();
         is_plain && join.has_unique_right() && !join.filter_can_fail(&self.columns)
     }
 
@@ -125,15 +179,12 @@ impl<'a> Planner<'a> {
                 return Some(way);
             }
         }
-        self.ready_side(left, join, wanted);
+        self.index(left, wanted);
         None
     }
 
-    /// Puts one side's rows where the join reads them: in an index, or in a final view just on the right worker.
-    fn ready_side(&mut self, frame: &mut Frame, join: &Join, wanted: Wanted<'_>) {
-        if join.stream.is_none() {
-            return self.index(frame, wanted);
-        }
+    /// Puts the rows of a side that is in no index on the right worker.
+    fn stream_side(&mut self, frame: &mut Frame, wanted: Wanted<'_>) {
         self.store(frame, wanted.keys.iter().copied(), wanted.site);
         if frame.has_waiting_work() {
             self.flush(frame);
@@ -141,21 +192,25 @@ impl<'a> Planner<'a> {
         frame.node = self.exchanged(frame.node, &frame.keys(wanted.keys));
     }
 
-    fn ready_right(&mut self, right: &mut Frame, join: &Join, site: Site) {
+    fn ready_right(&mut self, right: &mut Frame, join: &Join, step: &Step) {
+        let site = step.site;
         // The join has only the left side's scalars.
         self.store_all(right, site);
         let keys = &join.keys[1];
         let order = match &join.matched {
-            Matched::Last(order) if !join.has_unique_right() => &order[..],
-            Matched::AsOf(AsOf { order, .. }) => &order[..],
-            _ => &[],
+            Matched::Last(order) if !join.has_unique_right() && !join.tests_pairs() => order.clone(),
+            Matched::AsOf(AsOf { order, .. }) => order.clone(),
+            _ => band_order(join, 1),
         };
         let filter_can_fail = join.filter_can_fail(&self.columns);
         // Otherwise the rows that are already there matter only as the left side finds them.
         let filled = join.outer[1] || filter_can_fail;
-        let wanted = Wanted { keys, order, filled, site };
+        let wanted = Wanted { keys, order: &order, filled, site };
+        if step.waits.is_some() {
+            return self.stream_side(right, wanted);
+        }
         if !self.has_groups_by(right, join, 1) && !self.read_table(right, wanted) {
-            self.ready_side(right, join, wanted);
+            self.index(right, wanted);
         }
         if !filled {
             self.read_only_by_key.insert(right.node);
@@ -169,7 +224,10 @@ impl<'a> Planner<'a> {
     fn has_groups_by(&self, frame: &Frame, join: &Join, side: usize) -> bool {
         let NodeOp::Reduce(spec) = &self.nodes[frame.node].op else { return false };
         let is_by_key = frame.slots_of(&join.keys[side]).into_iter().eq(0..spec.keys.len());
-        is_by_key && !frame.has_waiting_work() && !matches!(join.matched, Matched::AsOf(_))
+        is_by_key
+            && !frame.has_waiting_work()
+            && !matches!(join.matched, Matched::AsOf(_))
+            && join.band.0.is_empty()
     }
 
     pub(super) fn union(&mut self, left: &mut Frame, union: &Union, site: Site) {
@@ -218,6 +276,19 @@ fn kept_side(frame: &mut Frame, join: &Join, side: usize, drops: &[ColumnId]) ->
         frame.identity.push(presence);
     }
     Side { keys, filter: None, keep, tagged: join.presence[side].is_some(), outer: join.outer[side] }
+}
+
+fn band_order(join: &Join, side: usize) -> Vec<SortKey> {
+    total_order(&Vec::from_iter(join.band.order(side).map(SortKey::ascending)), &[])
+}
+
+fn describe_tests(join: &Join) -> &'static str {
+    match (join.band.0.is_empty(), &join.residual) {
+        _ if join.is_at_arrival() => ", as each row arrives",
+        (false, _) => ", within a band",
+        (true, Some(_)) => ", testing each pair",
+        (true, None) => "",
+    }
 }
 
 fn describe(join: &Join) -> &'static str {

@@ -15,7 +15,7 @@ use super::planner::Planner;
 use super::ranks::{self, Watched};
 use super::share::{self, Graph};
 use crate::data::ViewErrors;
-use crate::logical::{Heading, Holder, INPUT, Logical, SiteInfo, Timeline, ids};
+use crate::logical::{Heading, Holder, INPUT, Logical, SiteInfo, ids};
 
 /// What a plan depends on, besides its view.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         warnings,
         names,
         lazy,
-        awaits,
+        timeline,
         reservoirs,
     } = view;
     let mut planner = Planner::new(columns, sites, rel.gets(), stages.len());
@@ -57,7 +57,8 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
     planner.is_networked = options.is_networked;
     planner.has_delta_joins = options.has_delta_joins;
     planner.has_all_groups = options.has_all_groups && lazy.is_some();
-    planner.is_final = awaits.is_some();
+    planner.is_final = timeline.is_some();
+    planner.timeline = timeline;
     planner.is_fixed = heading.is_fixed;
     let most_rows = ranks::most_rows(&rel);
     if options.watched.is_little(most_rows) && !planner.is_final {
@@ -138,7 +139,7 @@ pub(crate) fn plan(view: Logical, options: Options<'_>) -> Plan {
         watched: options.watched,
         most_rows,
         defers_ranks: !planner.deferred_ranks.is_empty(),
-        timeline: awaits.map(|dataset| Timeline { dataset, barriers: planner.barriers }),
+        timeline: planner.timeline,
         reservoirs: planner.reservoirs,
         lines,
     }

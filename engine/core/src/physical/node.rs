@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tallyflow_operators::ops::cells::CellsSpec;
 use tallyflow_operators::ops::flatten::FlattenSpec;
 use tallyflow_operators::ops::gate::GateSpec;
-use tallyflow_operators::ops::join::{JoinSpec, Side};
+use tallyflow_operators::ops::join::{JoinSpec, Side, Within};
 use tallyflow_operators::ops::map::MapSpec;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::recursion::RecursionSpec;
@@ -100,6 +100,8 @@ pub(crate) enum NodeOp {
     /// Reads the left rows, and a node that has the right ones by key. Unless the first has its rows by key too, a third
     /// gives those that the next four kinds of node recall.
     LookupJoin(JoinSpec),
+    /// Reads the left rows, and a table.
+    ArrivalLookup(JoinSpec),
     ChangedPartners(Side),
     /// Reads rows that have keys in the slots `asked`. Its source is only read by key, and is not fed. Nor is its
     /// second input, which is the node by which the same rows come to the join.
@@ -129,12 +131,16 @@ pub(crate) enum NodeOp {
     /// Reads the rows after some steps that can fail, those at this entry to them, and on many workers the alarms.
     Backlog(Entry, Site),
     Alarm,
-    /// Holds rows until the watermark passes the time in this slot. Like the next three, its last input is a frontier.
+    /// Holds rows until the watermark passes the time in this slot. Like those below, its last input is a frontier.
     WatermarkBuffer(Slot, Site),
     /// With which of the keys is the bucket.
     TumblingAggregate(ReduceSpec, usize),
-    StreamWindow(WindowSpec),
+    /// These three have the slot of the time.
+    SessionAggregate(ReduceSpec, Slot),
+    StreamTake(TakeSpec, Slot),
+    StreamWindow(WindowSpec, Slot),
     StreamAsOfJoin(JoinSpec),
+    StreamJoin(JoinSpec, Within),
 }
 
 /// What a worker feeds to a dataflow.
@@ -178,7 +184,16 @@ impl NodeOp {
     /// Whether it holds rows until a watermark passes them.
     pub fn is_barrier(&self) -> bool {
         use NodeOp::*;
-        matches!(self, WatermarkBuffer(..) | TumblingAggregate(..) | StreamWindow(_) | StreamAsOfJoin(_))
+        matches!(
+            self,
+            WatermarkBuffer(..)
+                | TumblingAggregate(..)
+                | SessionAggregate(..)
+                | StreamTake(..)
+                | StreamWindow(..)
+                | StreamAsOfJoin(_)
+                | StreamJoin(..)
+        )
     }
 
     /// The site of its state, if that has every row of its first input as it came.
@@ -219,12 +234,14 @@ impl NodeOp {
             NodeOp::Join(spec)
             | NodeOp::LookupJoin(spec)
             | NodeOp::Rejoin(spec)
+            | NodeOp::ArrivalLookup(spec)
+            | NodeOp::StreamJoin(spec, _)
             | NodeOp::StreamAsOfJoin(spec) => vec![&mut spec.site],
             NodeOp::Recursion(spec) => {
                 spec.stages.iter_mut().map(|stage| &mut stage.site).chain([&mut spec.site]).collect()
             }
             NodeOp::Gate(spec) => vec![&mut spec.site],
-            NodeOp::Take(spec, _) => vec![&mut spec.site],
+            NodeOp::Take(spec, _) | NodeOp::StreamTake(spec, _) => vec![&mut spec.site],
             NodeOp::Threshold(spec) => vec![&mut spec.site],
             NodeOp::Map(spec) | NodeOp::Remap(spec) => {
                 spec.steps.iter_mut().map(|step| &mut step.site).collect()
@@ -232,14 +249,17 @@ impl NodeOp {
             NodeOp::Flatten(spec) => {
                 spec.then.steps.iter_mut().map(|step| &mut step.site).chain([&mut spec.site]).collect()
             }
-            NodeOp::Window(spec) | NodeOp::StreamWindow(spec) => {
+            NodeOp::Window(spec) | NodeOp::StreamWindow(spec, _) => {
                 let columns = spec.columns.iter_mut().chain(&mut spec.deferred);
                 columns.map(|column| &mut column.site).chain([&mut spec.site]).collect()
             }
             NodeOp::Cells(spec) => {
                 spec.formulas.iter_mut().map(|formula| &mut formula.site).chain([&mut spec.site]).collect()
             }
-            NodeOp::Reduce(spec) | NodeOp::Combine(spec) | NodeOp::TumblingAggregate(spec, _) => {
+            NodeOp::Reduce(spec)
+            | NodeOp::Combine(spec)
+            | NodeOp::SessionAggregate(spec, _)
+            | NodeOp::TumblingAggregate(spec, _) => {
                 let mut sites = vec![&mut spec.site];
                 sites.extend(spec.budget.iter_mut().map(|budget| &mut budget.site));
                 if let OnFault::Report(of_aggregates) | OnFault::Blank(of_aggregates) = &mut spec.on_fault {

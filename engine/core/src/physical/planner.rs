@@ -14,7 +14,7 @@ use super::error_row::{ErrorRow, Reporter, key_slots};
 use super::frame::Frame;
 use super::node::{Node, NodeId, NodeOp};
 use crate::data::error::quoted_list;
-use crate::logical::{Barrier, ColumnId, Columns, Get, Heading, Reservoir, SiteInfo, Slot, ids};
+use crate::logical::{ColumnId, Columns, Get, Heading, Reservoir, SiteInfo, Slot, Timeline, ids};
 
 pub(super) struct Planner<'a> {
     pub columns: Columns,
@@ -48,7 +48,7 @@ pub(super) struct Planner<'a> {
     pub repeatable_joins: BTreeSet<NodeId>,
     /// The site of each domain so far, and the node that has its values.
     pub domains: Vec<(Site, NodeId)>,
-    pub barriers: Vec<Barrier>,
+    pub timeline: Option<Timeline>,
     pub reservoirs: Vec<Reservoir>,
     /// How to show a row that fails at each site that can have one.
     pub error_rows: Vec<(Site, Arc<ErrorRow>)>,
@@ -82,7 +82,7 @@ impl<'a> Planner<'a> {
             read_only_by_key: BTreeSet::new(),
             repeatable_joins: BTreeSet::new(),
             domains: Vec::new(),
-            barriers: Vec::new(),
+            timeline: None,
             reservoirs: Vec::new(),
             error_rows: Vec::new(),
             open_gets: Vec::new(),

@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use tallyflow_operators::expr::{Expr, Kinds};
 use tallyflow_operators::ops::operator::Site;
-use tallyflow_operators::ops::window::{Source, WindowPlace};
+use tallyflow_operators::ops::window::{Frame, Source, WindowFn, WindowPlace};
 use tallyflow_operators::value::{Datum, Datums, KeyBuf, Row, RowBuf, SortKey};
 
 use crate::logical::{ColumnId, Columns, Heading, Holder, Op, Rel, Slot, Window, ids};
@@ -119,12 +120,13 @@ pub(super) fn deferrable(
 /// Those of a window's columns that can be deferred, given what later steps `read`. It adds what the window must be given.
 fn deferrable_in(window: &Window, read: &mut BTreeSet<ColumnId>, columns: &Columns) -> Vec<ColumnId> {
     read.extend(window.partition.iter().copied().chain(ids(&window.order)));
+    let totals = totals_of(window);
     // Last to first, since a column is read only by those after it.
     let mut unread = Vec::new();
     for column in window.columns.iter().rev() {
         let is_deferrable = match &column.source {
             _ if read.contains(&column.slot) => false,
-            Source::Row(expr) => !expr.can_fail(columns.known()),
+            Source::Row(expr) => hazards_of(expr, &totals, columns).is_some(),
             Source::Partition(function, _) => function.can_be_deferred(),
         };
         // An expression that is deferred can read the window's own deferred cells, and no other column can.
@@ -150,4 +152,41 @@ fn deferrable_in(window: &Window, read: &mut BTreeSet<ColumnId>, columns: &Colum
         }
     }
     deferred
+}
+
+/// The columns of a window that have one value for a whole partition.
+fn totals_of(window: &Window) -> Vec<ColumnId> {
+    let mut totals = Vec::new();
+    for column in &window.columns {
+        let is_total = match &column.source {
+            Source::Row(expr) => expr.columns().all(|read| totals.contains(&read)),
+            Source::Partition(function, _) => matches!(function, WindowFn::Aggregate(.., Frame::WHOLE)),
+        };
+        totals.extend(is_total.then_some(column.slot));
+    }
+    totals
+}
+
+/// Conditions on some `totals`, of which one is true whenever an expression fails. `None` if that may depend on the row.
+fn hazards_of(expr: &Expr, totals: &[ColumnId], columns: &Columns) -> Option<Vec<Expr>> {
+    if !expr.can_fail(columns.known()) {
+        return Some(Vec::new());
+    }
+    let as_scalar = |read: ColumnId| totals.iter().position(|total| *total == read).map(Expr::Scalar);
+    let over_scalars = expr.substitute(&mut |read| as_scalar(read).unwrap_or(Expr::Column(read)));
+    let kinds = Vec::from_iter(totals.iter().map(|total| columns.kinds[*total]));
+    let hazards = over_scalars
+        .hazards(Kinds { columns: &columns.kinds, scalars: &kinds })
+        .filter(|_| !expr.calls_host())?;
+    Some(hazards.iter().map(|hazard| hazard.with_scalars_in(totals)).collect())
+}
+
+/// Those of all the expressions of a window that are `deferred`.
+pub(super) fn hazards(window: &Window, deferred: &BTreeSet<ColumnId>, columns: &Columns) -> Vec<Expr> {
+    let totals = totals_of(window);
+    let expressions = window.columns.iter().filter_map(|column| match &column.source {
+        Source::Row(expr) if deferred.contains(&column.slot) => hazards_of(expr, &totals, columns),
+        _ => None,
+    });
+    expressions.flatten().collect()
 }

@@ -182,14 +182,11 @@ impl Planner<'_> {
             (0..frame.scalars.len()).map(|at| Formula { expr: Expr::Scalar(at), hazard: None, site: INPUT });
         let mut formulas = Vec::from_iter(earlier);
         for Cell { column, expr, site } in &totals.formulas {
-            let expr = expr.substitute(&mut |read| match frame.deferred(read) {
-                Some(total) => {
-                    Expr::Column(width + total.expr.scalars().next().expect("a total is a scalar"))
-                }
+            let expr = expr.substitute(&mut |read| match frame.totals.get(&read) {
+                Some(scalar) => Expr::Column(width + scalar),
                 None => Expr::Column(row.slot(read)),
             });
-            frame.defer(*column, Expr::Scalar(formulas.len()), INPUT);
-            frame.scalars.push(self.columns.kinds[*column]);
+            frame.add_scalar(*column, self.columns.kinds[*column]);
             formulas.push(Formula { expr, hazard: None, site: *site });
         }
 

@@ -1,7 +1,8 @@
 //! Plans the steps with one input that keep rows or groups, and the barriers that they are in a final view.
 
-use tallyflow_operators::expr::Expr;
-use tallyflow_operators::ops::operator::Site;
+use super::ranks;
+use indexmap::IndexSet;
+use tallyflow_operators::expr::{self, Expr};
 use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase, ReduceSpec};
 use tallyflow_operators::ops::take::{Role, TakeSpec};
 use tallyflow_operators::ops::threshold::ThresholdSpec;
@@ -15,9 +16,7 @@ use super::phases::of_partials;
 use super::planner::Planner;
 use super::ranks::Ranking;
 use crate::data::error::quoted_list;
-use crate::logical::{
-    Barrier, ColumnId, Reduce, Step, Threshold, Time, TopK, Window, ascending, total_order,
-};
+use crate::logical::{ColumnId, Reduce, Step, Threshold, TopK, Wait, Window, ascending, total_order};
 
 impl Planner<'_> {
     pub(super) fn reduce(&mut self, frame: &mut Frame, reduce: &Reduce, step: &Step) {
@@ -53,15 +52,22 @@ impl Planner<'_> {
         };
         let mut note = format!("{}: {regime}", self.sites[site]);
         if !keys.is_empty() {
-            let kept = if reduce.bucket.is_some() { "grouped" } else { "arranged" };
+            let kept = if step.waits.is_some() { "grouped" } else { "arranged" };
             let labels = Vec::from_iter(keys.iter().map(|key| &self.columns.labels[*key]));
             note += &format!(", {kept} by {}", quoted_list(&labels, "and"));
         }
-        let node = match reduce.bucket {
-            Some(bucket) => {
+        let node = match step.waits {
+            Some(wait) => {
                 let rows = self.exchanged(frame.node, &ascending(&spec.keys));
-                let frontier = self.barrier(keys[bucket], 0, None);
-                self.node(NodeOp::TumblingAggregate(spec, bucket), [rows, frontier], note)
+                let op = match reduce.session {
+                    Some(time) => NodeOp::SessionAggregate(spec, frame.slot(time)),
+                    None => NodeOp::TumblingAggregate(
+                        spec,
+                        reduce.bucket.expect("a group closes by its session or its bucket"),
+                    ),
+                };
+                let frontier = self.frontier(wait);
+                self.node(op, [rows, frontier], note)
             }
             // A keeper has each group whole on one worker, however many workers there are.
             None if frame.is_reserved && !spec.can_be_combined() => {
@@ -73,7 +79,7 @@ impl Planner<'_> {
 
         *frame = Frame::of(node, reduce.outputs.iter().copied(), site);
         frame.identity = keys.to_vec();
-        frame.only_grows = reduce.bucket.is_some();
+        frame.only_grows = step.waits.is_some();
         if let OnFault::Report(sites) | OnFault::Blank(sites) = &reduce.on_fault {
             for site in sites {
                 self.show_failures(*site, frame, Reporter::Other);
@@ -95,6 +101,12 @@ impl Planner<'_> {
             site: step.site,
         };
         let note = format!("{}: {}", self.sites[step.site], self.describe_order(&top.partition, &top.order));
+        if let Some(wait) = step.waits {
+            let inputs = [self.exchanged(frame.node, &spec.partition), self.frontier(wait)];
+            frame.node = self.node(NodeOp::StreamTake(spec, frame.slot(wait.time)), inputs, note);
+            frame.outlet = step.site;
+            return;
+        }
         let mut role = Role::Alone;
         if self.is_parallel && top.partition.is_empty() && top.limit != usize::MAX {
             let shortlist = NodeOp::Take(spec.clone(), Role::Shortlist);
@@ -152,7 +164,9 @@ impl Planner<'_> {
                 cells,
             });
         }
+        let hazards = ranks::hazards(window, &self.deferred_ranks, &self.columns);
         let spec = WindowSpec {
+            hazard: (!hazards.is_empty()).then(|| frame.in_slots(&Expr::call(expr::Op::Or, hazards))),
             partition: frame.keys(&window.partition),
             order: frame.order(&window.order),
             peers: window.peers,
@@ -174,9 +188,13 @@ impl Planner<'_> {
             note += &format!("; evaluates {} only where it is seen", quoted_list(&labels, "and"));
         }
         let rows = self.exchanged(frame.node, &spec.partition);
-        if self.is_final {
-            let frontier = self.barrier(window.order[0].column, lookback(window), None);
-            frame.moved_to(self.node(NodeOp::StreamWindow(spec), [rows, frontier], note));
+        if let Some(wait) = step.waits {
+            let frontier = self.frontier(wait);
+            frame.moved_to(self.node(
+                NodeOp::StreamWindow(spec, frame.slot(wait.time)),
+                [rows, frontier],
+                note,
+            ));
         } else {
             frame.moved_to(self.node(NodeOp::Window(spec), [rows], note));
             frame.only_grows = false;
@@ -213,25 +231,21 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn buffer(&mut self, frame: &mut Frame, time: ColumnId, site: Site) {
+    pub(super) fn buffer(&mut self, frame: &mut Frame, time: ColumnId, step: &Step) {
         self.flush(frame);
-        let frontier = self.barrier(time, 0, None);
-        let buffer = NodeOp::WatermarkBuffer(frame.slot(time), self.site_beside(site));
+        let frontier = self.frontier(step.waits.expect("a buffer waits"));
+        let buffer = NodeOp::WatermarkBuffer(frame.slot(time), self.site_beside(step.site));
         frame.node = self.node(buffer, [frame.node, frontier], "until each row is final".into());
     }
 
-    /// Adds a barrier on the time in a column, and returns the node that gives its frontier.
-    pub(super) fn barrier(&mut self, column: ColumnId, lookback: i64, right: Option<Time>) -> NodeId {
-        let time = self.columns.traits[column].time.clone().expect("the binder has checked a barrier's time");
-        let watermarks = [&time].into_iter().chain(&right);
-        let watermarks = Vec::from_iter(watermarks.map(|time| format!("`{}`", time.dataset)));
-        let note = format!(
-            "of {}, from the watermark of {}",
-            self.columns.labels[column],
-            watermarks.join(" and of ")
-        );
-        self.barriers.push(Barrier { time, lookback, right });
-        self.node(NodeOp::Input(Inlet::Frontier(self.barriers.len() - 1), None), [], note)
+    /// Adds the node that gives a barrier its frontier.
+    pub(super) fn frontier(&mut self, wait: Wait) -> NodeId {
+        let timeline = self.timeline.as_ref().expect("only a final view waits");
+        let datasets = IndexSet::<_>::from_iter(timeline.datasets_under(wait.barrier));
+        let watermarks =
+            Vec::from_iter(datasets.iter().map(|dataset| format!("`{dataset}`"))).join(" and of ");
+        let note = format!("of {}, from the watermark of {watermarks}", self.columns.labels[wait.time]);
+        self.node(NodeOp::Input(Inlet::Frontier(wait.barrier), None), [], note)
     }
 }
 
@@ -242,23 +256,4 @@ pub(super) fn aggregates_in(frame: &Frame, aggregates: &[Aggregate]) -> Vec<Aggr
         ..aggregate.clone()
     };
     aggregates.iter().map(in_slot).collect()
-}
-
-/// How far behind a row the cells of a final view's window are drawn from. One that reads another adds to its reach.
-fn lookback(window: &Window) -> i64 {
-    let mut reaches = Vec::<(ColumnId, i64)>::new();
-    for column in &window.columns {
-        let own = match &column.source {
-            Source::Row(_) => 0,
-            Source::Partition(function, _) => {
-                let back = function.lookback().expect("the binder has refused a function that sees too far");
-                if back.rows > 0 { i64::MAX } else { back.micros }
-            }
-        };
-        let inputs = column.source.inputs();
-        let read =
-            reaches.iter().filter(|(earlier, _)| inputs.contains(earlier)).map(|(_, reach)| *reach).max();
-        reaches.push((column.slot, own.saturating_add(read.unwrap_or(0))));
-    }
-    reaches.into_iter().map(|(_, reach)| reach).max().unwrap_or(0)
 }

@@ -94,7 +94,7 @@ impl Planner<'_> {
             Op::Scalars(scalars) => self.scalars_of(frame, scalars, site),
             Op::Domain(column) => self.domain(frame, *column, site),
             Op::Recursion(recursion) => self.recursion(frame, recursion, site),
-            Op::Buffer(time) => self.buffer(frame, *time, site),
+            Op::Buffer(time) => self.buffer(frame, *time, step),
             Op::Keep => {
                 frame.node = self.node(
                     NodeOp::Keep(site),

@@ -1,4 +1,4 @@
-//! Plans what only SQL's subqueries need: scalars, domains, and the sources that are no dataset or view.
+//! Plans the scalars that come from another relation, the domains of subqueries, and the sources that are no dataset or view.
 //!
 //! ```text
 //! rows ─┬──────────────────────────────── join
@@ -68,8 +68,7 @@ impl Planner<'_> {
 
         let mut values = Vec::from_iter((0..frame.scalars.len()).map(Expr::Scalar));
         for (slot, (ours, _)) in scalars.columns.iter().enumerate() {
-            frame.defer(*ours, Expr::Scalar(values.len()), INPUT);
-            frame.scalars.push(self.columns.kinds[*ours]);
+            frame.add_scalar(*ours, self.columns.kinds[*ours]);
             values.push(Expr::Column(slot));
         }
         let width = scalars.columns.len();
@@ -81,7 +80,8 @@ impl Planner<'_> {
             only_grows: false,
             site,
         };
-        let all = self.cells(row, frame.scalar_set, spec, "the values of a subquery".into());
+        let all =
+            self.cells(row, frame.scalar_set, spec, format!("{}: values for every row", self.sites[site]));
         let all = self.on_every_worker(all, site);
         self.set_scalars(frame, all);
         frame.only_grows = false;

@@ -15,7 +15,7 @@ use super::view::{Upstream, View};
 use crate::compile::Planning;
 use crate::connector::Provenance;
 use crate::data::error::quoted_list;
-use crate::data::{Code, Error, Name, Result, Stale};
+use crate::data::{CLOCK, Code, Error, Name, Result, Stale};
 use crate::front::document::{Definition, Pipeline};
 use crate::logical::Timeline;
 use crate::physical::Plan;
@@ -76,6 +76,11 @@ impl Catalog {
         }
         let known = self.lasting_views().map(|(name, _)| &**name);
         self.views.get_index_of(name).ok_or_else(|| Error::unknown(Code::UnknownView, "view", name, known))
+    }
+
+    /// All but the clock.
+    pub fn listed_datasets(&self) -> impl Iterator<Item = (&Name, &Dataset)> + Clone {
+        self.datasets.iter().filter(|(name, _)| &***name != CLOCK)
     }
 
     /// Those that are not [transient](Definition::is_transient).
@@ -160,7 +165,15 @@ impl Catalog {
     pub fn has_lost_rows(&self, view: &View) -> bool {
         let mut sources = view.plan.reservoirs.iter().flat_map(|reservoir| &reservoir.sources);
         sources.any(|source| self.datasets[&source.dataset].may_have_lost_rows())
+            || self.looked_up_on_arrival(view).next().is_some()
             || self.datasets_read_by(&view.definition).any(|dataset| dataset.read_once.is_some())
+    }
+
+    /// The datasets of which a view has rows with the matches that those had as they arrived, and may not have now.
+    pub fn looked_up_on_arrival<'c>(&'c self, view: &'c View) -> impl Iterator<Item = &'c Name> {
+        let reservoirs = view.plan.reservoirs.iter().filter(|reservoir| !reservoir.lookups.is_empty());
+        let datasets = reservoirs.flat_map(|reservoir| &reservoir.sources).map(|source| &source.dataset);
+        datasets.filter(|name| self.datasets[*name].progress.arrivals > 0)
     }
 
     /// Whether a dataset has rows, or any does that is under a view.
@@ -302,7 +315,12 @@ impl Catalog {
 
     pub fn remove_dataset(&mut self, name: &str) -> Result<Name> {
         let unknown = || {
-            Error::unknown(Code::UnknownDataset, "dataset", name, self.datasets.keys().map(|name| &**name))
+            Error::unknown(
+                Code::UnknownDataset,
+                "dataset",
+                name,
+                self.listed_datasets().map(|(name, _)| &**name),
+            )
         };
         let at = self.datasets.get_index_of(name).ok_or_else(unknown)?;
         self.require_unread("dataset", name)?;
@@ -336,7 +354,7 @@ impl Catalog {
         let mut checksum = crc32fast::Hasher::new();
         checksum.update(view.name.value.as_bytes());
         checksum.update(view.text.as_bytes());
-        for input in view.inputs().into_iter().map(|input| &*input.value) {
+        for input in view.named_inputs().into_iter().map(|input| &*input.value) {
             match self.datasets.get(input) {
                 Some(dataset) => checksum.update(dataset.declaration.as_deref().unwrap_or("").as_bytes()),
                 None => checksum.update(&self.views[input].lineage.checksum.to_le_bytes()),

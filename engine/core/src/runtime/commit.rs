@@ -92,6 +92,7 @@ impl Coordinator {
         }
         self.stopwatch.set_running(!draft.has_more_waiting);
         self.hear_producers(&mut batches);
+        self.end_silences(&batches);
         let positions = transaction.into_positions();
         for (producer, position) in &positions {
             // A null position says that its producer has ended.

@@ -62,6 +62,8 @@ pub struct Coordinator {
     pub(super) stopwatch: Stopwatch,
     /// When a producer may next have been silent for long enough to count as idle.
     pub(super) next_look: Option<Instant>,
+    /// If it follows the machine's clock, when it next does.
+    pub(super) next_tick: Option<Instant>,
     /// Whether it has a thread of its own, which looks at silences when they are due. Otherwise each commit does.
     pub(crate) has_thread: bool,
     /// Whether it has taken a version since it was started.
@@ -107,6 +109,7 @@ impl Coordinator {
             warnings: Warnings::default(),
             stopwatch: Stopwatch::start(),
             next_look: None,
+            next_tick: None,
             has_thread: false,
             has_epoch: false,
             #[cfg(feature = "durable")]

@@ -10,9 +10,11 @@ use tallyflow_operators::state::table::Addressing;
 use tallyflow_operators::value::SortKey;
 
 use super::progress::Progress;
-use crate::data::{Code, Column, DatasetStats, Error, Inferred, Result, Spread, Timestamp, Type};
-use crate::front::document::Declaration;
+use crate::data::{
+    CLOCK, Code, Column, DatasetStats, Error, Inferred, Limits, Result, Spread, Timestamp, Type,
+};
 use crate::front::document::{ColumnType, Schema, Timing, label_order};
+use crate::front::document::{Declaration, Pipeline};
 use crate::front::language::Language;
 use crate::logical::{Holder, Shape, Slot, SqlType, Time};
 use crate::worker::Keeping;
@@ -160,6 +162,15 @@ impl Dataset {
         }
     }
 
+    /// The dataset that `now()` reads. Plans take the time from its last column.
+    pub fn clock(language: &Language) -> Dataset {
+        const DECLARATION: &str =
+            "{key: [id], columns: {id: int, isFromHost: bool, time: timestamp}, closed: true}";
+        let pipeline = Pipeline::of_dataset(CLOCK, DECLARATION, &Limits::loosest());
+        let dataset = pipeline.and_then(|pipeline| Dataset::declared(&pipeline.datasets[0], language));
+        dataset.expect("the declaration is sound")
+    }
+
     /// Marks it as part of a one-off run, where its rows only flow through the views.
     pub fn read_once(self, has_rows: bool) -> Dataset {
         Dataset { read_once: Some(has_rows), ..self }
@@ -242,6 +253,11 @@ impl Dataset {
 
     pub fn key_slot(&self, name: &str) -> Option<Slot> {
         self.schema.key.iter().position(|key| key == name)
+    }
+
+    #[cfg(feature = "durable")]
+    pub fn is_keyed(&self) -> bool {
+        !self.schema.key.is_empty()
     }
 
     pub fn addressing(&self) -> Addressing {

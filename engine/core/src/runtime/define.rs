@@ -14,12 +14,18 @@ use super::{Coordinator, Occasion, Work};
 use crate::connector::Retired;
 use crate::data::{Code, Error, Name, Result};
 use crate::front::document::{Definition, Pipeline};
+use crate::logical::Reservoir;
 
 impl Coordinator {
     /// Starts to install a pipeline. Its datasets are there at once, and its views when the ticket says so.
     pub(crate) fn install(&mut self, pipeline: &Pipeline) -> Result<Ticket> {
         let changes = self.check_datasets(pipeline)?;
         let mut revision = self.revision(pipeline, &changes)?;
+        self.require_savable_lookups(&revision)?;
+        if self.catalog.news_in(pipeline).iter().any(|view| view.clock.is_some()) {
+            self.start_clock()?;
+            revision = self.revision(pipeline, &changes)?;
+        }
         let is_superseded = |build: &Build| {
             let differs = |ours: &Definition| {
                 build
@@ -65,6 +71,18 @@ impl Coordinator {
             ticket.finish(Ok(()));
         }
         Ok(ticket)
+    }
+
+    /// Refuses a durable view whose state could neither be saved, nor be had again from its rows.
+    fn require_savable_lookups(&self, revision: &Revision) -> Result<()> {
+        let is_lost = |reservoir: &Reservoir| !reservoir.can_be_saved && !reservoir.lookups.is_empty();
+        let lost = revision.views.iter().find(|(_, plan)| plan.reservoirs.iter().any(is_lost));
+        let Some((view, _)) = lost.filter(|_| self.is_durable()) else { return Ok(()) };
+        let message = format!(
+            "view `{}` looks its rows up as they arrive, so in a durable engine its aggregates must have a way to be saved",
+            view.name.value
+        );
+        Err(Error::new(Code::InvalidParameter, message))
     }
 
     /// Whether a revision's views are filled in slices. They are not if there is nothing to fill them with, or if a

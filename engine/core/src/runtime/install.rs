@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use super::catalog::Catalog;
 use super::dataset::Dataset;
 use super::view::{Handover, View};
-use crate::data::{Code, Error, Name, Result};
+use crate::data::{CLOCK, Code, Error, Name, Result};
 use crate::front::dependencies::dependency_order;
 use crate::front::document::{Body, Declaration, Definition, Pipeline, Schema, Timing};
 use crate::front::language::Language;
@@ -49,6 +49,12 @@ impl Revision {
         catalog: &Catalog,
         language: &Language,
     ) -> Result<Revision> {
+        let written = pipeline.datasets.iter().map(|dataset| &dataset.name);
+        if let Some(name) =
+            written.chain(pipeline.views.iter().map(|view| &view.name)).find(|name| name.value == CLOCK)
+        {
+            return Err(name_taken(name, "function"));
+        }
         let names = Vec::from_iter(redeclared.iter().map(|(name, _)| name.clone()));
         let mut datasets = IndexMap::<Name, Dataset>::from_iter(redeclared);
         datasets.extend(created_datasets(pipeline, catalog, language)?);
@@ -79,18 +85,13 @@ impl Revision {
                 return Err(name_taken(&view.name, "dataset"));
             }
             for input in view.inputs().into_iter().map(|input| &*input.value) {
-                if !is_view(input) && !catalog.datasets.contains_key(input) {
-                    if !datasets.contains_key(input) {
-                        let known =
-                            datasets.keys().chain(catalog.datasets.keys()).chain(catalog.views.keys());
-                        require_meant_as_new(
-                            view,
-                            input,
-                            known.map(|name| &**name).chain(defined.iter().copied()),
-                        )?;
-                        datasets.insert(input.into(), Dataset::open_bag());
-                    }
+                if is_view(input) || catalog.datasets.contains_key(input) || datasets.contains_key(input) {
+                    continue;
                 }
+                let known = datasets.keys().chain(catalog.datasets.keys()).chain(catalog.views.keys());
+                require_meant_as_new(view, input, known.map(|name| &**name).chain(defined.iter().copied()))?;
+                let dataset = if input == CLOCK { Dataset::clock(language) } else { Dataset::open_bag() };
+                datasets.insert(input.into(), dataset);
             }
         }
 
@@ -313,10 +314,12 @@ fn require_plain_bag(name: &Text, schema: &Schema) -> Result<()> {
 
 /// What a view's reservoirs could take over, given the datasets that may have `lost` rows.
 fn past_of(view: &Definition, lost: &[Name], is_reordered: bool, catalog: &Catalog) -> Past {
+    let old = catalog.views.get(&*view.name.value);
+    let mut lost = lost.to_vec();
+    lost.extend(old.iter().flat_map(|old| catalog.looked_up_on_arrival(old)).cloned());
     if lost.is_empty() {
         return Past::Nothing;
     }
-    let old = catalog.views.get(&*view.name.value);
     // One that is suspended has no state in memory.
     let old = old.filter(|old| old.suspension.is_none() && old.definition.is_final == view.is_final);
     let reservoirs = old.iter().flat_map(|old| {
@@ -324,7 +327,7 @@ fn past_of(view: &Definition, lost: &[Name], is_reordered: bool, catalog: &Catal
         begun.map(|(plan, origin)| old.backlogs.describe(plan, origin, |name| &catalog.datasets[name]))
     });
     Past::Running {
-        lost: lost.to_vec(),
+        lost,
         old: reservoirs.collect(),
         has_same_text: old.is_some_and(|old| old.definition.text == view.text),
         is_reordered,

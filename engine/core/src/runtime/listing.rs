@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::Coordinator;
-use super::catalog::Catalog;
 use super::dataset::Dataset;
 use super::view::View;
 use crate::data::{Counters, DatasetCounters, IndexStats, Name, Result, Stats, ViewStats};
@@ -18,7 +17,7 @@ use crate::worker::Holding;
 impl Coordinator {
     pub(crate) fn list(&self) -> Listing {
         let datasets =
-            self.catalog.datasets.iter().map(|(name, dataset)| self.describe_dataset(name, dataset));
+            self.catalog.listed_datasets().map(|(name, dataset)| self.describe_dataset(name, dataset));
         let building = self.builds.progress_by_view();
         let mut views = Vec::from_iter(self.catalog.lasting_views().map(|(_, view)| describe_view(view)));
         let mut listed = HashSet::new();
@@ -72,9 +71,9 @@ impl Coordinator {
     }
 
     pub(crate) fn counters(&mut self, queue_depth: usize) -> Result<Counters> {
-        let Catalog { datasets, views, .. } = &self.catalog;
-        let held =
-            self.workers.count(datasets.keys().cloned().collect(), views.values().map(View::id).collect())?;
+        let datasets = Vec::from_iter(self.catalog.listed_datasets().map(|(name, _)| name.clone()));
+        let views = &self.catalog.views;
+        let held = self.workers.count(datasets.clone(), views.values().map(View::id).collect())?;
         let (in_datasets, in_views) = held.each.split_at(datasets.len());
         let of_dataset = |(name, held): (&Name, &Holding)| DatasetCounters {
             name: name.to_string(),
@@ -86,7 +85,7 @@ impl Coordinator {
             rows: in_datasets.iter().map(|held| held.rows).sum(),
             bytes: held.bytes + views.values().map(View::history_bytes).sum::<u64>(),
             queue_depth,
-            datasets: datasets.keys().zip(in_datasets).map(of_dataset).collect(),
+            datasets: datasets.iter().zip(in_datasets).map(of_dataset).collect(),
             views: views
                 .values()
                 .zip(in_views)
@@ -104,7 +103,7 @@ impl Coordinator {
             indexes: Vec::new(),
             storage: self.storage_stats(),
         };
-        for (name, dataset) in &self.catalog.datasets {
+        for (name, dataset) in self.catalog.listed_datasets() {
             stats.datasets.push(dataset.stats(name));
         }
         let mut indexes = IndexMap::new();
@@ -143,7 +142,7 @@ fn describe_plan(view: &document::Definition, plan: &Plan) -> ViewInfo {
         name: view.name.value.clone(),
         definition: Definition(view.text.clone()),
         columns: plan.output.layout.columns.clone(),
-        inputs: view.inputs().into_iter().map(|input| input.value.clone()).collect(),
+        inputs: view.named_inputs().into_iter().map(|input| input.value.clone()).collect(),
         is_final: view.is_final,
         errors: 0,
         stale: Vec::new(),

@@ -12,6 +12,7 @@ mod catalog;
 mod check;
 #[cfg(feature = "durable")]
 mod checkpointing;
+mod clock;
 mod commit;
 mod committed;
 mod coordinator;

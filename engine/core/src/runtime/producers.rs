@@ -30,6 +30,29 @@ pub(super) struct Producers {
     backlogs: HashMap<Name, bool, RandomState>,
     /// Whether a row has come since the engine started. Until then nobody's silence keeps anything waiting.
     has_begun: bool,
+    /// That of them all.
+    pub silence: Silence,
+}
+
+/// A time in which a dataset has had no rows.
+#[derive(Default)]
+pub(super) struct Silence {
+    pub since: Duration,
+    /// The moment up to which the dataset's time has followed it.
+    counted_until: Duration,
+}
+
+impl Silence {
+    pub fn starting(moment: Duration) -> Silence {
+        Silence { since: moment, counted_until: moment }
+    }
+
+    /// How much more of it there has been by a moment.
+    pub fn count_until(&mut self, moment: Duration) -> Duration {
+        let more = moment.saturating_sub(self.counted_until);
+        self.counted_until += more;
+        more
+    }
 }
 
 impl Producers {
@@ -103,6 +126,10 @@ impl Producers {
         }
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.backlogs.values().any(|has_unread| *has_unread)
+    }
+
     /// How far the producers let the watermark go, given how far the greatest time would.
     pub fn watermark(&self, by_greatest: i64) -> i64 {
         match self.by_watermark.first() {
@@ -119,7 +146,7 @@ impl Producers {
     /// Those that have been silent since a moment, with nothing of theirs unread.
     pub fn idle_since(&self, moment: Duration) -> Vec<Name> {
         // The rows of a producer that no source has named may be in anybody's backlog.
-        let has_any_backlog = self.backlogs.values().any(|has_unread| *has_unread);
+        let has_any_backlog = self.has_backlog();
         let has_backlog = |name: &Name| self.backlogs.get(name).copied().unwrap_or(has_any_backlog);
         let silent = self.by_moment.iter().take_while(|(heard, _)| self.has_begun && *heard <= moment);
         silent.map(|(_, name)| name.clone()).filter(|name| !has_backlog(name)).collect()

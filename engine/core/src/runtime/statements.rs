@@ -34,8 +34,8 @@ impl Coordinator {
         self.shape_of(&name.value).ok_or_else(|| {
             let known = || {
                 self.catalog
-                    .datasets
-                    .keys()
+                    .listed_datasets()
+                    .map(|(name, _)| name)
                     .chain(self.catalog.lasting_views().map(|(name, _)| name))
                     .map(|name| &**name)
             };

@@ -258,6 +258,8 @@ impl Coordinator {
         creates: bool,
         drafts: Vec<(ViewId, Draft)>,
     ) -> Result<Vec<Name>> {
+        let declared =
+            Vec::from_iter(revision.datasets.iter().filter(|_| creates).map(|(name, _)| name.clone()));
         for (name, mut dataset) in revision.datasets {
             if revision.redeclared.contains(&name) {
                 self.catalog.redeclare(name, dataset, self.stopwatch.read());
@@ -293,6 +295,7 @@ impl Coordinator {
                         .sources
                         .iter()
                         .any(|source| !source.is_stream && revision.redeclared.contains(&source.dataset))
+                        || reservoir.lookups.iter().any(|(table, _)| declared.contains(table))
                 };
                 let overtaken =
                     view.plan.reservoirs.iter().filter(reads_redeclared).map(|reservoir| reservoir.id);

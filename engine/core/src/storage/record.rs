@@ -163,6 +163,10 @@ pub(crate) enum Record<'a> {
         dataset: &'a str,
         before: i64,
     },
+    /// The datasets of a reservoir that looks its rows up as they arrive. Their writes must be replayed in their order.
+    InOrder {
+        datasets: Vec<&'a str>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

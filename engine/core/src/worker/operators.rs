@@ -8,13 +8,16 @@ use tallyflow_operators::ops::cells::Cells;
 use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::flatten::Flatten;
 use tallyflow_operators::ops::gate::Gate;
-use tallyflow_operators::ops::join::{ChangedPartners, Fetch, Join, LookupJoin, Rejoin, StreamAsOfJoin};
+use tallyflow_operators::ops::join::{
+    ArrivalLookup, ChangedPartners, Fetch, Join, LookupJoin, Rejoin, StreamAsOfJoin, StreamJoin,
+};
 use tallyflow_operators::ops::keep::Keep;
 use tallyflow_operators::ops::map::{Map, Remap};
 use tallyflow_operators::ops::operator::{Context, Cursor, Operator, Place, Scan};
 use tallyflow_operators::ops::pair::Pair;
 use tallyflow_operators::ops::recursion::Recursion;
-use tallyflow_operators::ops::reduce::{Reduce, TumblingAggregate};
+use tallyflow_operators::ops::reduce::{Reduce, SessionAggregate, TumblingAggregate};
+use tallyflow_operators::ops::stream_take::StreamTake;
 use tallyflow_operators::ops::table::{SharedTable, TableIndex, TableReader};
 use tallyflow_operators::ops::take::Take;
 use tallyflow_operators::ops::threshold::Threshold;
@@ -93,6 +96,7 @@ pub(super) fn operator_for(
             let left = (node.inputs.len() == 2).then(|| keyed(0));
             shared(LookupJoin::new(spec, left, mask(0), keyed(1), context))
         }
+        NodeOp::ArrivalLookup(spec) => shared(ArrivalLookup::new(spec, keyed(1), context)),
         NodeOp::ChangedPartners(side) => shared(ChangedPartners::new(side, context)),
         NodeOp::Fetch { source, asked, site } => shared(Fetch::new(
             asked,
@@ -121,8 +125,17 @@ pub(super) fn operator_for(
         NodeOp::TumblingAggregate(spec, bucket) => {
             shared(Barrier::new(TumblingAggregate::new(spec, bucket, context), reentry(), context))
         }
-        NodeOp::StreamWindow(spec) => {
-            shared(Barrier::new(StreamWindow::new(spec, context), reentry(), context))
+        NodeOp::SessionAggregate(spec, time) => {
+            shared(Barrier::new(SessionAggregate::new(spec, time, context), reentry(), context))
+        }
+        NodeOp::StreamTake(spec, time) => {
+            shared(Barrier::new(StreamTake::new(spec, time), reentry(), context))
+        }
+        NodeOp::StreamWindow(spec, time) => {
+            shared(Barrier::new(StreamWindow::new(spec, time, context), reentry(), context))
+        }
+        NodeOp::StreamJoin(spec, within) => {
+            shared(Barrier::new(StreamJoin::new(spec, within, context), reentry(), context))
         }
         NodeOp::StreamAsOfJoin(spec) => {
             shared(Barrier::new(StreamAsOfJoin::new(spec, context), reentry(), context))

@@ -37,14 +37,22 @@ fn stages_whose_rows_could_change_for_ever_are_refused_by_name() {
     for (pipe, words) in [
         ("{op: sort, by: x}".into(), "`sort` cannot be used"),
         ("{op: limit, n: 1}".into(), "`limit` cannot be used"),
-        ("{op: distinct}".into(), "`distinct` cannot be used"),
-        ("{op: union, dataset: u}".into(), "`union` cannot be used"),
-        ("{op: join, dataset: u, on: {left: g, right: g}, mode: semi}".into(), "`join` cannot be used"),
+        ("{op: distinct, by: g}".into(), "`distinct` cannot be used"),
+        ("{op: union, dataset: plain}".into(), "`plain` has none"),
+        (
+            "{op: join, dataset: u, on: {left: g, right: g}, mode: semi}".into(),
+            "`join` needs a bound each way",
+        ),
         ("{op: lookup, dataset: u, on: {left: g, right: g}, select: []}".into(), "`lookup` needs `asOf`"),
+        (
+            "{op: lookup, dataset: plain, on: {left: g, right: g}, select: []}".into(),
+            "a dataset that has a `key`",
+        ),
+        ("{op: filter, where: ts < now()}".into(), "no `now()`"),
         (
             "{op: lookup, dataset: plain, on: {left: g, right: g}, select: [], asOf: {left: ts, right: ts}}"
                 .into(),
-            "`lookup` needs the `time`",
+            "`plain` has none",
         ),
         (
             "{op: lookup, dataset: u, on: {left: g, right: g}, select: [], asOf: {left: x, right: ts}}"
@@ -55,17 +63,17 @@ fn stages_whose_rows_could_change_for_ever_are_refused_by_name() {
         ("{op: aggregate, keys: ts}".into(), "`aggregate` needs a `timeBucket`"),
         (
             format!(
-                "{{op: compute, as: ts, expr: ts - interval '1h'}}, {MINUTES}, {{op: aggregate, keys: minute}}"
+                "{{op: compute, as: ts, expr: ts - x * interval '1h'}}, {MINUTES}, {{op: aggregate, keys: minute}}"
             ),
             "needs a `timeBucket`",
         ),
         (window("fn: lag, orderBy: x"), "`window` needs the time"),
         (window("fn: lag, orderBy: {field: ts, dir: desc}"), "`window` needs the time"),
         (window("fn: sum"), "`window` needs the time"),
-        (window("fn: lead, orderBy: ts"), "this `lead` does not"),
-        (window("fn: running_sum, orderBy: ts"), "this `running_sum` does not"),
-        (window("fn: ewma, alpha: 0.5, orderBy: ts"), "this `ewma` does not"),
-        (window("fn: sum, orderBy: ts, frame: {preceding: 1, following: 1}"), "this `sum` does not"),
+        (window("fn: lead, orderBy: ts"), "not ahead"),
+        (window("fn: running_sum, orderBy: ts"), "a bounded way"),
+        (window("fn: ewma, alpha: 0.5, orderBy: ts"), "a bounded way"),
+        (window("fn: sum, orderBy: ts, frame: {preceding: 1, following: 1}"), "not ahead"),
     ] {
         let error = refusal(&final_view(false, &pipe));
         assert!(

@@ -63,7 +63,7 @@ fn an_inline_input_can_be_built_in_code() {
 }
 
 #[test]
-fn a_final_view_takes_an_inline_input_that_works_row_by_row() {
+fn a_final_view_takes_an_inline_input() {
     let stream =
         "{keepRows: false, closed: true, time: {field: ts}, columns: {ts: timestamp, k: int, x: int}}";
     let view = |stage: &str| {
@@ -85,7 +85,7 @@ fn a_final_view_takes_an_inline_input_that_works_row_by_row() {
         .commit(Transaction::new().insert("t", row(60, 0)).advance("rates", at(99)).advance("t", at(99)))
         .unwrap();
     assert!(drain(&events).concat().contains(r#""y":42"#));
-    assert!(refusal(&view("{op: limit, n: 1}")).message().contains("row by row"));
+    assert!(refusal(&view("{op: limit, n: 1}")).message().contains("cannot be used"));
 }
 
 #[test]

@@ -11,11 +11,12 @@
 
 use smallvec::SmallVec;
 
+use super::band::Band;
 use super::buffers::Buffers;
 use super::spec::{JoinSpec, LEFT, Matched, RIGHT, Side};
-use crate::ops::operator::{Edit, Keyed};
+use crate::ops::operator::{Edit, Keyed, Rows};
 use crate::state::valve::Mask;
-use crate::value::{Key, Row, allowance};
+use crate::value::{Datum, Key, Row, allowance};
 
 /// One side's rows for one key.
 pub(super) struct KeyRows<'a> {
@@ -74,14 +75,31 @@ impl<'a> KeyRows<'a> {
         if rows.count() == self.new.len() {
             return None;
         }
-        rows.find_map(|row| {
-            let is_steady = self.new.binary_search(&row).is_err() && self.mask.shows(row);
-            if is_steady && self.side.admits(row, buffers).unwrap_or(false) {
-                visit(row, buffers)
-            } else {
-                None
-            }
-        })
+        rows.find_map(|row| if self.is_steady(row, buffers) { visit(row, buffers) } else { None })
+    }
+
+    fn is_steady(&self, row: &Row, buffers: &mut Buffers) -> bool {
+        self.new.binary_search(&row).is_err()
+            && self.mask.shows(row)
+            && self.side.admits(row, buffers).unwrap_or(false)
+    }
+
+    /// As [`KeyRows::find_steady`], over just the rows of this side that a band lets match a part of the `other`.
+    pub fn find_steady_within<T>(
+        &self,
+        (band, side, other): (&Band, usize, &Row),
+        buffers: &mut Buffers,
+        mut visit: impl FnMut(&Row, &mut Buffers) -> Option<T>,
+    ) -> Option<T> {
+        let rows = match self.source.rows(self.key) {
+            Rows::Ordered(rows) if rows.len() > self.new.len() => rows,
+            _ => return self.find_steady(buffers, visit),
+        };
+        let value_at = |rank, column: usize| {
+            rows.get(rank).map_or(Datum::Null, |(_, row)| row.get(self.side.keep[column]))
+        };
+        let mut within = rows.range(band.search(side, other, rows.len(), value_at));
+        within.find_map(|(_, row)| if self.is_steady(row, buffers) { visit(row, buffers) } else { None })
     }
 
     /// What is kept of every row, `after` the changes or before.

@@ -7,7 +7,9 @@
 //! A few rows can make more pairs than fit in memory. So the pairs of a key that would take the output past
 //! the limit on a stage's rows are only counted. That fails the view, and they are given out once they fit.
 
+mod arrival;
 mod as_of;
+mod band;
 mod buffers;
 mod key_delta;
 mod lookup;
@@ -15,15 +17,19 @@ mod recall;
 mod residual;
 mod spec;
 mod stream;
+mod within;
 
 use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 
+pub use arrival::ArrivalLookup;
+pub use band::{Band, BandTest};
 pub use lookup::LookupJoin;
 pub use recall::{ChangedPartners, Fetch, Rejoin};
 pub use spec::{AsOf, JoinSpec, Matched, Residual, Side};
 pub use stream::StreamAsOfJoin;
+pub use within::{StreamJoin, Within};
 
 use self::buffers::Buffers;
 use self::key_delta::{KeyDelta, KeyRows};
@@ -54,6 +60,7 @@ pub struct Join {
     /// The keys whose pairs are only counted and not given out, each with that count.
     withheld: HashMap<Key, usize, RandomState>,
     rows_out: u64,
+    pairs_tested: u64,
 }
 
 impl Join {
@@ -70,6 +77,7 @@ impl Join {
             limit: context.settings.stage_rows,
             withheld: HashMap::default(),
             rows_out: 0,
+            pairs_tested: 0,
         }
     }
 
@@ -143,14 +151,9 @@ impl Operator for Join {
                 )
             });
             if let Some(residual) = &self.spec.residual {
-                let delta = ResidualDelta {
-                    spec: &self.spec,
-                    residual,
-                    inputs: &inputs,
-                    failures: &self.failures,
-                    is_null,
-                };
-                delta.give_out(&mut self.buffers, out);
+                let delta = ResidualDelta::new(&self.spec, residual, &inputs, is_null);
+                delta.give_out(&self.failures, &mut self.buffers, out);
+                self.pairs_tested += delta.tested.get();
                 continue;
             }
             let room = self.limit.saturating_sub(self.len + out.len());
@@ -203,6 +206,7 @@ impl Operator for Join {
 
     fn measure(&self, sites: &mut [Measure]) {
         sites[self.spec.site].rows_out += self.rows_out;
+        sites[self.spec.site].touched += self.pairs_tested;
     }
 
     fn state(&mut self) -> Option<&mut dyn Persist> {

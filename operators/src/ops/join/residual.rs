@@ -1,29 +1,58 @@
 //! What a tick's changes to one key do to a join that has a residual condition, under which each row has its own matches.
 //!
-//! Cost: each change is tested with the other side's rows of its key. A row that gains or loses a match thereby, and
-//! that may be given out alone, then looks for any other.
+//! Cost: each change is tested with the other side's rows of its key, or with just those within the [band](super::band).
+//! A row that it matches, and that is given out with one partner or with none, then looks at its other matches.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+
+use foldhash::fast::RandomState;
 
 use super::buffers::Buffers;
 use super::key_delta::{KeyRows, forms};
-use super::spec::{JoinSpec, LEFT, Matched, RIGHT, Residual};
-use crate::expr::Scope;
+use super::spec::{JoinSpec, LEFT, Matched, RIGHT, Residual, in_order};
 use crate::ops::operator::{Edit, Failures};
-use crate::value::fault::Fault;
-use crate::value::{Datums, Row, allowance};
+use crate::value::{Row, allowance};
+
+/// Where a change has its old form, and its new one.
+const BEFORE: usize = 0;
+const AFTER: usize = 1;
 
 pub(super) struct ResidualDelta<'a, 'rows> {
-    pub spec: &'a JoinSpec,
-    pub residual: &'a Residual,
-    pub inputs: &'a [KeyRows<'rows>; 2],
-    pub failures: &'a Failures,
+    spec: &'a JoinSpec,
+    residual: &'a Residual,
+    inputs: &'a [KeyRows<'rows>; 2],
+    /// For each side, the old parts of its changes and the new ones, in the band's order.
+    changed: [[Vec<&'a Row>; 2]; 2],
     /// Whether the key has a null, and so matches nothing.
-    pub is_null: bool,
+    is_null: bool,
+    /// How many pairs it has tested.
+    pub tested: Cell<u64>,
 }
 
-impl ResidualDelta<'_, '_> {
-    pub fn give_out(&self, buffers: &mut Buffers, out: &mut Vec<Edit>) {
-        if !self.is_null && (self.spec.matched == Matched::Pairs || self.residual.can_fail) {
-            self.pairs(buffers, out);
+impl<'a, 'rows> ResidualDelta<'a, 'rows> {
+    pub fn new(
+        spec: &'a JoinSpec,
+        residual: &'a Residual,
+        inputs: &'a [KeyRows<'rows>; 2],
+        is_null: bool,
+    ) -> Self {
+        let sorted = |side: usize, when: usize| {
+            let mut parts =
+                Vec::from_iter(inputs[side].parts.iter().filter_map(|change| forms(change)[when]));
+            let values = |part: &'a Row| residual.band.order(side).map(|column| part.get(column));
+            parts.sort_by(|one, other| values(one).cmp(values(other)));
+            parts
+        };
+        let changed = [LEFT, RIGHT].map(|side| [sorted(side, BEFORE), sorted(side, AFTER)]);
+        ResidualDelta { spec, residual, inputs, changed, is_null, tested: Cell::new(0) }
+    }
+
+    /// A pair that changes is given out as a remove and an add.
+    pub fn give_out(&self, failures: &Failures, buffers: &mut Buffers, out: &mut Vec<Edit>) {
+        if self.spec.matched == Matched::Pairs || self.residual.can_fail {
+            self.pairs(BEFORE, failures, buffers, out);
+            self.pairs(AFTER, failures, buffers, out);
         }
         for side in [LEFT, RIGHT] {
             if self.spec.sides[side].outer || (side == LEFT && self.spec.matched != Matched::Pairs) {
@@ -32,97 +61,93 @@ impl ResidualDelta<'_, '_> {
         }
     }
 
-    /// Whether a part of a row of this side matches one of the other.
-    fn test(&self, side: usize, ours: &Row, theirs: &Row, buffers: &mut Buffers) -> Result<bool, Fault> {
-        let parts = if side == LEFT { [ours, theirs] } else { [theirs, ours] };
-        let mut columns = Datums::new();
-        for (part, side) in parts.into_iter().zip(&self.spec.sides) {
-            part.unpack_into(side.width(), &mut columns);
+    /// Visits the parts of the other side that could match a part of this side, until `visit` gives something. They are
+    /// the steady ones, and those that the changes have at a time if one is given.
+    fn find_candidate<T>(
+        &self,
+        (side, part): (usize, &Row),
+        when: Option<usize>,
+        buffers: &mut Buffers,
+        mut visit: impl FnMut(&Row, &mut Buffers) -> Option<T>,
+    ) -> Option<T> {
+        if self.is_null || allowance::is_spent() {
+            return None;
         }
-        buffers.scratch.clear();
-        self.residual.condition.holds(&Scope { columns: &columns, scalars: &[], scratch: &buffers.scratch })
+        let (band, other) = (&self.residual.band, 1 - side);
+        let changed = when.map_or(&[][..], |when| &self.changed[other][when]);
+        let within = band.search(other, part, changed.len(), |rank, column| changed[rank].get(column));
+        if let Some(found) = changed[within].iter().find_map(|theirs| visit(theirs, buffers)) {
+            return Some(found);
+        }
+        self.inputs[other].find_steady_within((band, other, part), buffers, |row, buffers| {
+            visit(&self.spec.sides[other].part(row, buffers), buffers)
+        })
     }
 
-    fn pairs(&self, buffers: &mut Buffers, out: &mut Vec<Edit>) {
-        for (side, other) in [(LEFT, RIGHT), (RIGHT, LEFT)] {
-            if !self.inputs[side].parts.is_empty() {
-                self.inputs[other].for_each_steady(buffers, |steady, buffers| {
-                    for change in &self.inputs[side].parts {
-                        out.extend(self.pair(side, forms(change), [Some(steady); 2], buffers));
+    fn matches(&self, side: usize, ours: &Row, theirs: &Row, buffers: &mut Buffers) -> bool {
+        self.tested.update(|tested| tested + 1);
+        self.spec.is_match(in_order(side, ours, theirs), buffers) == Ok(true)
+    }
+
+    /// Removes the pairs that the changes had before the tick, or adds those that they have after it. Likewise their errors.
+    fn pairs(&self, when: usize, failures: &Failures, buffers: &mut Buffers, out: &mut Vec<Edit>) {
+        // Two changes meet just once, from the left.
+        for (side, others) in [(LEFT, Some(when)), (RIGHT, None)] {
+            for &ours in &self.changed[side][when] {
+                self.find_candidate((side, ours), others, buffers, |theirs, buffers| {
+                    self.tested.update(|tested| tested + 1);
+                    let [left, right] = in_order(side, ours, theirs);
+                    match self.spec.is_match([left, right], buffers) {
+                        Ok(true) if self.spec.matched == Matched::Pairs => {
+                            let mut forms = [None; 2];
+                            forms[when] = Some(left);
+                            out.extend(self.spec.edit(LEFT, forms, [Some(right); 2], buffers));
+                        }
+                        Ok(_) => {}
+                        Err(fault) => {
+                            let pair = self.spec.joined(left, right, buffers);
+                            failures.record(self.spec.site, pair, fault, if when == AFTER { 1 } else { -1 });
+                        }
                     }
+                    allowance::is_spent().then_some(())
                 });
             }
         }
-        for right in self.inputs[RIGHT].parts.iter().take_while(|_| !allowance::is_spent()) {
-            for left in &self.inputs[LEFT].parts {
-                out.extend(self.pair(LEFT, forms(left), forms(right), buffers));
-            }
-        }
     }
 
-    /// The change to one pair, given the old and the new form of each part. It reports the forms that fail.
-    fn pair(
-        &self,
-        side: usize,
-        mut ours: [Option<&Row>; 2],
-        theirs: [Option<&Row>; 2],
-        buffers: &mut Buffers,
-    ) -> Option<Edit> {
-        for (when, diff) in [(0, -1), (1, 1)] {
-            let (Some(our_part), Some(their_part)) = (ours[when], theirs[when]) else { continue };
-            let matches = self.test(side, our_part, their_part, buffers).unwrap_or_else(|fault| {
-                let (left, right) =
-                    if side == LEFT { (our_part, their_part) } else { (their_part, our_part) };
-                self.failures.record(self.spec.site, self.spec.joined(left, right, buffers), fault, diff);
-                false
-            });
-            if !matches {
-                ours[when] = None;
-            }
-        }
-        let is_given = self.spec.matched == Matched::Pairs && ours != [None; 2];
-        if is_given { self.spec.edit(side, ours, theirs, buffers) } else { None }
-    }
-
-    /// Gives out the changes to a side's rows that stand alone.
+    /// Gives out the changes to a side's rows that stand alone, or with their one partner.
     fn singles(&self, side: usize, buffers: &mut Buffers, out: &mut Vec<Edit>) {
-        let nothing = Row::default();
-        let beside = |has_match: bool| {
-            let is_given =
-                if has_match { self.spec.matched == Matched::Alone } else { self.spec.sides[side].outer };
-            is_given.then_some(&nothing)
-        };
-        for change in self.inputs[side].parts.iter().take_while(|_| !allowance::is_spent()) {
-            let partners = [0, 1].map(|when| {
-                let row = forms(change)[when]?;
-                beside(
-                    self.matches_changed(side, row, when, buffers) || self.matches_steady(side, row, buffers),
-                )
+        let mut reached = HashSet::<Row, RandomState>::default();
+        for &theirs in self.changed[1 - side].iter().flatten() {
+            self.find_candidate::<()>((1 - side, theirs), None, buffers, |ours, buffers| {
+                if !reached.contains(ours) && self.matches(side, ours, theirs, buffers) {
+                    reached.insert(ours.clone());
+                }
+                None
             });
-            out.extend(self.spec.edit(side, forms(change), partners, buffers));
         }
-        if self.is_null || self.inputs[1 - side].parts.is_empty() {
-            return;
+        let changes = self.inputs[side].parts.iter().map(forms);
+        for forms in changes.chain(reached.iter().map(|steady| [Some(steady); 2])) {
+            let partners = [BEFORE, AFTER].map(|when| self.partner(side, forms[when]?, when, buffers));
+            out.extend(self.spec.edit(side, forms, partners.each_ref().map(Option::as_ref), buffers));
         }
-        self.inputs[side].for_each_steady(buffers, |row, buffers| {
-            let has_match = [0, 1].map(|when| self.matches_changed(side, row, when, buffers));
-            if has_match[0] != has_match[1] && !self.matches_steady(side, row, buffers) {
-                out.extend(self.spec.edit(side, [Some(row); 2], has_match.map(beside), buffers));
+    }
+
+    /// What a part is given out with at a time, apart from its pairs: another part, or nulls, or `None` if it is not.
+    fn partner(&self, side: usize, ours: &Row, when: usize, buffers: &mut Buffers) -> Option<Row> {
+        let mut last = None;
+        let first = self.find_candidate((side, ours), Some(when), buffers, |theirs, buffers| {
+            if !self.matches(side, ours, theirs, buffers) {
+                return None;
             }
+            let Matched::Last(order) = &self.spec.matched else { return Some(()) };
+            last = last.take().max(Some((buffers.keys.position(theirs, order), theirs.clone())));
+            None
         });
-    }
-
-    /// Whether a row matches the old form (`when` 0) or the new form (1) of any of the other side's changes.
-    fn matches_changed(&self, side: usize, row: &Row, when: usize, buffers: &mut Buffers) -> bool {
-        let mut others = self.inputs[1 - side].parts.iter().filter_map(|change| forms(change)[when]);
-        !self.is_null && others.any(|other| self.test(side, row, other, buffers) == Ok(true))
-    }
-
-    fn matches_steady(&self, side: usize, row: &Row, buffers: &mut Buffers) -> bool {
-        let matches = |other: &Row, buffers: &mut Buffers| {
-            let other = self.spec.sides[1 - side].part(other, buffers);
-            (self.test(side, row, &other, buffers) == Ok(true)).then_some(())
-        };
-        !self.is_null && self.inputs[1 - side].find_steady(buffers, matches).is_some()
+        match (first, last) {
+            (_, Some((_, last))) => Some(last),
+            (Some(()), _) => (self.spec.matched == Matched::Alone).then(Row::default),
+            (None, None) => self.spec.sides[side].outer.then(Row::default),
+        }
     }
 }

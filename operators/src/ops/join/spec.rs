@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::band::Band;
 use super::buffers::Buffers;
 use crate::expr::{Expr, Scope};
 use crate::ops::operator::{Edit, Keyed, Site};
@@ -27,9 +28,12 @@ pub struct JoinSpec {
     pub site: Site,
 }
 
-/// A condition on the row that a pair would give. It goes with every [`Matched`] but `Last` and `AsOf`.
+/// A condition on the row that a pair would give. It goes with every [`Matched`] but `AsOf`. The order of a `Last` is then by
+/// positions in what is kept of the right side.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Residual {
+    /// It is tested first. Each side's index is in its order.
+    pub band: Band,
     /// A pair for which it fails is reported, and does not match.
     pub condition: Expr,
     /// Whether it can, so that every pair must be tested.
@@ -114,6 +118,22 @@ impl Side {
     }
 }
 
+impl JoinSpec {
+    /// Whether a left part and a right one match, given that their keys do.
+    pub(super) fn is_match(&self, parts: [&Row; 2], buffers: &mut Buffers) -> Result<bool, Fault> {
+        let Some(residual) = &self.residual else { return Ok(true) };
+        if !residual.band.holds(parts) {
+            return Ok(false);
+        }
+        let mut columns = Datums::new();
+        for (part, side) in parts.into_iter().zip(&self.sides) {
+            part.unpack_into(side.width(), &mut columns);
+        }
+        buffers.scratch.clear();
+        residual.condition.holds(&Scope { columns: &columns, scalars: &[], scratch: &buffers.scratch })
+    }
+}
+
 /// For a join whose right side has at most one row for a key.
 impl JoinSpec {
     /// What is kept of a key's partner, if it has one.
@@ -139,4 +159,9 @@ impl JoinSpec {
         }
         Some(buffers.packer.finish())
     }
+}
+
+/// Something of one side and something of the other, as the left one and the right.
+pub(super) fn in_order<T>(side: usize, ours: T, theirs: T) -> [T; 2] {
+    if side == LEFT { [ours, theirs] } else { [theirs, ours] }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::carrying;
 use super::framed::Reading;
 use super::partition::{Cell, Partition, Reader, Rows, Touch};
 use super::pass::{Mark, Pass};
@@ -105,6 +106,7 @@ impl Calculator {
             WindowFn::Earlier(period) => lags::earlier(&mut pass, *period),
             WindowFn::Weighted(weights, divisor) => lags::weighted(&mut pass, weights, *divisor),
             WindowFn::Smoothed(alpha) => lags::smoothed(&mut pass, *alpha),
+            WindowFn::Carried(formulas) => carrying::refresh(&mut pass, formulas),
             WindowFn::Nth(before, frame) => framed::refresh(&mut pass, frame, framed::Nth(*before)),
             WindowFn::Last(frame) => framed::refresh(&mut pass, frame, framed::Last),
             WindowFn::Hosted(code, frame) => framed::hosted(&mut pass, frame, code),

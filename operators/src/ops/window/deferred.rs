@@ -4,6 +4,8 @@
 //! subtrees, so any one cell can be had in O(log rows). The rows are therefore given out with a null there, and a tick
 //! only says from which position on each partition's cells have [shifted](Shifts).
 //!
+//! An expression such as `x / total` can fail only under a *hazard*, here `total = 0`, which one row tells for all.
+//!
 //! A sum can overflow in a row that nobody sees. That takes values whose magnitudes add up to more than an int holds,
 //! and for as long as a partition has those, its sums are evaluated to find their errors.
 
@@ -12,9 +14,11 @@ use serde::{Deserialize, Serialize};
 use super::calculator::Calculator;
 use super::partition::{Partition, Reader, Touch};
 use super::{End, Source, WindowFn, WindowSpec};
+use crate::expr::{Expr, Scope, Scratch};
+use crate::ops::operator::Context;
 use crate::ops::reduce::AggregateFn;
 use crate::value::digits::power_of_ten;
-use crate::value::{Datum, Key, Row, RowBuf};
+use crate::value::{Datum, Datums, Key, Row, RowBuf};
 
 /// The greatest magnitude at which no sum can fail. An int holds it, and so does a decimal of the finest scale.
 const SAFE_MAGNITUDE: u128 = i64::MAX as u128;
@@ -93,10 +97,16 @@ fn magnitude(value: Datum<'_>) -> u128 {
 /// The deferred columns of one window.
 pub(super) struct DeferredColumns {
     pub calculators: Vec<Calculator>,
-    pub packer: RowBuf,
+    packer: RowBuf,
+    scratch: Scratch,
 }
 
 impl DeferredColumns {
+    pub fn new(calculators: Vec<Calculator>, context: &Context) -> Self {
+        let scratch = Scratch::new(context.settings.row_bytes);
+        DeferredColumns { calculators, packer: RowBuf::default(), scratch }
+    }
+
     /// Follows a tick's changes to a partition, whose stored columns are up to date. It brings the errors up to date, and
     /// returns the first position whose cells may have changed.
     pub fn follow(
@@ -107,6 +117,9 @@ impl DeferredColumns {
     ) -> Option<Key> {
         let could_fail = partition.magnitude > SAFE_MAGNITUDE;
         self.weigh(partition, touched);
+        if let Some(hazard) = &spec.hazard {
+            self.check_expressions(hazard, partition, touched, spec);
+        }
         let reached =
             self.calculators.iter_mut().filter_map(|column| column.first_reached(partition, touched, spec));
         let first = reached.min()?;
@@ -124,6 +137,42 @@ impl DeferredColumns {
             }
         }
         partition.rows.get(first).map(|(position, _)| position.clone())
+    }
+
+    /// Brings the faults of the expressions up to date, which takes every row while the hazard holds.
+    fn check_expressions(
+        &mut self,
+        hazard: &Expr,
+        partition: &mut Partition,
+        touched: &mut Vec<Touch>,
+        spec: &WindowSpec,
+    ) {
+        if partition.rows.is_empty() {
+            return;
+        }
+        let first = self.fill(partition, &[0], spec).remove(0);
+        let mut columns = Datums::new();
+        first.unpack_into(hazard.columns().max().map_or(0, |last| last + 1), &mut columns);
+        self.scratch.clear();
+        let holds =
+            hazard.holds(&Scope { columns: &columns, scalars: &[], scratch: &self.scratch }).unwrap_or(true);
+        if !std::mem::replace(&mut partition.is_hazardous, holds) && !holds {
+            return;
+        }
+        let rows = self.fill(partition, &Vec::from_iter(0..partition.rows.len()), spec);
+        for calculator in
+            self.calculators.iter_mut().filter(|column| matches!(column.column.source, Source::Row(_)))
+        {
+            let mut reader = Reader::new(&partition.rows);
+            let mut faults = Vec::new();
+            for (rank, row) in rows.iter().enumerate() {
+                let fault = calculator.evaluate_in(row).map(|_| Row::default());
+                if !reader.entry(rank).1.has(&calculator.column, &fault) {
+                    faults.push((rank, fault));
+                }
+            }
+            partition.write(&calculator.column, faults, touched, &mut self.packer);
+        }
     }
 
     /// Brings up to date the sum of the magnitudes of all that a partition's sums take.

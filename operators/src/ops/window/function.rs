@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::carry::Carry;
 use super::{End, Extent, Frame};
 use crate::expr::hosted::{Framewise, Hosted};
 use crate::expr::{Kind, Need, Period};
@@ -28,6 +29,8 @@ pub enum WindowFn {
     Weighted(Vec<f64>, f64),
     /// The exponentially weighted mean so far, with this weight on each new value. A null leaves it as it was.
     Smoothed(f64),
+    /// Formulas that also read their values in the row before.
+    Carried(Carry),
     /// The value that has so many rows before it in the frame.
     Nth(usize, Frame),
     /// The last value in the frame.
@@ -79,6 +82,7 @@ impl WindowFn {
             RowNumber | Rank | DenseRank | Ntile(_) | Smoothed(_) | Offset(1.., _) | Irregular(..) => {
                 return None;
             }
+            Carried(carry) => carry.forgets_after.map_or((1, 0), |micros| (0, micros)),
             Offset(behind, _) => (behind.unsigned_abs(), 0),
             // A month before 31 March is 28 February.
             Earlier(period @ Period::Months(_)) => (0, period.longest().saturating_add(3 * DAY)),
@@ -133,6 +137,7 @@ impl WindowFn {
             Weighted(..) | Smoothed(_) => Kind::FLOAT,
             Aggregate(function, ..) | Irregular(FrameFn::Aggregate(function, _), _) => function.kind(input),
             Hosted(..) => Kind::ANY,
+            Carried(_) => Kind::JSON,
         }
     }
 }

@@ -10,6 +10,8 @@
 
 mod bounds;
 mod calculator;
+mod carry;
+mod carrying;
 mod deferred;
 mod extent;
 mod frame;
@@ -32,6 +34,7 @@ use std::vec::Drain;
 
 use smallvec::SmallVec;
 
+pub use carry::Carry;
 pub use deferred::{Shifts, WindowPlace};
 pub use extent::{Bound, Distance, Exclusion, Extent};
 pub use frame::{End, Frame};
@@ -80,7 +83,7 @@ impl Window {
             partitions: KeyMap::default(),
             waiting: Vec::new(),
             calculators,
-            deferred: DeferredColumns { calculators: deferred, packer: RowBuf::default() },
+            deferred: DeferredColumns::new(deferred, context),
             shifts: Default::default(),
             failures: context.failures.clone(),
             keys: KeyBuf::default(),

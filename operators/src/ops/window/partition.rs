@@ -23,6 +23,8 @@ pub(super) struct Partition {
     pub sliders: Vec<Slider>,
     /// That of all the values which deferred sums take.
     pub magnitude: u128,
+    /// Whether its deferred expressions were evaluated for their faults in its last tick.
+    pub is_hazardous: bool,
 }
 
 /// A row with the window's columns filled in.

@@ -21,8 +21,10 @@ pub struct WindowSpec {
     /// Each reads only the input and the columns before it.
     pub columns: Vec<WindowColumn>,
     /// The columns that it leaves null, and [fills](super::Window::fill) only where they are seen. Each is a function
-    /// that [can be deferred](WindowFn::can_be_deferred), or an expression that cannot fail. Only the latter read these.
+    /// that [can be deferred](WindowFn::can_be_deferred), or an expression that can fail only under the `hazard`. Only the latter read these.
     pub deferred: Vec<WindowColumn>,
+    /// A condition that is the same in every row of a partition, and true if a deferred expression fails in any.
+    pub hazard: Option<Expr>,
     /// The site that its state is attributed to.
     pub site: Site,
 }

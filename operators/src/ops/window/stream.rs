@@ -6,6 +6,8 @@
 //!
 //! Rows enter the window only once their time is final. So each comes after all that are there, together
 //! with its peers, and changes none of their cells.
+//!
+//! If the time is a key of the partition, as a bucket is, a partition comes whole and goes at once. Any function will then do.
 
 use super::{Lookback, Source, Window, WindowSpec};
 use crate::ops::operator::{
@@ -21,6 +23,8 @@ use crate::value::{Key, KeyBuf, Row};
 /// same worker.
 pub struct StreamWindow {
     window: Window,
+    /// The position of a row's time.
+    column: usize,
     lookback: Lookback,
     waiting: Pending,
     /// The partition of each row in the window, by the last time that can look back at it.
@@ -30,12 +34,14 @@ pub struct StreamWindow {
 }
 
 impl StreamWindow {
-    /// The operator for one worker. The first key of the order is the time.
-    pub fn new(spec: WindowSpec, context: &Context) -> Self {
-        let lookbacks = spec.columns.iter().filter_map(|column| match &column.source {
-            Source::Partition(function, _) => function.lookback(),
-            Source::Row(_) => None,
-        });
+    /// The operator for one worker, given the position of the time: the first key of the order, or one of the partition.
+    pub fn new(spec: WindowSpec, column: usize, context: &Context) -> Self {
+        let is_within_bucket = spec.partition.iter().any(|key| key.column == column);
+        let lookbacks =
+            spec.columns.iter().filter(|_| !is_within_bucket).filter_map(|column| match &column.source {
+                Source::Partition(function, _) => function.lookback(),
+                Source::Row(_) => None,
+            });
         let lookback = lookbacks.fold(Lookback::default(), |most, next| Lookback {
             rows: most.rows.max(next.rows),
             micros: most.micros.max(next.micros),
@@ -43,6 +49,7 @@ impl StreamWindow {
         // The window has an outbox of its own, since the errors of rows that are only context are not real.
         let window = Window::new(spec, &Context::new(context.settings.clone()));
         StreamWindow {
+            column,
             window,
             lookback,
             waiting: Pending::default(),
@@ -52,14 +59,9 @@ impl StreamWindow {
         }
     }
 
-    /// The position of a row's time.
-    fn column(&self) -> usize {
-        self.window.spec.order[0].column
-    }
-
     /// Forgets the rows at the start of a partition that no later row can see.
     fn shed(&mut self, partition: &Key) {
-        let column = self.column();
+        let column = self.column;
         let oldest = self.frontier.until.saturating_sub(self.lookback.micros);
         let Window { partitions, calculators, len, .. } = &mut self.window;
         let Some(spot) = partitions.find_key(KeyHash::of(partition), partition) else { return };
@@ -83,14 +85,14 @@ impl StreamWindow {
 impl Operator for StreamWindow {
     fn absorb(&mut self, port: usize, edits: &mut Vec<Edit>, _out: &mut Vec<Edit>) {
         match port {
-            0 => self.waiting.extend(timed(edits, self.column())),
+            0 => self.waiting.extend(timed(edits, self.column)),
             _ => self.frontier.follow(edits),
         }
     }
 
     fn settle(&mut self, tick: Tick, out: &mut Vec<Edit>) {
         let Frontier { since, until } = self.frontier;
-        let column = self.column();
+        let column = self.column;
         let mut ready = Vec::new();
         for (time, row) in self.waiting.take_before(until) {
             let partition = self.window.keys.position(&row, &self.window.spec.partition);
@@ -139,7 +141,7 @@ impl Persist for StreamWindow {
     }
 
     fn load(&mut self, mut piece: Piece) -> Result<(), Refusal> {
-        let column = self.column();
+        let column = self.column;
         let rows = Vec::from_iter(timed(&mut piece.edits, column));
         if piece.section == Section::List(0) {
             self.waiting.extend(rows);

@@ -38,7 +38,7 @@ impl Binder<'_> {
         let keys = self.columns_of(names)?;
         let mut demand = Demand::All;
         let regime = match (max_groups, later.iter().find(|stage| !stage.takes_rows_singly())) {
-            _ if self.is_final() => "final".into(),
+            _ if self.is_final => "final".into(),
             _ if keys.is_empty() => "global".into(),
             (None, _) => "eager".into(),
             _ if self.heading().only_grows => STREAMED.into(),
@@ -50,7 +50,7 @@ impl Binder<'_> {
                 "lazy".into()
             }
         };
-        self.reduce(Grouping { names, keys, demand, regime }, aggs, &calls)?;
+        self.reduce(Grouping { names, keys, demand, regime }, &names_of(aggs), &calls)?;
         self.order_by_identity();
         Ok(())
     }
@@ -59,16 +59,16 @@ impl Binder<'_> {
     pub(super) fn reduce(
         &mut self,
         grouping: Grouping<'_>,
-        aggs: &[Agg],
+        results: &[&Text],
         calls: &[AggregateCall],
     ) -> Result<()> {
         let Grouping { names, keys, demand, regime } = grouping;
         self.current.regime = Some(regime);
-        let bucket = if self.is_final() { Some(self.closing_key(&keys)?) } else { None };
-        let aggregates = self.aggregates(aggs, calls)?;
+
+        let aggregates = self.aggregates(results, calls)?;
         let order = self.order_for(&aggregates);
 
-        let mut heading = Heading { is_fixed: true, only_grows: self.is_final(), ..Heading::default() };
+        let mut heading = Heading { is_fixed: true, only_grows: self.is_final, ..Heading::default() };
         for (name, key) in names.iter().zip(&keys) {
             let column = self.columns.add_like(*key);
             self.columns.labels[column] = name.value.as_str().into();
@@ -80,35 +80,44 @@ impl Binder<'_> {
         self.current.input = (!keys.is_empty()).then(|| Arc::new(heading.clone()));
         self.current.formula = None;
         self.current.phase += 1;
-        for (agg, aggregate) in aggs.iter().zip(&aggregates) {
-            heading.named.push((agg.name.value.as_str().into(), self.result_of(aggregate, &agg.name.value)));
+        for (name, aggregate) in results.iter().zip(&aggregates) {
+            heading.named.push((name.value.as_str().into(), self.result_of(aggregate, &name.value)));
         }
         let outputs = heading.named.iter().map(|(_, column)| *column).collect();
         self.rows.heading = Arc::new(heading);
         self.rows.helpers.clear();
 
-        let sites = aggs.iter().map(|agg| self.site(Some(&agg.name.value))).collect();
+        let sites = results.iter().map(|name| self.site(Some(&name.value))).collect();
         let on_fault = if self.skips_errors { OnFault::Blank(sites) } else { OnFault::Report(sites) };
-        let reduce =
-            Reduce { keys, aggregates, outputs, order, on_fault, phase: Phase::Only, demand, bucket };
+        let reduce = Reduce {
+            keys,
+            aggregates,
+            outputs,
+            order,
+            on_fault,
+            phase: Phase::Only,
+            demand,
+            bucket: None,
+            session: None,
+        };
         self.push(Op::Reduce(reduce), None);
-        self.unawaited = None;
+
         Ok(())
     }
 
     /// Binds each call, and computes its input. Calls with the same input share it.
-    fn aggregates(&mut self, aggs: &[Agg], calls: &[AggregateCall]) -> Result<Vec<Aggregate>> {
+    fn aggregates(&mut self, names: &[&Text], calls: &[AggregateCall]) -> Result<Vec<Aggregate>> {
         let mut aggregates = Vec::new();
         let mut inputs = Vec::<(Expr, ColumnId)>::new();
-        for (agg, call) in aggs.iter().zip(calls) {
-            self.current.formula = Some(agg.name.value.clone());
+        for (name, call) in names.iter().zip(calls) {
+            self.current.formula = Some(name.value.clone());
             let argument = self.bind_part(&call.argument)?;
             let filter = self.bind_part(&call.filter)?;
             let mut column = None;
             if let Some(input) = self.aggregate_input(call, argument, filter) {
                 column = inputs.iter().find(|(known, _)| same_input(known, &input)).map(|(_, known)| *known);
                 if column.is_none() {
-                    let computed = self.column_for(input.clone(), &agg.name.value);
+                    let computed = self.column_for(input.clone(), &name.value);
                     inputs.push((input, computed));
                     column = Some(computed);
                 }
@@ -161,6 +170,10 @@ impl Binder<'_> {
             None => argument,
         }
     }
+}
+
+pub(super) fn names_of(aggs: &[Agg]) -> Vec<&Text> {
+    aggs.iter().map(|agg| &agg.name).collect()
 }
 
 /// Whether two aggregates can share an input. The checks of their types may differ in the name that they blame.

@@ -37,10 +37,10 @@ pub(super) struct Binder<'a> {
     pub lazy: Option<Lazy>,
     /// `onError: skip`.
     pub skips_errors: bool,
-    /// If the view is final, the dataset whose watermark it waits for.
-    pub awaits: Option<Name>,
-    /// The column of the time, until some step waits for it.
-    pub unawaited: Option<ColumnId>,
+    /// `emit: final`.
+    pub is_final: bool,
+    /// Whether the clock is among its inputs.
+    pub has_clock: bool,
     /// For each list that has been flattened, the column that errors show in its place.
     pub abridged: BTreeMap<ColumnId, ColumnId>,
 }
@@ -90,8 +90,8 @@ impl<'a> Binder<'a> {
             names: Some(Names::default()),
             lazy: None,
             skips_errors: view.skips_errors,
-            awaits: None,
-            unawaited: None,
+            is_final: view.is_final,
+            has_clock: view.clock.is_some(),
             abridged: BTreeMap::new(),
         };
         binder.start_rows();
@@ -124,7 +124,7 @@ impl<'a> Binder<'a> {
         }
         let mut columns = Vec::from_iter(self.heading().columns());
         columns.extend(self.heading().named.iter().filter_map(|(_, column)| self.abridged.get(column)));
-        columns.extend(self.rows.helpers.iter().map(|(_, column)| *column).chain(self.unawaited));
+        columns.extend(self.rows.helpers.iter().map(|(_, column)| *column));
         let boundary = Boundary { first_site: self.sites.len(), first_column: self.columns.len(), columns };
         self.rows.rel.get.boundaries.push(boundary);
     }
@@ -163,7 +163,7 @@ impl<'a> Binder<'a> {
     /// A new site in the current stage.
     pub fn site(&mut self, formula: Option<&str>) -> Site {
         let formula = formula.map(Into::into);
-        let is_lasting = self.heading().never_retracts(self.is_final());
+        let is_lasting = self.heading().never_retracts(self.is_final);
         self.sites.push(SiteInfo { formula, is_lasting, ..self.current.clone() });
         self.sites.len() - 1
     }
@@ -201,6 +201,11 @@ impl<'a> Binder<'a> {
             self.unknown_column(name, [])?;
         }
         Ok(found)
+    }
+
+    /// The value of a name, which is null until it has arrived.
+    pub fn value_of(&mut self, name: &Text) -> Result<Expr> {
+        Ok(self.find(name)?.map_or_else(Expr::null, Expr::Column))
     }
 
     /// The column of a name that is used as a key or an input. One that has yet to arrive has a column of nulls.
@@ -280,7 +285,7 @@ impl<'a> Binder<'a> {
 
     /// An expression over the current columns.
     pub fn bind(&mut self, parsed: &Parsed) -> Result<Expr> {
-        let expr = parsed.bind_names(|name| Ok(self.find(name)?.map_or_else(Expr::null, Expr::Column)))?;
+        let expr = self.bind_names(parsed, Binder::value_of)?;
         Ok(self.checked(expr, parsed))
     }
 
@@ -301,11 +306,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Logical {
-        // A final view that has no other barrier ends with one that only waits.
-        if let Some(time) = self.unawaited {
-            self.push(Op::Buffer(time), None);
-        }
+    pub fn finish(self) -> Logical {
         Logical {
             rel: self.rows.rel,
             output: self.rows.heading,
@@ -316,7 +317,7 @@ impl<'a> Binder<'a> {
             warnings: self.warnings,
             names: self.names,
             lazy: self.lazy,
-            awaits: self.awaits,
+            timeline: None,
             reservoirs: Vec::new(),
         }
     }

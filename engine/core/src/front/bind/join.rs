@@ -5,7 +5,7 @@ use tallyflow_operators::ops::join::Matched;
 use tallyflow_operators::ops::reduce::{AggregateFn, OnFault};
 use tallyflow_operators::value::Datum;
 
-use super::aggregate::{Grouping, STREAMED};
+use super::aggregate::{Grouping, STREAMED, names_of};
 use super::binder::{Binder, Rows};
 use crate::data::{Code, Error, Result, Type};
 use crate::front::document::{self, Link, Mode, Related, Relation};
@@ -15,29 +15,33 @@ use crate::logical::{ColumnId, Demand, Heading, Join, Op};
 
 impl Binder<'_> {
     pub(super) fn join(&mut self, written: &document::Join, input: &Relation) -> Result<()> {
-        let document::Join { link, mode, select, as_of, .. } = written;
+        let document::Join { link, mode, select, as_of, within, condition, .. } = written;
         let left_keys = self.columns_of(&link.left)?;
-        let left_moment = match as_of {
-            Some(as_of) => Some(self.left_moment(as_of)?),
-            None => None,
+        let moments = match (as_of, within) {
+            (Some(as_of), _) => Some(([&as_of.left, &as_of.right], as_of.tolerance, "tolerance")),
+            (_, Some(within)) => Some(([&within.left, &within.right], within.measure, "within")),
+            _ => None,
         };
+        let moment_of = |binder: &mut Self, side: usize| {
+            moments.map(|(names, size, key)| binder.moment(names[side], size, key)).transpose()
+        };
+        let left_moment = moment_of(self, 0)?;
 
         self.enter_input(input)?;
         let right_keys = self.columns_of(&link.right)?;
         let added = self.added_by(written);
         let selected = self.columns_of(&added)?;
         let mut filter = self.right_filter(link)?;
-        let right_moment = match as_of {
-            Some(as_of) => Some(self.right_moment(as_of, filter.take())?),
-            None => None,
-        };
+        // Ahead of the index, so that no search passes over rows that fail it.
+        if let Some(filter) = filter.take_if(|_| moments.is_some() || condition.is_some()) {
+            self.push(Op::Filter(filter), None);
+        }
+        let right_moment = moment_of(self, 1)?;
         let met_keys = self.keys_to_meet(&right_keys, &left_keys);
-        let Rows { rel, heading: right, .. } = self.leave_input();
-
+        let Rows { mut rel, heading: right, .. } = self.leave_input();
+        rel.get.at_arrival = written.at_arrival;
         let keys = [self.keys_to_meet(&left_keys, &right_keys), met_keys];
         let mut join = Join {
-            right: rel,
-            keys,
             filter,
             matched: match mode {
                 _ if written.is_lookup => Matched::Last(right.order.clone()),
@@ -46,13 +50,18 @@ impl Binder<'_> {
                 _ => Matched::Pairs,
             },
             outer: [matches!(mode, Mode::Left | Mode::Full | Mode::Anti), mode.keeps_right()],
-            presence: [None, None],
-            residual: None,
-            stream: None,
+            ..Join::on(rel, keys)
         };
-        if let (Some(as_of), Some(ours), Some(theirs)) = (as_of, left_moment, right_moment) {
-            self.match_as_of(&mut join, as_of, ours, theirs, &right)?;
+        let mut tests = Vec::new();
+        match (as_of, within, left_moment.zip(right_moment)) {
+            (Some(as_of), _, Some(moments)) => self.match_as_of(&mut join, as_of, moments.into(), &right)?,
+            (_, Some(within), Some(moments)) => tests = self.tests_of_nearness(within, moments.into())?,
+            _ => {}
         }
+        if let Some(condition) = condition {
+            tests.push(self.join_condition(condition, written, &right)?);
+        }
+        join.residual = if tests.len() > 1 { Some(Expr::call(expr::Op::And, tests)) } else { tests.pop() };
         let right_keys = join.keys[1].clone();
         self.heading_mut().is_fixed &= right.is_fixed || select.is_some() || !mode.adds_columns();
         self.push_join(link, join, &right)?;
@@ -79,17 +88,17 @@ impl Binder<'_> {
         let Some(filter) = &link.filter else { return Ok(None) };
         let parsed = Parsed::condition(filter, self.language)?;
         let left = self.waiting.last().expect("a right side has been entered").heading.clone();
-        let expr = parsed.bind_names(|name| {
-            if self.heading().find(&name.value).is_none() && left.find(&name.value).is_some() {
+        let expr = self.bind_names(&parsed, |binder, name| {
+            if binder.heading().find(&name.value).is_none() && left.find(&name.value).is_some() {
                 let message = format!(
                     "`{}` is a column of the left side, and `where` sees only the right side; \
-                     to compare the two, `filter` after this stage",
+                     to compare the two, give a `join` or a `lookup` a `condition`",
                     name.value
                 );
-                self.bad_name(Error::new(Code::UnknownColumn, message).at(&name.span))?;
+                binder.bad_name(Error::new(Code::UnknownColumn, message).at(&name.span))?;
                 return Ok(Expr::null());
             }
-            Ok(self.find(name)?.map_or_else(Expr::null, Expr::Column))
+            binder.value_of(name)
         })?;
         Ok(Some(self.checked(expr, &parsed)))
     }
@@ -138,7 +147,11 @@ impl Binder<'_> {
         if let Some(filter) = self.right_filter(link)? {
             self.push(Op::Filter(filter), None);
         }
-        self.reduce(Grouping { names: &link.right, keys, demand, regime: regime.into() }, aggs, &calls)?;
+        self.reduce(
+            Grouping { names: &link.right, keys, demand, regime: regime.into() },
+            &names_of(aggs),
+            &calls,
+        )?;
         let Rows { rel, heading: right, .. } = self.leave_input();
 
         // The parents of a group that fails go on, as if they had no children.
@@ -149,16 +162,8 @@ impl Binder<'_> {
                 self.sites[*site].stands_in = true;
             }
         }
-        let join = Join {
-            right: rel,
-            keys: [self.keys_to_meet(&left_keys, &right_keys), right.identity.clone()],
-            filter: None,
-            matched: Matched::Last(Vec::new()),
-            outer: [true, false],
-            presence: [None, None],
-            residual: None,
-            stream: None,
-        };
+        let keys = [self.keys_to_meet(&left_keys, &right_keys), right.identity.clone()];
+        let join = Join { matched: Matched::Last(Vec::new()), outer: [true, false], ..Join::on(rel, keys) };
         self.push_join(link, join, &right)?;
 
         for ((name, result), call) in right.named[link.right.len()..].iter().zip(&calls) {
@@ -195,8 +200,10 @@ impl Binder<'_> {
             self.rows.helpers.clear();
         }
 
+        if !join.is_at_arrival() {
+            self.note_that_rows_change();
+        }
         let heading = self.heading_mut();
-        heading.only_grows &= join.stream.is_some();
         if let Some(presence) = join.presence[0] {
             heading.identify_also_by(presence);
         }
@@ -214,8 +221,11 @@ impl Binder<'_> {
             heading.identify_also_by(presence);
         }
 
-        // Only its `where` can fail, and that is about a right row.
-        self.show(right.clone().into());
+        // A test of a pair can fail, or else its `where`, which is about a right row.
+        self.show(match &join.residual {
+            Some(test) => self.heading_of_pair(test, right),
+            None => right.clone().into(),
+        });
         self.push(Op::Join(join.into()), None);
         self.current.input = None;
         Ok(())

@@ -1,13 +1,17 @@
 //! Binds a view's stages to a logical plan. This is the last place that knows names and spans.
 
 mod aggregate;
-mod as_of;
 mod binder;
+mod carry;
 mod comparisons;
-mod finality;
+mod condition;
+mod event_time;
+mod fill;
 mod inputs;
 mod join;
+mod moments;
 mod order;
+mod references;
 mod rows;
 mod sheet;
 mod stages;
@@ -34,9 +38,7 @@ pub(crate) fn bind(
         Body::Sql(sql) => return sql::bind(view, sql, shape_of, language),
     };
     let mut binder = Binder::new(view, &pipe.from, shape_of, language)?;
-    if view.is_final {
-        binder.await_time(&pipe.from)?;
-    }
+
     binder.view_stages(view)?;
     Ok(binder.finish())
 }

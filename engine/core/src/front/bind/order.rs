@@ -4,13 +4,18 @@ use tallyflow_operators::expr::Expr;
 use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
-use crate::data::Result;
+use crate::data::{Code, Error, Result};
 use crate::front::document::SortBy;
 use crate::front::text::Text;
 use crate::logical::{Op, TopK, ascending, total_order};
 
 impl Binder<'_> {
     pub(super) fn sort(&mut self, keys: &[SortBy]) -> Result<()> {
+        if self.is_final {
+            let message =
+                "in a view with `emit: final`, `sort` cannot be used, since rows are sent in order of time";
+            return Err(Error::new(Code::NotFinal, message).at(&self.span));
+        }
         let keys = self.sort_keys(keys)?;
         let keys = self.intrinsic(&keys);
         let plain = self.rows.rel.without_ranks(&keys);
@@ -88,6 +93,6 @@ impl Binder<'_> {
 
     fn top_k(&mut self, top: TopK) {
         self.push(Op::TopK(top), None);
-        self.heading_mut().only_grows = false;
+        self.note_that_rows_change();
     }
 }

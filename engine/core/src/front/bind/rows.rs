@@ -6,7 +6,7 @@ use tallyflow_operators::value::{Datum, RowBuf};
 
 use super::binder::Binder;
 use crate::data::{Code, Error, Result, Type};
-use crate::front::document::{Bucket, Condition, Flatten, Input};
+use crate::front::document::{Bucket, Condition, Flatten, Input, Unpivot};
 use crate::front::expression::Parsed;
 use crate::front::text::Text;
 use crate::logical::{ColumnId, FlatMap, Op, Traits};
@@ -36,19 +36,53 @@ impl Binder<'_> {
 
     pub(super) fn flatten(&mut self, flatten: &Flatten) -> Result<()> {
         let list = self.column(&flatten.field)?;
-        let index = self.columns.add("index", Kind::INT);
         let element = self.columns.add(&flatten.name.value, Kind::ANY);
-        let abridged = self.columns.add(&flatten.field.value, Kind::ANY);
-        let preserve_empty = flatten.preserve_empty;
-        self.push(Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty }), None);
-        self.abridged.insert(list, abridged);
-
+        let index = self.for_each_element(list, element, flatten.preserve_empty);
         let heading = self.heading_mut();
-        heading.identify_also_by(index);
         heading.set(&flatten.name.value, element);
         if let Some(name) = &flatten.index {
             heading.set(&name.value, index);
         }
+        Ok(())
+    }
+
+    /// Gives a row for each element of a list, which it has in a column. Returns the column of that one's index.
+    pub(super) fn for_each_element(
+        &mut self,
+        list: ColumnId,
+        element: ColumnId,
+        preserve_empty: bool,
+    ) -> ColumnId {
+        let index = self.columns.add("index", Kind::INT);
+        let label = self.columns.labels[list].clone();
+        let abridged = self.columns.add(&label, Kind::ANY);
+        self.push(Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty }), None);
+        self.abridged.insert(list, abridged);
+        self.heading_mut().identify_also_by(index);
+        index
+    }
+
+    pub(super) fn unpivot(&mut self, Unpivot { columns, name_as, value_as }: &Unpivot) -> Result<()> {
+        let sources = self.columns_of(columns)?;
+        let list = self.column_for(
+            Expr::apply(Function::Tuple, Vec::from_iter(sources.iter().copied().map(Expr::Column))),
+            &value_as.value,
+        );
+        let value = sources.iter().fold(None, |so_far, source| {
+            Some(self.columns.add_for_both(&value_as.value, [so_far, Some(*source)]))
+        });
+        let value = value.expect("it has a column");
+        let index = self.for_each_element(list, value, false);
+        let mut names = vec![Expr::Column(index)];
+        for (at, column) in (0..).zip(columns) {
+            names.extend([Datum::Int(at), Datum::Text(&column.value)].map(Expr::literal));
+        }
+        names.push(Expr::null());
+        let name = self.column_for(Expr::call(expr::Op::Switch, names), &name_as.value);
+        let heading = self.heading_mut();
+        heading.named.retain(|(name, _)| columns.iter().all(|column| column.value != **name));
+        heading.set(&name_as.value, name);
+        heading.set(&value_as.value, value);
         Ok(())
     }
 
@@ -135,7 +169,8 @@ impl Binder<'_> {
         if let Expr::Call(expr::Op::Apply(Function::TimeBucket(buckets)), _) = expr {
             traits.usual = Some(Type::Timestamp);
             if let Some(input) = input
-                && let Some(mut time) = self.time_in(input)
+                && self.heading().only_grows
+                && let Some(mut time) = self.columns.traits[input].time.clone()
             {
                 let are_dates = self.columns.kinds[input] == Kind::Of(Type::Date);
                 time.buckets.push(if are_dates { buckets.of_dates() } else { buckets.clone() });

@@ -33,13 +33,14 @@ impl Binder<'_> {
         self.show_rows();
         self.count_stages(1)?;
         self.language.require_stage(stage)?;
-        self.require_final_form(stage)?;
+
         match &stage.action {
             Action::Filter(condition) => self.filter(condition)?,
             Action::Project(select) => self.project(select)?,
             Action::Rename(pairs) => self.rename(pairs)?,
             Action::Drop(names) => self.drop_columns(names)?,
             Action::Compute { name, expr } => self.compute(name, expr)?,
+
             Action::Sort(keys) => self.sort(keys)?,
             Action::Limit(count) => self.take(0, *count),
             Action::Skip(count) => self.take(*count, usize::MAX),
@@ -51,6 +52,12 @@ impl Binder<'_> {
             Action::Union(input) => self.union(input)?,
             Action::Distinct(Some(names)) => self.top_per_group(1, &[], names)?,
             Action::Distinct(None) => self.distinct()?,
+            Action::DistinctWithin(repeats) => self.distinct_within(repeats)?,
+            Action::Hop(hop) => self.hop(hop)?,
+            Action::Session(session) => self.session(session)?,
+            Action::Carry(carry) => self.carry(carry)?,
+            Action::Fill(fill) => self.fill(fill)?,
+            Action::Unpivot(unpivot) => self.unpivot(unpivot)?,
             Action::Flatten(flatten) => self.flatten(flatten)?,
             Action::Assert { condition, message } => self.assert(condition, message.as_deref())?,
             Action::Sheet(sheet) => self.sheet(sheet)?,

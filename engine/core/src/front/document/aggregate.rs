@@ -25,22 +25,24 @@ pub(crate) struct Agg {
     pub filter: Option<Condition>,
 }
 
+pub(super) const KEYS: &[&str] = &["fn", "field", "expr", "as", "distinct", "where", "args"];
+
+pub(super) fn agg(node: &Node) -> Result<Agg> {
+    let fields = node.fields("an aggregate", KEYS)?;
+    let function = fields.required("fn", Node::text)?;
+    let is_star =
+        |input: &Input| matches!(input, Input::Field(text) | Input::Expr(text) if text.value == "*");
+    Ok(Agg {
+        name: fields.optional("as", Node::text)?.unwrap_or(function.clone()),
+        function,
+        input: input(&fields)?.filter(|input| !is_star(input)),
+        constants: constants(&fields)?,
+        distinct: fields.optional("distinct", Node::flag)?.unwrap_or(false),
+        filter: fields.optional("where", Condition::read)?,
+    })
+}
+
 pub(super) fn aggs(stage: &Fields<'_>) -> Result<Vec<Agg>> {
-    let agg = |node: &Node| {
-        let fields =
-            node.fields("an aggregate", &["fn", "field", "expr", "as", "distinct", "where", "args"])?;
-        let function = fields.required("fn", Node::text)?;
-        let is_star =
-            |input: &Input| matches!(input, Input::Field(text) | Input::Expr(text) if text.value == "*");
-        Ok(Agg {
-            name: fields.optional("as", Node::text)?.unwrap_or(function.clone()),
-            function,
-            input: input(&fields)?.filter(|input| !is_star(input)),
-            constants: constants(&fields)?,
-            distinct: fields.optional("distinct", Node::flag)?.unwrap_or(false),
-            filter: fields.optional("where", Condition::read)?,
-        })
-    };
     Ok(stage.optional("aggs", |aggs| aggs.list(agg))?.unwrap_or_default())
 }
 

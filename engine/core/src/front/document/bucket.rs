@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tallyflow_operators::expr::{Comparison, Expr, Function, Op, Part, TimeBucket, Zone};
 use tallyflow_operators::value::{Datum, Row};
 
+use super::duration::signed_duration;
 use super::fields::Fields;
 use super::tree::Node;
 use crate::data::{Code, Error, Result, Timestamp};
@@ -87,7 +88,8 @@ impl Bucket {
         let interval = stage.required("interval", Node::text)?;
         let buckets = TimeBucket::new(&interval.value, zone(stage)?.unwrap_or_default())
             .map_err(|cause| Error::new(Code::InvalidParameter, cause).at(&interval.span))?;
-        Bucket::new(stage, Expr::apply(Function::TimeBucket(buckets), [FIELD]), None)
+        let offset = stage.optional("offset", signed_duration)?.unwrap_or(0);
+        Bucket::new(stage, Expr::apply(Function::TimeBucket(buckets.with_offset(offset)), [FIELD]), None)
     }
 
     fn new(stage: &Fields<'_>, expr: Expr, order: Option<Function>) -> Result<Bucket> {

@@ -30,5 +30,7 @@ pub(crate) enum Timing {
         idle: Duration,
         /// The bag that takes the rows that are dropped.
         late: Option<Text>,
+        /// After how long a silence its time goes on with the machine's clock.
+        advance_after: Option<Duration>,
     },
 }

@@ -123,10 +123,11 @@ impl Declaration {
         self.schema.only_grows()
     }
 
-    /// Whether its `time` has `by` or `producers`, so that its watermark may move when a producer falls silent.
+    /// Whether its `time` has `by`, `producers` or `advanceAfter`, so that its watermark may move when a producer falls silent.
     pub fn has_producers(&self) -> bool {
         let timing = self.schema.clock.as_ref().map(|clock| &clock.timing);
         matches!(timing, Some(Timing::Watermark { by, producers, .. }) if by.is_some() || !producers.is_empty())
+            || self.schema.advance_after().is_some()
     }
 
     pub(super) fn read(name: &Text, node: &Node, limits: &Limits) -> Result<Declaration> {

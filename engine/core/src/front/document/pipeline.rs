@@ -7,7 +7,7 @@ use super::dataset::{Declaration, Schema};
 use super::fields::require_distinct;
 use super::tree::{self, Node};
 use super::view::{Definition, VIEW_KEYS, read_view};
-use crate::data::{Code, Error, Limits, Result};
+use crate::data::{CLOCK, Code, Error, Limits, Result};
 use crate::front::syntax::Sql;
 use crate::front::text::Text;
 
@@ -117,7 +117,7 @@ impl Pipeline {
         let known = || {
             let late_bags = self.datasets.iter().filter_map(|dataset| dataset.schema.late());
             let datasets = self.datasets.iter().map(Declaration::name).chain(late_bags);
-            datasets.chain(self.views()).chain(supplied.iter().copied())
+            datasets.chain(self.views()).chain(supplied.iter().copied()).chain([CLOCK])
         };
         for view in &self.views {
             for input in view.inputs() {

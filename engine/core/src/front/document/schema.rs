@@ -25,7 +25,7 @@ pub(crate) fn schema<'a>(
         }
         json!({"if": {"properties": {"op": {"const": op}}, "required": ["op"]}, "then": stage})
     });
-    let mut aggregate = object("aggs", &["fn", "field", "expr", "as", "distinct", "where", "args"]);
+    let mut aggregate = object("aggs", super::aggregate::KEYS);
     aggregate["properties"]["fn"] = suggested(&aggregates);
     let mut source_forms = Vec::new();
     for (name, keys) in sources {
@@ -90,7 +90,8 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "source") => defined("source"),
         (_, "pipe") => list(defined("stage")),
         (_, "aggs") => list(defined("aggregate")),
-        (_, "where" | "not") | ("assert", "expr") => defined("condition"),
+        (_, "agg") => defined("aggregate"),
+        (_, "where" | "not" | "condition") | ("assert", "expr") => defined("condition"),
         (_, "and" | "or") => list(defined("condition")),
         ("document" | "view", "from") => text_or(&["dataset"]),
         ("join" | "lookup" | "related" | "union", "dataset") => text_or(&["from", "pipe"]),
@@ -109,7 +110,12 @@ fn form(owner: &str, key: &str) -> Value {
         (_, "map") => named(text()),
         (_, "on") => list(object(key, &["left", "right"])),
         (_, "asOf") => object(key, &["left", "right", "tolerance"]),
-        (_, "formulas") => list(object(key, &["as", "expr", "reduce"])),
+        ("join" | "lookup", "within") => object(key, super::join::WITHIN_KEYS),
+        (_, "at") => choice(&["arrival"]),
+        ("carry", "formulas") => list(object(key, &["as", "expr"])),
+        (_, "formulas") => list(object(key, super::sheet::FORMULA_KEYS)),
+        (_, "values") => list(any_of([text(), json!({"type": "null"})])),
+        ("timeBucket" | "hop", "offset") => text(),
         (_, "ranges") => list(object(key, &["label", "from", "to"])),
         (_, "frame") => object(key, super::frame::KEYS),
         ("frame", "from" | "to") => object("bound", &["preceding", "following"]),

@@ -19,14 +19,26 @@ pub(crate) struct Sheet {
 pub(crate) struct Formula {
     pub name: Text,
     pub text: Text,
-    pub is_reduce: bool,
+    /// If it is a reduce, the rows that it aggregates.
+    pub over: Option<Over>,
     /// The result of each of its aggregates, if a database has given them.
     pub results: Option<Vec<Row>>,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Over {
+    AllRows,
+    /// Those that agree with a row in these columns or formulas.
+    Partition(Vec<Text>),
+    /// Those of another dataset or view.
+    Other(Text),
+}
+
 impl Sheet {
-    pub fn has_reduces(&self) -> bool {
-        self.formulas.iter().any(|formula| formula.is_reduce)
+    pub fn other_sources(&self) -> impl Iterator<Item = &Text> {
+        self.formulas.iter().filter_map(|formula| {
+            if let Some(Over::Other(source)) = &formula.over { Some(source) } else { None }
+        })
     }
 
     pub(super) fn read(stage: &Fields<'_>) -> Result<Sheet> {
@@ -43,17 +55,38 @@ impl Sheet {
     }
 }
 
+pub(super) const FORMULA_KEYS: &[&str] = &["as", "expr", "reduce", "partitionBy", "from"];
+
 impl Formula {
+    /// Whether it is a reduce of all the sheet's own rows.
+    pub fn is_total(&self) -> bool {
+        matches!(self.over, Some(Over::AllRows))
+    }
+
     fn read(node: &Node) -> Result<Formula> {
-        let fields = node.fields("a formula", &["as", "expr", "reduce"])?;
+        let fields = node.fields("a formula", FORMULA_KEYS)?;
         let name = fields.required("as", Node::text)?;
         match (fields.optional("expr", Node::text)?, fields.optional("reduce", Node::text)?) {
-            (Some(text), None) => Ok(Formula { name, text, is_reduce: false, results: None }),
-            (None, Some(text)) => Ok(Formula { name, text, is_reduce: true, results: None }),
+            (Some(text), None) => {
+                fields.called("a formula with `expr`").forbid(["partitionBy", "from"])?;
+                Ok(Formula { name, text, over: None, results: None })
+            }
+            (None, Some(text)) => Ok(Formula { name, text, over: Some(Over::read(&fields)?), results: None }),
             _ => {
                 let message = format!("formula `{}` needs exactly one of `expr` and `reduce`", name.value);
                 Err(Error::new(Code::InvalidParameter, message).at(&name.span))
             }
         }
+    }
+}
+
+impl Over {
+    fn read(reduce: &Fields<'_>) -> Result<Over> {
+        if let Some(source) = reduce.optional("from", Node::text)? {
+            reduce.called("a reduce with `from`").forbid(["partitionBy"])?;
+            return Ok(Over::Other(source));
+        }
+        let partition = reduce.optional("partitionBy", Node::names)?.filter(|names| !names.is_empty());
+        Ok(partition.map_or(Over::AllRows, Over::Partition))
     }
 }

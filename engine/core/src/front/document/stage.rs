@@ -3,8 +3,10 @@
 use super::aggregate::{Agg, Input, aggs, input, is_lazy};
 use super::bucket::Bucket;
 use super::condition::Condition;
+use super::event_time::{Hopping, Repeats, Session};
 use super::fields::{Fields, require_distinct};
 use super::join::{self, Join, Related};
+use super::models::{Carry, Fill, Unpivot, pivoted};
 use super::sheet::Sheet;
 use super::sort::{SortBy, sort_key};
 use super::tree::Node;
@@ -46,6 +48,7 @@ pub(crate) enum Action {
     Union(Relation),
     /// By all the columns, unless some are given.
     Distinct(Option<Vec<Text>>),
+    DistinctWithin(Repeats),
     Flatten(Flatten),
     Assert {
         condition: Condition,
@@ -54,6 +57,11 @@ pub(crate) enum Action {
     Sheet(Sheet),
     Window(Window),
     Bucket(Bucket),
+    Hop(Hopping),
+    Session(Session),
+    Carry(Carry),
+    Fill(Fill),
+    Unpivot(Unpivot),
     TopPerGroup {
         count: usize,
         order: Vec<SortBy>,
@@ -77,18 +85,15 @@ pub(crate) struct Flatten {
 }
 
 impl Stage {
-    /// What it reads, besides its input.
-    pub fn other_input(&self) -> Option<&Relation> {
-        match &self.action {
-            Action::Join(_, input) | Action::Related(_, input) | Action::Union(input) => Some(input),
-            _ => None,
-        }
-    }
-
     /// The names of the datasets and views that it reads besides its input, with repeats.
     pub fn other_sources(&self) -> Vec<&Text> {
-        let Some(input) = self.other_input() else { return Vec::new() };
-        [&input.from].into_iter().chain(input.stages.iter().flat_map(Stage::other_sources)).collect()
+        match &self.action {
+            Action::Join(_, input) | Action::Related(_, input) | Action::Union(input) => {
+                [&input.from].into_iter().chain(input.stages.iter().flat_map(Stage::other_sources)).collect()
+            }
+            Action::Sheet(sheet) => sheet.other_sources().collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// Whether what it makes of a row does not depend on its other input rows.
@@ -96,7 +101,7 @@ impl Stage {
         use Action::*;
         match &self.action {
             Filter(_) | Project(_) | Rename(_) | Drop(_) | Compute { .. } | Sort(_) | Bucket(_) => true,
-            Related(..) | Flatten(_) | Assert { .. } => true,
+            Related(..) | Flatten(_) | Assert { .. } | Hop(_) | Unpivot(_) => true,
             Join(join, _) => !join.mode.keeps_right(),
             Limit(_)
             | Skip(_)
@@ -105,7 +110,7 @@ impl Stage {
             | Sheet(_)
             | Window(_)
             | TopPerGroup { .. } => false,
-            Union(_) | Distinct(_) => false,
+            Union(_) | Distinct(_) | DistinctWithin(_) | Session(_) | Carry(_) | Fill(_) => false,
         }
     }
 }
@@ -113,7 +118,7 @@ impl Stage {
 type ReadStage = fn(&Fields<'_>) -> Result<Action>;
 
 /// Each op, with its keys and their reader.
-const OPS: [(&str, &[&str], ReadStage); 22] = [
+const OPS: [(&str, &[&str], ReadStage); 28] = [
     ("filter", &["where"], |stage| stage.required("where", Condition::read).map(Action::Filter)),
     ("project", &["select"], project),
     ("rename", &["map"], rename),
@@ -130,9 +135,7 @@ const OPS: [(&str, &[&str], ReadStage); 22] = [
         Ok(Action::Related(Related::read(stage)?, input_of(stage)?))
     }),
     ("union", &["dataset"], |stage| input_of(stage).map(Action::Union)),
-    ("distinct", &["by"], |stage| {
-        stage.optional("by", |by| by.some("column", Node::text)).map(Action::Distinct)
-    }),
+    ("distinct", &["by", "field", "within"], distinct),
     ("flatten", &["field", "as", "indexAs", "preserveEmpty"], flatten),
     ("assert", &["expr", "message"], assert),
     ("sheet", &["formulas", "onError", "columnBudgetBytes"], |stage| Sheet::read(stage).map(Action::Sheet)),
@@ -140,8 +143,16 @@ const OPS: [(&str, &[&str], ReadStage); 22] = [
     ("bucket", &["field", "as", "tz", "by", "ranges", "width"], |stage| {
         Bucket::read(stage).map(Action::Bucket)
     }),
-    ("timeBucket", &["field", "as", "tz", "interval"], |stage| Bucket::read_time(stage).map(Action::Bucket)),
+    ("timeBucket", &["field", "as", "tz", "interval", "offset"], |stage| {
+        Bucket::read_time(stage).map(Action::Bucket)
+    }),
     ("topPerGroup", &["n", "by", "partitionBy"], top_per_group),
+    ("hop", &["field", "as", "interval", "every", "offset"], |stage| Hopping::read(stage).map(Action::Hop)),
+    ("session", &["field", "as", "gap", "partitionBy"], |stage| Session::read(stage).map(Action::Session)),
+    ("carry", &["partitionBy", "orderBy", "formulas"], |stage| Carry::read(stage).map(Action::Carry)),
+    ("fill", &["field", "every", "partitionBy"], |stage| Fill::read(stage).map(Action::Fill)),
+    ("pivot", &["keys", "field", "values", "agg"], pivot),
+    ("unpivot", &["columns", "nameAs", "as"], |stage| Unpivot::read(stage).map(Action::Unpivot)),
 ];
 
 pub(crate) fn stage_ops() -> impl Iterator<Item = &'static str> {
@@ -191,14 +202,16 @@ fn read_stage(node: &Node) -> Result<Stage> {
 }
 
 fn input_of(stage: &Fields<'_>) -> Result<Relation> {
-    stage.required("dataset", |node| {
-        if !node.is_map() {
-            return Ok(Relation { from: node.text()?, stages: Vec::new() });
-        }
-        let inline = node.fields("an inline input", &["from", "pipe"])?;
-        let from = inline.required("from", Node::text)?;
-        Ok(Relation { from, stages: inline.optional("pipe", read_pipe)?.unwrap_or_default() })
-    })
+    stage.required("dataset", relation)
+}
+
+fn relation(node: &Node) -> Result<Relation> {
+    if !node.is_map() {
+        return Ok(Relation { from: node.text()?, stages: Vec::new() });
+    }
+    let inline = node.fields("an inline input", &["from", "pipe"])?;
+    let from = inline.required("from", Node::text)?;
+    Ok(Relation { from, stages: inline.optional("pipe", read_pipe)?.unwrap_or_default() })
 }
 
 fn project(stage: &Fields<'_>) -> Result<Action> {
@@ -247,6 +260,21 @@ fn top_per_group(stage: &Fields<'_>) -> Result<Action> {
         order: stage.required("by", |by| by.some("sort key", sort_key))?,
         partition: stage.optional("partitionBy", Node::names)?.unwrap_or_default(),
     })
+}
+
+fn distinct(stage: &Fields<'_>) -> Result<Action> {
+    let by = stage.optional("by", |by| by.some("column", Node::text))?;
+    let is_given = |key| stage.written(key).is_some_and(|node| !node.is_null());
+    if is_given("field") || is_given("within") {
+        Repeats::read(stage, by).map(Action::DistinctWithin)
+    } else {
+        Ok(Action::Distinct(by))
+    }
+}
+
+fn pivot(stage: &Fields<'_>) -> Result<Action> {
+    let keys = stage.optional("keys", key_names)?.unwrap_or_default();
+    Ok(Action::Aggregate { keys, aggs: pivoted(stage)?, max_groups: None })
 }
 
 fn flatten(stage: &Fields<'_>) -> Result<Action> {

@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use tallyflow_operators::expr::Period;
-use tallyflow_operators::value::Interval;
-
 use super::clock::{Clock, Timing};
+use super::duration::duration;
 use super::fields::Fields;
 use super::tree::Node;
 use super::{ColumnType, Schema};
 use crate::data::{Code, Error, Result, Type};
 use crate::front::text::Text;
 
-pub(super) const TIME_KEYS: &[&str] = &["field", "lateness", "maxAhead", "by", "producers", "idle", "late"];
+pub(super) const TIME_KEYS: &[&str] =
+    &["field", "lateness", "maxAhead", "by", "producers", "idle", "late", "advanceAfter"];
 pub(super) const EXPIRE_KEYS: &[&str] = &["field", "after", "maxAhead"];
 const USUAL_IDLE: Duration = Duration::from_secs(60);
 
@@ -59,12 +58,17 @@ impl Schema {
         let producers =
             keys.optional("producers", |names| names.some("producer", Node::text))?.unwrap_or_default();
         let idle = keys.optional("idle", duration)?.map(|micros| Duration::from_micros(micros as u64));
+        let advance_after = keys.optional("advanceAfter", duration)?;
+        if advance_after == Some(0) {
+            return Err(keys.refuse(Code::InvalidParameter, "needs `advanceAfter` to be above zero"));
+        }
         Ok(Timing::Watermark {
             lateness: keys.optional("lateness", duration)?.unwrap_or(0),
             by: by.map(|column| column.value),
             producers: producers.into_iter().map(|name| name.value).collect(),
             idle: idle.unwrap_or(USUAL_IDLE),
             late: keys.optional("late", Node::text)?,
+            advance_after: advance_after.map(|micros| Duration::from_micros(micros as u64)),
         })
     }
 
@@ -113,6 +117,12 @@ impl Schema {
         self.clock.as_ref()?.expires_after
     }
 
+    /// After how long a silence its time goes on with the machine's clock, if it does.
+    pub fn advance_after(&self) -> Option<Duration> {
+        let Timing::Watermark { advance_after, .. } = self.clock.as_ref()?.timing else { return None };
+        advance_after
+    }
+
     /// The bag that takes the rows that it drops, if it names one.
     pub fn late(&self) -> Option<&str> {
         let Timing::Watermark { late, .. } = &self.clock.as_ref()?.timing else { return None };
@@ -152,25 +162,4 @@ fn clock_keys<'a>(node: &'a Node, what: &'a str, keys: &[&str]) -> Result<Fields
         return Err(node.expected(&format!("a map such as `{{field: ts, {}: 1m}}`", keys[1])));
     }
     node.fields(what, keys)
-}
-
-/// Reads a fixed duration, in microseconds.
-fn duration(node: &Node) -> Result<i64> {
-    let text = node.text().map(|text| text.value).unwrap_or_default();
-    if text == "0" {
-        return Ok(0);
-    }
-    if let Ok(interval) = Interval::parse(&text) {
-        if let Some(Period::Micros(micros)) = Period::of(interval) {
-            return Ok(micros);
-        }
-        if interval == Interval::default() {
-            return Ok(0);
-        }
-        if !text.starts_with('-') {
-            let wanted = "a fixed duration such as `90s`, `1h30m` or `2d`, and so no months or years";
-            return Err(node.expected(wanted));
-        }
-    }
-    Err(node.expected("a duration from zero up, with its unit, such as `90s`, `1h30m` or `2d`"))
 }

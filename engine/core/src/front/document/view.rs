@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::fields::{Fields, quoted};
 use super::stage::{self, Stage};
 use super::tree::Node;
-use crate::data::{Code, Limits, Result};
-use crate::front::syntax::Sql;
+use crate::data::{CLOCK, Code, Limits, Result};
+use crate::front::syntax::{Sql, may_read_clock};
 use crate::front::text::{Span, Text};
 
 /// A view, as it is written.
@@ -25,6 +25,8 @@ pub(crate) struct Definition {
     pub delegated: DelegatedStages,
     /// Whether it is there only while a statement or a subscriber needs it. It is then neither listed nor stored.
     pub is_transient: bool,
+    /// The dataset that has the value of `now()`, if its text may call that.
+    pub clock: Option<Text>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +56,7 @@ impl Definition {
     /// The view of a query that comes in no document.
     pub fn of_sql(name: Text, sql: Sql, is_transient: bool) -> Definition {
         Definition {
+            clock: clock_for(&sql.text.value, &name).filter(|_| sql.now.is_none()),
             text: format!(
                 "{{\"sql\": {}}}",
                 quoted(if is_transient { &name.value } else { &sql.text.value })
@@ -68,19 +71,37 @@ impl Definition {
         }
     }
 
-    /// The datasets and views that it reads, `from` first, and each once.
+    /// The datasets and views that it reads, `from` first and any clock last, and each once.
     pub fn inputs(&self) -> Vec<&Text> {
-        let pipe = match &self.body {
-            Body::Pipe(pipe) => pipe,
-            Body::Sql(sql) => return sql.inputs.iter().collect(),
-        };
-        let mut inputs = vec![&pipe.from];
-        for input in pipe.stages.iter().flat_map(Stage::other_sources) {
-            if !inputs.contains(&input) {
-                inputs.push(input);
+        let mut inputs = self.named_inputs();
+        let clock = self.clock.as_ref().filter(|clock| !inputs.contains(clock));
+        inputs.extend(clock);
+        inputs
+    }
+
+    /// Those of them that it names.
+    pub fn named_inputs(&self) -> Vec<&Text> {
+        let mut inputs = Vec::new();
+        match &self.body {
+            Body::Pipe(pipe) => {
+                for input in [&pipe.from].into_iter().chain(pipe.stages.iter().flat_map(Stage::other_sources))
+                {
+                    if !inputs.contains(&input) {
+                        inputs.push(input);
+                    }
+                }
             }
+            Body::Sql(sql) => inputs.extend(&sql.inputs),
         }
         inputs
+    }
+
+    /// Where a stage is written, counting from 1. Anything else is placed at its first input.
+    pub fn place_of_stage(&self, stage: usize) -> &Span {
+        match stage.checked_sub(1).and_then(|at| self.stages().get(at)) {
+            Some(written) => &written.span,
+            None => self.inputs().first().map_or(&self.name.span, |input| &input.span),
+        }
     }
 
     /// SQL has none.
@@ -93,6 +114,11 @@ impl Definition {
         let body = Body::Pipe(Pipe { from: self.inputs()[0].clone(), stages: stages.to_vec() });
         Definition { body, ..self.clone() }
     }
+}
+
+/// Errs towards a clock, since a view's inputs must be known before its expressions are parsed.
+fn clock_for(text: &str, view: &Text) -> Option<Text> {
+    may_read_clock(text).then(|| Text { value: CLOCK.into(), span: view.span.clone() })
 }
 
 fn read_body(fields: &Fields<'_>, document: &str, limits: &Limits) -> Result<Body> {
@@ -122,7 +148,9 @@ pub(super) fn read_view(
         let mode = fields.optional(key, |mode| mode.choice(Code::InvalidParameter, "mode", &modes))?;
         Ok(mode.unwrap_or(false))
     };
+    let text = fields.canonical(VIEW_KEYS);
     Ok(Arc::new(Definition {
+        clock: clock_for(&text, &name),
         name,
         body: read_body(fields, document, limits)?,
         skips_errors: is_on("onError", "fail", "skip")?,
@@ -130,7 +158,7 @@ pub(super) fn read_view(
         starts_now: fields.optional("start", |start| {
             start.choice(Code::InvalidParameter, "start", &[("now", start.span.clone())])
         })?,
-        text: fields.canonical(VIEW_KEYS),
+        text,
         delegated: DelegatedStages::default(),
         is_transient: false,
     }))

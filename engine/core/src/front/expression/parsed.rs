@@ -1,6 +1,6 @@
 //! An expression that has been parsed, and the names and aggregates that it reads.
 
-use tallyflow_operators::expr::{Expr, Op};
+use tallyflow_operators::expr::{Expr, Function, Op};
 use tallyflow_operators::ops::reduce::AggregateFn;
 use tallyflow_operators::value::{Datum, Row};
 
@@ -19,6 +19,11 @@ pub(crate) struct Parsed {
 pub(crate) enum Reference {
     Name(Text),
     Aggregate(Box<AggregateCall>),
+    /// The value of a name in the row before.
+    Previous(Text),
+    /// Whether there is no row before.
+    IsFirst(Span),
+    Now(Span),
 }
 
 #[derive(Clone, Debug)]
@@ -113,7 +118,7 @@ impl Parsed {
     pub fn aggregates(&self) -> impl Iterator<Item = &AggregateCall> {
         self.references.iter().filter_map(|reference| match reference {
             Reference::Aggregate(call) => Some(&**call),
-            Reference::Name(_) => None,
+            _ => None,
         })
     }
 
@@ -123,12 +128,27 @@ impl Parsed {
         Ok(self.expr.substitute(&mut |at| values[at].clone()))
     }
 
-    /// As [`Parsed::bind`], for an expression that has no aggregates.
-    pub fn bind_names(&self, mut resolve: impl FnMut(&Text) -> Result<Expr>) -> Result<Expr> {
-        self.bind(|reference| match reference {
-            Reference::Name(name) => resolve(name),
-            Reference::Aggregate(_) => unreachable!("aggregates were refused when it was parsed"),
-        })
+    /// The same, with a name of its own for each path that starts with one of some words, as `left.x` does.
+    pub fn with_qualified_names(mut self, words: &[&str]) -> Parsed {
+        let mut expr = std::mem::replace(&mut self.expr, Expr::null());
+        self.qualify(&mut expr, words);
+        Parsed { expr, ..self }
+    }
+
+    fn qualify(&mut self, part: &mut Expr, words: &[&str]) {
+        let Expr::Call(op, operands) = part else { return };
+        if let (Op::Apply(Function::Element), [Expr::Column(at), member]) = (&op, &operands[..])
+            && let Reference::Name(name) = &mut self.references[*at]
+            && let Some(Datum::Text(member)) = member.as_literal()
+            && words.contains(&&*name.value)
+        {
+            name.value = format!("{}.{member}", name.value);
+            *part = Expr::Column(*at);
+            return;
+        }
+        for operand in operands {
+            self.qualify(operand, words);
+        }
     }
 }
 

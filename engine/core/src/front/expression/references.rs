@@ -50,7 +50,12 @@ impl Context<'_> for References<'_> {
                 let refuse = || Error::new(Code::InvalidParameter, format!("`{text:.60}` is not a {ty}"));
                 Expr::literal(convert::parse(&text, ty).ok_or_else(refuse)?)
             }
-            Sql::Function(call) => return self.aggregate(call, depth),
+            Sql::Function(call) => {
+                return match self.beyond_the_row(call, depth)? {
+                    Some(value) => Ok(Some(value)),
+                    None => self.aggregate(call, depth),
+                };
+            }
             _ => return Ok(None),
         }))
     }
@@ -97,6 +102,35 @@ impl References<'_> {
             container = element(container, step);
         }
         Ok(container)
+    }
+
+    /// Converts a call, if it is of `now` or `prev`, and the host has no function of that name.
+    fn beyond_the_row(&mut self, call: &ast::Function, depth: usize) -> Result<Option<Expr>> {
+        let [name] = &call.name.0[..] else { return Ok(None) };
+        let Some(name) = name.as_ident().map(|name| word(self.text, name)) else { return Ok(None) };
+        let function = name.value.to_lowercase();
+        if !matches!(&*function, "now" | "prev") || self.language.is_registered(&function) {
+            return Ok(None);
+        }
+        let refuse = |usage: &str| Err(Error::new(Code::InvalidParameter, usage).at(&name.span));
+        let arguments = plain_arguments(call, false).filter(|_| call.over.is_none() && call.filter.is_none());
+        Ok(Some(match (&*function, arguments.as_deref()) {
+            ("now", Some([])) => self.refer(Reference::Now(name.span)),
+            ("now", _) => return refuse("`now()` takes no arguments"),
+            (_, Some([ast::Expr::Identifier(column)])) => {
+                self.refer(Reference::Previous(word(self.text, column)))
+            }
+            (_, Some([ast::Expr::Identifier(column), first])) => {
+                let is_first = self.refer(Reference::IsFirst(name.span));
+                let previous = self.refer(Reference::Previous(word(self.text, column)));
+                Expr::call(Op::Case, [is_first, self.convert(first, depth)?, previous])
+            }
+            _ => {
+                return refuse(
+                    "`prev` takes the name of a column or a formula, and perhaps its value before the first row: `prev(name[, first])`",
+                );
+            }
+        }))
     }
 
     /// Converts a call, if it is of an aggregate.

@@ -91,16 +91,24 @@ impl<'t> Binder<'t> {
             [FunctionArgumentClause::OrderBy(keys)] if written.within_group.is_empty() => keys,
             _ => return Err(refuse()),
         };
+        let first = arguments.first().copied();
         let arguments = match arguments[..] {
             [ast::Expr::Tuple(values)] if name.value == "count" => vec![tuple(self.exprs(values)?)],
             _ => self.exprs(arguments)?,
         };
+        let mut keys = Vec::new();
+        for key in order {
+            // A subquery that is written again is still the same one.
+            let is_argument = first.is_some_and(|first| first.to_string() == key.expr.to_string());
+            let value = if is_argument { arguments[0].clone() } else { self.expr(&key.expr)? };
+            keys.push(self.order_key(key, value)?);
+        }
         Ok(Call {
             name: name.value.clone(),
             arguments,
             distinct: list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
             filter: written.filter.as_deref().map(|filter| self.condition(filter)).transpose()?,
-            order: self.order_keys(order)?,
+            order: keys,
             is_within_group: !written.within_group.is_empty(),
         })
     }

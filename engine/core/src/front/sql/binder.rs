@@ -29,6 +29,8 @@ pub(super) struct Binder<'t> {
     pub clause: Clause,
     /// `onError: skip`.
     pub skips_errors: bool,
+    /// `emit: final`.
+    pub is_final: bool,
 
     /// The `select`s around the present place, the outermost first.
     pub levels: Vec<Level<'t>>,
@@ -66,6 +68,7 @@ impl<'t> Binder<'t> {
             stages: Vec::new(),
             clause: Clause { op: "select", stage: None },
             skips_errors: false,
+            is_final: false,
 
             levels: Vec::new(),
             common_tables: Vec::new(),

@@ -9,24 +9,18 @@ use super::refusals::{forbid, invalid, unsupported};
 use super::table_functions::is_set_returning;
 use crate::data::{Code, Error, Result};
 use crate::front::expression::plain_arguments;
-use crate::front::syntax::folded;
+use crate::front::syntax::{CLOCK_WORDS, folded};
 use crate::front::text::Text;
 
 /// Those whose values change while no row does.
-const VOLATILE: [&str; 14] = [
+const VOLATILE: [&str; 8] = [
     "random",
     "gen_random_uuid",
     "nextval",
     "currval",
-    "now",
     "clock_timestamp",
-    "statement_timestamp",
-    "transaction_timestamp",
     "timeofday",
-    "current_timestamp",
-    "current_date",
     "current_time",
-    "localtimestamp",
     "localtime",
 ];
 
@@ -78,6 +72,12 @@ impl<'t> Binder<'t> {
                 let message =
                     format!("`{volatile}` is not supported, since a result must follow from the rows alone");
                 return Err(Error::new(Code::Unsupported, message));
+            }
+            (word, written) if word == "now" || CLOCK_WORDS.contains(&word) => {
+                if !matches!(written, FunctionArguments::None) && !arguments()?.is_empty() {
+                    return Err(invalid(format!("`{word}` takes no arguments")));
+                }
+                self.clock(word)?
             }
             ("array", FunctionArguments::Subquery(query)) => self.array_subquery(query)?,
             ("make_interval", FunctionArguments::List(list)) => self.make_interval(&list.args)?,

@@ -137,8 +137,11 @@ fn column_type(written: &ast::DataType) -> Result<String> {
 }
 
 pub(super) fn view(written: &ast::CreateView, sql: &Sql, limits: &Limits) -> Result<Pipeline> {
-    let has_options = !matches!(written.options, CreateTableOptions::None) || !written.cluster_by.is_empty();
-    forbid([("temporary", written.temporary), ("with (…)", has_options), ("or alter", written.or_alter)])?;
+    forbid([
+        ("temporary", written.temporary),
+        ("cluster by", !written.cluster_by.is_empty()),
+        ("or alter", written.or_alter),
+    ])?;
     let name = name(&written.name, sql)?;
     let mut query = sql.after_as()?;
     if !written.columns.is_empty() {
@@ -146,5 +149,33 @@ pub(super) fn view(written: &ast::CreateView, sql: &Sql, limits: &Limits) -> Res
         query.value = format!("select * from ({}\n) as named ({})", query.value, columns.join(", "));
     }
     let query = Sql { is_strict: true, ..Sql::of_view(&query, &sql.text.value, limits)? };
-    Ok(Pipeline::of_definition(&sql.text.value, Definition::of_sql(name, query, false)))
+    let mut view = Definition::of_sql(name, query, false);
+    match &written.options {
+        CreateTableOptions::None => {}
+        CreateTableOptions::With(options) => view = with_options(view, options, limits)?,
+        other => return Err(unsupported(format_args!("`{:.60}`", other.to_string()))),
+    }
+    Ok(Pipeline::of_definition(&sql.text.value, view))
+}
+
+/// Gives a view the keys that a document would have beside its `sql`, as in `with (emit = 'final')`.
+fn with_options(view: Definition, options: &[ast::SqlOption], limits: &Limits) -> Result<Definition> {
+    const KEYS: [(&str, &str); 3] = [("emit", "emit"), ("start", "start"), ("on_error", "onError")];
+    let mut text = view.text.strip_suffix('}').expect("a definition is a map").to_owned();
+    for option in options {
+        let ast::SqlOption::KeyValue { key, value } = option else {
+            return Err(unsupported(format_args!("the option `{:.60}`", option.to_string())));
+        };
+        let key = key.to_string().to_lowercase();
+        let known = KEYS.iter().find(|(name, _)| *name == key);
+        let unknown = || Error::unknown(Code::UnknownKey, "option", &key, KEYS.map(|(name, _)| name));
+        text +=
+            &format!(", {}: {}", known.ok_or_else(unknown)?.1, quoted(value.to_string().trim_matches('\'')));
+    }
+    // A place in that text would mean nothing to the statement's author.
+    let read = Pipeline::of_view(&view.name.value, &(text + "}"), limits);
+    let read = read.map_err(|error| Error::new(error.code(), error.message()))?;
+    let Definition { skips_errors, is_final, starts_now, text, .. } = Definition::clone(&read.views[0]);
+    let starts_now = starts_now.map(|_| view.name.span.clone());
+    Ok(Definition { skips_errors, is_final, starts_now, text, ..view })
 }

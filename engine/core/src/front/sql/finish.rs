@@ -41,7 +41,8 @@ impl Binder<'_> {
             is_always_identified: is_always_identified(&rel),
             order: whole_order(&rel, &order),
             is_fixed: open.is_empty(),
-            only_grows: source.only_grows && rel.steps.iter().all(|step| step.op.works_row_by_row()),
+            only_grows: self.is_final
+                || (source.only_grows && rel.steps.iter().all(|step| step.op.works_row_by_row())),
             expires: source.expires,
             is_asked: lazy.is_some(),
         };
@@ -60,7 +61,7 @@ impl Binder<'_> {
             warnings: Vec::new(),
             names: None,
             lazy,
-            awaits: None,
+            timeline: None,
             reservoirs: Vec::new(),
         })
     }
@@ -135,7 +136,7 @@ pub(super) fn told_apart(named: impl Iterator<Item = (Name, ColumnId)>) -> Vec<(
 /// Notes where a stream's rows could be kept: ahead of the first step that has state, and after each union before that.
 /// They need only the columns of which the plan has more `reads` than the steps so far.
 fn add_boundaries(rel: &mut Rel, reads: &[ColumnId]) {
-    if rel.get.shape.holder != Holder::Stream {
+    if !rel.get.shape.heading.only_grows {
         return;
     }
     for end in 0..=rel.steps.len() {

@@ -1,5 +1,6 @@
 //! Binds a `from` clause to a list of tables and the tests between them. Which is joined first is settled later.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator, TableFactor};
@@ -13,8 +14,8 @@ use super::join_order::{Input, Inputs};
 use super::refusals::{count_of_columns, forbid, invalid, unsupported};
 use super::scope::{Field, Rows, Scope, Table, find};
 use crate::data::{Code, Error, Result};
-use crate::front::syntax::{folded, table_name};
-use crate::logical::{ColumnId, Get, Rel, SqlType, ascending};
+use crate::front::syntax::{folded, function_of_table, table_name};
+use crate::logical::{ColumnId, Get, Op, Rel, SqlType, ascending};
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -233,6 +234,13 @@ impl<'t> Binder<'t> {
                 let rows = if name.0.len() == 1 { self.named_rows(word)? } else { self.stored_rows(word)? };
                 (rows, Some(own_name(word)), alias)
             }
+            TableFactor::Table { name, alias, args: Some(call), with_ordinality, .. }
+                if let Some(function) = function_of_table(name) =>
+            {
+                forbid([("with ordinality", *with_ordinality)])?;
+                let (rows, table) = self.function_of_table(function, &call.args)?;
+                (rows, table.map(own_name), alias)
+            }
             TableFactor::Derived { lateral, subquery, alias, sample: None } => {
                 let seen = if *lateral { earlier } else { &[] };
                 (self.seeing(seen, |binder| binder.subquery(subquery))?, None, alias)
@@ -257,7 +265,14 @@ impl<'t> Binder<'t> {
             }
             _ => return Err(unsupported(format_args!("`{:.60}`", factor.to_string()))),
         };
-        let Rows { rel, mut fields, order, open } = rows;
+        let Rows { mut rel, mut fields, order, open } = rows;
+        // Two names for one column are two keys of a grouping set.
+        let mut seen = HashSet::new();
+        for field in fields.iter_mut().filter(|field| !seen.insert(field.column)) {
+            let copy = self.columns.add_like(field.column);
+            self.push(&mut rel, Op::Map(copy, Expr::Column(field.column)));
+            field.column = copy;
+        }
         if let Some(alias) = alias {
             self.rename(&mut fields, alias, !open.is_empty())?;
         }
@@ -272,7 +287,7 @@ impl<'t> Binder<'t> {
                 | TableFactor::Function { .. }
                 | TableFactor::UNNEST { .. }
         );
-        let is_value = is_function && fields.len() == 1;
+        let is_value = is_function && fields.len() == 1 && !rel.get.at_arrival;
         let name = alias.as_ref().map(|alias| folded(&alias.name)).or(name);
         Ok(Tables {
             inputs: Inputs::of(rel),

@@ -101,16 +101,7 @@ impl Binder<'_> {
     ) {
         use JoinKind::*;
         let outer = [matches!(kind, Left | Full | Lookup | Anti), kind == Full];
-        let mut join = Join {
-            right,
-            keys,
-            filter: None,
-            residual,
-            matched: Matched::Pairs,
-            outer,
-            presence: [None, None],
-            stream: None,
-        };
+        let mut join = Join { residual, outer, ..Join::on(right, keys) };
         let has_one_match = kind == Lookup || (kind != Full && join.has_unique_right());
         join.matched = match kind {
             Semi => Matched::Alone,

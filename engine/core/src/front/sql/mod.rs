@@ -12,6 +12,7 @@ mod conditions;
 mod definitions;
 mod domain;
 mod equalities;
+mod event_time;
 mod expression;
 mod exprs;
 mod finish;

@@ -157,6 +157,7 @@ impl Binder<'_> {
             phase: Phase::Only,
             demand: Demand::All,
             bucket: None,
+            session: None,
         };
         self.push(rel, Op::Reduce(reduce));
     }

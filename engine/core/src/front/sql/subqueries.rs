@@ -43,7 +43,7 @@ impl<'t> Binder<'t> {
     }
 
     /// The column that stands for a subquery, whose values are like those of an expression.
-    fn stand_in(&mut self, label: &str, like: &Expr, subquery: Subquery) -> Expr {
+    pub fn stand_in(&mut self, label: &str, like: &Expr, subquery: Subquery) -> Expr {
         let column = match like {
             Expr::Column(column) => self.copy_of(*column),
             _ => self.columns.add_for(label, like),
@@ -54,7 +54,7 @@ impl<'t> Binder<'t> {
     }
 
     /// Ends a relation with some aggregates of all its rows, and returns their results.
-    fn totals<const N: usize>(
+    pub fn totals<const N: usize>(
         &mut self,
         rel: &mut Rel,
         calls: [(AggregateFn, Option<ColumnId>); N],

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use sqlparser::ast::Statement;
 use tallyflow_operators::expr::Kind;
 
 use super::binder::{Binder, Shapes};
-use super::refusals::unsupported;
 use super::scope::Rows;
 use crate::data::{Code, Error, Name, Result};
 use crate::front::document::Definition;
@@ -20,15 +20,18 @@ pub(crate) fn bind(
     shape_of: &dyn Fn(&str) -> Arc<Shape>,
     language: &Language,
 ) -> Result<Logical> {
-    let shapes =
-        Shapes::from_iter(sql.inputs.iter().map(|input| (input.value.clone(), shape_of(&input.value))));
+    let shapes = Shapes::from_iter(
+        view.inputs().into_iter().map(|input| (input.value.clone(), shape_of(&input.value))),
+    );
     sql.with_tree(&language.limits, |statement| {
-        if view.is_final {
-            return Err(unsupported("`emit: final` in a view with `sql`"));
-        }
         let mut binder = Binder::new(sql, &shapes, language);
         binder.skips_errors = view.skips_errors;
+        binder.is_final = view.is_final;
         match binder.rows_of(statement) {
+            Ok(_) if view.is_final && has_order(statement) => Err(Error::new(
+                Code::NotFinal,
+                "a view with `emit: final` sends its rows in order of time, and can have no `order by`",
+            )),
             Ok(rows) => binder.finish(rows),
             Err(error) if binder.may_come_right(&error) => {
                 Binder::new(sql, &shapes, language).failing_with(error)
@@ -36,6 +39,10 @@ pub(crate) fn bind(
             Err(error) => Err(error),
         }
     })
+}
+
+fn has_order(statement: &Statement) -> bool {
+    matches!(statement, Statement::Query(query) if query.order_by.is_some())
 }
 
 impl Binder<'_> {
@@ -48,7 +55,7 @@ impl Binder<'_> {
         let is_open = shapes().any(|shape| !shape.heading.is_fixed);
         let is_blank = shapes().any(|shape| !shape.heading.is_fixed && shape.heading.named.is_empty());
         match error.code() {
-            _ if shapes().any(|shape| shape.holder == Holder::Stream) => false,
+            _ if self.is_final || shapes().any(|shape| shape.holder == Holder::Stream) => false,
             Code::InvalidParameter if self.language.is_installing() => {
                 self.counts_on_open_columns && is_blank
             }

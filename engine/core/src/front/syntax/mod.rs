@@ -7,8 +7,11 @@ mod tables;
 mod tokens;
 
 pub(super) use rewording::EXCLUSION;
-pub(crate) use sql::Sql;
-pub(super) use tables::{folded, table_name, tables_of_body, write_after_with};
+pub(in crate::front) use sql::CLOCK_WORDS;
+pub(crate) use sql::{Sql, may_read_clock};
+pub(super) use tables::{
+    folded, function_of_table, table_argument, table_name, tables_of_body, write_after_with,
+};
 pub(super) use tokens::{
     most_levels, place, place_of, reworded, tokenize, too_deep, too_long, with_stack, word,
 };

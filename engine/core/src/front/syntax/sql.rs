@@ -9,8 +9,12 @@ use sqlparser::tokenizer::Token;
 use super::statement::with_statement;
 use super::tables::{folded, tables_of, write_after_with};
 use super::tokens::{place, tokenize};
-use crate::data::{Code, Error, Limits, Result, Value};
+use crate::data::{Code, Error, Limits, Result, Timestamp, Value};
 use crate::front::text::{Span, Text};
+
+/// What SQL has besides `now()` for the time of the clock.
+pub(in crate::front) const CLOCK_WORDS: [&str; 5] =
+    ["current_timestamp", "current_date", "localtimestamp", "transaction_timestamp", "statement_timestamp"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sql {
@@ -29,6 +33,8 @@ pub(crate) struct Sql {
     pub asked: Vec<usize>,
     /// Whether it is part of a statement, which is refused for a column that its tables do not have now.
     pub is_strict: bool,
+    /// If it is run once, the value of `now()`.
+    pub now: Option<Timestamp>,
 }
 
 impl Sql {
@@ -55,6 +61,7 @@ impl Sql {
             params: Vec::new(),
             asked: Vec::new(),
             is_strict: false,
+            now: None,
         }
     }
 
@@ -200,4 +207,11 @@ impl Sql {
         }
         self.start + start.unwrap_or(end)..self.start + end
     }
+}
+
+/// Whether some text may call `now()`, under any of its names.
+pub(crate) fn may_read_clock(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let calls_now = text.split("now").skip(1).any(|after| after.trim_start().starts_with('('));
+    calls_now || CLOCK_WORDS.iter().any(|word| text.contains(word))
 }

@@ -24,6 +24,20 @@ pub(in crate::front) fn table_name(name: &ObjectName) -> Option<&Ident> {
     }
 }
 
+/// The function with this name, if its first argument is a table.
+pub(in crate::front) fn function_of_table(name: &ObjectName) -> Option<&'static str> {
+    let name = folded(table_name(name)?);
+    ["tumble", "hop", "session", "at_arrival"].into_iter().find(|function| *function == name)
+}
+
+/// The table that such a function names, unless it has a subquery in its place.
+pub(in crate::front) fn table_argument(arguments: &[FunctionArg]) -> Option<&Ident> {
+    match arguments.first()? {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(table))) => Some(table),
+        _ => None,
+    }
+}
+
 /// The parser takes `with … insert` for a query. This gives that, and the write within it.
 pub(in crate::front) fn write_after_with(statement: &Statement) -> Option<(&Query, &Statement)> {
     let Statement::Query(query) = statement else { return None };
@@ -160,7 +174,10 @@ impl<'t> Search<'t> {
 
     fn factor(&mut self, factor: &'t TableFactor) {
         match factor {
-            TableFactor::Table { args: Some(call), .. } => self.arguments(&call.args),
+            TableFactor::Table { name, args: Some(call), .. } => {
+                self.table(function_of_table(name).and(table_argument(&call.args)));
+                self.arguments(&call.args);
+            }
             TableFactor::Table { name, .. } if name.0.len() > 1 => self.found.extend(table_name(name)),
             TableFactor::Table { name, .. } => self.table(table_name(name)),
             TableFactor::Derived { subquery, .. } => self.query(subquery),

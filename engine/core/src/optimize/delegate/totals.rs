@@ -21,7 +21,7 @@ pub(crate) fn places(view: &Definition) -> Vec<String> {
     let mut places = Vec::new();
     for (number, stage) in (1..).zip(view.stages()) {
         let Action::Sheet(sheet) = &stage.action else { continue };
-        for formula in sheet.formulas.iter().filter(|formula| formula.is_reduce) {
+        for formula in sheet.formulas.iter().filter(|formula| formula.is_total()) {
             places.push(locally(
                 number,
                 formula,
@@ -52,7 +52,7 @@ impl Delegator<'_> {
                 .obstacle
                 .or((!is_next).then_some("a stage runs locally between the source and the sheet"));
             let mut reduces = Vec::new();
-            for formula in sheet.formulas.iter_mut().filter(|formula| formula.is_reduce) {
+            for formula in sheet.formulas.iter_mut().filter(|formula| formula.is_total()) {
                 let spelt = obstacle.map_or_else(|| self.spell(database, &formula.name.value), Err);
                 reduces.push((formula, spelt));
             }

@@ -8,10 +8,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tallyflow_operators::expr::Expr;
 use tallyflow_operators::ops::join::Matched;
+use tallyflow_operators::ops::reduce::{Aggregate, Phase};
 use tallyflow_operators::ops::window::Source;
 use tallyflow_operators::value::SortKey;
 
-use crate::logical::{Boundary, ColumnId, Columns, Derivation, Get, KeptColumn, Op};
+use crate::logical::{Barrier, Boundary, ColumnId, Columns, Derivation, Get, KeptColumn, Op, Step};
 
 /// A host's function counts by its name, as it does in the text that this is a hash of.
 pub(super) fn hash(parts: impl Debug) -> u64 {
@@ -148,9 +149,20 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
                 let first = reduce.aggregates.iter().position(|other| other.column == aggregate.column);
                 (&aggregate.function, aggregate.distinct, aggregate.column.map(|_| first))
             }));
-            let inputs =
-                Vec::from_iter(reduce.aggregates.iter().map(|aggregate| aggregate.column.map(of_column)));
-            hash((list(&reduce.keys), aggregates, inputs, order(&reduce.order), reduce.bucket))
+            let input = |aggregate: &Aggregate| match reduce.phase {
+                Phase::Second(partial) => Some(of_column(partial)),
+                _ => aggregate.column.map(of_column),
+            };
+            let inputs = Vec::from_iter(reduce.aggregates.iter().map(input));
+            hash((
+                list(&reduce.keys),
+                aggregates,
+                inputs,
+                order(&reduce.order),
+                reduce.bucket,
+                reduce.session.map(of_column),
+                reduce.phase == Phase::First,
+            ))
         }
         Op::TopK(top) => hash((list(&top.partition), order(&top.order), top.ties, top.skip, top.limit)),
         Op::Window(window) => {
@@ -168,13 +180,17 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
             hash((list(&window.partition), order(&window.order), window.peers, Vec::from_iter(own.values())))
         }
         Op::Join(join) => {
-            let Matched::AsOf(as_of) = &join.matched else { unreachable!("no other join is a keeper") };
-            hash((
-                join.keys.each_ref().map(|keys| list(keys)),
-                list(&as_of.columns),
-                as_of.tolerance,
-                join.outer,
-            ))
+            let matched = match &join.matched {
+                Matched::AsOf(as_of) => hash((list(&as_of.columns), as_of.tolerance)),
+                other => hash(std::mem::discriminant(other)),
+            };
+            let band = Vec::from_iter(join.band.0.iter().map(|test| (list(&test.columns), test.comparison)));
+            let residual = join
+                .residual
+                .as_ref()
+                .map(|test| test.substitute(&mut |read| Expr::Column(of_column(read) as usize)));
+            let within = join.within.map(|(within, _)| (list(&within.times), within.reach));
+            hash((join.keys.each_ref().map(|keys| list(keys)), matched, join.outer, band, residual, within))
         }
         Op::Buffer(time) => hash(("waits", of_column(*time))),
         _ => hash("keeps"),
@@ -182,14 +198,14 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
 }
 
 /// A keeper's [form](crate::logical::Keeper::form).
-pub(super) fn form(op: &Op, all: &Columns) -> u64 {
+pub(super) fn form(Step { op, waits, .. }: &Step, all: &Columns, barriers: &[Barrier]) -> u64 {
     let label = |column: ColumnId| hash(&all.labels[column]);
     let outputs = Vec::from_iter(op.adds().into_iter().map(label));
     match op {
         // A correction may compute an aggregate's input where it had only read that, or the reverse.
-        Op::Reduce(reduce) => {
-            let buckets = reduce.bucket.and_then(|at| all.traits[reduce.keys[at]].time.as_ref());
-            hash((describe(op, &|_| 0), outputs, buckets.map(|time| &time.buckets)))
+        Op::Reduce(_) => {
+            let feeds = waits.iter().flat_map(|wait| &barriers[wait.barrier].feeds);
+            hash((describe(op, &|_| 0), outputs, Vec::from_iter(feeds.map(|feed| &feed.forward))))
         }
         _ => hash((describe(op, &label), outputs)),
     }

@@ -130,7 +130,8 @@ fn fit_of(ours: &Keeper, theirs: &Keeper, [new, old]: [&Reservoir; 2], may_diffe
     let is_new = |column: &KeptColumn| {
         let is_in = |reservoir: &Reservoir| {
             let mut columns = reservoir.sources.iter().flat_map(|source| &source.columns);
-            columns.any(|other| other.label == column.label)
+            let mut looked_up = reservoir.lookups.iter().flat_map(|(_, labels)| labels);
+            columns.any(|other| other.label == column.label) || looked_up.any(|label| *label == column.label)
         };
         is_in(new) && !is_in(old)
     };

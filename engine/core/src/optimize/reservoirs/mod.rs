@@ -18,15 +18,15 @@ use self::inherit::{Bequest, inherit};
 use crate::data::{Code, Error, Result};
 use crate::front::document::Definition;
 use crate::logical::{
-    Columns, Fence, FenceSide, Get, Holder, INPUT, Inheritance, Keeper, Logical, Op, Past, Rel, Reservoir,
-    SiteInfo, Source, Step,
+    Barrier, Columns, Fence, FenceSide, Get, Holder, INPUT, Inheritance, Keeper, Logical, Op, Past, Rel,
+    Reservoir, SiteInfo, Source, Step,
 };
 
 /// Gives a view its reservoirs, or refuses it for needing rows that are gone.
 pub(crate) fn place(view: &mut Logical, definition: &Definition, past: &Past) -> Result<()> {
     let loses_rows =
         |get: &&Get| get.shape.holder == Holder::Stream || (definition.is_final && get.shape.heading.expires);
-    if !view.rel.gets().iter().any(loses_rows) {
+    if !view.rel.gets().iter().any(|get| loses_rows(get) || get.at_arrival) {
         return Ok(());
     }
     // A new column would have to be kept, whether or not anything reads it.
@@ -34,8 +34,9 @@ pub(crate) fn place(view: &mut Logical, definition: &Definition, past: &Past) ->
     if !definition.is_final {
         split_totals::rewrite(view);
     }
-    let Logical { rel, columns, sites, reservoirs, output, .. } = view;
-    let mut placer = Placer { columns, sites, reservoirs, definition, past };
+    let Logical { rel, columns, sites, reservoirs, output, timeline, .. } = view;
+    let barriers = timeline.as_ref().map_or(&[][..], |timeline| &timeline.barriers);
+    let mut placer = Placer { columns, barriers, sites, reservoirs, definition, past };
     if definition.is_final {
         return placer.fence_final(rel, output.columns().collect());
     }
@@ -47,6 +48,7 @@ pub(crate) fn place(view: &mut Logical, definition: &Definition, past: &Past) ->
 
 struct Placer<'a> {
     columns: &'a Columns,
+    barriers: &'a [Barrier],
     sites: &'a mut Vec<SiteInfo>,
     reservoirs: &'a mut Vec<Reservoir>,
     definition: &'a Definition,
@@ -64,6 +66,8 @@ struct Flow {
     /// The boundaries that they have crossed, each with its number, the steps before it, and themselves as they were.
     crossed: Vec<(usize, usize, Flow)>,
     next_boundary: usize,
+    /// In a final view, the sources whose rows have yet to come to a keeper.
+    arriving: Vec<usize>,
 }
 
 impl Placer<'_> {
@@ -84,10 +88,18 @@ impl Placer<'_> {
             boundary: None,
             sources: vec![source],
             keepers: Vec::new(),
+            lookups: Vec::new(),
             inheritance: Inheritance::Nothing,
             can_be_saved: true,
         };
-        Flow { reservoir, derivations, can_fail: false, crossed: Vec::new(), next_boundary: 0 }
+        Flow {
+            reservoir,
+            derivations,
+            can_fail: false,
+            crossed: Vec::new(),
+            next_boundary: 0,
+            arriving: vec![0],
+        }
     }
 
     /// Takes a flow over the boundaries that lie before the step at a position.
@@ -108,21 +120,27 @@ impl Placer<'_> {
     /// Takes a flow through a step, with that of its second input.
     fn pass(&self, flow: &mut Flow, step: &Step, right: Option<Flow>) {
         flow.can_fail |= step.op.can_fail(self.columns) && !self.sites[step.site].tolerated;
-        let right = right.map(|right| {
-            let keeper = flow.reservoir.keepers.len();
-            flow.reservoir
-                .sources
-                .extend(right.reservoir.sources.into_iter().map(|source| Source { keeper, ..source }));
+        let mut right = right.map(|right| {
+            flow.arriving.extend(right.arriving.iter().map(|source| flow.reservoir.sources.len() + source));
+            flow.reservoir.sources.extend(right.reservoir.sources);
+            flow.reservoir.lookups.extend(right.reservoir.lookups);
             flow.can_fail |= right.can_fail;
             flow.crossed.clear();
             right.derivations
         });
+        if let Some(table) = step.op.right().map(|right| &right.get).filter(|get| get.at_arrival) {
+            flow.reservoir.lookups.push((table.source.clone(), table.shape.columns.labels.clone()));
+            // The rows cannot be kept any earlier, or they would be looked up again.
+            flow.crossed.clear();
+            right = Some(Derivations::of(table, self.columns));
+        }
         flow.derivations.follow(&step.op, right, self.columns);
     }
 
     /// Fences the reservoirs of a relation in a view that is not final. Returns its rows, if they have yet to be kept.
     fn fence(&mut self, rel: &mut Rel) -> Result<Option<Flow>> {
-        let mut flow = (rel.get.shape.holder == Holder::Stream).then(|| self.flow_from(&rel.get));
+        let looks_up = rel.steps.iter().filter_map(|step| step.op.right()).any(|right| right.get.at_arrival);
+        let mut flow = (rel.get.shape.holder == Holder::Stream || looks_up).then(|| self.flow_from(&rel.get));
         let mut at = 0;
         while at < rel.steps.len() {
             let (site, steps) = (rel.steps[at].site, rel.steps.len());
@@ -160,39 +178,28 @@ impl Placer<'_> {
         if let Some(step) = own {
             choices.push(self.choice(flow, step, at, None));
         }
-        self.choose(rel, choices, crossed, Op::Keep, site)
+        self.choose(rel, choices, crossed, Step::new(Op::Keep, site))
     }
 
     /// Fences a final view, which is one reservoir.
     fn fence_final(&mut self, rel: &mut Rel, shown: Vec<usize>) -> Result<()> {
-        let buffer = rel.steps.pop_if(|step| matches!(step.op, Op::Buffer(_)));
+        // A view that only waits can do so at any boundary.
+        let only_waits = rel
+            .steps
+            .iter()
+            .rev()
+            .skip(1)
+            .all(|step| step.op.works_row_by_row() && step.op.right().is_none());
+        let buffer = rel.steps.pop_if(|step| only_waits && matches!(step.op, Op::Buffer(_)));
         let mut flow = self.flow_from(&rel.get);
-        // The fences go in afterwards, each with the position of the step that it comes before.
-        let mut fences = Vec::new();
-        for at in 0..rel.steps.len() {
-            self.cross(&mut flow, rel, at);
-            let step = &mut rel.steps[at];
-            if step.op.works_row_by_row() {
-                self.pass(&mut flow, step, None);
-                continue;
-            }
-            let keeper = flow.reservoir.keepers.len();
-            let right = step.op.right_mut().map(|right| self.fence_right(right, keeper, step.site));
-            let [before, after] = self.add_keeper(&mut flow, step, right);
-            fences.extend([(at, before), (at + 1, after)]);
-        }
-        self.cross(&mut flow, rel, rel.steps.len());
-
-        if let Some(Step { op, site, .. }) = buffer {
-            self.choose(rel, Vec::new(), flow.crossed, op, site)?;
+        self.fence_barriers(rel, &mut flow);
+        if let Some(buffer) = buffer {
+            self.choose(rel, Vec::new(), flow.crossed, buffer)?;
             let is_after = |step: &&Step| !matches!(step.op, Op::Fence(_));
             let mut last_steps = rel.steps.iter().rev().take_while(is_after);
             flow.can_fail =
                 last_steps.any(|step| step.op.can_fail(self.columns) && !self.sites[step.site].tolerated);
         } else {
-            for (at, fence) in fences.into_iter().rev() {
-                rel.steps.insert(at, fence);
-            }
             let bequest = inherit(flow.reservoir, 0, self.definition, self.past);
             self.accept(bequest)?;
         }
@@ -203,16 +210,43 @@ impl Placer<'_> {
         Ok(())
     }
 
-    /// Fences the right side of a final view's lookup, whose steps all work row by row.
-    fn fence_right(&self, rel: &mut Rel, keeper: usize, site: Site) -> Flow {
-        let mut flow = self.flow_from(&rel.get);
+    /// Takes a flow through a relation of a final view, and makes each barrier a keeper.
+    fn fence_barriers(&self, rel: &mut Rel, flow: &mut Flow) {
+        // The fences go in afterwards, each with the position of the step that it comes before.
+        let mut fences = Vec::new();
         for at in 0..rel.steps.len() {
-            self.cross(&mut flow, rel, at);
-            self.pass(&mut flow, &rel.steps[at], None);
+            self.cross(flow, rel, at);
+            let step = &mut rel.steps[at];
+            let (site, waits) = (step.site, step.waits.is_some());
+            let right = step.op.right_mut().filter(|right| !right.get.at_arrival).map(|right| {
+                let theirs = self.fence_right(right, flow);
+                if waits {
+                    let keeper = flow.reservoir.keepers.len();
+                    let side = FenceSide::Before { keeper, holds_rows: true, can_fail: theirs.can_fail };
+                    right.steps.push(self.fence_step(theirs.derivations.column_ids(), side, site, 0));
+                }
+                theirs
+            });
+            if waits {
+                let [before, after] = self.add_keeper(flow, step, right);
+                fences.extend([(at, before), (at + 1, after)]);
+            } else {
+                self.pass(flow, step, right);
+            }
         }
-        self.cross(&mut flow, rel, rel.steps.len());
-        let side = FenceSide::Before { keeper, holds_rows: true, can_fail: flow.can_fail };
-        rel.steps.push(self.fence_step(flow.derivations.column_ids(), side, site, 0));
+        self.cross(flow, rel, rel.steps.len());
+        for (at, fence) in fences.into_iter().rev() {
+            rel.steps.insert(at, fence);
+        }
+    }
+
+    /// Likewise of a step's second input. Its keepers are added to those of the first, in the order of their barriers.
+    fn fence_right(&self, rel: &mut Rel, left: &mut Flow) -> Flow {
+        let mut flow = self.flow_from(&rel.get);
+        flow.reservoir.keepers = std::mem::take(&mut left.reservoir.keepers);
+        self.fence_barriers(rel, &mut flow);
+        left.reservoir.keepers = std::mem::take(&mut flow.reservoir.keepers);
+        left.reservoir.can_be_saved &= flow.reservoir.can_be_saved;
         flow
     }
 
@@ -225,13 +259,16 @@ impl Placer<'_> {
 
         flow.can_fail = false;
         self.pass(flow, step, right.map(|right| Flow { can_fail: false, ..right }));
+        for source in std::mem::take(&mut flow.arriving) {
+            flow.reservoir.sources[source].keeper = keeper;
+        }
         flow.reservoir.can_be_saved &= reduce
             .is_none_or(|reduce| reduce.aggregates.iter().all(|aggregate| aggregate.function.can_be_saved()));
         flow.reservoir.keepers.push(Keeper {
             site: step.site,
             derivation: flow.derivations.rows,
-            form: form(&step.op, self.columns),
-            has_buckets: reduce.is_some_and(|reduce| reduce.bucket.is_some()),
+            form: form(step, self.columns, self.barriers),
+            has_buckets: step.waits.is_some_and(|wait| wait.is_bucket),
             columns: flow.derivations.kept_columns(self.columns),
             layouts: Vec::new(),
             output: Vec::new(),
@@ -253,24 +290,23 @@ impl Placer<'_> {
         Choice { bequest, at, fences, added: boundary.map(|_| step.clone()) }
     }
 
-    /// Takes the choice that inherits the most, among these and those of an `op` at each boundary that has been crossed.
+    /// Takes the choice that inherits the most, among these and those of a `keeper` at each boundary that has been crossed.
     /// If none does better, that is the first of these, or else the last boundary.
     fn choose(
         &mut self,
         rel: &mut Rel,
         mut choices: Vec<Choice>,
         crossed: Vec<(usize, usize, Flow)>,
-        op: Op,
-        site: Site,
+        keeper: Step,
     ) -> Result<()> {
         self.sites.push(SiteInfo {
             formula: None,
             input: None,
             tolerated: false,
             is_lasting: false,
-            ..self.sites[site].clone()
+            ..self.sites[keeper.site].clone()
         });
-        let step = Step::new(op, self.sites.len() - 1);
+        let step = Step { site: self.sites.len() - 1, ..keeper };
         for (boundary, at, flow) in crossed.into_iter().rev() {
             choices.push(self.choice(flow, &step, at, Some(boundary)));
         }
@@ -316,15 +352,16 @@ impl Placer<'_> {
 
     fn needs_lost_rows(&self, keeper: &Keeper, source: &Source, remedy: &str) -> Error {
         let SiteInfo { stage, op, .. } = self.sites[keeper.site];
-        let (needer, span) = match stage.checked_sub(1).and_then(|at| self.definition.stages().get(at)) {
-            Some(written) => (format!("stage {stage} `{op}`"), &written.span),
-            None => ("this view".into(), &self.definition.inputs()[0].span),
+        let needer = if stage > 0 && !self.definition.stages().is_empty() {
+            format!("stage {stage} `{op}`")
+        } else {
+            "this view".into()
         };
         let message = format!(
             "{needer} needs rows of `{}` that are gone, since that has `keepRows: false`; {remedy}",
             source.input
         );
-        Error::new(Code::InUse, message).at(span)
+        Error::new(Code::InUse, message).at(self.definition.place_of_stage(stage))
     }
 }
 

@@ -40,8 +40,9 @@ fn find(rel: &Rel) -> Option<[usize; 2]> {
         let Op::Reduce(reduce) = &rel.steps.get(end)?.op else { return None };
         let is_mixed =
             is_passing(&rel.get, &rel.steps[..at]) != is_passing(&union.right.get, &union.right.steps);
-        let can_be_split =
-            reduce.demand == Demand::All && reduce.aggregates.iter().all(Aggregate::has_partials);
+        let can_be_split = reduce.demand == Demand::All
+            && reduce.phase == Phase::Only
+            && reduce.aggregates.iter().all(Aggregate::has_partials);
         (is_mixed && can_be_split).then_some([at, end])
     })
 }

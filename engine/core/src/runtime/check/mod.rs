@@ -26,7 +26,7 @@ use super::dataset::{Dataset, DatasetColumn};
 use super::progress::Progress;
 use crate::data::error::quoted_list;
 use crate::data::transaction::{Cell, Draft, Header, Op};
-use crate::data::{Code, Error, Inferred, Limits, Name, Result, Spread, Transaction, Type, Value};
+use crate::data::{CLOCK, Code, Error, Inferred, Limits, Name, Result, Spread, Transaction, Type, Value};
 use crate::front::document::ColumnType;
 use crate::logical::Slot;
 
@@ -438,12 +438,13 @@ impl<'a> Checker<'a> {
         if let Some(at) = self.targets.iter().position(|target| **target.name == *name) {
             return Ok(at);
         }
-        let Some((name, dataset)) = self.catalog.datasets.get_key_value(name) else {
+        let Some((name, dataset)) = self.catalog.datasets.get_key_value(name).filter(|_| name != CLOCK)
+        else {
             if self.catalog.views.contains_key(name) {
                 let message = format!("`{name}` is a view, and only a dataset can be changed");
                 return Err(Error::new(Code::UnknownDataset, message));
             }
-            let known = self.catalog.datasets.keys().map(|name| &**name);
+            let known = self.catalog.listed_datasets().map(|(name, _)| &**name);
             return Err(Error::unknown(Code::UnknownDataset, "dataset", name, known));
         };
         // Most transactions have one target, so only the first is given its room ahead.

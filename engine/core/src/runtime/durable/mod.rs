@@ -22,6 +22,8 @@ use tallyflow_operators::value::Row;
 use self::records::Appendable;
 use self::savable::{maker_of, parts_of};
 use super::backlogs::owner_of;
+use super::check::Batch;
+use super::dataset::Dataset;
 use super::idempotency::Use;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Provenance;
@@ -81,7 +83,9 @@ impl Coordinator {
         }
         // Of all that is dropped, only a dataset takes a version.
         debts.has_dropped_data |= !dropped.is_empty() && *occasion == Occasion::Version;
-        for batch in batches {
+        // The tables come first, since other rows may be looked up in them as they are replayed.
+        let is_table = |batch: &&Batch| self.catalog.datasets.get(&batch.name).is_some_and(Dataset::is_keyed);
+        for batch in batches.iter().filter(is_table).chain(batches.iter().filter(|batch| !is_table(batch))) {
             let dataset = &*batch.name;
             if let Some(verdict) = &batch.time
                 && !verdict.heard.is_empty()

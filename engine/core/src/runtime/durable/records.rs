@@ -65,6 +65,11 @@ pub(super) trait Appendable {
         let begun = view.plan.reservoirs.iter().zip(&view.origins);
         let reservoirs = begun.map(|(plan, origin)| (plan.id, plan.boundary, origin.clone())).collect();
         self.append(&Record::Reservoirs { view: &view.name, reservoirs });
+        for plan in view.plan.reservoirs.iter().filter(|plan| !plan.lookups.is_empty()) {
+            let tables = plan.lookups.iter().map(|(table, _)| &**table);
+            let datasets = plan.sources.iter().map(|source| &*source.dataset).chain(tables).collect();
+            self.append(&Record::InOrder { datasets });
+        }
     }
 
     fn append_position(&mut self, producer: &str, position: &Value) {

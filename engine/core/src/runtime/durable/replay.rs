@@ -1,5 +1,6 @@
 //! Gives datasets the writes that a journal has, with many transactions in one tick.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use foldhash::fast::RandomState;
@@ -21,6 +22,8 @@ pub(super) struct Replayer {
     count: usize,
     /// If views are running, the writes go in slices, since a few rows can make many.
     pace: Option<Pace>,
+    /// The tables that rows are looked up in as they arrive, and the datasets of those rows.
+    in_order: HashSet<Name>,
 }
 
 /// What a dataset has yet to be given.
@@ -51,8 +54,8 @@ fn needs_whole_transactions(dataset: &Dataset) -> bool {
 }
 
 impl Replayer {
-    pub fn at(pace: Pace) -> Replayer {
-        Replayer { pace: Some(pace), ..Replayer::default() }
+    pub fn at(pace: Pace, in_order: HashSet<Name>) -> Replayer {
+        Replayer { pace: Some(pace), in_order, ..Replayer::default() }
     }
 
     /// Takes a record that writes to a dataset which the engine has.
@@ -60,6 +63,11 @@ impl Replayer {
         let (name, dataset) = engine.catalog.datasets.get_key_value(name).expect("the caller has found it");
         let needs_whole_transactions = needs_whole_transactions(dataset);
         let name = name.clone();
+        if matches!(record, Record::Writes { .. } | Record::Clear { .. })
+            && self.would_overtake(engine, &name)
+        {
+            self.flush(engine)?;
+        }
         let writes: Vec<Write> = match record {
             Record::Writes { writes, .. } => writes.into_iter().map(|(op, row)| op.write(row)).collect(),
             Record::Passed { rows, .. } => rows.into_iter().map(|row| Write::Insert(row.row())).collect(),
@@ -94,13 +102,28 @@ impl Replayer {
         }
         self.count += writes.len();
         self.waiting.entry(name).or_default().writes.list.extend(writes);
-        if self.pace.is_some() && self.count >= 4 * CHUNK { self.flush(engine) } else { Ok(()) }
+        let is_due = self.pace.is_some() && self.count >= 4 * CHUNK;
+        let must_wait = |name: &Name| {
+            self.in_order.contains(name) && self::needs_whole_transactions(&engine.catalog.datasets[name])
+        };
+        if is_due && !self.waiting.keys().any(must_wait) { self.flush(engine) } else { Ok(()) }
+    }
+
+    /// Whether a write to a dataset would change the matches of earlier rows that are still waiting.
+    fn would_overtake(&self, engine: &Coordinator, name: &Name) -> bool {
+        let is_table = |name: &Name| engine.catalog.datasets[name].is_keyed();
+        self.in_order.contains(name)
+            && is_table(name)
+            && self.waiting.keys().any(|other| self.in_order.contains(other) && !is_table(other))
     }
 
     /// Applies all that waits, but for any part of a transaction that must be applied whole.
     pub fn flush(&mut self, engine: &mut Coordinator) -> Result<()> {
         self.count = 0;
-        for name in Vec::from_iter(self.waiting.keys().cloned()) {
+        let mut names = Vec::from_iter(self.waiting.keys().cloned());
+        // A row that is looked up finds its own transaction's writes.
+        names.sort_by_key(|name| !engine.catalog.datasets[name].is_keyed());
+        for name in names {
             if needs_whole_transactions(&engine.catalog.datasets[&name]) {
                 self.flush_whole_transactions(engine, &name)?;
             } else if let Some(waiting) = self.waiting.swap_remove(&name) {

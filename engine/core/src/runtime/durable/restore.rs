@@ -6,7 +6,7 @@
 //! 4. The other views are built, once.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::BYTES_OF_A_BUILT_ROW;
 use super::outline::Outline;
@@ -20,6 +20,7 @@ use crate::runtime::dataset::{Dataset, DatasetColumn};
 use crate::runtime::idempotency::Use;
 use crate::runtime::install::Revision;
 use crate::runtime::pace::Pace;
+use crate::runtime::stopwatch::Stopwatch;
 use crate::runtime::suspension::Suspension;
 use crate::runtime::{Committed, Coordinator, NOT_FOLLOWED, Work};
 use crate::storage::chunks::ChunkReader;
@@ -85,6 +86,9 @@ impl Coordinator {
             self = self.emptied()?;
         };
         self.is_opening = false;
+        // No silence counts from before anybody could write.
+        self.stopwatch = Stopwatch::start();
+        self.next_look = Some(Instant::now());
 
         let needs_migration = journal.needs_migration();
         self.store.insert(Store::new(folder, lock, journal, manifest, program)).debts = debts;
@@ -162,7 +166,7 @@ impl Restorer<'_> {
         let unused = self.manifest.states.keys().filter(|name| name.is_cache() && !used.contains_key(name));
         self.debts.bytes += unused.map(|name| self.manifest.bytes_of(name)).sum::<u64>();
         if !delays.is_empty() {
-            let mut replayer = Replayer::at(pace);
+            let mut replayer = Replayer::at(pace, self.outline.in_order.clone());
             records.read(|record, end| match written_by(&record) {
                 Some(name) if delays.get(name).is_some_and(|delay| end > *delay) => {
                     replayer.take(self.engine, name, record)
@@ -186,6 +190,9 @@ impl Restorer<'_> {
         let (schema, course) = (&self.engine.catalog.datasets.get(name)?.schema, self.outline.course(name));
         if schema.passes_rows {
             return Some(course.created);
+        }
+        if self.outline.in_order.contains(name) {
+            return Some(course.declared.max(self.journal.base()));
         }
         let is_lost_to_final_views = schema.expires_after().is_some() && schema.lateness().is_some();
         (is_lost_to_final_views || !self.has_moved_on(name))
@@ -267,6 +274,7 @@ impl Restorer<'_> {
                 );
             }
             Record::Drop { name } => self.drop(name)?,
+            Record::InOrder { .. } => {}
             Record::View { name, definition, is_final } => {
                 self.views.define(name, definition, is_final, end > self.journal.base())
             }

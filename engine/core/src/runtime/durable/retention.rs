@@ -6,7 +6,7 @@ use tallyflow_operators::value::Datum;
 
 use super::records::Appendable;
 use crate::data::{Name, Result};
-use crate::logical::{Slot, back};
+use crate::logical::Slot;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::progress::Progress;
 use crate::storage::journal::Records;
@@ -37,12 +37,10 @@ impl Retention {
                 .zip(&view.origins)
                 .filter(|(reservoir, _)| !reservoir.can_be_saved);
             for (reservoir, origin) in reservoirs {
-                for (number, source) in
-                    reservoir.sources.iter().enumerate().filter(|(_, source)| source.is_stream)
-                {
-                    // A final view needs none of its own rows from before what it has sent, but may look any up.
-                    let since = view.outflow.as_ref().filter(|_| number == 0).map_or(i64::MIN, |outflow| {
-                        back(outflow.timeline.starts(outflow.sent)[0], outflow.timeline.barriers[0].lookback)
+                for source in reservoir.sources.iter().filter(|source| source.is_stream) {
+                    // A final view needs none of the rows that it has done with.
+                    let since = view.outflow.as_ref().map_or(i64::MIN, |outflow| {
+                        outflow.timeline.earliest_needed(&source.dataset, outflow.sent)
                     });
                     let dataset = &catalog.datasets[&source.dataset];
                     let after = origin.missed_of(&source.dataset);

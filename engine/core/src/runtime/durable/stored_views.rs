@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::savable::parts_of;
 use crate::data::row::Layout;
-use crate::data::{Error, Limits, Name, Result};
+use crate::data::{CLOCK, Error, Limits, Name, Result};
 use crate::front::document::{Definition, Pipeline, map_key};
 use crate::logical::{Origin, Past, ReservoirId};
 use crate::physical::Plan;
@@ -96,7 +96,10 @@ impl StoredViews {
             let document = format!("views: {{{}: {}}}", map_key(name), view.definition);
             let pipeline = Pipeline::from_yaml_with(&document, &Limits::loosest())
                 .map_err(|error| unusable(name, &error))?;
-            definitions.push(Arc::clone(&pipeline.views[0]));
+            let mut definition = Definition::clone(&pipeline.views[0]);
+            // One that was stored with no clock calls a `now` of the host's.
+            definition.clock.take_if(|_| !engine.catalog.datasets.contains_key(CLOCK));
+            definitions.push(Arc::new(definition));
             if !view.reservoirs.is_empty() {
                 pasts.insert(
                     name.clone(),

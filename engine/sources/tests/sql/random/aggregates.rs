@@ -115,7 +115,7 @@ impl Generator {
         let clause = if has_sets { self.grouping_sets(&names) } else { listed(&names) };
         let mut columns = keys;
         if has_sets {
-            let set = format!("grouping({})", listed(&names));
+            let set = format!("cast(grouping({}) as bigint)", listed(&names));
             columns.push(Column::computed(set.clone(), Kind::Int));
             names.push(set);
         }

@@ -3,6 +3,8 @@
 
 mod formulas;
 mod levels;
+mod others;
+mod partitions;
 mod totals;
 
 use tallyflow_operators::ops::reduce::Budget;
@@ -11,7 +13,7 @@ use self::formulas::Formulas;
 use self::levels::Levels;
 use super::binder::Binder;
 use crate::data::Result;
-use crate::front::document;
+use crate::front::document::{self, Formula};
 use crate::logical::{Op, Sheet};
 
 impl Binder<'_> {
@@ -26,16 +28,33 @@ impl Binder<'_> {
 
         let blank_failures = written.blank_failures || self.skips_errors;
         self.current.tolerated = blank_failures;
-        self.heading_mut().only_grows &= !written.has_reduces();
+        if written.formulas.iter().any(|formula| formula.over.is_some()) {
+            self.note_that_rows_change();
+        }
         self.show_rows();
         let mut binding = Levels::new(self, &formulas, blank_failures);
-        let mut levels = Vec::new();
-        for level in 0..=formulas.top_level() {
-            levels.push(binding.level(level)?);
+        binding.totals_of_other_inputs()?;
+        // The levels that follow each other make one step, and windows come between those.
+        let mut steps = Vec::new();
+        for number in 0..=formulas.top_level() {
+            let mut level = binding.level(number)?;
+            steps.extend(binding.windows.drain(..).map(Op::Window));
+            let partitioned = binding.gather_by_partition(number, &mut level)?;
+            binding.add_totals(formulas.at_level(number + 1, Formula::is_total), &mut level)?;
+            match steps.last_mut() {
+                Some(Op::Sheet(sheet)) => sheet.levels.push(level),
+                _ => steps.push(Op::Sheet(Sheet { levels: vec![level], blank_failures, budget })),
+            }
+            for reduces in partitioned {
+                binding.add_window(reduces);
+            }
         }
         let columns = binding.columns;
-
-        self.push(Op::Sheet(Sheet { levels, blank_failures, budget }), None);
+        let is_idle = |step: &Op| matches!(step, Op::Sheet(sheet) if sheet.cells().next().is_none());
+        let has_windows = steps.len() > 1;
+        for step in steps.into_iter().filter(|step| !(has_windows && is_idle(step))) {
+            self.push(step, None);
+        }
         for (at, column) in columns.into_iter().enumerate() {
             self.heading_mut().set(formulas.name(at), column.expect("every formula is in some level"));
         }

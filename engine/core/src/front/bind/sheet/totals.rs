@@ -5,17 +5,18 @@ use tallyflow_operators::ops::reduce::{Aggregate, AggregateFn};
 use tallyflow_operators::value::Datum;
 
 use super::levels::Levels;
-use crate::data::Result;
+use crate::data::{Error, Result};
 use crate::front::bind::aggregate::{only_if, same_input};
-use crate::front::expression::{AggregateCall, Reference, type_operations};
+use crate::front::expression::AggregateCall;
 use crate::logical::{Cell, ColumnId, Level, Totals};
 
 /// The first aggregate of each level counts its rows.
 const ROWS: usize = 0;
 
 /// The aggregates that a level's reduces call, each once.
-struct Gathered {
-    aggregates: Vec<Aggregate>,
+#[derive(Default)]
+pub(super) struct Gathered {
+    pub aggregates: Vec<Aggregate>,
     inputs: Vec<(Expr, Argument)>,
 }
 
@@ -28,13 +29,13 @@ struct Argument {
 }
 
 /// One call of an aggregate, as positions among those gathered.
-struct Call {
-    result: usize,
-    failures: Option<usize>,
+pub(super) struct Call {
+    pub result: usize,
+    pub failures: Option<usize>,
 }
 
 impl Gathered {
-    fn position(&mut self, function: AggregateFn, column: Option<ColumnId>, distinct: bool) -> usize {
+    pub fn position(&mut self, function: AggregateFn, column: Option<ColumnId>, distinct: bool) -> usize {
         let aggregate = Aggregate { function, column, distinct };
         if let Some(at) = self.aggregates.iter().position(|known| *known == aggregate) {
             return at;
@@ -50,7 +51,7 @@ impl Levels<'_, '_> {
         if reduces.is_empty() {
             return Ok(());
         }
-        let mut gathered = Gathered { aggregates: Vec::new(), inputs: Vec::new() };
+        let mut gathered = Gathered::default();
         gathered.position(AggregateFn::Count, None, false);
         let mut calls = Vec::new();
         for at in &reduces {
@@ -84,11 +85,16 @@ impl Levels<'_, '_> {
         Ok(())
     }
 
-    fn gather(&mut self, call: &AggregateCall, gathered: &mut Gathered, level: &mut Level) -> Result<Call> {
+    pub(super) fn gather(
+        &mut self,
+        call: &AggregateCall,
+        gathered: &mut Gathered,
+        level: &mut Level,
+    ) -> Result<Call> {
         let argument = call.argument.as_ref().map(|argument| self.bind(argument)).transpose()?;
         let filter = call.filter.as_ref().map(|filter| self.bind(filter)).transpose()?;
         let Some(expr) = self.binder.aggregate_input(call, argument, filter) else {
-            return Ok(Call { result: ROWS, failures: None });
+            return Ok(Call { result: gathered.position(AggregateFn::Count, None, false), failures: None });
         };
         let input = match gathered.inputs.iter().find(|(known, _)| same_input(known, &expr)) {
             Some((_, input)) => *input,
@@ -128,7 +134,7 @@ impl Levels<'_, '_> {
     }
 
     /// Has the names of the columns that a level has narrowed mean the narrowed ones from now on.
-    fn use_narrowed(&mut self, level: &Level) {
+    pub(super) fn use_narrowed(&mut self, level: &Level) {
         for &(new, old) in &level.narrowed {
             let inputs = self.binder.heading_mut().named.iter_mut().map(|(_, column)| column);
             for column in inputs.chain(self.columns.iter_mut().flatten()) {
@@ -141,12 +147,23 @@ impl Levels<'_, '_> {
 
     /// Binds a reduce, whose `calls` have been gathered.
     fn total(&mut self, at: usize, calls: &[Call], totals: &Totals) -> Result<Cell> {
-        let mut results = calls.iter().map(|call| totals.results[call.result]);
-        let mut expr = self.formulas.parsed[at].bind(|reference| match reference {
-            Reference::Aggregate(_) => Ok(Expr::Column(results.next().expect("each call was gathered"))),
-            Reference::Name(name) => self.resolve(name),
-        })?;
-        type_operations(&mut expr, &self.binder.columns);
+        let mut expr =
+            self.with_results(at, calls.iter().map(|call| totals.results[call.result]).collect())?;
+        while expr.columns().any(|column| self.of_scalars.contains_key(&column)) {
+            expr = expr.substitute(&mut |column| {
+                self.of_scalars.get(&column).cloned().unwrap_or(Expr::Column(column))
+            });
+            if expr.nodes().nth(self.binder.language.limits.expression_tokens).is_some() {
+                let what =
+                    "the length of a reduce, with those that it reads from other datasets written out,";
+                return Err(Error::limit(
+                    what,
+                    "expression_tokens",
+                    self.binder.language.limits.expression_tokens,
+                )
+                .at(&self.formulas.written[at].name.span));
+            }
+        }
         let name = self.formulas.name(at);
         let column = self.binder.columns.add_for(name, &expr);
         self.binder.columns.traits[column].is_scalar = true;

@@ -30,15 +30,12 @@ impl Binder<'_> {
             self.check_rows_for(written, &keys, &inputs)?;
         }
 
-        self.heading_mut().only_grows &= self.is_final();
+        self.note_that_rows_change();
         let site = self.site(None);
         let order = total_order(&keys, &self.heading().order);
         let mut window = Window { partition, order, peers: keys.len(), columns: Vec::new() };
         let column = Functions { binder: self, window: &mut window, written }.bind(&inputs)?;
-        if self.is_final() {
-            self.require_trailing(&window, &written.function)?;
-            self.unawaited = None;
-        }
+
         if !window.columns.is_empty() {
             self.rows.rel.steps.push(Step::new(Op::Window(window), site));
         }

@@ -41,11 +41,15 @@ impl Agg {
         self.with("where", quoted(condition))
     }
 
+    pub(super) fn written(self) -> String {
+        format!("{{{}}}", self.0)
+    }
+
     fn with(self, key: &str, value: impl Display) -> Self {
         Agg(format!("{}, {key}: {value}", self.0))
     }
 }
 
 pub(super) fn agg_list(aggs: impl IntoIterator<Item = Agg>) -> String {
-    format!("[{}]", joined(aggs.into_iter().map(|agg| format!("{{{}}}", agg.0))))
+    format!("[{}]", joined(aggs.into_iter().map(Agg::written)))
 }

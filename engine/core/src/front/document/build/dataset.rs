@@ -93,6 +93,12 @@ impl Dataset {
         self
     }
 
+    /// Has its time go on with the machine's clock, once it has had no row for so long.
+    pub fn advance_after(mut self, duration: &str) -> Self {
+        self.time_options += &format!(", advanceAfter: {}", quoted(duration));
+        self
+    }
+
     /// Puts the rows that it drops for their times in a bag.
     pub fn late(mut self, bag: &str) -> Self {
         self.time_options += &format!(", late: {}", quoted(bag));

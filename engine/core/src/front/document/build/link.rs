@@ -65,6 +65,24 @@ impl Link {
         self.with("asOf", &format!("{{left: {left}, right: {right}, tolerance: {tolerance}}}"))
     }
 
+    /// Matches only the pairs of which an expression over both sides is true.
+    pub fn condition(self, condition: &str) -> Self {
+        self.with("condition", &quoted(condition))
+    }
+
+    /// Matches only the pairs whose `right` is at most so far `before` or `after` their `left`. Each is a duration such
+    /// as `1h`, or a number.
+    pub fn within(self, left: &str, right: &str, before: impl Into<Value>, after: impl Into<Value>) -> Self {
+        let [left, right] = [left, right].map(quoted);
+        let [before, after] = [before.into(), after.into()].map(literal);
+        self.with("within", &format!("{{left: {left}, right: {right}, before: {before}, after: {after}}}"))
+    }
+
+    /// Has each row of a stream keep the match that it had when it arrived.
+    pub fn at_arrival(self) -> Self {
+        self.with("at", "arrival")
+    }
+
     /// Has `related` keep the aggregates of every key, and not only of those that have a parent.
     pub fn eager(self) -> Self {
         self.with("regime", "eager")

@@ -1,6 +1,6 @@
 //! Sheets, built in code.
 
-use super::yaml::quoted;
+use super::yaml::{names, quoted};
 
 /// Named formulas, which may read each other in any order.
 #[derive(Clone, Debug, Default)]
@@ -18,12 +18,22 @@ impl Sheet {
 
     /// Adds a value for each row.
     pub fn expr(self, name: &str, expr: &str) -> Self {
-        self.formula(name, "expr", expr)
+        self.formula(name, format!("expr: {}", quoted(expr)))
     }
 
     /// Adds one value for the whole input, such as `sum(profit)`.
     pub fn reduce(self, name: &str, expr: &str) -> Self {
-        self.formula(name, "reduce", expr)
+        self.formula(name, format!("reduce: {}", quoted(expr)))
+    }
+
+    /// Adds one value for each set of rows that agree in some columns.
+    pub fn reduce_by<'a>(self, name: &str, expr: &str, partition: impl IntoIterator<Item = &'a str>) -> Self {
+        self.formula(name, format!("reduce: {}, partitionBy: {}", quoted(expr), names(partition)))
+    }
+
+    /// Adds one value for all the rows of another dataset or view.
+    pub fn reduce_from(self, name: &str, expr: &str, dataset: &str) -> Self {
+        self.formula(name, format!("reduce: {}, from: {}", quoted(expr), quoted(dataset)))
     }
 
     /// Puts null in a cell that fails, instead of failing the view.
@@ -38,8 +48,8 @@ impl Sheet {
         self
     }
 
-    fn formula(mut self, name: &str, key: &str, expr: &str) -> Self {
-        self.formulas.push(format!("{{as: {}, {key}: {}}}", quoted(name), quoted(expr)));
+    fn formula(mut self, name: &str, keys: String) -> Self {
+        self.formulas.push(format!("{{as: {}, {keys}}}", quoted(name)));
         self
     }
 }

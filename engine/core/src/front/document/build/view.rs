@@ -5,7 +5,8 @@ use super::link::Link;
 use super::sheet::Sheet;
 use super::sort::{SortKey, sort_keys};
 use super::window::{Bucket, Window};
-use super::yaml::{joined, names, quoted};
+use super::yaml::{joined, literal, names, quoted};
+use crate::data::Value;
 
 /// A view: its input, and then its stages in order.
 #[derive(Clone, Debug)]
@@ -145,6 +146,19 @@ impl View {
         self.stage("distinct", format!("by: {}", names(columns)))
     }
 
+    /// Drops a row that follows an equal one by at most a duration such as `5s`, by the time in a column. Rows are
+    /// compared in the columns `by`, or in all the others if there are none.
+    pub fn distinct_within<'a>(
+        self,
+        column: &str,
+        within: &str,
+        by: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let by = Vec::from_iter(by);
+        let by = if by.is_empty() { "null".into() } else { names(by) };
+        self.stage("distinct", format!("field: {}, within: {}, by: {by}", quoted(column), quoted(within)))
+    }
+
     /// Gives a row for each element of a list, which takes the list's place, with its `index` if that is named.
     pub fn flatten(self, column: &str, index: Option<&str>, preserve_empty: bool) -> Self {
         let index = index.map_or("null".into(), quoted);
@@ -185,6 +199,83 @@ impl View {
     /// Adds the bucket that holds a column's value.
     pub fn bucket(self, name: &str, column: &str, bucket: Bucket) -> Self {
         self.stage(bucket.op, format!("as: {}, field: {}, {}", quoted(name), quoted(column), bucket.keys))
+    }
+
+    /// Gives a row once for each window that holds a column's time, and adds that window's start. The windows are as
+    /// long as `interval`, and one starts `every` so often.
+    pub fn hop(self, name: &str, column: &str, interval: &str, every: &str) -> Self {
+        let [name, column, interval, every] = [name, column, interval, every].map(quoted);
+        self.stage("hop", format!("as: {name}, field: {column}, interval: {interval}, every: {every}"))
+    }
+
+    /// Adds the start of each row's session, which a pause of more than `gap` ends.
+    pub fn session<'a>(
+        self,
+        name: &str,
+        column: &str,
+        gap: &str,
+        partition: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let [name, column, gap] = [name, column, gap].map(quoted);
+        self.stage(
+            "session",
+            format!("as: {name}, field: {column}, gap: {gap}, partitionBy: {}", names(partition)),
+        )
+    }
+
+    /// Adds formulas, each a name and an expression, which may read the row before with `prev`.
+    pub fn carry<'a>(
+        self,
+        partition: impl IntoIterator<Item = &'a str>,
+        order: impl IntoIterator<Item = SortKey>,
+        formulas: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
+        let formulas = formulas
+            .into_iter()
+            .map(|(name, expr)| format!("{{as: {}, expr: {}}}", quoted(name), quoted(expr)));
+        let keys = format!("partitionBy: {}, orderBy: {}", names(partition), sort_keys(order));
+        self.stage("carry", format!("{keys}, formulas: [{}]", joined(formulas)))
+    }
+
+    /// Adds a row of nulls for each step that a column is missing. A step is a number, or a duration such as `1d`.
+    pub fn fill<'a>(
+        self,
+        column: &str,
+        every: impl Into<Value>,
+        partition: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let every = literal(every.into());
+        self.stage(
+            "fill",
+            format!("field: {}, every: {every}, partitionBy: {}", quoted(column), names(partition)),
+        )
+    }
+
+    /// Gives a row for each value of the keys, with a column for each of some `values` of a column. Each has the
+    /// aggregate of the rows with that value.
+    pub fn pivot<'a>(
+        self,
+        keys: impl IntoIterator<Item = &'a str>,
+        column: &str,
+        values: impl IntoIterator<Item = impl Into<Value>>,
+        agg: Agg,
+    ) -> Self {
+        let values = joined(values.into_iter().map(|value| literal(value.into())));
+        let (keys, column, agg) = (names(keys), quoted(column), agg.written());
+        self.stage("pivot", format!("keys: {keys}, field: {column}, values: [{values}], agg: {agg}"))
+    }
+
+    /// Gives a row for each of some columns, with its name and its value in their place.
+    pub fn unpivot<'a>(
+        self,
+        columns: impl IntoIterator<Item = &'a str>,
+        name_as: &str,
+        value_as: &str,
+    ) -> Self {
+        self.stage(
+            "unpivot",
+            format!("columns: {}, nameAs: {}, as: {}", names(columns), quoted(name_as), quoted(value_as)),
+        )
     }
 
     fn stage(mut self, op: &str, keys: String) -> Self {

@@ -108,6 +108,11 @@ impl Bucket {
         Bucket { op: "bucket", keys: format!("ranges: [{}]", joined(ranges)) }
     }
 
+    /// Has each interval start later, by a duration such as `6h`.
+    pub fn offset(self, duration: &str) -> Self {
+        Bucket { keys: format!("{}, offset: {}", self.keys, quoted(duration)), ..self }
+    }
+
     /// Reads times on the clock of a zone such as `Europe/Paris`, and not in UTC.
     pub fn zone(self, zone: &str) -> Self {
         Bucket { keys: format!("{}, tz: {}", self.keys, quoted(zone)), ..self }
