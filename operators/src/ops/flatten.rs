@@ -6,6 +6,8 @@
 //! State: none.
 //! Cost: the length of the list, old and new. An element that keeps its index is one edit, or none.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ops::map::{Map, MapSpec, Outcome};
@@ -23,6 +25,8 @@ pub struct FlattenSpec {
     pub column: usize,
     /// Whether a null or an empty list gives one row, with a null index.
     pub preserve_empty: bool,
+    /// Whether the elements are in ascending order and each once. An element is then its own index.
+    pub is_set: bool,
     /// Whether nothing after it reads the list.
     pub is_last_reader: bool,
     /// What to do with each row, once the index, the element and the abridged list have been appended to it.
@@ -35,6 +39,7 @@ pub struct FlattenSpec {
 pub struct Flatten {
     column: usize,
     preserve_empty: bool,
+    is_set: bool,
     is_last_reader: bool,
     then: Map,
     site: Site,
@@ -44,9 +49,9 @@ pub struct Flatten {
 impl Flatten {
     /// The operator for one worker.
     pub fn new(spec: FlattenSpec, context: &Context) -> Self {
-        let FlattenSpec { column, preserve_empty, is_last_reader, then, site } = spec;
+        let FlattenSpec { column, preserve_empty, is_set, is_last_reader, then, site } = spec;
         let then = Map::new(then, context);
-        Flatten { column, preserve_empty, is_last_reader, then, site, rows_out: 0 }
+        Flatten { column, preserve_empty, is_set, is_last_reader, then, site, rows_out: 0 }
     }
 
     /// The row that stands for an empty list, if there is one, and the row of each element.
@@ -70,12 +75,20 @@ impl Flatten {
 
         let mut outcomes = Vec::new();
         for (index, element) in (0..).zip(elements).take_while(|_| allowance::take(Edit::IN_A_LIST)) {
-            outcomes.push(self.then.run(row, &[Datum::Int(index), element, abridged], diff));
+            let index = if self.is_set { element } else { Datum::Int(index) };
+            outcomes.push(self.then.run(row, &[index, element, abridged], diff));
         }
         if outcomes.is_empty() && self.preserve_empty {
             return (Some(self.then.run(row, &[Datum::Null, Datum::Null, abridged], diff)), outcomes);
         }
         (None, outcomes)
+    }
+
+    fn elements_of<'r>(&self, row: Option<&'r Row>) -> Packed<'r> {
+        match row.map(|row| row.get(self.column)) {
+            Some(Datum::List(elements)) => elements,
+            _ => Packed::new(&[]),
+        }
     }
 
     fn emit(&mut self, old: Option<Outcome>, new: Option<Outcome>, out: &mut Vec<Edit>) {
@@ -93,11 +106,18 @@ impl Operator for Flatten {
             let (is_empty, new) = self.expand(edit.new.as_ref(), 1);
             self.emit(was_empty, is_empty, out);
 
-            let longest = old.len().max(new.len());
-            let mut old = old.into_iter();
-            let mut new = new.into_iter();
-            for _ in 0..longest {
-                self.emit(old.next(), new.next(), out);
+            let [was, is] = [&edit.old, &edit.new].map(|row| self.elements_of(row.as_ref()));
+            let mut old = old.into_iter().zip(was).peekable();
+            let mut new = new.into_iter().zip(is).peekable();
+            loop {
+                let order = match (old.peek(), new.peek()) {
+                    (None, None) => break,
+                    (Some((_, was)), Some((_, is))) if self.is_set => was.cmp(is),
+                    _ => Ordering::Equal,
+                };
+                let gone = old.next_if(|_| order.is_le()).map(|(outcome, _)| outcome);
+                let come = new.next_if(|_| order.is_ge()).map(|(outcome, _)| outcome);
+                self.emit(gone, come, out);
             }
         }
     }

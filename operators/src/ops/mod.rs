@@ -9,6 +9,7 @@ pub mod failing;
 pub mod flatten;
 pub mod gate;
 pub mod guard;
+pub mod identify;
 mod index;
 pub mod join;
 pub mod keep;

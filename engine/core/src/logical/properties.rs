@@ -23,6 +23,7 @@ impl Op {
             Op::Scalars(scalars) => reads.extend(scalars.columns.iter().map(|(_, theirs)| *theirs)),
             Op::Recursion(recursion) => reads.extend(recursion.start.iter().chain(&recursion.results)),
             Op::Keep => {}
+            Op::Identify(identity) => reads.extend(identity),
             Op::Fence(fence) => reads.extend(&fence.columns),
             Op::Join(join) => {
                 reads.extend(join.keys.concat());
@@ -65,7 +66,7 @@ impl Op {
             Op::Filter(_) | Op::Threshold(_) | Op::TopK(_) | Op::Buffer(_) | Op::Keep | Op::Fence(_) => {
                 Vec::new()
             }
-            Op::Domain(_) => Vec::new(),
+            Op::Domain(_) | Op::Identify(_) => Vec::new(),
             Op::Scalars(scalars) => scalars.columns.iter().map(|(ours, _)| *ours).collect(),
             Op::Recursion(recursion) => recursion.outputs.clone(),
             Op::Map(column, _) => vec![*column],
@@ -114,7 +115,7 @@ impl Op {
             Op::Filter(condition) => condition.can_fail_as_condition(columns.known()),
             Op::Threshold(threshold) => threshold.condition.can_fail_as_condition(columns.known()),
             Op::FlatMap(_) | Op::Sheet(_) | Op::Recursion(_) => true,
-            Op::Scalars(_) | Op::Domain(_) => false,
+            Op::Scalars(_) | Op::Domain(_) | Op::Identify(_) => false,
             // Its right side fails or not whatever the left has, unless the left asks for its groups.
             Op::Join(join) => {
                 join.residual_can_fail(columns) || (join.is_lazy() && join.right.can_fail(columns))
@@ -196,6 +197,7 @@ impl Rel {
                 }
                 Op::Reduce(reduce) => identity = reduce.outputs[..reduce.keys.len()].to_vec(),
                 Op::Union(union) => identity.clone_from(&union.identity),
+                Op::Identify(columns) => identity.clone_from(columns),
                 Op::Recursion(recursion) => identity.clone_from(&recursion.outputs),
                 _ => {}
             }

@@ -91,6 +91,8 @@ pub(crate) enum Op {
     Recursion(Box<Recursion>),
     /// Changes no row. It offers the distinct values of a column to the second inputs of later steps.
     Domain(ColumnId),
+    /// Changes no row. From here on, these columns are what identifies one.
+    Identify(Vec<ColumnId>),
     /// Holds each row until the watermark passes the time in this column.
     Buffer(ColumnId),
     /// Stores every row of a stream.
@@ -117,6 +119,8 @@ pub(crate) struct FlatMap {
     pub abridged: ColumnId,
     /// Whether a null or an empty list gives one row, with a null index.
     pub preserve_empty: bool,
+    /// Whether the elements are in ascending order and each once. An element is then its own index.
+    pub is_set: bool,
 }
 
 /// Matches the rows so far, which are its left side, with those of `right`. Each pair here is the left's and the right's.

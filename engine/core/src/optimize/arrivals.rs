@@ -9,7 +9,7 @@ use tallyflow_operators::ops::join::Matched;
 use crate::data::error::quoted_list;
 use crate::data::{Code, Error, Result};
 use crate::front::document::Definition;
-use crate::logical::{Holder, Join, Logical, Op, Rel, SiteInfo, Step};
+use crate::logical::{ColumnId, Columns, Holder, Join, Logical, Op, Rel, SiteInfo, Step};
 
 pub(super) fn rewrite(view: &mut Logical, definition: &Definition) -> Result<()> {
     if view.rel.get.at_arrival {
@@ -19,10 +19,10 @@ pub(super) fn rewrite(view: &mut Logical, definition: &Definition) -> Result<()>
         );
         return Err(Error::new(Code::InvalidParameter, message).at(definition.place_of_stage(0)));
     }
-    ready(&mut view.rel, &view.sites, definition)
+    ready(&mut view.rel, &view.columns, &view.sites, definition)
 }
 
-fn ready(rel: &mut Rel, sites: &[SiteInfo], definition: &Definition) -> Result<()> {
+fn ready(rel: &mut Rel, columns: &Columns, sites: &[SiteInfo], definition: &Definition) -> Result<()> {
     for mut step in std::mem::take(&mut rel.steps) {
         let mut later = Vec::new();
         if let Op::Join(join) = &mut step.op {
@@ -33,7 +33,7 @@ fn ready(rel: &mut Rel, sites: &[SiteInfo], definition: &Definition) -> Result<(
         match &mut step.op {
             Op::Join(join) if join.is_at_arrival() => {
                 let SiteInfo { op, stage, .. } = sites[step.site];
-                later = read_by_key(rel, join, definition.is_final).map_err(|lack| {
+                later = read_by_key(rel, join, columns, definition.is_final).map_err(|lack| {
                     let (code, what) = match definition.is_final {
                         true => (Code::NotFinal, format!("in a view with `emit: final`, `{op}` takes its match as a row arrives unless both sides have `time`, and so")),
                         false => (Code::InvalidParameter, format!("a `{op}` at arrival")),
@@ -41,7 +41,7 @@ fn ready(rel: &mut Rel, sites: &[SiteInfo], definition: &Definition) -> Result<(
                     Error::new(code, format!("{what} {lack}")).at(definition.place_of_stage(stage))
                 })?;
             }
-            op => op.right_mut().map_or(Ok(()), |right| ready(right, sites, definition))?,
+            op => op.right_mut().map_or(Ok(()), |right| ready(right, columns, sites, definition))?,
         }
         rel.steps.push(step);
         rel.steps.extend(later);
@@ -50,7 +50,7 @@ fn ready(rel: &mut Rel, sites: &[SiteInfo], definition: &Definition) -> Result<(
 }
 
 /// Leaves a join with just a table on its right, and returns the steps that must then follow it. Or says what it lacks.
-fn read_by_key(left: &Rel, join: &mut Join, is_final: bool) -> Result<Vec<Step>, String> {
+fn read_by_key(left: &Rel, join: &mut Join, columns: &Columns, is_final: bool) -> Result<Vec<Step>, String> {
     let heading = &left.get.shape.heading;
     if !is_final
         && !(heading.never_retracts(false) && left.steps.iter().all(|step| step.op.works_row_by_row()))
@@ -67,7 +67,12 @@ fn read_by_key(left: &Rel, join: &mut Join, is_final: bool) -> Result<Vec<Step>,
     let mut pairs = Vec::from_iter(std::iter::zip(join.keys[0].clone(), join.keys[1].clone()));
     join.keys = Default::default();
     for key in table.identity() {
-        let Some(at) = pairs.iter().position(|(_, theirs)| *theirs == key) else {
+        // Until an open table has rows, a column of nulls stands for that of its key.
+        let stands_for_key = |column: ColumnId| {
+            let is_null = |step: &Step| matches!(&step.op, Op::Map(own, value) if *own == column && *value == Expr::null());
+            columns.labels[column] == columns.labels[key] && join.right.steps.iter().any(is_null)
+        };
+        let Some(at) = pairs.iter().position(|(_, theirs)| *theirs == key || stands_for_key(*theirs)) else {
             let key = Vec::from_iter(
                 table.shape.heading.identity.iter().map(|slot| &table.shape.columns.labels[*slot]),
             );

@@ -46,7 +46,9 @@ fn take_tests(join: &mut Join, columns: &Columns) -> Vec<Test> {
     let mut tests = Vec::new();
     let mut rest = Vec::new();
     for part in residual.conjuncts() {
-        let comparisons = match part {
+        // A guard's test is tried again after the join, so here it need only leave out no pair for which it is true.
+        let test = if let Expr::Call(expr::Op::TrueOrFails, guarded) = part { &guarded[0] } else { part };
+        let comparisons = match test {
             Expr::Call(expr::Op::Compare(comparison), sides) => vec![(&sides[0], *comparison, &sides[1])],
             Expr::Call(expr::Op::Between, sides) => {
                 vec![

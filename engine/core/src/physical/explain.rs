@@ -28,7 +28,7 @@ fn kind(op: &NodeOp) -> &'static str {
         NodeOp::Input(Inlet::Frontier(_), _) => "frontier",
         NodeOp::Exchange(_) | NodeOp::Combine(_) => "exchange",
         NodeOp::Broadcast => "broadcast",
-        NodeOp::Pair(_) => "pair",
+        NodeOp::Pair(_) | NodeOp::Identify(_) => "pair",
         NodeOp::WatermarkBuffer(..) => "buffer",
         NodeOp::ChangedPartners(_) => "changed",
         NodeOp::Fetch { .. } => "fetch",

@@ -105,6 +105,9 @@ impl Frame {
 
     /// Has a new column be wherever an old one with the same values is.
     pub fn alias(&mut self, new: ColumnId, old: ColumnId) {
+        if let Some(&scalar) = self.totals.get(&old) {
+            self.totals.insert(new, scalar);
+        }
         match self.deferred.get(&old).cloned() {
             Some(deferred) => self.defer(new, deferred.expr, deferred.site),
             None => {

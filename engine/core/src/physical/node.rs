@@ -92,6 +92,8 @@ pub(crate) enum NodeOp {
     Broadcast,
     /// Makes one edit of the halves that have this identity.
     Pair(Vec<SortKey>),
+    /// Likewise, when an edit may lead from one such identity to another.
+    Identify(Vec<SortKey>),
     Index(IndexSpec),
     /// Indexes the table that it reads, by the addresses of its rows.
     TableIndex(IndexSpec),
@@ -222,6 +224,7 @@ impl NodeOp {
             NodeOp::Exchange(_)
             | NodeOp::Broadcast
             | NodeOp::Pair(_)
+            | NodeOp::Identify(_)
             | NodeOp::ChangedPartners(_)
             | NodeOp::Alarm => Vec::new(),
             NodeOp::Input(_, site) => site.iter_mut().collect(),

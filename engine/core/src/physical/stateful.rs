@@ -39,7 +39,7 @@ impl Planner<'_> {
             keys_have_one_form: reduce.keys.iter().all(|key| self.columns.kinds[*key].has_one_form()),
             aggregates,
             order: frame.order(&reduce.order),
-            only_grows: frame.only_grows,
+            only_grows: frame.only_grows && !matches!(phase, Phase::Second(_)),
             phase,
             budget: None,
             on_fault: reduce.on_fault.clone(),

@@ -10,7 +10,7 @@ use super::frame::Frame;
 use super::keyed::Parents;
 use super::node::{Inlet, NodeOp};
 use super::planner::Planner;
-use crate::logical::{FlatMap, Get, Holder, INPUT, Op, Rel, Step, ids};
+use crate::logical::{ColumnId, FlatMap, Get, Holder, INPUT, Op, Rel, Step, ids};
 
 impl Planner<'_> {
     /// The frame of a relation's rows. If it ends with a Reduce that `parents` ask for groups, they gate that.
@@ -94,6 +94,7 @@ impl Planner<'_> {
             Op::Scalars(scalars) => self.scalars_of(frame, scalars, site),
             Op::Domain(column) => self.domain(frame, *column, site),
             Op::Recursion(recursion) => self.recursion(frame, recursion, site),
+            Op::Identify(identity) => self.identify(frame, identity, site),
             Op::Buffer(time) => self.buffer(frame, *time, step),
             Op::Keep => {
                 frame.node = self.node(
@@ -127,6 +128,15 @@ impl Planner<'_> {
         self.step(frame, Action::Filter, condition, step.site);
     }
 
+    fn identify(&mut self, frame: &mut Frame, identity: &[ColumnId], site: Site) {
+        self.store(frame, identity.iter().copied(), site);
+        frame.identity = identity.to_vec();
+        self.flush(frame);
+        let keys = frame.keys(identity);
+        let rows = self.exchanged(frame.node, &keys);
+        frame.node = self.node(NodeOp::Identify(keys), [rows], "by a new identity".into());
+    }
+
     fn flat_map(&mut self, frame: &mut Frame, flat_map: &FlatMap, step: &Step) {
         if frame.has_waiting_work() {
             self.flush(frame);
@@ -138,6 +148,7 @@ impl Planner<'_> {
             column,
             is_last_reader: !frame.needed_slots().contains(&column),
             preserve_empty: flat_map.preserve_empty,
+            is_set: flat_map.is_set,
             then: MapSpec { width: 0, steps: Vec::new(), keep: Vec::new() },
             site: step.site,
         });

@@ -8,6 +8,7 @@ use tallyflow_operators::ops::cells::Cells;
 use tallyflow_operators::ops::circuit::SharedOperator;
 use tallyflow_operators::ops::flatten::Flatten;
 use tallyflow_operators::ops::gate::Gate;
+use tallyflow_operators::ops::identify::Identify;
 use tallyflow_operators::ops::join::{
     ArrivalLookup, ChangedPartners, Fetch, Join, LookupJoin, Rejoin, StreamAsOfJoin, StreamJoin,
 };
@@ -84,6 +85,7 @@ pub(super) fn operator_for(
         NodeOp::Input(inlet, _) => return sources.keeper_of(&inlet),
         NodeOp::Exchange(_) | NodeOp::Combine(_) | NodeOp::Broadcast => return None,
         NodeOp::Pair(identity) => shared(Pair::new(identity)),
+        NodeOp::Identify(identity) => shared(Identify::new(identity)),
         NodeOp::Index(spec) => shared(Index::new(spec)),
         NodeOp::Join(spec) => shared(Join::new(spec, [keyed(0), keyed(1)], [mask(0), mask(1)], context)),
         NodeOp::TableIndex(spec) => {

@@ -41,6 +41,18 @@ views:
       - {op: aggregate, keys: ts, aggs: [{fn: sum, field: rx}, {fn: min, field: d}]}
       - {op: window, fn: sum, field: sum, as: both, orderBy: ts, frame: {preceding: 1}}
   passing: {from: t, emit: final}
+  billed: {from: t, pipe: [{op: lookup, dataset: names, on: {left: g, right: g}, select: name, at: arrival}, {op: aggregate, keys: name}]}
+  due: {from: kept, pipe: {op: filter, where: ts < now()}}
+  hopping: {from: t, emit: final, pipe: [{op: hop, field: ts, interval: 2m, every: 1m, as: w}, {op: aggregate, keys: w, aggs: {fn: max, field: x}}]}
+  visits: {emit: final, sql: \"select g, count(*) from session(t, ts, '80s', g) group by g, window_start\"}
+  paired:
+    from: t
+    emit: final
+    pipe:
+      - {op: join, dataset: t, on: {left: g, right: g}, within: {left: ts, right: ts, after: 2m}, select: x, prefix: r}
+      - {op: carry, partitionBy: g, orderBy: ts, formulas: {as: y, expr: 'prev(y, 0) + rx'}}
+      - {op: timeBucket, field: ts, interval: 2m, as: w}
+      - {op: topPerGroup, n: 2, partitionBy: w, by: f}
   queried: {sql: 'select g, avg(d), sum(x / 2) filter (where f > 0.2), array_agg(x order by f) from t where x <> 3 group by rollup (g)'}
   waited: {sql: 'select sum(wait), sum(fee) from waits'}";
 
@@ -62,6 +74,7 @@ fn write(engine: &Engine, numbers: std::ops::Range<i64>) {
 fn before_the_checkpoint(engine: &Engine) {
     install(engine, DATASETS);
     install(engine, VIEWS);
+    engine.set_now(at(200)).unwrap();
     write(engine, 0..16);
 }
 
@@ -81,12 +94,14 @@ fn outcome(engine: &Engine) -> Vec<String> {
     install(engine, "views: {halted: {from: t, pipe: {op: aggregate, aggs: {fn: sum, field: d}}}}");
     engine.commit(Transaction::new().end_streams()).unwrap();
     let view = |name| engine.view(name).unwrap();
-    let read =
-        ["named", "totals", "best", "kept", "skipping", "halted", "late", "queried", "waited"].map(|name| {
-            let snapshot = view(name).snapshot().unwrap();
-            format!("{} {:?} {}", snapshot.version, snapshot.rows, snapshot.errors.count())
-        });
-    let sent = ["minutes", "passing"]
+    let read = [
+        "named", "totals", "best", "kept", "skipping", "halted", "late", "queried", "waited", "billed", "due",
+    ]
+    .map(|name| {
+        let snapshot = view(name).snapshot().unwrap();
+        format!("{} {:?} {}", snapshot.version, snapshot.rows, snapshot.errors.count())
+    });
+    let sent = ["minutes", "passing", "hopping", "visits", "paired"]
         .map(|name| Vec::from_iter(view(name).after(0).subscribe().unwrap().try_iter()));
     read.into_iter().chain(sent.iter().flatten().map(ToString::to_string)).collect()
 }

@@ -5,6 +5,7 @@ mod crashes;
 #[path = "../properties/disk.rs"]
 #[expect(dead_code, reason = "here it only fills up")]
 mod disk;
+mod event_time;
 mod files;
 mod format_1;
 mod format_2;

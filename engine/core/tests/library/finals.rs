@@ -55,12 +55,11 @@ fn stages_whose_rows_could_change_for_ever_are_refused_by_name() {
             "`plain` has none",
         ),
         (
-            "{op: lookup, dataset: u, on: {left: g, right: g}, select: [], asOf: {left: x, right: ts}}"
-                .into(),
+            "{op: lookup, dataset: u, on: {left: g, right: g}, select: [], asOf: {left: x, right: x}}".into(),
             "`x` is not one",
         ),
         ("{op: sheet, formulas: {as: y, reduce: sum(x)}}".into(), "`sheet` can have no `reduce`"),
-        ("{op: aggregate, keys: ts}".into(), "`aggregate` needs a `timeBucket`"),
+        ("{op: aggregate, keys: g}".into(), "`aggregate` needs a `timeBucket`"),
         (
             format!(
                 "{{op: compute, as: ts, expr: ts - x * interval '1h'}}, {MINUTES}, {{op: aggregate, keys: minute}}"

@@ -85,7 +85,8 @@ fn a_final_view_takes_an_inline_input() {
         .commit(Transaction::new().insert("t", row(60, 0)).advance("rates", at(99)).advance("t", at(99)))
         .unwrap();
     assert!(drain(&events).concat().contains(r#""y":42"#));
-    assert!(refusal(&view("{op: limit, n: 1}")).message().contains("cannot be used"));
+    let error = refusal(&view("[{op: compute, as: y, expr: x}, {op: limit, n: 1}]"));
+    assert!(error.message().contains("cannot be used"), "{error}");
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn built(builder: EngineBuilder, text: &str) -> Fixture {
 
 /// Why a document cannot be installed.
 pub fn refusal(text: &str) -> Error {
-    Fixture { engine: Engine::builder().build_inline().unwrap() }.install(text).unwrap_err()
+    Fixture { engine: Engine::builder().build_inline().unwrap() }.install(text).expect_err(text)
 }
 
 pub fn raw(json: &str) -> Box<RawValue> {

@@ -45,8 +45,8 @@ struct Stages {
     pipe: Vec<Json>,
     /// The length of the bucket that `ts` now starts, once there has been an aggregate.
     bucket: Option<i64>,
-    /// Whether that is on a clock that changes, which this test does not work out.
-    is_zoned: bool,
+    /// Whether this test does not work out when its rows are due, as on a clock that changes.
+    has_unknown_due: bool,
     /// After a lookup, how far past `ts` the watermark of the rates must be.
     rates: Option<i64>,
 }
@@ -76,7 +76,15 @@ impl Stages {
             let new = format!("c{nth}");
             let fold =
                 json!({"op": "compute", "as": "x", "expr": format!("coalesce(x, 0) + coalesce({new}, 7)")});
-            match rng.u32(..10) {
+            match rng.u32(..18) {
+                10.. => {
+                    stages.has_unknown_due = true;
+                    stages.pipe.extend(nearness_in_time(rng, &new, fold));
+                    // A session's total has no time for later stages to go by.
+                    if stages.pipe.last().unwrap()["op"] == "rename" {
+                        break;
+                    }
+                }
                 0 => stages.pipe.push(json!({"op": "filter", "where": "coalesce(x, 0) % 3 != 1"})),
                 1 => {
                     stages.pipe.push(json!({"op": "sheet", "formulas": {"as": new, "expr": "12 / (x % 5)"}}))
@@ -107,12 +115,70 @@ impl Stages {
         let length = self.bucket.unwrap_or(1) * rng.choice([1, 3, 9]).unwrap();
         let zone = (rng.u32(..3) == 0).then_some("America/New_York");
         let function = rng.choice(["sum", "max", "min", "first", "last", "median"]);
-        (self.bucket, self.is_zoned) = (Some(length), self.is_zoned || zone.is_some());
+        self.bucket = Some(length);
+        self.has_unknown_due |= zone.is_some();
         self.rates = self.rates.and(Some(length));
         self.pipe.extend([
             json!({"op": "timeBucket", "field": "ts", "as": "ts", "interval": duration(length), "tz": zone}),
             json!({"op": "aggregate", "keys": ["g", "ts"], "aggs": [{"fn": function, "field": "x", "as": "x"}, {"fn": "count"}]}),
         ]);
+    }
+}
+
+/// Stages that group or join rows by their times, or carry values along them. They end with a `fold` of any `new` column.
+fn nearness_in_time(rng: &mut Rng, new: &str, fold: Json) -> Vec<Json> {
+    let [short, long] = [rng.i64(0..3), rng.i64(1..5)].map(duration);
+    let by_g = (rng.u32(..3) > 0).then_some("g");
+    let function = rng.choice(["sum", "max", "last", "median"]);
+    let total =
+        json!({"op": "aggregate", "keys": ["g", "ts"], "aggs": {"fn": function, "field": "x", "as": "x"}});
+    let bucket = |name: &str| json!({"op": "timeBucket", "field": "ts", "as": name, "interval": long});
+    let mode = rng.choice(["inner", "left", "semi", "anti"]).unwrap();
+    let join = |mut join: Json| {
+        join["op"] = json!("join");
+        join["mode"] = json!(mode);
+        if matches!(mode, "semi" | "anti") {
+            return vec![join];
+        }
+        join["select"] = json!("x");
+        join["prefix"] = json!(new);
+        vec![join, json!({"op": "rename", "map": {format!("{new}x"): new}}), fold.clone()]
+    };
+    match rng.u32(..11) {
+        0 => vec![
+            json!({"op": "hop", "field": "ts", "as": "ts", "interval": duration(rng.i64(1..7)), "every": long}),
+            total,
+        ],
+        1 => vec![
+            json!({"op": "session", "field": "ts", "as": new, "gap": short, "partitionBy": "g"}),
+            json!({"op": "aggregate", "keys": ["g", new], "aggs": {"fn": function, "field": "x", "as": "x"}}),
+            json!({"op": "rename", "map": {new: "start"}}),
+        ],
+        2 => vec![
+            json!({"op": "session", "field": "ts", "as": format!("{new}s"), "gap": short, "partitionBy": by_g}),
+        ],
+        3 => vec![json!({"op": "distinct", "field": "ts", "within": short, "by": "g"})],
+        4 => vec![json!({"op": "union", "dataset": "rates"})],
+        5 => vec![bucket(new), json!({"op": "topPerGroup", "n": 2, "partitionBy": new, "by": "x"})],
+        6 => vec![
+            bucket("b"),
+            json!({"op": "window", "fn": "rank", "as": new, "partitionBy": "b", "orderBy": "x"}),
+            fold,
+        ],
+        7 => {
+            let formula = json!({"as": new, "expr": format!("(prev({new}, 0) + coalesce(x, 1)) % 11")});
+            vec![json!({"op": "carry", "partitionBy": by_g, "orderBy": "ts", "formulas": formula}), fold]
+        }
+        8 => {
+            let rates = json!({"from": "rates", "pipe": [bucket("ts"), total]});
+            let on = ["g", "ts"].map(|name| json!({"left": name, "right": name}));
+            [vec![bucket("ts"), total], join(json!({"dataset": rates, "on": on}))].concat()
+        }
+        _ => join(json!({
+            "dataset": "rates", "on": by_g.map(|g| json!({"left": g, "right": g})),
+            "within": {"left": "ts", "right": "ts", "before": short, "after": duration(rng.i64(0..3))},
+            "condition": rng.choice([None, None, Some("left.x < right.x")]),
+        })),
     }
 }
 
@@ -249,7 +315,7 @@ impl Run {
         for event in events {
             let rows = Vec::from_iter(event.changes().iter().map(|change| change.row()));
             assert!(rows.is_sorted_by_key(|row| row.position()), "{event}");
-            for row in rows.iter().filter(|_| !self.stages.is_zoned) {
+            for row in rows.iter().filter(|_| !self.stages.has_unknown_due) {
                 let due = watermarks.iter().position(|watermarks| self.is_due(row, *watermarks));
                 assert_eq!(Some(event.version() as usize), due, "{row}");
             }

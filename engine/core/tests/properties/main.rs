@@ -2,12 +2,15 @@
 //!
 //! Each run is seeded. `TALLYFLOW_SEEDS=1000..9000` runs other seeds than the usual ones.
 
+mod arrivals;
 mod disk;
+mod event_time;
 mod expr;
 mod finals;
 mod generate;
 #[path = "../library/loopback.rs"]
 mod loopback;
+mod models;
 mod oracle;
 mod power;
 mod relations;
@@ -22,6 +25,7 @@ use std::ops::Range;
 use tallyflow::{Engine, EngineBuilder, Host};
 
 use crate::generate::WINDOW_FUNCTIONS;
+use crate::oracle::FEATURES;
 use crate::run::{Coverage, Run, Setup};
 
 #[test]
@@ -29,6 +33,7 @@ fn views_equal_the_from_scratch_evaluator_inline() {
     let coverage = explore(1_000..1_500, Setup::default(), |builder| builder.build_inline().unwrap());
     assert!(coverage.linked > 500 && coverage.lazily_matched > 10, "{coverage:?}");
     assert!(coverage.as_of > 200 && coverage.skipped > 20 && coverage.deferring > 0, "{coverage:?}");
+    assert!(FEATURES.iter().all(|feature| coverage.features.contains(feature)), "{coverage:?}");
     assert!(WINDOW_FUNCTIONS.iter().all(|function| coverage.windows.contains(function)), "{coverage:?}");
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
+use crate::event_time::Timed;
 use crate::expr::{Agg, Expr};
+use crate::models::Model;
 use crate::relations::Link;
 use crate::value::{Outcome, Val, compare_all};
 use crate::window::Window;
@@ -168,6 +170,14 @@ impl Table {
         all.chunk_by(|left, right| by(&partition, left, right).is_eq()).map(Vec::from).collect()
     }
 
+    /// Takes on the errors of a second input, and whether it has data.
+    pub fn take_state_of(&mut self, mut other: Table) {
+        self.has_data |= other.has_data;
+        self.errors_are_open |= !other.errors.is_empty();
+        self.errors_are_mixed |= !other.errors.is_empty();
+        self.errors.append(&mut other.errors);
+    }
+
     /// Notes the error of a row or a cell, unless it is skipped.
     pub fn fail(&mut self, stage: usize, code: &'static str, is_open: bool) {
         if !self.skips {
@@ -210,6 +220,8 @@ pub enum Stage {
     TopPerGroup(usize, Vec<String>, Keys),
     /// A new column and its field, which is put in [`BANDS`].
     Bucket(String, String),
+    Timed(Timed),
+    Model(Model),
 }
 
 #[derive(Clone, Debug)]
@@ -227,6 +239,9 @@ pub struct Formula {
     pub name: String,
     pub expr: Expr,
     pub is_reduce: bool,
+    /// A reduce's `partitionBy`, or else its `from`.
+    pub partition: Vec<String>,
+    pub from: Option<String>,
 }
 
 /// The labels for numbers below 0, from 0 to below 1, and from 1 to below 5.
@@ -241,7 +256,46 @@ pub fn evaluate(from: &str, stages: &[Stage], skips: bool, tables: &BTreeMap<Str
     table
 }
 
+/// The stages and keys that are rare enough to go untested unnoticed.
+pub const FEATURES: [&str; 12] = [
+    "offset",
+    "hop",
+    "session",
+    "distinct within",
+    "carry",
+    "fill",
+    "pivot",
+    "unpivot",
+    "condition",
+    "within",
+    "reduce by",
+    "reduce from",
+];
+
 impl Stage {
+    /// Which of the [`FEATURES`] it has.
+    pub fn feature(&self) -> Option<&'static str> {
+        Some(match self {
+            Stage::Timed(Timed::Bucket { .. }) => "offset",
+            Stage::Timed(Timed::Hop { .. }) => "hop",
+            Stage::Timed(Timed::Session { .. }) => "session",
+            Stage::Timed(Timed::Distinct { .. }) => "distinct within",
+            Stage::Model(Model::Carry { .. }) => "carry",
+            Stage::Model(Model::Fill { .. }) => "fill",
+            Stage::Model(Model::Pivot { .. }) => "pivot",
+            Stage::Model(Model::Unpivot { .. }) => "unpivot",
+            Stage::Link(link) if link.within.is_some() => "within",
+            Stage::Link(link) if link.condition.is_some() => "condition",
+            Stage::Sheet(sheet) if sheet.formulas.iter().any(|formula| formula.from.is_some()) => {
+                "reduce from"
+            }
+            Stage::Sheet(sheet) if sheet.formulas.iter().any(|formula| !formula.partition.is_empty()) => {
+                "reduce by"
+            }
+            _ => return None,
+        })
+    }
+
     /// The input columns that it reads.
     fn names(&self) -> Vec<&str> {
         match self {
@@ -252,6 +306,8 @@ impl Stage {
             Stage::Rename(pairs) => pairs.iter().map(|(old, _)| &**old).collect(),
             Stage::Drop(name) | Stage::Bucket(_, name) | Stage::Flatten(name, ..) => vec![name],
             Stage::Window(window) => window.names(),
+            Stage::Timed(timed) => timed.names(),
+            Stage::Model(model) => model.names(),
             Stage::TopPerGroup(_, partition, keys) => {
                 partition.iter().chain(keys.iter().map(|(name, _)| name)).map(String::as_str).collect()
             }
@@ -261,7 +317,10 @@ impl Stage {
                 keys.iter().map(|key| &**key).chain(aggs.iter().flat_map(|(_, agg)| agg.names())).collect()
             }
             Stage::Sheet(Sheet { formulas, .. }) => {
-                let names = formulas.iter().flat_map(|formula| formula.expr.names());
+                let own = formulas.iter().filter(|formula| formula.from.is_none());
+                let names = own.flat_map(|formula| {
+                    formula.expr.names().into_iter().chain(formula.partition.iter().map(String::as_str))
+                });
                 names.filter(|name| formulas.iter().all(|formula| formula.name != *name)).collect()
             }
         }
@@ -344,8 +403,10 @@ impl Stage {
             Stage::Limit(count) => table.rows.truncate(*count),
             Stage::Skip(count) => _ = table.rows.drain(..table.rows.len().min(*count)),
             Stage::Aggregate(keys, aggs, _) => aggregate(stage, keys, aggs, table),
-            Stage::Sheet(sheet) => sheet.apply(stage, table),
+            Stage::Sheet(sheet) => sheet.apply(stage, table, others),
             Stage::Window(window) => window.apply(stage, table),
+            Stage::Timed(timed) => timed.apply(table),
+            Stage::Model(model) => model.apply(stage, table),
             Stage::TopPerGroup(count, partition, keys) => {
                 let partitions = table.partitions(partition, keys);
                 let mut kept = Vec::from_iter(partitions.iter().flat_map(|ranks| ranks.iter().take(*count)));
@@ -382,6 +443,8 @@ impl Stage {
             Stage::Drop(name) => json!({"op": "drop", "columns": [name]}),
             Stage::Sort(keys) => json!({"op": "sort", "by": keys_document(keys)}),
             Stage::Window(window) => window.document(),
+            Stage::Timed(timed) => timed.document(),
+            Stage::Model(model) => model.document(),
             Stage::TopPerGroup(count, partition, keys) => {
                 json!({"op": "topPerGroup", "n": count, "partitionBy": partition, "by": keys_document(keys)})
             }
@@ -402,7 +465,9 @@ impl Stage {
             Stage::Assert(condition) => json!({"op": "assert", "expr": condition.to_string()}),
             Stage::Sheet(sheet) => {
                 let formulas = sheet.written.iter().map(|at| &sheet.formulas[*at]).map(|formula| {
-                    json!({"as": formula.name, (if formula.is_reduce { "reduce" } else { "expr" }): formula.expr.to_string()})
+                    let key = if formula.is_reduce { "reduce" } else { "expr" };
+let partition = Some(&formula.partition).filter(|names| !names.is_empty());
+json!({"as": formula.name, key: formula.expr.to_string(), "partitionBy": partition, "from": formula.from})
                 });
                 let mode = if sheet.blank_failures { "null" } else { "fail" };
                 json!({"op": "sheet", "formulas": Vec::from_iter(formulas), "onError": mode, "columnBudgetBytes": sheet.column_budget})
@@ -464,12 +529,23 @@ pub fn aggregate(stage: usize, keys: &[String], aggs: &[(String, Agg)], table: &
 }
 
 impl Sheet {
-    fn apply(&self, stage: usize, table: &mut Table) {
-        for Formula { name, expr, is_reduce } in &self.formulas {
-            let shared =
-                table.rows.first().filter(|_| *is_reduce).map(|first| reduce(expr, first, &table.rows));
-            for row in &mut table.rows {
-                let value = shared.clone().unwrap_or_else(|| row.eval(expr));
+    fn apply(&self, stage: usize, table: &mut Table, others: &BTreeMap<String, Table>) {
+        for Formula { name, expr, is_reduce, partition, from } in &self.formulas {
+            let mut shared = vec![None; table.rows.len()];
+            if let Some(from) = from {
+                let mut other = others[from].clone();
+                other.require(stage, &expr.names());
+                shared.fill(Some(reduce(expr, &Row::default(), &other.rows)));
+                table.take_state_of(other);
+            } else if *is_reduce {
+                for positions in table.partitions(partition, &[]) {
+                    let rows = Vec::from_iter(positions.iter().map(|at| table.rows[*at].clone()));
+                    let total = reduce(expr, &rows[0], &rows);
+                    positions.into_iter().for_each(|at| shared[at] = Some(total.clone()));
+                }
+            }
+            for (row, shared) in table.rows.iter_mut().zip(shared) {
+                let value = shared.unwrap_or_else(|| row.eval(expr));
                 if let (Err(code), false) = (&value, self.blank_failures || table.skips) {
                     table.errors.push((stage, code));
                     table.errors_are_open = true;

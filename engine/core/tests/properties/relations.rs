@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::expr::{Agg, Expr};
+use crate::expr::{Agg, Expr, infix};
 use crate::oracle::{Row, Table, aggregate, aggs_document};
 use crate::value::Val;
 
@@ -13,6 +13,26 @@ pub struct Link {
     pub filter: Option<Expr>,
     pub how: How,
     pub as_of: Option<AsOf>,
+    /// Its names start with `left.` or `right.`. It cannot fail.
+    pub condition: Option<Expr>,
+    pub within: Option<Within>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Within {
+    pub left: String,
+    pub right: String,
+    pub before: i64,
+    pub after: i64,
+}
+
+impl Within {
+    fn admits(&self, left: &Row, right: &Row) -> bool {
+        let end = |op, size| infix(left.get(&self.left), op, Val::Int(size)).unwrap();
+        let is_ordered = |greater, lesser| infix(greater, ">=", lesser) == Ok(Val::Bool(true));
+        is_ordered(right.get(&self.right), end("-", self.before))
+            && is_ordered(end("+", self.after), right.get(&self.right))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -53,13 +73,33 @@ pub enum How {
 
 impl Link {
     pub fn left_names(&self) -> impl Iterator<Item = &str> {
-        self.on.iter().map(|(name, _)| &**name).chain(self.as_of.iter().map(|as_of| &*as_of.left))
+        self.on
+            .iter()
+            .map(|(name, _)| &**name)
+            .chain(self.as_of.iter().map(|as_of| &*as_of.left))
+            .chain(self.tested_names("left."))
+    }
+
+    /// The columns of one side that its `condition` and its `within` read.
+    fn tested_names(&self, side: &'static str) -> impl Iterator<Item = &str> {
+        let names =
+            self.condition.iter().flat_map(Expr::names).filter_map(move |name| name.strip_prefix(side));
+        names.chain(
+            self.within
+                .iter()
+                .map(move |within| if side == "left." { &*within.left } else { &*within.right }),
+        )
     }
 
     fn matches(&self, left: &Row, right: &Row) -> bool {
+        let of_side = |leaf: &Expr| match leaf.names()[0].split_once('.').unwrap() {
+            ("left", name) => Ok(left.get(name)),
+            (_, name) => Ok(right.get(name)),
+        };
         self.on.iter().all(|(ours, theirs)| {
             !left.get(ours).is_null() && left.get(ours).compare(&right.get(theirs)).is_eq()
-        })
+        }) && self.condition.as_ref().is_none_or(|condition| condition.truth(&of_side) == Ok(Some(true)))
+            && self.within.as_ref().is_none_or(|within| within.admits(left, right))
     }
 
     pub fn apply(&self, stage: usize, left: &mut Table, mut right: Table) {
@@ -72,6 +112,7 @@ impl Link {
             How::Union => {}
         }
         read.extend(self.as_of.iter().map(|as_of| &*as_of.right));
+        read.extend(self.tested_names("right."));
         right.require(stage, &read);
         if let How::Related { is_lazy: true, .. } = self.how {
             // Errors in children that have no parent need not show, and the lazy regime never sees them.
@@ -92,10 +133,7 @@ impl Link {
             How::Related { aggs, .. } => self.relate(stage, left, &mut right, aggs),
             How::Union => union(left, &right),
         }
-        left.has_data |= right.has_data;
-        left.errors_are_open |= !right.errors.is_empty();
-        left.errors_are_mixed |= !right.errors.is_empty();
-        left.errors.append(&mut right.errors);
+        left.take_state_of(right);
     }
 
     fn join(
@@ -181,6 +219,12 @@ impl Link {
             }),
             How::Union => json!({"op": "union", "dataset": dataset}),
         };
+        if let Some(condition) = &self.condition {
+            document["condition"] = json!(condition.to_string());
+        }
+        if let Some(Within { left, right, before, after }) = &self.within {
+            document["within"] = json!({"left": left, "right": right, "before": before, "after": after});
+        }
         if let Some(AsOf { left, right, tolerance }) = &self.as_of {
             document["asOf"] =
                 json!({"left": left, "right": right, "tolerance": tolerance.as_ref().map(Val::to_engine)});

@@ -39,6 +39,7 @@ pub struct Coverage {
     pub lazily_matched: u64,
     /// The window functions of views that had rows.
     pub windows: BTreeSet<&'static str>,
+    pub features: BTreeSet<&'static str>,
     pub arrangement_reads: u64,
     /// Views that had rows through an `asOf`, and reads that came with errors that were skipped.
     pub as_of: u64,
@@ -461,6 +462,7 @@ impl<'a, H: Host + 'static> Run<'a, H> {
                     if let Stage::Window(window) = stage { Some(window.function) } else { None }
                 };
                 coverage.windows.extend(view.stages.iter().filter_map(function));
+                coverage.features.extend(view.stages.iter().filter_map(Stage::feature));
             }
             // A read writes the cache back, so there must be stretches without one.
             if view.replicas.is_empty() || self.random.one_in(2) {

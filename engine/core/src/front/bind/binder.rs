@@ -276,8 +276,13 @@ impl<'a> Binder<'a> {
 
     /// Makes a mistake an evaluation error of the current stage, for as long as any input so far has data.
     pub fn fail_with_data(&mut self, error: &Error) {
+        self.fail_with_data_in(self.rows.under.clone(), error);
+    }
+
+    /// Likewise, for as long as any of some inputs has.
+    pub fn fail_with_data_in(&mut self, under: Vec<Name>, error: &Error) {
         let error = self.current.error(error.code(), error.message());
-        let mistake = Unresolved { error, under: self.rows.under.clone() };
+        let mistake = Unresolved { error, under };
         if !self.unresolved.contains(&mistake) {
             self.unresolved.push(mistake);
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tallyflow_operators::expr::Expr;
 
 use super::binder::Binder;
-use crate::data::{Code, Error, Result};
+use crate::data::{Code, Error, Name, Result};
 use crate::front::document::{self, Condition};
 use crate::front::expression::Parsed;
 use crate::front::text::Text;
@@ -16,21 +16,29 @@ use crate::logical::{ColumnId, Heading};
 const SIDES: [&str; 2] = ["left", "right"];
 
 impl Binder<'_> {
-    /// The rows so far are the left side's.
+    /// The rows so far are the left side's. Each side has come from some `inputs`.
     pub(super) fn join_condition(
         &mut self,
         condition: &Condition,
         join: &document::Join,
         right: &Heading,
+        inputs: &[Vec<Name>; 2],
     ) -> Result<Expr> {
         let is_free = |word: &&str| self.heading().find(word).is_none() && right.find(word).is_none();
         let words = Vec::from_iter(SIDES.into_iter().filter(is_free));
         let parsed = Parsed::condition(condition, self.language)?.with_qualified_names(&words);
-        let expr = self.bind_names(&parsed, |binder, name| binder.in_either_side(name, join, right))?;
+        let expr =
+            self.bind_names(&parsed, |binder, name| binder.in_either_side(name, join, right, inputs))?;
         Ok(self.checked(expr, &parsed))
     }
 
-    fn in_either_side(&mut self, name: &Text, join: &document::Join, right: &Heading) -> Result<Expr> {
+    fn in_either_side(
+        &mut self,
+        name: &Text,
+        join: &document::Join,
+        right: &Heading,
+        inputs: &[Vec<Name>; 2],
+    ) -> Result<Expr> {
         let find = |heading: &Heading, prefix: &str| heading.find(name.value.strip_prefix(prefix)?);
         let ours = find(self.heading(), "").or(find(self.heading(), "left."));
         let theirs = find(right, &join.prefix).or(find(right, "right."));
@@ -52,10 +60,15 @@ impl Binder<'_> {
                 Error::unknown(Code::UnknownColumn, "column", &name.value, known)
             }
         };
-        if self.heading().is_fixed && right.is_fixed {
-            return Err(error.at(&name.span));
+        // The column may yet come to an open side. That shows it to be missing only once it has rows.
+        let may_gain_it = |side: usize| {
+            ![self.heading(), right][side].is_fixed
+                && !name.value.starts_with(&format!("{}.", SIDES[1 - side]))
+        };
+        match [1, 0].into_iter().find(|side| may_gain_it(*side)) {
+            Some(side) => self.fail_with_data_in(inputs[side].clone(), &error),
+            None => return Err(error.at(&name.span)),
         }
-        self.fail_with_data(&error);
         Ok(Expr::null())
     }
 

@@ -4,6 +4,7 @@ use tallyflow_operators::expr::{self, Expr, Function, Kind, Zone};
 use tallyflow_operators::value::{Datum, SortKey};
 
 use super::binder::Binder;
+use super::rows::Elements;
 use crate::data::{Code, Error, Result, Type};
 use crate::front::document::{Hopping, Repeats, Session};
 use crate::front::text::Text;
@@ -15,7 +16,7 @@ impl Binder<'_> {
         let list =
             self.column_for(Expr::apply(Function::Hop(windows.clone()), [Expr::Column(time)]), &name.value);
         let mut start = self.columns.add(&name.value, Kind::TIMESTAMP);
-        self.for_each_element(list, start, false);
+        self.for_each_element(list, start, Elements::Set);
         if self.columns.apparent[time] == Kind::DATE && windows.starts().is_whole_days() {
             start =
                 self.column_for(Expr::apply(Function::Cast(Type::Date), [Expr::Column(start)]), &name.value);

@@ -5,10 +5,11 @@ use tallyflow_operators::value::SortKey;
 
 use super::aggregate::only_if;
 use super::binder::Binder;
+use super::rows::Elements;
 use crate::data::{Code, Error, Result};
 use crate::front::document::Fill;
 use crate::front::text::Text;
-use crate::logical::{Carried, Cell, ColumnId, ascending, spelt, total_order};
+use crate::logical::{self, Carried, Cell, ColumnId, ascending, spelt, total_order};
 
 impl Binder<'_> {
     pub(super) fn fill(&mut self, Fill { field, step, partition: partition_names }: &Fill) -> Result<()> {
@@ -26,7 +27,8 @@ impl Binder<'_> {
         let kinds =
             [self.columns.kinds[position], self.columns.apparent[position]].map(|kind| step.kind(kind));
         let filled = self.columns.add_both(&field.value, kinds[0], kinds[1]);
-        self.for_each_element(list, filled, false);
+        let (old_identity, old_order) = (self.heading().identity.clone(), self.heading().order.clone());
+        self.for_each_element(list, filled, Elements::Listed);
 
         let either = |own: ColumnId| Expr::call(Op::Coalesce, [Expr::Column(filled), Expr::Column(own)]);
         let place = self.column_for(either(position), &field.value);
@@ -46,7 +48,22 @@ impl Binder<'_> {
 
         let mut keys = self.intrinsic(&ascending(&partition));
         keys.push(SortKey::ascending(place));
-        self.heading_mut().order = total_order(&keys, &self.heading().order);
+        if self.is_final {
+            self.heading_mut().order = total_order(&keys, &self.heading().order);
+            return Ok(());
+        }
+
+        // A row of nulls is known by its step alone, whichever row comes after it.
+        let mut identity = [&partition[..], &[place]].concat();
+        for key in old_order {
+            let label = self.columns.labels[key.column].clone();
+            let column = self.column_for(only_if(is_own.clone(), Expr::Column(key.column)), &label);
+            keys.push(SortKey { column, ..key });
+            identity.extend(old_identity.contains(&key.column).then_some(column));
+        }
+        self.heading_mut().order = total_order(&keys, &ascending(&identity));
+        self.heading_mut().identity.clone_from(&identity);
+        self.push(logical::Op::Identify(identity), None);
         Ok(())
     }
 

@@ -38,6 +38,8 @@ impl Binder<'_> {
         }
         let right_moment = moment_of(self, 1)?;
         let met_keys = self.keys_to_meet(&right_keys, &left_keys);
+        let inputs =
+            [self.waiting.last().expect("it has been entered").under.clone(), self.rows.under.clone()];
         let Rows { mut rel, heading: right, .. } = self.leave_input();
         rel.get.at_arrival = written.at_arrival;
         let keys = [self.keys_to_meet(&left_keys, &right_keys), met_keys];
@@ -59,7 +61,7 @@ impl Binder<'_> {
             _ => {}
         }
         if let Some(condition) = condition {
-            tests.push(self.join_condition(condition, written, &right)?);
+            tests.push(self.join_condition(condition, written, &right, &inputs)?);
         }
         join.residual = if tests.len() > 1 { Some(Expr::call(expr::Op::And, tests)) } else { tests.pop() };
         let right_keys = join.keys[1].clone();

@@ -11,6 +11,16 @@ use crate::front::expression::Parsed;
 use crate::front::text::Text;
 use crate::logical::{ColumnId, FlatMap, Op, Traits};
 
+/// What a list has to give rows for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Elements {
+    Listed,
+    /// Likewise, but a null or an empty list gives a row too.
+    OrNone,
+    /// They ascend, and identify their rows in place of an index.
+    Set,
+}
+
 impl Binder<'_> {
     pub(super) fn filter(&mut self, condition: &Condition) -> Result<()> {
         let condition = self.bind(&Parsed::condition(condition, self.language)?)?;
@@ -37,7 +47,8 @@ impl Binder<'_> {
     pub(super) fn flatten(&mut self, flatten: &Flatten) -> Result<()> {
         let list = self.column(&flatten.field)?;
         let element = self.columns.add(&flatten.name.value, Kind::ANY);
-        let index = self.for_each_element(list, element, flatten.preserve_empty);
+        let elements = if flatten.preserve_empty { Elements::OrNone } else { Elements::Listed };
+        let index = self.for_each_element(list, element, elements);
         let heading = self.heading_mut();
         heading.set(&flatten.name.value, element);
         if let Some(name) = &flatten.index {
@@ -51,12 +62,14 @@ impl Binder<'_> {
         &mut self,
         list: ColumnId,
         element: ColumnId,
-        preserve_empty: bool,
+        elements: Elements,
     ) -> ColumnId {
-        let index = self.columns.add("index", Kind::INT);
+        let (preserve_empty, is_set) = (elements == Elements::OrNone, elements == Elements::Set);
+        let index =
+            if is_set { self.columns.add_like(element) } else { self.columns.add("index", Kind::INT) };
         let label = self.columns.labels[list].clone();
         let abridged = self.columns.add(&label, Kind::ANY);
-        self.push(Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty }), None);
+        self.push(Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty, is_set }), None);
         self.abridged.insert(list, abridged);
         self.heading_mut().identify_also_by(index);
         index
@@ -72,7 +85,7 @@ impl Binder<'_> {
             Some(self.columns.add_for_both(&value_as.value, [so_far, Some(*source)]))
         });
         let value = value.expect("it has a column");
-        let index = self.for_each_element(list, value, false);
+        let index = self.for_each_element(list, value, Elements::Listed);
         let mut names = vec![Expr::Column(index)];
         for (at, column) in (0..).zip(columns) {
             names.extend([Datum::Int(at), Datum::Text(&column.value)].map(Expr::literal));

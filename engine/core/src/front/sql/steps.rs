@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tallyflow_operators::expr::{Expr, Function, Kind, Need};
+use tallyflow_operators::expr::{self, Expr, Function, Kind, Need};
 use tallyflow_operators::ops::reduce::{Aggregate, AggregateFn, OnFault, Phase};
 use tallyflow_operators::value::SortKey;
 
@@ -170,12 +170,21 @@ impl Binder<'_> {
 
     /// Gives a row for each element of a list, in a column. Returns that of its index.
     pub fn flatten(&mut self, rel: &mut Rel, list: Expr, element: ColumnId) -> ColumnId {
+        let is_set = is_set(&list);
         let list = self.column_for(rel, list, None);
-        let index = self.columns.add("index", Kind::INT);
+        let index =
+            if is_set { self.columns.add_like(element) } else { self.columns.add("index", Kind::INT) };
         let abridged = self.columns.add("list", Kind::ANY);
-        self.push(rel, Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty: false }));
+        self.push(
+            rel,
+            Op::FlatMap(FlatMap { list, index, element, abridged, preserve_empty: false, is_set }),
+        );
         index
     }
+}
+
+fn is_set(list: &Expr) -> bool {
+    matches!(list, Expr::Call(expr::Op::Apply(Function::Hop(_)), _))
 }
 
 /// The total order of a relation's rows that some keys start.

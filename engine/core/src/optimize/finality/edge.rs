@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tallyflow_operators::expr::{self, Expr, Function, Hop};
 
-use super::lineage::{Lineage, Link, Span, links_of};
+use super::lineage::{Lineage, Link, links_of};
 use crate::logical::{ColumnId, Columns, Feed, Get, Shift, Upstream};
 
 #[derive(Default)]
@@ -52,9 +52,7 @@ impl Edge {
                         .zip(self.padded.get(right))
                         .is_some_and(|(left, right)| left.0.first() != right.0.first());
                 if let Some((left, right)) = span(left).zip(span(right)).filter(|_| has_both_sides) {
-                    let either =
-                        Span { behind: left.behind.max(right.behind), ahead: left.ahead.max(right.ahead) };
-                    self.times.insert(column, self.known.then([Link::Near(column, either)]));
+                    self.times.insert(column, self.known.then([Link::Near(column, left.or(right))]));
                 }
             }
             _ => self.times.extend(self.lineage_of(value, columns).map(|time| (column, time))),
@@ -68,10 +66,9 @@ impl Edge {
 
     /// The one of some columns that has times, and whose frontier moves in the smallest steps.
     pub fn finest(&self, columns: impl IntoIterator<Item = ColumnId>) -> Option<ColumnId> {
-        let width = |span: Span| span.behind.saturating_add(span.ahead);
         let timed = columns
             .into_iter()
-            .filter_map(|column| Some((width(self.known.span_to(self.times.get(&column)?)), column)));
+            .filter_map(|column| Some((self.known.span_to(self.times.get(&column)?).width(), column)));
         timed.min().map(|(_, column)| column)
     }
 

@@ -30,6 +30,17 @@ pub(super) struct Span {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Lineage(pub Vec<Link>);
 
+impl Span {
+    pub fn width(self) -> i64 {
+        self.behind.saturating_add(self.ahead)
+    }
+
+    /// The least that holds both.
+    pub fn or(self, other: Span) -> Span {
+        Span { behind: self.behind.max(other.behind), ahead: self.ahead.max(other.ahead) }
+    }
+}
+
 impl Link {
     fn span(&self) -> Span {
         match self {

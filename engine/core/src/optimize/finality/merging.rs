@@ -12,7 +12,7 @@ use crate::data::Result;
 use crate::logical::{ColumnId, Get, Join, Op, Shift, Step, Union, Wait};
 
 impl Walk<'_> {
-    /// The rows' time is that of the side which each is from. A column keeps its times if they follow alike on both.
+    /// The rows' time is that of the side which each is from. A column has times if it does on both.
     pub(super) fn union(&mut self, edge: &mut Edge, union: &mut Union, get: &mut Get) -> Result<()> {
         let sides = [std::mem::take(edge), self.rel(&mut union.right)?];
         let clocks = sides.each_ref().map(Edge::clock);
@@ -22,15 +22,14 @@ impl Walk<'_> {
             union.columns.push((self.columns.add_for_both("time", clocks.map(Some)), clocks.map(Some)));
         }
         for (column, sources) in &union.columns {
-            let links = |side: usize| match sides[side].times[&clocks[side]]
-                .parting(sides[side].times.get(&sources[side]?)?)
-            {
-                [[], links] => Some(links),
-                _ => None,
+            let time_on = |side: usize| sides[side].times.get(&sources[side]?);
+            let (Some(left), Some(right)) = (time_on(0), time_on(1)) else { continue };
+            let [left_clock, right_clock] = [0, 1].map(|side| &sides[side].times[&clocks[side]]);
+            let links = match (left_clock.parting(left), right_clock.parting(right)) {
+                ([[], ours], [[], theirs]) if ours == theirs => ours.to_vec(),
+                _ => vec![Link::Near(*column, left_clock.span_to(left).or(right_clock.span_to(right)))],
             };
-            if let Some(links) = links(0).filter(|left| Some(*left) == links(1)) {
-                edge.times.insert(*column, Lineage(links.to_vec()));
-            }
+            edge.times.insert(*column, Lineage(links));
         }
         edge.feeds = [0, 1].map(|side| sides[side].feeds_of(clocks[side], Shift::By(0))).concat();
         Ok(())

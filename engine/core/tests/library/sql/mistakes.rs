@@ -58,8 +58,8 @@ fn a_place_is_found_however_the_document_writes_the_query() {
 fn what_is_not_supported_is_refused_by_name() {
     let fixture = shop();
     for (statement, name) in [
-        ("select now()", "now"),
-        ("select current_date", "current_date"),
+        ("select clock_timestamp()", "clock_timestamp"),
+        ("select current_time", "current_time"),
         ("select * from sales for update", "for update"),
         ("select * from sales tablesample system (10)", "tablesample"),
         ("select * into copy from sales", "select into"),

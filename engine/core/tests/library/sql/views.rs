@@ -154,7 +154,7 @@ fn a_document_refuses_a_table_in_the_wrong_case_and_a_file() {
     let error = refusal("sql: select * from 'sales.csv'");
     assert!(error.message().contains("only `tallyflow sql` reads a file"), "{error}");
     assert_eq!(refusal("{sql: select 1, from: t}").code(), Code::InvalidParameter);
-    assert_eq!(refusal("{sql: select 1, emit: final}").code(), Code::Unsupported);
+    assert_eq!(refusal("{sql: select 1, emit: final}").code(), Code::NotFinal);
     assert_eq!(refusal("sql: drop table t").code(), Code::Syntax);
 }
 

@@ -1,6 +1,7 @@
 //! Random pipelines and changes. Values come from small pools, so that ties, twins and empty groups are common.
 
 mod links;
+mod models;
 mod windows;
 
 use fastrand::Rng;
@@ -203,6 +204,10 @@ impl Generator {
                 stages.push(Stage::Link(self.link(columns, other)));
                 continue;
             }
+            if self.one_in(5) {
+                stages.extend(self.model(columns, others));
+                continue;
+            }
             if !self.favours_windows || self.one_in(3) {
                 stages.push(self.stage(columns));
                 continue;
@@ -344,7 +349,7 @@ impl Generator {
             };
             reduces.extend(is_reduce.then(|| (name.clone(), holds)));
             columns.push((name.clone(), holds));
-            formulas.push(Formula { name, expr, is_reduce });
+            formulas.push(Formula { name, expr, is_reduce, partition: Vec::new(), from: None });
         }
         let mut written = Vec::from_iter(0..formulas.len());
         self.rng.shuffle(&mut written);

@@ -58,6 +58,7 @@ impl Binder<'_> {
         for (at, column) in columns.into_iter().enumerate() {
             self.heading_mut().set(formulas.name(at), column.expect("every formula is in some level"));
         }
+        self.rows.under.extend(written.other_sources().map(|source| source.value.as_str().into()));
         Ok(())
     }
 }

@@ -31,11 +31,14 @@ impl Levels<'_, '_> {
             }
         }
         let binder = &mut *self.binder;
+        let under = binder.rows.under.clone();
         binder.enter_input(&Relation { from: source.clone(), stages: Vec::new() })?;
         let grouping =
             Grouping { names: &[], keys: Vec::new(), demand: Demand::All, regime: "global".into() };
         binder.reduce(grouping, &names, &calls)?;
         let mut right = binder.leave_input().rel;
+        // That input's data says nothing of the columns that the sheet's own rows have.
+        binder.rows.under = under;
 
         // Its row must be there even while an aggregate fails.
         let Some(Op::Reduce(reduce)) = right.steps.last_mut().map(|step| &mut step.op) else {
