@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::arguments::Arguments;
 use super::calendar::checked_time;
 use super::{Arithmetic, Kind, Period, Scratch};
-use crate::value::fault::Fault;
+use crate::value::fault::{Cause, Fault};
 use crate::value::time::{DAY, clock_at};
 use crate::value::{Datum, Row, Timestamp, Type};
 
@@ -57,10 +57,18 @@ impl Step {
         arguments: Arguments<'a, '_>,
         scratch: &'a Scratch,
     ) -> Result<Datum<'a>, Fault> {
-        match self {
+        let (low, high) = (arguments.values[1], arguments.values[2]);
+        let steps = match self {
             Step::Number(size) => numbers_between(size.get(0), arguments, scratch),
             Step::Time(period) => times_between(*period, arguments, scratch),
-        }
+        };
+        steps.map_err(|fault| match fault.cause() {
+            Cause::Limit => Fault::new(
+                Cause::Limit,
+                format!("there are too many steps from {low} to {high}: {}", fault.message()),
+            ),
+            _ => fault,
+        })
     }
 }
 

@@ -45,6 +45,7 @@ fn no_block_is_left_out() {
         "docs/postgres.md sql",
         "docs/serving.md sh",
         "docs/sql.md sql",
+        "docs/time.md sql",
         "docs/upkeep.md sh",
     ];
     assert_eq!(BTreeSet::from_iter(others), BTreeSet::from(checked.map(String::from)));

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use tallyflow::{Engine, Row};
+use tallyflow::{Engine, Pipeline, Row};
 
 use crate::pages::{blocks, read, root};
 
@@ -47,6 +47,16 @@ fn statements_give_the_rows_that_are_shown() {
         }
         assert_eq!(String::from_iter(rows.iter().map(line)), shown);
     }
+}
+
+#[test]
+fn final_view_in_sql_is_taken_over_the_stream_that_is_shown() {
+    let ([document, _, _], [statement]) = (blocks("docs/time.md", "yaml"), blocks("docs/time.md", "sql"));
+    let engine = Engine::builder().build_inline().unwrap();
+    engine.install(&Pipeline::from_yaml(&document).unwrap()).unwrap();
+    engine.drop_view("popular").unwrap();
+    engine.sql(&statement, &[]).unwrap();
+    assert!(engine.view("popular").unwrap().is_final());
 }
 
 #[test]

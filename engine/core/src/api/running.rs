@@ -21,7 +21,7 @@ use crate::front::text::Text;
 use crate::logical::{Columns, Heading};
 use crate::physical::layout;
 use crate::publish::Lease;
-use crate::runtime::{Coordinator, Writing};
+use crate::runtime::{Committed, Coordinator, Writing};
 
 /// A statement that is under way. [`Engine::start_sql`] gives it, and dropping it cancels whatever is left to do.
 #[must_use = "a statement does nothing unless it is waited for"]
@@ -59,14 +59,14 @@ impl Target {
             return Ok(None);
         }
         let rows = read(engine)?;
-        let (version, count, rows) = engine.write(&self.writing, &rows)?;
+        let (Committed { version, dropped }, count, rows) = engine.write(&self.writing, &rows)?;
         let command = match write.verb {
             Verb::Insert => "insert",
             Verb::Update => "update",
             Verb::Delete => "delete",
         };
         let columns = returning.as_ref().map(|program| program.layout.columns.clone()).unwrap_or_default();
-        Ok(Some(Answer { count: count as u64, columns, rows, ..Answer::done(command, version) }))
+        Ok(Some(Answer { count: count as u64, columns, rows, dropped, ..Answer::done(command, version) }))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::data::{Column, Limits, Result, Row, Snapshot, Stale, Value};
+use crate::data::{Column, Dropped, Limits, Result, Row, Snapshot, Stale, Value};
 use crate::front::sql::{Action, Parsed};
 
 /// One statement of SQL that has been parsed, with the values of its parameters. Its names are checked when it is
@@ -34,6 +34,8 @@ pub struct Answer {
     pub version: u64,
     /// How many rows it gave or changed.
     pub count: u64,
+    /// Those of an `insert` that a stream has dropped for their times.
+    pub dropped: Dropped,
     /// The columns of a query, or of a `returning`.
     pub columns: Vec<Column>,
     /// Their rows, in order.
@@ -44,11 +46,19 @@ pub struct Answer {
 
 impl Answer {
     pub(super) fn done(command: &'static str, version: u64) -> Answer {
-        Answer { command, version, count: 0, columns: Vec::new(), rows: Vec::new(), stale: Vec::new() }
+        Answer {
+            command,
+            version,
+            count: 0,
+            dropped: Dropped::default(),
+            columns: Vec::new(),
+            rows: Vec::new(),
+            stale: Vec::new(),
+        }
     }
 
     pub(super) fn of_query(Snapshot { version, columns, rows, stale, .. }: Snapshot) -> Answer {
-        Answer { command: "select", version, count: rows.len() as u64, columns, rows, stale }
+        Answer { count: rows.len() as u64, columns, rows, stale, ..Answer::done("select", version) }
     }
 
     /// Converts every row to a serde type.

@@ -39,7 +39,8 @@ impl Op {
                 }
             }
             Op::Reduce(reduce) => {
-                reads.extend(reduce.keys.iter().chain(&reduce.session));
+                reads
+                    .extend(reduce.keys.iter().chain(reduce.session.as_ref().map(|sessions| &sessions.time)));
                 match reduce.phase {
                     Phase::Second(partial) => reads.push(partial),
                     _ => reads.extend(reduce.aggregates.iter().filter_map(|aggregate| aggregate.column)),

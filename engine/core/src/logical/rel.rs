@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tallyflow_operators::expr::Expr;
 use tallyflow_operators::ops::join::{Band, Matched, Within};
 use tallyflow_operators::ops::operator::Site;
-use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase, Sessions};
 use tallyflow_operators::ops::window::WindowColumn;
 use tallyflow_operators::value::{Key, SortKey};
 
@@ -159,8 +159,8 @@ pub(crate) struct Reduce {
     pub demand: Demand,
     /// In a final view, which of the keys is the bucket of time that closes a group.
     pub bucket: Option<usize>,
-    /// Or else the time of the rows of its sessions. Its last column is then the latest of those.
-    pub session: Option<ColumnId>,
+    /// Or else its sessions. Its last column is then the time of the latest row in each.
+    pub session: Option<Sessions>,
 }
 
 /// Which groups a [`Reduce`] folds.

@@ -8,8 +8,8 @@ use tallyflow_operators::ops::join::Matched;
 
 use crate::data::error::quoted_list;
 use crate::data::{Code, Error, Result};
-use crate::front::document::Definition;
-use crate::logical::{ColumnId, Columns, Holder, Join, Logical, Op, Rel, SiteInfo, Step};
+use crate::front::document::{Body, Definition};
+use crate::logical::{ColumnId, Columns, Get, Holder, Join, Logical, Op, Rel, SiteInfo, Step};
 
 pub(super) fn rewrite(view: &mut Logical, definition: &Definition) -> Result<()> {
     if view.rel.get.at_arrival {
@@ -19,16 +19,43 @@ pub(super) fn rewrite(view: &mut Logical, definition: &Definition) -> Result<()>
         );
         return Err(Error::new(Code::InvalidParameter, message).at(definition.place_of_stage(0)));
     }
+    if matches!(definition.body, Body::Sql(_)) && !view.unresolved.is_empty() {
+        stand_in_for_keys(view, definition.is_final);
+    }
     ready(&mut view.rel, &view.columns, &view.sites, definition)
+}
+
+/// In SQL, a column that has yet to arrive leaves no key in its join. So until it does, nulls meet each table's key.
+fn stand_in_for_keys(view: &mut Logical, is_final: bool) {
+    view.rel.rewrite_each(&mut |rel| {
+        for mut step in std::mem::take(&mut rel.steps) {
+            if let Op::Join(join) = &mut step.op
+                && join.right.get.shape.holder == Holder::KeyedDataset
+                && (is_final || join.is_at_arrival())
+            {
+                let missing =
+                    Vec::from_iter(join.right.get.identity().filter(|key| !join.keys[1].contains(key)));
+                for key in missing {
+                    let null = view.columns.add_for("key", &Expr::null());
+                    view.sites.push(view.sites[step.site].clone());
+                    rel.steps.push(Step::new(Op::Map(null, Expr::null()), view.sites.len() - 1));
+                    join.keys[0].push(null);
+                    join.keys[1].push(key);
+                }
+            }
+            rel.steps.push(step);
+        }
+    });
 }
 
 fn ready(rel: &mut Rel, columns: &Columns, sites: &[SiteInfo], definition: &Definition) -> Result<()> {
     for mut step in std::mem::take(&mut rel.steps) {
         let mut later = Vec::new();
         if let Op::Join(join) = &mut step.op {
-            let has_time = join.right.get.shape.time().is_some();
+            let Get { shape, source, .. } = &join.right.get;
+            let is_table = !source.is_empty() && shape.time().is_none();
             join.right.get.at_arrival |=
-                definition.is_final && !has_time && !matches!(join.matched, Matched::AsOf(_));
+                definition.is_final && is_table && !matches!(join.matched, Matched::AsOf(_));
         }
         match &mut step.op {
             Op::Join(join) if join.is_at_arrival() => {

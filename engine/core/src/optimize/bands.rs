@@ -88,6 +88,18 @@ fn as_test(
         Greater => Less,
         GreaterOrEqual => LessOrEqual,
     };
+    // A difference of two times is compared as the first of them is.
+    if let Expr::Call(expr::Op::Arithmetic(operators), times) = first
+        && operators[..] == [Arithmetic::Time(TimeOp::Subtract)]
+        && times.iter().all(|time| time.kind(columns.known()) == Kind::TIMESTAMP)
+        && second.kind(columns.known()) == Kind::Of(Type::Interval)
+    {
+        let moved = Expr::call(
+            expr::Op::Arithmetic(vec![Arithmetic::Time(TimeOp::Later)]),
+            [times[1].clone(), second.clone()],
+        );
+        return as_test((&times[0], comparison, &moved), join, columns);
+    }
     let is_on_right = |operand: &Expr| {
         let side = join.right.brings(operand.columns().next()?);
         let has_one_side = operand.columns().all(|column| join.right.brings(column) == side);

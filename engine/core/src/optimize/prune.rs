@@ -54,6 +54,7 @@ impl Pruner<'_> {
             }
             step.drops = step.op.adds().into_iter().filter(|column| !self.is_read[*column]).collect();
             let mut reads = step.op.reads();
+            reads.extend(step.waits.filter(|_| matches!(step.op, Op::Window(_))).map(|wait| wait.time));
             for site in self.failing_sites(&step) {
                 reads.extend(self.needed_to_show(site));
             }

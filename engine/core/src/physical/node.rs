@@ -8,7 +8,7 @@ use tallyflow_operators::ops::join::{JoinSpec, Side, Within};
 use tallyflow_operators::ops::map::MapSpec;
 use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::recursion::RecursionSpec;
-use tallyflow_operators::ops::reduce::{OnFault, ReduceSpec};
+use tallyflow_operators::ops::reduce::{OnFault, ReduceSpec, Sessions};
 use tallyflow_operators::ops::take::{self, TakeSpec};
 use tallyflow_operators::ops::threshold::ThresholdSpec;
 use tallyflow_operators::ops::window::WindowSpec;
@@ -137,8 +137,8 @@ pub(crate) enum NodeOp {
     WatermarkBuffer(Slot, Site),
     /// With which of the keys is the bucket.
     TumblingAggregate(ReduceSpec, usize),
-    /// These three have the slot of the time.
-    SessionAggregate(ReduceSpec, Slot),
+    SessionAggregate(ReduceSpec, Sessions),
+    /// These two have the slot of the time.
     StreamTake(TakeSpec, Slot),
     StreamWindow(WindowSpec, Slot),
     StreamAsOfJoin(JoinSpec),

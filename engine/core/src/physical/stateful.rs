@@ -3,7 +3,7 @@
 use super::ranks;
 use indexmap::IndexSet;
 use tallyflow_operators::expr::{self, Expr};
-use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase, ReduceSpec};
+use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase, ReduceSpec, Sessions};
 use tallyflow_operators::ops::take::{Role, TakeSpec};
 use tallyflow_operators::ops::threshold::ThresholdSpec;
 use tallyflow_operators::ops::window::{Source, WindowColumn, WindowSpec};
@@ -58,9 +58,16 @@ impl Planner<'_> {
         }
         let node = match step.waits {
             Some(wait) => {
-                let rows = self.exchanged(frame.node, &ascending(&spec.keys));
-                let op = match reduce.session {
-                    Some(time) => NodeOp::SessionAggregate(spec, frame.slot(time)),
+                let sharded_by = match &reduce.session {
+                    Some(sessions) => sessions.keys.iter().map(|at| spec.keys[*at]).collect(),
+                    None => spec.keys.clone(),
+                };
+                let rows = self.exchanged(frame.node, &ascending(&sharded_by));
+                let op = match reduce.session.clone() {
+                    Some(sessions) => NodeOp::SessionAggregate(
+                        spec,
+                        Sessions { time: frame.slot(sessions.time), ..sessions },
+                    ),
                     None => NodeOp::TumblingAggregate(
                         spec,
                         reduce.bucket.expect("a group closes by its session or its bucket"),

@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use tallyflow_operators::value::{Key, KeyBuf, Row as Packed};
 
-use super::{Coordinator, check};
-use crate::data::{Code, Error, Result, Row, Transaction, Value};
+use super::{Committed, Coordinator, check};
+use crate::data::{Code, Dropped, Error, Result, Row, Transaction, Value};
 use crate::direct::Program;
 use crate::front::sql::{Conflict, Verb, Write};
 
@@ -65,7 +65,7 @@ fn with_values(old: &[Value], positions: &[usize], values: impl Iterator<Item = 
 
 impl Coordinator {
     /// Returns the version, how many rows were changed, and the rows of any `returning`.
-    pub(crate) fn write(&mut self, writing: &Writing, rows: &[Row]) -> Result<(u64, usize, Vec<Row>)> {
+    pub(crate) fn write(&mut self, writing: &Writing, rows: &[Row]) -> Result<(Committed, usize, Vec<Row>)> {
         let Write { verb, table, columns, .. } = &writing.write;
         let dataset = &self.catalog.datasets[&**table];
         if *verb != Verb::Insert {
@@ -111,8 +111,9 @@ impl Coordinator {
             returned =
                 program.run(rows.map(|row| row.iter().map(Value::datum)), self.language.limits.row_bytes)?;
         }
-        let version = if changes.is_empty() { self.version } else { self.commit(transaction)?.version };
-        Ok((version, changes.len(), returned))
+        let unchanged = Committed { version: self.version, dropped: Dropped::default() };
+        let committed = if changes.is_empty() { unchanged } else { self.commit(transaction)? };
+        Ok((committed, changes.len(), returned))
     }
 
     /// For each of some rows, its key as the table would store that, and the row that has that key now.

@@ -127,8 +127,8 @@ pub(super) fn operator_for(
         NodeOp::TumblingAggregate(spec, bucket) => {
             shared(Barrier::new(TumblingAggregate::new(spec, bucket, context), reentry(), context))
         }
-        NodeOp::SessionAggregate(spec, time) => {
-            shared(Barrier::new(SessionAggregate::new(spec, time, context), reentry(), context))
+        NodeOp::SessionAggregate(spec, sessions) => {
+            shared(Barrier::new(SessionAggregate::new(spec, sessions, context), reentry(), context))
         }
         NodeOp::StreamTake(spec, time) => {
             shared(Barrier::new(StreamTake::new(spec, time), reentry(), context))

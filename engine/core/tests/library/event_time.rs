@@ -106,6 +106,18 @@ fn sql_has_windows_as_table_functions() {
             "select k, window_start, count(*) from session(t, ts, '1m', k) group by 1, 2",
             "1 00:10 2; 2 00:30 1",
         ),
+        (
+            "select date_trunc('hour', last), sum(n) from (select max(ts) as last, count(*) as n from session(t, ts, '1s', k) group by k, window_start) s group by 1",
+            "00:00 3",
+        ),
+        ("select k = 1, count(*) from session(t, ts, '40s') group by 1, window_start", "false 1; true 2"),
+        (
+            "select distinct on (window_start) k from tumble(t, ts, '1m') order by window_start, ts desc",
+            "2; 1",
+        ),
+        ("select a.k, b.k from t a join t b on b.ts - a.ts between interval '1s' and interval '30s'", "1 2"),
+        ("select k from t where not exists (select from sites where sites.k = t.k)", "1; 2; 1"),
+        ("select k from t where k in (select k from sites)", ""),
         ("select date_trunc('minute', ts), count(*) from t group by 1", "00:00 2; 01:00 1"),
         (
             "select window_start, count(*) from tumble((select * from t where k = 1), ts, '1h') group by 1",
@@ -135,6 +147,40 @@ fn sql_takes_a_match_at_arrival() {
 }
 
 #[test]
+fn sql_takes_a_match_at_arrival_by_columns_that_are_not_declared() {
+    for stream in [
+        "{time: {field: ts}}",
+        "{time: {field: ts}, columns: {ts: timestamp, k: int}, closed: true, keepRows: false}",
+    ] {
+        let query = "select site from t left join sites on t.k = sites.k";
+        let fixture =
+            document(&format!("{{datasets: {{t: {stream}, sites: {{key: k}}}}, emit: final, sql: {query}}}"));
+        send(&fixture, "t", 0, 1);
+        for (seconds, site) in [(1, "north"), (2, "south")] {
+            fixture.insert_into("sites", &json!({"k": 1, "site": site}).to_string());
+            send(&fixture, "t", seconds, 1);
+        }
+        assert_eq!(sent(&fixture, "main"), "null; north", "{stream}");
+    }
+}
+
+#[test]
+fn a_row_of_an_anti_join_has_done_with_its_first_match() {
+    let fixture = final_sql(
+        "select k from t a where not exists (select from t b where b.ts > a.ts and b.ts < a.ts + interval '1d')",
+    );
+    (0..500).for_each(|seconds| send(&fixture, "t", seconds, 1));
+    assert!((499..2_000).contains(&total(&fixture, |stage| stage.rows_touched)));
+}
+
+#[test]
+fn an_insert_says_what_it_has_dropped() {
+    let fixture = document(STREAMS);
+    let answer = fixture.engine.sql("insert into t values ($1, 1), (null, 2)", &[at(0).into()]).unwrap();
+    assert_eq!((answer.count, answer.dropped.untimed), (2, 1));
+}
+
+#[test]
 fn mistakes_are_refused_with_their_causes() {
     let pipe = |stage: &str| format!("from: t, pipe: {stage}");
     let sql = |query: &str| format!("emit: final, sql: \"{query}\"");
@@ -159,6 +205,11 @@ fn mistakes_are_refused_with_their_causes() {
         ),
         (sql("select * from tumble(t, ts)"), Code::InvalidParameter, "write `tumble(table, time, length"),
         (sql("select * from tumble(t, k, '1m')"), Code::WrongType, "needs a time"),
+        (
+            sql("select * from hop(t, ts, '15m', '5m')"),
+            Code::InvalidParameter,
+            "the step and then the length",
+        ),
         (sql("select * from hop(t, ts, 5, 10)"), Code::InvalidParameter, "must be an interval"),
         (sql("select * from t join u on t.k = u.k and u.ts > t.ts"), Code::NotFinal, "a bound each way"),
         (sql("select k, count(*) from t group by k"), Code::NotFinal, "no group would ever be complete"),

@@ -80,7 +80,7 @@ impl Stages {
                 10.. => {
                     stages.has_unknown_due = true;
                     stages.pipe.extend(nearness_in_time(rng, &new, fold));
-                    // A session's total has no time for later stages to go by.
+                    // Neither a session's total nor a filled row has a time for later stages to go by.
                     if stages.pipe.last().unwrap()["op"] == "rename" {
                         break;
                     }
@@ -144,14 +144,20 @@ fn nearness_in_time(rng: &mut Rng, new: &str, fold: Json) -> Vec<Json> {
         join["prefix"] = json!(new);
         vec![join, json!({"op": "rename", "map": {format!("{new}x"): new}}), fold.clone()]
     };
-    match rng.u32(..11) {
+    match rng.u32(..12) {
+        11 => vec![
+            json!({"op": "fill", "field": "ts", "every": long, "partitionBy": by_g}),
+            json!({"op": "carry", "partitionBy": by_g, "orderBy": "ts", "formulas": {"as": new, "expr": format!("coalesce(x, prev({new}) + 1)")}}),
+            json!({"op": "rename", "map": {new: "filled"}}),
+        ],
         0 => vec![
             json!({"op": "hop", "field": "ts", "as": "ts", "interval": duration(rng.i64(1..7)), "every": long}),
             total,
         ],
         1 => vec![
             json!({"op": "session", "field": "ts", "as": new, "gap": short, "partitionBy": "g"}),
-            json!({"op": "aggregate", "keys": ["g", new], "aggs": {"fn": function, "field": "x", "as": "x"}}),
+            json!({"op": "compute", "as": "odd", "expr": "coalesce(x, 0) > 3"}),
+            json!({"op": "aggregate", "keys": rng.choice([vec!["g", new], vec![new], vec!["odd", new, "g"]]), "aggs": {"fn": function, "field": "x", "as": "x"}}),
             json!({"op": "rename", "map": {new: "start"}}),
         ],
         2 => vec![

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tallyflow::{Answer, Code, Column, Decimal, Stale, Statement, Value};
+use tallyflow::{Answer, Code, Column, Decimal, Dropped, Stale, Statement, Value};
 
 use crate::access::Access;
 use crate::app::App;
@@ -35,6 +35,8 @@ struct Head<'a> {
     command: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dropped: Option<Dropped>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     stale: &'a [Stale],
     columns: &'a [Column],
@@ -90,9 +92,14 @@ fn parameter(json: &str) -> tallyflow::Result<Value> {
 }
 
 fn reply_with(
-    Answer { command, version, count, columns, rows, stale, .. }: Answer,
+    Answer { command, version, count, dropped, columns, rows, stale, .. }: Answer,
     is_query: bool,
 ) -> Response {
     let (command, count) = if is_query { (None, None) } else { (Some(command), Some(count)) };
-    reply::json_with_list(&Head { version, command, count, stale: &stale, columns: &columns }, "rows", rows)
+    let dropped = Some(dropped).filter(|dropped| dropped.total() > 0);
+    reply::json_with_list(
+        &Head { version, command, count, dropped, stale: &stale, columns: &columns },
+        "rows",
+        rows,
+    )
 }

@@ -5,7 +5,8 @@
 //! that has no match when it is let go.
 //!
 //! State: the rows that the frontier has yet to pass, and those that are held.
-//! Cost: O(log of those) for a row, plus the held rows of its key.
+//! Cost: O(log of those) for a row, plus the held rows of its key. In a semi or an anti join, a left row has done with its
+//! first match, and is held only until then.
 
 use serde::{Deserialize, Serialize};
 
@@ -62,15 +63,29 @@ impl Held {
     }
 
     /// Takes out a row that nothing from `until` on can match, with the last time that could and whether any did.
-    fn pop_before(&mut self, until: i64) -> Option<(i64, Row, bool)> {
-        let (last, key) = self.lapsing.pop_before(until)?;
-        let spot = self.rows.find_key(KeyHash::of(&key), &key).expect("a key lapses once for each row");
-        let ((_, row), is_matched) = self.rows.update(spot, |(_, rows)| rows.pop_first_if(|_| true))?;
-        if self.rows[spot].1.is_empty() {
+    fn pop_before(&mut self, until: i64, reach: i64) -> Option<(i64, Row, bool)> {
+        loop {
+            let (last, key) = self.lapsing.pop_before(until)?;
+            // The row may have been taken out already.
+            let Some(spot) = self.rows.find_key(KeyHash::of(&key), &key) else { continue };
+            let has_lapsed = |((time, _), _): &((i64, Row), bool)| time.saturating_add(reach) <= last;
+            if let Some(((_, row), is_matched)) =
+                self.rows.update(spot, |(_, rows)| rows.pop_first_if(has_lapsed))
+            {
+                self.note_removed(&key, 1);
+                return Some((last, row, is_matched));
+            }
+        }
+    }
+
+    /// Counts some rows that a key has lost, and forgets it if it has no more.
+    fn note_removed(&mut self, key: &Key, count: usize) {
+        self.len -= count;
+        if let Some(spot) =
+            self.rows.find_key(KeyHash::of(key), key).filter(|spot| self.rows[*spot].1.is_empty())
+        {
             self.rows.remove(spot);
         }
-        self.len -= 1;
-        Some((last, row, is_matched))
     }
 
     fn rows(&self, are_matched: bool) -> Vec<Row> {
@@ -99,13 +114,20 @@ impl StreamJoin {
         let keys = &self.spec.sides[side].keys;
         let key = self.buffers.keys.position(&row, keys);
         let is_matched = !row.has_null(keys) && self.meet(side, &key, time, &row, out);
-        self.held[side].insert(key, (time, row), is_matched, self.within.reach[side]);
+        if !(is_matched && self.needs_one_match(side)) {
+            self.held[side].insert(key, (time, row), is_matched, self.within.reach[side]);
+        }
+    }
+
+    fn needs_one_match(&self, side: usize) -> bool {
+        side == LEFT && matches!(self.spec.matched, Matched::Alone | Matched::Nothing)
     }
 
     /// Gives out what is due as a row comes, and returns whether it has a match.
     fn meet(&mut self, side: usize, key: &Key, time: i64, row: &Row, out: &mut Vec<Edit>) -> bool {
-        let StreamJoin { spec, buffers, failures, .. } = self;
         let other = 1 - side;
+        let [we_need_one, they_need_one] = [side, other].map(|side| self.needs_one_match(side));
+        let StreamJoin { spec, buffers, failures, .. } = self;
         let held = &mut self.held[other].rows;
         let Some(spot) = held.find_key(KeyHash::of(key), key) else { return false };
         let candidates = &held[spot].1;
@@ -127,32 +149,39 @@ impl StreamJoin {
                 }
                 _ => continue,
             }
-            let is_given = match spec.matched {
-                Matched::Alone if side == LEFT => !has_match,
-                Matched::Alone => !was_matched,
-                Matched::Nothing => false,
-                _ => true,
-            };
-            if is_given && is_due {
+            if is_due && spec.matched != Matched::Nothing {
                 out.extend(output(spec, [left, right], time, buffers));
             }
             has_match = true;
+            if we_need_one {
+                break;
+            }
             if !was_matched {
                 newly_matched.push(rank);
             }
         }
         held.update(spot, |(_, rows)| {
-            for rank in newly_matched {
-                rows.update_leaf(rank, |leaf, at| leaf.update(at, |(_, is_matched)| *is_matched = true));
+            for rank in newly_matched.iter().copied().rev() {
+                if they_need_one {
+                    let done = rows.range(rank..rank + 1).next().expect("it has been met").0.clone();
+                    rows.remove(&done);
+                } else {
+                    rows.update_leaf(rank, |leaf, at| leaf.update(at, |(_, is_matched)| *is_matched = true));
+                }
             }
         });
+        if they_need_one {
+            self.held[other].note_removed(key, newly_matched.len());
+        }
         has_match
     }
 
     /// Lets go of the rows that nothing from a time on can match, and gives out those that stand alone.
     fn let_go(&mut self, until: i64, out: &mut Vec<Edit>) {
         for side in [LEFT, RIGHT] {
-            while let Some((last, row, is_matched)) = self.held[side].pop_before(until) {
+            while let Some((last, row, is_matched)) =
+                self.held[side].pop_before(until, self.within.reach[side])
+            {
                 if self.spec.sides[side].outer && !is_matched && last >= self.frontier.since {
                     let part = self.spec.sides[side].part(&row, &mut self.buffers);
                     out.extend(output(

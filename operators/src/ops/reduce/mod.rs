@@ -31,7 +31,7 @@ use smallvec::SmallVec;
 pub use aggregate::{Aggregate, AggregateFn};
 pub use combine::Combiner;
 pub(crate) use multiset::form_order;
-pub use sessions::SessionAggregate;
+pub use sessions::{SessionAggregate, Sessions};
 pub use spec::{OnFault, Phase, ReduceSpec};
 pub(crate) use tally::{Tallier, Tally};
 pub use tumbling::TumblingAggregate;

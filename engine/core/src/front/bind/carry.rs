@@ -6,7 +6,7 @@ use tallyflow_operators::expr::{self, Arithmetic, Expr, Kind};
 use tallyflow_operators::value::SortKey;
 
 use super::binder::Binder;
-use crate::data::Result;
+use crate::data::{Code, Error, Result};
 use crate::front::dependencies::dependency_order;
 use crate::front::document::Carry;
 use crate::front::expression::{Parsed, Reference, type_operations};
@@ -27,8 +27,16 @@ impl Binder<'_> {
         let parsed = written.formulas.iter().map(parse).collect::<Result<Vec<_>>>()?;
         let positions = HashMap::<&str, usize>::from_iter(names.iter().map(|name| &*name.value).zip(0..));
         let position = |name: &Text| positions.get(&*name.value).copied();
-        let reads =
-            Vec::from_iter(parsed.iter().map(|formula| formula.names().filter_map(position).collect()));
+        let reads = Vec::<Vec<usize>>::from_iter(
+            parsed.iter().map(|formula| formula.names().filter_map(position).collect()),
+        );
+        if let Some(at) = (0..names.len()).find(|at| reads[*at].contains(at)) {
+            let message = format!(
+                "formula `{0}` reads itself; write `prev({0})` for the row before, and to read a column of that name, give the formula another",
+                names[at].value
+            );
+            return Err(Error::new(Code::Cycle, message).at(&names[at].span));
+        }
         let order = dependency_order(&names, "formulas", &reads)?;
 
         let columns = Vec::from_iter(names.iter().map(|name| self.columns.add(&name.value, Kind::Null)));

@@ -55,7 +55,8 @@ impl Binder<'_> {
             (Some(column), _) | (_, Some(column)) => return Ok(Expr::Column(column)),
             (None, None) if let Some(column) = find(right, "") => return Ok(Expr::Column(column)),
             (None, None) => {
-                let theirs = Vec::from_iter(right.names().map(|name| format!("{}{name}", join.prefix)));
+                let prefix = if join.prefix.is_empty() { "right." } else { &join.prefix };
+                let theirs = Vec::from_iter(right.names().map(|name| format!("{prefix}{name}")));
                 let known = self.heading().names().chain(theirs.iter().map(String::as_str));
                 Error::unknown(Code::UnknownColumn, "column", &name.value, known)
             }

@@ -139,7 +139,11 @@ impl Join {
         let at_arrival = stage
             .optional("at", |at| at.choice(Code::InvalidParameter, "moment", &[("arrival", ())]))?
             .is_some();
-        let link = Link::read(stage, as_of.is_none() && condition.is_none() && within.is_none())?;
+        let needs_key = as_of.is_none() && condition.is_none() && within.is_none();
+        if needs_key && stage.written("on").is_none() {
+            return Err(stage.refuse(Code::MissingKey, "needs `on`, or a `condition` over both sides"));
+        }
+        let link = Link::read(stage, needs_key)?;
         Ok(Join { link, mode, is_lookup, select, prefix, as_of, condition, within, at_arrival })
     }
 }

@@ -13,7 +13,7 @@ use super::scope::{Field, Rows, Scope, Table};
 use super::steps::whole_order;
 use crate::data::{CLOCK, Code, Error, Result};
 use crate::front::syntax::table_argument;
-use crate::logical::{Carried, ColumnId, Op, Window, spelt};
+use crate::logical::{Carried, ColumnId, Holder, Op, Window, spelt};
 
 impl<'t> Binder<'t> {
     /// The time of the clock, in the form that a word asks for.
@@ -60,7 +60,10 @@ impl<'t> Binder<'t> {
             _ => return Err(misused()),
         };
         match (name, &arguments[1..]) {
-            ("at_arrival", []) => rows.rel.get.at_arrival = true,
+            ("at_arrival", []) => {
+                rows.rel.get.at_arrival = true;
+                self.name_key(&mut rows);
+            }
             ("tumble", [time, length, offset @ ..]) if offset.len() < 2 => {
                 self.tumble(&mut rows, time, length, offset.first().copied())?;
             }
@@ -71,6 +74,18 @@ impl<'t> Binder<'t> {
             _ => return Err(misused()),
         }
         Ok((rows, table))
+    }
+
+    /// Lets a join name a table's key before any row has brought it, since one at arrival cannot be planned without.
+    pub fn name_key(&self, rows: &mut Rows) {
+        let table = &rows.rel.get;
+        if table.shape.holder == Holder::KeyedDataset
+            && table.shape.heading.named.is_empty()
+            && rows.fields.is_empty()
+        {
+            let field = |column: ColumnId| Field { name: self.columns.labels[column].to_string(), column };
+            rows.fields = table.identity().map(field).collect();
+        }
     }
 
     fn tumble(
@@ -102,6 +117,11 @@ impl<'t> Binder<'t> {
         offset: Option<&'t ast::Expr>,
     ) -> Result<()> {
         let time = self.time_of(rows, time)?;
+        if self.duration(step)? > self.duration(length)? {
+            let message =
+                "`hop` takes the step and then the length, and a longer step would leave rows in no window";
+            return Err(self.locate(invalid(message), step));
+        }
         let every = Period::Micros(self.duration(step)?);
         let starts = TimeBucket::counted_from(every, 0).with_offset(self.offset_of_windows(offset)?);
         let windows = Hop::new(self.duration(length)?, starts).map_err(invalid)?;

@@ -13,7 +13,7 @@ use super::exprs::either;
 use super::join_order::{Input, Inputs};
 use super::refusals::{count_of_columns, forbid, invalid, unsupported};
 use super::scope::{Field, Rows, Scope, Table, find};
-use crate::data::{Code, Error, Result};
+use crate::data::{Code, Error, Name, Result};
 use crate::front::syntax::{folded, function_of_table, table_name};
 use crate::logical::{ColumnId, Get, Op, Rel, SqlType, ascending};
 
@@ -345,16 +345,17 @@ impl<'t> Binder<'t> {
             }
         }
         let heading = shape.heading.mapped(|column| get.first + column);
-        Ok(Rows {
-            fields: heading
-                .named
-                .iter()
-                .map(|(name, column)| Field { name: name.to_string(), column: *column })
-                .collect(),
+        let field = |(name, column): &(Name, ColumnId)| Field { name: name.to_string(), column: *column };
+        let mut rows = Rows {
+            fields: heading.named.iter().map(field).collect(),
             order: if heading.order == ascending(&heading.identity) { Vec::new() } else { heading.order },
             open: Vec::from_iter((!heading.is_fixed).then(|| get.source.clone())),
             rel: Rel::of(get),
-        })
+        };
+        if self.is_final {
+            self.name_key(&mut rows);
+        }
+        Ok(rows)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sqlparser::ast::Statement;
+use sqlparser::ast::{Distinct, SetExpr, Statement};
 use tallyflow_operators::expr::Kind;
 
 use super::binder::{Binder, Shapes};
@@ -41,8 +41,12 @@ pub(crate) fn bind(
     })
 }
 
+/// Whether a query asks for an order, other than to choose the rows of a `distinct on`.
 fn has_order(statement: &Statement) -> bool {
-    matches!(statement, Statement::Query(query) if query.order_by.is_some())
+    let Statement::Query(query) = statement else { return false };
+    let chooses =
+        matches!(&*query.body, SetExpr::Select(select) if matches!(select.distinct, Some(Distinct::On(_))));
+    query.order_by.is_some() && !chooses
 }
 
 impl Binder<'_> {

@@ -7,6 +7,8 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 /// this word, followed by the clause's second.
 pub(in crate::front) const EXCLUSION: &str = "exclude ";
 
+pub(super) const FUNCTIONS_OF_TABLES: [&str; 4] = ["tumble", "hop", "session", "at_arrival"];
+
 pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {
     if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword }
 }
@@ -23,6 +25,11 @@ pub(super) fn for_the_parser(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             && let Token::Word(word) = &mut token.token
         {
             word.keyword = Keyword::NoKeyword;
+        }
+        if let Token::SingleQuotedString(path) = &token.token
+            && leads_to_table(&moved)
+        {
+            token.token = Token::make_word(path, Some('\''));
         }
         let closed = match token.token {
             Token::LParen => {
@@ -65,6 +72,14 @@ fn is_only_a_name(before: &[TokenWithSpan], word: &TokenWithSpan, next: Option<&
         }
         _ => false,
     }
+}
+
+/// Whether the next token is the first argument of a function in a `from`, which takes a table there.
+fn leads_to_table(before: &[TokenWithSpan]) -> bool {
+    let [.., clause, TokenWithSpan { token: Token::Word(name), .. }, bracket] = before else { return false };
+    matches!(keyword(clause), Keyword::FROM | Keyword::JOIN)
+        && FUNCTIONS_OF_TABLES.contains(&&*name.value.to_lowercase())
+        && bracket.token == Token::LParen
 }
 
 /// Whether what follows a token is a value, and cannot be a type.

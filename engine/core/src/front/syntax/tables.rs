@@ -10,6 +10,8 @@ use sqlparser::ast::{
     TableFactor, TableObject, TableWithJoins, UpdateTableFromKind, WindowSpec, WindowType,
 };
 
+use super::rewording::FUNCTIONS_OF_TABLES;
+
 /// A name as SQL means it: in lower case, unless it is in quotes.
 pub(in crate::front) fn folded(name: &Ident) -> String {
     if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() }
@@ -27,7 +29,7 @@ pub(in crate::front) fn table_name(name: &ObjectName) -> Option<&Ident> {
 /// The function with this name, if its first argument is a table.
 pub(in crate::front) fn function_of_table(name: &ObjectName) -> Option<&'static str> {
     let name = folded(table_name(name)?);
-    ["tumble", "hop", "session", "at_arrival"].into_iter().find(|function| *function == name)
+    FUNCTIONS_OF_TABLES.into_iter().find(|function| *function == name)
 }
 
 /// The table that such a function names, unless it has a subquery in its place.

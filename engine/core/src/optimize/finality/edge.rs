@@ -18,8 +18,18 @@ pub(super) struct Edge {
     pub feeds: Vec<Feed>,
     /// The lists of hopping windows, each with the time that those hold.
     pub hops: BTreeMap<ColumnId, (Lineage, Hop)>,
-    /// The starts of the sessions that still have all their rows, each with the column of their time.
-    pub sessions: BTreeMap<ColumnId, ColumnId>,
+    /// The starts of the sessions that still have all their rows.
+    pub sessions: BTreeMap<ColumnId, Ordered>,
+    /// The order of the last window, and the columns that have since had steps which `fill` has put into it.
+    pub last_window: Option<Ordered>,
+    pub filled: BTreeMap<ColumnId, Ordered>,
+}
+
+/// Rows that come in order of a time within each partition.
+#[derive(Clone)]
+pub(super) struct Ordered {
+    pub partition: Vec<ColumnId>,
+    pub time: ColumnId,
 }
 
 impl Edge {
@@ -35,7 +45,18 @@ impl Edge {
 
     /// Notes a column that is computed, if it has times.
     pub fn follow(&mut self, column: ColumnId, value: &Expr, columns: &Columns) {
+        let is_steps =
+            |part: &Expr| matches!(part, Expr::Call(expr::Op::Apply(Function::StepsBetween(_)), _));
         match value {
+            _ if value.nodes().any(is_steps) => {
+                self.filled.extend(self.last_window.clone().map(|order| (column, order)))
+            }
+            Expr::Call(expr::Op::Coalesce, sides)
+                if let [Expr::Column(step), Expr::Column(own)] = &sides[..]
+                    && let Some(order) = self.filled.get(step).filter(|order| order.time == *own) =>
+            {
+                self.filled.insert(column, order.clone());
+            }
             Expr::Call(expr::Op::Apply(Function::Hop(hop)), time) => {
                 self.hops
                     .extend(self.lineage_of(&time[0], columns).map(|time| (column, (time, hop.clone()))));

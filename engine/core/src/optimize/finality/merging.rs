@@ -6,6 +6,7 @@ use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::window::End;
 
 use super::edge::Edge;
+use super::lack::Lack;
 use super::lineage::{Lineage, Link, Span};
 use super::{Walk, keep_readable};
 use crate::data::Result;
@@ -58,8 +59,8 @@ impl Walk<'_> {
         }
 
         let sides = [std::mem::take(edge), right];
-        let lack = "needs a bound each way on how far apart the two sides' times are, such as `within` gives, or equal buckets";
-        let within = nearness(&sides, join).ok_or_else(|| self.refuse(site, lack))?;
+
+        let within = nearness(&sides, join).ok_or_else(|| self.refuse_for(site, Lack::Nearness))?;
         let due = self.columns.add("due", Kind::TIMESTAMP);
         keep_readable(get, within.times[0]);
         keep_readable(get, due);

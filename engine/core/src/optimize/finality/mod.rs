@@ -4,6 +4,7 @@
 //! of the [timeline](crate::logical::Timeline), and so does the end of a view whose rows have met none.
 
 mod edge;
+mod lack;
 mod lineage;
 mod merging;
 
@@ -11,13 +12,14 @@ use std::collections::BTreeMap;
 
 use tallyflow_operators::expr::Kind;
 use tallyflow_operators::ops::operator::Site;
-use tallyflow_operators::ops::reduce::Phase;
+use tallyflow_operators::ops::reduce::{AggregateFn, Phase, Sessions};
 use tallyflow_operators::ops::window::{Source, WindowFn};
 
-use self::edge::Edge;
+use self::edge::{Edge, Ordered};
+use self::lack::Lack;
 use self::lineage::{Lineage, Link};
 use crate::data::{Code, Error, Result};
-use crate::front::document::Definition;
+use crate::front::document::{Body, Definition};
 use crate::logical::{
     Barrier, ColumnId, Columns, Feed, Get, Logical, Op, Reduce, Rel, Shift, SiteInfo, Step, Timeline, Wait,
     Window,
@@ -65,6 +67,11 @@ impl Walk<'_> {
         Error::new(Code::NotFinal, message).at(self.definition.place_of_stage(stage))
     }
 
+    /// Refuses it for something that it lacks, which is said otherwise in a pipeline and in SQL.
+    fn refuse_for(&self, site: Site, lack: Lack) -> Error {
+        self.refuse(site, lack.in_words(matches!(self.definition.body, Body::Sql(_))))
+    }
+
     fn rel(&mut self, rel: &mut Rel) -> Result<Edge> {
         let mut edge = Edge::of(&rel.get).ok_or_else(|| self.lacks_time(&rel.get))?;
         for step in &mut rel.steps {
@@ -98,6 +105,8 @@ impl Walk<'_> {
             Op::Filter(_) => {}
             Op::Map(column, value) => edge.follow(*column, value, self.columns),
             Op::FlatMap(flat_map) => {
+                edge.filled
+                    .extend(edge.filled.get(&flat_map.list).cloned().map(|order| (flat_map.element, order)));
                 if let Some((time, hop)) = edge.hops.remove(&flat_map.list) {
                     edge.times.insert(flat_map.element, time.then([Link::Hop(flat_map.element, hop)]));
                 }
@@ -108,14 +117,14 @@ impl Walk<'_> {
                 }
             }
             Op::Sheet(_) | Op::Scalars(_) => {
-                return Err(self.refuse(site, "can have no `reduce` or other total of all the rows, and no `now()`, since those would go on changing"));
+                return Err(self.refuse_for(site, Lack::LastingValue));
             }
             Op::Reduce(reduce) => return self.reduce(edge, reduce, site, get).map(Some),
-            Op::Window(window) => return self.window(edge, window, site).map(Some),
+            Op::Window(window) => return self.window(edge, window, site, get).map(Some),
             Op::TopK(top) => {
-                let lack = "cannot be used unless it is for each `timeBucket` of the time, or a later row could take a row's place";
-                let time =
-                    edge.finest(top.partition.iter().copied()).ok_or_else(|| self.refuse(site, lack))?;
+                let time = edge
+                    .finest(top.partition.iter().copied())
+                    .ok_or_else(|| self.refuse_for(site, Lack::BucketOfTop))?;
                 return Ok(Some(self.wait(edge, time, Shift::By(0), true)));
             }
             Op::Union(union) => self.union(edge, union, get)?,
@@ -166,9 +175,9 @@ impl Walk<'_> {
     fn sessions(&mut self, edge: &mut Edge, reduce: &mut Reduce, site: Site, get: &mut Get) -> Result<Wait> {
         let start = reduce.keys.iter().find_map(|key| Some((key, self.columns.traits[*key].session_gap?)));
         let Some((start, gap)) = start else {
-            return Err(self.refuse(site, "needs a `timeBucket` of the time among its keys, or a `hop` or a `session`, or no group would ever be complete"));
+            return Err(self.refuse_for(site, Lack::BucketOfGroups));
         };
-        let Some(&time) = edge.sessions.get(start) else {
+        let Some(Ordered { partition, time }) = edge.sessions.get(start).cloned() else {
             return Err(self.refuse(site, "needs every row of a session to tell when that ends, so leave rows out before the session, or in the aggregates' own conditions"));
         };
         let mut feeds = edge.feeds_of(time, Shift::Unbounded);
@@ -178,14 +187,28 @@ impl Walk<'_> {
         let latest = self.columns.add("latest", Kind::TIMESTAMP);
         keep_readable(get, time);
         keep_readable(get, latest);
-        reduce.session = Some(time);
+        let tells_sessions_apart =
+            |at: &usize| reduce.keys[*at] == *start || partition.contains(&reduce.keys[*at]);
+        let keys = Vec::from_iter((0..reduce.keys.len()).filter(tells_sessions_apart));
+        let has_whole_sessions = keys.len() == reduce.keys.len();
+        reduce.session = Some(Sessions { time, keys });
         reduce.outputs.push(latest);
         let barrier = self.add_barrier(feeds);
         *edge = Edge::starting_at(barrier, latest);
+        for (aggregate, result) in std::iter::zip(&reduce.aggregates, &reduce.outputs[reduce.keys.len()..]) {
+            if has_whole_sessions && aggregate.function == AggregateFn::Max && aggregate.column == Some(time)
+            {
+                edge.times.insert(*result, Lineage::default());
+            }
+        }
         Ok(Wait { barrier, time: latest, is_bucket: false })
     }
 
-    fn window(&mut self, edge: &mut Edge, window: &Window, site: Site) -> Result<Wait> {
+    fn window(&mut self, edge: &mut Edge, window: &Window, site: Site, get: &mut Get) -> Result<Wait> {
+        if let Some(time) = time_of_filled_rows(edge, window) {
+            keep_readable(get, time);
+            return Ok(self.wait(edge, time, Shift::Unbounded, false));
+        }
         let first = window.order[..window.peers]
             .first()
             .filter(|key| !key.descending && edge.times.contains_key(&key.column));
@@ -194,22 +217,38 @@ impl Walk<'_> {
             (Some((time, Ok(lookback))), None) => self.wait(edge, time, lookback, false),
             (_, Some(time)) => self.wait(edge, time, Shift::By(0), true),
             (None, None) => {
-                return Err(self.refuse(site, "needs the time, ascending and with no `tz`, first in its `orderBy`, or a `timeBucket` of it in its `partitionBy`"));
+                return Err(self.refuse_for(site, Lack::OrderByTime));
             }
             (Some((_, Err(site))), None) => {
-                return Err(self.refuse(site, "must look back a bounded way and not ahead; give it a `frame` with a size for `preceding`, or put a `timeBucket` of the time in its `partitionBy`"));
+                return Err(self.refuse_for(site, Lack::BoundedFrame));
             }
         };
+        edge.last_window = first.map(|key| Ordered { partition: window.partition.clone(), time: key.column });
         for column in &window.columns {
             if let Source::Row(value) = &column.source {
                 edge.follow(column.slot, value, self.columns);
             }
-            if let Some(time) = first.filter(|_| self.columns.traits[column.slot].session_gap.is_some()) {
-                edge.sessions.insert(column.slot, time.column);
+            if self.columns.traits[column.slot].session_gap.is_some() {
+                edge.sessions.extend(edge.last_window.clone().map(|order| (column.slot, order)));
             }
         }
         Ok(wait)
     }
+}
+
+/// The time that a window can wait for, if it is in the order of the steps that `fill` has added. Those may be of any age,
+/// but they come with the row after them, and so in order for a window that looks back by rows alone.
+fn time_of_filled_rows(edge: &Edge, window: &Window) -> Option<ColumnId> {
+    let first = window.order[..window.peers].first().filter(|key| !key.descending)?;
+    let Ordered { partition, time } = edge.filled.get(&first.column)?;
+    let counts_rows = |source: &Source| match source {
+        Source::Row(_) => true,
+        Source::Partition(function, _) => function.lookback().is_some_and(|back| back.micros == 0),
+    };
+    let is_sound = partition.iter().all(|key| window.partition.contains(key))
+        && edge.times.get(time) == Some(&edge.known)
+        && window.columns.iter().all(|column| counts_rows(&column.source));
+    is_sound.then_some(*time)
 }
 
 /// How far behind a row a window's cells are drawn from, or else the site of one that looks ahead or keeps every row.

@@ -109,11 +109,14 @@ impl Derivations {
                     self.columns.insert(*column, hash(derivations));
                 }
             }
-            Op::Join(_) => {
+            Op::Join(join) => {
                 let right = right.expect(RIGHT);
                 self.columns
                     .extend(right.columns.iter().map(|(column, theirs)| (*column, hash(("right", theirs)))));
                 self.rows = hash((self.rows, right.rows, describe(op, &|column| self.column(column))));
+                if matches!(join.matched, Matched::Alone | Matched::Nothing) {
+                    self.columns.retain(|column, _| !right.columns.contains_key(column));
+                }
                 self.add_from_rows(op.adds());
             }
             _ => {
@@ -160,7 +163,7 @@ pub(super) fn describe(op: &Op, of_column: &dyn Fn(ColumnId) -> u64) -> u64 {
                 inputs,
                 order(&reduce.order),
                 reduce.bucket,
-                reduce.session.map(of_column),
+                reduce.session.as_ref().map(|sessions| (of_column(sessions.time), &sessions.keys)),
                 reduce.phase == Phase::First,
             ))
         }

@@ -16,7 +16,7 @@ use tallyflow_operators::ops::operator::Site;
 use self::derive::{Derivations, form};
 use self::inherit::{Bequest, inherit};
 use crate::data::{Code, Error, Result};
-use crate::front::document::Definition;
+use crate::front::document::{Body, Definition};
 use crate::logical::{
     Barrier, Columns, Fence, FenceSide, Get, Holder, INPUT, Inheritance, Keeper, Logical, Op, Past, Rel,
     Reservoir, SiteInfo, Source, Step,
@@ -345,6 +345,10 @@ impl Placer<'_> {
             None
         } else if old.iter().any(|old| old.started_late) {
             Some("the view did not start with the first row, so it must go on saying `start: now`")
+        } else if matches!(self.definition.body, Body::Sql(_)) {
+            Some(
+                "add `start: now` to the view, or `with (start = 'now')` to `create view`, to start from its install",
+            )
         } else {
             Some("add `start: now` to the view, to start from its install")
         }
