@@ -117,6 +117,10 @@ fn sql_has_windows_as_table_functions() {
         ),
         ("select a.k, b.k from t a join t b on b.ts - a.ts between interval '1s' and interval '30s'", "1 2"),
         ("select k from t where not exists (select from sites where sites.k = t.k)", "1; 2; 1"),
+        (
+            "select a.k, b.k from t a left join t b on a.ts between b.ts + interval '1s' and b.ts + interval '30s'",
+            "1 null; 2 1; 1 null",
+        ),
         ("select k from t where k in (select k from sites)", ""),
         ("select date_trunc('minute', ts), count(*) from t group by 1", "00:00 2; 01:00 1"),
         (

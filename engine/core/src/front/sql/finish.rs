@@ -49,7 +49,7 @@ impl Binder<'_> {
         self.describe_sites(&rel);
         let mut reads = Vec::from_iter(output.columns());
         rel.visit(&mut |op| reads.extend(op.reads()));
-        rel.rewrite_each(&mut |rel| add_boundaries(rel, &reads));
+        rel.rewrite_each(&mut |rel| add_boundaries(rel, &reads, self.columns.len()));
         let output = Arc::new(output);
         Ok(Logical {
             rel,
@@ -134,8 +134,9 @@ pub(super) fn told_apart(named: impl Iterator<Item = (Name, ColumnId)>) -> Vec<(
 }
 
 /// Notes where a stream's rows could be kept: ahead of the first step that has state, and after each union before that.
-/// They need only the columns of which the plan has more `reads` than the steps so far.
-fn add_boundaries(rel: &mut Rel, reads: &[ColumnId]) {
+/// They need only the columns of which the plan has more `reads` than the steps so far, and any that a rewrite
+/// adds, from `first_column` on.
+fn add_boundaries(rel: &mut Rel, reads: &[ColumnId], first_column: ColumnId) {
     if !rel.get.shape.heading.only_grows {
         return;
     }
@@ -154,7 +155,7 @@ fn add_boundaries(rel: &mut Rel, reads: &[ColumnId]) {
         let columns = BTreeSet::from_iter(unread.into_iter().chain(rel.identity_after(before)));
         rel.get.boundaries.push(Boundary {
             first_site,
-            first_column: ColumnId::MAX,
+            first_column,
             columns: columns.into_iter().collect(),
         });
         if !matches!(next, Some(Op::Union(_))) {
