@@ -39,6 +39,8 @@ fn require_flat(document: &str, hour: impl Fn(i64) -> Transaction) -> usize {
         .map(|hours| allocation_counter::measure(|| feed(&engine, hours)).bytes_current);
     assert!(10 * (short + more) <= 13 * short, "{short} bytes of memory, and then {more} more\n{document}");
 
+    let memory = (short + more) as f64 / short as f64;
+
     let folder = tempfile::tempdir().unwrap();
     let [short, long] = [0..HOURS, HOURS..8 * HOURS].map(|hours| {
         let engine = builder().dir(folder.path()).build_inline().unwrap();
@@ -47,6 +49,7 @@ fn require_flat(document: &str, hour: impl Fn(i64) -> Transaction) -> usize {
         bytes_after_checkpoint(&engine)
     });
     assert!(10 * long <= 13 * short, "{short} bytes of disk, and then {long}\n{document}");
+    println!("memory {memory:.2}x, disk {:.2}x", long as f64 / short as f64);
     sent / 2
 }
 
