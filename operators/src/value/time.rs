@@ -19,6 +19,22 @@ const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 /// 0000-01-01 and 9999-12-31, in days since the epoch.
 const DAYS: std::ops::RangeInclusive<i64> = -719_528..=2_932_896;
 
+/// The names of the months, in English.
+pub const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+
 /// A day of the calendar. It prints as `2026-03-01`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Date(pub(super) i32);

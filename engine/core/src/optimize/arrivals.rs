@@ -79,9 +79,9 @@ fn ready(rel: &mut Rel, columns: &Columns, sites: &[SiteInfo], definition: &Defi
 /// Leaves a join with just a table on its right, and returns the steps that must then follow it. Or says what it lacks.
 fn read_by_key(left: &Rel, join: &mut Join, columns: &Columns, is_final: bool) -> Result<Vec<Step>, String> {
     let heading = &left.get.shape.heading;
-    if !is_final
-        && !(heading.never_retracts(false) && left.steps.iter().all(|step| step.op.works_row_by_row()))
-    {
+    let only_grows =
+        heading.never_retracts(false) && left.steps.iter().all(|step| step.op.works_row_by_row());
+    if !is_final && !only_grows {
         return Err("needs rows that never change or go: those of a dataset with `keepRows: false`, or with `time` and no `expire`, before any stage that keeps rows".into());
     }
     let table = &join.right.get;

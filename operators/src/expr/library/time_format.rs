@@ -4,23 +4,10 @@ use jiff::civil::{ISOWeekDate, Weekday};
 
 use crate::expr::calendar::calendar_date;
 use crate::value::fault::Fault;
+use crate::value::time::MONTHS;
 use crate::value::time::{DAY, HOUR, MINUTE, SECOND, clock_at, micros_of};
 use crate::value::{Interval, Timestamp};
 
-const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 const DAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 /// Each pattern, before any that it starts with, and how many digits it has. One with none is a word.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tallyflow_operators::expr::{Comparison, Expr, Function, Op, Part, TimeBucket, Zone};
+use tallyflow_operators::value::time::MONTHS;
 use tallyflow_operators::value::{Datum, Row};
 
 use super::duration::signed_duration;
@@ -12,20 +13,6 @@ use crate::data::{Code, Error, Result, Timestamp};
 use crate::front::text::Text;
 
 const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
-const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 
 const FIELD: Expr = Expr::Column(0);
 

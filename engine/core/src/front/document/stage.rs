@@ -43,7 +43,7 @@ pub(crate) enum Action {
         /// If it is lazy, the most groups that reads may keep.
         max_groups: Option<usize>,
     },
-    Join(Join, Relation),
+    Join(Box<Join>, Relation),
     Related(Related, Relation),
     Union(Relation),
     /// By all the columns, unless some are given.
@@ -55,7 +55,7 @@ pub(crate) enum Action {
         message: Option<String>,
     },
     Sheet(Sheet),
-    Window(Window),
+    Window(Box<Window>),
     Bucket(Bucket),
     Hop(Hopping),
     Session(Session),
@@ -129,8 +129,10 @@ const OPS: [(&str, &[&str], ReadStage); 28] = [
     ("skip", &["n"], |stage| stage.required("n", Node::count).map(Action::Skip)),
     ("groupBy", &["keys"], |stage| stage.required("keys", key_names).map(Action::GroupBy)),
     ("aggregate", &["keys", "aggs", "regime", "maxGroups"], aggregate),
-    ("join", join::KEYS, |stage| Ok(Action::Join(Join::read(stage, false)?, input_of(stage)?))),
-    ("lookup", join::LOOKUP_KEYS, |stage| Ok(Action::Join(Join::read(stage, true)?, input_of(stage)?))),
+    ("join", join::KEYS, |stage| Ok(Action::Join(Join::read(stage, false)?.into(), input_of(stage)?))),
+    ("lookup", join::LOOKUP_KEYS, |stage| {
+        Ok(Action::Join(Join::read(stage, true)?.into(), input_of(stage)?))
+    }),
     ("related", &["dataset", "on", "where", "aggs", "regime"], |stage| {
         Ok(Action::Related(Related::read(stage)?, input_of(stage)?))
     }),
@@ -139,7 +141,7 @@ const OPS: [(&str, &[&str], ReadStage); 28] = [
     ("flatten", &["field", "as", "indexAs", "preserveEmpty"], flatten),
     ("assert", &["expr", "message"], assert),
     ("sheet", &["formulas", "onError", "columnBudgetBytes"], |stage| Sheet::read(stage).map(Action::Sheet)),
-    ("window", window::KEYS, |stage| Window::read(stage).map(Action::Window)),
+    ("window", window::KEYS, |stage| Ok(Action::Window(Window::read(stage)?.into()))),
     ("bucket", &["field", "as", "tz", "by", "ranges", "width"], |stage| {
         Bucket::read(stage).map(Action::Bucket)
     }),

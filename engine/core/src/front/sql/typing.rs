@@ -38,13 +38,15 @@ impl Binder<'_> {
                 self.coerce(left, right)?;
                 self.coerce(right, left)?;
             }
-            Op::Apply(Native(function)) if function.name().starts_with("jsonb_extract_path") => {
-                if text_of(&operands[0]).is_none() && self.kind(&operands[0]) == Kind::TEXT {
-                    return Err(Error::new(
-                        Code::WrongType,
-                        "this is text, and not JSON; put `::jsonb` after it",
-                    ));
-                }
+            Op::Apply(Native(function))
+                if function.name().starts_with("jsonb_extract_path")
+                    && text_of(&operands[0]).is_none()
+                    && self.kind(&operands[0]) == Kind::TEXT =>
+            {
+                return Err(Error::new(
+                    Code::WrongType,
+                    "this is text, and not JSON; put `::jsonb` after it",
+                ));
             }
             Op::Apply(Any(comparison)) => return self.any_of_list(*comparison, operands),
             Op::Apply(Append) => op = self.concatenation(&mut operands)?,

@@ -74,12 +74,12 @@ impl Walk<'_> {
         );
         *edge = Edge::starting_at(barrier, due);
         let has_right = !matches!(join.matched, Matched::Alone | Matched::Nothing);
-        for side in 0..if has_right { 2 } else { 1 } {
+        for (side, input) in sides.iter().enumerate().take(if has_right { 2 } else { 1 }) {
             let times = if join.outer[1 - side] { &mut edge.padded } else { &mut edge.times };
-            let own = &sides[side].times[&within.times[side]];
+            let own = &input.times[&within.times[side]];
             let start =
                 Lineage(vec![Link::Near(within.times[side], Span { behind: within.reach[side], ahead: 0 })]);
-            for (column, time) in &sides[side].times {
+            for (column, time) in &input.times {
                 let links = match own.parting(time) {
                     [[], links] => links.to_vec(),
                     _ => vec![Link::Near(*column, own.span_to(time))],
