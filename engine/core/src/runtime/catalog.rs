@@ -426,8 +426,10 @@ impl Catalog {
             None => has_data(name),
         };
         let mut upstream = Upstream::default();
-        upstream.has_data = view.inputs.iter().any(has_data);
-        upstream.has_all_data = view.inputs.iter().all(has_all_data);
+        // The clock's row says nothing of the columns that a view will have.
+        let tables = || view.inputs.iter().filter(|name| &***name != CLOCK);
+        upstream.has_data = tables().any(has_data);
+        upstream.has_all_data = tables().all(has_all_data);
         // An unknown name is an error only once an input that could have had it has rows.
         let unresolved = view.plan.unresolved.iter().filter(|name| name.under.iter().any(has_data));
         upstream.unresolved = unresolved.map(|name| name.error.clone()).collect();

@@ -76,6 +76,14 @@ fn the_clock_is_no_dataset_of_the_users() {
 }
 
 #[test]
+fn a_view_over_one_that_reads_the_clock_waits_for_its_columns() {
+    let fixture = overdue();
+    fixture.install("views: {due: {from: t, pipe: {op: filter, where: due < now()}}, main: {from: due, pipe: {op: project, select: x}}}").unwrap();
+    assert_eq!(fixture.rows(), "");
+    assert_eq!(fixture.insert(r#"{"id": 1, "due": "2001-01-01", "x": 5}"#).rows(), "5");
+}
+
+#[test]
 fn a_hosts_own_now_wins() {
     let builder = Engine::builder().function("now", 0, |_| Ok(7));
     let fixture = built(builder, "{from: t, pipe: {op: project, select: {as: y, expr: now()}}}");
