@@ -90,7 +90,8 @@ fn for_jiff(micros: i64) -> jiff::Timestamp {
 pub struct TimeBucket {
     period: Period,
     origin: i64,
-    /// How much later on the clock each starts, in microseconds.
+    /// How much later on the clock each starts, in months and then in microseconds.
+    months_later: i64,
     offset: i64,
     zone: Zone,
 }
@@ -103,22 +104,41 @@ impl TimeBucket {
             period.ok_or("`interval` must be above zero, and not mix months or years with shorter units")?;
         let mut units = interval.split(|next: char| !next.is_alphabetic()).filter(|unit| !unit.is_empty());
         let in_weeks = units.all(|unit| Period::named(unit) == Period::named("week"));
-        Ok(TimeBucket { period, origin: if in_weeks { FIRST_MONDAY } else { 0 }, offset: 0, zone })
+        Ok(TimeBucket {
+            period,
+            origin: if in_weeks { FIRST_MONDAY } else { 0 },
+            months_later: 0,
+            offset: 0,
+            zone,
+        })
     }
 
     /// Buckets of one unit, as `date_trunc` has them.
     pub fn of_unit(period: Period, zone: Zone) -> TimeBucket {
-        TimeBucket { period, origin: FIRST_MONDAY, offset: 0, zone }
+        TimeBucket { period, origin: FIRST_MONDAY, months_later: 0, offset: 0, zone }
     }
 
     /// Buckets of a period on the clock of UTC. Fixed ones are counted from `origin`.
     pub fn counted_from(period: Period, origin: i64) -> TimeBucket {
-        TimeBucket { period, origin, offset: 0, zone: Zone::default() }
+        TimeBucket { period, origin, months_later: 0, offset: 0, zone: Zone::default() }
     }
 
     /// The same buckets, but starting so many microseconds later on their clock.
     pub fn with_offset(self, offset: i64) -> TimeBucket {
         TimeBucket { offset, ..self }
+    }
+
+    /// Likewise by an interval, which can have months only if they are months or years themselves.
+    pub fn later_by(self, offset: Interval) -> Result<TimeBucket, String> {
+        if offset.months() != 0 && self.fixed_length().is_some() {
+            return Err("an offset can have months or years only if the buckets are months or years".into());
+        }
+        let rest = Interval::new(0, offset.days(), offset.micros()).fixed_micros();
+        Ok(TimeBucket {
+            months_later: offset.months().into(),
+            offset: rest.ok_or("this offset is too long")?,
+            ..self
+        })
     }
 
     /// Buckets of a fixed length, one of which starts where one of these does.
@@ -134,10 +154,12 @@ impl TimeBucket {
     /// The start of the bucket that holds a time on their clock.
     fn start_on_clock(&self, clock: Timestamp) -> Option<Timestamp> {
         let moved = |time: Timestamp, micros: i64| Timestamp::from_micros(time.micros().checked_add(micros)?);
-        match self.offset {
-            0 => self.period.start(clock, self.origin),
-            offset => moved(self.period.start(moved(clock, -offset)?, self.origin)?, offset),
+        if self.offset == 0 && self.months_later == 0 {
+            return self.period.start(clock, self.origin);
         }
+        let months = Period::Months(self.months_later);
+        let start = self.period.start(months.after(moved(clock, -self.offset)?, -1)?, self.origin)?;
+        moved(months.after(start, 1)?, self.offset)
     }
 
     /// Whether each starts at midnight.

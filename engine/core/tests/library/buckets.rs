@@ -33,6 +33,21 @@ fn time_buckets_count_from_1970_and_weeks_from_a_monday() {
 }
 
 #[test]
+fn a_fiscal_year_is_offset_by_months() {
+    for (offset, time, expected) in [
+        ("3mo", "2026-03-31", "2025-04-01"),
+        ("3mo", "2026-05-31", "2026-04-01"),
+        ("-3mo", "2026-10-01", "2026-10-01"),
+        ("3mo 5d", "2026-04-05", "2025-04-06"),
+        ("3mo, tz: Asia/Tokyo", "2026-03-31T15:00Z", "2026-03-31T15:00:00Z"),
+    ] {
+        assert_eq!(start(&format!("interval: 1y, offset: {offset}"), time), expected, "{offset} {time}");
+    }
+    let error = refusal("{from: t, pipe: {op: timeBucket, field: x, as: b, interval: 1d, offset: 1mo}}");
+    assert!(error.message().contains("only if the buckets are months"), "{error}");
+}
+
+#[test]
 fn time_buckets_follow_a_clock_that_changes() {
     let starts = [
         // 01:30 comes twice, and each time has its own hour.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tallyflow_operators::expr::{Comparison, Expr, Function, Op, Part, TimeBucket, Zone};
 use tallyflow_operators::value::time::MONTHS;
-use tallyflow_operators::value::{Datum, Row};
+use tallyflow_operators::value::{Datum, Interval, Row};
 
 use super::duration::signed_duration;
 use super::fields::Fields;
@@ -75,8 +75,18 @@ impl Bucket {
         let interval = stage.required("interval", Node::text)?;
         let buckets = TimeBucket::new(&interval.value, zone(stage)?.unwrap_or_default())
             .map_err(|cause| Error::new(Code::InvalidParameter, cause).at(&interval.span))?;
-        let offset = stage.optional("offset", signed_duration)?.unwrap_or(0);
-        Bucket::new(stage, Expr::apply(Function::TimeBucket(buckets.with_offset(offset)), [FIELD]), None)
+        let later = |offset: &Node| {
+            let length = match offset.text().ok().and_then(|text| Interval::parse(&text.value).ok()) {
+                Some(length) => length,
+                None => Interval::new(0, 0, signed_duration(offset)?),
+            };
+            buckets
+                .clone()
+                .later_by(length)
+                .map_err(|cause| Error::new(Code::InvalidParameter, cause).at(&offset.span))
+        };
+        let buckets = stage.optional("offset", later)?.unwrap_or(buckets);
+        Bucket::new(stage, Expr::apply(Function::TimeBucket(buckets), [FIELD]), None)
     }
 
     fn new(stage: &Fields<'_>, expr: Expr, order: Option<Function>) -> Result<Bucket> {

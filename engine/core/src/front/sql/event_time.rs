@@ -103,7 +103,7 @@ impl<'t> Binder<'t> {
                 length,
             )
         })?;
-        let buckets = TimeBucket::counted_from(period, 0).with_offset(self.offset_of_windows(offset)?);
+        let buckets = self.starts_of_windows(period, offset)?;
         let start = Expr::apply(Function::TimeBucket(buckets), [Expr::Column(time)]);
         let start = self.column_for(&mut rows.rel, start, Some("window_start"));
         self.add_ends(rows, start, interval)
@@ -123,7 +123,7 @@ impl<'t> Binder<'t> {
             return Err(self.locate(invalid(message), step));
         }
         let every = Period::Micros(self.duration(step)?);
-        let starts = TimeBucket::counted_from(every, 0).with_offset(self.offset_of_windows(offset)?);
+        let starts = self.starts_of_windows(every, offset)?;
         let windows = Hop::new(self.duration(length)?, starts).map_err(invalid)?;
         let start = self.columns.add("window_start", Kind::TIMESTAMP);
         self.flatten(&mut rows.rel, Expr::apply(Function::Hop(windows), [Expr::Column(time)]), start);
@@ -204,10 +204,10 @@ impl<'t> Binder<'t> {
         })
     }
 
-    fn offset_of_windows(&mut self, tree: Option<&'t ast::Expr>) -> Result<i64> {
-        let Some(tree) = tree else { return Ok(0) };
-        let micros = self.interval(tree)?.fixed_micros();
-        micros.ok_or_else(|| self.locate(invalid("an offset can have no months or years"), tree))
+    fn starts_of_windows(&mut self, every: Period, offset: Option<&'t ast::Expr>) -> Result<TimeBucket> {
+        let starts = TimeBucket::counted_from(every, 0);
+        let Some(offset) = offset else { return Ok(starts) };
+        starts.later_by(self.interval(offset)?).map_err(|message| self.locate(invalid(message), offset))
     }
 }
 
