@@ -34,8 +34,7 @@ enum Effect {
 }
 
 fn effect(join: &Join) -> Effect {
-    let drops_rows =
-        matches!(join.matched, Matched::Alone | Matched::Nothing) || (!join.outer[0] && join.is_filtered());
+    let drops_rows = join.matched.only_chooses() || (!join.outer[0] && join.is_filtered());
     match (join.never_multiplies(), drops_rows) {
         (true, true) => Effect::Thins,
         (true, false) | (false, true) => Effect::Keeps,

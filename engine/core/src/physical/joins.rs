@@ -72,8 +72,7 @@ impl<'a> Planner<'a> {
         }
         let op = if self.needs_only_partner(join) { NodeOp::LookupJoin(spec) } else { NodeOp::Join(spec) };
         let node = self.node(op, inputs, note);
-        let only_chooses = matches!(join.matched, Matched::Alone | Matched::Nothing);
-        if !only_chooses && !join.is_lazy() && (join.outer[0] || !join.is_filtered()) {
+        if !join.matched.only_chooses() && !join.is_lazy() && (join.outer[0] || !join.is_filtered()) {
             self.repeatable_joins.insert(node);
         }
         left.moved_to(node);
@@ -125,7 +124,7 @@ impl<'a> Planner<'a> {
         if join.matched != Matched::Pairs {
             right.identity.clear();
         }
-        if matches!(join.matched, Matched::Alone | Matched::Nothing) {
+        if join.matched.only_chooses() {
             right.live.retain(|column| tested.contains(column));
         }
         let drops = Vec::from_iter(step.drops.iter().copied().filter(|column| !tested.contains(column)));

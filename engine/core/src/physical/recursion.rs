@@ -67,7 +67,7 @@ impl Planner<'_> {
                 Action::Join(JoinStage {
                     keys,
                     residual: join.residual.as_ref().map(in_slots),
-                    gives_pairs: !matches!(join.matched, Matched::Alone | Matched::Nothing),
+                    gives_pairs: !join.matched.only_chooses(),
                     gives_alone: [join.matched == Matched::Alone, join.outer[0]],
                 })
             }

@@ -1,6 +1,6 @@
 //! Refuses a transaction that would take the engine past `memory_bytes`, before anything has changed.
 
-use tallyflow_operators::state::table::{Addressing, Write};
+use tallyflow_operators::state::table::Write;
 
 use super::Coordinator;
 use super::check::Batch;
@@ -130,7 +130,7 @@ impl Coordinator {
             if dataset.rows == 0 || writes.iter().any(|writes| writes.clears) {
                 continue;
             }
-            let is_keyed = dataset.addressing() != Addressing::Bag;
+            let is_keyed = dataset.is_keyed();
             let mut replaced = 0;
             for writes in writes.iter().flat_map(|writes| writes.list.chunks(4_096)) {
                 let replacing = writes.iter().filter(|write| is_keyed || matches!(write, Write::Delete(_)));

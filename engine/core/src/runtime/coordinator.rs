@@ -60,7 +60,7 @@ pub struct Coordinator {
     pub(crate) warnings: Warnings,
     /// The clock on which producers' silences are measured.
     pub(super) stopwatch: Stopwatch,
-    /// When a producer may next have been silent for long enough to count as idle.
+    /// When a silence may next be long enough to make a producer idle, or to move a dataset's time on.
     pub(super) next_look: Option<Instant>,
     /// If it follows the machine's clock, when it next does.
     pub(super) next_tick: Option<Instant>,

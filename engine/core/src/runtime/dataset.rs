@@ -255,13 +255,12 @@ impl Dataset {
         self.schema.key.iter().position(|key| key == name)
     }
 
-    #[cfg(feature = "durable")]
     pub fn is_keyed(&self) -> bool {
         !self.schema.key.is_empty()
     }
 
     pub fn addressing(&self) -> Addressing {
-        if self.schema.key.is_empty() { Addressing::Bag } else { Addressing::Key(self.schema.key.len()) }
+        if self.is_keyed() { Addressing::Key(self.schema.key.len()) } else { Addressing::Bag }
     }
 
     /// The slots in which no row may be null, apart from the key's.

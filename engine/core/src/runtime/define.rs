@@ -12,7 +12,7 @@ use super::tasks::Task;
 use super::ticket::Ticket;
 use super::{Coordinator, Occasion, Work};
 use crate::connector::Retired;
-use crate::data::{Code, Error, Name, Result};
+use crate::data::{CLOCK, Code, Error, Name, Result};
 use crate::front::document::{Definition, Pipeline};
 use crate::logical::Reservoir;
 
@@ -24,7 +24,10 @@ impl Coordinator {
         self.require_savable_lookups(&revision)?;
         if self.catalog.news_in(pipeline).iter().any(|view| view.clock.is_some()) {
             self.start_clock()?;
-            revision = self.revision(pipeline, &changes)?;
+            // Only the clock's first reader was planned without it.
+            if revision.datasets.iter().any(|(name, _)| &**name == CLOCK) {
+                revision = self.revision(pipeline, &changes)?;
+            }
         }
         let is_superseded = |build: &Build| {
             let differs = |ours: &Definition| {

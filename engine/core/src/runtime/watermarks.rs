@@ -89,7 +89,7 @@ impl Coordinator {
     /// Stops waiting for the producers that were idle at a moment, as part of the work in `batches`. It also works out
     /// when to look again.
     pub(super) fn add_idle_producers(&mut self, moment: Duration, batches: &mut Vec<Batch>) {
-        let mut soonest = None::<Duration>;
+        let mut waits = Vec::new();
         for at in 0..self.catalog.producers.len() {
             let (name, producers) = self.catalog.producers.get_index(at).expect("it is within the length");
             let name = name.clone();
@@ -108,17 +108,15 @@ impl Coordinator {
             self.stop_waiting_for(&name, idlers, batches);
 
             if let Some(patience) = advance_after {
-                let wait = self.follow_silence(&name, patience, moment, batches);
-                soonest = Some(soonest.map_or(wait, |soonest| soonest.min(wait)));
+                waits.push(self.follow_silence(&name, patience, moment, batches));
             }
             if let Some(since) = self.catalog.producers[at].silent_since() {
                 let until_idle = (since + idle).saturating_sub(moment);
                 let least_wait = (idle / LOOKS).max(Duration::from_millis(1));
-                let wait = until_idle.max(least_wait);
-                soonest = Some(soonest.map_or(wait, |soonest| soonest.min(wait)));
+                waits.push(until_idle.max(least_wait));
             }
         }
-        self.next_look = soonest.and_then(|wait| Instant::now().checked_add(wait));
+        self.next_look = waits.into_iter().min().and_then(|wait| Instant::now().checked_add(wait));
     }
 
     /// Stops waiting for a producer whose position has been forgotten, as part of the work in `batches`.

@@ -64,7 +64,7 @@ fn with_values(old: &[Value], positions: &[usize], values: impl Iterator<Item = 
 }
 
 impl Coordinator {
-    /// Returns the version, how many rows were changed, and the rows of any `returning`.
+    /// Returns the commit, how many rows were changed, and the rows of any `returning`.
     pub(crate) fn write(&mut self, writing: &Writing, rows: &[Row]) -> Result<(Committed, usize, Vec<Row>)> {
         let Write { verb, table, columns, .. } = &writing.write;
         let dataset = &self.catalog.datasets[&**table];

@@ -70,6 +70,13 @@ pub enum Matched {
     Nothing,
 }
 
+impl Matched {
+    /// Whether the right side just chooses among the left rows, as in a semi or an anti join.
+    pub fn only_chooses(&self) -> bool {
+        matches!(self, Matched::Alone | Matched::Nothing)
+    }
+}
+
 /// Which right row a left row takes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AsOf {

@@ -120,7 +120,7 @@ impl StreamJoin {
     }
 
     fn needs_one_match(&self, side: usize) -> bool {
-        side == LEFT && matches!(self.spec.matched, Matched::Alone | Matched::Nothing)
+        side == LEFT && self.spec.matched.only_chooses()
     }
 
     /// Gives out what is due as a row comes, and returns whether it has a match.

@@ -40,7 +40,6 @@ impl Binder<'_> {
             Action::Rename(pairs) => self.rename(pairs)?,
             Action::Drop(names) => self.drop_columns(names)?,
             Action::Compute { name, expr } => self.compute(name, expr)?,
-
             Action::Sort(keys) => self.sort(keys)?,
             Action::Limit(count) => self.take(0, *count),
             Action::Skip(count) => self.take(*count, usize::MAX),

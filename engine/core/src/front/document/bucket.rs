@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tallyflow_operators::expr::{Comparison, Expr, Function, Op, Part, TimeBucket, Zone};
 use tallyflow_operators::value::time::MONTHS;
-use tallyflow_operators::value::{Datum, Interval, Row};
+use tallyflow_operators::value::{Datum, Row};
 
-use super::duration::signed_duration;
+use super::duration::signed_interval;
 use super::fields::Fields;
 use super::tree::Node;
 use crate::data::{Code, Error, Result, Timestamp};
@@ -76,10 +76,7 @@ impl Bucket {
         let buckets = TimeBucket::new(&interval.value, zone(stage)?.unwrap_or_default())
             .map_err(|cause| Error::new(Code::InvalidParameter, cause).at(&interval.span))?;
         let later = |offset: &Node| {
-            let length = match offset.text().ok().and_then(|text| Interval::parse(&text.value).ok()) {
-                Some(length) => length,
-                None => Interval::new(0, 0, signed_duration(offset)?),
-            };
+            let length = signed_interval(offset)?;
             buckets
                 .clone()
                 .later_by(length)

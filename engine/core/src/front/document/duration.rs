@@ -29,6 +29,13 @@ pub(super) fn duration(node: &Node) -> Result<i64> {
 
 /// Reads one that may be below zero.
 pub(super) fn signed_duration(node: &Node) -> Result<i64> {
-    let length = node.text().ok().and_then(|text| Interval::parse(&text.value).ok());
-    length.and_then(Interval::fixed_micros).map_or_else(|| duration(node), Ok)
+    signed_interval(node)?.fixed_micros().map_or_else(|| duration(node), Ok)
+}
+
+/// Reads one that may also have months.
+pub(super) fn signed_interval(node: &Node) -> Result<Interval> {
+    match node.text().ok().and_then(|text| Interval::parse(&text.value).ok()) {
+        Some(interval) => Ok(interval),
+        None => Ok(Interval::new(0, 0, duration(node)?)),
+    }
 }

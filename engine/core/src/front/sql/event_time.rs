@@ -117,14 +117,14 @@ impl<'t> Binder<'t> {
         offset: Option<&'t ast::Expr>,
     ) -> Result<()> {
         let time = self.time_of(rows, time)?;
-        if self.duration(step)? > self.duration(length)? {
+        let (step_micros, length_micros) = (self.duration(step)?, self.duration(length)?);
+        if step_micros > length_micros {
             let message =
                 "`hop` takes the step and then the length, and a longer step would leave rows in no window";
             return Err(self.locate(invalid(message), step));
         }
-        let every = Period::Micros(self.duration(step)?);
-        let starts = self.starts_of_windows(every, offset)?;
-        let windows = Hop::new(self.duration(length)?, starts).map_err(invalid)?;
+        let starts = self.starts_of_windows(Period::Micros(step_micros), offset)?;
+        let windows = Hop::new(length_micros, starts).map_err(invalid)?;
         let start = self.columns.add("window_start", Kind::TIMESTAMP);
         self.flatten(&mut rows.rel, Expr::apply(Function::Hop(windows), [Expr::Column(time)]), start);
         let length = self.interval(length)?;

@@ -73,7 +73,7 @@ impl Walk<'_> {
             [0, 1].map(|side| sides[side].feeds_of(within.times[side], lookback.clone())).concat(),
         );
         *edge = Edge::starting_at(barrier, due);
-        let has_right = !matches!(join.matched, Matched::Alone | Matched::Nothing);
+        let has_right = !join.matched.only_chooses();
         for (side, input) in sides.iter().enumerate().take(if has_right { 2 } else { 1 }) {
             let times = if join.outer[1 - side] { &mut edge.padded } else { &mut edge.times };
             let own = &input.times[&within.times[side]];

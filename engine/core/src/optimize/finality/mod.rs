@@ -216,12 +216,8 @@ impl Walk<'_> {
         let wait = match (first.map(|key| (key.column, lookback(window))), bucket) {
             (Some((time, Ok(lookback))), None) => self.wait(edge, time, lookback, false),
             (_, Some(time)) => self.wait(edge, time, Shift::By(0), true),
-            (None, None) => {
-                return Err(self.refuse_for(site, Lack::OrderByTime));
-            }
-            (Some((_, Err(site))), None) => {
-                return Err(self.refuse_for(site, Lack::BoundedFrame));
-            }
+            (None, None) => return Err(self.refuse_for(site, Lack::OrderByTime)),
+            (Some((_, Err(site))), None) => return Err(self.refuse_for(site, Lack::BoundedFrame)),
         };
         edge.last_window = first.map(|key| Ordered { partition: window.partition.clone(), time: key.column });
         for column in &window.columns {

@@ -114,7 +114,7 @@ impl Derivations {
                 self.columns
                     .extend(right.columns.iter().map(|(column, theirs)| (*column, hash(("right", theirs)))));
                 self.rows = hash((self.rows, right.rows, describe(op, &|column| self.column(column))));
-                if matches!(join.matched, Matched::Alone | Matched::Nothing) {
+                if join.matched.only_chooses() {
                     self.columns.retain(|column, _| !right.columns.contains_key(column));
                 }
                 self.add_from_rows(op.adds());

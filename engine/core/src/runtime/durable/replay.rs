@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use tallyflow_operators::state::table::{Addressing, Write, Writes};
+use tallyflow_operators::state::table::{Write, Writes};
 
 use crate::data::{Name, Result};
 use crate::runtime::check::Batch;
@@ -50,7 +50,7 @@ pub(super) fn written_by<'r>(record: &Record<'r>) -> Option<&'r str> {
 
 /// An update finds the rows that expire after its own transaction, and none that did before.
 fn needs_whole_transactions(dataset: &Dataset) -> bool {
-    dataset.schema.expires_after().is_some() && dataset.addressing() != Addressing::Bag
+    dataset.schema.expires_after().is_some() && dataset.is_keyed()
 }
 
 impl Replayer {
@@ -61,7 +61,7 @@ impl Replayer {
     /// Takes a record that writes to a dataset which the engine has.
     pub fn take(&mut self, engine: &mut Coordinator, name: &str, record: Record<'_>) -> Result<()> {
         let (name, dataset) = engine.catalog.datasets.get_key_value(name).expect("the caller has found it");
-        let needs_whole_transactions = needs_whole_transactions(dataset);
+        let can_expire = needs_whole_transactions(dataset);
         let name = name.clone();
         if matches!(record, Record::Writes { .. } | Record::Clear { .. })
             && self.would_overtake(engine, &name)
@@ -97,14 +97,14 @@ impl Replayer {
             }
             _ => unreachable!("no other record writes"),
         };
-        if needs_whole_transactions && writes.iter().any(|write| matches!(write, Write::Patch(_))) {
+        if can_expire && writes.iter().any(|write| matches!(write, Write::Patch(_))) {
             self.flush_whole_transactions(engine, &name)?;
         }
         self.count += writes.len();
         self.waiting.entry(name).or_default().writes.list.extend(writes);
         let is_due = self.pace.is_some() && self.count >= 4 * CHUNK;
         let must_wait = |name: &Name| {
-            self.in_order.contains(name) && self::needs_whole_transactions(&engine.catalog.datasets[name])
+            self.in_order.contains(name) && needs_whole_transactions(&engine.catalog.datasets[name])
         };
         if is_due && !self.waiting.keys().any(must_wait) { self.flush(engine) } else { Ok(()) }
     }
