@@ -1,21 +1,28 @@
 //! tallyflow beside dbsp, hand-written differential and a plain loop.
 //!
-//! `cargo run --release -- [WORKLOAD]... [--json | --alone] [--quick]`. `--alone` leaves the peers out, for a profile.
+//! `cargo run --release -- [WORKLOAD]... [--json | --alone | --workers] [--quick]`.
+//!
+//! `--alone` leaves the peers and the small transactions out, for a profile. `--workers` sets two workers beside one. With
+//! `--plan`, either prints the plan instead.
 
 mod engine;
 mod race;
+mod workers;
 
 use rivals::aggregate::Aggregate;
 use rivals::join::Join;
 use rivals::lag::Lag;
+use rivals::nexmark::Nexmark;
 use rivals::top::Top;
+use rivals::tpch::{Query, Tpch};
 use rivals::wide::Wide;
-use tallyflow_benches::{measure, measuring, report_growth};
+use tallyflow_benches::{is_quick, measure, measuring, resident};
 
 use crate::engine::Piped;
 use crate::race::{Runner, Who};
 
-const BATCHES: [usize; 3] = [1, 100, 10_000];
+const LARGE: usize = 10_000;
+const BATCHES: [usize; 3] = [1, 100, LARGE];
 
 /// Those that `--json` has come first.
 const FIELD: [(Who, &str); 6] = [
@@ -32,18 +39,32 @@ fn has_flag(flag: &str) -> bool {
 }
 
 fn main() {
-    let workloads: [(&str, &dyn Fn(&str)); 6] = [
-        ("aggregate", &|name| compare(name, &Aggregate)),
-        ("aggregate-wide", &|name| compare(name, &Wide)),
-        ("join", &|name| compare(name, &Join)),
-        ("top", &|name| compare(name, &Top { groups: 10_000 })),
-        ("top-large", &|name| compare(name, &Top { groups: 100 })),
-        ("lag", &|name| compare(name, &Lag)),
+    let scale = if is_quick() { 0.01 } else { 0.1 };
+    let workloads: [(&str, &dyn Fn(&str)); 16] = [
+        ("aggregate", &|name| compare(name, Aggregate { groups: 10_000 })),
+        ("aggregate-wide", &|name| compare(name, Wide)),
+        ("aggregate-many", &|name| compare(name, Aggregate { groups: race::rows() as i64 / 2 })),
+        ("join", &|name| compare(name, Join)),
+        ("top", &|name| compare(name, Top { groups: 10_000 })),
+        ("top-large", &|name| compare(name, Top { groups: 100 })),
+        ("lag", &|name| compare(name, Lag)),
+        ("tpch-q3", &|name| compare(name, Tpch::new(Query::Q3, scale))),
+        ("tpch-q5", &|name| compare(name, Tpch::new(Query::Q5, scale))),
+        ("tpch-q9", &|name| compare(name, Tpch::new(Query::Q9, scale))),
+        ("tpch-q18", &|name| compare(name, Tpch::new(Query::Q18, scale))),
+        ("tpch-q22", &|name| compare(name, Tpch::new(Query::Q22, scale))),
+        ("nexmark-q4", &|name| compare(name, Nexmark::Q4)),
+        ("nexmark-q5", &|name| compare(name, Nexmark::Q5)),
+        ("nexmark-q7", &|name| compare(name, Nexmark::Q7)),
+        ("nexmark-q8", &|name| compare(name, Nexmark::Q8)),
     ];
     let named = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with("--")));
     if let Some(unknown) = named.iter().find(|named| workloads.iter().all(|(name, _)| name != named)) {
         eprintln!("there is no workload `{unknown}`; there are {:?}", workloads.map(|(name, _)| name));
         std::process::exit(2);
+    }
+    if has_flag("--workers") && !has_flag("--plan") {
+        println!("{}", workers::HEADING);
     }
     for (name, compare) in workloads {
         if named.is_empty() || named.iter().any(|named| named == name) {
@@ -52,18 +73,19 @@ fn main() {
     }
 }
 
-fn compare(name: &str, workload: &impl Piped) {
+fn compare(name: &str, workload: impl Piped) {
+    let workload = &*Box::leak(Box::new(workload));
     if let Some(wanted) = measuring() {
         let wanted = FIELD.iter().filter(|(who, _)| wanted == format!("{name} {who:?}"));
-        return wanted.for_each(|(who, _)| report_growth(|| churned(workload, *who)));
+        return wanted.for_each(|(who, _)| println!("{}", bytes_for_a_row(workload, *who)));
     }
-    let field = &FIELD[..if has_flag("--alone") {
-        1
-    } else if has_flag("--json") {
-        4
-    } else {
-        6
-    }];
+    if has_flag("--alone") {
+        return print_alone(name, workload);
+    }
+    if has_flag("--workers") {
+        return workers::compare(name, workload);
+    }
+    let field = if has_flag("--json") { &FIELD[..4] } else { &FIELD[..] };
     let mut runners = Vec::from_iter(field.iter().map(|(who, _)| Runner::new(workload, *who)));
     let rates = BATCHES.map(|batch| race::rates(&mut runners, batch));
     if has_flag("--json") {
@@ -79,24 +101,30 @@ fn compare(name: &str, workload: &impl Piped) {
     for (at, (who, label)) in field.iter().enumerate() {
         let [one, hundred, many] = rates.each_ref().map(|rates| rates[at] / 1e3);
         let [p50, p99] = delays[at].map(|delay| delay.as_secs_f64() * 1e6);
-        let bytes = if at < 2 {
-            format!("{:.0}", measure(&format!("{name} {who:?}"))[0] / race::rows() as f64)
-        } else {
-            String::new()
-        };
+        let bytes =
+            if at < 2 { format!("{:.0}", measure(&format!("{name} {who:?}"))[0]) } else { String::new() };
         println!("| {label} | {one:.1} | {hundred:.0} | {many:.0} | {p50:.1} | {p99:.1} | {bytes} |");
     }
-    if field.len() > 1 {
-        let [one, hundred, many] = rates.map(|rates| rates[0] / rates[1]);
-        println!("| tallyflow over dbsp | {one:.1}x | {hundred:.2}x | {many:.2}x | | | |");
-    }
+    let [one, hundred, many] = rates.map(|rates| rates[0] / rates[1]);
+    println!("| tallyflow over dbsp | {one:.1}x | {hundred:.2}x | {many:.2}x | | | |");
 }
 
-/// A contender after its load, and as many changes again.
-fn churned<W: Piped>(workload: &W, who: Who) -> Runner<'_, W> {
+/// How much the resident set grows for each stored row, over a contender's load and a million changes.
+fn bytes_for_a_row(workload: &'static impl Piped, who: Who) -> f64 {
+    let before = resident();
     let mut runner = Runner::new(workload, who);
     runner.go_to(runner.taken() + race::rows());
-    runner
+    (resident() - before) as f64 / runner.stored() as f64
+}
+
+fn print_alone(name: &str, workload: &'static impl Piped) {
+    if has_flag("--plan") {
+        return println!("{}", engine::plan(workload, 1));
+    }
+    // It is not dropped, so that a profile ends with the changes.
+    let runner = Box::leak(Box::new(Runner::new(workload, Who::Inline)));
+    let taken = runner.run(300, LARGE);
+    println!("{name}: three million changes take {:.3} s", taken.as_secs_f64());
 }
 
 fn print_json(workload: &str, batch: usize, rates: &[f64]) {

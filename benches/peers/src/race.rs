@@ -23,10 +23,11 @@ pub enum Who {
     Loop,
 }
 
-pub struct Runner<'a, W: Workload> {
+pub struct Runner<W: Workload> {
     who: Who,
     contender: Contender<W::Change>,
-    changes: Box<dyn Iterator<Item = W::Change> + 'a>,
+    changes: Box<dyn Iterator<Item = W::Change>>,
+    load: usize,
     taken: usize,
     tally: Tally,
 }
@@ -39,26 +40,31 @@ fn round_length() -> Duration {
     Duration::from_millis(if is_quick() { 10 } else { 300 })
 }
 
-impl<'a, W: Piped> Runner<'a, W> {
+impl<W: Piped> Runner<W> {
     /// A contender, with its tables loaded.
-    pub fn new(workload: &'a W, who: Who) -> Self {
+    pub fn new(workload: &'static W, who: Who) -> Self {
         let contender = match who {
-            Who::Inline => engine::contender::<W>(Engine::builder().build_inline().unwrap()),
-            Who::Threaded => engine::contender::<W>(Engine::builder().build().unwrap()),
-            Who::TwoWorkers => engine::contender::<W>(Engine::builder().workers(2).build().unwrap()),
+            Who::Inline => engine::contender(workload, Engine::builder().build_inline().unwrap()),
+            Who::Threaded => engine::contender(workload, Engine::builder().build().unwrap()),
+            Who::TwoWorkers => engine::contender(workload, Engine::builder().workers(2).build().unwrap()),
             Who::Dbsp => workload.dbsp(),
             Who::Differential => workload.differential(),
             Who::Loop => workload.plain(),
         };
         let (load, changes) = workload.changes(rows());
         let mut runner =
-            Runner { who, contender, changes: Box::new(changes), taken: 0, tally: Tally::default() };
+            Runner { who, contender, changes: Box::new(changes), load, taken: 0, tally: Tally::default() };
         runner.go_to(load);
         runner
     }
 
     pub fn taken(&self) -> usize {
         self.taken
+    }
+
+    /// How many rows it has been given to store.
+    pub fn stored(&self) -> usize {
+        if W::IS_STREAM { self.taken } else { self.load }
     }
 
     /// Takes the changes up to this one, untimed.
@@ -70,8 +76,17 @@ impl<'a, W: Piped> Runner<'a, W> {
 
     /// The time that so many transactions take, whose changes are made beforehand.
     pub fn run(&mut self, transactions: usize, batch: usize) -> Duration {
-        let changes = Vec::from_iter(self.changes.by_ref().take(transactions * batch));
-        self.taken += changes.len();
+        let changes = self.next_changes(transactions * batch);
+        self.apply(&changes, batch)
+    }
+
+    /// So many changes, which must then be applied.
+    pub fn next_changes(&mut self, count: usize) -> Vec<W::Change> {
+        self.taken += count;
+        self.changes.by_ref().take(count).collect()
+    }
+
+    pub fn apply(&mut self, changes: &[W::Change], batch: usize) -> Duration {
         time(|| changes.chunks(batch).for_each(|changes| (self.contender)(changes, &mut self.tally)))
     }
 
@@ -96,7 +111,7 @@ impl<'a, W: Piped> Runner<'a, W> {
 }
 
 /// Each one's updates a second.
-pub fn rates<W: Piped>(runners: &mut [Runner<'_, W>], batch: usize) -> Vec<f64> {
+pub fn rates<W: Piped>(runners: &mut [Runner<W>], batch: usize) -> Vec<f64> {
     let counts = Vec::from_iter(runners.iter_mut().map(|runner| runner.calibrate(batch)));
     let mut timings = vec![Vec::new(); runners.len()];
     for _ in 0..ROUNDS {
@@ -112,7 +127,7 @@ pub fn rates<W: Piped>(runners: &mut [Runner<'_, W>], batch: usize) -> Vec<f64> 
 }
 
 /// Every contender's output must add up to what a plain loop's does after the same changes.
-pub fn check<W: Piped>(workload: &W, runners: Vec<Runner<'_, W>>) {
+pub fn check<W: Piped>(workload: &'static W, runners: Vec<Runner<W>>) {
     let mut ends = Vec::from_iter(runners.into_iter().map(|runner| (runner.taken, runner.tally, runner.who)));
     ends.sort_by_key(|(taken, ..)| *taken);
     let mut judge = Runner::new(workload, Who::Loop);

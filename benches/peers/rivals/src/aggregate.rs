@@ -1,4 +1,6 @@
-//! Count, sum and avg of ints, in 10,000 groups.
+//! Count, sum and avg of ints, by group.
+
+use std::sync::{Arc, Mutex};
 
 use dbsp::typed_batch::IndexedZSetReader;
 use dbsp::utils::Tup2;
@@ -8,7 +10,9 @@ use serde::Serialize;
 
 use crate::{Contender, Tally, Workload, circuit, dataflow, upserts};
 
-pub struct Aggregate;
+pub struct Aggregate {
+    pub groups: i64,
+}
 
 #[derive(Serialize)]
 pub struct Sale {
@@ -25,26 +29,33 @@ impl Workload for Aggregate {
     type Change = Sale;
 
     fn changes(&self, rows: usize) -> (usize, impl Iterator<Item = Sale>) {
-        upserts(rows, |id, rng| Sale { id, group: rng.i64(0..10_000), amount: rng.i64(1..100_000) })
+        upserts(rows, |id, rng| Sale { id, group: rng.i64(0..self.groups), amount: rng.i64(1..100_000) })
     }
 
     fn dbsp(&self) -> Contender<Sale> {
-        let (mut run, (mut table, output)) = circuit::start(|circuit| {
+        let (mut run, (mut table, seen)) = circuit::start(|circuit| {
             let (sales, table) = circuit::Table::<Tup2<i64, i64>>::new(circuit);
             let by_group = sales.map_index(|(_, Tup2(group, amount))| (*group, *amount));
-            (table, by_group.aggregate_linear(|amount| Tup2(1i64, *amount)).output())
+            // With many groups a transaction takes several steps, and an output handle would keep only the last one's rows.
+            let seen = Arc::new(Mutex::new(Tally::default()));
+            let shared = Arc::clone(&seen);
+            by_group.aggregate_linear(|amount| Tup2(1i64, *amount)).inspect(move |groups| {
+                let mut tally = shared.lock().unwrap();
+                for (group, Tup2(count, sum), weight) in groups.iter() {
+                    tally_group(&mut tally, group, count, sum, weight);
+                }
+            });
+            (table, seen)
         });
         Box::new(move |sales, tally| {
             table.write(sales.iter().map(|sale| (sale.id, Some(Tup2(sale.group, sale.amount)))));
             run();
-            for (group, Tup2(count, sum), weight) in output.take_from_worker(0).unwrap().iter() {
-                tally_group(tally, group, count, sum, weight);
-            }
+            *tally = *seen.lock().unwrap();
         })
     }
 
     fn differential(&self) -> Contender<Sale> {
-        let mut table = dataflow::Table::<(i64, i64)>::new();
+        let mut table = dataflow::Table::<(i64, i64)>::default();
         let mut run = dataflow::start(
             |scope| {
                 table

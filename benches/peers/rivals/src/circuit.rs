@@ -7,7 +7,9 @@ use dbsp::{DBData, MapHandle, OrdIndexedZSet, RootCircuit, Runtime, Stream};
 /// Builds a circuit on one worker, and gives what runs a transaction and whatever handles `build` gave.
 ///
 /// Its traces need a runtime, so it cannot run on the calling thread. That also has threads that merge in the background.
-pub fn start<T: Send + 'static>(build: fn(&mut RootCircuit) -> T) -> (impl FnMut(), T) {
+pub fn start<T: Send + 'static>(
+    build: impl FnOnce(&mut RootCircuit) -> T + Clone + Send + 'static,
+) -> (impl FnMut(), T) {
     let (mut circuit, handles) = Runtime::init_circuit(1, move |circuit| Ok(build(circuit))).unwrap();
     (move || circuit.transaction().unwrap(), handles)
 }

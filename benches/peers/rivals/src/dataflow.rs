@@ -21,11 +21,13 @@ pub struct Table<V: Data> {
     stored: HashMap<i64, V>,
 }
 
-impl<V: Data> Table<V> {
-    pub fn new() -> Self {
+impl<V: Data> Default for Table<V> {
+    fn default() -> Self {
         Table { input: InputSession::new(), stored: HashMap::default() }
     }
+}
 
+impl<V: Data> Table<V> {
     pub fn rows<'scope>(&mut self, scope: Scope<'scope, u64>) -> Rows<'scope, (i64, V)> {
         self.input.to_collection(scope)
     }

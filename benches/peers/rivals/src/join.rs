@@ -79,7 +79,8 @@ impl Workload for Join {
     }
 
     fn differential(&self) -> Contender<Change> {
-        let (mut left, mut right) = (dataflow::Table::<(i64, i64)>::new(), dataflow::Table::<i64>::new());
+        let (mut left, mut right) =
+            (dataflow::Table::<(i64, i64)>::default(), dataflow::Table::<i64>::default());
         let mut run = dataflow::start(
             |scope| {
                 let pairs = left

@@ -57,7 +57,7 @@ impl Workload for Lag {
 
     /// Its `reduce` is given the whole partition for each transaction.
     fn differential(&self) -> Contender<Change> {
-        let mut table = dataflow::Table::<(i64, i64)>::new();
+        let mut table = dataflow::Table::<(i64, i64)>::default();
         let mut run = dataflow::start(
             |scope| {
                 table.rows(scope).map(|(id, (at, x))| ((), (at, id, x))).reduce(|(), rows, lagged| {

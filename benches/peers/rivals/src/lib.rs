@@ -5,7 +5,9 @@ mod circuit;
 mod dataflow;
 pub mod join;
 pub mod lag;
+pub mod nexmark;
 pub mod top;
+pub mod tpch;
 pub mod wide;
 
 use std::hash::{BuildHasher, Hash};
@@ -32,6 +34,9 @@ pub type Contender<Change> = Box<dyn FnMut(&[Change], &mut Tally)>;
 
 pub trait Workload {
     type Change: 'static;
+
+    /// Whether every change is a new row, so that what is stored grows.
+    const IS_STREAM: bool = false;
 
     /// How many changes load the tables, and then the changes: those, and others without end.
     fn changes(&self, rows: usize) -> (usize, impl Iterator<Item = Self::Change>);

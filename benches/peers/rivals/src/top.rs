@@ -50,7 +50,7 @@ impl Workload for Top {
     }
 
     fn differential(&self) -> Contender<Entry> {
-        let mut table = dataflow::Table::<(i64, i64)>::new();
+        let mut table = dataflow::Table::<(i64, i64)>::default();
         let mut run = dataflow::start(
             |scope| {
                 let by_group = table.rows(scope).map(|(id, (group, score))| (group, (-score, id)));

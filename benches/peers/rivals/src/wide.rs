@@ -89,7 +89,7 @@ impl Workload for Wide {
 
     /// A difference cannot be a float, so this one is given the weights as whole quarters.
     fn differential(&self) -> Contender<Line> {
-        let mut table = dataflow::Table::<(String, String, [i64; 5])>::new();
+        let mut table = dataflow::Table::<(String, String, [i64; 5])>::default();
         let mut run = dataflow::start(
             |scope| {
                 let sums = table.rows(scope).explode(
