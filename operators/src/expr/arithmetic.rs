@@ -29,13 +29,29 @@ pub enum Arithmetic {
 }
 
 impl Arithmetic {
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply(self, left: Datum<'_>, right: Datum<'_>) -> Result<Datum<'static>, Fault> {
         match (left, right) {
             (Datum::Null, _) | (_, Datum::Null) => Ok(Datum::Null),
             (Datum::Int(left), Datum::Int(right)) => self.ints(left, right),
             (Datum::Float(left), Datum::Float(right)) => self.floats(left, right),
+            _ if let (Some(left), Some(right)) = (left.as_decimal(), right.as_decimal())
+                && let Some(exact) = self.exactly(left, right) =>
+            {
+                Ok(Datum::Decimal(exact))
+            }
             _ => self.mixed(left, right),
+        }
+    }
+
+    /// A sum, a difference or a product that fits with all its places.
+    #[inline(always)]
+    fn exactly(self, left: Decimal, right: Decimal) -> Option<Decimal> {
+        match self {
+            Arithmetic::Add | Arithmetic::AddToFit => decimal::add(left, right),
+            Arithmetic::Subtract | Arithmetic::SubtractToFit => decimal::add(left, decimal::negate(right)),
+            Arithmetic::Multiply | Arithmetic::MultiplyToFit => decimal::multiply(left, right),
+            _ => None,
         }
     }
 
@@ -89,9 +105,7 @@ impl Arithmetic {
 
     fn decimals(self, left: Decimal, right: Decimal) -> Result<Datum<'static>, Fault> {
         checked_decimal(match self {
-            Arithmetic::Add => decimal::add(left, right),
-            Arithmetic::Subtract => decimal::add(left, decimal::negate(right)),
-            Arithmetic::Multiply => decimal::multiply(left, right),
+            Arithmetic::Add | Arithmetic::Subtract | Arithmetic::Multiply => self.exactly(left, right),
             Arithmetic::AddToFit => decimal::add_to_fit(left, right),
             Arithmetic::SubtractToFit => decimal::add_to_fit(left, decimal::negate(right)),
             Arithmetic::MultiplyToFit => decimal::multiply_to_fit(left, right),

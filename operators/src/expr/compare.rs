@@ -27,18 +27,24 @@ impl Comparison {
     }
 
     /// Whether it holds; unknown if either side is null.
-    #[inline]
+    #[inline(always)]
     pub(super) fn test(self, left: Datum<'_>, right: Datum<'_>) -> Result<Option<bool>, Fault> {
-        if left.is_null() || right.is_null() {
-            return Ok(None);
-        }
+        let ordering = match (left, right) {
+            (Datum::Null, _) | (_, Datum::Null) => return Ok(None),
+            _ if left.rank() == right.rank() => left.cmp(&right),
+            // Values that have no order are unequal.
+            _ if matches!(self, Comparison::Equal | Comparison::NotEqual) => {
+                try_order(left, right).unwrap_or(Ordering::Less)
+            }
+            _ => order(left, right)?,
+        };
         Ok(Some(match self {
-            Comparison::Equal => equal(left, right),
-            Comparison::NotEqual => !equal(left, right),
-            Comparison::Less => order(left, right)?.is_lt(),
-            Comparison::LessOrEqual => order(left, right)?.is_le(),
-            Comparison::Greater => order(left, right)?.is_gt(),
-            Comparison::GreaterOrEqual => order(left, right)?.is_ge(),
+            Comparison::Equal => ordering.is_eq(),
+            Comparison::NotEqual => ordering.is_ne(),
+            Comparison::Less => ordering.is_lt(),
+            Comparison::LessOrEqual => ordering.is_le(),
+            Comparison::Greater => ordering.is_gt(),
+            Comparison::GreaterOrEqual => ordering.is_ge(),
         }))
     }
 }

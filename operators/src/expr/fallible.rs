@@ -61,6 +61,20 @@ impl Expr {
         self.eval(&Scope { columns: &[], scalars: &[], scratch: &scratch }).map(Expr::literal)
     }
 
+    /// A copy in which each part that reads nothing has been worked out, unless it fails or is long.
+    pub(crate) fn with_constants_folded(&self, row_bytes: usize) -> Expr {
+        let Expr::Call(op, operands) = self else { return self.clone() };
+        let operands =
+            Vec::from_iter(operands.iter().map(|operand| operand.with_constants_folded(row_bytes)));
+        let is_constant = operands.iter().all(|operand| operand.as_literal().is_some());
+        let call = Expr::Call(op.clone(), operands);
+        if is_constant && !call.calls_host() {
+            call.folded(TRIAL_BYTES.min(row_bytes)).unwrap_or(call)
+        } else {
+            call
+        }
+    }
+
     /// Evaluates a constant.
     fn trial(&self) -> Result<(), Fault> {
         self.folded(TRIAL_BYTES).map(drop)

@@ -29,6 +29,11 @@ impl Scratch {
         self.arena.reset();
     }
 
+    /// About how many bytes it has taken.
+    pub(super) fn bytes(&self) -> usize {
+        self.arena.allocated_bytes()
+    }
+
     /// Fails if a value of this length would be too long. Call it before building one that can grow.
     pub(crate) fn admit(&self, len: usize) -> Result<(), Fault> {
         Fault::unless_within(len, self.row_bytes)

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use timely::dataflow::Scope;
-use timely::dataflow::channels::pact::Pipeline;
+
 use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::progress::operate::FrontierInterest;
@@ -15,7 +15,7 @@ use timely::progress::operate::FrontierInterest;
 use crate::ops::exchange::Edits;
 use crate::ops::guard::Guard;
 use crate::ops::operator::{Edit, HeapSize, Operator, Tick};
-pub use crate::state::edit::move_edits;
+pub use crate::state::edit::{copy_warm, drop_cold, move_edits};
 use crate::state::tracker::SharedTracker;
 use crate::value::allowance;
 
@@ -123,7 +123,7 @@ impl<'scope> Circuit<'scope> {
         }
         let mut inputs = Vec::with_capacity(self.inputs.len());
         for (stream, wire) in self.inputs {
-            inputs.push((builder.new_input(stream, Pipeline), wire));
+            inputs.push((stream.into_input(&mut builder), wire));
         }
         // Unless it must keep `frontier`, it needs to hear of progress only while it has a tick open.
         if !outputs.is_empty() {
@@ -137,7 +137,7 @@ impl<'scope> Circuit<'scope> {
             board.wires[*wire].readers += 1;
             let (handle, stream) = builder.new_output();
             handles.push(handle);
-            streams.push(stream);
+            streams.push(stream.into());
         }
 
         builder.build(move |initial| {

@@ -2,13 +2,23 @@
 //!
 //! State: none. A row that leaves is evaluated again, which also retracts its error.
 //! Cost: each step once for each side of an edit. An edit that changes no kept column stops here.
+//!
+//! Many edits are taken by columns. If a row among them fails, they are taken again by rows, so the errors are the same.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use crate::expr::{Expr, Scope, Scratch};
+use crate::expr::{Batch, Expr, Scope, Scratch};
 use crate::ops::operator::{Context, Edit, Failures, Measure, Operator, Site};
 use crate::value::fault::Fault;
 use crate::value::{Datum, Datums, Row, RowBuf, allowance};
+
+/// The fewest edits that are worth taking by columns, and the most that are taken at once.
+const LEAST_BATCH: usize = 6;
+const MOST_BATCH: usize = 64;
+
+/// Wide rows go in smaller batches, of about so many values for each side, which stay in the processor's cache.
+const BATCH_VALUES: usize = 2_048;
 
 /// The plan of a [`Map`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +59,8 @@ pub struct Map {
     spec: MapSpec,
     /// Whether each of the input's columns is read. The others are not unpacked.
     reads: Vec<bool>,
+    /// How many edits it takes by columns at once.
+    batch: usize,
     failures: Failures,
     scratch: Scratch,
     packer: RowBuf,
@@ -74,14 +86,22 @@ pub fn failed_values(failure: &Row, width: usize) -> Datums<'_> {
 
 impl Map {
     /// The operator for one worker.
-    pub fn new(spec: MapSpec, context: &Context) -> Self {
+    pub fn new(mut spec: MapSpec, context: &Context) -> Self {
+        // A binder leaves a constant as it is written if its value would not tell its type.
+        for step in &mut spec.steps {
+            step.expr = step.expr.with_constants_folded(context.settings.row_bytes);
+        }
         let mut reads = vec![false; spec.width];
         let in_steps = spec.steps.iter().flat_map(|step| step.expr.columns());
         for position in in_steps.chain(spec.keep.iter().copied()).filter(|at| *at < spec.width) {
             reads[position] = true;
         }
+        // A host's function must not be called twice for a row, as it would be if a batch were given up.
+        let calls_host = spec.steps.iter().any(|step| step.expr.calls_host());
+        let fitting = BATCH_VALUES / (spec.width + spec.steps.len()).max(1);
         Map {
             reads,
+            batch: if calls_host { 1 } else { fitting.clamp(1, MOST_BATCH) },
             measures: vec![Measure::default(); spec.steps.len()],
             spec,
             failures: context.failures.clone(),
@@ -126,6 +146,85 @@ impl Map {
         }
         let kept = self.packer.pack(self.spec.keep.iter().map(|at| columns[*at]));
         Outcome { passed: self.spec.steps.len(), row: Some(kept) }
+    }
+
+    /// Runs the steps over the rows of some edits by columns, and gives the outcome of each row in turn. If any fails, it
+    /// gives nothing, and leaves no trace.
+    fn run_by_columns(&mut self, edits: &[Edit]) -> Option<Vec<Outcome>> {
+        self.scratch.clear();
+        let appends = self.spec.steps.iter().filter(|step| step.action == Action::Append).count();
+        let width = self.spec.width + appends;
+        let count = edits.iter().map(|edit| edit.sides().count()).sum();
+        let mut batch = Batch { values: vec![Datum::Null; count * width], width, scratch: &self.scratch };
+        for (at, (row, _)) in edits.iter().flat_map(Edit::sides).enumerate() {
+            row.unpack_some_over(&self.reads, &mut batch.values[at * width..]);
+        }
+
+        let mut outcomes = Vec::from_iter((0..count).map(|_| Outcome::default()));
+        // The numbers of the rows that have passed every step so far, and how many came to each.
+        let mut rows = Vec::from_iter(0..count);
+        let mut reached = SmallVec::<[usize; 8]>::new();
+        let mut next_column = self.spec.width;
+        for (passed, step) in self.spec.steps.iter().enumerate() {
+            reached.push(rows.len());
+            let values = batch.eval(&step.expr, &rows)?;
+            if step.action == Action::Append {
+                for (row, value) in rows.iter().zip(values) {
+                    batch.values[row * width + next_column] = value;
+                }
+                next_column += 1;
+                continue;
+            }
+            let mut kept = Vec::with_capacity(rows.len());
+            for (row, value) in rows.into_iter().zip(values) {
+                match value {
+                    Datum::Bool(true) => kept.push(row),
+                    Datum::Bool(false) | Datum::Null => outcomes[row].passed = passed,
+                    _ => return None,
+                }
+            }
+            rows = kept;
+        }
+
+        for row in rows.into_iter().take_while(|_| !allowance::is_spent()) {
+            let values = batch.row(row);
+            let kept = self.packer.pack(self.spec.keep.iter().map(|at| values[*at]));
+            outcomes[row] = Outcome { passed: self.spec.steps.len(), row: Some(kept) };
+        }
+        for ((step, measure), rows) in self.spec.steps.iter().zip(&mut self.measures).zip(reached) {
+            if step.action == Action::Append {
+                measure.cells += rows as u64;
+            }
+        }
+        Some(outcomes)
+    }
+
+    /// For a Map that only leaves columns out, and so need not decode any.
+    fn absorb_by_copying(&mut self, edits: &[Edit], out: &mut Vec<Edit>) {
+        let mut narrowed = |row: &Row| {
+            self.packer.push_columns(row, &self.spec.keep);
+            self.packer.finish()
+        };
+        for edit in edits.iter().take_while(|_| !allowance::is_spent()) {
+            out.extend(Edit::between(
+                edit.old.as_ref().map(&mut narrowed),
+                edit.new.as_ref().map(&mut narrowed),
+            ));
+        }
+    }
+
+    fn absorb_by_rows(&mut self, edits: &[Edit], out: &mut Vec<Edit>) {
+        for edit in edits.iter().take_while(|_| !allowance::is_spent()) {
+            let old = match &edit.old {
+                Some(row) => self.run(row, &[], -1),
+                None => Outcome::default(),
+            };
+            let new = match &edit.new {
+                Some(row) => self.run(row, &[], 1),
+                None => Outcome::default(),
+            };
+            self.emit(old, new, out);
+        }
     }
 
     /// Gives out the change between the outcomes of a row's two forms, and counts it at each step that either passed.
@@ -179,16 +278,20 @@ fn pack_failure(input: &Row, appended: &[Datum<'_>], packer: &mut RowBuf) -> Row
 impl Operator for Map {
     fn absorb(&mut self, _port: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
         out.reserve(edits.len());
-        for edit in edits.drain(..).take_while(|_| !allowance::is_spent()) {
-            let old = match &edit.old {
-                Some(row) => self.run(row, &[], -1),
-                None => Outcome::default(),
+        if self.spec.steps.is_empty() && self.spec.keep.is_sorted_by(|left, right| left < right) {
+            return self.absorb_by_copying(edits, out);
+        }
+        for edits in edits.chunks(self.batch).take_while(|_| !allowance::is_spent()) {
+            let outcomes = if edits.len() < LEAST_BATCH { None } else { self.run_by_columns(edits) };
+            let Some(mut outcomes) = outcomes.map(Vec::into_iter) else {
+                self.absorb_by_rows(edits, out);
+                continue;
             };
-            let new = match &edit.new {
-                Some(row) => self.run(row, &[], 1),
-                None => Outcome::default(),
-            };
-            self.emit(old, new, out);
+            for edit in edits {
+                let old = edit.old.as_ref().and_then(|_| outcomes.next()).unwrap_or_default();
+                let new = edit.new.as_ref().and_then(|_| outcomes.next()).unwrap_or_default();
+                self.emit(old, new, out);
+            }
         }
     }
 

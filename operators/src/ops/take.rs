@@ -168,7 +168,7 @@ impl Take {
             let (_, partition) = self.partitions.peek(*guess)?;
             Some((&partition.rows, &target.position))
         });
-        std::hint::black_box(searches.clone().map(|(rows, _)| rows.len()).sum::<usize>());
+
         Tree::warm_paths(searches);
     }
 }

@@ -10,10 +10,10 @@ use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE, is_sparse};
-use crate::state::partitioned::{Partitioned, Spot};
+use crate::state::partitioned::{Lookahead, Partitioned, Spot};
 use crate::state::table::Table;
 use crate::state::tree::Tree;
-use crate::value::{Key, KeyBuf, Row, SortKey};
+use crate::value::{Key, KeyBuf, Row, SortKey, prefetch};
 
 /// The most addresses that are kept in one list.
 const FEW: usize = 256;
@@ -48,6 +48,13 @@ impl AddressList {
         match self {
             AddressList::Few(list) => list.len(),
             AddressList::Many(tree) => tree.len(),
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        if let AddressList::Few(list) = self {
+            prefetch(&list[..]);
         }
     }
 
@@ -145,25 +152,22 @@ impl AddressIndex {
 
     /// Follows the edits that a table has given out.
     pub fn apply(&mut self, edits: &[Edit], table: &Table) {
-        let mut changes = SmallVec::<[(Entry, i64); 2 * STRIDE]>::new();
-        for stride in edits.chunks(STRIDE) {
-            for edit in stride {
-                let [old, new] = [&edit.old, &edit.new].map(|row| {
-                    let row = row.as_ref()?;
-                    let key = KeyHash::of(&self.keys.position(row, &self.columns));
-                    Some(Entry { key, address: table.hash_of(row) })
-                });
-                if old != new {
-                    changes.extend(old.map(|entry| (entry, -1)));
-                    changes.extend(new.map(|entry| (entry, 1)));
-                }
+        let mut changes = SmallVec::<[(Entry, i64); 2]>::new();
+        for edit in edits {
+            let old = edit.old.as_ref().map(|row| KeyHash::of(&self.keys.position(row, &self.columns)));
+            let new = edit.new.as_ref().map(|row| KeyHash::of(&self.keys.position(row, &self.columns)));
+            // Both forms of a row have the same address.
+            if let Some(row) = edit.new.as_ref().or(edit.old.as_ref()).filter(|_| old != new) {
+                let address = table.hash_of(row);
+                changes.extend(old.map(|key| (Entry { key, address }, -1)));
+                changes.extend(new.map(|key| (Entry { key, address }, 1)));
             }
-            let guesses = self.groups.guess(changes.iter().map(|(entry, _)| entry.key));
-            let found = guesses.iter().filter_map(|guess| self.groups.peek(*guess));
-            std::hint::black_box(found.map(AddressList::len).sum::<usize>());
-            for (entry, diff) in changes.drain(..) {
-                if diff > 0 { self.insert(entry) } else { self.remove(entry) }
-            }
+        }
+        let hashes = SmallVec::<[_; 2]>::from_iter(changes.iter().map(|(entry, _)| entry.key));
+        let mut lookahead = Lookahead::new(&hashes, &self.groups, AddressList::prefetch);
+        for (entry, diff) in changes {
+            lookahead.next(&self.groups, AddressList::prefetch);
+            if diff > 0 { self.insert(entry) } else { self.remove(entry) }
         }
     }
 

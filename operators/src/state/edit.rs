@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::value::{Key, KeyBuf, Row, SortKey};
 
+/// How many edits ahead a pass over them fetches long rows.
+const AHEAD: usize = 12;
+
 /// The net change to one identity: an add, a remove, or a row's old and new forms, which differ.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
@@ -44,6 +47,12 @@ impl Edit {
         self.old.iter().map(|row| (row, -1)).chain(self.new.iter().map(|row| (row, 1)))
     }
 
+    /// Starts to bring its rows into the processor's cache, if they are long.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.sides().for_each(|(row, _)| row.prefetch());
+    }
+
     /// The edit under its key, or if it changes that, each of its halves under its own.
     #[inline]
     pub fn by_key(self, columns: &[SortKey], keys: &mut KeyBuf) -> impl Iterator<Item = (Key, Edit)> + use<> {
@@ -69,6 +78,27 @@ impl Edit {
 #[inline]
 pub fn move_edits(from: &mut Vec<Edit>, to: &mut Vec<Edit>) {
     if to.is_empty() { std::mem::swap(from, to) } else { to.append(from) }
+}
+
+/// A copy of some edits, whose long rows are fetched on the way, since they are about to be read.
+pub fn copy_warm(edits: &[Edit]) -> Vec<Edit> {
+    let copy = |(at, edit): (usize, &Edit)| {
+        if let Some(ahead) = edits.get(at + AHEAD) {
+            ahead.prefetch();
+        }
+        edit.clone()
+    };
+    edits.iter().enumerate().map(copy).collect()
+}
+
+/// Drops some edits whose long rows may have left the processor's cache, and overlaps the waits for those.
+pub fn drop_cold(edits: Vec<Edit>) {
+    let mut edits = edits.into_iter();
+    while edits.next().is_some() {
+        if let Some(ahead) = edits.as_slice().get(AHEAD) {
+            ahead.prefetch();
+        }
+    }
 }
 
 /// How many rows these edits add, less those that they remove.

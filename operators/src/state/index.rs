@@ -4,22 +4,21 @@
 //! has that tick's edits too, and so knows what it held before.
 //! Cost: O(1) to find a key, and O(1) for a change, or O(log rows of its key) if those have an order.
 
-use std::hint::black_box;
-
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::state::debris::Debris;
-use crate::state::edit::Edit;
+use crate::state::edit::{Edit, growth};
 use crate::state::hash::KeyHash;
 use crate::state::measure::Site;
-use crate::state::memory::{HeapSize, STRIDE};
-use crate::state::partitioned::KeyMap;
+use crate::state::memory::HeapSize;
+use crate::state::partitioned::{KeyMap, Lookahead};
 use crate::state::persist::{Persist, Piece, Refusal};
 use crate::state::read::{Keyed, Rows};
 use crate::state::row_set::RowSet;
 use crate::state::scan::{Cursor, Place, Scan};
 use crate::state::tree::Tree;
-use crate::value::{Key, KeyBuf, Row, SortKey};
+use crate::value::{Key, KeyBuf, Row, SortKey, prefetch};
 
 /// The plan of an [`Index`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,57 +55,31 @@ impl Index {
         Index { spec, groups, len: 0, keys: KeyBuf::default() }
     }
 
-    /// Applies edits, a stride at a time.
+    /// Applies edits.
     pub fn apply(&mut self, edits: &[Edit]) {
-        let mut keys = Vec::new();
-        for stride in edits.chunks(STRIDE) {
-            let sides = || stride.iter().flat_map(Edit::sides);
-            for (row, _) in sides() {
-                let key = self.keys.position(row, &self.spec.keys);
-                keys.push((KeyHash::of(&key), key));
+        let Index { spec, groups, keys: encoder, .. } = self;
+        let mut changes = SmallVec::<[Change<'_>; 2]>::with_capacity(2 * edits.len());
+        let mut hashes = SmallVec::<[KeyHash; 2]>::with_capacity(2 * edits.len());
+        for edit in edits {
+            let from = edit.old.as_ref().map(|row| encoder.position(row, &spec.keys));
+            let to = edit.new.as_ref().map(|row| encoder.position(row, &spec.keys));
+            let mut push = |key: Key, old, new| {
+                hashes.push(KeyHash::of(&key));
+                changes.push(Change { key, old, new });
+            };
+            let stays = from == to;
+            if let Some(from) = from.filter(|_| !stays) {
+                push(from, edit.old.as_ref(), None);
             }
-            self.groups.warm(keys.iter().map(|(hash, _)| *hash));
-            for ((hash, key), (row, diff)) in keys.drain(..).zip(sides()) {
-                if diff > 0 { self.insert(hash, &key, row) } else { self.remove(hash, &key, row) }
-            }
-        }
-    }
-
-    fn insert(&mut self, hash: KeyHash, key: &Key, row: &Row) {
-        self.len += 1;
-        match &mut self.groups {
-            Groups::Unordered(groups) => {
-                let spot = groups.find_or_insert(hash, key, RowSet::default);
-                groups.update(spot, |(_, rows)| rows.insert(row.clone()));
-            }
-            Groups::Ordered(groups) => {
-                let position = self.keys.position(row, &self.spec.order);
-                let spot = groups.find_or_insert(hash, key, Tree::default);
-                groups.update(spot, |(_, rows)| rows.insert((position, row.clone())));
+            if let Some(to) = to {
+                push(to, edit.old.as_ref().filter(|_| stays), edit.new.as_ref());
             }
         }
-    }
-
-    fn remove(&mut self, hash: KeyHash, key: &Key, row: &Row) {
-        const ABSENT: &str = "a row that leaves was there";
-        self.len -= 1;
-        match &mut self.groups {
-            Groups::Unordered(groups) => {
-                let spot = groups.find_key(hash, key).expect(ABSENT);
-                groups.update(spot, |(_, rows)| rows.remove(row));
-                if groups[spot].1.is_empty() {
-                    groups.remove(spot);
-                }
-            }
-            Groups::Ordered(groups) => {
-                let position = self.keys.position(row, &self.spec.order);
-                let spot = groups.find_key(hash, key).expect(ABSENT);
-                groups.update(spot, |(_, rows)| rows.remove(&position));
-                if groups[spot].1.is_empty() {
-                    groups.remove(spot);
-                }
-            }
+        match groups {
+            Groups::Unordered(groups) => apply_changes(groups, &changes, &hashes, &spec.order, encoder),
+            Groups::Ordered(groups) => apply_changes(groups, &changes, &hashes, &spec.order, encoder),
         }
+        self.len = self.len.strict_add_signed(growth(edits));
     }
 
     /// Takes all its rows, after which it must only be dropped.
@@ -149,23 +122,84 @@ impl Index {
     }
 }
 
-impl Groups {
-    /// Brings the groups of some keys into the processor's cache, and then the first of each one's rows.
-    fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) {
-        match self {
-            Groups::Unordered(groups) => {
-                let guesses = groups.guess(hashes);
-                let found = || guesses.iter().filter_map(|guess| groups.peek(*guess));
-                black_box(found().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>());
-                black_box(found().flat_map(|(_, rows)| rows.listed()).map(Row::heap_size).sum::<usize>());
-            }
-            Groups::Ordered(groups) => {
-                let guesses = groups.guess(hashes);
-                let found = || guesses.iter().filter_map(|guess| groups.peek(*guess));
-                black_box(found().map(|(key, rows)| key.heap_size() + rows.len()).sum::<usize>());
-                found().for_each(|(_, rows)| rows.warm());
-            }
+/// The part of an edit that falls to one key.
+struct Change<'a> {
+    key: Key,
+    old: Option<&'a Row>,
+    new: Option<&'a Row>,
+}
+
+/// The rows of one key, in either form.
+trait Group: Default + HeapSize {
+    fn change(&mut self, change: &Change<'_>, order: &[SortKey], keys: &mut KeyBuf);
+
+    fn is_empty(&self) -> bool;
+
+    /// Starts to fetch the first of what it points to.
+    fn prefetch(&self);
+}
+
+impl Group for RowSet {
+    #[inline]
+    fn change(&mut self, change: &Change<'_>, _: &[SortKey], _: &mut KeyBuf) {
+        self.replace(change.old, change.new);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        prefetch(self.listed());
+    }
+}
+
+impl Group for Tree<(Key, Row)> {
+    #[inline]
+    fn change(&mut self, change: &Change<'_>, order: &[SortKey], keys: &mut KeyBuf) {
+        if let Some(old) = change.old {
+            self.remove(&keys.position(old, order)).expect("a row that leaves was there");
         }
+        if let Some(new) = change.new {
+            self.insert((keys.position(new, order), new.clone()));
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        self.warm();
+    }
+}
+
+fn apply_changes<G: Group>(
+    groups: &mut KeyMap<G>,
+    changes: &[Change<'_>],
+    hashes: &[KeyHash],
+    order: &[SortKey],
+    keys: &mut KeyBuf,
+) {
+    let fetch_rows = |(_, rows): &(Key, G)| rows.prefetch();
+    let mut lookahead = Lookahead::new(hashes, groups, fetch_rows);
+    for change in changes {
+        let (hash, guess) = lookahead.next(groups, fetch_rows);
+        let found = groups.find_guessed((hash, guess), &change.key);
+        let spot = found.unwrap_or_else(|| groups.insert(hash, (change.key.clone(), G::default())));
+        groups.update(spot, |(_, rows)| rows.change(change, order, keys));
+        if groups[spot].1.is_empty() {
+            groups.remove(spot);
+        }
+    }
+}
+
+/// Starts to fetch the groups of some keys, and then the first of each one's rows.
+fn warm<G: Group>(groups: &KeyMap<G>, hashes: &[KeyHash]) {
+    for (_, rows) in groups.guess(hashes.iter().copied()).iter().filter_map(|guess| groups.peek(*guess)) {
+        rows.prefetch();
     }
 }
 
@@ -226,7 +260,10 @@ impl Keyed for Index {
     }
 
     fn warm(&self, hashes: &[KeyHash]) {
-        self.groups.warm(hashes.iter().copied());
+        match &self.groups {
+            Groups::Unordered(groups) => warm(groups, hashes),
+            Groups::Ordered(groups) => warm(groups, hashes),
+        }
     }
 
     fn rows(&self, key: &Key) -> Rows<'_> {

@@ -5,14 +5,16 @@ use smallvec::SmallVec;
 use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::KeyHash;
-use crate::state::memory::{HeapSize, STRIDE, reserve_one};
-use crate::state::partitioned::{HashRange, Partitioned};
+use crate::state::memory::{HeapSize, reserve_one};
+use crate::state::partitioned::{HashRange, Lookahead, Partitioned};
 use crate::state::persist::{Persist, Piece, Refusal};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
 use crate::value::{Key, KeyBuf, Row};
 
 /// The most rows that are searched one by one.
 const FEW: usize = 16;
+
+const ABSENT: &str = "a row that leaves was there";
 
 /// Adds and removes a row in O(1). A single row takes no allocation.
 pub struct RowSet(Form);
@@ -62,18 +64,51 @@ impl RowSet {
         }
     }
 
-    /// Applies edits, a stride at a time.
+    /// Applies edits.
     pub fn apply(&mut self, edits: &[Edit]) {
-        for stride in edits.chunks(STRIDE) {
-            let sides = || stride.iter().flat_map(Edit::sides);
-            if let Form::Many(rows) = &self.0 {
-                let hashes =
-                    SmallVec::<[_; 2 * STRIDE]>::from_iter(sides().map(|(row, _)| KeyHash::of_row(row)));
-                rows.warm_for_removal(&rows.guess(hashes.iter().copied()));
+        let sides = || edits.iter().flat_map(Edit::sides);
+        let Form::Many(rows) = &mut self.0 else {
+            let (first, rest) = edits.split_at(edits.len().min(2 * FEW));
+            for edit in first {
+                self.replace(edit.old.as_ref(), edit.new.as_ref());
             }
-            for (row, diff) in sides() {
-                if diff > 0 { self.insert(row.clone()) } else { self.remove(row) }
+            // It may have many rows by now.
+            return rest.chunks(32 * FEW).for_each(|edits| self.apply(edits));
+        };
+        let hashes = SmallVec::<[_; 2]>::from_iter(sides().map(|(row, _)| KeyHash::of_row(row)));
+        let mut lookahead = Lookahead::new(&hashes, rows, Row::prefetch);
+        for (row, diff) in sides() {
+            let (hash, _) = lookahead.next(rows, Row::prefetch);
+            if diff > 0 {
+                rows.insert(hash, row.clone());
+            } else {
+                rows.remove(rows.find(hash, |held| held == row).expect(ABSENT));
             }
+        }
+        self.shrink();
+    }
+
+    /// Takes out a row that it has, and adds one that it does not, or does just one of those.
+    #[inline]
+    pub(crate) fn replace(&mut self, old: Option<&Row>, new: Option<&Row>) {
+        if let (Some(old), Some(new), Form::Few(rows)) = (old, new, &mut self.0) {
+            *rows.iter_mut().find(|held| *held == old).expect(ABSENT) = new.clone();
+            return;
+        }
+        if let Some(old) = old {
+            self.remove(old);
+        }
+        if let Some(new) = new {
+            self.insert(new.clone());
+        }
+    }
+
+    /// Goes back to a list, if it has only a few rows left.
+    fn shrink(&mut self) {
+        if let Form::Many(rows) = &mut self.0
+            && rows.len() <= FEW / 2
+        {
+            self.0 = Form::Few(rows.drain().collect());
         }
     }
 
@@ -100,8 +135,7 @@ impl RowSet {
 
     /// Takes out a row that it has.
     #[inline]
-    pub(crate) fn remove(&mut self, row: &Row) {
-        const ABSENT: &str = "a row that leaves was there";
+    fn remove(&mut self, row: &Row) {
         match &mut self.0 {
             Form::One(_) => *self = RowSet::default(),
             Form::Few(rows) => {
@@ -112,9 +146,7 @@ impl RowSet {
             }
             Form::Many(rows) => {
                 rows.remove(rows.find(KeyHash::of_row(row), |held| held == row).expect(ABSENT));
-                if rows.len() <= FEW / 2 {
-                    self.0 = Form::Few(rows.drain().collect());
-                }
+                self.shrink();
             }
         }
     }

@@ -9,6 +9,7 @@ use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::allowance;
+use super::prefetch::prefetch_bytes;
 
 /// Up to `INLINE` bytes are held in place. Comparing them needs that to be from 16 to 32.
 #[derive(Clone)]
@@ -42,6 +43,23 @@ impl<const INLINE: usize> Bytes<INLINE> {
         }
         buffer.extend_from_slice(&[0; INLINE]);
         Bytes::Inline { len: len as u8, data: *buffer.first_chunk().expect("it has just been padded") }
+    }
+
+    /// The first `len` bytes of a little-endian number, whose others must be zero.
+    #[inline]
+    pub fn from_word(word: u128, len: usize) -> Self {
+        let mut data = [0; INLINE];
+        data[..16].copy_from_slice(&word.to_le_bytes());
+        Bytes::Inline { len: len as u8, data }
+    }
+
+    /// Starts to fetch whatever it holds outside itself, with the counts that lie ahead of that.
+    #[inline]
+    pub fn prefetch(&self) {
+        const COUNTS: usize = 2 * size_of::<usize>();
+        if let Bytes::Shared(bytes) = self {
+            prefetch_bytes(bytes.as_ptr().wrapping_sub(COUNTS), COUNTS + bytes.len());
+        }
     }
 
     fn long(bytes: &[u8]) -> Self {

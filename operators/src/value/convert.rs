@@ -1,7 +1,7 @@
 //! Conversions that lose nothing: what a declared column makes of the values it is given.
 
 use super::digits::{Digits, MAX_DIGITS, Rounding};
-use super::{Datum, Interval, Timestamp, Type};
+use super::{Date, Datum, Interval, Timestamp, Type};
 
 /// The value as one of type `to`, or `None` if it is not one or something would be lost.
 #[inline]
@@ -23,6 +23,7 @@ pub fn losslessly(datum: Datum<'_>, to: Type) -> Option<Datum<'_>> {
 pub fn parse(text: &str, to: Type) -> Option<Datum<'static>> {
     match to {
         Type::Bool => text.parse().ok().map(Datum::Bool),
+        Type::Date if let Some(date) = Date::parse(text) => Some(Datum::Date(date)),
         Type::Date | Type::Timestamp => time(Timestamp::parse(text)?, to),
         Type::Interval => Interval::parse(text).ok().map(Datum::Interval),
         Type::Float => parse_float(text).map(Datum::Float),

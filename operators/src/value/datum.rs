@@ -115,7 +115,7 @@ impl Datum<'_> {
     }
 
     /// Whether the two are the same in form as well as in value, so that nothing can tell them apart.
-    #[inline]
+    #[inline(always)]
     pub fn is_identical(self, other: Datum<'_>) -> bool {
         match (self, other) {
             (Datum::Int(left), Datum::Int(right)) => left == right,
@@ -192,12 +192,14 @@ impl fmt::Display for Datum<'_> {
 }
 
 impl Ord for Datum<'_> {
-    #[inline]
+    #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
         match (*self, *other) {
             (Datum::Int(left), Datum::Int(right)) => left.cmp(&right),
             (Datum::Float(left), Datum::Float(right)) => compare_floats(left, right),
             (Datum::Text(left), Datum::Text(right)) => left.cmp(right),
+            (Datum::Date(left), Datum::Date(right)) => left.cmp(&right),
+            (Datum::Timestamp(left), Datum::Timestamp(right)) => left.cmp(&right),
             (left, right) => compare_others(left, right),
         }
     }
@@ -207,6 +209,8 @@ fn compare_others(left: Datum<'_>, right: Datum<'_>) -> Ordering {
     match (left, right) {
         _ if left.rank() != right.rank() => left.rank().cmp(&right.rank()),
         (Datum::Bool(left), Datum::Bool(right)) => left.cmp(&right),
+        (Datum::Decimal(left), Datum::Decimal(right)) => left.cmp(&right),
+        (Datum::Date(left), Datum::Timestamp(right)) => left.midnight().cmp(&right),
         (Datum::List(left), Datum::List(right)) | (Datum::Object(left), Datum::Object(right)) => {
             left.cmp(right)
         }
@@ -269,7 +273,7 @@ impl<'a> Packed<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn decimal<const N: usize>(&mut self, units: impl Fn([u8; N]) -> i128) -> Datum<'a> {
         let [scale] = self.fixed();
         Datum::Decimal(Decimal::new(units(self.fixed()), scale).expect("a packed decimal is in range"))

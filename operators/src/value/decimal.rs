@@ -48,6 +48,12 @@ impl Decimal {
         self.units
     }
 
+    /// Those, if they fit an int.
+    #[inline]
+    pub(crate) fn short_units(self) -> Option<i64> {
+        self.units().try_into().ok()
+    }
+
     /// How many of the digits follow the point.
     #[inline]
     pub fn scale(self) -> u8 {
@@ -93,6 +99,17 @@ fn aligned(left: Decimal, right: Decimal) -> (I256, I256, u8) {
     (raise(left), raise(right), scale)
 }
 
+/// Likewise, in the usual case that both have at most 18 digits and their scales are near.
+#[inline]
+fn aligned_if_short(left: Decimal, right: Decimal) -> Option<(i128, i128, u8)> {
+    let scale = left.scale.max(right.scale);
+    let raise = |decimal: Decimal| {
+        let factor = i64::try_from(power_of_ten((scale - decimal.scale).into())?).ok()?;
+        Some(i128::from(decimal.short_units()?) * i128::from(factor))
+    };
+    Some((raise(left)?, raise(right)?, scale))
+}
+
 #[inline]
 fn narrowed(units: I256, scale: u8) -> Option<Decimal> {
     Decimal::new(units.try_into().ok()?, scale)
@@ -101,6 +118,9 @@ fn narrowed(units: I256, scale: u8) -> Option<Decimal> {
 /// The sum at the greater scale, if it fits.
 #[inline]
 pub fn add(left: Decimal, right: Decimal) -> Option<Decimal> {
+    if let Some((left, right, scale)) = aligned_if_short(left, right) {
+        return Decimal::new(left + right, scale);
+    }
     let (left, right, scale) = aligned(left, right);
     narrowed(left + right, scale)
 }
@@ -114,7 +134,11 @@ pub fn negate(decimal: Decimal) -> Decimal {
 /// The product at the sum of the scales, if it fits.
 #[inline]
 pub fn multiply(left: Decimal, right: Decimal) -> Option<Decimal> {
-    Decimal::new(left.units().checked_mul(right.units)?, left.scale + right.scale)
+    let product = match (left.short_units(), right.short_units()) {
+        (Some(left), Some(right)) => i128::from(left) * i128::from(right),
+        _ => left.units().checked_mul(right.units)?,
+    };
+    Decimal::new(product, left.scale + right.scale)
 }
 
 /// The remainder, with the dividend's sign. The divisor must not be zero.
@@ -196,6 +220,9 @@ fn fitted(units: I256, scale: u8) -> Option<Decimal> {
 impl Ord for Decimal {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
+        if let Some((left, right, _)) = aligned_if_short(*self, *other) {
+            return left.cmp(&right);
+        }
         let (left, right, _) = aligned(*self, *other);
         left.cmp(&right)
     }

@@ -1,6 +1,5 @@
 //! Values to and from JSON, with every digit kept.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, Visitor};
@@ -8,10 +7,9 @@ use serde::ser::{self, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::digits::Digits;
-use super::{Date, Datum, Decimal, Interval, RowBuf, Timestamp};
+use super::{Date, Datum, Decimal, Interval, Timestamp};
 
-/// The deepest nesting that can be handled at all, whatever the limit is set to.
-pub const DEEPEST: usize = 256;
+pub use super::json_reader::{DEEPEST, Reader, number_by_spelling, pack, repeated_name, too_deep};
 
 /// The newtype name that wraps a decimal. Formats ignore these names; transactions keep the type by them.
 pub const DECIMAL: &str = "$tallyflow::Decimal";
@@ -23,128 +21,6 @@ pub const DATE: &str = "$tallyflow::Date";
 pub const TIMESTAMP: &str = "$tallyflow::Timestamp";
 /// Likewise for an interval.
 pub const INTERVAL: &str = "$tallyflow::Interval";
-
-/// Packs the value that JSON text spells, and returns how deeply it nests.
-pub fn pack(text: &str, into: &mut RowBuf) -> Result<usize, String> {
-    let valid: &RawValue = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    Reader::new(valid.get()).pack_value(into, 0)
-}
-
-/// The number that JSON spells so: an int, a decimal past 64 bits, or a float if it has a point or an exponent.
-pub fn number_by_spelling(text: &str) -> Result<Datum<'static>, String> {
-    let number = if text.contains(['.', 'e', 'E']) {
-        text.parse().ok().filter(|float: &f64| float.is_finite()).map(Datum::Float)
-    } else {
-        text.parse().ok().map(Datum::Int).or_else(|| Decimal::parse(text).map(Datum::Decimal))
-    };
-    number.ok_or_else(|| format!("the number {text:.60} is too large"))
-}
-
-/// Walks JSON text that is already known to be valid. `serde_json` would turn numbers into floats.
-pub struct Reader<'a>(&'a str);
-
-impl<'a> Reader<'a> {
-    /// Starts on the text of a `RawValue`.
-    pub fn new(valid: &'a str) -> Self {
-        Reader(valid)
-    }
-
-    /// Passes over separators, and then over `token` if it is next.
-    pub fn eat(&mut self, token: &str) -> bool {
-        self.skip_separators();
-        let Some(rest) = self.0.strip_prefix(token) else { return false };
-        self.0 = rest;
-        true
-    }
-
-    /// Takes the next value if it is a number, as it is spelt.
-    pub fn number(&mut self) -> Option<&'a str> {
-        self.skip_separators();
-        if !self.0.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
-            return None;
-        }
-        let is_in_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
-        let len = self.0.bytes().take_while(is_in_number).count();
-        Some(self.take(len))
-    }
-
-    /// Takes the next value, which must be a string.
-    pub fn string(&mut self) -> Result<Cow<'a, str>, String> {
-        self.skip_separators();
-        // Finds the closing quote, stepping over whatever follows a backslash.
-        let mut end = 1;
-        let mut escaped = false;
-        while let Some(&byte) = self.0.as_bytes().get(end).filter(|byte| **byte != b'"') {
-            escaped |= byte == b'\\';
-            end += if byte == b'\\' { 2 } else { 1 };
-        }
-        let quoted = self.take(end + 1);
-        if escaped {
-            serde_json::from_str(quoted)
-                .map(Cow::Owned)
-                .map_err(|_| "a `\\u` escape is half of a pair".into())
-        } else {
-            Ok(Cow::Borrowed(&quoted[1..end]))
-        }
-    }
-
-    /// Packs the next value, which lies inside `depth` others, and returns the greatest depth reached.
-    pub fn pack_value(&mut self, into: &mut RowBuf, depth: usize) -> Result<usize, String> {
-        if depth > DEEPEST {
-            return Err(too_deep());
-        }
-        let start = into.as_bytes().len();
-        let mut deepest = depth + 1;
-        if self.eat("[") {
-            while !self.eat("]") {
-                deepest = deepest.max(self.pack_value(into, depth + 1)?);
-            }
-            into.wrap_list(start);
-        } else if self.eat("{") {
-            while !self.eat("}") {
-                into.push(Datum::Text(&self.string()?));
-                deepest = deepest.max(self.pack_value(into, depth + 1)?);
-            }
-            into.wrap_object(start).map_err(|name| repeated_name(&name))?;
-        } else {
-            self.pack_scalar(into)?;
-            return Ok(depth);
-        }
-        Ok(deepest)
-    }
-
-    fn pack_scalar(&mut self, into: &mut RowBuf) -> Result<(), String> {
-        match self.number() {
-            Some(number) => into.push(number_by_spelling(number)?),
-            None if self.eat("null") => into.push(Datum::Null),
-            None if self.eat("true") => into.push(Datum::Bool(true)),
-            None if self.eat("false") => into.push(Datum::Bool(false)),
-            None => into.push(Datum::Text(&self.string()?)),
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn skip_separators(&mut self) {
-        self.0 = self.0.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
-    }
-
-    fn take(&mut self, len: usize) -> &'a str {
-        let (taken, rest) = self.0.split_at(len);
-        self.0 = rest;
-        taken
-    }
-}
-
-/// The message for nesting past [`DEEPEST`].
-pub fn too_deep() -> String {
-    format!("a value is nested more than {DEEPEST} deep, past the limit `json_depth`")
-}
-
-/// The message for an object with two entries of one name.
-pub fn repeated_name(name: &str) -> String {
-    format!("`{name}` is given twice in one object")
-}
 
 impl Serialize for Datum<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -202,7 +78,7 @@ pub fn decimal_of(bytes: &[u8]) -> Option<Decimal> {
 
 impl Serialize for Date {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_newtype_struct(DATE, &self.to_string())
+        self.with_text(|text| serializer.serialize_newtype_struct(DATE, text))
     }
 }
 

@@ -99,6 +99,47 @@ impl fmt::Display for Key {
     }
 }
 
+/// A key of ints and times that has at most 16 bytes. It is put together in registers, and not a byte at a time in memory.
+#[derive(Default)]
+struct ShortKey {
+    /// Its first byte is the most significant.
+    bytes: u128,
+    len: u32,
+}
+
+impl ShortKey {
+    /// Appends a value just as a [`KeyBuf`] would, or returns false if it cannot.
+    #[inline(always)]
+    fn push(&mut self, datum: Datum<'_>, descending: bool) -> bool {
+        let time = |micros: i64| (u128::from(TIME) << 64 | u128::from((micros ^ i64::MIN) as u64), 9);
+        let (mut bytes, len) = match datum {
+            Datum::Int(0) => (ZERO.into(), 1),
+            Datum::Int(int @ 1..) => {
+                let used = 8 - int.leading_zeros() / 8;
+                let tag = u128::from(ZERO + TINY + used as u8);
+                ((tag << (8 * used) | int as u128) << 8 | u128::from(END), used + 2)
+            }
+            Datum::Date(date) => time(date.midnight().micros()),
+            Datum::Timestamp(instant) => time(instant.micros()),
+            _ => return false,
+        };
+        if descending {
+            bytes ^= (1 << (8 * len)) - 1;
+        }
+        self.len += len;
+        if self.len > 16 {
+            return false;
+        }
+        self.bytes |= bytes << (128 - 8 * self.len);
+        true
+    }
+
+    #[inline(always)]
+    fn finish(self) -> Key {
+        Key(Bytes::from_word(self.bytes.swap_bytes(), self.len as usize))
+    }
+}
+
 /// A buffer that encodes keys, reused from key to key.
 #[derive(Debug, Default)]
 pub struct KeyBuf(Vec<u8>);
@@ -115,9 +156,32 @@ impl KeyBuf {
     }
 
     /// A row's place in an order.
+    #[inline]
     pub fn position(&mut self, row: &Row, order: &[SortKey]) -> Key {
         let mut reader = row.reader();
+        let mut short = ShortKey::default();
+        if order.iter().all(|key| short.push(reader.get(key.column), key.descending)) {
+            return short.finish();
+        }
+        self.long_position(row, order)
+    }
+
+    fn long_position(&mut self, row: &Row, order: &[SortKey]) -> Key {
+        let mut reader = row.reader();
         self.ordered(order, |column| reader.get(column))
+    }
+
+    /// The key of some values, each ascending, as [`KeyBuf::encode`] gives its bytes.
+    #[inline]
+    pub fn key<'a>(&mut self, datums: impl Iterator<Item = Datum<'a>> + Clone) -> Key {
+        let mut short = ShortKey::default();
+        for datum in datums.clone() {
+            if !short.push(datum, false) {
+                self.encode(datums);
+                return Key(Bytes::from_buffer(&mut self.0));
+            }
+        }
+        short.finish()
     }
 
     /// An unpacked row's place in an order.
@@ -372,6 +436,29 @@ mod tests {
         rows.sort_by_cached_key(|row| key(row, false));
         for pair in rows.windows(2) {
             assert_eq!(pair[0].get(0).cmp(&pair[1].get(0)), key(&pair[0], false).cmp(&key(&pair[1], false)));
+        }
+    }
+
+    #[test]
+    fn a_short_key_has_the_bytes_that_a_long_one_would() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut keys = KeyBuf::default();
+        for _ in 0..5_000 {
+            let values = Vec::from_iter((0..rng.usize(..4)).map(|_| match rng.u8(..6) {
+                0 => Datum::Date(Date::from_days(rng.i32(-9_999..9_999)).unwrap()),
+                1 => Datum::Timestamp(Timestamp::from_micros(rng.i64(-1 << 50..1 << 50)).unwrap()),
+                2 => rng.choice([Datum::Null, Datum::Int(-1), Datum::Text("a")]).unwrap(),
+                _ => Datum::Int(rng.i64(0..) >> rng.u32(..64)),
+            }));
+            let order = Vec::from_iter(
+                (0..values.len())
+                    .map(|column| SortKey { descending: rng.bool(), ..SortKey::ascending(column) }),
+            );
+            assert_eq!(
+                keys.position(&Row::pack(values.iter().copied()), &order),
+                keys.position_of(&values, &order)
+            );
+            assert_eq!(keys.key(values.iter().copied()), Key::new(keys.encode(values)));
         }
     }
 }

@@ -8,6 +8,7 @@ use super::Type;
 pub(super) const NULL: u8 = 0;
 pub(super) const FALSE: u8 = 1;
 pub(super) const TRUE: u8 = 2;
+// Each int has twice the bytes of the one before it.
 pub(super) const INT8: u8 = 3;
 pub(super) const INT16: u8 = 4;
 pub(super) const INT32: u8 = 5;

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 
 use super::bytes::Bytes;
 use super::packed::{
-    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INT16, INT32, INT64, INTERVAL, LIST, NULL,
-    OBJECT, Packed, SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
+    DATE, DECIMAL32, DECIMAL64, DECIMAL128, FALSE, FLOAT, INT8, INTERVAL, LIST, NULL, OBJECT, Packed,
+    SHORT_TEXT, TEXT, TIMESTAMP, TRUE,
 };
 use super::{Datum, Decimal, Interval, RowReader, SortKey, Timestamp};
 
@@ -88,12 +88,27 @@ impl Row {
         }
     }
 
+    /// Overwrites just those of `slots` that are wanted.
+    #[inline]
+    pub fn unpack_some_over<'a>(&'a self, wanted: &[bool], slots: &mut [Datum<'a>]) {
+        let mut packed = self.datums();
+        for (is_wanted, slot) in wanted.iter().zip(slots) {
+            if *is_wanted { *slot = packed.next_or_null() } else { packed.skip_value() }
+        }
+    }
+
     /// Overwrites `slots` with the first values.
     pub fn unpack_over<'a>(&'a self, slots: &mut [Datum<'a>]) {
         let mut packed = self.datums();
         for slot in slots {
             *slot = packed.next_or_null();
         }
+    }
+
+    /// Starts to bring a long row into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.0.prefetch();
     }
 
     /// The bytes held outside the value itself.
@@ -143,21 +158,56 @@ impl RowBuf {
     /// Appends the first `width` values of a row, without decoding them.
     #[inline]
     pub fn push_row(&mut self, row: &Row, width: usize) {
+        self.push_next(&mut row.datums(), width);
+    }
+
+    /// Appends a row's values at some ascending positions, without decoding them.
+    #[inline]
+    pub fn push_columns(&mut self, row: &Row, positions: &[usize]) {
         let mut rest = row.datums();
+        let mut next = 0;
+        for run in positions.chunk_by(|left, right| left + 1 == *right) {
+            rest = rest.split_at(run[0] - next).1;
+            self.push_next(&mut rest, run.len());
+            next = run[0] + run.len();
+        }
+    }
+
+    /// Appends some whole values in another order, given as runs of their positions. They are then only to be read
+    /// as its [`values`](RowBuf::values).
+    #[inline]
+    pub fn push_rearranged(&mut self, values: Packed<'_>, runs: &[Range<usize>]) {
+        let mut starts = SmallVec::<[usize; 32]>::new();
+        let mut rest = values;
+        while !rest.0.is_empty() {
+            starts.push(values.0.len() - rest.0.len());
+            rest.skip_value();
+        }
+        starts.push(values.0.len());
+        for run in runs {
+            self.bytes.extend_from_slice(&values.0[starts[run.start]..starts[run.end]]);
+        }
+    }
+
+    /// Moves so many values from the front of a run. Those past its end are null.
+    #[inline]
+    fn push_next(&mut self, values: &mut Packed<'_>, count: usize) {
+        let all = values.0;
         let start = self.bytes.len();
         let mut nulls_past_end = 0;
-        for _ in 0..width {
-            let tag = rest.0.first().copied();
-            rest.skip_value();
+        for _ in 0..count {
+            let tag = values.0.first().copied();
+            values.skip_value();
             match tag {
                 None => nulls_past_end += 1,
                 Some(NULL) => {}
-                Some(_) => self.end = start + row.datums().0.len() - rest.0.len(),
+                Some(_) => self.end = start + all.len() - values.0.len(),
             }
         }
-        let all = row.datums().0;
-        self.bytes.extend_from_slice(&all[..all.len() - rest.0.len()]);
-        self.bytes.resize(self.bytes.len() + nulls_past_end, NULL);
+        self.bytes.extend_from_slice(&all[..all.len() - values.0.len()]);
+        if nulls_past_end > 0 {
+            self.bytes.resize(self.bytes.len() + nulls_past_end, NULL);
+        }
     }
 
     /// A row with the value at one position replaced.
@@ -295,17 +345,18 @@ impl RowBuf {
 
     #[inline(always)]
     fn push_int(&mut self, int: i64) {
-        if let Ok(small) = i8::try_from(int) {
-            self.tagged(INT8, &small.to_le_bytes());
-        } else if let Ok(small) = i16::try_from(int) {
-            self.tagged(INT16, &small.to_le_bytes());
-        } else if let Ok(small) = i32::try_from(int) {
-            self.tagged(INT32, &small.to_le_bytes());
-        } else {
-            self.tagged(INT64, &int.to_le_bytes());
-        }
+        // Ints of mixed sizes would defeat a branch, so all eight bytes are written and some are taken back.
+        let magnitude = int ^ (int >> 63);
+        let size =
+            u8::from(magnitude >= 1 << 7) + u8::from(magnitude >= 1 << 15) + u8::from(magnitude >= 1 << 31);
+        let mut packed = [INT8 + size; 9];
+        packed[1..].copy_from_slice(&int.to_le_bytes());
+        let end = self.bytes.len() + 1 + (1 << size);
+        self.bytes.extend_from_slice(&packed);
+        self.bytes.truncate(end);
     }
 
+    #[inline]
     fn push_decimal(&mut self, decimal: Decimal) {
         let units = decimal.units();
         let (tag, len) = if i32::try_from(units).is_ok() {
@@ -315,8 +366,12 @@ impl RowBuf {
         } else {
             (DECIMAL128, 16)
         };
-        self.tagged(tag, &[decimal.scale()]);
-        self.bytes.extend_from_slice(&units.to_le_bytes()[..len]);
+        let mut packed = [tag; 18];
+        packed[1] = decimal.scale();
+        packed[2..].copy_from_slice(&units.to_le_bytes());
+        let end = self.bytes.len() + 2 + len;
+        self.bytes.extend_from_slice(&packed);
+        self.bytes.truncate(end);
     }
 
     #[cold]

@@ -69,6 +69,16 @@ impl Date {
         Some(Date(days_before_year + days_before_month + day - EPOCH_DAY))
     }
 
+    /// Lends its text, which is never on the heap.
+    #[inline]
+    pub fn with_text<T>(self, read: impl FnOnce(&str) -> T) -> T {
+        let date = EPOCH.date().saturating_add(SignedDuration::from_hours(24 * i64::from(self.0)));
+        let pairs = [date.year() / 100, date.year() % 100, date.month().into(), date.day().into()];
+        let [[y0, y1], [y2, y3], [m0, m1], [d0, d1]] =
+            pairs.map(|pair| [b'0' + pair as u8 / 10, b'0' + pair as u8 % 10]);
+        read(str::from_utf8(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]).expect("digits are ASCII"))
+    }
+
     /// Days since 1970-01-01.
     pub fn days(self) -> i32 {
         self.0
@@ -160,7 +170,7 @@ pub fn micros_of(clock: DateTime) -> i64 {
 
 impl fmt::Display for Date {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", clock_at(self.midnight()).date())
+        self.with_text(|text| f.write_str(text))
     }
 }
 

@@ -2,22 +2,22 @@
 
 use serde::de::value::{Error as DeError, MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{
-    Deserialize, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, Visitor,
+    Deserialize, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor,
 };
 use serde::forward_to_deserialize_any;
-use tallyflow_operators::value::{Datum, RowBuf, convert, json};
+use tallyflow_operators::value::{Datum, RowBuf, RowReader, convert, json};
 
 use crate::data::{Code, Decimal, Error, Json, Result, Row, Type, Value};
 
 impl Row {
     /// Converts it to a serde type: a struct or a map by the columns' names, or a tuple by their order.
+    #[inline]
     pub fn deserialize<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        let cells = self.cells().zip(self.epoch_places());
-        let cells = cells.map(|((name, value), epoch_places)| {
-            (name, CellDeserializer { value, epoch_places: *epoch_places })
-        });
-        T::deserialize(RowDeserializer { cells, current: ("", CellDeserializer::new(Datum::Null)) })
-            .map_err(refusal::<T>)
+        T::deserialize(RowDeserializer {
+            cells: Cells { row: self, values: self.reader(), next: 0 },
+            current: ("", CellDeserializer::new(Datum::Null)),
+        })
+        .map_err(refusal::<T>)
     }
 }
 
@@ -41,13 +41,45 @@ fn refusal<T>(error: DeError) -> Error {
     Error::new(Code::WrongType, format!("cannot read a `{}`: {error}", std::any::type_name::<T>()))
 }
 
+/// A row's cells, each with its name. It also gives them as a tuple's.
+struct Cells<'a> {
+    row: &'a Row,
+    values: RowReader<'a>,
+    next: usize,
+}
+
+impl<'a> Iterator for Cells<'a> {
+    type Item = (&'a str, CellDeserializer<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (layout, at) = (self.row.layout(), self.next);
+        let column = layout.columns.get(at)?;
+        self.next += 1;
+        let value = self.values.get(layout.slots[at]);
+        Some((&column.name, CellDeserializer { value, epoch_places: layout.epoch_places[at] }))
+    }
+}
+
+impl<'de> SeqAccess<'de> for Cells<'de> {
+    type Error = DeError;
+
+    #[inline(always)]
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, DeError> {
+        match self.next() {
+            Some((_, cell)) => seed.deserialize(cell).map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
 /// A row, as a map, a tuple or an enum.
-struct RowDeserializer<'a, I> {
-    cells: I,
+struct RowDeserializer<'a> {
+    cells: Cells<'a>,
     current: (&'a str, CellDeserializer<'a>),
 }
 
-impl<'de, I: Iterator<Item = (&'de str, CellDeserializer<'de>)>> MapAccess<'de> for RowDeserializer<'de, I> {
+impl<'de> MapAccess<'de> for RowDeserializer<'de> {
     type Error = DeError;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, DeError> {
@@ -62,9 +94,7 @@ impl<'de, I: Iterator<Item = (&'de str, CellDeserializer<'de>)>> MapAccess<'de> 
     }
 }
 
-impl<'de, I: Iterator<Item = (&'de str, CellDeserializer<'de>)>> Deserializer<'de>
-    for RowDeserializer<'de, I>
-{
+impl<'de> Deserializer<'de> for RowDeserializer<'de> {
     type Error = DeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
@@ -72,10 +102,17 @@ impl<'de, I: Iterator<Item = (&'de str, CellDeserializer<'de>)>> Deserializer<'d
     }
 
     #[inline]
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
-        SeqDeserializer::new(self.cells.map(|(_, cell)| cell)).deserialize_any(visitor)
+    fn deserialize_seq<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, DeError> {
+        let value = visitor.visit_seq(&mut self.cells)?;
+        let (taken, columns) = (self.cells.next, self.cells.row.columns().len());
+        if taken < columns {
+            let noun = if taken == 1 { "element" } else { "elements" };
+            return Err(DeError::invalid_length(columns, &&*format!("{taken} {noun} in sequence")));
+        }
+        Ok(value)
     }
 
+    #[inline]
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, DeError> {
         self.deserialize_seq(visitor)
     }
@@ -147,11 +184,16 @@ impl<'de> CellDeserializer<'de> {
         Decimal::new(millionths, 6).map_or(self.value, Datum::Decimal)
     }
 
-    #[inline]
+    #[inline(always)]
     fn integer<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
-        if let Datum::Int(int) = self.value {
-            return visitor.visit_i64(int);
+        match self.value {
+            Datum::Int(int) => visitor.visit_i64(int),
+            _ => self.converted_to_integer(visitor),
         }
+    }
+
+    #[cold]
+    fn converted_to_integer<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
         let number = self.number();
         let whole = if number.is_number() { convert::losslessly(number, Type::Decimal(0)) } else { None };
         let Some(whole) = whole.and_then(Datum::as_decimal).map(|whole| whole.units()) else {
@@ -164,8 +206,16 @@ impl<'de> CellDeserializer<'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn float<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
+        match self.value {
+            Datum::Float(float) => visitor.visit_f64(float),
+            _ => self.converted_to_float(visitor),
+        }
+    }
+
+    #[cold]
+    fn converted_to_float<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeError> {
         match self.number().as_float() {
             Some(float) => visitor.visit_f64(float),
             None => self.deserialize_any(visitor),
@@ -210,9 +260,8 @@ impl<'de> Deserializer<'de> for CellDeserializer<'de> {
                 _ => self.text(visitor),
             },
             Datum::Text(text) => visitor.visit_borrowed_str(text),
-            Datum::Date(_) | Datum::Timestamp(_) | Datum::Interval(_) => {
-                visitor.visit_string(self.value.to_string())
-            }
+            Datum::Date(date) => date.with_text(|text| visitor.visit_str(text)),
+            Datum::Timestamp(_) | Datum::Interval(_) => visitor.visit_string(self.value.to_string()),
             Datum::List(items) => {
                 SeqDeserializer::new(items.map(CellDeserializer::new)).deserialize_any(visitor)
             }

@@ -131,9 +131,14 @@ impl Row {
         CellIter { columns: self.layout.columns.iter().zip(&self.layout.slots), values: self.packed.reader() }
     }
 
-    /// The unit of each column, if it is a timestamp that has one.
-    pub(crate) fn epoch_places(&self) -> &[Option<u8>] {
-        &self.layout.epoch_places
+    #[inline]
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub(super) fn reader(&self) -> RowReader<'_> {
+        self.packed.reader()
     }
 
     /// A column's value, and its intrinsic order.

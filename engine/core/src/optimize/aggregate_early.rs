@@ -10,13 +10,16 @@
 //! sum(amount) by region            join customers
 //!                                  sum of the partials by region
 //! ```
+//!
+//! A semi or an anti join reads nothing of its right side but the keys, so that side is likewise cut down to each key once.
 
 use tallyflow_operators::expr::Kind;
 use tallyflow_operators::ops::join::Matched;
+use tallyflow_operators::ops::operator::Site;
 use tallyflow_operators::ops::reduce::{Aggregate, OnFault, Phase};
 use tallyflow_operators::value::Type;
 
-use crate::logical::{ColumnId, Columns, Demand, Join, Logical, Op, Reduce, Rel, SiteInfo, Step};
+use crate::logical::{ColumnId, Columns, Demand, Holder, Join, Logical, Op, Reduce, Rel, SiteInfo, Step};
 
 /// The most steps that are looked through for a join.
 const FURTHEST: usize = 32;
@@ -32,9 +35,57 @@ pub(super) fn rewrite(view: &mut Logical) {
             {
                 split.apply(rel, reduce, &mut view.columns, &mut view.sites);
             }
+            if let Op::Join(join) = &mut step.op
+                && step.waits.is_none()
+                && needs_only_keys(join, rel)
+            {
+                keep_keys(join, step.site, &mut view.sites);
+            }
             rel.steps.push(step);
         }
     });
+}
+
+/// Whether a join asks only which keys its right side has, and that may have one many times.
+fn needs_only_keys(join: &Join, left: &Rel) -> bool {
+    let keys = &join.keys[RIGHT];
+    let is_plain = join.filter.is_none() && !join.tests_pairs() && !join.is_at_arrival() && !join.is_lazy();
+    // A recursion's rounds have joins of their own.
+    let is_in_round =
+        left.gets().into_iter().chain(join.right.gets()).any(|get| get.shape.holder == Holder::LastRound);
+    join.matched.only_chooses()
+        && is_plain
+        && !is_in_round
+        && !keys.is_empty()
+        && are_distinct(keys)
+        && !join.has_unique_right()
+}
+
+/// Has a join's right side give each of its keys once.
+fn keep_keys(join: &mut Join, site: Site, sites: &mut Vec<SiteInfo>) {
+    let keys = join.keys[RIGHT].clone();
+    let distinct = Reduce {
+        outputs: keys.clone(),
+        keys,
+        aggregates: Vec::new(),
+        order: Vec::new(),
+        on_fault: OnFault::Append,
+        phase: Phase::Only,
+        demand: Demand::All,
+        bucket: None,
+        session: None,
+    };
+    join.right.steps.push(Step::new(Op::Reduce(distinct), site_in_join(site, sites)));
+}
+
+/// A site for a step that stands in for an index, and so is part of the join's stage.
+fn site_in_join(join: Site, sites: &mut Vec<SiteInfo>) -> Site {
+    sites.push(SiteInfo { input: None, regime: None, ..sites[join].clone() });
+    sites.len() - 1
+}
+
+fn are_distinct(keys: &[ColumnId]) -> bool {
+    keys.iter().enumerate().all(|(at, key)| !keys[..at].contains(key))
 }
 
 /// Where a partial can go.
@@ -97,8 +148,7 @@ fn split_at(rel: &Rel, at: usize, side: usize, reduce: &Reduce) -> Option<Split>
 /// Whether a side of a join can have several rows for a key, of which each is matched as all the others are.
 fn has_rows_to_merge(rel: &Rel, at: usize, join: &Join, side: usize) -> bool {
     let keys = &join.keys[side];
-    let are_keys_distinct = keys.iter().enumerate().all(|(at, key)| !keys[..at].contains(key));
-    if !are_keys_distinct || matches!(join.matched, Matched::AsOf(_)) {
+    if !are_distinct(keys) || matches!(join.matched, Matched::AsOf(_)) {
         return false;
     }
     match side {
@@ -119,8 +169,7 @@ impl Split {
             unreachable!("a split is at a join")
         };
 
-        // It stands in for an index, and so is part of the join's stage.
-        sites.push(SiteInfo { input: None, regime: None, ..sites[*site].clone() });
+        let site = site_in_join(*site, sites);
         let partial = columns.add("partial", Kind::Of(Type::Json));
         let keys = join.keys[self.side].clone();
         let first = Reduce {
@@ -130,7 +179,7 @@ impl Split {
             phase: Phase::First,
             ..reduce.clone()
         };
-        steps.push(Step::new(Op::Reduce(first), sites.len() - 1));
+        steps.push(Step::new(Op::Reduce(first), site));
         reduce.phase = Phase::Second(partial);
         match self.side {
             LEFT => _ = rel.steps.splice(self.join..self.join, steps),

@@ -50,9 +50,12 @@ impl<'a> Planner<'a> {
             times: [left.slot(times[0]), right.slot(times[1])],
             reach,
         });
+        let right_only_grows = right.only_grows;
         let mut inputs = vec![left.node, right.node];
         inputs.extend(step.waits.map(|wait| self.frontier(wait)));
         let (spec, note) = self.join_frames(left, right, join, step, &tested);
+        let is_inner = join.matched == Matched::Pairs && join.outer == [false; 2];
+        let pairs_only_come = is_inner && left.only_grows && right_only_grows;
         left.only_grows &= is_streamed;
         if is_streamed {
             let op = match within {
@@ -74,6 +77,9 @@ impl<'a> Planner<'a> {
         let node = self.node(op, inputs, note);
         if !join.matched.only_chooses() && !join.is_lazy() && (join.outer[0] || !join.is_filtered()) {
             self.repeatable_joins.insert(node);
+        }
+        if pairs_only_come {
+            self.growing_joins.insert(node);
         }
         left.moved_to(node);
         self.pair(left);

@@ -46,6 +46,9 @@ pub(super) struct Planner<'a> {
     pub read_only_by_key: BTreeSet<NodeId>,
     /// The joins that are likely to keep most of their left rows, and so are worth running again to recall those.
     pub repeatable_joins: BTreeSet<NodeId>,
+    /// The joins whose pairs only ever come. One that passes `stage_rows` takes some back, but it can never shrink again, so
+    /// an extreme that outlasts those is not seen.
+    pub growing_joins: BTreeSet<NodeId>,
     /// The site of each domain so far, and the node that has its values.
     pub domains: Vec<(Site, NodeId)>,
     pub timeline: Option<Timeline>,
@@ -81,6 +84,7 @@ impl<'a> Planner<'a> {
             indexes: Vec::new(),
             read_only_by_key: BTreeSet::new(),
             repeatable_joins: BTreeSet::new(),
+            growing_joins: BTreeSet::new(),
             domains: Vec::new(),
             timeline: None,
             reservoirs: Vec::new(),
@@ -115,6 +119,17 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether a node gives the pairs of one of the `growing_joins`, with nothing between that keeps state.
+    pub fn follows_growing_join(&self, at: NodeId) -> bool {
+        let node = &self.nodes[at];
+        match node.op {
+            NodeOp::Map(_) | NodeOp::Exchange(_) | NodeOp::Pair(_) => {
+                self.follows_growing_join(node.inputs[0])
+            }
+            _ => self.growing_joins.contains(&at),
+        }
+    }
+
     /// A new site in the same stage as another, for a node whose counts must not be added to that one's.
     pub fn site_beside(&mut self, site: Site) -> Site {
         self.sites.push(SiteInfo { formula: None, input: None, ..self.sites[site].clone() });
@@ -136,6 +151,19 @@ impl<'a> Planner<'a> {
             let identity = frame.keys(&frame.identity);
             let halves = self.exchanged(frame.node, &identity);
             frame.node = self.node(NodeOp::Pair(identity), [halves], "by identity".into());
+        }
+    }
+
+    /// Takes back a [`Planner::pair`] that has only just been added, for a reader that takes the halves in any order.
+    pub fn unpair(&mut self, frame: &mut Frame) {
+        let is_last = frame.node + 1 == self.nodes.len();
+        let has_other_readers = self.domains.iter().any(|(_, node)| *node == frame.node);
+        if is_last && !has_other_readers && matches!(self.nodes[frame.node].op, NodeOp::Pair(_)) {
+            let exchange = self.nodes[frame.node].inputs[0];
+            frame.node = self.nodes[exchange].inputs[0];
+            self.nodes.truncate(exchange);
+            self.notes.truncate(exchange);
+            self.last_shown = None;
         }
     }
 

@@ -23,6 +23,10 @@ impl Planner<'_> {
         let site = step.site;
         let reads = step.op.reads();
         self.store(frame, reads.iter().copied(), site);
+        if step.waits.is_none() && !frame.is_reserved && reduce.aggregates.iter().all(Aggregate::has_partials)
+        {
+            self.unpair(frame);
+        }
         // It reads its columns where they lie, so a node goes before it only if there is work to run.
         if frame.has_waiting_work() {
             let mut keep = frame.slots_of(&reads);
@@ -39,7 +43,8 @@ impl Planner<'_> {
             keys_have_one_form: reduce.keys.iter().all(|key| self.columns.kinds[*key].has_one_form()),
             aggregates,
             order: frame.order(&reduce.order),
-            only_grows: frame.only_grows && !matches!(phase, Phase::Second(_)),
+            only_grows: (frame.only_grows || self.follows_growing_join(frame.node))
+                && !matches!(phase, Phase::Second(_)),
             phase,
             budget: None,
             on_fault: reduce.on_fault.clone(),

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use tallyflow_operators::ops::circuit::drop_cold;
 use tallyflow_operators::ops::operator::{Failure, Site, Tick};
 use tallyflow_operators::value::Key;
 
@@ -142,7 +143,8 @@ impl Shard {
     }
 
     pub(super) fn end_tick(&mut self) {
-        for (name, _) in self.tick.tables.drain() {
+        for (name, edits) in self.tick.tables.drain() {
+            drop_cold(edits);
             if let Some(table) = self.tables.get_mut(&name) {
                 table.end_tick();
             }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use tallyflow_operators::ops::circuit::copy_warm;
 use tallyflow_operators::ops::operator::{Cursor, Edit, Scan, Tick};
 use tallyflow_operators::ops::table::RowsWithKeys;
 use tallyflow_operators::ops::watermark_buffer::Frontier;
@@ -171,7 +172,7 @@ impl Shard {
 }
 
 fn chunks(edits: &[Edit]) -> impl Iterator<Item = Vec<Edit>> {
-    edits.chunks(CHUNK).map(<[Edit]>::to_vec)
+    edits.chunks(CHUNK).map(copy_warm)
 }
 
 /// Sends some edits, and lets the dataflow work on each chunk before the next. Returns how many they were.

@@ -208,7 +208,7 @@ impl<'s> Renderer<'s> {
                     segment: *segment,
                     node: *node,
                 });
-                stream
+                stream.into()
             }
             NodeOp::Exchange(slots) => shuffle(self.stream(inputs[0]), slots.clone()),
             NodeOp::Combine(spec) => {
@@ -225,7 +225,7 @@ impl<'s> Renderer<'s> {
                 if let Some((_, staging)) = running.valves.borrow().stagings().find(|(at, _)| at == node) {
                     let (handle, released) = self.scope.new_input();
                     self.flow.releases.push((*node, handle));
-                    let released = self.circuit.input(released);
+                    let released = self.circuit.input(released.into());
                     wires[0] = self.add(staging.clone(), vec![wires[0], released]);
                 }
                 if let Some(meter) = &running.meters[*node] {

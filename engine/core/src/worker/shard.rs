@@ -4,6 +4,7 @@ use std::cell::RefMut;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
 use tallyflow_operators::ops::operator::{Edit, Settings, Site};
@@ -148,12 +149,23 @@ impl Shard {
 
     /// Runs dataflows, and sleeps when they wait for other workers, until `ready` gives something.
     pub fn wait<T>(&mut self, mut ready: impl FnMut(&Self) -> Option<T>) -> Result<T> {
+        // Waking a thread takes longer than a small tick, so a worker that has peers first waits awake.
+        const PATIENCE: Duration = Duration::from_micros(50);
+        let awake_until = (self.worker.peers() > 1).then(|| Instant::now() + PATIENCE);
         loop {
             if let Some(result) = ready(self) {
                 return Ok(result);
             }
             self.halt.check()?;
-            self.worker.step_or_park(None);
+            if awake_until.is_some_and(|until| Instant::now() < until) {
+                self.worker.step();
+                if let Some(result) = ready(self) {
+                    return Ok(result);
+                }
+                std::thread::yield_now();
+            } else {
+                self.worker.step_or_park(None);
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The library as a host uses it.
 
 mod as_of;
+mod batches;
 mod buckets;
 mod builds;
 mod clock;

@@ -378,3 +378,35 @@ fn an_error_shows_a_new_column_whose_row_could_not_have_been_fetched() {
         assert_eq!(row.get("name"), Some("ann".into()), "{link}");
     }
 }
+
+#[test]
+fn a_semi_join_keeps_only_the_keys_of_its_right_side() {
+    let buyers = "{op: join, dataset: orders, mode: semi, on: {left: id, right: customer}}";
+    let [plain, rewritten] =
+        [Engine::builder().without_rewrite("aggregate_early"), Engine::builder()].map(|builder| {
+            let fixture = built(builder, &format!("{SHOP}from: customers\npipe: [{buyers}]"));
+            fixture.fill_in("customers", 10, |id| json!({"id": id}));
+            fixture.fill_in("orders", 5_000, |id| json!({"id": id, "customer": id % 5}));
+            let stats = fixture.engine.stats().unwrap();
+            let indexed: u64 = stats.indexes.iter().map(|index| index.bytes).sum();
+            (fixture.rows(), indexed + fixture.stage(1).bytes)
+        });
+    assert_eq!(plain.0, rewritten.0);
+    assert!(20 * rewritten.1 < plain.1, "{} and {}", rewritten.1, plain.1);
+}
+
+#[test]
+fn a_join_on_an_aggregate_meets_only_the_rows_that_equal_it() {
+    let sql =
+        "select o.id from orders o join (select customer, max(total) as most from orders group by customer) m
+               on o.customer = m.customer and o.total = m.most";
+    let fixture = document(&format!("{SHOP}views: {{main: {{sql: {sql:?}}}}}"));
+    fixture.fill_in("orders", 1_000, |id| json!({"id": id, "customer": 1, "total": id}));
+    let work = || -> u64 {
+        fixture.engine.stats().unwrap().views[0].stages.iter().map(|stage| stage.rows_out).sum()
+    };
+    let before = work();
+    fixture.insert_into("orders", r#"{"id": 1000, "customer": 1, "total": 1000}"#);
+    assert_eq!(fixture.rows(), "1000");
+    assert!(work() - before < 20, "{}", work() - before);
+}

@@ -134,9 +134,14 @@ fn compare(seed: u64, is_large: bool, coverage: &mut BTreeMap<&str, usize>) {
         }
         for name in twins[0].subscriptions.keys() {
             let [plain, rewritten, partly] = twins.each_ref().map(|twin| twin.look(name));
-            for other in [&rewritten, &partly] {
+            for (twin, other) in twins[1..].iter().zip([&rewritten, &partly]) {
                 let difference = plain.iter().zip(other).find(|(one, other)| one != other);
-                assert!(plain == *other, "{}\n{name} differs: {difference:#?}", log.join("\n"));
+                assert!(
+                    plain == *other,
+                    "{}\n{name} differs: {difference:#?}\n{}",
+                    log.join("\n"),
+                    twin.engine.explain(name).unwrap()
+                );
             }
             *coverage.entry(if plain[0].starts_with("failed") { "errors" } else { "rows" }).or_default() += 1;
         }

@@ -204,7 +204,8 @@ impl<'a> Grid<'a> for Records<'a> {
                 Err(Flaw::Unclosed) if self.waits => break,
                 Ok((end, has_quotes)) => {
                     let record = &self.text.as_bytes()[self.offset..end];
-                    let more_lines = if has_quotes { Lines::new(record).at(record.len()) - 1 } else { 0 };
+                    let has_line_ends = has_quotes && memchr::memchr2(b'\r', b'\n', record).is_some();
+                    let more_lines = if has_line_ends { Lines::new(record).at(record.len()) - 1 } else { 0 };
                     if more_lines > 0
                         && self.has_quotes.is_none()
                         && quotes::swallow_rows(cells, self.delimiter)

@@ -101,6 +101,9 @@ const ENDINGS: &[&str] = &[
     " 汇总",
 ];
 
+/// What may stand around a label.
+const TRIMMINGS: [char; 5] = ['*', '=', ' ', ':', '：'];
+
 /// A cell that is longer is prose.
 const LONGEST: usize = 200;
 
@@ -117,7 +120,7 @@ impl Label {
         if !may_be_label(cell) {
             return None;
         }
-        let cell = cell.trim_matches(['*', '=', ' ', ':', '：']).to_lowercase();
+        let cell = cell.trim_matches(TRIMMINGS).to_lowercase();
         let after =
             |start: &&str| cell.strip_prefix(start).filter(|rest| !rest.starts_with(char::is_alphanumeric));
         let after_sure_start = SURE_STARTS.iter().find_map(after);
@@ -132,11 +135,13 @@ impl Label {
 /// A quick test that every label passes, and few other cells do.
 #[inline]
 pub(super) fn may_be_label(cell: &str) -> bool {
-    let bytes = cell.strip_suffix(':').unwrap_or(cell).as_bytes();
-    let (Some(start), Some(end)) = (bytes.first_chunk(), bytes.last_chunk()) else { return false };
     // As in `** Total **`.
-    let is_set_off = matches!(start[0], b'*' | b'=' | b' ');
-    (is_set_off || IS_START[slot(start)] || IS_END[slot(end)]) && bytes.len() <= LONGEST
+    let is_set_off = matches!(cell.as_bytes(), [b'*' | b'=' | b' ', ..]);
+    let bare = if is_set_off { cell.trim_matches(TRIMMINGS) } else { cell.strip_suffix(':').unwrap_or(cell) };
+    let (Some(start), Some(end)) = (bare.as_bytes().first_chunk(), bare.as_bytes().last_chunk()) else {
+        return false;
+    };
+    (IS_START[slot(start)] || IS_END[slot(end)]) && cell.len() <= LONGEST
 }
 
 const SLOTS: usize = 1 << 13;

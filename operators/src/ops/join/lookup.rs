@@ -17,7 +17,7 @@ use crate::ops::circuit::SharedOperator;
 use crate::ops::operator::{
     Context, Edit, Keyed, Measure, Operator, Persist, Piece, Refusal, STRIDE, Site, Tick,
 };
-use crate::state::edit::{growth, move_edits};
+use crate::state::edit::{drop_cold, growth, move_edits};
 use crate::state::valve::Mask;
 use crate::value::{Datum, Key, Row};
 
@@ -93,7 +93,9 @@ impl LookupJoin {
         out: &mut Vec<Edit>,
     ) {
         let mut keys = Vec::new();
-        for stride in edits.chunks(STRIDE) {
+        for (at, stride) in edits.chunks(STRIDE).enumerate() {
+            // They have waited for the whole tick.
+            edits.iter().skip((at + 1) * STRIDE).take(STRIDE).for_each(Edit::prefetch);
             let sides = stride.iter().flat_map(Edit::sides);
             keys.extend(sides.map(|(row, _)| self.buffers.keys.position(row, &self.spec.sides[LEFT].keys)));
             right.warm_keys(keys.iter());
@@ -214,6 +216,7 @@ impl Operator for LookupJoin {
         self.len = self.len.strict_add_signed(growth(out));
         self.rows_out += out.len() as u64;
         self.rows_recalled += recalled.len() as u64;
+        drop_cold(left_edits);
     }
 
     fn bytes_to_settle(&self) -> usize {

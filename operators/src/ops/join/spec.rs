@@ -115,10 +115,7 @@ impl Side {
     }
 
     fn push_part(&self, row: &Row, buffers: &mut Buffers) {
-        let mut reader = row.reader();
-        for position in &self.keep {
-            buffers.packer.push(reader.get(*position));
-        }
+        buffers.packer.push_columns(row, &self.keep);
         if self.tagged {
             buffers.packer.push(Datum::Bool(true));
         }

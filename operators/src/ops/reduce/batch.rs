@@ -5,7 +5,6 @@
 
 use std::cell::Cell;
 use std::cmp::Ordering;
-use std::hint::black_box;
 
 use differential_dataflow::trace::implementations::spine_fueled::{Merger, SpineBatch};
 use smallvec::SmallVec;
@@ -14,7 +13,7 @@ use timely::progress::frontier::AntichainRef;
 use crate::ops::operator::{HeapSize, STRIDE};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::HashRange;
-use crate::value::Packed;
+use crate::value::{Packed, prefetch};
 
 /// About how many records share an entry of a batch's directory.
 const BUCKET: usize = 4;
@@ -46,13 +45,27 @@ struct Extent {
     end: usize,
 }
 
+/// The records of a run of hashes.
+#[derive(Clone, Copy)]
+struct Bucket {
+    first: u32,
+    /// The [`marks`] of all their hashes, by which most searches for a new key end here.
+    marks: u32,
+}
+
+/// Two bits, which the low ones of a hash pick.
+#[inline]
+fn marks(hash: KeyHash) -> u32 {
+    1 << (hash.0 % 32) | 1 << (hash.0 / 32 % 32)
+}
+
 /// Finds a record in O(1), since hashes are spread evenly and so say about where each is.
 #[derive(Default)]
 pub(super) struct Batch {
     extents: Vec<Extent>,
     bytes: Vec<u8>,
-    /// The first record of each run of `2^shift` hashes, counting from its least, and then the number of records.
-    directory: Vec<usize>,
+    /// One for each run of `2^shift` hashes, counting from its least, and then one that starts past the last record.
+    directory: Vec<Bucket>,
     shift: u32,
     /// Whether no batch of its trace is older.
     pub is_oldest: Cell<bool>,
@@ -74,10 +87,16 @@ impl Batch {
         let buckets = self.extents.len().div_ceil(BUCKET);
         self.shift = (span as usize / buckets).next_power_of_two().ilog2();
         let mut directory = Vec::with_capacity((span as usize >> self.shift) + 2);
+        let starting_at = |at: usize| Bucket {
+            first: at.try_into().expect("a trace has a small share of the groups"),
+            marks: 0,
+        };
         for (at, extent) in self.extents.iter().enumerate() {
-            directory.resize(self.bucket_of(extent.hash) + 1, at);
+            let bucket = self.bucket_of(extent.hash);
+            directory.resize(bucket + 1, starting_at(at));
+            directory[bucket].marks |= marks(extent.hash);
         }
-        directory.push(self.extents.len());
+        directory.push(starting_at(self.extents.len()));
         self.directory = directory;
         self.extents.shrink_to_fit();
         self.bytes.shrink_to_fit();
@@ -101,7 +120,8 @@ impl Batch {
     #[inline]
     fn seek(&self, hash: KeyHash) -> usize {
         match self.directory.get(self.bucket_of(hash)..) {
-            Some(&[start, end, ..]) => {
+            Some([bucket, next, ..]) => {
+                let (start, end) = (bucket.first as usize, next.first as usize);
                 start + self.extents[start..end].partition_point(|held| held.hash < hash)
             }
             _ => self.extents.len(),
@@ -111,24 +131,40 @@ impl Batch {
     /// The records that have a hash.
     #[inline]
     pub fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = Record<'_>> {
-        self.within(HashRange { start: hash, end: hash.successor() })
+        let start = if self.bucket_with(hash).is_some() { self.seek(hash) } else { self.extents.len() };
+        (start..self.extents.len())
+            .take_while(move |at| self.extents[*at].hash == hash)
+            .map(|at| self.record(at))
+    }
+
+    /// The bucket of a hash, unless that surely has no record with it.
+    #[inline]
+    fn bucket_with(&self, hash: KeyHash) -> Option<&Bucket> {
+        self.directory.get(self.bucket_of(hash)).filter(|bucket| bucket.marks & marks(hash) == marks(hash))
     }
 
     /// Brings into the processor's cache all that it takes to find a hash in each of some batches.
     ///
     /// A search waits for memory three times, so each step is taken for them all in a loop of its own.
     pub fn warm<'a>(searches: impl Iterator<Item = (&'a Batch, KeyHash)>) {
-        let searches = SmallVec::<[_; 4 * STRIDE]>::from_iter(searches);
-        let first_in_bucket =
-            |(batch, hash): &(&Batch, KeyHash)| batch.directory.get(batch.bucket_of(*hash)).copied();
-        black_box(searches.iter().filter_map(first_in_bucket).sum::<usize>());
-        let ends =
-            searches.iter().filter_map(|search| Some(search.0.extents.get(first_in_bucket(search)?)?.end));
-        black_box(ends.sum::<usize>());
-        let found = searches.iter().filter_map(|(batch, hash)| batch.with_hash(*hash).next());
-        let found = SmallVec::<[_; 2 * STRIDE]>::from_iter(found);
-        let last_bytes = found.iter().filter_map(|record| record.values.as_bytes().last());
-        black_box(last_bytes.map(|byte| usize::from(*byte)).sum::<usize>());
+        let mut pending = SmallVec::<[_; 4 * STRIDE]>::new();
+        for (batch, hash) in searches {
+            if let Some(bucket) = batch.directory.get(batch.bucket_of(hash)) {
+                prefetch(bucket);
+                pending.push((batch, hash));
+            }
+        }
+        let mut likely = SmallVec::<[_; 4 * STRIDE]>::new();
+        for (batch, hash) in pending {
+            if let Some(bucket) = batch.bucket_with(hash) {
+                prefetch(&batch.extents[bucket.first as usize]);
+                likely.push((batch, hash));
+            }
+        }
+        for record in likely.iter().filter_map(|(batch, hash)| batch.with_hash(*hash).next()) {
+            prefetch(record.key);
+            prefetch(record.values.as_bytes());
+        }
     }
 
     /// The records whose hashes are in a range.
@@ -173,7 +209,7 @@ impl Batch {
 impl HeapSize for Batch {
     fn heap_size(&self) -> usize {
         self.extents.capacity() * size_of::<Extent>()
-            + self.directory.capacity() * size_of::<usize>()
+            + self.directory.capacity() * size_of::<Bucket>()
             + self.bytes.capacity()
     }
 }

@@ -19,6 +19,12 @@ impl Best {
         }
     }
 
+    /// Whether the value held plainly beats another, which then need not be packed.
+    #[inline]
+    pub fn beats(&self, value: Datum<'_>, wanted: Ordering) -> bool {
+        self.0.as_ref().is_some_and(|(_, held)| held.get(0).cmp(&value) == wanted)
+    }
+
     pub fn value(&self) -> Datum<'_> {
         self.0.as_ref().map_or(Datum::Null, |(_, value)| value.get(0))
     }

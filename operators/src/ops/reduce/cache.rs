@@ -8,13 +8,21 @@ use super::arrangement::{Arrangement, rest_of_trace};
 use super::batch::{Batch, Record};
 use super::group::{Accumulators, AggregateState, Unpackable};
 use super::layout::AggregateLayout;
-use crate::ops::operator::{Cursor, Debris, HeapSize, Measure, STRIDE, Settings};
+use crate::ops::operator::{Cursor, Debris, HeapSize, Measure, Settings};
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::{Guess, Guesses, KeyMap, Spot};
-use crate::value::{Datum, Key, Packed, Row, RowBuf};
+use crate::value::{Datum, Key, Packed, Row, RowBuf, prefetch};
 
 /// The list of touched groups keeps room for this many from tick to tick.
 const KEPT_TOUCHES: usize = 1_024;
+
+/// How far ahead of the group that settles another is fetched.
+const LOOKAHEAD: usize = 8;
+
+/// The bytes that a cache may have before any group has come back from the arrangement. Each that does earns room for
+/// another, so groups that never change again, as a stream's often do not, are kept packed.
+const FIRST_BYTES: usize = 16 << 20;
+const BYTES_FOR_A_LOAD: usize = 4 * size_of::<(Key, Group)>();
 
 /// An unpacked group.
 pub(super) struct Group {
@@ -85,6 +93,8 @@ pub(super) struct Cache {
     /// Groups that have gone, and stay cached until the arrangement has been told.
     deleted: usize,
     loads: u64,
+    /// Whether its groups have their moments outside themselves.
+    has_spilled: bool,
 }
 
 impl Cache {
@@ -102,6 +112,7 @@ impl Cache {
             live: 0,
             deleted: 0,
             loads: 0,
+            has_spilled: false,
         }
     }
 
@@ -109,24 +120,17 @@ impl Cache {
     #[inline]
     pub fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) -> Guesses {
         let guesses = self.groups.guess(hashes.clone());
-        self.warm_cached(guesses.iter().copied());
+        for (_, group) in
+            guesses.iter().filter_map(|guess| self.groups.peek(*guess)).filter(|_| self.has_spilled)
+        {
+            prefetch(&group.accumulators.moments[..]);
+        }
+
         if !self.arrangement.is_empty() {
             let missing = hashes.zip(&guesses).filter(|(_, guess)| self.groups.peek(**guess).is_none());
             self.arrangement.warm(missing.map(|(hash, _)| hash));
         }
         guesses
-    }
-
-    #[inline]
-    fn warm_cached(&self, guesses: impl Iterator<Item = Guess>) {
-        for (key, group) in guesses.filter_map(|guess| self.groups.peek(guess)) {
-            std::hint::black_box((
-                key.heap_size(),
-                group.accumulators.warm(),
-                group.row.is_some(),
-                group.bytes,
-            ));
-        }
     }
 
     /// Has `change` alter the group with this key in the open tick.
@@ -139,8 +143,7 @@ impl Cache {
         layout: &AggregateLayout,
         change: impl FnOnce(&mut Group),
     ) {
-        let guessed = self.groups.confirm(guess, |(held, _)| held == key);
-        let cached = guessed.or_else(|| self.groups.find_key(hash, key));
+        let cached = self.groups.find_guessed((hash, guess), key);
         let spot = cached.unwrap_or_else(|| self.load(hash, key, layout));
         self.groups.update(spot, |(_, group)| {
             if group.touched_as.is_none() {
@@ -162,6 +165,7 @@ impl Cache {
     fn load(&mut self, hash: KeyHash, key: &Key, layout: &AggregateLayout) -> Spot {
         let record = self.arrangement.get(hash, key.as_bytes());
         let mut accumulators = layout.no_accumulators();
+        self.has_spilled = accumulators.moments.spilled();
         let mut row = None;
         if let Some(mut values) = record {
             self.loads += 1;
@@ -186,14 +190,12 @@ impl Cache {
     #[inline]
     pub fn settle(&mut self, mut finish: impl FnMut(&mut Group)) {
         let mut touched = std::mem::take(&mut self.touched);
-        for stride in touched.chunks(STRIDE) {
+        for (at, (hash, guess)) in touched.iter().enumerate() {
             // A large tick has pushed the groups that it changed first out of the processor's cache.
-            if touched.len() > KEPT_TOUCHES {
-                self.warm_cached(stride.iter().map(|(_, guess)| *guess));
+            if let Some(ahead) = touched.get(at + LOOKAHEAD).and_then(|(_, guess)| self.groups.peek(*guess)) {
+                prefetch(ahead);
             }
-            for (hash, guess) in stride {
-                self.settle_group(*hash, *guess, &mut finish);
-            }
+            self.settle_group(*hash, *guess, &mut finish);
         }
         touched.clear();
         self.touched = touched;
@@ -227,7 +229,8 @@ impl Cache {
     }
 
     fn is_too_full(&self) -> bool {
-        self.groups.used_bytes() > self.most_bytes
+        let earned = FIRST_BYTES.saturating_add(BYTES_FOR_A_LOAD.saturating_mul(self.loads as usize));
+        self.groups.used_bytes() > self.most_bytes.min(earned)
             || self.groups.len() > self.most_groups
             || self.deleted > self.live
     }

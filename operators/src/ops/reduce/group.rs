@@ -94,12 +94,6 @@ impl Accumulators {
             self.forms.push((Row::of(form), values.next_int()));
         }
     }
-
-    /// Reads a word from each of its cache lines.
-    #[inline]
-    pub fn warm(&self) -> i64 {
-        self.forms.first().map_or(0, |(_, rows)| *rows) + self.moments.first().map_or(0, Moments::count)
-    }
 }
 
 impl HeapSize for Accumulators {

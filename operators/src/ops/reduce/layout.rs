@@ -201,7 +201,9 @@ impl AggregateLayout {
             let position = || KeyBuf::default().position_of(row, &self.spec.order);
             match (&mut states[at], kind) {
                 (AggregateState::Best(best), StateKind::Extreme(wanted)) => {
-                    best.offer(Key::default(), packer.pack([value]), *wanted)
+                    if !best.beats(value, *wanted) {
+                        best.offer(Key::default(), packer.pack([value]), *wanted);
+                    }
                 }
                 (AggregateState::Best(best), StateKind::Outermost(wanted)) => {
                     best.offer(position(), packer.pack([value]), *wanted)

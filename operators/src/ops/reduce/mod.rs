@@ -55,6 +55,8 @@ pub struct Reduce {
     layout: AggregateLayout,
     /// How many of the input's columns must be unpacked.
     width: usize,
+    /// Whether each of those is read.
+    reads: Vec<bool>,
     cache: Cache,
     failures: Failures,
     keys: KeyBuf,
@@ -72,6 +74,7 @@ impl Reduce {
         }
         Reduce {
             width: layout.width(),
+            reads: (0..layout.width()).map(|at| layout.columns.contains(&at)).collect(),
             layout,
             cache,
             failures: context.failures.clone(),
@@ -109,7 +112,7 @@ impl Operator for Reduce {
         if port > 0 {
             return self.absorb_partials(edits);
         }
-        let Reduce { layout, width, cache, keys, packer, .. } = self;
+        let Reduce { layout, width, reads, cache, keys, packer, .. } = self;
         // Each edit of a stride has `width` values for its old row, and then as many for its new one.
         let mut values = Datums::from_elem(Datum::Null, 2 * *width * edits.len().min(STRIDE));
         let values = &mut values[..];
@@ -119,10 +122,10 @@ impl Operator for Reduce {
                 let start = 2 * *width * at;
                 let (old, new) = values[start..start + 2 * *width].split_at_mut(*width);
                 if let Some(row) = &edit.old {
-                    row.unpack_over(old);
+                    row.unpack_some_over(reads, old);
                 }
                 if let Some(row) = &edit.new {
-                    row.unpack_over(new);
+                    row.unpack_some_over(reads, new);
                 }
                 let had = edit.old.is_some();
                 let has = edit.new.is_some();
@@ -130,19 +133,18 @@ impl Operator for Reduce {
                 if had && has && layout.columns.iter().all(|at| old[*at].is_identical(new[*at])) {
                     continue;
                 }
-                let sides = [(had, &*old, -1, start), (has, &*new, 1, start + *width)];
-                for (present, row, diff, start) in sides {
-                    if present {
-                        let key = keys.encode(layout.spec.keys.iter().map(|at| row[*at]));
-                        folds.push(PendingFold {
-                            hash: KeyHash::of_bytes(key),
-                            key: Key::new(key),
-                            diff,
-                            start,
-                        });
-                    }
+                let mut add_fold = |row: &[Datum<'_>], diff: i64, start: usize| {
+                    let key = keys.key(layout.spec.keys.iter().map(|at| row[*at]));
+                    folds.push(PendingFold { hash: KeyHash::of(&key), key, diff, start });
+                };
+                if had {
+                    add_fold(old, -1, start);
+                }
+                if has {
+                    add_fold(new, 1, start + *width);
                 }
             }
+
             let guesses = cache.warm(folds.iter().map(|fold| fold.hash));
             for (PendingFold { key, hash, diff, start }, guess) in folds.iter().zip(&guesses) {
                 cache.update(*hash, key, *guess, layout, |group| {

@@ -18,7 +18,7 @@ pub struct ReduceSpec {
     pub aggregates: Vec<Aggregate>,
     /// The order of the input's rows, if an aggregate follows it.
     pub order: Vec<SortKey>,
-    /// Whether no row of the input ever changes or goes.
+    /// Whether no row of the input ever changes or goes, unless the view has failed for good.
     pub only_grows: bool,
     /// Whether it takes partials, or gives them.
     pub phase: Phase,

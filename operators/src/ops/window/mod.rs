@@ -131,28 +131,29 @@ impl Window {
         }
         let hashes = SmallVec::<[_; STRIDE]>::from_iter(keys.map(KeyHash::of));
         let guesses = self.partitions.guess(hashes.iter().copied());
-        let found = || guesses.iter().filter_map(|guess| self.partitions.peek(*guess));
-        std::hint::black_box(
-            found().map(|(key, partition)| key.heap_size() + partition.heap_size()).sum::<usize>(),
-        );
-        found().for_each(|(_, partition)| partition.rows.warm());
+        for (_, partition) in guesses.iter().filter_map(|guess| self.partitions.peek(*guess)) {
+            partition.rows.warm();
+        }
     }
 
     /// Applies the changes to one partition, which come in order.
-    fn update(&mut self, key: &Key, changes: Drain<'_, Change>, out: &mut Vec<Edit>) {
+    fn update(&mut self, key: &Key, mut changes: Drain<'_, Change>, out: &mut Vec<Edit>) {
         let spot = self.partitions.find_or_insert(KeyHash::of(key), key, Partition::default);
+        let reach = self.spec.reach();
         self.partitions.update(spot, |(_, partition)| {
-            self.len -= partition.rows.len();
-            let mut touched = partition.apply(changes, &self.spec.columns, &mut self.packer);
-            self.len += partition.rows.len();
-            for calculator in &mut self.calculators {
-                let cells = calculator.refresh(partition, &touched, &self.spec);
-                partition.write(&calculator.column, cells, &mut touched, &mut self.packer);
+            while changes.len() > 0 && !allowance::is_spent() {
+                self.len -= partition.rows.len();
+                let mut touched = partition.apply(&mut changes, reach, &self.spec.columns, &mut self.packer);
+                self.len += partition.rows.len();
+                for calculator in &mut self.calculators {
+                    let cells = calculator.refresh(partition, &touched, &self.spec);
+                    partition.write(&calculator.column, cells, &mut touched, &mut self.packer);
+                }
+                if let Some(first) = self.deferred.follow(partition, &mut touched, &self.spec) {
+                    self.shifts.1.push((key.clone(), first));
+                }
+                partition.emit(touched, &self.failures, out);
             }
-            if let Some(first) = self.deferred.follow(partition, &mut touched, &self.spec) {
-                self.shifts.1.push((key.clone(), first));
-            }
-            partition.emit(touched, &self.failures, out);
         });
         if self.partitions[spot].1.rows.is_empty() {
             self.partitions.remove(spot);

@@ -141,14 +141,31 @@ fn value_of(cell: &Cell) -> Datum<'_> {
 
 impl Partition {
     /// Applies changes that come in order, so that none moves the rank of an earlier one.
+    ///
+    /// If the window has a `reach`, it stops after some, where the next is too far off to touch the same rows. Those are
+    /// then still in the processor's cache when the columns come to them.
     pub fn apply(
         &mut self,
-        mut changes: Drain<'_, Change>,
+        changes: &mut Drain<'_, Change>,
+        reach: Option<usize>,
         columns: &[WindowColumn],
         packer: &mut RowBuf,
     ) -> Vec<Touch> {
-        let mut touched = Vec::with_capacity(changes.len());
+        let mut touched = Vec::<Touch>::with_capacity(if reach.is_some() {
+            changes.len().min(STRIDE)
+        } else {
+            changes.len()
+        });
         loop {
+            if touched.len() % STRIDE == 0
+                && let (Some(reach), Some(last), Some(next)) =
+                    (reach, touched.last(), changes.as_slice().first())
+                && let Some((beyond, _)) =
+                    self.rows.get(reach.saturating_mul(2).saturating_add(last.rank + 1))
+                && beyond < next.position()
+            {
+                return touched;
+            }
             if touched.len() % STRIDE == 0 && changes.len() > 1 {
                 let stride = changes.as_slice().iter().take(STRIDE);
                 Rows::warm_paths(stride.map(|change| (&self.rows, change.position())));

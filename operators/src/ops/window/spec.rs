@@ -49,6 +49,20 @@ pub enum Source {
     Partition(WindowFn, Option<usize>),
 }
 
+impl WindowSpec {
+    /// How many rows from a change it can alter a cell or read one, if that has a bound.
+    pub(super) fn reach(&self) -> Option<usize> {
+        let reach = |column: &WindowColumn| match &column.source {
+            Source::Row(_) => Some(0),
+            Source::Partition(WindowFn::Offset(offset, _), _) => Some(offset.unsigned_abs()),
+            Source::Partition(WindowFn::Weighted(weights, _), _) => Some(weights.len()),
+            Source::Partition(..) => None,
+        };
+        let none = self.deferred.is_empty().then_some(0usize)?;
+        self.columns.iter().try_fold(none, |sum, column| sum.checked_add(reach(column)?))
+    }
+}
+
 impl Source {
     /// The positions that it reads, apart from the window's keys.
     pub fn inputs(&self) -> Vec<usize> {

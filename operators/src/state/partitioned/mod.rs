@@ -8,6 +8,7 @@
 //! partitions   [---a---] [b]  [c]    =>   [a]  [d]  [b]  [c]      after `a` has split
 //! ```
 
+mod lookahead;
 mod partition;
 mod slices;
 
@@ -15,11 +16,12 @@ use std::ops::Index;
 
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use self::lookahead::Lookahead;
 use self::partition::{FULL, Partition};
 pub(crate) use self::slices::HashRange;
 use crate::state::hash::KeyHash;
 use crate::state::memory::{HeapSize, STRIDE};
-use crate::value::Key;
+use crate::value::{Key, prefetch};
 
 /// Holds entries by their hashes. It finds, adds and removes one in O(1), and knows its bytes.
 ///
@@ -147,18 +149,34 @@ impl<E> Partitioned<E> {
         self.partitions.iter().flat_map(|partition| partition.hashes.iter().copied().zip(&partition.entries))
     }
 
-    /// Where the entries with some hashes probably are.
+    /// Where the entries with some hashes probably are. It starts to fetch those.
     ///
-    /// The slots are read in a loop of their own, and no key is compared, so that all the waits for memory overlap.
+    /// The slots are fetched in a loop of their own, and no key is compared, so that all the waits for memory overlap.
     #[inline]
     pub(crate) fn guess(&self, hashes: impl Iterator<Item = KeyHash> + Clone) -> Guesses {
-        let slots = hashes.clone().map(|hash| self.partitions[self.partition_of(hash)].first_slot(hash));
-        std::hint::black_box(slots.max());
+        for hash in hashes.clone() {
+            self.prefetch_slot(hash);
+        }
         let mut guesses = Guesses::new();
         for hash in hashes {
-            guesses.push(Guess(self.find(hash, |_| true)));
+            guesses.push(self.guess_one(hash));
         }
         guesses
+    }
+
+    #[inline(always)]
+    fn guess_one(&self, hash: KeyHash) -> Guess {
+        let spot = self.find(hash, |_| true);
+        if let Some(spot) = spot {
+            prefetch(&self[spot]);
+        }
+        Guess(spot)
+    }
+
+    /// Starts to fetch what a search for a hash reads first.
+    #[inline]
+    fn prefetch_slot(&self, hash: KeyHash) {
+        self.partitions[self.partition_of(hash)].prefetch_slot(hash);
     }
 
     /// Whatever entry is where one was guessed to be, for the caller to bring into the processor's cache.
@@ -273,16 +291,6 @@ impl<E: HeapSize> Partitioned<E> {
         entry
     }
 
-    /// Brings into the processor's cache what it takes to remove the entries that have been guessed.
-    #[inline]
-    pub(crate) fn warm_for_removal(&self, guesses: &[Guess]) {
-        let spots = guesses.iter().filter_map(|guess| guess.0);
-        let reads = spots.map(|spot| {
-            self[spot].heap_size() + self.partitions[spot.partition()].hashes[spot.at()].0 as usize
-        });
-        std::hint::black_box(reads.max());
-    }
-
     /// Has `change` alter an entry, but not its key.
     #[inline]
     pub fn update<R>(&mut self, spot: Spot, change: impl FnOnce(&mut E) -> R) -> R {
@@ -308,6 +316,12 @@ impl<V: HeapSize> KeyMap<V> {
     #[inline]
     pub fn find_key(&self, hash: KeyHash, key: &Key) -> Option<Spot> {
         self.find(hash, |(held, _)| held == key)
+    }
+
+    /// As [`KeyMap::find_key`], but it tries a guess first.
+    #[inline]
+    pub(crate) fn find_guessed(&self, (hash, guess): (KeyHash, Guess), key: &Key) -> Option<Spot> {
+        self.confirm(guess, |(held, _)| held == key).or_else(|| self.find_key(hash, key))
     }
 
     /// Where a key is, once it has been added with a `new` value if it was not there.

@@ -5,6 +5,7 @@
 
 use crate::state::hash::KeyHash;
 use crate::state::memory::is_sparse;
+use crate::value::prefetch;
 
 /// How many of a slot's bits have a position, counting from 1. The rest are its entry's *tag*. An empty slot is 0.
 const POSITION_BITS: u32 = 13;
@@ -18,7 +19,7 @@ pub(super) struct Partition<E> {
     pub depth: u32,
     pub entries: Vec<E>,
     pub hashes: Vec<KeyHash>,
-    /// Half as many again as there is room for entries, so that some are always empty.
+    /// At least half as many again as there is room for entries, so that some are always empty.
     slots: Box<[u32]>,
 }
 
@@ -61,10 +62,12 @@ impl<E> Partition<E> {
         if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
     }
 
-    /// Reads the slot at which the search for a hash starts, to bring that into the processor's cache.
+    /// Starts to fetch the slot at which the search for a hash starts.
     #[inline]
-    pub fn first_slot(&self, hash: KeyHash) -> u32 {
-        self.slots.get(self.home(tag_of(hash))).copied().unwrap_or(0)
+    pub fn prefetch_slot(&self, hash: KeyHash) {
+        if let Some(slot) = self.slots.get(self.home(tag_of(hash))) {
+            prefetch(slot);
+        }
     }
 
     /// The positions of the entries that have this hash, and of a few that do not.
@@ -152,7 +155,12 @@ impl<E> Partition<E> {
         self.entries.reserve_exact(spare);
         self.hashes.shrink_to(capacity);
         self.hashes.reserve_exact(spare);
-        self.slots = vec![0; (self.entries.capacity() * 3).div_ceil(2)].into();
+        // The slots go in steps of double, so that they are seldom filled again.
+        let slots = (self.entries.capacity().next_power_of_two() * 3).div_ceil(2);
+        if slots == self.slots.len() {
+            return;
+        }
+        self.slots = vec![0; slots].into();
         for (at, hash) in self.hashes.iter().enumerate() {
             self.slots[self.seek(*hash, 0)] = slot_for(*hash, at);
         }

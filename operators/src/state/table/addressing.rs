@@ -69,16 +69,24 @@ impl Addresses {
 
     #[inline]
     pub(super) fn hash(&self, row: &Row) -> KeyHash {
-        KeyHash::of_bytes(self.keys.borrow_mut().encode(self.addressing.address(row)))
+        KeyHash::of(&self.key(row))
     }
 
+    #[inline]
     pub(super) fn key(&self, row: &Row) -> Key {
-        Key::new(self.keys.borrow_mut().encode(self.addressing.address(row)))
+        let mut keys = self.keys.borrow_mut();
+        match self.addressing {
+            Addressing::Key(len) => {
+                let mut values = row.datums();
+                keys.key((0..len).map(move |_| values.next_or_null()))
+            }
+            Addressing::Bag => keys.key(self.addressing.address(row)),
+        }
     }
 
     #[inline]
     pub(super) fn has_key(&self, row: &Row, key: &Key) -> bool {
-        self.keys.borrow_mut().encode(self.addressing.address(row)) == key.as_bytes()
+        self.key(row) == *key
     }
 
     /// The key of a bag's row's arrival, which orders it among its equals.

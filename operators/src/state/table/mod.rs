@@ -10,6 +10,8 @@ mod write;
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use self::addressing::Addresses;
 pub use self::addressing::Addressing;
 use self::duplicates::Duplicates;
@@ -19,7 +21,7 @@ use crate::state::debris::Debris;
 use crate::state::edit::Edit;
 use crate::state::hash::{KeyHash, shard_of};
 use crate::state::memory::{HeapSize, STRIDE};
-use crate::state::partitioned::{Guess, Guesses, Partitioned};
+use crate::state::partitioned::{Guess, Lookahead, Partitioned};
 use crate::state::persist::{Persist, Piece, Refusal, Section};
 use crate::state::scan::{Cursor, Place, Scan, Stop};
 use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf};
@@ -80,40 +82,41 @@ impl Table {
         let only_adds = self.addresses.addressing == Addressing::Bag
             && writes.iter().all(|write| matches!(write, Write::Insert(_)));
         let are_distinct = only_adds || (writes.len() == 1 && !clears);
-        let mut net = NetEdits::for_writes(writes.len(), are_distinct);
+        let mut net = NetEdits::for_writes(writes.len());
         if clears {
             self.clear(&mut net);
         }
         let is_first_load = self.rows.is_empty();
         self.rows.prepare_for(writes.len());
-        let mut writes = writes.into_iter();
-        let mut hashes = [KeyHash::default(); STRIDE];
-        while writes.len() > 0 {
-            let hashes = &mut hashes[..writes.len().min(STRIDE)];
-            for (hash, write) in hashes.iter_mut().zip(writes.as_slice()) {
-                *hash = self.addresses.hash(write.row());
+        let mut hashes = SmallVec::<[KeyHash; STRIDE]>::with_capacity(writes.len());
+        for (at, write) in writes.iter().enumerate() {
+            if let Some(ahead) = writes.get(at + STRIDE / 2) {
+                ahead.row().prefetch();
             }
-            let guesses = self.warm(hashes.iter().copied());
-            for ((hash, guess), write) in hashes.iter().zip(&guesses).zip(&mut writes) {
-                let (identity, len, edit) = match self.addresses.addressing {
-                    Addressing::Key(len) => (*hash, len, self.write_keyed(*hash, *guess, len, write)),
-                    Addressing::Bag => {
-                        // A bag's row is found by its values, but its identity is its first column, the arrival.
-                        let edit = self.write_bag(*hash, write);
-                        let row = edit.sides().next().filter(|_| !are_distinct);
-                        (row.map(|(row, _)| KeyHash::of_row(row)).unwrap_or_default(), 1, edit)
-                    }
-                };
-                if let Some(row) = &edit.new {
-                    see(row);
+            hashes.push(self.addresses.hash(write.row()));
+        }
+        let mut lookahead = Lookahead::new(&hashes, &self.rows, Row::prefetch);
+        for write in writes {
+            let (hash, guess) = lookahead.next(&self.rows, Row::prefetch);
+            let (identity, len, edit) = match self.addresses.addressing {
+                Addressing::Key(len) => (hash, len, self.write_keyed(hash, guess, len, write)),
+                Addressing::Bag => {
+                    // A bag's row is found by its values, but its identity is its first column, the arrival.
+                    let edit = self.write_bag(hash, write);
+                    let row = edit.sides().next().filter(|_| !are_distinct);
+                    (row.map(|(row, _)| KeyHash::of_row(row)).unwrap_or_default(), 1, edit)
                 }
-                if are_distinct {
-                    net.edits.push(edit);
-                } else {
-                    net.record(identity, len, edit);
-                }
+            };
+            if let Some(row) = &edit.new {
+                see(row);
+            }
+            if are_distinct {
+                net.edits.push(edit);
+            } else {
+                net.record(identity, len, edit);
             }
         }
+
         let edits = net.finish();
         self.len += edits.iter().filter(|edit| edit.new.is_some()).count();
         self.len -= edits.iter().filter(|edit| edit.old.is_some()).count();
@@ -125,13 +128,10 @@ impl Table {
 
     /// Brings the rows with some hashes into the processor's cache, in a loop whose misses overlap.
     #[inline]
-    pub(crate) fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) -> Guesses {
-        let guesses = self.rows.guess(hashes);
-        for row in guesses.iter().filter_map(|guess| self.rows.peek(*guess)) {
-            let bytes = row.datums().as_bytes();
-            std::hint::black_box((bytes.first().copied(), bytes.last().copied()));
+    pub(crate) fn warm(&self, hashes: impl Iterator<Item = KeyHash> + Clone) {
+        for row in self.rows.guess(hashes).iter().filter_map(|guess| self.rows.peek(*guess)) {
+            row.prefetch();
         }
-        guesses
     }
 
     fn clear(&mut self, net: &mut NetEdits) {

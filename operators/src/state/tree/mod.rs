@@ -15,7 +15,7 @@ pub use self::leaf::Leaf;
 use crate::state::memory::HeapSize;
 
 /// The most children of a branch.
-const BRANCH: usize = 32;
+const BRANCH: usize = 24;
 
 /// What a tree can hold.
 pub trait Item: HeapSize {
@@ -23,7 +23,7 @@ pub trait Item: HeapSize {
     type Key: Ord + Clone + std::fmt::Debug;
 
     /// The most in a leaf.
-    const LEAF: usize = 32;
+    const LEAF: usize = 16;
 
     /// Its key, which must not change while it is in a tree.
     fn key(&self) -> &Self::Key;

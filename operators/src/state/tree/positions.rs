@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Node, Tree, search};
 use crate::state::memory::{HeapSize, STRIDE};
 use crate::state::scan::Stop;
-use crate::value::Key;
+use crate::value::{Key, prefetch};
 
 impl<V: HeapSize, M> Tree<(Key, V), M> {
     /// Visits at most `limit` of the values that have these ranks, from a position on.
@@ -41,10 +41,10 @@ impl<V: HeapSize, M> Tree<(Key, V), M> {
     /// Brings its root into the processor's cache.
     #[inline]
     pub(crate) fn warm(&self) {
-        std::hint::black_box(match &self.node {
-            Node::Leaf(items) => items.iter().map(|(key, _)| key.heap_size()).sum::<usize>(),
-            Node::Branch(children) => children.iter().map(|(last, _)| last.heap_size()).sum(),
-        });
+        match &self.node {
+            Node::Leaf(items) => prefetch(&items[..]),
+            Node::Branch(children) => prefetch(&children[..]),
+        }
     }
 
     /// Brings into the processor's cache all that it takes to find a position in each of some trees.
@@ -55,16 +55,20 @@ impl<V: HeapSize, M> Tree<(Key, V), M> {
         Self: 'a,
     {
         let mut searches = SmallVec::<[_; 2 * STRIDE]>::from_iter(searches);
+        for (tree, _) in &searches {
+            tree.warm();
+        }
         while !searches.is_empty() {
-            for (tree, _) in &searches {
-                tree.warm();
+            let mut below = SmallVec::new();
+            for (tree, position) in searches {
+                if let Node::Branch(children) = &tree.node
+                    && let Some((_, child)) = children.get(search(children, |(last, _)| last < position))
+                {
+                    child.warm();
+                    below.push((child, position));
+                }
             }
-            let below = searches.iter().filter_map(|(tree, position)| {
-                let Node::Branch(children) = &tree.node else { return None };
-                let (_, child) = children.get(search(children, |(last, _)| last < position))?;
-                Some((child, *position))
-            });
-            searches = below.collect();
+            searches = below;
         }
     }
 }

@@ -15,8 +15,11 @@ use crate::value::{Datum, Decimal, Packed, RowBuf, decimal};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Moments {
     count: i64,
-    /// The sum of the ints, when squares are not kept. It cannot overflow before the count does.
-    ints: i128,
+    /// When squares are not kept, the sum of the ints, or of the units of the decimals if there is a `sole_scale`. Each term
+    /// has 64 bits, so it cannot overflow before the count does.
+    short: i128,
+    /// Set while all the values are decimals of this one scale, which then need no parts.
+    sole_scale: Option<u8>,
     /// Sorted by kind, and none is empty.
     parts: Vec<KindMoments>,
 }
@@ -89,9 +92,12 @@ impl Moments {
 
     /// Adds all the values of another.
     pub fn merge(&mut self, other: &Moments) {
-        self.count += other.count;
-        self.ints += other.ints;
+        if other.count > 0 {
+            self.add_short(other.sole_scale, other.short, other.count - other.count_of_parts());
+        }
         for theirs in &other.parts {
+            self.spill();
+            self.count += theirs.count;
             let at = self.part(theirs.kind);
             let ours = &mut self.parts[at];
             ours.count += theirs.count;
@@ -103,8 +109,13 @@ impl Moments {
     /// Appends values from which [`Moments::merge_packed`] can have it again.
     #[inline]
     pub fn pack(&self, packer: &mut RowBuf) {
+        if self.sole_scale.is_some() {
+            let mut in_parts = self.clone();
+            in_parts.spill();
+            return in_parts.pack(packer);
+        }
         packer.push(Datum::Int(self.count));
-        packer.push_wide(self.ints);
+        packer.push_wide(self.short);
         packer.push(Datum::Int(self.parts.len() as i64));
         for part in &self.parts {
             packer.push(Datum::Int(part.kind.code() as i64));
@@ -117,8 +128,9 @@ impl Moments {
     /// Adds (`diff` 1) or removes (-1) all the values of one that was packed.
     #[inline]
     pub fn merge_packed(&mut self, values: &mut Packed<'_>, diff: i64) {
+        self.spill();
         self.count += values.next_int() * diff;
-        self.ints += values.next_wide() * i128::from(diff);
+        self.short += values.next_wide() * i128::from(diff);
         for _ in 0..values.next_int() {
             let at = self.part(NumberKind::from_code(values.next_int() as usize));
             let part = &mut self.parts[at];
@@ -133,11 +145,55 @@ impl Moments {
 
     #[inline]
     fn update(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
-        self.count += diff;
         match number {
-            Datum::Int(int) if !squares => self.ints += i128::from(int) * i128::from(diff),
+            Datum::Int(int) if !squares => self.add_short(None, i128::from(int) * i128::from(diff), diff),
+            Datum::Decimal(decimal) if let Some(units) = decimal.short_units().filter(|_| !squares) => {
+                self.add_short(Some(decimal.scale()), i128::from(units) * i128::from(diff), diff);
+            }
             _ => self.update_part(number, diff, squares),
         }
+    }
+
+    /// Adds the sum of so many ints, or of short decimals with a scale.
+    #[inline]
+    fn add_short(&mut self, scale: Option<u8>, sum: i128, count: i64) {
+        if self.count == 0 {
+            self.sole_scale = scale;
+        } else if scale != self.sole_scale {
+            self.spill();
+            if let Some(scale) = scale {
+                self.count += count;
+                return self.add_to_part(scale, sum, count);
+            }
+        }
+        self.short += sum;
+        self.count += count;
+        if self.count == 0 {
+            self.sole_scale = None;
+        }
+    }
+
+    /// Moves any decimals that have no part into one, since values of another kind are coming.
+    #[inline]
+    fn spill(&mut self) {
+        if let Some(scale) = self.sole_scale.take() {
+            let sum = std::mem::take(&mut self.short);
+            self.add_to_part(scale, sum, self.count);
+        }
+    }
+
+    fn add_to_part(&mut self, scale: u8, sum: i128, count: i64) {
+        let at = self.part(NumberKind::Decimal(scale));
+        let part = &mut self.parts[at];
+        part.count += count;
+        part.sum.add_short_terms(sum);
+        if part.count == 0 {
+            self.parts.remove(at);
+        }
+    }
+
+    fn count_of_parts(&self) -> i64 {
+        self.parts.iter().map(|part| part.count).sum()
     }
 
     /// The position of the part of this kind, which is made if need be.
@@ -156,6 +212,8 @@ impl Moments {
     }
 
     fn update_part(&mut self, number: Datum<'_>, diff: i64, squares: bool) {
+        self.spill();
+        self.count += diff;
         let (kind, mantissa, exponent) = split(number);
         let at = self.part(kind);
         let part = &mut self.parts[at];
@@ -244,24 +302,25 @@ impl Moments {
 
     #[inline]
     fn widest(&self) -> NumberKind {
-        self.parts.last().map_or(NumberKind::Int, |part| part.kind)
+        let short = self.sole_scale.map_or(NumberKind::Int, NumberKind::Decimal);
+        self.parts.last().map_or(short, |part| part.kind)
     }
 
     #[inline]
     fn scale(&self) -> u32 {
-        self.parts.iter().map(|part| part.kind.scale()).max().unwrap_or(0)
+        self.parts.iter().map(|part| part.kind.scale()).max().unwrap_or(self.sole_scale.map_or(0, u32::from))
     }
 
     /// The float nearest to the sum over `divisor`. Only the last of its cases needs big integers for the sum.
     #[inline]
     fn sum_over(&self, divisor: u64) -> f64 {
         match (&self.parts[..], self.small_total()) {
-            ([], _) => quotient(self.ints.into(), divisor.into()),
+            ([], _) if self.sole_scale.is_none() => quotient(self.short.into(), divisor.into()),
             (_, Some(total)) => {
                 let unit = power_of_ten(self.scale()).expect("scales are small");
                 quotient(total.into(), I256::from(unit) * I256::from(divisor))
             }
-            ([only], _) if only.kind == NumberKind::Float && self.ints == 0 => only.sum.over(divisor),
+            ([only], _) if only.kind == NumberKind::Float && self.short == 0 => only.sum.over(divisor),
             _ => {
                 self.non_finite().unwrap_or_else(|| self.scaled_sum().over(&(ten_to(self.scale()) * divisor)))
             }
@@ -272,8 +331,8 @@ impl Moments {
     #[inline]
     fn small_total(&self) -> Option<i128> {
         match &self.parts[..] {
-            [] => Some(self.ints),
-            [only] if only.kind < NumberKind::Float && self.ints == 0 => only.sum.small_integer(),
+            [] => Some(self.short),
+            [only] if only.kind < NumberKind::Float && self.short == 0 => only.sum.small_integer(),
             _ => None,
         }
     }
@@ -294,9 +353,9 @@ impl Moments {
         values.reduce(|sum, value| sum + value)
     }
 
-    /// The exact sum of the finite values, in units of the greatest scale.
+    /// The exact sum of the finite values, in units of the greatest scale. There must be no `sole_scale`.
     fn scaled_sum(&self) -> Dyadic {
-        let ints = BigInt::from(self.ints) * BigInt::from(ten_to(self.scale()));
+        let ints = BigInt::from(self.short) * BigInt::from(ten_to(self.scale()));
         self.scaled(1, |part| &part.sum) + ints.into()
     }
 

@@ -42,6 +42,12 @@ impl Wide {
         self.trim();
     }
 
+    /// Adds the sum of some whole terms of one digit each.
+    pub fn add_short_terms(&mut self, sum: i128) {
+        *self.limb(0) += sum;
+        self.trim();
+    }
+
     /// Adds all the terms of another.
     pub fn merge(&mut self, other: &Wide) {
         for (place, limb) in (other.low..).zip(&other.limbs) {
@@ -134,8 +140,9 @@ impl Wide {
         let mantissa = leading | third >> DIGIT;
         let inexact = third as u64 != 0 || digits.iter().any(|digit| *digit != 0);
 
-        let quotient = mantissa / u128::from(divisor);
-        let remainder = mantissa % u128::from(divisor);
+        // Dividing 128 bits is slow, and a sum needs none.
+        let quotient = if divisor == 1 { mantissa } else { mantissa / u128::from(divisor) };
+        let remainder = mantissa - quotient * u128::from(divisor);
         sign * nearest(quotient, exponent - zeros as i32, inexact || remainder != 0)
     }
 

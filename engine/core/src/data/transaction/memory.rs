@@ -7,7 +7,7 @@ use super::draft::{Draft, Entry, Header};
 use crate::data::{Budget, Code, Reservation, Result};
 
 /// JSON text of up to this length is packed without a look at what that may take.
-const SHORT_JSON: usize = 1 << 16;
+pub(super) const SHORT_JSON: usize = 1 << 16;
 /// What packing takes for each item of a list, and for each entry of an object, besides copies of their text.
 const ITEM_BYTES: usize = 32;
 const ENTRY_BYTES: usize = 96;

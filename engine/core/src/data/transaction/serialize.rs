@@ -8,6 +8,7 @@ use tallyflow_operators::value::json::{self, Reader};
 use tallyflow_operators::value::{Datum, convert};
 
 use super::draft::{Draft, Header, Op};
+use super::memory::SHORT_JSON;
 use crate::data::limits::LARGEST_ROW;
 use crate::data::{Code, Decimal, Error, Result, Type};
 
@@ -22,21 +23,49 @@ impl Draft {
         if self.error.is_some() {
             return;
         }
-        if let Err(error) = self.try_push(op, dataset, row) {
+        if let Err(error) = self.try_push(op, dataset, |packer| row.serialize(packer)) {
             self.refuse_change(error);
         }
     }
 
-    fn try_push(&mut self, op: Op, dataset: &str, row: &impl Serialize) -> Result<()> {
+    /// Adds the row that a reader has come to. Only a mistake in its syntax is returned, and any other waits for the commit.
+    pub(super) fn push_json(&mut self, op: Op, dataset: &str, reader: &mut Reader<'_>) -> Result<(), String> {
+        let rest = reader.rest();
+        let (short, _) = rest.split_at(rest.floor_char_boundary(SHORT_JSON));
+        let mut attempt = Reader::new(short);
+        let (cells, spelt) = (self.cells.as_bytes().len(), self.spelt.len());
+        if self.error.is_none() && self.try_push(op, dataset, |packer| packer.json(&mut attempt)).is_ok() {
+            *reader = Reader::new(&rest[short.len() - attempt.rest().len()..]);
+            return Ok(());
+        }
+        // It is wrong, or else long, and then its memory must be reserved before it is packed.
+        self.cells.truncate(cells);
+        self.spelt.truncate(spelt);
+        self.push(op, dataset, &reader.raw_value()?);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_push(
+        &mut self,
+        op: Op,
+        dataset: &str,
+        fill: impl FnOnce(&mut Packer<'_>) -> Packing,
+    ) -> Result<()> {
         self.make_room_for_change()?;
-        let (header, depth) = pack(self, op, dataset, row)?;
+        let (header, depth) = pack(self, op, dataset, fill)?;
         self.end_change(header, depth)
     }
 }
 
-/// Appends the values of `row` to the draft's cells, and returns its header and how deeply it nests.
+/// Has `fill` append a row's values to the draft's cells, and returns its header and how deeply it nests.
 #[inline]
-fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Result<(usize, usize)> {
+fn pack(
+    draft: &mut Draft,
+    op: Op,
+    dataset: &str,
+    fill: impl FnOnce(&mut Packer<'_>) -> Packing,
+) -> Result<(usize, usize)> {
     let alike = |header: &Header| header.op == op && header.dataset == dataset;
     let previous = draft.changes.last().map(|change| change.header);
     let recent = (0..draft.headers.len()).rev().take(RECENT);
@@ -45,7 +74,7 @@ fn pack(draft: &mut Draft, op: Op, dataset: &str, row: &impl Serialize) -> Resul
     let start = draft.cells.as_bytes().len();
     let mut packer =
         Packer { draft, guess, names: ColumnNames::None, start, depth: 0, deepest: 0, reading: None };
-    row.serialize(&mut packer).map_err(|Unfit(error)| error)?;
+    fill(&mut packer).map_err(|Unfit(error)| error)?;
 
     let depth = packer.deepest.saturating_sub(1);
     let names = std::mem::replace(&mut packer.names, ColumnNames::None);
@@ -105,37 +134,47 @@ struct Unfit(Error);
 type Packing<T = ()> = Result<T, Unfit>;
 
 impl Packer<'_> {
+    #[inline]
     fn guessed(&self) -> Option<&[Cow<'static, str>]> {
         self.draft.headers[self.guess?].columns.as_deref()
     }
 
+    #[inline]
     fn len(&self) -> usize {
         self.draft.cells.as_bytes().len()
     }
 
     /// Notes the name of the row's next column.
-    #[inline]
+    #[inline(always)]
     fn column(&mut self, name: &str, owned: impl FnOnce() -> Cow<'static, str>) {
-        if let ColumnNames::AsGuessed(count) = self.names {
-            let guessed = self.guessed().unwrap_or_default();
-            if guessed.get(count).is_some_and(|guessed| std::ptr::eq(&**guessed, name) || guessed == name) {
-                self.names = ColumnNames::AsGuessed(count + 1);
-                return;
-            }
-            self.names = ColumnNames::Own(guessed[..count].to_vec());
-        }
-        if let ColumnNames::Own(names) = &mut self.names {
-            names.push(owned());
+        if let ColumnNames::AsGuessed(count) = self.names
+            && let Some(guessed) = self.guessed().unwrap_or_default().get(count)
+            && (std::ptr::eq(&**guessed, name) || guessed == name)
+        {
+            self.names = ColumnNames::AsGuessed(count + 1);
+        } else {
+            self.unguessed_column(owned());
         }
     }
 
-    #[inline]
+    #[cold]
+    fn unguessed_column(&mut self, name: Cow<'static, str>) {
+        if let ColumnNames::AsGuessed(count) = self.names {
+            self.names = ColumnNames::Own(self.guessed().unwrap_or_default()[..count].to_vec());
+        }
+        if let ColumnNames::Own(names) = &mut self.names {
+            names.push(name);
+        }
+    }
+
+    #[inline(always)]
     fn push(&mut self, datum: Datum<'_>) -> Packing {
         self.draft.cells.push(datum);
         Ok(())
     }
 
     /// Refuses a row that could not be packed at all. The engine's own limit is checked at the commit.
+    #[inline]
     fn admit(&self, more: usize) -> Packing {
         let fits = self.len() - self.start + more <= LARGEST_ROW;
         if fits {
@@ -154,15 +193,19 @@ impl Packer<'_> {
     /// Packs JSON text. An object that is the whole row gives a column for each of its entries.
     fn json_text(&mut self, text: &str) -> Packing {
         let _scratch = self.draft.reserve_to_pack(text).map_err(Unfit)?;
-        let mut reader = Reader::new(text);
+        self.json(&mut Reader::new(text))
+    }
+
+    fn json(&mut self, reader: &mut Reader<'_>) -> Packing {
         if self.depth > 0 || !reader.eat("{") {
-            return self.json_value(&mut reader, self.depth.max(1));
+            return self.json_value(reader, self.depth.max(1));
         }
         self.names = ColumnNames::AsGuessed(0);
-        while !reader.eat("}") {
-            let name = reader.string().map_err(unfit)?;
+        let mut is_first = true;
+        while reader.has_item("}", &mut is_first).map_err(unfit)? {
+            let name = reader.name().map_err(unfit)?;
             self.column(&name, || name.to_string().into());
-            self.json_value(&mut reader, 1)
+            self.json_value(reader, 1)
                 .map_err(|Unfit(error)| Unfit(error.about(format!("column `{name}`"))))?;
         }
         Ok(())
@@ -231,7 +274,7 @@ impl<'p, 'a> Compound<'p, 'a> {
         Ok(Compound { variant, ..Compound::open(outer.packer, form)? })
     }
 
-    #[inline]
+    #[inline(always)]
     fn name(&mut self, name: &'static str) -> Packing {
         match self.form {
             CompoundForm::JsonText => {
@@ -337,6 +380,7 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
         self.push(datum)
     }
 
+    #[inline]
     fn serialize_bytes(self, bytes: &[u8]) -> Packing {
         match self.reading.take().and_then(|_| json::decimal_of(bytes)) {
             Some(decimal) => self.push(Datum::Decimal(decimal)),
@@ -345,6 +389,7 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
     }
 
     /// A decimal can spare its digits. Any other type must give the form that people know.
+    #[inline]
     fn is_human_readable(&self) -> bool {
         !matches!(self.reading, Some(StringMeaning::Decimal))
     }
@@ -369,6 +414,7 @@ impl<'p, 'a> Serializer for &'p mut Packer<'a> {
         self.push(Datum::Text(variant))
     }
 
+    #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Packing {
         self.reading = match name {
             json::DECIMAL => Some(StringMeaning::Decimal),

@@ -49,10 +49,12 @@ impl Binder<'_> {
         equalities.sort_by_key(|([_, value], _)| place(value).unwrap_or(usize::MAX));
         let is_unique =
             (0..identity.len()).all(|at| equalities.iter().any(|([_, value], _)| place(value) == Some(at)));
+        // An aggregate changes with each of its rows. Were it tested after the join, each change would meet a whole group.
+        let has_aggregates = right.steps.iter().any(|step| matches!(step.op, Op::Reduce(_)));
         let is_lookup = is_unique && kind == JoinKind::Inner;
         let mut keys = [Vec::new(), Vec::new()];
         for ([ours, theirs], test) in equalities {
-            if is_lookup && place(&theirs) != Some(keys[1].len()) {
+            if is_lookup && !has_aggregates && place(&theirs) != Some(keys[1].len()) {
                 others.insert(0, test);
                 continue;
             }

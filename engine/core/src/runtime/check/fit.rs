@@ -19,6 +19,19 @@ const MOST_PLACES: i32 = 6;
 /// A value, and what its column's inferred type must become for that to hold it.
 pub(super) type Fitted<'a> = (Datum<'a>, Option<Inferred>);
 
+/// The value of a cell that has its column's type, or is a whole count of its column's unit of time.
+#[inline(always)]
+pub(super) fn usual<'a>(cell: Cell<'a>, field: &DatasetColumn) -> Option<Datum<'a>> {
+    match (cell, field.declared.epoch_places) {
+        (Cell::Typed(datum), _) if datum.type_of() == field.usual_type() => Some(datum),
+        (Cell::Typed(Datum::Int(count)), Some(places @ ..=6)) if field.declared.ty == Type::Timestamp => {
+            let micros = count.checked_mul(10i64.pow((6 - places).into()))?;
+            Timestamp::from_micros(micros).map(Datum::Timestamp)
+        }
+        _ => None,
+    }
+}
+
 #[inline]
 pub(super) fn fit<'a>(cell: Cell<'a>, field: &DatasetColumn) -> Result<Fitted<'a>> {
     match (cell, field.inferred) {

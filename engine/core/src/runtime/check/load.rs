@@ -3,7 +3,7 @@
 use super::Checker;
 use super::survey::ColumnSurvey;
 use crate::data::transaction::Origin;
-use crate::data::{Inferred, Result, Spread, Type};
+use crate::data::{Code, Error, Inferred, Result, Spread, Type};
 use crate::front::document::ColumnType;
 
 impl Checker<'_> {
@@ -15,12 +15,34 @@ impl Checker<'_> {
         if load.is_strict && !self.targets[target].dataset.schema.key.is_empty() {
             self.loaded.reserve(load.lines.len());
         }
-        self.changes(load.first..self.draft.end_of(load), load.is_strict)?;
-        self.loaded = Default::default();
+        let outcome = self.changes(load.first..self.draft.end_of(load), load.is_strict);
+        // A repeat among the rows so far comes before whatever has stopped the load.
+        self.require_distinct_keys(target)?;
+        outcome?;
         self.typed_by_load.clear();
         self.as_text.clear();
         self.resolved.clear();
         Ok(())
+    }
+
+    /// Refuses the first row of a load whose key an earlier one has. Files are often in order already, and then that takes
+    /// one pass.
+    fn require_distinct_keys(&mut self, target: usize) -> Result<()> {
+        let mut loaded = std::mem::take(&mut self.loaded);
+        loaded.sort_unstable();
+        let repeats = loaded.array_windows().filter(|[(earlier, _), (later, _)]| earlier == later);
+        let Some([(key, earlier), (_, later)]) = repeats.min_by_key(|[_, (_, later)]| *later) else {
+            return Ok(());
+        };
+
+        let target = &self.targets[target];
+        let writes = target.writes.iter().flat_map(|writes| &writes.list);
+        let mut addresses = writes.map(|write| target.dataset.addressing().address(write.row()));
+        let values =
+            addresses.rfind(|address| self.keys.key(*address) == *key).expect("its row has been routed");
+        let values = Vec::from_iter(values.map(|value| value.to_string())).join(", ");
+        let message = format!("the key {values} was already used at {}", self.draft.place(*earlier));
+        Err(Error::new(Code::DuplicateKey, message).about(self.draft.place(*later)))
     }
 
     /// Adds the load's columns to its dataset, and gives an inferred type to those that have no type yet.

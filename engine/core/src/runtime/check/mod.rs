@@ -4,20 +4,20 @@
 
 mod fit;
 mod load;
+mod plain;
 mod survey;
 mod time;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
-use foldhash::fast::RandomState;
 use smallvec::{SmallVec, smallvec};
 use tallyflow_operators::expr::Scratch;
 use tallyflow_operators::state::hash::shard_of;
 use tallyflow_operators::state::table::{Addressing, Write, Writes};
-use tallyflow_operators::value::{Datum, Datums, Key, KeyBuf, RowBuf, SortKey, json};
+use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, RowBuf, SortKey, json};
 
 pub(super) use self::fit::{as_declared, time_of};
+use self::plain::PlainForm;
 pub(super) use self::survey::ColumnSurvey;
 use self::time::Judge;
 pub(super) use self::time::{DropCause, TimeVerdict};
@@ -99,9 +99,8 @@ struct Resolved {
     fields: Vec<Option<DatasetColumn>>,
     /// The slot that names a row's producer, if the dataset has `time.by`.
     author: Option<Slot>,
-    /// The type that each value needs for the fast path, which copies a row as it is. It is `None` unless the header
-    /// inserts into a dataset with no clock, and names the columns in the order of their slots.
-    as_given: Option<Vec<Type>>,
+    /// How its changes take the fast path, if they can.
+    plain: Option<PlainForm>,
     /// The slots that it must leave without a null.
     required: Vec<SortKey>,
 }
@@ -116,8 +115,8 @@ struct Checker<'a> {
     /// Each header that has been resolved, by its position. They are looked up again whenever a dataset's
     /// columns change.
     resolved: Vec<Option<Resolved>>,
-    /// The change at which each key of the current load was first seen.
-    loaded: HashMap<Key, usize, RandomState>,
+    /// The keys of the current load, if none may come twice, each with its change.
+    loaded: Vec<(Key, usize)>,
     /// The slots whose types are those that the current load gave, in order.
     typed_by_load: Vec<Slot>,
     /// The slots that hold text, though the current load gives them another type.
@@ -125,6 +124,7 @@ struct Checker<'a> {
     /// The inserts that put dropped rows in the bags that `time.late` names.
     late: Option<Transaction>,
     packer: RowBuf,
+    rearranged: RowBuf,
     keys: KeyBuf,
 }
 
@@ -182,11 +182,12 @@ impl<'a> Checker<'a> {
             workers,
             targets,
             resolved: Vec::new(),
-            loaded: HashMap::default(),
+            loaded: Vec::new(),
             typed_by_load: Vec::new(),
             as_text: Vec::new(),
             late: None,
             packer: RowBuf::default(),
+            rearranged: RowBuf::default(),
             keys: KeyBuf::default(),
         }
     }
@@ -225,28 +226,28 @@ impl<'a> Checker<'a> {
             return Err(Error::limit("a value's nesting", "json_depth", self.limits.json_depth));
         }
 
-        let Resolved { target, fields, author, as_given, required } =
+        let Resolved { target, fields, author, plain, required } =
             self.resolved[entry.header].as_ref().expect("it was just resolved");
         let at_target = *target;
         let target = &mut self.targets[at_target];
 
-        // The fast path: values that have their columns' order and types already are copied as they are packed.
-        if let Some(types) = as_given
+        if let Some(plain) = plain
             && let Some(packed) = self.draft.packed(at)
+            && let Some(values) = plain.values(packed, &mut self.rearranged)
         {
-            let key_len = target.dataset.schema.key.len();
-            if let Some(values) = packed.as_row_of(types, key_len) {
-                target.progress.arrivals += 1;
-                if key_len == 0 {
-                    self.packer.push(Datum::Int(target.progress.arrivals));
-                }
+            target.progress.arrivals += 1;
+            let row = if target.dataset.schema.key.is_empty() {
+                self.packer.push(Datum::Int(target.progress.arrivals));
                 self.packer.extend(values);
-                let row = self.packer.finish();
-                if !required.is_empty() && row.has_null(required) {
-                    return Err(target.dataset.missing_value(|slot| row.get(slot).is_null()));
-                }
-                return self.route(at_target, Write::Insert(row), at, is_strict);
+                self.packer.finish()
+            } else {
+                packed::Row::of(values)
+            };
+            if !required.is_empty() && row.has_null(required) {
+                return Err(target.dataset.missing_value(|slot| row.get(slot).is_null()));
             }
+            self.route(at_target, Write::Insert(row), at, is_strict);
+            return Ok(());
         }
 
         // Otherwise each cell is fitted to its column, and put in its slot.
@@ -260,6 +261,7 @@ impl<'a> Checker<'a> {
         for (index, cell) in cells.enumerate() {
             let name = || header.columns.as_ref().map_or_else(|| &*key[index], |columns| &*columns[index]);
             match fields.get(index) {
+                Some(Some(field)) if let Some(value) = fit::usual(cell, field) => row[field.slot] = value,
                 Some(Some(field)) => {
                     let cell = match cell {
                         // The column has shown itself to be text, whatever this load's cells look like.
@@ -354,29 +356,25 @@ impl<'a> Checker<'a> {
             target.dataset.to_mut().widen(&widened);
             self.resolved.clear();
         }
-        self.route(at_target, write, at, is_strict)
+        self.route(at_target, write, at, is_strict);
+        Ok(())
     }
 
     /// Hands a change's write to the worker that owns its row.
     #[inline]
-    fn route(&mut self, target: usize, write: Write, at: usize, is_strict: bool) -> Result<()> {
+    fn route(&mut self, target: usize, write: Write, at: usize, is_strict: bool) {
         let target = &mut self.targets[target];
         let addressing = target.dataset.addressing();
         let must_be_new = is_strict && addressing != Addressing::Bag;
         let mut worker = 0;
         if self.workers > 1 || must_be_new {
-            let address = self.keys.encode(addressing.address(write.row()));
-            worker = owner_of(address, self.workers);
-            if must_be_new && let Some(earlier) = self.loaded.insert(Key::new(address), at) {
-                let key: Vec<String> =
-                    addressing.address(write.row()).map(|datum| datum.to_string()).collect();
-                let message =
-                    format!("the key {} was already used at {}", key.join(", "), self.draft.place(earlier));
-                return Err(Error::new(Code::DuplicateKey, message));
+            let address = self.keys.key(addressing.address(write.row()));
+            worker = owner_of(address.as_bytes(), self.workers);
+            if must_be_new {
+                self.loaded.push((address, at));
             }
         }
         target.writes[worker].list.push(write);
-        Ok(())
     }
 
     fn advance(&mut self, at: usize, header: &Header, cells: Vec<Cell<'_>>) -> Result<()> {
@@ -521,21 +519,10 @@ impl<'a> Checker<'a> {
             }
             fields.push(field);
         }
-        // The fast path needs the fields in the order of their slots, which in a bag start after the arrival.
-        let slots = fields.iter().zip(usize::from(is_bag)..);
-        let as_given = slots
-            .map(|(field, slot)| field.filter(|field| field.slot == slot).map(DatasetColumn::usual_type));
-        let is_plain = header.op == Op::Insert
-            && dataset.schema.clock.is_none()
-            && fields.len() >= dataset.schema.key.len()
-            && !fields
-                .iter()
-                .flatten()
-                .any(|field| field.declared.is_numeric || field.declared.elements.is_some());
-        let as_given = if is_plain { as_given.collect() } else { None };
+        let plain = if header.op == Op::Insert { PlainForm::of(&fields, dataset) } else { None };
         let mut required = if header.op == Op::Delete { Vec::new() } else { dataset.required_slots() };
         required.retain(|key| header.op == Op::Insert || taken.get(key.column) == Some(&true));
-        Ok(Resolved { target, fields, author: dataset.author_slot(), as_given, required })
+        Ok(Resolved { target, fields, author: dataset.author_slot(), plain, required })
     }
 }
 
