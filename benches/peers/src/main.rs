@@ -2,8 +2,8 @@
 //!
 //! `cargo run --release -- [WORKLOAD]... [--json | --alone | --workers] [--quick]`.
 //!
-//! `--alone` leaves the peers and the small transactions out, for a profile. `--workers` sets two workers beside one. With
-//! `--plan`, either prints the plan instead.
+//! `--alone` runs only tallyflow, for a profile: large transactions, or with `--single` those of one change. `--workers` sets
+//! two workers beside one. With `--plan`, either prints the plan instead.
 
 mod engine;
 mod race;
@@ -123,8 +123,9 @@ fn print_alone(name: &str, workload: &'static impl Piped) {
     }
     // It is not dropped, so that a profile ends with the changes.
     let runner = Box::leak(Box::new(Runner::new(workload, Who::Inline)));
-    let taken = runner.run(300, LARGE);
-    println!("{name}: three million changes take {:.3} s", taken.as_secs_f64());
+    let (transactions, batch) = if has_flag("--single") { (300_000, 1) } else { (300, LARGE) };
+    let taken = runner.run(transactions, batch).as_secs_f64();
+    println!("{name}: {transactions} transactions of {batch} take {taken:.3} s");
 }
 
 fn print_json(workload: &str, batch: usize, rates: &[f64]) {

@@ -68,7 +68,7 @@ impl EngineBuilder {
             language: Language::default(),
             planning: Planning::default(),
             sources: Registry::default(),
-            cache_bytes: 256 << 20,
+            cache_bytes: 128 << 20,
             cached_groups: usize::MAX,
             most_in_slice: None,
             spill_dir: None,
@@ -101,9 +101,9 @@ impl EngineBuilder {
         self
     }
 
-    /// The most bytes of groups that each aggregate keeps unpacked on each worker: 256 MiB unless set, and never more than an
+    /// The most bytes of groups that each aggregate keeps unpacked on each worker: 128 MiB unless set, and never more than an
     /// eighth of its share of `memory_bytes`. The others stay packed in its arrangement, where they take a fifth of the memory
-    /// and are a little slower to change. Past 16 MiB, it takes that room only as packed groups change again.
+    /// and are a little slower to change.
     pub fn cache_bytes(self, cache_bytes: usize) -> Self {
         EngineBuilder { cache_bytes, ..self }
     }

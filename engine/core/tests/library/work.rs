@@ -53,20 +53,6 @@ fn the_cache_keeps_to_its_bytes_and_keeps_the_groups_that_go_on_changing() {
 }
 
 #[test]
-fn the_cache_grows_only_for_groups_that_come_back() {
-    let fixture = typed("id: int, x: int", "{op: aggregate, keys: id, aggs: {fn: sum, field: x}}");
-    let reads_in_round = |x: i64| {
-        fixture.counted(
-            1,
-            |stage| stage.arrangement_reads,
-            |fixture| fixture.fill(90_000, |id| json!({"id": id, "x": x})),
-        )
-    };
-    let reads = [1, 2, 3].map(reads_in_round);
-    assert!(reads[0] == 0 && reads[1] > 10_000 && reads[2] == 0, "{reads:?}");
-}
-
-#[test]
 fn an_extreme_over_a_join_of_streams_keeps_one_value() {
     let stream = "{closed: true, keepRows: false, columns: {k: int, x: int}}";
     let stages = "{op: join, dataset: u, on: {left: k, right: k}, condition: x > u_x, prefix: u_}, {op: aggregate, aggs: {fn: max, field: x}}";

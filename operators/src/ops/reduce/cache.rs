@@ -19,11 +19,6 @@ const KEPT_TOUCHES: usize = 1_024;
 /// How far ahead of the group that settles another is fetched.
 const LOOKAHEAD: usize = 8;
 
-/// The bytes that a cache may have before any group has come back from the arrangement. Each that does earns room for
-/// another, so groups that never change again, as a stream's often do not, are kept packed.
-const FIRST_BYTES: usize = 16 << 20;
-const BYTES_FOR_A_LOAD: usize = 4 * size_of::<(Key, Group)>();
-
 /// An unpacked group.
 pub(super) struct Group {
     pub accumulators: Accumulators,
@@ -31,7 +26,7 @@ pub(super) struct Group {
     pub row: Option<Row>,
     pub rest: Unpackable,
     /// What its accumulators and its row held outside themselves when it last settled.
-    bytes: usize,
+    bytes: u32,
     /// Its hash, if the open tick has changed it.
     touched_as: Option<KeyHash>,
     is_used_again: bool,
@@ -69,7 +64,7 @@ fn unpack_row(values: &mut Packed<'_>) -> Option<Row> {
 impl HeapSize for Group {
     #[inline]
     fn heap_size(&self) -> usize {
-        self.bytes
+        self.bytes as usize
     }
 }
 
@@ -213,7 +208,8 @@ impl Cache {
         let is_traceless = self.groups.update(spot, |(_, group)| {
             finish(group);
             group.touched_as = None;
-            group.bytes = group.accumulators.heap_size() + group.row.heap_size();
+            group.bytes =
+                (group.accumulators.heap_size() + group.row.heap_size()).try_into().unwrap_or(u32::MAX);
             if !group.exists() && !group.is_arranged {
                 return true;
             }
@@ -229,8 +225,7 @@ impl Cache {
     }
 
     fn is_too_full(&self) -> bool {
-        let earned = FIRST_BYTES.saturating_add(BYTES_FOR_A_LOAD.saturating_mul(self.loads as usize));
-        self.groups.used_bytes() > self.most_bytes.min(earned)
+        self.groups.used_bytes() > self.most_bytes
             || self.groups.len() > self.most_groups
             || self.deleted > self.live
     }

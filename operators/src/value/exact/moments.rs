@@ -2,6 +2,7 @@
 
 use ethnum::{I256, U256};
 use num_bigint::{BigInt, BigUint};
+use thin_vec::ThinVec;
 
 use super::wide::Wide;
 use crate::value::digits::power_of_ten;
@@ -17,12 +18,17 @@ pub struct Moments {
     count: i64,
     /// When squares are not kept, the sum of the ints, or of the units of the decimals if there is a `sole_scale`. Each term
     /// has 64 bits, so it cannot overflow before the count does.
-    short: i128,
+    short: ShortSum,
     /// Set while all the values are decimals of this one scale, which then need no parts.
     sole_scale: Option<u8>,
     /// Sorted by kind, and none is empty.
-    parts: Vec<KindMoments>,
+    parts: ThinVec<KindMoments>,
 }
+
+/// An `i128` would otherwise align every group to 16 bytes, and pad it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(Rust, packed(8))]
+struct ShortSum(i128);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum NumberKind {
@@ -93,7 +99,7 @@ impl Moments {
     /// Adds all the values of another.
     pub fn merge(&mut self, other: &Moments) {
         if other.count > 0 {
-            self.add_short(other.sole_scale, other.short, other.count - other.count_of_parts());
+            self.add_short(other.sole_scale, other.short.0, other.count - other.count_of_parts());
         }
         for theirs in &other.parts {
             self.spill();
@@ -115,7 +121,7 @@ impl Moments {
             return in_parts.pack(packer);
         }
         packer.push(Datum::Int(self.count));
-        packer.push_wide(self.short);
+        packer.push_wide(self.short.0);
         packer.push(Datum::Int(self.parts.len() as i64));
         for part in &self.parts {
             packer.push(Datum::Int(part.kind.code() as i64));
@@ -130,7 +136,7 @@ impl Moments {
     pub fn merge_packed(&mut self, values: &mut Packed<'_>, diff: i64) {
         self.spill();
         self.count += values.next_int() * diff;
-        self.short += values.next_wide() * i128::from(diff);
+        self.short.0 += values.next_wide() * i128::from(diff);
         for _ in 0..values.next_int() {
             let at = self.part(NumberKind::from_code(values.next_int() as usize));
             let part = &mut self.parts[at];
@@ -166,7 +172,7 @@ impl Moments {
                 return self.add_to_part(scale, sum, count);
             }
         }
-        self.short += sum;
+        self.short.0 += sum;
         self.count += count;
         if self.count == 0 {
             self.sole_scale = None;
@@ -177,7 +183,7 @@ impl Moments {
     #[inline]
     fn spill(&mut self) {
         if let Some(scale) = self.sole_scale.take() {
-            let sum = std::mem::take(&mut self.short);
+            let sum = std::mem::take(&mut self.short).0;
             self.add_to_part(scale, sum, self.count);
         }
     }
@@ -297,7 +303,8 @@ impl Moments {
     /// The bytes held outside the value itself.
     pub fn heap_size(&self) -> usize {
         let limbs = self.parts.iter().map(|part| part.sum.heap_size() + part.squares.heap_size());
-        self.parts.capacity() * size_of::<KindMoments>() + limbs.sum::<usize>()
+        let header = if self.parts.capacity() > 0 { 2 * size_of::<usize>() } else { 0 };
+        header + self.parts.capacity() * size_of::<KindMoments>() + limbs.sum::<usize>()
     }
 
     #[inline]
@@ -315,12 +322,12 @@ impl Moments {
     #[inline]
     fn sum_over(&self, divisor: u64) -> f64 {
         match (&self.parts[..], self.small_total()) {
-            ([], _) if self.sole_scale.is_none() => quotient(self.short.into(), divisor.into()),
+            ([], _) if self.sole_scale.is_none() => quotient(self.short.0.into(), divisor.into()),
             (_, Some(total)) => {
                 let unit = power_of_ten(self.scale()).expect("scales are small");
                 quotient(total.into(), I256::from(unit) * I256::from(divisor))
             }
-            ([only], _) if only.kind == NumberKind::Float && self.short == 0 => only.sum.over(divisor),
+            ([only], _) if only.kind == NumberKind::Float && self.short.0 == 0 => only.sum.over(divisor),
             _ => {
                 self.non_finite().unwrap_or_else(|| self.scaled_sum().over(&(ten_to(self.scale()) * divisor)))
             }
@@ -331,8 +338,8 @@ impl Moments {
     #[inline]
     fn small_total(&self) -> Option<i128> {
         match &self.parts[..] {
-            [] => Some(self.short),
-            [only] if only.kind < NumberKind::Float && self.short == 0 => only.sum.small_integer(),
+            [] => Some(self.short.0),
+            [only] if only.kind < NumberKind::Float && self.short.0 == 0 => only.sum.small_integer(),
             _ => None,
         }
     }
@@ -355,7 +362,7 @@ impl Moments {
 
     /// The exact sum of the finite values, in units of the greatest scale. There must be no `sole_scale`.
     fn scaled_sum(&self) -> Dyadic {
-        let ints = BigInt::from(self.short) * BigInt::from(ten_to(self.scale()));
+        let ints = BigInt::from(self.short.0) * BigInt::from(ten_to(self.scale()));
         self.scaled(1, |part| &part.sum) + ints.into()
     }
 
