@@ -157,7 +157,7 @@ impl Partition {
             changes.len()
         });
         loop {
-            if touched.len() % STRIDE == 0
+            if touched.len().is_multiple_of(STRIDE)
                 && let (Some(reach), Some(last), Some(next)) =
                     (reach, touched.last(), changes.as_slice().first())
                 && let Some((beyond, _)) =
@@ -166,7 +166,7 @@ impl Partition {
             {
                 return touched;
             }
-            if touched.len() % STRIDE == 0 && changes.len() > 1 {
+            if touched.len().is_multiple_of(STRIDE) && changes.len() > 1 {
                 let stride = changes.as_slice().iter().take(STRIDE);
                 Rows::warm_paths(stride.map(|change| (&self.rows, change.position())));
             }
