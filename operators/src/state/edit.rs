@@ -1,8 +1,5 @@
 //! The unit of change that state takes in and gives out.
 
-use std::array::IntoIter;
-use std::iter::Flatten;
-
 use serde::{Deserialize, Serialize};
 
 use crate::value::{Key, KeyBuf, Row, SortKey};
@@ -56,15 +53,7 @@ impl Edit {
     /// The edit under its key, or if it changes that, each of its halves under its own.
     #[inline]
     pub fn by_key(self, columns: &[SortKey], keys: &mut KeyBuf) -> impl Iterator<Item = (Key, Edit)> + use<> {
-        self.split_by(|row| keys.position(row, columns))
-    }
-
-    /// As [`Edit::by_key`], for any function of a row.
-    #[inline]
-    pub fn split_by<K: PartialEq>(
-        self,
-        mut key: impl FnMut(&Row) -> K,
-    ) -> Flatten<IntoIter<Option<(K, Edit)>, 2>> {
+        let mut key = |row: &Row| keys.position(row, columns);
         match (self.old.as_ref().map(&mut key), self.new.as_ref().map(&mut key)) {
             (Some(from), Some(to)) if from == to => [Some((to, self)), None],
             (from, to) => [from.zip(self.old.map(Edit::remove)), to.zip(self.new.map(Edit::add))],

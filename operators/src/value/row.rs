@@ -97,14 +97,6 @@ impl Row {
         }
     }
 
-    /// Overwrites `slots` with the first values.
-    pub fn unpack_over<'a>(&'a self, slots: &mut [Datum<'a>]) {
-        let mut packed = self.datums();
-        for slot in slots {
-            *slot = packed.next_or_null();
-        }
-    }
-
     /// Starts to bring a long row into the processor's cache.
     #[inline]
     pub fn prefetch(&self) {
