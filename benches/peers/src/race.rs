@@ -13,6 +13,9 @@ use crate::engine::{self, Piped};
 const ROUNDS: usize = 5;
 const LOAD_BATCH: usize = 10_000;
 
+/// The most changes in a round. The fastest loops would take far longer to be given more than to apply them.
+const MOST_CHANGES: usize = 2_000_000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Who {
     Inline,
@@ -95,8 +98,9 @@ impl<W: Piped> Runner<W> {
         let mut transactions = 1;
         loop {
             let share = self.run(transactions, batch).div_duration_f64(round_length());
-            if share > 0.25 {
-                return (transactions as f64 / share).ceil() as usize;
+            let most = MOST_CHANGES / batch;
+            if share > 0.25 || 4 * transactions > most {
+                return most.min((transactions as f64 / share).ceil() as usize);
             }
             transactions *= 2;
         }

@@ -14,6 +14,7 @@ use timely::progress::operate::FrontierInterest;
 
 use crate::ops::exchange::Edits;
 use crate::ops::guard::Guard;
+use crate::ops::inbox::{Inbox, Queue, Sender, Waker};
 use crate::ops::operator::{Edit, HeapSize, Operator, Tick};
 pub use crate::state::edit::{copy_warm, drop_cold, move_edits};
 use crate::state::tracker::SharedTracker;
@@ -35,6 +36,8 @@ const MOST_ABSORBED: usize = 16_384;
 #[derive(Default)]
 pub struct Circuit<'scope> {
     inputs: Vec<(Edits<'scope>, Wire)>,
+    queues: Vec<(Rc<Queue>, Wire)>,
+    waker: Rc<Waker>,
     board: Board,
 }
 
@@ -77,6 +80,13 @@ impl<'scope> Circuit<'scope> {
         wire
     }
 
+    /// Adds an input that the worker hands its edits to directly. The circuit must then have no outputs.
+    pub fn inbox(&mut self) -> (Inbox, Wire) {
+        let (queue, wire) = (Rc::<Queue>::default(), self.board.new_wire());
+        self.queues.push((Rc::clone(&queue), wire));
+        (Inbox::Direct(Sender::new(queue, Rc::clone(&self.waker))), wire)
+    }
+
     /// Adds an operator, and returns its output. A guard that stops at it gives its `label`.
     pub fn add(
         &mut self,
@@ -117,12 +127,17 @@ impl<'scope> Circuit<'scope> {
         guard: Rc<Guard>,
     ) -> Vec<Edits<'scope>> {
         let mut builder = OperatorBuilder::new("circuit".into(), scope);
-        let mut board = self.board;
+        let Circuit { inputs: incoming, queues, waker, mut board } = self;
+        assert!(
+            queues.is_empty() || outputs.is_empty(),
+            "timely must hear of whatever can lead to an output"
+        );
+        waker.activator.get_or_init(|| scope.activator_for(builder.operator_info().address));
         for part in &mut board.parts {
             part.unsettled = first_tick.is_some();
         }
-        let mut inputs = Vec::with_capacity(self.inputs.len());
-        for (stream, wire) in self.inputs {
+        let mut inputs = Vec::with_capacity(incoming.len());
+        for (stream, wire) in incoming {
             inputs.push((stream.into_input(&mut builder), wire));
         }
         // Unless it must keep `frontier`, it needs to hear of progress only while it has a tick open.
@@ -140,7 +155,7 @@ impl<'scope> Circuit<'scope> {
             streams.push(stream.into());
         }
 
-        builder.build(move |initial| {
+        builder.build_reschedule(move |initial| {
             // The tick that has yet to settle. There is only ever one, since ticks do not overlap.
             let mut open = first_tick;
             let mut capabilities: Vec<Capability<Tick>> = match first_tick {
@@ -148,6 +163,11 @@ impl<'scope> Circuit<'scope> {
                 None => Vec::new(),
             };
             move |frontiers| {
+                waker.is_woken.set(false);
+                for (queue, wire) in &queues {
+                    let tick = queue.take(&mut board.wires[*wire].edits);
+                    open = open.or(tick);
+                }
                 for (input, wire) in &mut inputs {
                     input.for_each(|capability, edits| {
                         if open.is_none() {
@@ -161,7 +181,9 @@ impl<'scope> Circuit<'scope> {
                 }
                 // The open tick is complete once every input's frontier has passed it.
                 let input_ticks = frontiers.iter().filter_map(|input| input.frontier().first().copied());
-                let first_open = input_ticks.min().unwrap_or(Tick::MAX);
+                let first_queued =
+                    queues.iter().map(|(queue, _)| queue.frontier()).min().unwrap_or(Tick::MAX);
+                let first_open = input_ticks.fold(first_queued, Tick::min);
                 let complete = open.take_if(|tick| *tick < first_open);
                 let mut has_more = true;
                 while has_more {
@@ -176,6 +198,8 @@ impl<'scope> Circuit<'scope> {
                 if outputs.is_empty() {
                     frontier.set(first_open);
                 }
+                // Timely knows nothing of the queues, and must keep it until they have ended.
+                first_queued < Tick::MAX
             }
         });
         streams

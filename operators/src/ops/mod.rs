@@ -10,6 +10,7 @@ pub mod flatten;
 pub mod gate;
 pub mod guard;
 pub mod identify;
+pub mod inbox;
 mod index;
 pub mod join;
 pub mod keep;

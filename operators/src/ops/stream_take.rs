@@ -39,9 +39,14 @@ impl StreamTake {
     fn insert(&mut self, time: i64, row: Row) {
         let StreamTake { spec, keys, len, .. } = self;
         let partitions = self.open.entry(time).or_default();
-        self.measure.bytes -= bytes_of(partitions);
         let key = keys.position(&row, &spec.partition);
-        let spot = partitions.find_or_insert(KeyHash::of(&key), &key, Tree::default);
+        let hash = KeyHash::of(&key);
+        let found = partitions.find_key(hash, &key);
+        if found.is_some_and(|spot| is_beaten(&row, &partitions[spot].1, spec, keys)) {
+            return;
+        }
+        self.measure.bytes -= bytes_of(partitions);
+        let spot = found.unwrap_or_else(|| partitions.insert(hash, (key, Tree::default())));
         partitions.update(spot, |(_, rows)| {
             *len -= rows.len();
             rows.insert((keys.position(&row, &spec.order), row));
@@ -54,6 +59,13 @@ impl StreamTake {
 
 fn bytes_of(partitions: &Partitions) -> u64 {
     if partitions.is_empty() { 0 } else { (size_of::<(i64, Partitions)>() + partitions.heap_size()) as u64 }
+}
+
+/// Whether a row comes after all those of a full partition, and ties with none. Most rows do.
+fn is_beaten(row: &Row, rows: &Tree<(Key, Row)>, spec: &TakeSpec, keys: &mut KeyBuf) -> bool {
+    let deciding = &spec.order[..spec.ties.unwrap_or(spec.order.len())];
+    rows.len() >= spec.skip.saturating_add(spec.limit)
+        && rows.last().is_some_and(|(last, _)| *last < keys.position(row, deciding))
 }
 
 /// Removes the rows that are past the limit, unless they tie with the last that is not.

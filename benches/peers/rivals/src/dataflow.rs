@@ -54,8 +54,24 @@ pub fn start<Row: Data>(
     build: impl for<'scope> FnOnce(Scope<'scope, u64>) -> Rows<'scope, Row>,
     seen: impl Fn(&Row, &mut Tally, i64) + 'static,
 ) -> Box<dyn FnMut(&mut Tally)> {
+    let mut run_until = start_timed(build, seen);
+    let mut time = 0;
+    Box::new(move |tally| {
+        time += 1;
+        run_until(time, tally);
+    })
+}
+
+/// Runs a dataflow until it has given all that is before a time.
+pub type RunUntil = Box<dyn FnMut(u64, &mut Tally)>;
+
+/// As [`start`], for a dataflow whose times do not count transactions.
+pub fn start_timed<Row: Data>(
+    build: impl for<'scope> FnOnce(Scope<'scope, u64>) -> Rows<'scope, Row>,
+    seen: impl Fn(&Row, &mut Tally, i64) + 'static,
+) -> RunUntil {
     let mut worker = Worker::new(WorkerConfig::default(), Allocator::Thread(Default::default()), None);
-    let (probe, shared, mut time) = (ProbeHandle::new(), Rc::new(Cell::new(Tally::default())), 0);
+    let (probe, shared) = (ProbeHandle::new(), Rc::new(Cell::new(Tally::default())));
     worker.dataflow(|scope| {
         let shared = Rc::clone(&shared);
         let drain = move |(row, _, weight): &(Row, u64, isize)| {
@@ -65,8 +81,8 @@ pub fn start<Row: Data>(
         };
         build(scope).inspect(drain).probe_with(&probe);
     });
-    Box::new(move |tally| {
-        time += 1;
+    Box::new(move |time, tally| {
+        worker.step();
         worker.step_while(|| probe.less_than(&time));
         *tally = shared.get();
     })

@@ -1,15 +1,15 @@
 //! Nexmark's queries in SQL, over datasets that keep no rows.
 
 use rivals::Tally;
-use rivals::nexmark::{Event, Nexmark};
+use rivals::nexmark::{Event, LATENESS, Nexmark};
 use tallyflow::{Decimal, Row, Timestamp, Transaction};
 
 use super::Piped;
 
 const DATASETS: &str = "
-  person: { closed: true, keepRows: false, columns: { id: int, name: text, at: TIME } }
-  auction: { closed: true, keepRows: false, columns: { id: int, seller: int, category: int, at: TIME, expires: TIME } }
-  bid: { closed: true, keepRows: false, columns: { auction: int, bidder: int, price: int, at: TIME } }";
+  person: { columns: { id: int, name: text, at: TIME }, STREAM }
+  auction: { columns: { id: int, seller: int, category: int, at: TIME, expires: TIME }, STREAM }
+  bid: { columns: { auction: int, bidder: int, price: int, at: TIME }, STREAM }";
 
 const Q4: &str = "
     select category, avg(final)
@@ -18,41 +18,37 @@ const Q4: &str = "
           group by a.id, a.category) closing
     group by category";
 
-/// Query 5 reads it twice. It is a view of its own, since a `with` is worked out for each reader.
-const COUNTS: &str = "
-    select auction, window_start, count(*) as bids
-    from hop(bid, at, interval '2 seconds', interval '10 seconds')
-    group by auction, window_start";
-
 const Q5: &str = "
     select auction, bids
-    from counts join (select window_start, max(bids) as most from counts group by window_start) hottest
-    on counts.window_start = hottest.window_start and bids = most";
+    from (select auction, count(*) as bids, rank() over (partition by window_start order by count(*) desc) as place
+          from hop(bid, at, interval '2 seconds', interval '10 seconds')
+          group by auction, window_start) counts
+    where place = 1";
 
 const Q7: &str = "
-    select b.price, b.auction, b.bidder, b.at
-    from tumble(bid, at, interval '10 seconds') b
-    join (select window_start, max(price) as most from tumble(bid, at, interval '10 seconds') group by window_start) highest
-    on b.window_start = highest.window_start and b.price = most";
+    select price, auction, bidder, at
+    from (select *, rank() over (partition by window_start order by price desc) as place
+          from tumble(bid, at, interval '10 seconds')) bids
+    where place = 1";
 
 const Q8: &str = "
-    select p.id, p.window_start, p.name
+    select p.window_start, p.id, p.name
     from (select id, name, window_start from tumble(person, at, interval '10 seconds') group by 1, 2, 3) p
     join (select seller, window_start from tumble(auction, at, interval '10 seconds') group by 1, 2) a
     on p.id = a.seller and p.window_start = a.window_start";
 
 impl Piped for Nexmark {
     fn document(&self) -> String {
-        let sql = match self {
-            Nexmark::Q4 => Q4,
-            Nexmark::Q5 => Q5,
-            Nexmark::Q7 => Q7,
-            Nexmark::Q8 => Q8,
+        let (sql, emit) = match self {
+            Nexmark::Q4 => (Q4, "changes"),
+            Nexmark::Q5 => (Q5, "final"),
+            Nexmark::Q7 => (Q7, "final"),
+            Nexmark::Q8 => (Q8, "final"),
         };
-        let datasets = DATASETS.replace("TIME", "{ type: timestamp, unit: ms }");
-        let counts =
-            if let Nexmark::Q5 = self { format!("counts: {{sql: {COUNTS:?}}}") } else { String::new() };
-        format!("datasets: {datasets}\nviews: {{main: {{sql: {sql:?}}}, {counts}}}")
+        let stream =
+            format!("closed: true, keepRows: false, time: {{ field: at, lateness: {}s }}", LATENESS / 1_000);
+        let datasets = DATASETS.replace("TIME", "{ type: timestamp, unit: ms }").replace("STREAM", &stream);
+        format!("datasets: {datasets}\nviews: {{main: {{emit: {emit}, sql: {sql:?}}}}}")
     }
 
     fn write(transaction: Transaction, event: &Event) -> Transaction {
@@ -77,8 +73,8 @@ impl Piped for Nexmark {
                 tally.add((price, auction, bidder, millis(at)), weight);
             }
             Nexmark::Q8 => {
-                let (id, start, name): (i64, _, &str) = row.deserialize().unwrap();
-                tally.add((id, millis(start), name), weight);
+                let (start, id, name): (_, i64, &str) = row.deserialize().unwrap();
+                tally.add((millis(start), id, name), weight);
             }
         }
     }

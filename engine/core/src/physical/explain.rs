@@ -38,7 +38,7 @@ fn kind(op: &NodeOp) -> &'static str {
         NodeOp::StreamJoin(..) | NodeOp::ArrivalLookup(_) => "join",
         NodeOp::Input(Inlet::Nothing, _) => "nothing",
         NodeOp::Recursion(_) => "recursion",
-        NodeOp::Keep(_) => "keep",
+        NodeOp::Keep(..) => "keep",
         NodeOp::Backlog(..) => "backlog",
         NodeOp::Alarm => "alarm",
         NodeOp::Gate(_) => "gate",

@@ -95,7 +95,7 @@ impl Planner<'_> {
 fn is_keeper(op: &NodeOp) -> bool {
     match op {
         NodeOp::Take(_, role) => *role != take::Role::Final,
-        NodeOp::Keep(_) | NodeOp::Reduce(_) => true,
+        NodeOp::Keep(..) | NodeOp::Reduce(_) => true,
         _ => op.is_barrier(),
     }
 }

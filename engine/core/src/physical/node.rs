@@ -128,8 +128,8 @@ pub(crate) enum NodeOp {
     Threshold(ThresholdSpec),
     /// Reads the rows to start from, and then the right side of each of its joins.
     Recursion(RecursionSpec),
-    /// Stores every row of a stream.
-    Keep(Site),
+    /// Stores every row of a stream, given the slots of its identity.
+    Keep(Vec<Slot>, Site),
     /// Reads the rows after some steps that can fail, those at this entry to them, and on many workers the alarms.
     Backlog(Entry, Site),
     Alarm,
@@ -173,7 +173,7 @@ impl NodeOp {
     pub fn keeps_rows(&self) -> bool {
         match self {
             NodeOp::Index(_)
-            | NodeOp::Keep(_)
+            | NodeOp::Keep(..)
             | NodeOp::Reduce(_)
             | NodeOp::Take(..)
             | NodeOp::Window(_)
@@ -181,6 +181,11 @@ impl NodeOp {
             NodeOp::Cells(spec) => !spec.only_grows,
             _ => false,
         }
+    }
+
+    /// Whether it moves rows between workers.
+    pub fn is_exchange(&self) -> bool {
+        matches!(self, NodeOp::Exchange(_) | NodeOp::Combine(_) | NodeOp::Broadcast)
     }
 
     /// Whether it holds rows until a watermark passes them.
@@ -231,7 +236,7 @@ impl NodeOp {
             NodeOp::Union(site)
             | NodeOp::Fetch { site, .. }
             | NodeOp::WatermarkBuffer(_, site)
-            | NodeOp::Keep(site)
+            | NodeOp::Keep(_, site)
             | NodeOp::Backlog(_, site) => vec![site],
             NodeOp::Index(spec) | NodeOp::TableIndex(spec) => vec![&mut spec.site],
             NodeOp::Join(spec)

@@ -98,7 +98,7 @@ impl Planner<'_> {
             Op::Buffer(time) => self.buffer(frame, *time, step),
             Op::Keep => {
                 frame.node = self.node(
-                    NodeOp::Keep(site),
+                    NodeOp::Keep(frame.slots_of(&frame.identity), site),
                     [frame.node],
                     "every row, since the stream keeps none".into(),
                 )

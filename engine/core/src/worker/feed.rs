@@ -5,13 +5,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tallyflow_operators::ops::circuit::copy_warm;
+use tallyflow_operators::ops::inbox::Inbox;
 use tallyflow_operators::ops::operator::{Cursor, Edit, Scan, Tick};
 use tallyflow_operators::ops::table::RowsWithKeys;
 use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::state::row_set::RowSet;
 use tallyflow_operators::state::table::Addressing;
 use tallyflow_operators::state::table::Write;
-use timely::dataflow::InputHandleVec;
+
 use timely::worker::Worker;
 
 use super::halt::Halt;
@@ -66,19 +67,19 @@ impl Shard {
     ) -> Result<()> {
         flow.guard.begin_tick(flow.segments.iter().any(|segment| segment.pinned_in.get() == tick));
         for input in &mut flow.inputs {
-            input.handle.advance_to(tick);
+            input.inbox.advance_to(tick);
             let segment = &flow.segments[input.segment];
             let valve = segment.valves.borrow().of_inlet(input.node);
             let intake = segment.inflow.intake(&segment.plan.nodes[input.node]);
             let reentry = segment.inflow.take_reentry(input.node);
-            send(&mut input.handle, chunks(&reentry), &mut self.worker, &self.halt)?;
+            send(&mut input.inbox, chunks(&reentry), &mut self.worker, &self.halt)?;
             let count = if let Some(Release { mut edits, .. }) =
                 release.take_if(|release| release.node == input.node)
             {
                 if let Some(intake) = intake {
                     edits.retain(|edit| intake.admits(edit));
                 }
-                send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?
+                send(&mut input.inbox, chunks(&edits), &mut self.worker, &self.halt)?
             } else if flow.is_new
                 && valve.is_none()
                 && (!segment.is_loaded.get() || intake.is_some())
@@ -108,17 +109,17 @@ impl Shard {
                 let as_edits =
                     |writes: &[Write]| writes.iter().map(|write| Edit::add(write.row().clone())).collect();
                 let chunks = chunks(&edits).chain(passing.chunks(CHUNK).map(as_edits));
-                send(&mut input.handle, chunks, &mut self.worker, &self.halt)?
+                send(&mut input.inbox, chunks, &mut self.worker, &self.halt)?
             };
             segment.count_in(input.node, count);
-            input.handle.advance_to(tick + 1);
+            input.inbox.advance_to(tick + 1);
         }
-        for (node, handle) in &mut flow.releases {
-            handle.advance_to(tick);
+        for (node, inbox) in &mut flow.releases {
+            inbox.advance_to(tick);
             if let Some(Release { edits, .. }) = release.take_if(|release| release.node == *node) {
-                send(handle, chunks(&edits), &mut self.worker, &self.halt)?;
+                send(inbox, chunks(&edits), &mut self.worker, &self.halt)?;
             }
-            handle.advance_to(tick + 1);
+            inbox.advance_to(tick + 1);
         }
         Ok(())
     }
@@ -141,7 +142,7 @@ impl Shard {
             let mut edits = Vec::new();
             rows.scan(&mut cursor, SLICE, &mut |row| edits.push(Edit::add(row)));
             edits.retain(|edit| intake.is_none_or(|intake| intake.admits(edit)));
-            count += send(&mut input.handle, chunks(&edits), &mut self.worker, &self.halt)?;
+            count += send(&mut input.inbox, chunks(&edits), &mut self.worker, &self.halt)?;
         }
         Ok(count)
     }
@@ -177,19 +178,19 @@ fn chunks(edits: &[Edit]) -> impl Iterator<Item = Vec<Edit>> {
 
 /// Sends some edits, and lets the dataflow work on each chunk before the next. Returns how many they were.
 fn send(
-    input: &mut InputHandleVec<Tick, Edit>,
+    inbox: &mut Inbox,
     chunks: impl Iterator<Item = Vec<Edit>>,
     worker: &mut Worker,
     halt: &Halt,
 ) -> Result<usize> {
     let mut count = 0;
-    for mut chunk in chunks {
+    for chunk in chunks {
         if count > 0 {
             halt.check()?;
             worker.step();
         }
         count += chunk.len();
-        input.send_batch(&mut chunk);
+        inbox.send(chunk);
     }
     Ok(count)
 }

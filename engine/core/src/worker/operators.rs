@@ -118,7 +118,7 @@ pub(super) fn operator_for(
         NodeOp::Cells(spec) => shared(Cells::new(spec, node.inputs.len() > 1, context)),
         NodeOp::Threshold(spec) => shared(Threshold::new(spec, context)),
         NodeOp::Recursion(spec) => shared(Recursion::new(spec, context)),
-        NodeOp::Keep(site) => shared(Keep::new(site)),
+        NodeOp::Keep(identity, site) => shared(Keep::new(identity, site)),
         NodeOp::Backlog(_, site) => shared(Backlog::new(site, context)),
         NodeOp::Alarm => shared(Alarm::new(context)),
         NodeOp::WatermarkBuffer(slot, site) => {

@@ -9,11 +9,12 @@ use std::rc::Rc;
 use tallyflow_operators::ops::circuit::{Circuit, SharedOperator, Wire, move_edits};
 use tallyflow_operators::ops::exchange::{Edits, broadcast, combine_and_shuffle, shuffle};
 use tallyflow_operators::ops::guard::Guard;
+use tallyflow_operators::ops::inbox::Inbox;
 use tallyflow_operators::ops::operator::{Edit, Measure, Operator, Tick};
 use tallyflow_operators::state::ledger::Ledger;
 use tallyflow_operators::value::Row;
+use timely::dataflow::Scope;
 use timely::dataflow::operators::Input as _;
-use timely::dataflow::{InputHandleVec, Scope};
 use timely::worker::Worker;
 
 use super::segment::{Running, Stopped};
@@ -23,7 +24,7 @@ use crate::physical::{Inlet, NodeId, NodeOp};
 pub(super) struct Flow {
     pub inputs: Vec<InletHandle>,
     /// For each node that has a staging, where the rows that it releases come back in.
-    pub releases: Vec<(NodeId, InputHandleVec<Tick, Edit>)>,
+    pub releases: Vec<(NodeId, Inbox)>,
     /// Each after those that it reads.
     pub segments: Vec<Rc<Running>>,
     pub changes: Rc<RefCell<Changes>>,
@@ -59,7 +60,7 @@ impl Flow {
 /// Where the edits of one inlet enter a dataflow.
 pub(super) struct InletHandle {
     pub inlet: Inlet,
-    pub handle: InputHandleVec<Tick, Edit>,
+    pub inbox: Inbox,
     /// Its segment, by its position in the flow's, and its node in that.
     pub segment: usize,
     pub node: NodeId,
@@ -116,6 +117,8 @@ pub(super) fn render(
         last_readers[*end] = nodes.len();
     }
 
+    let is_exchange = |node: &Linked| segments[node.segment].plan.nodes[node.node].op.is_exchange();
+    let last_circuit = nodes.iter().rposition(is_exchange).map_or(0, |last| last + 1);
     let counted = segments.clone();
     let count = move || counted.iter().map(|segment| segment.enter_bytes()).sum();
     let nodes = Rc::<[Linked]>::from(nodes);
@@ -133,7 +136,8 @@ pub(super) fn render(
     flow.guard.begin_tick(flow.segments.iter().any(|segment| segment.pinned_in.get() > 0));
     worker.dataflow(|scope| {
         let circuit = Circuit::default();
-        let mut renderer = Renderer { scope, flow, first_tick, circuit, places: Vec::new(), last_readers };
+        let mut renderer =
+            Renderer { scope, flow, first_tick, circuit, places: Vec::new(), last_readers, last_circuit };
         for node in nodes.iter() {
             let place = renderer.node(node);
             renderer.places.push(place);
@@ -185,6 +189,8 @@ struct Renderer<'s> {
     places: Vec<NodeOutput<'s>>,
     /// The last node that reads each; for an end, one past them all.
     last_readers: Vec<usize>,
+    /// The first node after the last exchange.
+    last_circuit: usize,
 }
 
 /// Where a node's output can be had: between circuits, in the open one, or both.
@@ -196,19 +202,27 @@ struct NodeOutput<'s> {
     partials: Option<Edits<'s>>,
 }
 
+impl<'s> NodeOutput<'s> {
+    /// Its wire in the open circuit, into which it is brought if need be.
+    fn wire_in(&mut self, circuit: &mut Circuit<'s>) -> Wire {
+        let stream = || self.stream.clone().expect("a node that is still read has a place");
+        *self.wire.get_or_insert_with(|| circuit.input(stream()))
+    }
+}
+
 impl<'s> Renderer<'s> {
     fn node(&mut self, Linked { segment, node, inputs }: &Linked) -> NodeOutput<'s> {
         let running = Rc::clone(&self.flow.segments[*segment]);
         let stream = match &running.plan.nodes[*node].op {
             NodeOp::Input(inlet, _) => {
-                let (handle, stream) = self.scope.new_input();
+                let (inbox, output) = self.input();
                 self.flow.inputs.push(InletHandle {
                     inlet: inlet.clone(),
-                    handle,
+                    inbox,
                     segment: *segment,
                     node: *node,
                 });
-                stream.into()
+                return output;
             }
             NodeOp::Exchange(slots) => shuffle(self.stream(inputs[0]), slots.clone()),
             NodeOp::Combine(spec) => {
@@ -223,9 +237,9 @@ impl<'s> Renderer<'s> {
                     wires.push(self.circuit.input(partials));
                 }
                 if let Some((_, staging)) = running.valves.borrow().stagings().find(|(at, _)| at == node) {
-                    let (handle, released) = self.scope.new_input();
-                    self.flow.releases.push((*node, handle));
-                    let released = self.circuit.input(released.into());
+                    let (inbox, mut released) = self.input();
+                    self.flow.releases.push((*node, inbox));
+                    let released = released.wire_in(&mut self.circuit);
                     wires[0] = self.add(staging.clone(), vec![wires[0], released]);
                 }
                 if let Some(meter) = &running.meters[*node] {
@@ -239,6 +253,17 @@ impl<'s> Renderer<'s> {
         NodeOutput { stream: Some(stream), ..NodeOutput::default() }
     }
 
+    /// A new input, for the node that is being rendered.
+    fn input(&mut self) -> (Inbox, NodeOutput<'s>) {
+        if self.places.len() >= self.last_circuit {
+            let (inbox, wire) = self.circuit.inbox();
+            (inbox, NodeOutput { wire: Some(wire), ..NodeOutput::default() })
+        } else {
+            let (handle, stream) = self.scope.new_input();
+            (Inbox::Stream(handle), NodeOutput { stream: Some(stream.into()), ..NodeOutput::default() })
+        }
+    }
+
     /// Adds an operator for the node that is being rendered to the open circuit.
     fn add(&mut self, operator: SharedOperator, inputs: Vec<Wire>) -> Wire {
         self.circuit.add(operator, None, inputs, self.places.len() + 1)
@@ -246,10 +271,7 @@ impl<'s> Renderer<'s> {
 
     /// A node's output in the open circuit.
     fn wire(&mut self, at: usize) -> Wire {
-        let NodeOutput { stream, wire, .. } = &mut self.places[at];
-        *wire.get_or_insert_with(|| {
-            self.circuit.input(stream.clone().expect("a node that is still read has a place"))
-        })
+        self.places[at].wire_in(&mut self.circuit)
     }
 
     /// A node's output as a stream. If it is only in the open circuit, that is closed.

@@ -2,6 +2,7 @@
 //!
 //! Values compare as they sort. A null matches nothing, and nor does a value of another kind.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,12 @@ impl Band {
     /// The columns by which a side's rows must be in order.
     pub fn order(&self, side: usize) -> impl Iterator<Item = usize> {
         self.0.iter().filter(move |test| test.is_ordered[side]).map(move |test| test.columns[side])
+    }
+
+    /// How two parts of a side compare in that order.
+    pub(super) fn compare(&self, side: usize, one: &Row, other: &Row) -> Ordering {
+        let mut orders = self.order(side).map(|column| one.get(column).cmp(&other.get(column)));
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 
     /// Whether it is true of a left part and a right one.

@@ -113,7 +113,8 @@ impl Operator for Join {
 
     fn settle(&mut self, _tick: Tick, out: &mut Vec<Edit>) {
         let mut waiting = std::mem::take(&mut self.waiting);
-        waiting.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        // A key's changes stay in the order in which they came, which is often that of a band.
+        waiting.sort_by(|left, right| left.0.cmp(&right.0));
         let operators = self.sources.each_ref().map(|source| source.borrow());
         let sources =
             operators.each_ref().map(|source| source.keyed().expect("a join reads operators that are keyed"));

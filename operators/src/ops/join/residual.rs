@@ -40,8 +40,7 @@ impl<'a, 'rows> ResidualDelta<'a, 'rows> {
         let sorted = |side: usize, when: usize| {
             let mut parts =
                 Vec::from_iter(inputs[side].parts.iter().filter_map(|change| forms(change)[when]));
-            let values = |part: &'a Row| residual.band.order(side).map(|column| part.get(column));
-            parts.sort_by(|one, other| values(one).cmp(values(other)));
+            parts.sort_by(|one, other| residual.band.compare(side, one, other));
             parts
         };
         let changed = [LEFT, RIGHT].map(|side| [sorted(side, BEFORE), sorted(side, AFTER)]);

@@ -104,6 +104,10 @@ impl Side {
 
     /// What is kept of a row.
     pub(super) fn part(&self, row: &Row, buffers: &mut Buffers) -> Row {
+        let keeps_first_columns = self.keep.last().is_some_and(|last| last + 1 == self.keep.len());
+        if keeps_first_columns && !self.tagged && row.datums().split_at(self.keep.len()).1.is_spent() {
+            return row.clone();
+        }
         self.push_part(row, buffers);
         buffers.packer.finish()
     }
@@ -128,6 +132,9 @@ impl JoinSpec {
         let Some(residual) = &self.residual else { return Ok(true) };
         if !residual.band.holds(parts) {
             return Ok(false);
+        }
+        if matches!(residual.condition.as_literal(), Some(Datum::Bool(true))) {
+            return Ok(true);
         }
         let mut columns = Datums::new();
         for (part, side) in parts.into_iter().zip(&self.sides) {

@@ -153,6 +153,11 @@ impl AggregateLayout {
         self.columns.last().map_or(0, |last| last + 1)
     }
 
+    /// Whether each of those is read.
+    pub fn reads_by_position(&self) -> Vec<bool> {
+        (0..self.width()).map(|at| self.columns.contains(&at)).collect()
+    }
+
     pub fn no_accumulators(&self) -> Accumulators {
         Accumulators {
             moments: self.moments.iter().map(|_| Moments::default()).collect(),
@@ -268,6 +273,10 @@ impl AggregateLayout {
     ) -> (Option<Row>, Option<Box<Failure>>) {
         if self.spec.phase == Phase::First {
             return (Some(self.partial(accumulators, states, packer)), None);
+        }
+        // The row of a `distinct` is its key, whose bytes it can share.
+        if self.spec.aggregates.is_empty() {
+            return (Some(accumulators.key().cloned().unwrap_or_default()), None);
         }
         if let Some(key) = accumulators.key() {
             packer.push_row(key, self.spec.keys.len());

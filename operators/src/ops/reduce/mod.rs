@@ -74,7 +74,7 @@ impl Reduce {
         }
         Reduce {
             width: layout.width(),
-            reads: (0..layout.width()).map(|at| layout.columns.contains(&at)).collect(),
+            reads: layout.reads_by_position(),
             layout,
             cache,
             failures: context.failures.clone(),

@@ -10,10 +10,10 @@ use super::{ReduceSpec, Tally};
 use crate::ops::operator::{
     Context, Edit, Failures, HeapSize, Measure, Operator, Persist, Piece, Refusal, Section, Site, Tick,
 };
-use crate::ops::watermark_buffer::{Frontier, timed};
+use crate::ops::watermark_buffer::Frontier;
 use crate::state::hash::KeyHash;
 use crate::state::partitioned::KeyMap;
-use crate::value::{Datums, Key, KeyBuf, Row, RowBuf};
+use crate::value::{Datum, Datums, Key, KeyBuf, Row, RowBuf, Timestamp};
 
 /// What an open bucket takes in the map of them, whose nodes are about half full.
 const BUCKET_BYTES: u64 = 2 * size_of::<(i64, KeyMap<Tally>)>() as u64;
@@ -22,6 +22,8 @@ const BUCKET_BYTES: u64 = 2 * size_of::<(i64, KeyMap<Tally>)>() as u64;
 /// Every row of a group must come to the same worker.
 pub struct TumblingAggregate {
     layout: AggregateLayout,
+    /// Whether each of the input's columns is read.
+    reads: Vec<bool>,
     /// The position of the bucket's start in the input.
     column: usize,
     /// Which of the keys that is.
@@ -80,8 +82,10 @@ impl TumblingAggregate {
     /// The operator for one worker, given which of the keys is the bucket.
     pub fn new(spec: ReduceSpec, bucket: usize, context: &Context) -> Self {
         let column = spec.keys[bucket];
+        let layout = AggregateLayout::new(spec, context);
         TumblingAggregate {
-            layout: AggregateLayout::new(spec, context),
+            reads: layout.reads_by_position(),
+            layout,
             column,
             bucket,
             groups: OpenGroups::default(),
@@ -100,10 +104,11 @@ impl Operator for TumblingAggregate {
             return self.frontier.follow(edits);
         }
         let layout = &self.layout;
-        for (start, row) in timed(edits, self.column) {
-            let mut values = Datums::new();
-            row.unpack_into(layout.width(), &mut values);
-            let key = Key::new(self.keys.encode(layout.spec.keys.iter().map(|at| values[*at])));
+        let mut values = Datums::from_elem(Datum::Null, self.reads.len());
+        for row in edits.iter().flat_map(|edit| &edit.new) {
+            row.unpack_some_over(&self.reads, &mut values);
+            let Some(start) = values[self.column].as_time().map(Timestamp::micros) else { continue };
+            let key = self.keys.key(layout.spec.keys.iter().map(|at| values[*at]));
             self.groups.update(start, &key, layout, |Tally(accumulators, states)| {
                 layout.fold(&values, 1, (accumulators, states), &mut self.packer);
             });

@@ -1,6 +1,7 @@
 //! Four of Nexmark's queries, over its own generator's events. Every contender is given the columns that the four read.
 //!
-//! Each gives the changes to its result after every transaction. No window is closed, so nobody forgets anything.
+//! Queries 5, 7 and 8 give a window's rows once, when the watermark has passed its end, and then forget it. Query 4 has no
+//! window: it keeps every event, and gives the changes to its result after every transaction.
 
 mod circuits;
 mod dataflows;
@@ -58,6 +59,26 @@ pub enum Nexmark {
 
 const WINDOW: i64 = 10_000;
 const HOP: i64 = 2_000;
+
+/// How far a stream's watermark is behind its latest time.
+pub const LATENESS: i64 = 4_000;
+
+/// The fewest events that close a window.
+const LEAST_LOAD: usize = 200_000;
+
+/// Follows the watermark of one stream.
+#[derive(Default)]
+struct Watermark {
+    latest: i64,
+}
+
+impl Watermark {
+    /// Takes in some times, and returns the start of the first window that is still open.
+    fn advance(&mut self, times: impl Iterator<Item = i64>) -> i64 {
+        self.latest = times.fold(self.latest, i64::max);
+        (start_of(self.latest - LATENESS, HOP) - WINDOW + HOP).max(0)
+    }
+}
 
 fn start_of(at: i64, length: i64) -> i64 {
     at - at % length
@@ -130,18 +151,33 @@ impl Workload for Nexmark {
             kinds.iter().map(|(kind, _)| EventGenerator::new(config.clone()).with_type_filter(*kind)),
         );
         let turns = Vec::from_iter(kinds.iter().enumerate().flat_map(|(at, (_, share))| vec![at; *share]));
-        (rows, turns.into_iter().cycle().map(move |at| generators[at].next().unwrap().into()))
+        (rows.max(LEAST_LOAD), turns.into_iter().cycle().map(move |at| generators[at].next().unwrap().into()))
     }
 
     fn dbsp(&self) -> Contender<Event> {
-        circuits::contender(*self)
+        match self {
+            Nexmark::Q4 => circuits::q4(),
+            Nexmark::Q5 => circuits::q5(),
+            Nexmark::Q7 => circuits::q7(),
+            Nexmark::Q8 => circuits::q8(),
+        }
     }
 
     fn differential(&self) -> Contender<Event> {
-        dataflows::contender(*self)
+        match self {
+            Nexmark::Q4 => dataflows::q4(),
+            Nexmark::Q5 => dataflows::q5(),
+            Nexmark::Q7 => dataflows::q7(),
+            Nexmark::Q8 => dataflows::q8(),
+        }
     }
 
     fn plain(&self) -> Contender<Event> {
-        plain::contender(*self)
+        match self {
+            Nexmark::Q4 => plain::q4(),
+            Nexmark::Q5 => plain::q5(),
+            Nexmark::Q7 => plain::q7(),
+            Nexmark::Q8 => plain::q8(),
+        }
     }
 }

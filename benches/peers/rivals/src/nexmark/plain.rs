@@ -1,45 +1,23 @@
 //! The queries as loops over typed maps, which judge the other contenders. They rely on events only ever coming.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
-use super::{Event, HOP, Nexmark, WINDOW, auctions, bids, people, start_of, windows_of};
-use crate::{Contender, Tally};
+use super::{Event, HOP, WINDOW, Watermark, auctions, bids, people, start_of, windows_of};
+use crate::Contender;
 
-pub fn contender(query: Nexmark) -> Contender<Event> {
-    match query {
-        Nexmark::Q4 => q4(),
-        Nexmark::Q5 => q5(),
-        Nexmark::Q7 => q7(),
-        Nexmark::Q8 => q8(),
-    }
+/// What is kept of each open window, by its start.
+type Windows<T> = BTreeMap<i64, T>;
+
+/// Takes out the windows that start before `first_open`.
+fn close<T>(windows: &mut Windows<T>, first_open: i64) -> impl Iterator<Item = (i64, T)> {
+    std::iter::from_fn(move || {
+        Some(windows.first_entry().filter(|first| *first.key() < first_open)?.remove_entry())
+    })
 }
 
-/// The rows that have the greatest value so far.
-struct Leaders<Row> {
-    value: i64,
-    rows: Vec<Row>,
-}
-
-impl<Row> Default for Leaders<Row> {
-    fn default() -> Self {
-        Leaders { value: i64::MIN, rows: Vec::new() }
-    }
-}
-
-impl<Row: std::hash::Hash> Leaders<Row> {
-    fn offer(&mut self, value: i64, row: Row, tally: &mut Tally) {
-        if value > self.value {
-            self.value = value;
-            self.rows.drain(..).for_each(|row| tally.add(row, -1));
-        }
-        if value == self.value {
-            tally.add(&row, 1);
-            self.rows.push(row);
-        }
-    }
-}
-
-fn q4() -> Contender<Event> {
+pub fn q4() -> Contender<Event> {
     struct Open {
         category: i64,
         times: std::ops::RangeInclusive<i64>,
@@ -78,47 +56,63 @@ fn q4() -> Contender<Event> {
     })
 }
 
-fn q5() -> Contender<Event> {
-    let mut counts = HashMap::<(i64, i64), i64>::default();
-    let mut windows = HashMap::<i64, Leaders<(i64, i64)>>::default();
+pub fn q5() -> Contender<Event> {
+    let mut windows = Windows::<HashMap<i64, i64>>::new();
+    let mut watermark = Watermark::default();
     Box::new(move |events, tally| {
         for bid in bids(events) {
             for start in windows_of(start_of(bid.at, HOP)) {
-                let count = counts.entry((start, bid.auction)).or_default();
-                *count += 1;
-                windows.entry(start).or_default().offer(*count, (bid.auction, *count), tally);
+                *windows.entry(start).or_default().entry(bid.auction).or_default() += 1;
+            }
+        }
+        for (_, counts) in close(&mut windows, watermark.advance(bids(events).map(|bid| bid.at))) {
+            let most = counts.values().max();
+            for hottest in counts.iter().filter(|(_, count)| Some(*count) == most) {
+                tally.add(hottest, 1);
             }
         }
     })
 }
 
-fn q7() -> Contender<Event> {
-    let mut windows = HashMap::<i64, Leaders<(i64, i64, i64, i64)>>::default();
+pub fn q7() -> Contender<Event> {
+    // The highest price, and the bids that have it.
+    let mut windows = Windows::<(i64, Vec<(i64, i64, i64)>)>::new();
+    let mut watermark = Watermark::default();
     Box::new(move |events, tally| {
         for bid in bids(events) {
-            let leaders = windows.entry(start_of(bid.at, WINDOW)).or_default();
-            leaders.offer(bid.price, (bid.price, bid.auction, bid.bidder, bid.at), tally);
+            let (price, highest) = windows.entry(start_of(bid.at, WINDOW)).or_default();
+            if bid.price > *price {
+                *price = bid.price;
+                highest.clear();
+            }
+            if bid.price == *price {
+                highest.push((bid.auction, bid.bidder, bid.at));
+            }
+        }
+        for (_, (price, highest)) in close(&mut windows, watermark.advance(bids(events).map(|bid| bid.at))) {
+            highest.iter().for_each(|bid| tally.add((price, bid), 1));
         }
     })
 }
 
 /// Each person joins once.
-fn q8() -> Contender<Event> {
-    let (mut names, mut sellers) = (HashMap::<(i64, i64), String>::default(), HashSet::default());
+pub fn q8() -> Contender<Event> {
+    let mut windows = Windows::<(Vec<(i64, String)>, HashSet<i64>)>::new();
+    let [mut of_people, mut of_auctions] = [Watermark::default(), Watermark::default()];
     Box::new(move |events, tally| {
         for person in people(events) {
-            let key = (person.id, start_of(person.at, WINDOW));
-            if sellers.contains(&key) {
-                tally.add((key, &person.name), 1);
-            }
-            names.insert(key, person.name.clone());
+            let (joined, _) = windows.entry(start_of(person.at, WINDOW)).or_default();
+            joined.push((person.id, person.name.clone()));
         }
         for auction in auctions(events) {
-            let key = (auction.seller, start_of(auction.at, WINDOW));
-            if sellers.insert(key)
-                && let Some(name) = names.get(&key)
-            {
-                tally.add((key, name), 1);
+            let (_, sellers) = windows.entry(start_of(auction.at, WINDOW)).or_default();
+            sellers.insert(auction.seller);
+        }
+        let first_open = of_people.advance(people(events).map(|row| row.at));
+        let first_open = first_open.min(of_auctions.advance(auctions(events).map(|row| row.at)));
+        for (start, (joined, sellers)) in close(&mut windows, first_open) {
+            for (id, name) in joined.iter().filter(|(id, _)| sellers.contains(id)) {
+                tally.add((start, id, name), 1);
             }
         }
     })
