@@ -65,9 +65,10 @@ pub fn memory_of(process: u32, heading: &str) -> Option<usize> {
     Some(kilobytes?.parse::<usize>().ok()? * 1024)
 }
 
-/// The bytes of this process's resident set.
+/// The bytes of this process's resident set, without the program's own code where the system tells those apart.
 pub fn resident() -> usize {
-    memory_stats::memory_stats().expect("this system reports memory").physical_mem
+    let with_code = || memory_stats::memory_stats().expect("this system reports memory").physical_mem;
+    memory_of(std::process::id(), "RssAnon:").unwrap_or_else(with_code)
 }
 
 /// In such a process, prints how much the resident set grows to hold what `build` makes.

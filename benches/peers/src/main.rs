@@ -3,7 +3,7 @@
 //! `cargo run --release -- [WORKLOAD]... [--json | --alone | --workers] [--quick]`.
 //!
 //! `--alone` runs only tallyflow, for a profile: large transactions, or with `--single` those of one change. `--workers` sets
-//! two workers beside one. With `--plan`, either prints the plan instead.
+//! two workers beside one, or with `--alone` runs just those. With `--plan`, either prints the plan instead.
 
 mod engine;
 mod race;
@@ -63,7 +63,7 @@ fn main() {
         eprintln!("there is no workload `{unknown}`; there are {:?}", workloads.map(|(name, _)| name));
         std::process::exit(2);
     }
-    if has_flag("--workers") && !has_flag("--plan") {
+    if has_flag("--workers") && !has_flag("--plan") && !has_flag("--alone") {
         println!("{}", workers::HEADING);
     }
     for (name, compare) in workloads {
@@ -122,7 +122,8 @@ fn print_alone(name: &str, workload: &'static impl Piped) {
         return println!("{}", engine::plan(workload, 1));
     }
     // It is not dropped, so that a profile ends with the changes.
-    let runner = Box::leak(Box::new(Runner::new(workload, Who::Inline)));
+    let who = if has_flag("--workers") { Who::TwoWorkers } else { Who::Inline };
+ let runner = Box::leak(Box::new(Runner::new(workload, who)));
     let (transactions, batch) = if has_flag("--single") { (300_000, 1) } else { (300, LARGE) };
     let taken = runner.run(transactions, batch).as_secs_f64();
     println!("{name}: {transactions} transactions of {batch} take {taken:.3} s");

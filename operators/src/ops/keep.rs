@@ -110,14 +110,8 @@ impl Persist for Keep {
         Some(self.len)
     }
 
-    fn scan_body(
-        &self,
-        cursor: &mut Cursor,
-        limit: usize,
-        visit: &mut dyn FnMut(Row),
-    ) -> Result<(), Refusal> {
-        self.scan(cursor, limit, visit);
-        Ok(())
+    fn body(&self) -> Option<&dyn Scan> {
+        Some(self)
     }
 
     fn place_of_change(&self, _port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {
@@ -127,5 +121,34 @@ impl Persist for Keep {
     fn load(&mut self, piece: Piece) -> Result<(), Refusal> {
         self.append(&piece.edits);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_and_the_rows_that_come_behind_it_give_each_row_once() {
+        let row = |arrival: i64| Row::pack([Datum::Text("x"), Datum::Int(arrival)]);
+        let mut keep = Keep::new(vec![1], 0);
+        keep.append(&Vec::from_iter((0..5_000).map(row).map(Edit::add)));
+
+        let (mut seen, mut cursor, mut next) = (Vec::new(), Cursor::default(), 5_000);
+        while !cursor.is_done() {
+            let before = seen.len();
+            keep.scan(&mut cursor, 300, &mut |row| seen.push(row));
+            assert!(seen.len() - before <= 600, "a slice has about its limit");
+            for new in (next..next + 50).map(row) {
+                keep.append(&[Edit::add(new.clone())]);
+                if cursor.has_passed(&keep.place(&new)) {
+                    seen.push(new);
+                }
+            }
+            next += 50;
+        }
+        seen.sort_by_key(|row| row.datums().split_at(1).1.next_int());
+        assert_eq!(seen, Vec::from_iter((0..next).map(row)));
+        assert!(keep.pages.heap_size() < 40 * seen.len(), "a short row takes little more than its 32 bytes");
     }
 }

@@ -234,14 +234,8 @@ impl Persist for Index {
         Some(self.len)
     }
 
-    fn scan_body(
-        &self,
-        cursor: &mut Cursor,
-        limit: usize,
-        visit: &mut dyn FnMut(Row),
-    ) -> Result<(), Refusal> {
-        self.scan(cursor, limit, visit);
-        Ok(())
+    fn body(&self) -> Option<&dyn Scan> {
+        Some(self)
     }
 
     fn place_of_change(&self, _port: usize, row: &Row, keys: &mut KeyBuf) -> Option<Place> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::edit::Edit;
 use crate::state::hash::shard_of;
-use crate::state::scan::{Cursor, Place};
+use crate::state::scan::{Cursor, Place, Scan};
 use crate::value::{Datum, Key, KeyBuf, Packed, Row, RowBuf, SortKey};
 
 /// A part of some saved state. They are loaded in this order. Their numbers are part of the stored format.
@@ -41,14 +41,22 @@ pub trait Persist {
         None
     }
 
-    /// Visits a slice of its body, as [`Scan::scan`](crate::state::scan::Scan::scan) does.
+    /// Its body, if that is rows which can be scanned as they are.
+    fn body(&self) -> Option<&dyn Scan> {
+        None
+    }
+
+    /// Visits a slice of its body, as [`Scan::scan`] does.
     fn scan_body(
         &self,
         cursor: &mut Cursor,
-        _limit: usize,
-        _visit: &mut dyn FnMut(Row),
+        limit: usize,
+        visit: &mut dyn FnMut(Row),
     ) -> Result<(), Refusal> {
-        cursor.finish();
+        match self.body() {
+            Some(body) => body.scan(cursor, limit, visit),
+            None => cursor.finish(),
+        }
         Ok(())
     }
 

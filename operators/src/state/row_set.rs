@@ -66,23 +66,24 @@ impl RowSet {
 
     /// Applies edits.
     pub fn apply(&mut self, edits: &[Edit]) {
+        let mut edits = edits;
+        // A few rows are in the cache anyway.
+        while !matches!(self.0, Form::Many(_))
+            && let Some(edit) = edits.split_off_first()
+        {
+            self.replace(edit.old.as_ref(), edit.new.as_ref());
+        }
+        let Form::Many(rows) = &mut self.0 else { return };
         let sides = || edits.iter().flat_map(Edit::sides);
-        let Form::Many(rows) = &mut self.0 else {
-            let (first, rest) = edits.split_at(edits.len().min(2 * FEW));
-            for edit in first {
-                self.replace(edit.old.as_ref(), edit.new.as_ref());
-            }
-            // It may have many rows by now.
-            return rest.chunks(32 * FEW).for_each(|edits| self.apply(edits));
-        };
         let hashes = SmallVec::<[_; 2]>::from_iter(sides().map(|(row, _)| KeyHash::of_row(row)));
         let mut lookahead = Lookahead::new(&hashes, rows, Row::prefetch);
         for (row, diff) in sides() {
-            let (hash, _) = lookahead.next(rows, Row::prefetch);
+            let (hash, guess) = lookahead.next(rows, Row::prefetch);
             if diff > 0 {
                 rows.insert(hash, row.clone());
             } else {
-                rows.remove(rows.find(hash, |held| held == row).expect(ABSENT));
+                let is_it = |held: &Row| held == row;
+                rows.remove(rows.confirm(guess, is_it).or_else(|| rows.find(hash, is_it)).expect(ABSENT));
             }
         }
         self.shrink();
@@ -209,14 +210,8 @@ impl Persist for RowSet {
         Some(self.len())
     }
 
-    fn scan_body(
-        &self,
-        cursor: &mut Cursor,
-        limit: usize,
-        visit: &mut dyn FnMut(Row),
-    ) -> Result<(), Refusal> {
-        self.scan(cursor, limit, visit);
-        Ok(())
+    fn body(&self) -> Option<&dyn Scan> {
+        Some(self)
     }
 
     fn place_of_change(&self, _port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {

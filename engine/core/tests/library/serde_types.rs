@@ -161,3 +161,25 @@ fn row_that_is_an_enum_comes_back() {
     }
     assert_eq!(fixture.main().read::<State>().unwrap(), states);
 }
+
+#[test]
+fn a_map_that_gives_a_key_with_no_value_is_refused() {
+    use serde::ser::SerializeMap;
+
+    struct Broken;
+
+    impl Serialize for Broken {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut map = serializer.serialize_map(None)?;
+            map.serialize_entry("x", &1)?;
+            map.serialize_key("id")?;
+            map.end()
+        }
+    }
+
+    let engine = Engine::builder().build_inline().unwrap();
+    let document = "{datasets: {t: {key: id, columns: {id: int, x: int}}}, from: t}";
+    engine.install(&tallyflow::Pipeline::from_yaml(document).unwrap()).unwrap();
+    let error = engine.commit(Transaction::new().insert("t", Broken)).unwrap_err();
+    assert!(error.to_string().contains("a map must give one value after each key"), "{error}");
+}

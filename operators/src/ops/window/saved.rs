@@ -4,7 +4,7 @@
 
 use super::Window;
 use super::partition::{Partition, Stored};
-use crate::ops::operator::{Cursor, Edit, Persist, Piece, Place, Refusal, Scan};
+use crate::ops::operator::{Edit, Persist, Piece, Place, Refusal, Scan};
 use crate::state::hash::KeyHash;
 use crate::state::tree::Tree;
 use crate::value::{Key, KeyBuf, Row};
@@ -62,14 +62,8 @@ impl Persist for Window {
         Some(self.len)
     }
 
-    fn scan_body(
-        &self,
-        cursor: &mut Cursor,
-        limit: usize,
-        visit: &mut dyn FnMut(Row),
-    ) -> Result<(), Refusal> {
-        self.scan(cursor, limit, visit);
-        Ok(())
+    fn body(&self) -> Option<&dyn Scan> {
+        Some(self)
     }
 
     fn body_is_output(&self) -> bool {

@@ -287,14 +287,8 @@ impl Persist for Table {
         Some(self.len)
     }
 
-    fn scan_body(
-        &self,
-        cursor: &mut Cursor,
-        limit: usize,
-        visit: &mut dyn FnMut(Row),
-    ) -> Result<(), Refusal> {
-        self.scan(cursor, limit, visit);
-        Ok(())
+    fn body(&self) -> Option<&dyn Scan> {
+        Some(self)
     }
 
     fn place_of_change(&self, _port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {

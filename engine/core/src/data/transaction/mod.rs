@@ -9,6 +9,7 @@ mod json;
 mod lines;
 mod load;
 mod memory;
+mod packer;
 mod serialize;
 
 use std::sync::Arc;

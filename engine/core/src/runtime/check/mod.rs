@@ -2,95 +2,34 @@
 //!
 //! It reads no stored row and changes nothing, so a refusal leaves no trace.
 
+mod batch;
 mod fit;
 mod load;
 mod plain;
+mod resolve;
 mod survey;
 mod time;
 
-use std::borrow::Cow;
-
 use smallvec::{SmallVec, smallvec};
 use tallyflow_operators::expr::Scratch;
-use tallyflow_operators::state::hash::shard_of;
-use tallyflow_operators::state::table::{Addressing, Write, Writes};
-use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, RowBuf, SortKey, json};
 
+use tallyflow_operators::state::table::{Addressing, Write, Writes};
+use tallyflow_operators::value::{self as packed, Datum, Datums, Key, KeyBuf, RowBuf, SortKey};
+
+pub(super) use self::batch::Batch;
+use self::batch::{BatchBuilder, owner_of};
 pub(super) use self::fit::{as_declared, time_of};
 use self::plain::PlainForm;
 pub(super) use self::survey::ColumnSurvey;
-use self::time::Judge;
 pub(super) use self::time::{DropCause, TimeVerdict};
 use super::catalog::Catalog;
-use super::dataset::{Dataset, DatasetColumn};
-use super::progress::Progress;
+use super::dataset::DatasetColumn;
+
 use crate::data::error::quoted_list;
 use crate::data::transaction::{Cell, Draft, Header, Op};
-use crate::data::{CLOCK, Code, Error, Inferred, Limits, Name, Result, Spread, Transaction, Type, Value};
+use crate::data::{Code, Error, Inferred, Limits, Name, Result, Spread, Transaction, Type, Value};
 use crate::front::document::ColumnType;
 use crate::logical::Slot;
-
-/// What a transaction does to one dataset.
-pub(super) struct Batch {
-    pub name: Name,
-    /// The dataset's new form, if its columns or their inferred types may have changed.
-    pub changed: Option<Dataset>,
-    pub progress: Progress,
-    /// What the rows say of the dataset's time, if it has a clock.
-    pub time: Option<Box<TimeVerdict>>,
-    /// The writes for each worker. It may be empty if there are none at all.
-    pub writes: Vec<Writes>,
-}
-
-impl Batch {
-    /// A batch that has no writes.
-    pub fn empty(name: Name, progress: Progress) -> Batch {
-        Batch { name, changed: None, progress, time: None, writes: Vec::new() }
-    }
-
-    /// One that gives each of some writes to the worker that owns its row.
-    pub fn routed(
-        name: Name,
-        progress: Progress,
-        all: Writes,
-        addressing: Addressing,
-        workers: usize,
-    ) -> Batch {
-        if workers == 1 {
-            return Batch { writes: vec![all], ..Batch::empty(name, progress) };
-        }
-        let mut keys = KeyBuf::default();
-        let mut writes = vec![Writes { clears: all.clears, list: Vec::new() }; workers];
-        for write in all.list {
-            writes[owner_of(keys.encode(addressing.address(write.row())), workers)].list.push(write);
-        }
-        Batch { writes, ..Batch::empty(name, progress) }
-    }
-}
-
-/// A dataset that the transaction changes, and its [`Batch`] so far.
-struct BatchBuilder<'a> {
-    name: &'a Name,
-    dataset: Cow<'a, Dataset>,
-    progress: Progress,
-    judge: Option<Box<Judge<'a>>>,
-    writes: Vec<Writes>,
-}
-
-impl BatchBuilder<'_> {
-    fn into_batch(self) -> Batch {
-        let BatchBuilder { name, dataset, mut progress, judge, writes } = self;
-        let changed = if let Cow::Owned(dataset) = dataset { Some(dataset) } else { None };
-        let time = match judge {
-            Some(judge) => {
-                let verdict = judge.finish(&mut progress);
-                Some(Box::new(verdict))
-            }
-            None => None,
-        };
-        Batch { name: name.clone(), changed, progress, time, writes }
-    }
-}
 
 /// A header with its names looked up.
 struct Resolved {
@@ -430,104 +369,4 @@ impl<'a> Checker<'a> {
         }
         Ok(())
     }
-
-    /// The position of a dataset in `targets`, to which it is added if need be.
-    fn target(&mut self, name: &str) -> Result<usize> {
-        if let Some(at) = self.targets.iter().position(|target| **target.name == *name) {
-            return Ok(at);
-        }
-        let Some((name, dataset)) = self.catalog.datasets.get_key_value(name).filter(|_| name != CLOCK)
-        else {
-            if self.catalog.views.contains_key(name) {
-                let message = format!("`{name}` is a view, and only a dataset can be changed");
-                return Err(Error::new(Code::UnknownDataset, message));
-            }
-            let known = self.catalog.listed_datasets().map(|(name, _)| &**name);
-            return Err(Error::unknown(Code::UnknownDataset, "dataset", name, known));
-        };
-        // Most transactions have one target, so only the first is given its room ahead.
-        let room = if self.targets.is_empty() { self.draft.changes.len().div_ceil(self.workers) } else { 0 };
-        let writes = (0..self.workers).map(|_| Vec::with_capacity(room).into()).collect();
-        let judge = dataset.schema.clock.as_ref().map(|clock| {
-            Box::new(Judge::new(clock, self.draft, &self.catalog.producers[name], dataset.progress.watermark))
-        });
-        self.targets.push(BatchBuilder {
-            name,
-            dataset: Cow::Borrowed(dataset),
-            progress: dataset.progress,
-            judge,
-            writes,
-        });
-        Ok(self.targets.len() - 1)
-    }
-
-    /// Looks up a header's dataset and columns. An insert or an update adds those that an open dataset lacks.
-    fn resolve(&mut self, header: &Header) -> Result<Resolved> {
-        let refuse = |message: String| Err(Error::new(Code::InvalidChange, message));
-        let target = self.target(&header.dataset)?;
-        self.require_right_to_write(&header.dataset)?;
-        let BatchBuilder { name, dataset, .. } = &mut self.targets[target];
-        let is_bag = dataset.schema.key.is_empty();
-        if header.op != Op::Insert {
-            let verb = if header.op == Op::Update { "update" } else { "delete from" };
-            dataset.require_changeable(name, verb)?;
-        }
-        let columns = match (&header.columns, header.op) {
-            (_, Op::Update) if is_bag => {
-                return refuse(format!(
-                    "cannot update `{name}`, which has no key; delete the row and insert another"
-                ));
-            }
-            (Some(columns), _) => Cow::Borrowed(&columns[..]),
-            (None, Op::Delete) if !is_bag => {
-                dataset.schema.key.iter().map(|key| key.clone().into()).collect()
-            }
-            (None, _) => return refuse(format!("a row of `{name}` must be a struct, a map or an object")),
-        };
-
-        let mut fields = Vec::with_capacity(columns.len());
-        // Which slots the header has named so far.
-        let mut taken = SmallVec::<[bool; 32]>::new();
-        for column in columns.iter() {
-            let field = match dataset.columns.get(&**column) {
-                Some(field) => Some(*field),
-                None if dataset.schema.closed => {
-                    let known = dataset.columns.keys().map(String::as_str);
-                    let error = Error::unknown(Code::UnknownColumn, "column", column, known);
-                    return Err(error.about(format_args!("`{name}` is closed")));
-                }
-                None if header.op == Op::Delete => dataset.key_slot(column).map(|slot| DatasetColumn {
-                    slot,
-                    declared: ColumnType::ANY,
-                    inferred: None,
-                }),
-                None if dataset.columns.len() >= self.limits.columns => {
-                    let what = format!("the number of columns in `{name}`");
-                    return Err(Error::limit(&what, "columns", self.limits.columns));
-                }
-                None => {
-                    self.resolved.clear();
-                    Some(dataset.to_mut().add_column(column, ColumnType::ANY))
-                }
-            };
-            taken.resize(dataset.width, false);
-            if let Some(field) = field {
-                if taken[field.slot] {
-                    return refuse(json::repeated_name(column));
-                }
-                taken[field.slot] = true;
-            }
-            fields.push(field);
-        }
-        let plain = if header.op == Op::Insert { PlainForm::of(&fields, dataset) } else { None };
-        let mut required = if header.op == Op::Delete { Vec::new() } else { dataset.required_slots() };
-        required.retain(|key| header.op == Op::Insert || taken.get(key.column) == Some(&true));
-        Ok(Resolved { target, fields, author: dataset.author_slot(), plain, required })
-    }
-}
-
-/// The worker that has the rows with this address.
-#[inline]
-fn owner_of(address: &[u8], workers: usize) -> usize {
-    (shard_of(address) % workers as u64) as usize
 }
