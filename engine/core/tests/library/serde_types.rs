@@ -177,9 +177,7 @@ fn a_map_that_gives_a_key_with_no_value_is_refused() {
         }
     }
 
-    let engine = Engine::builder().build_inline().unwrap();
-    let document = "{datasets: {t: {key: id, columns: {id: int, x: int}}}, from: t}";
-    engine.install(&tallyflow::Pipeline::from_yaml(document).unwrap()).unwrap();
-    let error = engine.commit(Transaction::new().insert("t", Broken)).unwrap_err();
+    let table = document("{datasets: {t: {key: id, columns: {id: int, x: int}}}, from: t}");
+    let error = table.engine.commit(Transaction::new().insert("t", Broken)).unwrap_err();
     assert!(error.to_string().contains("a map must give one value after each key"), "{error}");
 }
