@@ -12,7 +12,7 @@ use crate::runtime::dataset::Dataset;
 use crate::runtime::progress::Progress;
 
 /// What a transaction does to one dataset.
-pub(in crate::runtime) struct Batch {
+pub(crate) struct Batch {
     pub name: Name,
     /// The dataset's new form, if its columns or their inferred types may have changed.
     pub changed: Option<Dataset>,
