@@ -116,8 +116,9 @@ fn main() {
             _ => {}
         }
 
-        // Memory is read only between two visitors, so that the readings are alike.
-        if oldest % 1_000 == 999 && changes >= (readings.len() + 1) * total / 5 {
+        // Memory is read only before the visitor to `likes`, so that the readings are alike. That one leaves all the groups
+        // behind, until keeping them up has cost as much as building them.
+        if oldest % 3_000 == 1_999 && changes >= (readings.len() + 1) * total / 5 {
             engine.flush().unwrap();
             let [heap, resident] = [HEAP.allocated(), resident()].map(|bytes| bytes as f64 / 1e6);
             println!("| {changes} | {heap:.1} | {resident:.1} |");
