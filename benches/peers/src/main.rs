@@ -123,7 +123,7 @@ fn print_alone(name: &str, workload: &'static impl Piped) {
     }
     // It is not dropped, so that a profile ends with the changes.
     let who = if has_flag("--workers") { Who::TwoWorkers } else { Who::Inline };
- let runner = Box::leak(Box::new(Runner::new(workload, who)));
+    let runner = Box::leak(Box::new(Runner::new(workload, who)));
     let (transactions, batch) = if has_flag("--single") { (300_000, 1) } else { (300, LARGE) };
     let taken = runner.run(transactions, batch).as_secs_f64();
     println!("{name}: {transactions} transactions of {batch} take {taken:.3} s");
