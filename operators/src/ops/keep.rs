@@ -61,6 +61,10 @@ impl Keep {
         }
         self.len += edits.len();
     }
+
+    fn place_with(&self, row: &Row, keys: &mut KeyBuf) -> Place {
+        Place::of_hash(KeyHash::of(&page_of(row, &self.identity, keys)))
+    }
 }
 
 fn page_of(row: &Row, identity: &[usize], keys: &mut KeyBuf) -> Key {
@@ -96,12 +100,13 @@ impl Operator for Keep {
 /// A page goes all at once, and all its rows have its place.
 impl Scan for Keep {
     fn scan(&self, cursor: &mut Cursor, limit: usize, visit: &mut dyn FnMut(Row)) {
-        let pages = limit.div_ceil(self.len.div_ceil(self.pages.len().max(1)).max(1));
+        let rows_in_a_page = self.len.div_ceil(self.pages.len().max(1)).max(1);
+        let pages = limit.div_ceil(rows_in_a_page);
         self.pages.scan_entries(cursor, pages, |(_, page)| page.rows.iter().cloned().for_each(&mut *visit));
     }
 
     fn place(&self, row: &Row) -> Place {
-        Place::of_hash(KeyHash::of(&page_of(row, &self.identity, &mut KeyBuf::default())))
+        self.place_with(row, &mut KeyBuf::default())
     }
 }
 
@@ -114,8 +119,8 @@ impl Persist for Keep {
         Some(self)
     }
 
-    fn place_of_change(&self, _port: usize, row: &Row, _keys: &mut KeyBuf) -> Option<Place> {
-        Some(self.place(row))
+    fn place_of_change(&self, _port: usize, row: &Row, keys: &mut KeyBuf) -> Option<Place> {
+        Some(self.place_with(row, keys))
     }
 
     fn load(&mut self, piece: Piece) -> Result<(), Refusal> {

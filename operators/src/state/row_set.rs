@@ -65,8 +65,7 @@ impl RowSet {
     }
 
     /// Applies edits.
-    pub fn apply(&mut self, edits: &[Edit]) {
-        let mut edits = edits;
+    pub fn apply(&mut self, mut edits: &[Edit]) {
         // A few rows are in the cache anyway.
         while !matches!(self.0, Form::Many(_))
             && let Some(edit) = edits.split_off_first()

@@ -12,7 +12,6 @@ use tallyflow_operators::ops::watermark_buffer::Frontier;
 use tallyflow_operators::state::row_set::RowSet;
 use tallyflow_operators::state::table::Addressing;
 use tallyflow_operators::state::table::Write;
-
 use timely::worker::Worker;
 
 use super::halt::Halt;
